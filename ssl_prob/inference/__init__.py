@@ -1,0 +1,1 @@
+"""Estimators and selection, on matrices and class indices."""

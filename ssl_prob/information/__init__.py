@@ -1,0 +1,1 @@
+"""Fisher information, and the risks that follow from it."""

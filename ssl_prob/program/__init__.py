@@ -1,0 +1,1 @@
+"""NumPyro program -> densities and structure. Only this package touches NumPyro's handlers."""

@@ -1,0 +1,46 @@
+"""Pair a program with data: check the rows against it and choose the path."""
+
+import numpy as np
+from scipy.sparse import issparse
+
+from ssl_prob.program.density import CATEGORICAL
+from ssl_prob.program.paths import General, lower
+from ssl_prob.program.program import Program
+from ssl_prob.program.rows import Matrix
+
+
+def bind(program: Program, x: Matrix, origin: np.ndarray | None = None, *, training: bool = False) -> General:
+    if x.shape[1] != program.n_columns:
+        raise ValueError(f"X has {x.shape[1]} columns, but the model was fitted on {program.n_columns}.")
+    _require_in_support(program, x, training)
+    if issparse(x):
+        origin = np.zeros(x.shape[1])  # any other would fill in the zeros
+    elif origin is None:
+        sample = x[:: max(1, len(x) // 256)]
+        origin = np.ma.median(np.ma.masked_invalid(sample), axis=0).filled(0.0)
+    return lower(program, origin, gap_columns(x))
+
+
+def gap_columns(x: Matrix) -> np.ndarray:
+    """Which columns have a missing value."""
+    return np.isnan(x.sum(0))
+
+
+def _require_in_support(program: Program, x: Matrix, training: bool) -> None:
+    for name, site in program.observed.items():
+        low, high = site.bounds
+        if not training and issubclass(site.distribution, CATEGORICAL):
+            continue  # a category first seen at prediction is ignored
+        if site.columns is None or (low, high) == (-np.inf, np.inf):
+            continue
+        if issparse(x):
+            wrong = np.flatnonzero(((x.data < low) | (x.data > high)) & np.isin(x.indices, site.columns))
+            rows, columns = np.searchsorted(x.indptr, wrong, side="right") - 1, x.indices[wrong]
+        else:
+            rows, columns = np.nonzero(((x < low) | (x > high)) & np.isin(np.arange(x.shape[1]), site.columns))
+        if len(rows):
+            raise ValueError(
+                f"Site '{name}' ({site.distribution.__name__}) needs values from {low:g} to {high:g}, but X holds "
+                f"{x[rows[0], columns[0]]:g} in row {rows[0]}, column {columns[0]}. "
+                "Transform the data, or choose a model that suits it."
+            )

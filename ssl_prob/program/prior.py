@@ -1,0 +1,170 @@
+"""The prior p(α), with whatever it reads from x evaluated once, and the coordinates of α."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+from scipy.sparse import issparse
+
+from ssl_prob.program.columns import evaluate_sparse
+from ssl_prob.program.density import site_log_density
+from ssl_prob.program.jaxprs import Graph, downstream, needed, subgraph, variables
+from ssl_prob.program.program import Program
+from ssl_prob.program.rows import Matrix
+from ssl_prob.program.trace import Message, Params, core, core_support, run
+
+MAX_DENSE_COPY = 2**22  # numbers; a smaller sparse x is simply made dense for the prior
+
+
+class Terms(NamedTuple):
+    """What the prior says about each site, given the values of all sites."""
+
+    log_prob: dict[str, Array]
+    bijection: dict[str, Any]  # unconstrained -> the site's own scale
+    centre: dict[str, Array]  # a starting value; not finite if the prior suggests none
+    spread: dict[str, Array]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Prior:
+    """Unconstrained coordinates u are NumPyro's, flattened, with the sites in program order."""
+
+    program: Program = field(metadata={"static": True})
+    graph: Graph = field(metadata={"static": True})
+    structure: Any = field(metadata={"static": True})
+    supports: tuple[type, ...] = field(metadata={"static": True})  # of one event, for each site
+    shapes: tuple[tuple[int, ...], ...] = field(metadata={"static": True})  # unconstrained
+    statistics: list[Array]  # of the training rows
+
+    def terms(self, params: Params) -> Terms:
+        values = [jnp.asarray(value, float) for value in jax.tree.leaves(params)]
+        return jax.tree.unflatten(self.structure, self.graph(*self.statistics, *values))
+
+    def log_prob(self, params: Params) -> Array:
+        """On each site's own scale, with no Jacobian."""
+        return sum(self.terms(params).log_prob.values(), jnp.zeros(()))
+
+    @property
+    def slices(self) -> dict[str, slice]:
+        ends = np.cumsum([0, *map(math.prod, self.shapes)]).tolist()
+        return dict(zip(self.program.parameters, map(slice, ends, ends[1:]), strict=True))
+
+    @property
+    def size(self) -> int:
+        return sum(map(math.prod, self.shapes))
+
+    def split(self, u: Any) -> Params:
+        pieces = zip(self.slices.items(), self.shapes, strict=True)
+        return {name: u[where].reshape(shape) for (name, where), shape in pieces}
+
+    def constrain(self, u: Array) -> Params:
+        return self.replaced(self.program.zeros(), self.split(u))
+
+    def replaced(self, params: Params, unconstrained: Params) -> Params:
+        """`params` with some sites set from unconstrained values, in order: a support may depend on earlier sites."""
+        params = dict(params)
+        for name in self.program.parameters:
+            if name in unconstrained:
+                params[name] = self.terms(params).bijection[name](unconstrained[name])
+        return params
+
+    def unconstrain(self, params: Params) -> Array:
+        bijection = self.terms(params).bijection
+        u = jnp.concatenate(
+            [bijection[name].inv(jnp.asarray(params[name])).ravel() for name in self.program.parameters]
+        )
+        return jnp.nan_to_num(u, nan=jnp.nan, posinf=36.0, neginf=-36.0)  # a value on the boundary, to rounding
+
+    def centre(self) -> Params:
+        """A point in the bulk of the prior."""
+        params = self.program.zeros()
+        for name, shape in zip(self.program.parameters, self.shapes, strict=True):
+            terms = self.terms(params)
+            centre = terms.centre[name]
+            params[name] = jnp.where(jnp.isfinite(centre), centre, terms.bijection[name](jnp.zeros(shape)))
+        return params
+
+
+constrain, unconstrain = jax.jit(Prior.constrain), jax.jit(Prior.unconstrain)
+
+
+def prior_of(program: Program, x: Matrix) -> Prior:
+    statistics, constants, assemble = _staged(program, x.shape[0])
+    if not _reads_x(statistics):
+        return assemble(statistics(*constants, np.zeros(())))
+    if issparse(x) and x.shape[0] * x.shape[1] > MAX_DENSE_COPY:
+        return assemble(evaluate_sparse(statistics, constants, x))
+    return assemble(_evaluate(statistics, constants, x.toarray() if issparse(x) else x))
+
+
+def _reads_x(graph: Graph) -> bool:
+    jaxpr = graph.jaxpr
+    return jaxpr.invars[-1] in variables([*jaxpr.outvars, *(atom for eqn in jaxpr.eqns for atom in eqn.invars)])
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _evaluate(graph: Graph, constants: list[Any], x: Array) -> list[Array]:
+    return graph(*constants, x)
+
+
+@functools.lru_cache(maxsize=128)
+def _staged(program: Program, n_rows: int) -> tuple[Graph, list[Any], Callable[[list[Array]], Prior]]:
+    """Split the traced prior into the statistics it takes from x and the rest, a function of α."""
+    supports, shapes = {}, {}
+
+    def terms(params: Params, x: Array) -> Terms:
+        sites = run(program.call, params, x, program.first_state())
+        found = Terms({name: site_log_density(sites[name]) for name in program.penalties}, {}, {}, {})
+        for name, shape in program.parameters.items():
+            site = sites[name] if sites[name]["type"] == "sample" else _flat_prior(sites[name])
+            with numpyro.validation_enabled(False):
+                centre = site.get("start", _moment(site["fn"], "mean"))
+                found.centre[name] = jnp.broadcast_to(jnp.asarray(centre, float), shape)
+                found.spread[name] = jnp.broadcast_to(jnp.sqrt(_moment(site["fn"], "variance")), shape)
+            found.log_prob[name] = site_log_density(site)
+            found.bijection[name] = dist.biject_to(site["fn"].support)
+            supports[name] = type(core_support(site["fn"]))
+            shapes[name] = tuple(found.bijection[name].inverse_shape(shape))
+        return found
+
+    x = jax.ShapeDtypeStruct((n_rows, program.n_columns), float)
+    closed, returned = jax.make_jaxpr(terms, return_shape=True)(program.zeros(), x)
+    jaxpr = closed.jaxpr
+    *alpha, rows = jaxpr.invars[-len(program.parameters) - 1 :]
+    fixed = downstream(jaxpr, [rows]).union(jaxpr.constvars) - downstream(jaxpr, alpha)
+    used = [atom for eqn in needed(jaxpr, jaxpr.outvars, fixed) for atom in eqn.invars] + list(jaxpr.outvars)
+    statistics = list(dict.fromkeys(atom for atom in variables(used) if atom in fixed))
+    rest = subgraph(jaxpr, [*statistics, *alpha], jaxpr.outvars)
+    assemble = functools.partial(
+        Prior, program, rest, jax.tree.structure(returned), tuple(supports.values()), tuple(shapes.values())
+    )
+    return subgraph(jaxpr, [*jaxpr.constvars, rows], statistics), list(closed.consts), assemble
+
+
+def _flat_prior(site: Message) -> Message:
+    """A `numpyro.param` as a sample site."""
+    constraint = site["kwargs"].get("constraint", dist.constraints.real)
+    flat = dist.ImproperUniform(constraint, (), jnp.shape(site["value"]), validate_args=False)
+    return site | {"fn": flat, "scale": None, "start": site["args"][0]}
+
+
+def _moment(distribution: dist.Distribution, name: str) -> Array:
+    """The mean or variance, or NaN if NumPyro has none. The mode stands in for an infinite mean."""
+    base = core(distribution)
+    if name == "mean" and isinstance(base, dist.InverseGamma):
+        return base.rate / (base.concentration + 1)
+    if name == "mean" and isinstance(base, dist.InverseWishart):
+        return base.mode
+    try:
+        return jnp.asarray(getattr(base, name), float)
+    except NotImplementedError:
+        return jnp.asarray(jnp.nan)

@@ -1,0 +1,191 @@
+"""Read a program's structure from its trace."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+
+from ssl_prob.errors import ProgramError
+from ssl_prob.program.density import MULTINOMIAL
+from ssl_prob.program.families import FAMILIES
+from ssl_prob.program.jaxprs import dependencies
+from ssl_prob.program.program import Observed, Program
+from ssl_prob.program.survey import Survey, survey
+from ssl_prob.program.trace import LABEL, Call, Message, Model, Params, core, core_support, observation, run
+
+
+def read(model: Model, n_columns: int, n_classes: int, integer: bool = False) -> Program:
+    """`integer` says that x holds integers, which a program may then index with."""
+    if not callable(model):
+        raise TypeError(f'The model must be a NumPyro program or "auto", not {model!r}.')
+    try:
+        return _read(_surveyed(Call(model, n_classes), n_columns))
+    except ProgramError:
+        if not integer:
+            raise
+        return _read(_surveyed(Call(model, n_classes, integer=True), n_columns))
+
+
+def read_to_match(model: Model, n_columns: int, params: Params, integer: bool = False) -> Program:
+    """Read the program at the number of classes that the shapes of `params` imply."""
+    shapes = {name: np.shape(value) for name, value in params.items()}
+    sizes = sorted({size + extra for shape in shapes.values() for size in shape for extra in (0, 1, 2)} - {0, 1, 2})
+    expected = None
+    for n_classes in (2, *sizes):
+        try:
+            found = _surveyed(Call(model, n_classes), n_columns).parameters
+        except ProgramError:
+            continue
+        if found.items() <= shapes.items():
+            return read(model, n_columns, n_classes, integer)
+        expected = expected or found
+    program = read(model, n_columns, 2, integer)
+    if program.parameters.items() <= shapes.items():
+        return program
+    raise ValueError(f"params has the shapes {shapes}, but the program needs a value for each of {expected}.")
+
+
+def _surveyed(call: Call, n_columns: int) -> Survey:
+    """A frozen dataclass is surveyed once; anything else may have changed since the last call."""
+    settings = getattr(call.model, "__dataclass_params__", None)
+    if settings is not None and settings.frozen and _hashable(call.model):
+        return _frozen_survey(call, n_columns)
+    return survey(call, n_columns)
+
+
+def _hashable(model: Model) -> bool:
+    try:
+        hash(model)
+    except TypeError:
+        return False
+    return True
+
+
+_frozen_survey = functools.lru_cache(maxsize=128)(survey)
+
+
+@functools.lru_cache(maxsize=128)
+def _read(found: Survey) -> Program:
+    placeholder: Any = dict.fromkeys(found.observed)
+    draft = Program(
+        found.call, found.n_columns, found.parameters, found.penalties, found.latents, placeholder, False, False
+    )
+    facts: dict[str, Observed] = {}
+
+    def ingredients(params: Params, x: Array, label: dict, components: dict) -> dict:
+        sites = run(draft.call, params, x, label | components)
+        parts: dict[tuple[str, str], Any] = {}
+        for name, site in sites.items():
+            if site["type"] == "param":
+                continue
+            # A multinomial's total is no leaf, so `total_count=x.sum(-1)` is not a dependence on x.
+            parts[name, "parameters"] = jax.tree.leaves(site["fn"])
+            parts[name, "value"] = site["value"]
+            parts[name, "scale"] = getattr(core(site["fn"]), "scale_tril", ())
+            if name in found.observed:
+                facts[name] = _facts(site)
+        return parts
+
+    state = draft.first_state()
+    reads = dependencies(
+        ingredients,
+        params=draft.zeros(),
+        x=jax.ShapeDtypeStruct((1, found.n_columns), float),
+        label={name: index for name, index in state.items() if name == LABEL},
+        components={name: index for name, index in state.items() if name != LABEL},
+    )
+    _require_proper_dependence(found, reads)
+    columns = _probe(draft)
+    observed = {}
+    for name in found.observed:
+        reads_x = "x" in reads[name, "parameters"]
+        observed[name] = facts[name]._replace(
+            columns=columns[name],
+            family=None if reads_x else facts[name].family,
+            shared_scale=not reads[name, "scale"] & {"label", "components"},
+            reads_x=reads_x,
+        )
+    return dataclasses.replace(
+        draft,
+        observed=observed,
+        latents_read_x=any("x" in reads[name, "parameters"] for name in found.latents),
+        x_reads_label=any("label" in reads[name, "parameters"] for name in [*found.observed, *found.latents]),
+    )
+
+
+def _facts(site: Message) -> Observed:
+    """What one site shows by itself."""
+    distribution, support, value = core(site["fn"]), core_support(site["fn"]), observation(site)
+    one_event = not distribution.event_shape or value.size == distribution.event_shape[-1]
+    family = FAMILIES.get(type(distribution)) if one_event and site["scale"] is None else None
+    if isinstance(distribution, MULTINOMIAL):
+        bounds = (0.0, np.inf)
+    elif isinstance(support, type(dist.constraints.boolean)):
+        bounds = (0.0, 1.0)
+    else:
+        low, high = getattr(support, "lower_bound", None), getattr(support, "upper_bound", None)
+        bounds = (low if isinstance(low, int | float) else -np.inf, high if isinstance(high, int | float) else np.inf)
+    return Observed(value.size, None, type(distribution), family, False, False, support.is_discrete, bounds)
+
+
+def _require_proper_dependence(found: Survey, reads: dict[tuple[str, str], set[str]]) -> None:
+    for name in [*found.parameters, *found.penalties]:
+        if (reads.get((name, "parameters"), set()) | reads.get((name, "value"), set())) & {"label", "components"}:
+            raise ProgramError(
+                f"Site '{name}' is outside the plate over rows but depends on a site inside it, "
+                "which ties the rows together. Move it into the plate, or remove the dependence."
+            )
+    for name in found.observed:
+        if reads[name, "value"] - {"x"}:
+            raise ProgramError(
+                f"Site '{name}' observes a value that depends on parameters or latent sites, so its density is "
+                "not one of x. Observe x itself and move the shift or scale into the distribution."
+            )
+
+
+def _probe(program: Program) -> dict[str, np.ndarray | None]:
+    """Check on a few made-up rows that they are independent, and find each site's columns."""
+    rng = np.random.default_rng(0)
+    d = program.n_columns
+    # Fractions and small counts: nearly every distribution has a finite density at one of them.
+    batches = np.stack([rng.uniform(0.1, 0.9, (3, d)), rng.integers(0, 2, (3, d)), rng.integers(1, 4, (3, d))])
+    markers = np.stack([np.arange(d), rng.permutation(d) * 3 - d]).astype(float)
+    params = {name: _plausible(rng, shape) for name, shape in program.parameters.items()}
+
+    def terms(params: Params, x: Array) -> dict[str, Array]:
+        return program.log_density(run(program.call, params, x, program.first_state()))
+
+    def values(params: Params, row: Array) -> dict[str, Array]:
+        sites = run(program.call, params, row[None], program.first_state())
+        return {name: observation(sites[name]).reshape(-1) for name in program.observed}
+
+    def probe(params: Params, batches: Array, markers: Array) -> tuple:
+        together = jax.vmap(terms, (None, 0))(params, batches)
+        apart = jax.vmap(terms, (None, 0))(params, batches.reshape(-1, 1, d))
+        return together, apart, jax.vmap(values, (None, 0))(params, markers)
+
+    once = jax.jit(probe, compiler_options={"xla_backend_optimization_level": 0})
+    together, apart, seen = jax.device_get(once(params, batches, markers))
+    for name in program.row_sites:
+        if not np.allclose(together[name], apart[name].reshape(3, 3).sum(1), rtol=1e-7, equal_nan=True):
+            raise ProgramError(
+                f"Site '{name}' depends on other rows (through a statistic such as x.mean(0), or their number). "
+                "Transform x before fitting, or use the statistic only in a prior."
+            )
+    columns = {}
+    for name, (first, second) in seen.items():
+        index = np.clip(np.nan_to_num(first), 0, d - 1).astype(int)
+        columns[name] = index if np.array_equal(markers[:, index], [first, second]) else None
+    return columns
+
+
+def _plausible(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """Values in (0, 1), positive definite if square: finite under most constraints."""
+    value = rng.uniform(0.2, 0.8, shape)
+    if len(shape) > 1 and shape[-1] == shape[-2]:
+        return np.where(np.eye(shape[-1]), value, value / (10 * shape[-1]))
+    return value

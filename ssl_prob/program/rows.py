@@ -1,0 +1,98 @@
+"""Rows in chunks of one shape: memory stays bounded, and compiled code is reused."""
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.sparse import csr_array, issparse
+
+from ssl_prob.program import sparse
+from ssl_prob.program.families import Values
+from ssl_prob.program.paths import General, SiteValues
+from ssl_prob.program.trace import LABEL
+
+Matrix = Any  # a NumPy array or a SciPy CSR array, rows by columns
+
+UNLABELED = -1
+CHUNK_NUMBERS = 2**18  # small enough for a chunk's work to stay in the cache
+MIN_ROWS, MAX_SPARSE_ROWS = 64, 2**16
+
+
+class Rows(NamedTuple):
+    """Every field has the axes (chunk, row in chunk) first. Padding has weight zero."""
+
+    x: Values
+    values: SiteValues  # the response of a regression
+    label: Array  # a class index, or UNLABELED
+    weight: Array
+
+
+def chunk_size(path: General, x: Matrix, numbers_per_row: int = 0) -> int:
+    cost = max(path.row_cost, numbers_per_row)
+    if issparse(x) and path.takes_sparse and not numbers_per_row:
+        return min(sparse.bucket(max(x.shape[0], MIN_ROWS), 1 if x.shape[0] < 1024 else 4), MAX_SPARSE_ROWS)
+    # Wide rows exceed the cache anyway, and matrix products need some rows to be efficient.
+    limit = max(CHUNK_NUMBERS // cost, min(512, 32 * CHUNK_NUMBERS // cost), 1)
+    return min(sparse.bucket(max(x.shape[0], MIN_ROWS)), 1 << (limit.bit_length() - 1))
+
+
+def chunked(array: Matrix, size: int, fill: Any = None) -> Any:
+    """Split the first axis into chunks. Padding repeats the first row, whose density is finite."""
+    n = array.shape[0]
+    if issparse(array):
+        padded = array[np.r_[:n, np.zeros(-n % size, int)]] if fill is None and n % size else array
+        return sparse.stack([csr_array(padded[i : i + size]) for i in range(0, n, size)], size)
+    padded = np.empty((n + -n % size, *array.shape[1:]), array.dtype)
+    padded[:n], padded[n:] = array, array[0] if fill is None else fill
+    return jax.device_put(padded.reshape(-1, size, *array.shape[1:]))
+
+
+def make_rows(path: General, x: Matrix, y: np.ndarray, weight: np.ndarray) -> Rows:
+    """`y` holds class indices, or the responses of a regression."""
+    size = chunk_size(path, x)
+    regression = path.program.regression
+    values = {LABEL: chunked(y[:, None].astype(float), size)} if regression else {}
+    label = np.zeros(len(y), int) if regression else y
+    return Rows(_chunked_x(path, x, size), values, chunked(label, size), chunked(weight.astype(float), size, 0.0))
+
+
+def _chunked_x(path: General, x: Matrix, size: int) -> Values:
+    return chunked(x, size, 0.0 if issparse(x) and path.name == "exponential" and path.takes_sparse else None)
+
+
+def relabeled(rows: Rows, label: np.ndarray, weight: np.ndarray) -> Rows:
+    size = rows.weight.shape[1]
+    return rows._replace(label=chunked(label, size), weight=chunked(weight.astype(float), size, 0.0))
+
+
+def total(function: Callable[[Any], Any], chunks: Any) -> Any:
+    """Σ over chunks of `function`, inside a compiled computation. Gradients recompute each chunk."""
+    first = jax.tree.map(operator.itemgetter(0), chunks)
+    if len(jax.tree.leaves(chunks)[0]) == 1:
+        return function(first)
+
+    def add(sums: Any, chunk: Any) -> tuple[Any, None]:
+        return jax.tree.map(jnp.add, sums, jax.checkpoint(function, prevent_cse=False)(chunk)), None
+
+    return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, jax.eval_shape(function, first)), chunks)[0]
+
+
+def each_chunk(path: General, x: Matrix, values: dict | None = None, size: int | None = None) -> Iterator[tuple]:
+    """(x, values, number of real rows) for each chunk, made one at a time."""
+    size = size or chunk_size(path, x)
+    for start in range(0, x.shape[0], size):
+        part = slice(start, start + size)
+        chunk = _chunked_x(path, x[part], size), {name: chunked(v[part], size) for name, v in (values or {}).items()}
+        yield *_only(chunk), min(size, x.shape[0] - start)
+
+
+_only = jax.jit(lambda chunks: jax.tree.map(operator.itemgetter(0), chunks))
+
+
+def map_rows(function: Callable[..., Any], path: General, x: Matrix, values: dict | None = None) -> np.ndarray:
+    """Concatenate `function(x, values)` over the chunks of `x`."""
+    return np.concatenate([np.asarray(function(part, v))[:n] for part, v, n in each_chunk(path, x, values)])

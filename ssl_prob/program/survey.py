@@ -1,0 +1,183 @@
+"""A first, abstract run of a program: sort its sites by role and refuse what cannot be read."""
+
+import hashlib
+import math
+import traceback
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jax import Array
+
+from ssl_prob.errors import ProgramError
+from ssl_prob.program.density import site_log_density
+from ssl_prob.program.trace import LABEL, Call, Message, observation
+
+# A prime that no other axis is likely to have: it marks the row axis. No array of it is made.
+ROWS = 104_729
+MAX_STATES = 10_000
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Equal when two programs compute the same thing, so a closure does not recompile and a
+    function whose globals changed is not mistaken for its former self."""
+
+    fingerprint: str
+    call: Call = field(compare=False)
+    n_columns: int = field(compare=False)
+    parameters: dict[str, tuple[int, ...]] = field(compare=False)
+    penalties: tuple[str, ...] = field(compare=False)
+    latents: dict[str, int] = field(compare=False)
+    observed: tuple[str, ...] = field(compare=False)
+
+
+def survey(call: Call, n_columns: int) -> Survey:
+    parameters: dict[str, tuple[int, ...]] = {}
+    latents: dict[str, int] = {}
+    others: dict[str, bool] = {}  # observed site -> whether it is in the row plate
+
+    def fill(site: Message) -> Any:
+        name = site["name"]
+        mark = len(parameters) + len(latents) + 1  # tells the sites apart in the fingerprint
+        if name == LABEL or (site["type"] == "sample" and _in_rows(site) and not site["is_observed"]):
+            _require_one_per_row(site)
+            if not site["fn"].has_enumerate_support:
+                return jnp.full(site["fn"].shape(), float(mark))
+            latents[name] = len(site["fn"].enumerate_support(expand=False))
+            return jnp.full(site["fn"].shape(), mark)
+        if site["type"] == "sample" and site["is_observed"]:
+            others[name] = _in_rows(site)
+            return None
+        parameters[name] = _parameter_shape(site)
+        return jnp.full(parameters[name], float(mark))
+
+    def densities(x: Array, y: Array) -> list[Any]:
+        sites = call(x, y, fill)
+        if LABEL not in sites:
+            raise ProgramError(
+                f"The program has no site 'y' (its sites are {list(sites)}). "
+                'Declare the label as numpyro.sample("y", ..., obs=y) inside the plate over rows.'
+            )
+        return [_summary(site) for site in sites.values()]
+
+    try:
+        closed = jax.make_jaxpr(densities)(
+            jax.ShapeDtypeStruct((ROWS, n_columns), float), jax.ShapeDtypeStruct((ROWS,), int)
+        )
+    except ProgramError:
+        raise
+    except Exception as error:
+        raise _explained(error, [*parameters, *latents, *others], n_columns) from error
+
+    observed = tuple(name for name, in_rows in others.items() if in_rows)
+    penalties = tuple(name for name in others if name not in observed)
+    latents = dict(sorted(latents.items(), key=lambda item: item[0] != LABEL))
+    _require_tractable(parameters, latents, observed)
+    digest = hashlib.sha256(f"{closed}{parameters}{latents}{others}".encode())
+    for constant in closed.consts:
+        digest.update(np.asarray(constant).tobytes())
+    return Survey(digest.hexdigest(), call, n_columns, parameters, penalties, latents, observed)
+
+
+def _in_rows(site: Message) -> bool:
+    return any(frame.size == ROWS for frame in site["cond_indep_stack"])
+
+
+def _shown(text: object) -> str:
+    return str(text).replace(str(ROWS), "n_rows")
+
+
+def _require_one_per_row(site: Message) -> None:
+    name = site["name"]
+    if site["type"] != "sample" or not _in_rows(site):
+        raise ProgramError(
+            f"Site '{name}' is not sampled in a plate over the rows. "
+            'Put it, and the sites that observe x, under `with numpyro.plate("rows", x.shape[0]):`.'
+        )
+    if name != LABEL and not site["fn"].has_enumerate_support:
+        raise ProgramError(
+            f"Site '{name}' is a latent variable for each row that cannot be summed out: only finite "
+            "discrete ones can. Pass obs=... if it is data, or integrate it out in the program."
+        )
+    if math.prod(site["fn"].shape()) != ROWS:
+        raise ProgramError(
+            f"Site '{name}' has shape {_shown(site['fn'].shape())}, but it must hold one value a row. "
+            "Give its parameters the shape (n_rows,), or (n_rows, K) for a Categorical."
+        )
+
+
+def _parameter_shape(site: Message) -> tuple[int, ...]:
+    name = site["name"]
+    if site["type"] == "param":
+        start = site["args"][0]
+        if start is None or callable(start) or isinstance(start, dict):
+            raise ProgramError(f"Site '{name}' is a numpyro.param without an array as its initial value. Give it one.")
+        shape = jnp.shape(jnp.asarray(start))
+    elif site["fn"].support.is_discrete:
+        raise ProgramError(
+            f"Site '{name}' is discrete and outside the plate over rows, so it cannot be optimised. "
+            "Move it into the plate, or make it continuous."
+        )
+    else:
+        shape = site["fn"].shape(site["kwargs"]["sample_shape"])
+    if ROWS in shape:
+        raise ProgramError(
+            f"Site '{name}' has a continuous value for each row, which is not supported. "
+            "Integrate it out in the program, or give it a shape that does not grow with the rows."
+        )
+    return tuple(shape)
+
+
+def _summary(site: Message) -> Any:
+    """Everything about a site that affects a fit, as traced values."""
+    if site["type"] == "param":
+        constraint = site["kwargs"].get("constraint", numpyro.distributions.constraints.real)
+        return jnp.asarray(site["args"][0], float), numpyro.distributions.biject_to(constraint)(site["value"])
+    try:
+        shape, density = observation(site).shape, site_log_density(site)
+    except (TypeError, ValueError) as error:
+        raise ProgramError(
+            f"Site '{site['name']}' has a distribution of shape {_shown(site['fn'].shape())} "
+            f"and a value of shape {_shown(jnp.shape(site['value']))}: {_shown(error)}"
+        ) from error
+    if site["is_observed"] and not _in_rows(site) and ROWS in shape:
+        raise ProgramError(f"Site '{site['name']}' observes the rows outside the plate over rows. Move it inside.")
+    if _in_rows(site) and shape.count(ROWS) != 1:
+        raise ProgramError(
+            f"Site '{site['name']}' broadcasts to shape {_shown(shape)}, pairing every row with every other. "
+            "Give its parameters and its value the same shape, and declare columns with .to_event(1)."
+        )
+    return density
+
+
+def _require_tractable(parameters: dict, latents: dict[str, int], observed: tuple[str, ...]) -> None:
+    if not parameters:
+        raise ProgramError("The program has no parameters. Declare them with numpyro.sample outside the plate.")
+    if math.prod(latents.values()) > MAX_STATES:
+        raise ProgramError(f"The sites {latents} have over {MAX_STATES:,} joint values to sum over. Use fewer.")
+    if LABEL not in latents and (latents or observed):
+        raise ProgramError(
+            f"Site 'y' is not a class label, so this is a regression, which cannot have the sites "
+            f"{[*latents, *observed]} in its plate. Remove them, or make 'y' Categorical or Bernoulli."
+        )
+
+
+def _explained(error: Exception, seen: list[str], n_columns: int) -> ProgramError:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    names = [frame.f_locals["name"] for frame in frames if frame.f_code is numpyro.sample.__code__]
+    place = f"at site '{names[-1]}'" if names else f"after site '{seen[-1]}'" if seen else "before its first site"
+    if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
+        remedy = "Use jax.numpy on x, and pass sizes as arguments instead of computing them from the values of x."
+    else:
+        remedy = (
+            "It is called as model(x, y), with a plate of size x.shape[0]; "
+            "a site over several columns needs .to_event(1)."
+        )
+    cause = _shown(error).strip().split("\n")[0].rstrip(".")
+    return ProgramError(
+        f"The program failed {place}, on x of shape (n_rows, {n_columns}): {type(error).__name__}: {cause}. {remedy}"
+    )
