@@ -1,0 +1,61 @@
+"""Logistic regression."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import jax.numpy as jnp
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+
+from ssl_prob.models.scales import column_mean, describe
+from ssl_prob.models.settings import keep, positive
+
+LOGIT_VARIANCE = 50.0  # of x @ w over the rows, a priori, however many columns there are
+MAX_SCALE = 2.5  # of one weight, per unit of its column
+INTERCEPT_SCALE = 5.0  # of the logit at the mean row
+
+
+@dataclass(frozen=True)
+class logistic:
+    """p(y | x) alone: a weight vector and an intercept for two classes, one of each a class for more.
+
+    Args:
+        prior_scale: the sd of a normal prior on the weights of the columns as given, and on the
+            intercept. By default the prior follows each column's centre and spread.
+    """
+
+    prior_scale: float | None = None
+
+    one_hot: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if self.prior_scale is not None:
+            keep(self, prior_scale=positive("prior_scale", self.prior_scale))
+
+    def __call__(self, x: Array, y: Array | None = None, n_classes: int = 2) -> None:
+        d, outputs = x.shape[1], () if n_classes == 2 else (n_classes,)
+        if self.prior_scale is None:
+            centre, scale = column_mean(x), weight_scale(x)
+        else:
+            centre, scale = jnp.zeros(d), jnp.full(d, self.prior_scale)
+        w = numpyro.sample("w", dist.Normal(0.0, scale[:, None] if outputs else scale).expand((d, *outputs)).to_event())
+        # Centring x in the intercept's prior leaves x @ w in the likelihood, so sparse x stays sparse.
+        intercept = numpyro.sample(
+            "intercept", dist.Normal(-centre @ w, self.prior_scale or INTERCEPT_SCALE).to_event()
+        )
+        with numpyro.plate("rows", x.shape[0]):
+            logits = x @ w + intercept
+            numpyro.sample("y", dist.Categorical(logits=logits) if outputs else dist.Bernoulli(logits=logits), obs=y)
+
+
+def weight_scale(x: Array) -> Array:
+    """The prior sd of each weight.
+
+    A column's unit is its variance over its mean absolute deviation. That is about its sd if it is
+    dense, but about half its typical non-zero value if it is sparse, so rare words are not blown up.
+    """
+    mean, variance, varies = describe(x)
+    unit = jnp.where(varies, variance / jnp.where(varies, column_mean(jnp.abs(x - mean)), 1.0), jnp.sqrt(variance))
+    effective_columns = jnp.where(varies, variance / unit**2, 0.0).sum()
+    return jnp.sqrt(LOGIT_VARIANCE / jnp.maximum(effective_columns, LOGIT_VARIANCE / MAX_SCALE**2)) / unit
