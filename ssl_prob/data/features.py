@@ -1,0 +1,156 @@
+"""Any accepted `X` as a float64 matrix, the same way at fitting and at prediction."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ssl_prob.data.frames import Column, columns_of, encode, is_integer, learn_column
+from ssl_prob.data.text import count_words, learn_vocabulary
+
+Matrix = np.ndarray | sparse.csr_array
+Kind = Literal["array", "sparse", "frame", "text"]
+
+
+@dataclass(frozen=True, repr=False)
+class Features:
+    """The map from a user's `X` to a matrix, as plain data."""
+
+    kind: Kind
+    names: tuple[str, ...]  # the output columns; for text, the vocabulary
+    levels: tuple[int, ...]  # for each output column its number of categories; 0 for a number or an indicator
+    integer: bool  # the input was all integers or codes
+    columns: tuple[Column, ...] = ()  # a frame's input columns
+    one_hot: bool = False
+
+    def __call__(self, X: Any) -> Matrix:
+        kind, rows = _classify(X)
+        if (kind == "text") != (self.kind == "text"):
+            wanted = "a list of documents" if self.kind == "text" else "a table with one row a case"
+            raise ValueError(f"X must be {wanted}, as it was when the model was fitted.")
+        if kind == "text":
+            return count_words(rows, self.names)
+        if self.kind == "frame" and kind != "sparse":
+            rows = self._encode(rows, by_name=hasattr(X, "columns"))
+        elif kind == "frame":
+            rows = np.hstack([encode(Column(name, None), c, False) for name, c in columns_of(rows).items()])
+        _check_width(rows.shape[1], len(self.names))
+        return _canonical(rows, self.names) if "sparse" in (kind, self.kind) else _dense(rows, self.names)
+
+    def __repr__(self) -> str:
+        return f"Features({self.kind}, {len(self.names)} columns)"
+
+    def _encode(self, rows: Any, by_name: bool) -> np.ndarray:
+        names = [column.name for column in self.columns]
+        if not by_name:
+            _check_width(rows.shape[1], len(names))
+            rows = pd.DataFrame(rows).set_axis(names, axis=1)
+        given = columns_of(rows)
+        if absent := [name for name in names if name not in given]:
+            raise ValueError(f"X lacks columns that the model was fitted on: {', '.join(map(repr, absent))}.")
+        return np.hstack([encode(column, given[column.name], self.one_hot) for column in self.columns])
+
+
+def learn_features(X: Any, *, one_hot: bool = False) -> Features:
+    """Learn the columns, categories or vocabulary of `X`: an array, a sparse matrix, a frame or documents."""
+    kind, rows = _classify(X)
+    if kind == "text":
+        words = learn_vocabulary(rows)
+        return Features(kind, words, (0,) * len(words), True)
+    if 0 in rows.shape:
+        raise ValueError(f"X is empty: its shape is {rows.shape}.")
+    if kind != "frame":
+        width = rows.shape[1]
+        return Features(kind, tuple(f"x{j}" for j in range(width)), (0,) * width, rows.dtype.kind in "biu")
+    given = columns_of(rows)
+    columns = tuple(learn_column(name, values, one_hot) for name, values in given.items())
+    outputs: list[tuple[str, int]] = []
+    for name, categories in columns:
+        outputs += (
+            [(f"{name}={c}", 0) for c in categories] if categories and one_hot else [(name, len(categories or ()))]
+        )
+    names, levels = zip(*outputs, strict=True)
+    return Features(kind, names, levels, all(is_integer(c, given[c.name]) for c in columns), columns, one_hot)
+
+
+def row_index(X: Any) -> pd.Index | None:
+    """The index of a pandas frame or series."""
+    return X.index if isinstance(X, pd.DataFrame | pd.Series) else None
+
+
+def take_rows(X: Any, positions: Any) -> Any:
+    """The rows of `X` at `positions` (integers or a mask), in the same kind of container."""
+    positions = np.asarray(positions)
+    positions = np.flatnonzero(positions) if positions.dtype == bool else positions.astype(np.intp)
+    if isinstance(X, pd.DataFrame | pd.Series):
+        return X.iloc[positions]
+    if isinstance(X, Sequence):
+        return [X[i] for i in positions]
+    return X.tocsr()[positions] if sparse.issparse(X) else X[positions]
+
+
+def _classify(X: Any) -> tuple[Kind, Any]:
+    """What `X` is, and its rows as a two-dimensional array, a sparse matrix, a frame or a list of strings."""
+    if sparse.issparse(X):
+        return "sparse", X.reshape(-1, 1) if X.ndim == 1 else X
+    if hasattr(X, "columns"):
+        return "frame", X
+    if isinstance(X, np.ma.MaskedArray):
+        X = X.astype(np.float64).filled(np.nan)
+    rows = X if isinstance(X, np.memmap) else np.array(X, dtype=object) if _has_text(X) else np.asarray(X)
+    if rows.ndim not in (1, 2):
+        raise ValueError(
+            "X must be a table with one row a case (an array, a sparse matrix or a frame) or a list of documents, "
+            f"but it is a {type(X).__name__} of shape {rows.shape}."
+        )
+    if rows.dtype.kind in "biuf":
+        return "array", rows[:, None] if rows.ndim == 1 else rows
+    if rows.dtype.kind == "c":
+        raise ValueError("Complex data not supported: X must hold real numbers.")
+    if rows.ndim == 1 and _has_text(rows.tolist()):
+        return "text", ["" if gap else str(d) for d, gap in zip(rows, pd.isna(rows), strict=True)]
+    if rows.ndim == 1 and any(np.ndim(row) for row in rows):
+        return _classify(rows.tolist())
+    frame = pd.DataFrame(rows).infer_objects().add_prefix("x")
+    if all(pd.api.types.is_numeric_dtype(c) or c.isna().all() for _, c in frame.items()):
+        return "array", frame.to_numpy(dtype=np.float64, na_value=np.nan)
+    return "frame", frame
+
+
+def _has_text(X: Any) -> bool:
+    """NumPy would pad every string of a list to the longest, and turn the numbers beside them into text."""
+    return isinstance(X, list | tuple) and any(isinstance(v, str) or _has_text(v) for v in X)
+
+
+def _check_width(given: int, fitted: int) -> None:
+    if given != fitted:
+        raise ValueError(f"X has {given} columns, but the model was fitted on {fitted}. One case is one row: [[...]].")
+
+
+def _dense(rows: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
+    matrix = rows if isinstance(rows, np.memmap) else np.ascontiguousarray(rows, dtype=np.float64)
+    step = max(1, 2**20 // len(names))  # in chunks, as a mapped file may not fit in memory
+    for start in range(0, len(matrix), step):
+        if (infinite := np.isinf(matrix[start : start + step])).any():
+            row, column = np.argwhere(infinite)[0]
+            raise ValueError(f"X is infinite at row {start + row}, column {names[column]!r}. Use NaN for a gap.")
+    return matrix
+
+
+def _canonical(rows: Any, names: tuple[str, ...]) -> sparse.csr_array:
+    matrix = rows if isinstance(rows, sparse.csr_array) else sparse.csr_array(rows)
+    matrix = matrix.astype(np.float64, copy=False)
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    if not (finite := np.isfinite(matrix.data)).all():
+        entry = finite.argmin()
+        row, column = np.searchsorted(matrix.indptr, entry, side="right") - 1, names[matrix.indices[entry]]
+        raise ValueError(
+            f"X holds {matrix.data[entry]} at row {row}, column {column!r}. Sparse data can hold no NaN or infinity: "
+            "fill the value in, or fit on a dense array with NaN for each gap."
+        )
+    return matrix

@@ -1,0 +1,90 @@
+"""The columns of a pandas or Polars frame as numbers."""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ssl_prob.errors import warn
+
+MAX_INDICATORS = 100
+_NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+_TIMES = {"datetime64", "datetime", "date"}
+
+
+class Column(NamedTuple):
+    """An input column: numeric, or coded by position in `categories`."""
+
+    name: str
+    categories: tuple[str, ...] | None
+
+
+def columns_of(frame: Any) -> dict[str, pd.Series]:
+    names = [str(name) for name in frame.columns]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"X has more than one column named {repeated[0]!r}. Give each column its own name.")
+    if isinstance(frame, pd.DataFrame):
+        return {name: frame.iloc[:, j] for j, name in enumerate(names)}
+    return {c.name: pd.Series(c.to_numpy() if c.dtype.is_float() else c.to_list()) for c in frame.iter_columns()}
+
+
+def learn_column(name: str, values: pd.Series, one_hot: bool) -> Column:
+    if pd.api.types.infer_dtype(values) in _NUMBERS | _TIMES | {"timedelta64"} or values.isna().all():
+        return Column(name, None)
+    counts = _spelled(values).value_counts().sort_index()
+    _warn_if_not_categories(name, counts)
+    if one_hot:
+        counts = counts.nlargest(MAX_INDICATORS).sort_index()
+    elif isinstance(values.dtype, pd.CategoricalDtype):
+        return Column(name, tuple(_spelled(values.cat.categories.to_series()).dropna().unique()))
+    return Column(name, tuple(counts.index) or None)
+
+
+def encode(column: Column, values: pd.Series, one_hot: bool) -> np.ndarray:
+    """Rows x output columns. A gap or an unseen category is NaN as a code and all zeros as indicators."""
+    if column.categories is None:
+        return _numbers(column.name, values)[:, None]
+    codes = pd.Index(column.categories, dtype=object).get_indexer(_spelled(values))[:, None]
+    return codes == np.arange(len(column.categories)) if one_hot else np.where(codes < 0, np.nan, codes)
+
+
+def is_integer(column: Column, values: pd.Series) -> bool:
+    return column.categories is not None or pd.api.types.infer_dtype(values) in ("integer", "boolean")
+
+
+def _numbers(name: str, values: pd.Series) -> np.ndarray:
+    """Floats; dates and durations count days."""
+    if pd.api.types.infer_dtype(values) in _TIMES:
+        values = pd.to_datetime(values, utc=True) - pd.Timestamp(0, tz="UTC")
+    if values.dtype.kind == "m":
+        values = values / pd.Timedelta(days=1)
+    try:
+        return pd.to_numeric(values).to_numpy(dtype=np.float64, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"Column {name!r} held numbers when the model was fitted. {error}.") from None
+
+
+def _spelled(values: pd.Series) -> pd.Series:
+    """Categories as text, so that 1 and the 1.0 of a column with gaps are the same one."""
+
+    def spell(value: Any) -> str | None:
+        return str(int(value) if isinstance(value, float) and value.is_integer() else value) or None
+
+    return pd.Series([None if gap else spell(v) for v, gap in zip(values, values.isna(), strict=True)], dtype=object)
+
+
+def _warn_if_not_categories(name: str, counts: pd.Series) -> None:
+    if len(counts) < 30:
+        return
+    words = counts.index[pd.to_numeric(counts.index, errors="coerce").isna()]
+    if 0 < len(words) <= 3:
+        warn(
+            f"Column {name!r} is read as {len(counts)} categories because it holds {words[0]!r} among its numbers. "
+            "If that marks a gap, replace it with NaN and make the column numeric."
+        )
+    elif len(counts) > 0.9 * counts.sum():
+        warn(
+            f"Column {name!r} is read as categories, but nearly every row has its own. "
+            f"If it is an id, drop it; if it holds documents, pass X[{name!r}] alone."
+        )

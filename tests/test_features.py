@@ -1,0 +1,93 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import sparse
+
+from ssl_prob.data.features import learn_features, row_index, take_rows
+from ssl_prob.errors import FitWarning
+
+nan = np.nan
+TABLE = {"size": [1.5, None, 3.0], "colour": ["red", "blue", None], "wet": [True, False, None]}
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_frames_are_coded_and_matched_by_name(frame):
+    features = learn_features(frame(TABLE))
+    assert (features.kind, features.names, features.levels) == ("frame", ("size", "colour", "wet"), (0, 2, 0))
+    np.testing.assert_equal(features(frame(TABLE)), [[1.5, 1, 1], [nan, 0, 0], [3, nan, nan]])
+    later = frame({"wet": [False], "extra": ["?"], "colour": ["green"], "size": [2]})
+    np.testing.assert_equal(features(later), [[2, nan, 0]])
+    np.testing.assert_equal(features([[2, "red", True]]), [[2, 1, 1]])
+    with pytest.raises(ValueError, match="lacks.*'colour'"):
+        features(frame({"size": [1], "wet": [True]}))
+
+
+def test_indicators():
+    features = learn_features(pd.DataFrame(TABLE), one_hot=True)
+    assert features.names == ("size", "colour=blue", "colour=red", "wet")
+    np.testing.assert_equal(features(pd.DataFrame(TABLE))[:, 1:3], [[0, 1], [1, 0], [0, 0]])
+
+
+def test_declared_categories_and_dates():
+    frame = pd.DataFrame({"c": pd.Categorical([3, 1], [3, 2, 1]), "t": pd.to_datetime(["1970-01-03", None])})
+    features = learn_features(frame)
+    np.testing.assert_equal(features(frame), [[0, 2], [2, nan]])
+    np.testing.assert_equal(features(frame.assign(c=[2.0, nan]))[:, 0], [1, nan])
+
+
+def test_ready_matrices_are_not_copied(tmp_path):
+    mapped = np.memmap(tmp_path / "x", dtype=np.float32, mode="w+", shape=(3, 2))
+    for X in (np.ones((3, 2)), sparse.csr_array(np.eye(3)), mapped):
+        assert learn_features(X)(X) is X
+
+
+def test_sparse_becomes_canonical_and_the_original_is_untouched():
+    X = sparse.csr_matrix(([1.0, 2.0, 3.0], [1, 0, 1], [0, 3]), shape=(1, 2))
+    assert learn_features(X)(X).data.tolist() == [2, 4]
+    assert X.data.tolist() == [1, 2, 3]
+
+
+def test_lists():
+    assert learn_features([[1, 2]]).integer and not learn_features([[1.5, 2]]).integer
+    np.testing.assert_equal(learn_features([1, None, 3])([1, None, 3]), [[1], [nan], [3]])
+    np.testing.assert_equal(learn_features([[1, "a"], [2, "b"]])([[5, "b"]]), [[5, 1]])
+
+
+@pytest.mark.parametrize("container", [list, pd.Series, pl.Series])
+def test_documents(container):
+    features = learn_features(container(["The cat sat", "not a Cat, a dog", None]))
+    assert features.names == ("cat", "dog", "not", "sat")
+    assert features(container(["cat cat zebra"])).toarray().tolist() == [[2, 0, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("X", "message"),
+    [
+        ([[1, 2], [3, np.inf]], "row 1, column 'x1'"),
+        (sparse.csr_array([[0, 0], [nan, 1]]), "row 1, column 'x0'"),
+        (np.zeros((2, 2, 2)), "shape"),
+        ("one document", "list of documents"),
+        (np.zeros((0, 2)), "empty"),
+        (pd.DataFrame([[1, 2]], columns=["a", "a"]), "more than one column"),
+    ],
+)
+def test_bad_features(X, message):
+    with pytest.raises(ValueError, match=message):
+        learn_features(X)(X)
+
+
+@pytest.mark.parametrize(
+    ("values", "message"), [([f"r{i}" for i in range(40)], "is an id"), ([*map(str, range(40)), "?"], "marks a gap")]
+)
+def test_columns_that_are_not_categories(values, message):
+    with pytest.warns(FitWarning, match=message):
+        learn_features(pd.DataFrame({"c": values}))
+
+
+@pytest.mark.parametrize("container", [list, np.array, pd.DataFrame, pl.DataFrame, sparse.coo_array])
+def test_take_rows(container):
+    X = container(np.arange(6.0).reshape(3, 2))
+    taken = learn_features(X)(take_rows(X, [2, 0]))
+    assert (taken.toarray() if sparse.issparse(taken) else taken).tolist() == [[4, 5], [0, 1]]
+    assert (row_index(X) is not None) == (container is pd.DataFrame)
