@@ -91,3 +91,8 @@ def test_take_rows(container):
     taken = learn_features(X)(take_rows(X, [2, 0]))
     assert (taken.toarray() if sparse.issparse(taken) else taken).tolist() == [[4, 5], [0, 1]]
     assert (row_index(X) is not None) == (container is pd.DataFrame)
+
+
+def test_gaps_are_filled_with_the_training_means():
+    features = learn_features([[1, nan, nan], [3, 5, nan]], fill=True)
+    assert features([[nan, nan, nan], [7, 8, 9]]).tolist() == [[2, 5, 0], [7, 8, 9]]

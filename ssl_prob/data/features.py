@@ -1,8 +1,8 @@
 """Any accepted `X` as a float64 matrix, the same way at fitting and at prediction."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from scipy import sparse
 from ssl_prob.data.frames import Column, columns_of, encode, is_integer, learn_column
 from ssl_prob.data.text import count_words, learn_vocabulary
 
-Matrix = np.ndarray | sparse.csr_array
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
 Kind = Literal["array", "sparse", "frame", "text"]
 
 
@@ -25,6 +25,7 @@ class Features:
     integer: bool  # the input was all integers or codes
     columns: tuple[Column, ...] = ()  # a frame's input columns
     one_hot: bool = False
+    means: tuple[float, ...] = ()  # what fills a gap in each output column; empty if gaps stay
 
     def __call__(self, X: Any) -> Matrix:
         kind, rows = _classify(X)
@@ -38,7 +39,12 @@ class Features:
         elif kind == "frame":
             rows = np.hstack([encode(Column(name, None), c, False) for name, c in columns_of(rows).items()])
         _check_width(rows.shape[1], len(self.names))
-        return _canonical(rows, self.names) if "sparse" in (kind, self.kind) else _dense(rows, self.names)
+        if "sparse" in (kind, self.kind):
+            return _canonical(rows, self.names)
+        matrix = _dense(rows, self.names)
+        if self.means and any(np.isnan(chunk).any() for _, chunk in _chunks(matrix)):
+            return np.where(np.isnan(matrix), self.means, matrix)
+        return matrix
 
     def __repr__(self) -> str:
         return f"Features({self.kind}, {len(self.names)} columns)"
@@ -54,8 +60,22 @@ class Features:
         return np.hstack([encode(column, given[column.name], self.one_hot) for column in self.columns])
 
 
-def learn_features(X: Any, *, one_hot: bool = False) -> Features:
-    """Learn the columns, categories or vocabulary of `X`: an array, a sparse matrix, a frame or documents."""
+def learn_features(X: Any, *, one_hot: bool = False, fill: bool = False) -> Features:
+    """Learn the columns, categories or vocabulary of `X`: an array, a sparse matrix, a frame or documents.
+
+    With `fill`, a gap becomes the mean that its column has here.
+    """
+    features = _learn(X, one_hot)
+    if not fill or features.kind in ("sparse", "text"):
+        return features
+    totals, counts = np.zeros((2, len(features.names)))
+    for _, chunk in _chunks(features(X)):
+        totals += np.nansum(chunk, axis=0, dtype=np.float64)
+        counts += (~np.isnan(chunk)).sum(axis=0)
+    return replace(features, means=tuple((totals / np.maximum(counts, 1)).tolist()))
+
+
+def _learn(X: Any, one_hot: bool) -> Features:
     kind, rows = _classify(X)
     if kind == "text":
         words = learn_vocabulary(rows)
@@ -99,7 +119,7 @@ def _classify(X: Any) -> tuple[Kind, Any]:
     if hasattr(X, "columns"):
         return "frame", X
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(np.float64).filled(np.nan)
+        X = np.ma.filled(X.astype(np.float64), np.nan)
     rows = X if isinstance(X, np.memmap) else np.array(X, dtype=object) if _has_text(X) else np.asarray(X)
     if rows.ndim not in (1, 2):
         raise ValueError(
@@ -130,11 +150,16 @@ def _check_width(given: int, fitted: int) -> None:
         raise ValueError(f"X has {given} columns, but the model was fitted on {fitted}. One case is one row: [[...]].")
 
 
+def _chunks(matrix: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """A mapped file may not fit in memory."""
+    step = max(1, 2**20 // matrix.shape[1])
+    return ((start, matrix[start : start + step]) for start in range(0, len(matrix), step))
+
+
 def _dense(rows: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
     matrix = rows if isinstance(rows, np.memmap) else np.ascontiguousarray(rows, dtype=np.float64)
-    step = max(1, 2**20 // len(names))  # in chunks, as a mapped file may not fit in memory
-    for start in range(0, len(matrix), step):
-        if (infinite := np.isinf(matrix[start : start + step])).any():
+    for start, chunk in _chunks(matrix):
+        if (infinite := np.isinf(chunk)).any():
             row, column = np.argwhere(infinite)[0]
             raise ValueError(f"X is infinite at row {start + row}, column {names[column]!r}. Use NaN for a gap.")
     return matrix

@@ -79,7 +79,7 @@ def _entries(y: Any, n_rows: int, missing_label: Any) -> tuple[np.ndarray, np.nd
 
 def _refuse_unusable(values: np.ndarray, known: np.ndarray) -> None:
     first_row: dict[bool, int] = {}
-    for row in np.flatnonzero(known):
+    for row in np.flatnonzero(known).tolist():
         if not isinstance(values[row], str | Real | np.bool_):
             raise ValueError(f"Unknown label type: y holds {values[row]!r} at row {row}. A label is text or a number.")
         first_row.setdefault(isinstance(values[row], str), row)
