@@ -1,0 +1,29 @@
+"""Fit a NumPyro classifier on few labels, value the unlabeled rows, and select what to label next."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ssl_prob import models
+    from ssl_prob.errors import FitWarning, ProgramError
+    from ssl_prob.verbs.fit import fit
+
+# Imported on first use, so that the command line starts without JAX.
+_HOMES = {
+    "FitWarning": "errors",
+    "ProgramError": "errors",
+    "fit": "verbs.fit",
+}
+__all__ = ["FitWarning", "ProgramError", "fit", "models"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "models":
+        return importlib.import_module("ssl_prob.models")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"ssl_prob.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'ssl_prob' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

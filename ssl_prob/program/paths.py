@@ -17,7 +17,7 @@ import numpyro
 from jax import Array
 
 from ssl_prob.program.density import site_log_density
-from ssl_prob.program.families import Arrays, Coefficients, Family, MultivariateNormal, Values
+from ssl_prob.program.families import Arrays, Coefficients, Family, MultivariateNormal, Poisson, Values
 from ssl_prob.program.jaxprs import downstream, needed, subgraph, variables
 from ssl_prob.program.program import Program
 from ssl_prob.program.sparse import Sparse, dense
@@ -39,6 +39,10 @@ class General:
 
     @property
     def takes_sparse(self) -> bool:
+        return False
+
+    @property
+    def has_base(self) -> bool:
         return False
 
     @property
@@ -128,6 +132,10 @@ class Exponential(General):
     def takes_sparse(self) -> bool:
         selections = all(site.columns is not None for site in self.program.observed.values())
         return selections and not self.gaps and all(family.sparse for family in self.families.values())
+
+    @property
+    def has_base(self) -> bool:
+        return any(isinstance(family, Poisson) for family in self.families.values())
 
     @property
     def row_cost(self) -> int:

@@ -1,6 +1,7 @@
 """The prior p(α), with whatever it reads from x evaluated once, and the coordinates of α."""
 
 import functools
+import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -104,6 +105,16 @@ def prior_of(program: Program, x: Matrix) -> Prior:
     if issparse(x) and x.shape[0] * x.shape[1] > MAX_DENSE_COPY:
         return assemble(evaluate_sparse(statistics, constants, x))
     return assemble(_evaluate(statistics, constants, x.toarray() if issparse(x) else x))
+
+
+def digest(program: Program, n_rows: int) -> str:
+    """Names the statistics that the prior takes from x, so that saved ones are never misread."""
+    return hashlib.sha256(_staged(program, n_rows)[0].text.encode()).hexdigest()
+
+
+def restored_prior(program: Program, n_rows: int, saved_digest: str, statistics: list[Any]) -> Prior | None:
+    """The prior from its saved `statistics`, or None if the program now traces differently."""
+    return _staged(program, n_rows)[2](statistics) if digest(program, n_rows) == saved_digest else None
 
 
 def _reads_x(graph: Graph) -> bool:

@@ -30,6 +30,14 @@ def read(model: Model, n_columns: int, n_classes: int, integer: bool = False) ->
         return _read(_surveyed(Call(model, n_classes, integer=True), n_columns))
 
 
+def is_regression(model: Model, n_columns: int) -> bool:
+    """Whether y is a number. A program that fails with two classes may yet run with its own number."""
+    try:
+        return LABEL not in _surveyed(Call(model, 2), n_columns).latents
+    except (ProgramError, TypeError):
+        return False
+
+
 def read_to_match(model: Model, n_columns: int, params: Params, integer: bool = False) -> Program:
     """Read the program at the number of classes that the shapes of `params` imply."""
     shapes = {name: np.shape(value) for name, value in params.items()}

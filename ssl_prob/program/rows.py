@@ -51,48 +51,37 @@ def chunked(array: Matrix, size: int, fill: Any = None) -> Any:
     return jax.device_put(padded.reshape(-1, size, *array.shape[1:]))
 
 
-def make_rows(path: General, x: Matrix, y: np.ndarray, weight: np.ndarray) -> Rows:
-    """`y` holds class indices, or the responses of a regression."""
-    size = chunk_size(path, x)
-    regression = path.program.regression
-    values = {LABEL: chunked(y[:, None].astype(float), size)} if regression else {}
-    label = np.zeros(len(y), int) if regression else y
-    return Rows(_chunked_x(path, x, size), values, chunked(label, size), chunked(weight.astype(float), size, 0.0))
-
-
-def _chunked_x(path: General, x: Matrix, size: int) -> Values:
+def chunked_x(path: General, x: Matrix, size: int) -> Values:
     return chunked(x, size, 0.0 if issparse(x) and path.name == "exponential" and path.takes_sparse else None)
 
 
-def relabeled(rows: Rows, label: np.ndarray, weight: np.ndarray) -> Rows:
-    size = rows.weight.shape[1]
-    return rows._replace(label=chunked(label, size), weight=chunked(weight.astype(float), size, 0.0))
+def make_rows(path: General, x: Values, y: np.ndarray, weight: np.ndarray, size: int) -> Rows:
+    """`x` is in chunks of `size`; `y` holds class indices, or the responses of a regression."""
+    regression = path.program.regression
+    values = {LABEL: chunked(y[:, None].astype(float), size)} if regression else {}
+    label = np.zeros(len(y), int) if regression else y.astype(int)
+    return Rows(x, values, chunked(label, size), chunked(weight.astype(float), size, 0.0))
 
 
 def total(function: Callable[[Any], Any], chunks: Any) -> Any:
-    """Σ over chunks of `function`, inside a compiled computation. Gradients recompute each chunk."""
+    """Σ over chunks of `function`, inside a compiled computation."""
     first = jax.tree.map(operator.itemgetter(0), chunks)
     if len(jax.tree.leaves(chunks)[0]) == 1:
         return function(first)
 
     def add(sums: Any, chunk: Any) -> tuple[Any, None]:
-        return jax.tree.map(jnp.add, sums, jax.checkpoint(function, prevent_cse=False)(chunk)), None
+        return jax.tree.map(jnp.add, sums, function(chunk)), None
 
     return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, jax.eval_shape(function, first)), chunks)[0]
 
 
-def each_chunk(path: General, x: Matrix, values: dict | None = None, size: int | None = None) -> Iterator[tuple]:
-    """(x, values, number of real rows) for each chunk, made one at a time."""
+def each_chunk(path: General, x: Matrix, size: int | None = None) -> Iterator[tuple[Values, int]]:
+    """Each chunk of `x` with its number of real rows, made one at a time."""
     size = size or chunk_size(path, x)
     for start in range(0, x.shape[0], size):
-        part = slice(start, start + size)
-        chunk = _chunked_x(path, x[part], size), {name: chunked(v[part], size) for name, v in (values or {}).items()}
-        yield *_only(chunk), min(size, x.shape[0] - start)
+        part = x[start : start + size]
+        whole = part.shape[0] == size and not issparse(part)
+        yield part if whole else _only(chunked_x(path, part, size)), part.shape[0]
 
 
 _only = jax.jit(lambda chunks: jax.tree.map(operator.itemgetter(0), chunks))
-
-
-def map_rows(function: Callable[..., Any], path: General, x: Matrix, values: dict | None = None) -> np.ndarray:
-    """Concatenate `function(x, values)` over the chunks of `x`."""
-    return np.concatenate([np.asarray(function(part, v))[:n] for part, v, n in each_chunk(path, x, values)])

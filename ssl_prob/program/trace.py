@@ -66,7 +66,7 @@ def run(
             return jnp.broadcast_to(support[state[name]], site["fn"].batch_shape)
         if name in values:
             return values[name].reshape(site["fn"].shape())
-        return params.get(name)
+        return jnp.asarray(params[name]) if name in params else None
 
     y = values[LABEL].reshape(-1) if LABEL in values else jnp.full(len(x), state.get(LABEL, 0))
     return call(x, y, fill)

@@ -1,0 +1,115 @@
+"""Expectation-maximisation for any program."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ssl_prob.inference import lbfgs
+from ssl_prob.inference.mstep import expected_log_posterior, sweep
+from ssl_prob.inference.objective import Objective, Tilt, row_log_likelihood
+from ssl_prob.program.density import IMPOSSIBLE
+from ssl_prob.program.paths import General
+from ssl_prob.program.prior import Prior, unconstrain
+from ssl_prob.program.rows import Rows, total
+from ssl_prob.program.trace import Params
+
+INNER_STEPS = 30  # of L-BFGS in one M-step; EM needs only an improvement
+
+
+class Estimate(NamedTuple):
+    params: Params
+    history: list[float]  # the objective at the start and after each step
+    converged: bool
+
+
+def em(objective: Objective, params: Params, max_steps: int, tol: float) -> Estimate:
+    prior, path = objective.prior, objective.path
+    names = list(prior.program.parameters)
+    solvable = np.full(len(names), path.name == "exponential")
+    metrics: dict[tuple[str, ...], lbfgs.Metric] = {}
+    value, statistics, tilt = objective.expect(params)
+    history, converged = [value], False
+    while np.isfinite(value) and len(history) <= max_steps:
+        new = params
+        if solvable.any():
+            new, still = sweep(prior, path, statistics, params, solvable)
+            solvable = np.asarray(still)
+        if rest := tuple(name for name, solved in zip(names, solvable, strict=True) if not solved):
+            if len(history).bit_count() == 1:  # curvature changes fast at first, then slowly
+                metrics.clear()
+            new = _numerical_m_step(objective, statistics, tilt, new, rest, metrics)
+        new_value, new_statistics, new_tilt = objective.expect(new)
+        slack = 1e-9 * max(abs(value), 1)
+        if not new_value >= value - slack or new_value == np.inf:
+            if not solvable.any():
+                break
+            solvable = np.zeros_like(solvable)  # a rule misjudged the shape of Q
+            continue
+        converged = new_value - value <= tol * max(abs(value), 1)
+        if new_value >= value:  # a fall within the slack is rounding, at the optimum
+            params, value, statistics, tilt = new, new_value, new_statistics, new_tilt
+        history.append(value)
+        if converged and tol > 0:
+            break
+    return Estimate(jax.device_get(params), history, converged)
+
+
+def _numerical_m_step(
+    objective: Objective, statistics: Any, tilt: Tilt, params: Params, names: tuple[str, ...], metrics: dict
+) -> Params:
+    prior, path = objective.prior, objective.path
+    u = np.asarray(unconstrain(prior, params))
+    start = np.concatenate([u[prior.slices[name]] for name in names])
+
+    def q(v: np.ndarray) -> tuple[float, np.ndarray]:
+        if path.name == "exponential":
+            value, gradient = _on_statistics(names, prior, path, statistics, params, v)
+            return float(value), np.asarray(gradient)
+        parts = [_on_rows(names, prior, path, r, tilt, params, v, i == 0) for i, r in enumerate(objective.rows())]
+        return sum(float(value) for value, _ in parts), np.sum([gradient for _, gradient in parts], axis=0)
+
+    if names not in metrics:
+        metrics[names] = lbfgs.measure(q, start, np.ones_like(start), dense=len(start) <= lbfgs.SMALL)
+    return _with(names, prior, params, lbfgs.ascend(q, start, metrics[names], INNER_STEPS, 1e-13).u)
+
+
+def _compiled(function: Callable) -> Callable:
+    return functools.wraps(function)(jax.jit(function, static_argnums=0))
+
+
+@_compiled
+def _with(names: tuple[str, ...], prior: Prior, params: Params, v: Array) -> Params:
+    """`params` with the sites `names` set from the unconstrained vector `v`."""
+    shapes = dict(zip(prior.program.parameters, prior.shapes, strict=True))
+    pieces = jnp.split(v, np.cumsum([np.prod(shapes[name], dtype=int) for name in names])[:-1])
+    return prior.replaced(params, {n: piece.reshape(shapes[n]) for n, piece in zip(names, pieces, strict=True)})
+
+
+@_compiled
+def _on_statistics(names: tuple, prior: Prior, path: General, statistics: Any, params: Params, v: Array) -> tuple:
+    return jax.value_and_grad(
+        lambda v: expected_log_posterior(prior, path, statistics, _with(names, prior, params, v))
+    )(v)
+
+
+@_compiled
+def _on_rows(
+    names: tuple, prior: Prior, path: General, rows: Rows, tilt: Tilt, old: Params, v: Array, with_prior: Array
+) -> tuple:
+    """Q = Σ r log p(x, state | α), with the responsibilities r at `old` recomputed, not stored."""
+
+    def log_joint(params: Params, chunk: Rows) -> Array:
+        return path.log_joint(path.coefficients(params), chunk.x, chunk.values)
+
+    def of_chunk(v: Array, chunk: Rows) -> Array:
+        r = jax.grad(lambda terms: chunk.weight @ row_log_likelihood(terms, chunk.label, tilt))(log_joint(old, chunk))
+        return jnp.vdot(r, jnp.maximum(log_joint(_with(names, prior, old, v), chunk), IMPOSSIBLE))
+
+    value, gradient = total(lambda chunk: jax.value_and_grad(of_chunk)(v, chunk), rows)
+    log_prior, prior_gradient = jax.value_and_grad(lambda v: prior.log_prob(_with(names, prior, old, v)))(v)
+    return value + with_prior * log_prior, gradient + with_prior * prior_gradient

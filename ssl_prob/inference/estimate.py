@@ -1,0 +1,96 @@
+"""One estimate of α from class indices: the start, EM or MAP, restarts, and swapped clusters."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from ssl_prob.inference.em import Estimate, em
+from ssl_prob.inference.map import full_batch, minibatch
+from ssl_prob.inference.objective import HARD, Objective, objective_of
+from ssl_prob.inference.start import fit_to, start
+from ssl_prob.program.pool import Pool
+from ssl_prob.program.prior import Prior
+from ssl_prob.program.program import Program
+from ssl_prob.program.rows import UNLABELED
+from ssl_prob.program.trace import Params
+
+MAX_STEPS, TOL = 2000, 1e-9
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Everything that decides an estimate besides the program and the rows. `sp.fit` documents each."""
+
+    method: str = "em"
+    unlabeled_weight: float = 1.0
+    class_shares: tuple[float, ...] | str | None = None  # or "labeled"
+    max_steps: int = MAX_STEPS
+    tol: float = TOL
+    seed: int = 0
+    restarts: int = 1
+    anneal: tuple[float, ...] = ()  # inverse temperatures to pass through before 1
+    hard: bool = False
+    optimizer: Any = None
+    batch_size: int | None = None
+
+
+def is_labeled(program: Program, y: np.ndarray) -> np.ndarray:
+    return ~np.isnan(y) if program.regression else y != UNLABELED
+
+
+def weighted(prior: Prior, pool: Pool, y: np.ndarray, settings: Settings) -> Objective:
+    """The objective that `settings` define. Unlabeled rows say nothing about a type 2 program."""
+    program = prior.program
+    labeled = is_labeled(program, y)
+    weight = np.where(labeled, 1.0, settings.unlabeled_weight if program.generative else 0.0)
+    shares: Any = settings.class_shares
+    if isinstance(shares, str):
+        shares = np.maximum(np.bincount(y[labeled], minlength=program.n_classes), 0.5)
+    objective = objective_of(prior, pool, y, weight, None if shares is None else np.asarray(shares) / np.sum(shares))
+    return objective.tempered(HARD) if settings.hard else objective
+
+
+def estimate(prior: Prior, pool: Pool, y: np.ndarray, settings: Settings, warm: Params | None = None) -> Estimate:
+    """The best of the restarts. Convergence is reported, not warned about."""
+    objective, rng = weighted(prior, pool, y, settings), np.random.default_rng(settings.seed)
+    runs = []
+    for restart in range(settings.restarts):
+        params = warm if warm is not None and not restart else start(objective, rng, resample=restart > 0)
+        for beta in settings.anneal:
+            params = _climb(objective.tempered(beta), params, settings, rng, max_steps=20, tol=1e-6).params
+        runs.append(_climb(objective, params, settings, rng, settings.max_steps, settings.tol))
+        if settings.tol > 0 and (swapped := _unswapped(objective, runs[-1])) is not None:
+            runs.append(_climb(objective, swapped, settings, rng, settings.max_steps, settings.tol))
+    return max(runs, key=lambda run: np.nan_to_num(np.max(run.history), nan=-np.inf))
+
+
+def _climb(
+    objective: Objective, params: Params, settings: Settings, rng: np.random.Generator, max_steps: int, tol: float
+) -> Estimate:
+    if settings.method == "em":
+        return em(objective, params, max_steps, tol)
+    if settings.optimizer is None:
+        return full_batch(objective, params, max_steps, tol)
+    return minibatch(
+        objective, params, settings.optimizer, settings.batch_size or len(objective.y), max_steps, tol, rng
+    )
+
+
+def _unswapped(objective: Objective, run: Estimate) -> Params | None:
+    """A new start, if the labeled rows agree better with the fitted classes under other names."""
+    program, y = objective.prior.program, objective.y
+    if not program.generative or not program.x_reads_label or not np.isfinite(run.history[-1]):
+        return None
+    labeled = y != UNLABELED
+    if not objective.weight[~labeled].any():
+        return None
+    predicted = objective.pool.class_logits(run.params).argmax(1)
+    agreement = np.eye(program.n_classes) * 1e-3  # a tie keeps the names
+    np.add.at(agreement, (predicted[labeled], y[labeled]), 1)
+    _, names = linear_sum_assignment(agreement, maximize=True)
+    if np.array_equal(names, np.arange(program.n_classes)):
+        return None
+    renamed = np.where(labeled, y, names[predicted])
+    return fit_to(objective_of(objective.prior, objective.pool, renamed, objective.weight), run.params)

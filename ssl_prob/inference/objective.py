@@ -1,0 +1,141 @@
+"""The objective that EM and MAP share.
+
+    log p(α) + Σ labeled log p(x, y | α) + λ Σ unlabeled log p(x | α)
+
+Its gradient with respect to a path's coefficients is the E-step: on the exponential path, that
+gradient is the expected sufficient statistics.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ssl_prob.inference.shares import share_offsets
+from ssl_prob.program.density import IMPOSSIBLE
+from ssl_prob.program.paths import General, by_class
+from ssl_prob.program.pool import Pool
+from ssl_prob.program.prior import Prior, constrain
+from ssl_prob.program.rows import UNLABELED, Rows, total
+from ssl_prob.program.trace import Params
+
+HARD = 1e12  # an inverse temperature at which the best class takes all
+FEW_NUMBERS = 2**19  # below this, carrying rows of weight zero is cheaper than compiling for a new shape
+
+
+class Tilt(NamedTuple):
+    """How the classes of an unlabeled row are weighed: (1/β) log Σ_y exp β(log p(x, y) + offset_y)."""
+
+    offsets: Any
+    beta: Any
+    width: Any  # states for each value of a label: a class's components, or 1 if labels name states
+
+
+def row_log_likelihood(log_joint: Array, label: Array, tilt: Tilt) -> Array:
+    """log p(x, y) where there is a label, and log p(x) where there is none."""
+    unlabeled = label[:, None] == UNLABELED
+    low, state = label[:, None] * tilt.width, jnp.arange(log_joint.shape[1])
+    allowed = unlabeled | ((low <= state) & (state < low + tilt.width))
+    classes = by_class(jnp.where(allowed, jnp.maximum(log_joint, IMPOSSIBLE), IMPOSSIBLE), len(tilt.offsets))
+    classes += jnp.where(unlabeled, tilt.offsets, 0.0)
+    top = jax.lax.stop_gradient(classes.max(1))
+    return top + jnp.log(jnp.exp(tilt.beta * (classes - top[:, None])).sum(1)) / tilt.beta
+
+
+def log_likelihood(path: General, coefficients: Any, chunk: Rows, tilt: Tilt) -> Array:
+    """The weighted sum over one chunk, without the path's `log_base`."""
+    return chunk.weight @ row_log_likelihood(path.log_joint(coefficients, chunk.x, chunk.values), chunk.label, tilt)
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    prior: Prior
+    pool: Pool
+    y: np.ndarray  # class indices or UNLABELED; for a regression, responses
+    weight: np.ndarray
+    rows: Callable[[], Iterator[Rows]]
+    base: float
+    tilt: Tilt
+    shares: np.ndarray | None = None  # the unlabeled rows' classes are held to these
+    _offsets: list[np.ndarray] = field(default_factory=list)  # the last solution, as a warm start
+
+    @property
+    def path(self) -> General:
+        return self.pool.path
+
+    def tempered(self, beta: float) -> "Objective":
+        return replace(self, tilt=self.tilt._replace(beta=np.float64(beta)))
+
+    def tilted(self, params: Params) -> tuple[Tilt, float]:
+        """The tilt that meets the class shares at `params`, and its Lagrange term."""
+        if self.shares is None:
+            return self.tilt, 0.0
+        free = (self.y == UNLABELED) & (self.weight > 0)
+        logits, beta = self.pool.class_logits(params)[free], self.tilt.beta
+        start = self._offsets.pop() if self._offsets else self.tilt.offsets
+        offsets = share_offsets(beta * logits, self.shares, beta * start) / beta
+        self._offsets.append(offsets)
+        return self.tilt._replace(offsets=offsets), -float(self.weight[free].sum() * self.shares @ offsets)
+
+    def expect(self, params: Params) -> tuple[float, Any, Tilt]:
+        """The objective, its gradient with respect to the path's coefficients, and the tilt used."""
+        tilt, lagrange = self.tilted(params)
+        log_prior, coefficients = _prepare(self.prior, self.path, params)
+        value, gradient = functools.reduce(_add, (_e_step(self.path, coefficients, r, tilt) for r in self.rows()))
+        value = float(value) + float(log_prior) + self.base + lagrange
+        return -np.inf if value < IMPOSSIBLE * 1e-12 else value, gradient, tilt
+
+    def __call__(self, u: np.ndarray) -> tuple[float, np.ndarray]:
+        """The objective and its gradient in unconstrained coordinates."""
+        if self.shares is None and self.pool.resident:
+            value, gradient = _in_one_call(self.prior, self.path, u, next(self.rows()), self.tilt)
+            value = float(value) + self.base
+            return -np.inf if value < IMPOSSIBLE * 1e-12 else value, np.asarray(gradient)
+        value, gradient, _ = self.expect(constrain(self.prior, u))
+        return value, np.asarray(_pull_back(self.prior, self.path, u, gradient))
+
+
+def objective_of(
+    prior: Prior, pool: Pool, y: np.ndarray, weight: np.ndarray, shares: np.ndarray | None = None, states: bool = False
+) -> Objective:
+    """With `states`, `y` names a joint state of the latents instead of a class."""
+    program = prior.program
+    used = np.flatnonzero(weight > 0)
+    few = program.generative and len(pool) * pool.path.row_cost <= FEW_NUMBERS and pool.path.name == "exponential"
+    if not few and len(used) > 0 and (len(used) <= len(pool) // 2 or not program.generative):
+        pool, y, weight = pool.take(used), y[used], weight[used]
+    if shares is not None and not np.any((y == UNLABELED) & (weight > 0)):
+        shares = None
+    width = 1 if states else program.n_states // program.n_classes
+    tilt = Tilt(np.zeros(program.n_classes), np.float64(1), np.int64(width))
+    return Objective(prior, pool, y, weight, pool.rows(y, weight), float(weight @ pool.log_base), tilt, shares)
+
+
+@jax.jit
+def _prepare(prior: Prior, path: General, params: Params) -> tuple[Array, Any]:
+    return prior.log_prob(params), path.coefficients(params)
+
+
+@jax.jit
+def _e_step(path: General, coefficients: Any, rows: Rows, tilt: Tilt) -> tuple[Array, Any]:
+    return total(lambda chunk: jax.value_and_grad(log_likelihood, 1)(path, coefficients, chunk, tilt), rows)
+
+
+@jax.jit
+def _pull_back(prior: Prior, path: General, u: Array, gradient: Any) -> Array:
+    return jax.vjp(lambda u: _prepare(prior, path, prior.constrain(u)), u)[1]((1.0, gradient))[0]
+
+
+@jax.jit
+def _in_one_call(prior: Prior, path: General, u: Array, rows: Rows, tilt: Tilt) -> tuple[Array, Array]:
+    (log_prior, coefficients), back = jax.vjp(lambda u: _prepare(prior, path, prior.constrain(u)), u)
+    value, gradient = _e_step(path, coefficients, rows, tilt)
+    return value + log_prior, back((1.0, gradient))[0]
+
+
+_add = jax.jit(lambda first, second: jax.tree.map(jnp.add, first, second))

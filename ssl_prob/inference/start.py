@@ -1,0 +1,124 @@
+"""Where a fit starts: from the labeled rows, since a mixture started anywhere else can score chance."""
+
+import jax
+import numpy as np
+from numpyro.distributions import constraints
+from scipy.sparse import csr_array, issparse
+
+from ssl_prob.inference.em import em
+from ssl_prob.inference.map import coordinates, full_batch
+from ssl_prob.inference.objective import Objective, objective_of
+from ssl_prob.program.density import IMPOSSIBLE
+from ssl_prob.program.paths import General
+from ssl_prob.program.pool import Pool, coefficients
+from ssl_prob.program.prior import Prior
+from ssl_prob.program.rows import UNLABELED, Matrix
+from ssl_prob.program.trace import Params
+
+MAX_CLUSTERED = 20_000  # rows
+
+
+def start(objective: Objective, rng: np.random.Generator, resample: bool = False) -> Params:
+    """With `resample`, the labeled rows get random weights, so that restarts differ."""
+    prior, pool, y, program = objective.prior, objective.pool, objective.y, objective.prior.program
+    params = _centre(objective, rng)
+    if not program.generative:
+        return _jittered(prior, params, rng) if resample else params
+    labeled = y != UNLABELED
+    weight = objective.weight * labeled * (rng.exponential(size=len(y)) if resample else 1.0)
+    # A trace of the pool in every class keeps the scale of one labeled row a class from collapsing.
+    others = rng.permutation(np.flatnonzero(~labeled & (objective.weight > 0)))[: 16 * program.n_classes]
+    guess = y.copy()
+    guess[others], weight[others] = np.arange(len(others)) % program.n_classes, 1e-3 / max(len(others), 1)
+    if program.n_states == program.n_classes:
+        return fit_to(objective_of(prior, pool, guess, weight), params)
+
+    rows = np.flatnonzero(labeled)
+    rows = np.r_[rows, rng.permutation(np.flatnonzero(~labeled & (objective.weight > 0)))[:MAX_CLUSTERED]]
+    classes = y[rows]
+    if program.x_reads_label:
+        params = fit_to(objective_of(prior, pool, guess, weight), params)
+        classes = np.where(labeled[rows], classes, pool.class_logits(params)[rows].argmax(1))
+    states, weight = np.zeros_like(y), np.zeros(len(y))
+    states[rows], weight[rows] = _states(pool.take(rows), params, classes, rng), objective.weight[rows]
+    return fit_to(objective_of(prior, pool, states, weight, states=True), params)
+
+
+def fit_to(objective: Objective, params: Params) -> Params:
+    """A rough fit to rows that all have a label."""
+    if objective.path.name == "exponential":
+        return em(objective, params, 5, 1e-6).params
+    return full_batch(objective, params, 200, 1e-6).params
+
+
+def _centre(objective: Objective, rng: np.random.Generator) -> Params:
+    """The prior's centre, moved off any symmetry that a gradient could never leave."""
+    prior, program = objective.prior, objective.prior.program
+    params = jax.device_get(_prior_centre(prior))
+    if objective.path.name == "exponential" or program.n_states > program.n_classes:
+        return _jittered(prior, params, rng)
+    gradient = prior.split(objective(np.asarray(coordinates(prior, params)[0]))[1])
+    stuck = [name for name, g in gradient.items() if g.size > 1 and not g.any()]
+    return _jittered(prior, params, rng, stuck) if stuck else params
+
+
+_prior_centre = jax.jit(Prior.centre)
+
+
+def _jittered(prior: Prior, params: Params, rng: np.random.Generator, names: list[str] | None = None) -> Params:
+    spread = jax.device_get(_spread(prior, params))
+    moved = dict(params)
+    for name, support in zip(prior.program.parameters, prior.supports, strict=True):
+        if support is type(constraints.real) and (names is None or name in names):
+            moved[name] = params[name] + 0.3 * np.fmin(spread[name], 1.0) * rng.normal(size=spread[name].shape)
+    return moved
+
+
+_spread = jax.jit(lambda prior, params: prior.terms(params).spread)
+
+
+def _states(pool: Pool, params: Params, classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A state for each row: its class, and a cluster for its component."""
+    program = pool.path.program
+    width = program.n_states // program.n_classes
+    points = _comparable(pool.x)
+    if not program.x_reads_label:
+        component = _clusters(points, width, rng)
+        counts = np.full((width, program.n_classes), 0.1)
+        np.add.at(counts, (component[classes != UNLABELED], classes[classes != UNLABELED]), 1)
+        drawn = (np.log(counts)[component] + rng.gumbel(size=(len(classes), program.n_classes))).argmax(1)
+        return np.where(classes == UNLABELED, drawn, classes) * width + component
+    best = pool.take(np.arange(min(len(pool), 64))).map(_log_joint, coefficients(pool.path, params)).max(0)
+    possible = np.where(np.isnan(best), True, best > IMPOSSIBLE / 2).reshape(program.n_classes, width)
+    states = classes * width
+    for k in np.unique(classes):
+        members, components = np.flatnonzero(classes == k), np.flatnonzero(possible[k])
+        if len(components):
+            states[members] += components[_clusters(points[members], len(components), rng)]
+    return states
+
+
+def _log_joint(path: General, coefficients: object, x: jax.Array) -> jax.Array:
+    return path.log_joint(coefficients, x, {})
+
+
+def _comparable(x: Matrix) -> Matrix:
+    """Rows between which distance means something: sparse ones of length 1, dense ones standardised."""
+    if issparse(x):
+        x = csr_array((np.sqrt(np.abs(x.data)), x.indices, x.indptr), x.shape)
+        return csr_array(x / np.sqrt(np.maximum((x * x).sum(1), 1e-300))[:, None])
+    masked = np.ma.masked_invalid(x)
+    return ((masked - masked.mean(0)) / masked.std(0)).filled(0.0)
+
+
+def _clusters(points: Matrix, k: int, rng: np.random.Generator) -> np.ndarray:
+    if points.shape[0] <= k or k == 1:
+        return np.arange(points.shape[0]) % k
+    import warnings
+
+    from sklearn.cluster import KMeans
+
+    if issparse(points):
+        points = csr_array((points.data, points.indices.astype(np.int32), points.indptr.astype(np.int32)), points.shape)
+    with warnings.catch_warnings(action="ignore"):  # fewer distinct rows than clusters is no harm to a start
+        return KMeans(k, n_init=1, max_iter=20, random_state=rng.integers(2**31)).fit_predict(points)

@@ -1,0 +1,1 @@
+"""The public verbs: they read the user's data, call the numerical code, and explain the result."""

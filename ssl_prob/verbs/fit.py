@@ -1,0 +1,223 @@
+"""`sp.fit`."""
+
+import importlib
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import optax
+
+from ssl_prob.data.features import Features, learn_features
+from ssl_prob.data.labels import read_labels, read_responses
+from ssl_prob.errors import warn
+from ssl_prob.fitted import Fit, likely_cause
+from ssl_prob.inference.em import Estimate
+from ssl_prob.inference.estimate import MAX_STEPS, TOL, Settings, estimate, is_labeled
+from ssl_prob.precision import in_float64
+from ssl_prob.program.bind import bind
+from ssl_prob.program.pool import Pool
+from ssl_prob.program.prior import prior_of, unconstrain
+from ssl_prob.program.program import Program
+from ssl_prob.program.read import is_regression, read
+from ssl_prob.program.trace import Model, Params
+
+ANNEALING = (0.01, 0.03, 0.1, 0.3)  # inverse temperatures
+
+
+@in_float64
+def fit(
+    model: Model | str,
+    X: Any,
+    y: Any,
+    *,
+    method: str = "auto",
+    unlabeled_weight: float | str = 1.0,
+    class_shares: Sequence[float] | Mapping[Any, float] | str | None = None,
+    classes: Any = None,
+    missing_label: Any = None,
+    max_steps: int = MAX_STEPS,
+    tol: float = TOL,
+    seed: int = 0,
+    restarts: int = 1,
+    anneal: bool | Sequence[float] = False,
+    hard: bool = False,
+    optimizer: optax.GradientTransformation | None = None,
+    batch_size: int | None = None,
+    start: Any = None,
+) -> Any:
+    """Maximise log p(α) + Σ labeled log p(x, y | α) + λ Σ unlabeled log p(x | α).
+
+    Args:
+        model: a NumPyro program `model(x, y=None)`, or "auto".
+        X: an array, a sparse matrix, a data frame or a list of documents.
+        y: one entry a row; None, NaN, `pd.NA`, "" and `missing_label` mean unlabeled.
+        method: "em", "map", or "auto": EM on the exponential path and MAP elsewhere.
+        unlabeled_weight: λ.
+        class_shares: hold the unlabeled rows' classes to these shares (a sequence in the order of the
+            classes, or a mapping), or to those of the labeled rows ("labeled").
+        classes: the classes in order, including any that has no label yet.
+        max_steps, tol: stop when the objective's relative change is below `tol`; 0 runs exactly `max_steps`.
+        restarts: fit from this many starts and keep the highest objective.
+        anneal: first soften the unlabeled rows' classes; True, or rising inverse temperatures below 1.
+        hard: give each unlabeled row wholly to its best class, which is the label-and-retrain loop.
+        optimizer, batch_size: MAP on minibatches with any optax optimiser; a step is one pass over the rows.
+        start: an earlier fit or its `params`, to start from in place of the labeled rows.
+    """
+    if isinstance(model, str) and model == "auto":
+        auto = importlib.import_module("ssl_prob.auto")
+        return auto.fit_auto(X, y, classes=classes, missing_label=missing_label, seed=seed)
+    features = learn_features(X, one_hot=getattr(model, "one_hot", False))
+    x = features(X)
+    program, classes, codes = _read_with_labels(
+        specialised(model, features), features, y, x.shape[0], classes, missing_label
+    )
+    pool = Pool(bind(program, x, training=True), x)
+    if method == "auto":
+        stochastic = optimizer is not None or batch_size is not None
+        method = "em" if pool.path.name == "exponential" and not stochastic else "map"
+    settings = Settings(
+        method,
+        unlabeled_weight,  # type: ignore[arg-type]
+        _shares(class_shares, classes),
+        max_steps,
+        tol,
+        seed,
+        restarts,
+        (ANNEALING if anneal else ()) if isinstance(anneal, bool) else tuple(map(float, anneal)),
+        hard,
+        _ADAM if optimizer is None and batch_size is not None else optimizer,
+        batch_size,
+    )
+    _check(settings, program)
+    return fit_pool(pool, codes, settings, features, classes, missing_label, _warm(start, program))
+
+
+def fit_pool(
+    pool: Pool,
+    codes: np.ndarray,
+    settings: Settings,
+    features: Features,
+    classes: Any,
+    missing_label: Any = None,
+    warm: Params | None = None,
+) -> Fit:
+    program = pool.path.program
+    prior = prior_of(program, pool.x)
+    result = estimate(prior, pool, codes, settings, warm)
+    _require_finite(result, np.asarray(unconstrain(prior, result.params)), pool)
+    if not result.converged and settings.tol > 0:
+        steps = len(result.history) - 1
+        remedy = "Raise max_steps or tol" if steps >= settings.max_steps else "Its last step did not improve the fit"
+        warn(
+            f"{settings.method.upper()} stopped after {steps} steps without converging. {remedy}; if a scale is "
+            "heading for zero or a weight for infinity, give that site a firmer prior."
+        )
+    n_labeled = int(is_labeled(program, codes).sum())
+    return Fit(
+        program.call.model,
+        {name: np.array(result.params[name]) for name in program.parameters},
+        classes,
+        bool(result.converged),
+        np.array(result.history[1:] or result.history),
+        pool.path.name,
+        n_labeled,
+        len(codes) - n_labeled,
+        features,
+        program,
+        prior,
+        np.asarray(pool.path.origin),
+        settings,
+        missing_label,
+    )
+
+
+def specialised(model: Any, features: Features) -> Model:
+    """A model may ask to be told how many categories each column has."""
+    if isinstance(model, type):
+        raise TypeError(f"{model.__name__} builds a model: pass {model.__name__}(), with the parentheses.")
+    return model.for_columns(features.levels) if hasattr(model, "for_columns") else model
+
+
+_ADAM = optax.adam(0.02)
+
+
+def _read_with_labels(
+    model: Model, features: Features, y: Any, n_rows: int, declared: Any, missing_label: Any
+) -> tuple[Program, Any, np.ndarray]:
+    """The program, the classes and the coded labels. Only the program knows whether y is a class at all."""
+
+    def program_for(n_classes: int) -> Program:
+        return read(model, len(features.names), max(n_classes, 2), features.integer)
+
+    if is_regression(model, len(features.names)):
+        responses = read_responses(y, n_rows, missing_label=missing_label)
+        if np.isnan(responses).all():
+            raise ValueError("No row has a response, and a regression learns nothing from x alone.")
+        return program_for(2), None, responses
+    classes, codes = read_labels(y, n_rows, classes=declared, missing_label=missing_label)
+    if not len(classes):
+        raise ValueError("No row is labeled. Label a few rows of each class, or name the classes with classes=[...].")
+    program = program_for(len(classes))
+    states = np.arange(program.n_classes)
+    if declared is None and len(classes) < len(states) and classes.dtype.kind in "biuf" and set(classes) < set(states):
+        classes, codes = read_labels(y, n_rows, classes=states.astype(classes.dtype), missing_label=missing_label)
+    if len(classes) == 1:
+        raise ValueError(
+            f"Every label is {classes.tolist()[0]!r}: one class is too few. Label another, or name all with classes=[...]."
+        )
+    if len(classes) != len(states):
+        raise ValueError(
+            f"Site 'y' has {len(states)} values, but the labels have {len(classes)} classes: {classes.tolist()[:12]}. "
+            "Give the program a keyword n_classes and size 'y' by it, or name every class with classes=[...]."
+        )
+    if absent := classes[np.bincount(codes[codes >= 0], minlength=len(classes)) == 0].tolist():
+        warn(f"No row is labeled {', '.join(map(repr, absent))}, so what is predicted there is a guess. Label one.")
+    return program, classes, codes
+
+
+def _shares(given: Any, classes: Any) -> tuple[float, ...] | str | None:
+    if given is None or (isinstance(given, str) and given == "labeled"):
+        return given
+    names = [] if classes is None else classes.tolist()
+    values = [dict(given).get(name, np.nan) for name in names] if hasattr(given, "keys") else given
+    shares = np.zeros(0) if isinstance(given, str) else np.asarray(values, float)
+    if shares.shape != (len(names),) or not np.all(np.isfinite(shares) & (shares > 0)):
+        raise ValueError(f'class_shares must be "labeled", or a positive share for each of {names}, not {given!r}.')
+    return tuple((shares / shares.sum()).tolist())
+
+
+def _check(settings: Settings, program: Program) -> None:
+    if settings.method not in ("em", "map"):
+        raise ValueError(f'method must be "auto", "em" or "map", not {settings.method!r}.')
+    least = {"unlabeled_weight": 0, "tol": 0, "max_steps": 1, "restarts": 1, "seed": 0, "batch_size": 1}
+    for name, low in least.items():
+        value, whole = getattr(settings, name), name not in ("unlabeled_weight", "tol")
+        if value is None and name == "batch_size":
+            continue
+        if not isinstance(value, Integral if whole else Real) or not low <= float(value) < np.inf:
+            raise ValueError(f"{name} must be a {'whole ' * whole}number of at least {low}, not {value!r}.")
+    if not all(0 < beta <= 1 for beta in settings.anneal):
+        raise ValueError(f"anneal must hold inverse temperatures above 0 and at most 1, not {settings.anneal}.")
+    if settings.optimizer is not None and settings.method == "em":
+        raise ValueError('optimizer and batch_size belong to method="map".')
+    if settings.hard and settings.class_shares is not None:
+        raise ValueError("Hard assignments cannot be held to class_shares. Use one or the other.")
+    if not program.generative and (settings.hard or settings.anneal or settings.class_shares is not None):
+        warn("class_shares, anneal and hard act on unlabeled rows, which a discriminative program does not use.")
+
+
+def _warm(start: Any, program: Program) -> Params | None:
+    if start is None:
+        return None
+    params = {name: np.asarray(value, float) for name, value in getattr(start, "params", start).items()}
+    if (shapes := {name: value.shape for name, value in params.items()}) != program.parameters:
+        raise ValueError(f"start has the shapes {shapes}, but this program needs {program.parameters}.")
+    return params
+
+
+def _require_finite(result: Estimate, u: np.ndarray, pool: Pool) -> None:
+    if not np.isfinite(result.history[0]):
+        raise ValueError(f"The objective is {result.history[0]} where the fit starts. {likely_cause(pool)}")
+    if np.isnan(u).any():
+        raise ValueError('The fit left the support of its prior. Try method="map", or a prior that is less flat.')
