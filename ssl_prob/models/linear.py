@@ -20,6 +20,8 @@ INTERCEPT_SCALE = 5.0  # of the logit at the mean row
 class logistic:
     """p(y | x) alone: a weight vector and an intercept for two classes, one of each a class for more.
 
+    With no model of x there is nothing to integrate over, so a gap becomes its column's training mean.
+
     Args:
         prior_scale: the sd of a normal prior on the weights of the columns as given, and on the
             intercept. By default the prior follows each column's centre and spread.
@@ -28,6 +30,7 @@ class logistic:
     prior_scale: float | None = None
 
     one_hot: ClassVar[bool] = True
+    fill_gaps: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if self.prior_scale is not None:

@@ -1,0 +1,196 @@
+"""Draws from p(α | rows), with the missing labels and every other discrete latent summed out.
+
+The target is the objective of a fit, plus the log Jacobian that carries it to the unconstrained
+coordinates u. Laplace's method fits a normal at that target's mode; NUTS uses the same normal as its units.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpyro.diagnostics import split_gelman_rubin
+from numpyro.infer import MCMC, NUTS
+from scipy.linalg import solve_triangular
+
+from ssl_prob.errors import warn
+from ssl_prob.inference.lbfgs import maximise
+from ssl_prob.inference.map import coordinates
+from ssl_prob.inference.objective import Objective, Tilt, log_likelihood, row_log_likelihood
+from ssl_prob.program.paths import General
+from ssl_prob.program.prior import Prior
+from ssl_prob.program.rows import UNLABELED, Rows, total
+from ssl_prob.program.trace import Params
+
+MAX_DENSE = 4_000  # parameters for which a Hessian is formed
+MAX_RHAT = 1.05
+
+
+class Target(NamedTuple):
+    prior: Prior
+    path: General
+    blocks: list[Rows]
+    tilt: Tilt
+    base: float
+
+    @classmethod
+    def of(cls, objective: Objective) -> "Target":
+        return cls(objective.prior, objective.path, list(objective.rows()), objective.tilt, objective.base)
+
+
+class Draws(NamedTuple):
+    u: np.ndarray  # (chains, draws, parameters)
+    statistics: dict[str, np.ndarray]  # each (chains, draws), under ArviZ's names
+
+
+def log_posterior(target: Target, u: Array) -> Array:
+    """log p(u | rows), up to the evidence."""
+    prior, path = target.prior, target.path
+    params = prior.constrain(u)
+    bijection, coefficients = prior.terms(params).bijection, path.coefficients(params)
+    jacobian = sum(bijection[name].log_abs_det_jacobian(v, params[name]).sum() for name, v in prior.split(u).items())
+    of_chunk = jax.checkpoint(lambda chunk: log_likelihood(path, coefficients, chunk, target.tilt), prevent_cse=False)
+    return prior.log_prob(params) + jacobian + target.base + sum(total(of_chunk, rows) for rows in target.blocks)
+
+
+def laplace(target: Target, params: Params, chains: int, draws: int, seed: int) -> Draws:
+    """Independent draws from the normal that matches the mode nearest to `params`, and its curvature."""
+    size = target.prior.size
+    if size > MAX_DENSE:
+        raise ValueError(
+            f"Laplace's method forms a matrix over all parameters, and this model has {size:,} (the limit is "
+            f'{MAX_DENSE:,}). Use method="nuts", fewer columns, or a simpler model.'
+        )
+    mode, _, converged = _mode(target, params)
+    precision = _precision(target, mode)
+    root = _inverse_root(precision)
+    if root is None:
+        raise ValueError(
+            f"The posterior has no peak along site '{_flattest_site(target.prior, precision)}', so no normal fits "
+            'it. Give that site a proper, smooth prior, add labels, or use method="nuts".'
+        )
+    if not converged:
+        warn('The search for the posterior mode did not converge, so the normal may be off centre. Try method="nuts".')
+    return Draws(mode + np.random.default_rng(seed).normal(size=(chains, draws, size)) @ root.T, {})
+
+
+def nuts(target: Target, params: Params, chains: int, draws: int, warmup: int, seed: int) -> Draws:
+    """NumPyro's NUTS. Every chain starts near the mode at `params`, since a mixture's other modes swap classes."""
+    mode, scale, _ = _mode(target, params)
+    root = _inverse_root(_precision(target, mode)) if len(mode) <= MAX_DENSE else None
+
+    def position(z: Any) -> Any:
+        return mode + (z * scale if root is None else z @ root.T)
+
+    kernel = NUTS(potential_fn=lambda z: -log_posterior(target, position(z)), target_accept_prob=0.9)
+    sampler = MCMC(kernel, num_warmup=warmup, num_samples=draws, progress_bar=False)
+    fields = {"diverging": "diverging", "energy": "energy", "accept_prob": "acceptance_rate", "num_steps": "n_steps"}
+
+    def chain(key: Array, start: Array) -> tuple[Array, dict[str, Array]]:
+        sampler.run(key, init_params=start, extra_fields=(*fields, "potential_energy"))
+        extra = sampler.get_extra_fields()
+        return sampler.get_samples(), {fields[f]: extra[f] for f in fields} | {"lp": -extra["potential_energy"]}
+
+    starts = np.random.default_rng(seed).normal(size=(chains, len(mode))) * (0.01 if root is None else 0.5)
+    keys = jax.random.split(jax.random.key(seed), chains)
+    z, statistics = jax.device_get(jax.lax.map(lambda both: chain(*both), (keys, starts)))  # compiles once
+    found = Draws(position(z), statistics)
+    _warn_unless_mixed(target.prior, found)
+    return found
+
+
+@jax.jit
+def constrained(prior: Prior, u: Array) -> Params:
+    """Each site on its own scale, for u of shape (draws, parameters)."""
+    return jax.lax.map(prior.constrain, u)
+
+
+def pointwise(objective: Objective, u: np.ndarray, conditional: bool) -> np.ndarray:
+    """(draws, rows): each row's term of the likelihood, or with `conditional` its log p(y | x)."""
+    prior, pool = objective.prior, objective.pool
+    blocks = [_pointwise(prior, pool.path, rows, objective.tilt, u, conditional) for rows in objective.rows()]
+    terms = np.concatenate(blocks, axis=1)[:, : len(pool)]  # only the last block is padded
+    return terms if conditional else terms + pool.log_base
+
+
+@jax.jit
+def _pointwise(prior: Prior, path: General, rows: Rows, tilt: Tilt, u: Array, conditional: Array) -> Array:
+    def of_draw(u: Array) -> Array:
+        coefficients = path.coefficients(prior.constrain(u))
+
+        def of_chunk(chunk: Rows) -> Array:
+            log_joint = path.log_joint(coefficients, chunk.x, chunk.values)
+            term = row_log_likelihood(log_joint, chunk.label, tilt)
+            if not prior.program.generative:
+                return term
+            return term - conditional * row_log_likelihood(log_joint, jnp.full_like(chunk.label, UNLABELED), tilt)
+
+        return jax.lax.map(of_chunk, rows).ravel()
+
+    return jax.lax.map(of_draw, u)
+
+
+_value_and_gradient = jax.jit(jax.value_and_grad(log_posterior, 1))
+
+
+def _mode(target: Target, params: Params) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The mode, a rough scale for each coordinate, and whether the search converged."""
+
+    def function(u: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = _value_and_gradient(target, u)
+        return float(value), np.asarray(gradient)
+
+    u, scale = jax.device_get(coordinates(target.prior, params))
+    mode, _, converged = maximise(function, u, scale, 5000, 1e-12)
+    return mode, scale, converged
+
+
+def _precision(target: Target, mode: np.ndarray) -> np.ndarray:
+    hessian = np.asarray(_hessian(target, mode))
+    return -(hessian + hessian.T) / 2
+
+
+@jax.jit
+def _hessian(target: Target, u: Array) -> Array:
+    gradient = jax.grad(lambda u: log_posterior(target, u))
+    return jax.lax.map(lambda axis: jax.jvp(gradient, (u,), (axis,))[1], jnp.eye(len(u)))
+
+
+def _unit_diagonal(precision: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The matrix free of its coordinates' units, and those units."""
+    curvature = np.nan_to_num(np.abs(np.diag(precision)))
+    unit = np.sqrt(np.where(curvature > 0, curvature, 1.0))
+    return np.nan_to_num(precision / np.outer(unit, unit)), unit
+
+
+def _inverse_root(precision: np.ndarray) -> np.ndarray | None:
+    """R with R Rᵀ = precision⁻¹, or None if the precision is not clearly positive definite."""
+    scaled, unit = _unit_diagonal(precision)
+    try:
+        tril = np.linalg.cholesky(scaled)
+    except np.linalg.LinAlgError:
+        return None
+    if np.diag(tril).min() < 1e-7:  # singular but for rounding
+        return None
+    return solve_triangular(tril, np.eye(len(unit)), lower=True).T / unit[:, None]
+
+
+def _flattest_site(prior: Prior, precision: np.ndarray) -> str:
+    direction = prior.split(np.linalg.eigh(_unit_diagonal(precision)[0])[1][:, 0])
+    return max(direction, key=lambda name: np.sum(direction[name] ** 2))
+
+
+def _warn_unless_mixed(prior: Prior, found: Draws) -> None:
+    if diverged := int(found.statistics["diverging"].sum()):
+        warn(
+            f"{diverged} NUTS transitions diverged, so the draws may be biased. Raise `warmup`, or tighten the priors."
+        )
+    with np.errstate(all="ignore"):
+        rhat = prior.split(np.nan_to_num(split_gelman_rubin(found.u), nan=np.inf))
+    worst = max(rhat, key=lambda name: rhat[name].max())
+    if rhat[worst].max() > MAX_RHAT:
+        warn(
+            f"The chains disagree about site '{worst}' (R-hat {rhat[worst].max():.2f}). Raise `draws` and `warmup`. "
+            "Components or hidden units that can trade places also cause this, and then do no harm to predictions."
+        )
