@@ -96,3 +96,16 @@ def test_take_rows(container):
 def test_gaps_are_filled_with_the_training_means():
     features = learn_features([[1, nan, nan], [3, 5, nan]], fill=True)
     assert features([[nan, nan, nan], [7, 8, 9]]).tolist() == [[2, 5, 0], [7, 8, 9]]
+
+
+def test_other_columns_are_counted_beside_documents():
+    frame = pd.DataFrame({"n": range(10), "body": [f"red fox jumps high w{i}" for i in range(10)], "c": ["a", "b"] * 5})
+    features = learn_features(frame)
+
+    def present(X):
+        return {features.names[j] for j in features(X).indices}
+
+    assert features.kind == "text"
+    assert present(pd.DataFrame({"c": ["b"], "body": ["fox"], "n": [99]})) == {"fox", "n>7", "c=b"}
+    assert present(pd.DataFrame({"c": ["z"], "body": [None], "n": [nan]})) == set()
+    assert present(["red fox"]) == {"red", "fox"}

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ssl_prob.data.frames import Column, columns_of, encode, is_integer, learn_column
+from ssl_prob.data.frames import Column, beside_text, columns_of, encode, is_integer, is_prose, learn_column
 from ssl_prob.data.text import count_words, learn_vocabulary
 
 Matrix: TypeAlias = np.ndarray | sparse.csr_array
@@ -29,6 +29,8 @@ class Features:
 
     def __call__(self, X: Any) -> Matrix:
         kind, rows = _classify(X)
+        if self.kind == "text" and self.columns and kind in ("frame", "text"):
+            return self._count(rows, kind)
         if (kind == "text") != (self.kind == "text"):
             wanted = "a list of documents" if self.kind == "text" else "a table with one row a case"
             raise ValueError(f"X must be {wanted}, as it was when the model was fitted.")
@@ -54,16 +56,36 @@ class Features:
         if not by_name:
             _check_width(rows.shape[1], len(names))
             rows = pd.DataFrame(rows).set_axis(names, axis=1)
-        given = columns_of(rows)
-        if absent := [name for name in names if name not in given]:
-            raise ValueError(f"X lacks columns that the model was fitted on: {', '.join(map(repr, absent))}.")
+        given = self._named(rows)
         return np.hstack([encode(column, given[column.name], self.one_hot) for column in self.columns])
+
+    def _count(self, rows: Any, kind: Kind) -> sparse.csr_array:
+        """Word counts, then the other columns' indicators; bare documents have gaps there."""
+        if kind == "text":
+            counts = count_words(rows, self._vocabulary)
+            counts.resize(len(rows), len(self.names))
+            return counts
+        given = self._named(rows)
+        counts = count_words(_documents([given[c.name] for c in self.columns if c.text]), self._vocabulary)
+        others = [sparse.csr_array(encode(c, given[c.name], True)) for c in self.columns if not c.text]
+        return _canonical(sparse.hstack([counts, *others], format="csr"), self.names)
+
+    @property
+    def _vocabulary(self) -> tuple[str, ...]:
+        return self.names[: len(self.names) - sum(len(column.indicators()) for column in self.columns)]
+
+    def _named(self, frame: Any) -> dict[str, pd.Series]:
+        given = columns_of(frame)
+        if absent := [column.name for column in self.columns if column.name not in given]:
+            raise ValueError(f"X lacks columns that the model was fitted on: {', '.join(map(repr, absent))}.")
+        return given
 
 
 def learn_features(X: Any, *, one_hot: bool = False, fill: bool = False) -> Features:
     """Learn the columns, categories or vocabulary of `X`: an array, a sparse matrix, a frame or documents.
 
-    With `fill`, a gap becomes the mean that its column has here.
+    A frame with columns of prose (or those named in its `attrs["text"]`) becomes word counts, and its other columns
+    indicators beside them. With `fill`, a gap becomes the mean that its column has here.
     """
     features = _learn(X, one_hot)
     if not fill or features.kind in ("sparse", "text"):
@@ -86,12 +108,19 @@ def _learn(X: Any, one_hot: bool) -> Features:
         width = rows.shape[1]
         return Features(kind, tuple(f"x{j}" for j in range(width)), (0,) * width, rows.dtype.kind in "biu")
     given = columns_of(rows)
+    declared = getattr(rows, "attrs", {}).get("text")
+    if text := [name for name, values in given.items() if (is_prose(values) if declared is None else name in declared)]:
+        columns = tuple(Column(n, None, True) if n in text else beside_text(n, values) for n, values in given.items())
+        words = learn_vocabulary(_documents([given[name] for name in text]))
+        words += tuple(name for column in columns for name in column.indicators())
+        return Features("text", words, (0,) * len(words), True, columns)
     columns = tuple(learn_column(name, values, one_hot) for name, values in given.items())
     outputs: list[tuple[str, int]] = []
-    for name, categories in columns:
-        outputs += (
-            [(f"{name}={c}", 0) for c in categories] if categories and one_hot else [(name, len(categories or ()))]
-        )
+    for column in columns:
+        if one_hot and column.categories:
+            outputs += [(name, 0) for name in column.indicators()]
+        else:
+            outputs.append((column.name, len(column.categories or ())))
     names, levels = zip(*outputs, strict=True)
     return Features(kind, names, levels, all(is_integer(c, given[c.name]) for c in columns), columns, one_hot)
 
@@ -138,6 +167,11 @@ def _classify(X: Any) -> tuple[Kind, Any]:
     if all(pd.api.types.is_numeric_dtype(c) or c.isna().all() for _, c in frame.items()):
         return "array", frame.to_numpy(dtype=np.float64, na_value=np.nan)
     return "frame", frame
+
+
+def _documents(columns: list[pd.Series]) -> list[str]:
+    cells = (column.astype(object).where(column.notna(), "") for column in columns)
+    return ["\n".join(map(str, row)) for row in zip(*cells, strict=True)]
 
 
 def _has_text(X: Any) -> bool:

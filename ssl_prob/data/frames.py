@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ssl_prob.data.text import words
 from ssl_prob.errors import warn
 
 MAX_INDICATORS = 100
@@ -14,10 +15,35 @@ _TIMES = {"datetime64", "datetime", "date"}
 
 
 class Column(NamedTuple):
-    """An input column: numeric, or coded by position in `categories`."""
+    """An input column: numeric, coded by position in `categories`, or documents."""
 
     name: str
     categories: tuple[str, ...] | None
+    text: bool = False
+    edges: tuple[float, ...] = ()  # beside documents, a number is counted as the range that it falls in
+
+    def indicators(self) -> list[str]:
+        ranges = [f"<={edge:.6g}" for edge in self.edges] + [f">{edge:.6g}" for edge in self.edges[-1:]]
+        return [self.name + suffix for suffix in ranges or [f"={category}" for category in self.categories or ()]]
+
+
+def is_prose(values: pd.Series) -> bool:
+    """Whether a column holds documents, not categories: several words each, and few repeats."""
+    sample = values.dropna().iloc[:: max(1, len(values) // 500)]
+    if pd.api.types.infer_dtype(sample) != "string" or len(sample) < 10:
+        return False
+    return bool(np.mean([len(words(text[:500])) for text in sample]) >= 4 and sample.nunique() > len(sample) / 2)
+
+
+def beside_text(name: str, values: pd.Series) -> Column:
+    """A column as indicators, which can stand among word counts."""
+    column = learn_column(name, values, one_hot=True)
+    if column.categories:
+        return column
+    numbers = _numbers(name, values)
+    numbers = numbers[np.isfinite(numbers)]
+    edges = np.unique(np.quantile(numbers, [0.2, 0.4, 0.6, 0.8], method="lower")) if len(numbers) else np.zeros(1)
+    return column._replace(edges=tuple(edges.tolist()))
 
 
 def columns_of(frame: Any) -> dict[str, pd.Series]:
@@ -43,6 +69,9 @@ def learn_column(name: str, values: pd.Series, one_hot: bool) -> Column:
 
 def encode(column: Column, values: pd.Series, one_hot: bool) -> np.ndarray:
     """Rows x output columns. A gap or an unseen category is NaN as a code and all zeros as indicators."""
+    if column.edges:
+        numbers = _numbers(column.name, values)[:, None]
+        return (np.searchsorted(column.edges, numbers) == np.arange(len(column.edges) + 1)) & ~np.isnan(numbers)
     if column.categories is None:
         return _numbers(column.name, values)[:, None]
     codes = pd.Index(column.categories, dtype=object).get_indexer(_spelled(values))[:, None]

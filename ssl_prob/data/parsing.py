@@ -1,0 +1,105 @@
+"""Columns of text cells as numbers, dates or categories. Whatever is not taken at face value gets a note."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from ssl_prob.data.cells import GAPS, Names, fold, listed, usual_spellings
+from ssl_prob.data.frames import Column
+
+_AFFIXED = re.compile(r"([$€£¥]?) ?([+-]?[.,]?\d(?:[\d.,' ]*\d)?\.?(?:e[+-]?\d+)?) ?([^\d.,]{0,8})")
+_WRITTEN = {
+    ".": re.compile(r"[+-]?(\d*|[1-9]\d{0,2}([, ']\d{3})+)(\.\d*)?(e[+-]?\d+)?"),
+    ",": re.compile(r"[+-]?(\d*|[1-9]\d{0,2}([. ']\d{3})+)(,\d*)?(e[+-]?\d+)?"),
+}
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+def parse_columns(
+    table: pd.DataFrame, decimal: str | None = None, like: Sequence[Column] = ()
+) -> tuple[pd.DataFrame, list[str]]:
+    """Type each column by its cells, or as the column of its name in `like` was typed at fitting."""
+    known = {column.name: column for column in like}
+    readings = {name: _readings(cells) for name, cells in table.items() if not (name in known and known[name].text)}
+    # A column that only one decimal mark fits shows how the file writes its numbers.
+    marks = {best[0] for found in readings.values() if len(best := _best_marks(found)) == 1 and _fits(found)}
+    decimal = decimal or (marks.pop() if len(marks) == 1 else None)
+    columns, notes = {}, []
+    for name, cells in table.items():
+        column = known.get(name)
+        if column and column.text:
+            columns[name] = cells
+        elif column and column.categories:
+            names = Names(column.categories)
+            columns[name] = cells.map({cell: names.find(cell) for cell in set(cells)})
+        elif column or _fits(readings[name]):
+            columns[name] = cells.map(_numbers(name, readings[name], decimal)).astype(float)
+            wrong = cells[columns[name].isna() & cells.isin(readings[name].index)]
+            if len(wrong):
+                notes.append(
+                    f"Column {name!r} holds numbers, so {listed(wrong.unique(), 3)} in row {listed(wrong.index, 5)} "
+                    "is read as a gap."
+                )
+        else:
+            columns[name] = cells.map(usual_spellings(cells[cells.isin(readings[name].index)]))
+    return pd.DataFrame(columns, index=table.index), notes
+
+
+def _readings(cells: pd.Series) -> pd.DataFrame:
+    """For each distinct cell but the gaps: its count, and its value under either decimal mark (NaN if it has none)."""
+    counts = cells.value_counts()
+    plain = pd.to_numeric(counts.index.to_series(), errors="coerce").astype(float)
+    plain = plain.where(np.isfinite(plain))
+    found = pd.DataFrame({"count": counts, ".": plain, ",": plain.where(plain == plain.round())})
+    # Only the few cells that are not plain decimals need a closer look.
+    odd = [cell for cell, value in plain.items() if value != value or cell[-4:-3] == "."]
+    folded = {
+        cell: " ".join(unicodedata.normalize("NFKC", cell[:60]).lower().replace("−", "-").split()) for cell in odd
+    }
+    parts = {cell: match.groups() for cell in odd if (match := _AFFIXED.fullmatch(folded[cell]))}
+    units = {before + after for before, _, after in parts.values()} - {""}
+    written = {cell: digits for cell, (before, digits, after) in parts.items() if len(units) < 2 or not before + after}
+    if units and 2 * sum(counts[cell] for cell in parts if parts[cell][0] + parts[cell][2]) < plain.count():
+        written = {cell: digits for cell, digits in written.items() if not parts[cell][0] + parts[cell][2]}
+    for mark in _WRITTEN:
+        found.loc[list(written), mark] = [_value(digits, mark) for digits in written.values()]
+    if dates := [cell for cell in odd if _DATE.match(cell)]:
+        times = pd.to_datetime(dates, format="ISO8601", errors="coerce", utc=True)
+        days = ((times - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy()
+        found.loc[dates, "."] = found.loc[dates, ","] = days
+    truths = {cell: float(folded[cell] == "true") for cell in odd if folded[cell] in ("true", "false")}
+    found.loc[list(truths), "."] = found.loc[list(truths), ","] = list(truths.values())
+    return found.drop([cell for cell in odd if len(cell) < 10 and fold(cell) in GAPS])
+
+
+def _value(digits: str, mark: str) -> float:
+    if not _WRITTEN[mark].fullmatch(digits):
+        return np.nan
+    value = float(re.sub(rf"[^\de+\-{mark}]", "", digits).replace(",", "."))
+    return value if np.isfinite(value) else np.nan
+
+
+def _fits(found: pd.DataFrame) -> bool:
+    """Whether these are numbers: all of them, or many with a few stray words. "1, 2, 3, many" are categories."""
+    numeric = found["."].notna() | found[","].notna()
+    return bool(numeric.all() or (numeric.sum() >= 10 and found["count"][numeric].sum() >= 0.8 * found["count"].sum()))
+
+
+def _best_marks(found: pd.DataFrame) -> list[str]:
+    read = {mark: found[mark].count() for mark in _WRITTEN}
+    return [mark for mark in read if read[mark] == max(read.values())]
+
+
+def _numbers(name: str, found: pd.DataFrame, decimal: str | None) -> pd.Series:
+    marks = _best_marks(found)
+    if len(marks) == 1 or decimal:
+        return found[marks[0] if len(marks) == 1 else decimal]
+    if doubtful := [cell for cell in found.index[(found["."] - found[","]).abs() > 0] if "," in cell]:
+        raise ValueError(
+            f"Column {name!r} holds {doubtful[0]!r}, where the comma may mark decimals or thousands. "
+            "Say which is the decimal mark: --decimal , or --decimal ."
+        )
+    return found["."]

@@ -1,0 +1,91 @@
+"""A model's predictions as a table, for `advise` and `predict`."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ssl_prob.data.cells import listed
+from ssl_prob.data.features import Features
+from ssl_prob.data.files import write_atomically
+from ssl_prob.data.frames import Column
+from ssl_prob.data.parsing import parse_columns
+from ssl_prob.data.sheets import csv_bytes
+from ssl_prob.data.tables import find_column, read_table, require_column
+from ssl_prob.errors import FitWarning
+from ssl_prob.workflow.dataset import read_ids, without_totals
+from ssl_prob.workflow.folder import MODEL
+from ssl_prob.workflow.programs import named_model
+
+
+def predict_file(
+    saved: Path, path: Path, model: str | None, id_: str | None, text: str | None, encoding: str, decimal: str | None
+) -> tuple[pd.DataFrame, list[str]]:
+    from ssl_prob.saving import load_with_id_column
+
+    fit, usual_id = load_with_id_column(
+        saved / MODEL if saved.is_dir() else saved, named_model(model) if model else None
+    )
+    features: Features = fit._features
+    wanted = [id_ or usual_id or "id", *(column.name for column in features.columns), *([text] if text else [])]
+    table, notes = without_totals(read_table(path, wanted, encoding=encoding), path)
+    ids, _ = read_ids(table, id_ or (usual_id and find_column(table, usual_id)), path)
+    if features.columns:
+        found = [require_column(table, column.name, path, "The model needs it.") for column in features.columns]
+        cells = table[found].set_axis([column.name for column in features.columns], axis=1)
+        X, remarks = parse_columns(cells, decimal, like=features.columns)
+    else:  # fitted in Python on an array or a list, so the columns have no names
+        cells = table.drop(columns=ids.name, errors="ignore")
+        X, remarks = _unnamed(cells, features, path, text, decimal)
+    with collected(notes):
+        return predictions_of(fit, X, ids), notes + remarks
+
+
+def predictions_of(fit: Any, X: Any, ids: pd.Series | pd.Index) -> pd.DataFrame:
+    """The id, the prediction, and a probability a class."""
+    if fit.classes is None:
+        table = pd.DataFrame({"prediction": fit.predict(X)})
+    else:
+        probabilities = fit.predict_proba(X)
+        table = pd.DataFrame(probabilities, columns=[f"p_{name}" for name in fit.classes])
+        table.insert(0, "prediction", fit.classes[probabilities.argmax(1)])
+    table.insert(0, ids.name, list(ids), allow_duplicates=True)
+    return table
+
+
+def predictions_csv(predictions: pd.DataFrame) -> bytes:
+    rows = predictions.itertuples(index=False, name=None)
+    return csv_bytes(list(predictions), ([f"{v:.10g}" if isinstance(v, float) else str(v) for v in r] for r in rows))
+
+
+def write_predictions(predictions: pd.DataFrame, out: Path, inputs: Sequence[Path] = ()) -> None:
+    if out.exists() and any(out.samefile(path) for path in inputs):
+        raise ValueError(f"{out} is an input and would be overwritten. Choose another --out.")
+    write_atomically(out, predictions_csv(predictions))
+
+
+@contextmanager
+def collected(notes: list[str]) -> Iterator[None]:
+    """Turn the library's warnings into notes."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", FitWarning)
+        yield
+    notes += dict.fromkeys(str(warning.message) for warning in caught if warning.category is FitWarning)
+
+
+def _unnamed(
+    cells: pd.DataFrame, features: Features, path: Path, text: str | None, decimal: str | None
+) -> tuple[Any, list[str]]:
+    if features.kind == "text":
+        if text is None and cells.shape[1] != 1:
+            raise ValueError(f"The model reads documents. Say with --text which column holds them: {listed(cells)}.")
+        return cells[require_column(cells, text or cells.columns[0], path)].tolist(), []
+    if cells.shape[1] != len(features.names):
+        raise ValueError(
+            f"The model was fitted on {len(features.names)} unnamed columns, which are taken in order, but besides "
+            f"the id {path} has {cells.shape[1]}: {listed(cells)}."
+        )
+    return parse_columns(cells, decimal, like=[Column(name, None) for name in cells])

@@ -1,0 +1,93 @@
+"""The advice in plain words, the same in the terminal and in the report."""
+
+import shutil
+import textwrap
+from typing import Any, NamedTuple
+
+from ssl_prob.data.cells import listed
+
+Advice = dict[str, Any]  # what --json prints
+
+
+class Answer(NamedTuple):
+    question: str
+    short: str
+    detail: str
+    tone: str = ""  # "good", "bad" or neither
+
+
+def headline(advice: Advice) -> str:
+    new = f" ({advice['new_answers']:,} new)" if advice["new_answers"] else ""
+    classes = [entry["name"] for entry in advice["classes"]]
+    named = f"; classes {listed(classes)}" if classes else ""
+    return f"{advice['rows']:,} rows, {advice['labeled']:,} labeled{new}{named}"
+
+
+def answers(advice: Advice) -> list[Answer]:
+    return [
+        Answer("How good is the classifier?", *_accuracy(advice)),
+        Answer("Do the unlabeled rows help?", *_value(advice)),
+        Answer("What should be labeled next?", *_next(advice)),
+    ]
+
+
+def terminal_text(advice: Advice) -> str:
+    width = min(100, max(40, shutil.get_terminal_size().columns))
+
+    def wrapped(text: str, first: str = "  ") -> list[str]:
+        return textwrap.wrap(text, width, initial_indent=first, subsequent_indent="  ", break_on_hyphens=False)
+
+    lines = [f"{advice['file']}: {headline(advice)}"]
+    for answer in answers(advice):
+        lines += ["", f"{answer.question}  {answer.short}.", *wrapped(answer.detail)]
+    if advice["warnings"]:
+        lines += ["", "Warnings", *(line for warning in advice["warnings"] for line in wrapped(warning, "- "))]
+    lines += ["", f"Written to {advice['folder']}: {', '.join(advice['files'])}"]
+    return "\n".join(lines)
+
+
+def _accuracy(advice: Advice) -> tuple[str, ...]:
+    if advice["model"] is None:
+        have = "Only one class has labels" if advice["labeled"] else "No row is labeled"
+        return "Cannot tell yet", f"{have}. A classifier needs labeled rows of at least two classes."
+    if (accuracy := advice["accuracy"]) is None:
+        return "Cannot tell yet", "There are too few labels to test it on."
+    low, high = accuracy["interval"]
+    return (
+        f"About {accuracy['estimate']:.0%} right",
+        f"Probably between {low:.0%} and {high:.0%} (a 90% range), judged on labels that it was not fitted on.",
+    )
+
+
+def _value(advice: Advice) -> tuple[str, ...]:
+    if not advice["unlabeled"]:
+        return "There are none", "Every row has a label."
+    if (value := advice["value"]) is None:
+        return "Cannot tell yet", "That takes a classifier, and a few labels of each class to test it on."
+    short, tone = {"helps": ("Yes, it helps to use them", "good"), "hurts": ("No, using them hurts", "bad")}.get(
+        value["verdict"], ("Unclear", "")
+    )
+    detail = "There are too few labels to check it on."
+    if value["gain"] is not None and None not in value["interval"]:
+        low, high = (100 * end for end in value["interval"])
+        detail = f"They change accuracy by {100 * value['gain']:+.1f} points (90% range {low:+.1f} to {high:+.1f})."
+    if value["equivalent_labels"] is not None:
+        detail += (
+            f" If the model were exactly right, they would make your {advice['labeled']:,} labels worth "
+            f"{value['equivalent_labels']:,.0f}."
+        )
+    return short, detail, tone
+
+
+def _next(advice: Advice) -> tuple[str, ...]:
+    n, stopping = len(advice["batch"]["ids"]), advice["stopping"]
+    rows = "1 row" if n == 1 else f"{n:,} rows"
+    if not advice["unlabeled"]:
+        return "Stop: all rows are labeled", "There is nothing left to ask.", "good"
+    reason = f"{stopping['reason']} " if stopping else ""
+    if advice["recommendation"] == "stop":
+        return "Stop here", reason + (f"To go on anyway, to_label.csv has {rows}." if n else ""), "good"
+    if not n:
+        return "Go on", f"{reason}No rows were asked for this time: set --next to get some."
+    varied = "They were chosen to be varied. " if advice["model"] is None else ""
+    return f"Go on: label {rows}", f"{reason}{varied}Fill in to_label.csv and run the same command again."

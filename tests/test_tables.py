@@ -1,0 +1,179 @@
+"""Files as people save them give the clean file's dataset, or a message that names the cause."""
+
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ssl_prob.data import tables
+from ssl_prob.data.cells import guard, unguard
+from ssl_prob.workflow.dataset import Source, read_dataset
+
+CLEAN = """id,size,mass,colour,kind
+007,1.5,3750,red,cat
+008,2.25,4100,blue,
+009,,980,red,dog
+010,4,12000,,
+"""
+TYPED = pd.read_csv(io.StringIO(CLEAN), dtype={"id": str})
+
+
+def read(tmp_path, content, name="data.csv", label="kind", **options):
+    path = tmp_path / name
+    if callable(content):
+        content(path)
+    else:
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return read_dataset(Source(path, label, **options))
+
+
+def assert_clean(data):
+    assert list(data.X.index) == ["007", "008", "009", "010"]
+    assert data.labels == {"007": "cat", "009": "dog"}
+    np.testing.assert_equal(data.X.iloc[:, :2].to_numpy(), [[1.5, 3750], [2.25, 4100], [np.nan, 980], [4, 12000]])
+    assert data.X.iloc[:, 2].fillna("").tolist() == ["red", "blue", "red", ""]
+
+
+SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+SAVED_AS = {
+    "clean": CLEAN,
+    "byte order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "decimal commas": SEMICOLONS,
+    "thousands points": SEMICOLONS.replace("3750", "3.750").replace("12000", "12.000"),
+    "thousands commas": CLEAN.replace("3750", '"3,750"'),
+    "thousands spaces": CLEAN.replace("12000", "12\u00a0000"),
+    "title": "Pets, by kind\n\n" + CLEAN,
+    "separator line": "sep=;\n" + SEMICOLONS,
+    "empty rows": CLEAN.replace("008", ",,,,\n  \n008") + "\n\n",
+    "header case": CLEAN.replace("id,size,mass,colour,kind", "ID ,Size,Mass,Colour, KIND"),
+    "spaces": CLEAN.replace(",", " , "),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "no last cell": CLEAN.replace("blue,", "blue"),
+    "gap marks": CLEAN.replace("009,", "009,NA").replace("12000,", "12000,?"),
+    "NA for unlabeled": CLEAN.replace(",\n", ",NA\n"),
+    "question marks for unlabeled": CLEAN.replace("blue,", "blue,?"),
+    "value case": CLEAN.replace("980,red", "980,RED"),
+    "units": CLEAN.replace("0,r", "0 g,r").replace("0,b", "0 g,b").replace("12000", "12000 g"),
+    "totals": CLEAN + "Total,7.75,20830,,\n",
+}
+
+
+@pytest.mark.parametrize("way", SAVED_AS)
+def test_ways_to_save_a_csv(tmp_path, way):
+    assert_clean(read(tmp_path, SAVED_AS[way]))
+
+
+def workbook(path):
+    with pd.ExcelWriter(path) as book:
+        pd.DataFrame({"About": ["pets"]}).to_excel(book, sheet_name="notes")
+        TYPED.to_excel(book, sheet_name="data", index=False, startrow=2, startcol=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.xlsx", workbook), ("a.parquet", TYPED.to_parquet), ("a.JSONL", TYPED.to_json(orient="records", lines=True))],
+)
+def test_other_formats(tmp_path, name, content):
+    assert_clean(read(tmp_path, content, name))
+
+
+def test_another_encoding_is_named_by_the_user(tmp_path):
+    content = CLEAN.replace("cat", "chaté").encode("cp1252")
+    with pytest.raises(ValueError, match="--encoding"):
+        read(tmp_path, content)
+    assert read(tmp_path, content, encoding="cp1252").labels["007"] == "chaté"
+
+
+def test_a_doubtful_comma_is_settled_by_the_user(tmp_path):
+    content = "x;kind\n1,234;a\n5;b\n"
+    with pytest.raises(ValueError, match="'1,234'.*--decimal"):
+        read(tmp_path, content)
+    assert read(tmp_path, content, decimal=",").X["x"].tolist() == [1.234, 5]
+    assert read(tmp_path, content, decimal=".").X["x"].tolist() == [1234, 5]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "", "is empty"),
+        ("a.csv", "x,kind\n", "no rows"),
+        ("a.csv", "x,class\n1,a\n", "no column 'kind'.*'x', 'class'"),
+        ("a.csv", "x,x,kind\n1,2,a\n", "more than one column named 'x'"),
+        ("a.csv", "x,kind\n1,a\n1,5,b\n", "row 3 has 3 cells"),
+        ("a.csv", 'x,kind\n"1,a\n2,b\n', "row 2: a quotation mark"),
+        ("a.csv", "kind\na\n", "no column to learn from"),
+        ("a.csv", "x,kind\n" + "".join(f"1,{i / 7}\n" for i in range(101)), "101 classes.*limit is 100"),
+        ("a.xlsx", CLEAN, "cannot be opened as a workbook"),
+        ("a.parquet", CLEAN, "cannot be opened as Parquet"),
+        ("a.jsonl", '{"kind": "a"}\n[1]\n', "row 2 is not one JSON object"),
+        ("a.pdf", CLEAN, "Save it as one of"),
+    ],
+)
+def test_unreadable_files(tmp_path, name, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, content, name)
+
+
+@pytest.mark.parametrize(("id_", "message"), [("007", "id '007' in rows 2, 3"), ("", "no id in row 3")])
+def test_ids_must_tell_the_rows_apart(tmp_path, id_, message):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, CLEAN.replace("008", id_), id="id")
+
+
+@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_ROWS", "MAX_COLUMNS", "MAX_CELLS"])
+def test_limits(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(tables, limit, 3)
+    with pytest.raises(ValueError, match="limit"):
+        read(tmp_path, CLEAN)
+
+
+def test_suspect_columns_are_pointed_out(tmp_path):
+    rng = np.random.default_rng(0)
+    kind = np.array(["a", "b"] * 10 + [""] * 20)
+    frame = pd.DataFrame(
+        {
+            "x": [*map(str, rng.normal(size=39)), "about 3"],
+            "code": [f"K{i * 7}" for i in range(40)],
+            "line": range(40),
+            "team": ["north", "south"] * 20,
+            "checked by": np.where(kind == "", "", "me"),
+            "day": pd.date_range("1970-01-01", periods=40, freq="2D"),
+            "kind": kind,
+        }
+    )
+    data = read(tmp_path, frame.to_csv(index=False))
+    notes = "\n".join(data.notes)
+    assert list(data.X) == ["x", "team", "day"] and data.X["day"].iloc[1] == 2
+    for said in (
+        "'about 3' in row 41",
+        "'code' looks like an id",
+        "'line' looks",
+        "'team' gives away",
+        "by' is filled",
+    ):
+        assert said in notes
+
+
+def test_documents_are_found_or_named(tmp_path):
+    lines = "\n".join(json.dumps({"body": f"one two three four w{i}", "tag": "x y", "kind": None}) for i in range(12))
+    assert read(tmp_path, lines, "a.jsonl").X.attrs["text"] == ["body"]
+    named = read(tmp_path, lines, "a.jsonl", text=["tag"])
+    assert list(named.X) == named.X.attrs["text"] == ["tag"]
+
+
+def test_formulas_are_guarded_and_come_back():
+    assert [guard(cell) for cell in ("=1+1", "@x", "-x", "-1.5", "+1", "-")] == [
+        "'=1+1",
+        "'@x",
+        "'-x",
+        "-1.5",
+        "+1",
+        "-",
+    ]
+    rng = np.random.default_rng(0)
+    for _ in range(500):
+        cell = "".join(rng.choice(list("'=+-@ 1a"), rng.integers(5)))
+        assert unguard(guard(cell)) == cell

@@ -1,0 +1,225 @@
+"""Taking answers in and handing sheets out, with no model in between."""
+
+import errno
+import itertools
+import os
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from ssl_prob.workflow import folder as files
+from ssl_prob.workflow.dataset import Source, read_dataset
+
+
+def read_csv(path):
+    return pd.read_csv(path, dtype=str, keep_default_na=False)
+
+
+class Project:
+    def __init__(self, root, ids=None, labels=("cat", "dog")):
+        self.path, self.out = root / "pets.csv", root / "out"
+        self.sheet, self.labels = self.out / "to_label.csv", self.out / "labels.csv"
+        ids = ids or [f"{i:05}" for i in range(8)]
+        labels = [*labels, *[""] * (len(ids) - len(labels))]
+        self.write(pd.DataFrame({"tag": ids, "x": [i + 0.5 for i in range(len(ids))], "pet": labels}))
+        self.id = "tag"
+
+    def write(self, frame):
+        frame.to_csv(self.path, index=False)
+
+    def round(self, ask=(), classes=(), accept=False, meanwhile=lambda: None):
+        data = read_dataset(Source(self.path, "pet", self.id, classes=classes))
+        with files.locked(self.out, self.path):
+            intake, sheets = files.take_in(self.out, files.read_ledger(self.out), data, classes, accept)
+            meanwhile()
+            files.hand_out(self.out, intake.ledger, data, ask, [i == 0 for i in range(len(ask))], sheets)
+        self.ledger, self.notes = intake.ledger, " ".join(intake.notes)
+        return intake.ledger.answers
+
+    def fill(self, *answers):
+        sheet = read_csv(self.sheet).assign(pet=answers)
+        sheet.to_csv(self.sheet, index=False)
+        return sheet
+
+    def recorded(self):
+        return dict(read_csv(self.labels).query("source == 'sheet'").iloc[:, :2].values)
+
+
+@pytest.fixture
+def pets(tmp_path):
+    project = Project(tmp_path)
+    project.round(["00003", "00004", "00005"])
+    return project
+
+
+def test_a_sheet_saved_again_by_a_spreadsheet(pets):
+    pets.sheet.write_bytes("X;PET;Tag;note\r\n5,5;Cat ;5;café\r\n4,5;;4;\r\n3,5;dog;3;\r\n;;;\r\n".encode("cp1252"))
+    assert pets.round() == pets.recorded() == {"00005": "cat", "00003": "dog"}
+    assert [pets.ledger.is_random(id_) for id_ in ("00000", "00003", "00005")] == [True, True, False]
+    assert any(b"caf\xe9" in old.read_bytes() for old in (pets.out / "old_sheets").iterdir())
+
+
+def test_a_sheet_saved_as_a_workbook(pets):
+    pd.DataFrame({"tag": [4], "pet": ["dog"]}).to_excel(pets.out / "to_label.xlsx", index=False)
+    assert pets.round() == {"00004": "dog"}
+    assert not (pets.out / "to_label.xlsx").exists()
+
+
+def test_ids_that_a_spreadsheet_destroys(tmp_path):
+    ids = ["a", "b", "0123", "123", "1234567890123456789", "3-4", "=A1"]
+    project = Project(tmp_path, ids)
+    project.round(ids[2:])
+    sheet = project.fill("cat", "dog", "cat", "dog", "cat")
+    sheet.assign(tag=["123", "123", "1.23457E+18", "04-Mar", "'=A1"]).to_csv(project.sheet, index=False)
+    expected = dict(zip(ids[2:], sheet["pet"], strict=True))
+    assert project.round() == project.round() == expected
+
+
+def test_numeric_classes_as_a_spreadsheet_writes_them(tmp_path):
+    project = Project(tmp_path, labels=("-1", "+1"))
+    project.round(["00003", "00004"])
+    project.fill("1", "-1.0")
+    assert project.round() == {"00003": "+1", "00004": "-1"}
+
+
+def test_sound_answers_are_kept_while_others_are_reported(pets):
+    pets.sheet.write_text("tag,pet\n3,cat\n4,cta\n99,dog\n3,dog\n0,dog\n5,?\n")
+    before = pets.sheet.read_bytes()
+    with pytest.raises(ValueError) as error:
+        pets.round()
+    for said in ("row 3: 'cta' is not", "row 4: the id '99'", "row 5: id 3 is answered 'dog'", "pets.csv, row 2 has"):
+        assert said in str(error.value)
+    assert pets.sheet.read_bytes() == before and pets.recorded() == {"00003": "cat"}
+    assert files.read_ledger(pets.out).skipped == ["00005"]
+
+
+def test_a_new_class_is_named_once(pets):
+    pets.fill("Fox", "", "")
+    assert pets.round(["00004"], classes=["fox"]) == {"00003": "fox"}
+    pets.fill("fox")
+    assert pets.round()["00004"] == "fox"
+
+
+def test_first_answers_bring_their_classes_but_not_their_typos(tmp_path):
+    project = Project(tmp_path, labels=())
+    project.round(["00000", "00001", "00002", "00003"])
+    project.fill("cat", "Cat", "cta", "dog")
+    with pytest.raises(ValueError, match="row 4: 'cta'"):
+        project.round()
+    assert project.recorded() == {"00000": "cat", "00001": "cat", "00003": "dog"}
+
+
+def test_answers_are_corrected_in_labels_csv(pets):
+    pets.fill("cat", "cat", "cat")
+    pets.round()
+    pets.labels.write_text("tag,pet\n0,cat\n3,dog\n4,\n7,dog\n")
+    assert pets.round() == pets.recorded() == {"00003": "dog", "00005": "cat", "00007": "dog"}
+    assert "lacked id '00005'" in pets.notes
+    pets.labels.write_text("tag,pet\n0,dog\n")
+    with pytest.raises(ValueError, match="labels.csv, row 2.*pets.csv, row 2 has 'cat'"):
+        pets.round()
+    assert pets.labels.read_text() == "tag,pet\n0,dog\n"
+
+
+@pytest.mark.parametrize("lost", ["labels.csv", "state.json"])
+def test_either_record_restores_the_other(pets, lost):
+    pets.fill("cat", "dog", "")
+    answers = pets.round()
+    (pets.out / lost).unlink()
+    assert pets.round() == pets.recorded() == answers
+
+
+@pytest.mark.parametrize(("content", "message"), [("{", "damaged"), ('{"format": 2}', "newer ssl-prob")])
+def test_an_unusable_state(pets, content, message):
+    (pets.out / "state.json").write_text(content)
+    with pytest.raises(ValueError, match=message):
+        pets.round()
+
+
+@pytest.mark.parametrize("content", [b"", b"PK\x03\x04\xff\x00", b"tag,x\n3,cat\n", b'tag,pet\n3,"cat\n4,dog\n'])
+def test_an_unreadable_sheet_is_left_alone(pets, content):
+    pets.sheet.write_bytes(content)
+    with pytest.raises(ValueError, match="to_label.csv"):
+        pets.round()
+    assert pets.sheet.read_bytes() == content
+
+
+def test_an_input_that_changed(pets):
+    pets.fill("cat", "dog", "cat")
+    frame = read_csv(pets.path)
+    pets.write(frame[::-1].drop(5).assign(more=1))
+    assert len(pets.round()) == 3
+    assert "has changed" in pets.notes and "no longer has id '00005'" in pets.notes
+    pets.write(frame.replace({"x": {"3.5": "9"}}))
+    with pytest.raises(ValueError, match=r"row 5 \(id 00003\) has changed.*'x' was '3.5' and is now '9'"):
+        pets.round()
+    assert pets.round(accept=True) == pets.round()
+    pets.write(read_csv(pets.path).assign(pet=["cat", "dog", "", "", "cat", "", "", ""]))
+    with pytest.raises(ValueError, match=r"row 6 \(id 00004\) is labeled 'cat', but labels.csv has 'dog'"):
+        pets.round()
+
+
+def test_without_ids_a_sorted_input_is_refused(tmp_path):
+    project = Project(tmp_path)
+    project.id = None
+    project.round(["4"])
+    project.fill("cat")
+    frame = read_csv(project.path)
+    project.write(frame[::-1])
+    with pytest.raises(ValueError, match="keep their order"):
+        project.round()
+    project.write(frame)
+    assert project.round() == {"4": "cat"}
+    assert project.ledger.given == {"1": "cat", "2": "dog"}
+
+
+def test_a_folder_keeps_its_id_column(pets):
+    pets.id = None
+    with pytest.raises(ValueError, match="made with --label 'pet' and --id 'tag'"):
+        pets.round()
+
+
+def test_the_input_is_never_an_output(pets):
+    pets.path = Path(shutil.copy(pets.path, pets.out / "predictions.csv"))
+    with pytest.raises(ValueError, match="would be overwritten"):
+        pets.round()
+
+
+def test_a_second_run_is_turned_away(pets):
+    with files.locked(pets.out, pets.path), pytest.raises(ValueError, match="Another run"):
+        pets.round()
+
+
+def test_a_sheet_saved_during_a_run(pets):
+    with pytest.raises(ValueError, match="saved during this run"):
+        pets.round(["00006"], meanwhile=lambda: pets.fill("dog", "", ""))
+    assert pets.round() == {"00003": "dog"}
+
+
+@pytest.mark.parametrize("call", ["fsync", "replace"])
+def test_no_answer_is_lost_whichever_write_fails(tmp_path, monkeypatch, call):
+    real = getattr(os, call)
+    for failing in itertools.count():
+        (root := tmp_path / str(failing)).mkdir()
+        project, calls = Project(root), itertools.count()
+        project.round(["00003"])
+        project.fill("cat")
+        project.round(["00004", "00005"])
+        project.fill("dog", "cat")
+
+        def full_disk(*args, calls=calls, failing=failing):
+            if next(calls) >= failing:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return real(*args)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(os, call, full_disk)
+            try:
+                project.round(["00006"])
+                break
+            except OSError:
+                pass
+        assert project.round() == project.recorded() == {"00003": "cat", "00004": "dog", "00005": "cat"}
+    assert failing >= 4
