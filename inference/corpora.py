@@ -92,8 +92,11 @@ def _load(source: Source, archive: Path | None, documents: Callable, tokens: Cal
 
 def _parse(path: Path, documents: Callable, tokens: Callable, changed: tuple[int, int]) -> Corpus:
     """`changed` only keys the cache."""
-    with tarfile.open(path) as tar:
-        files = {m.name: file.read().decode("latin-1") for m in tar if m.isfile() and (file := tar.extractfile(m))}
+    try:
+        with tarfile.open(path) as tar:
+            files = {m.name: file.read().decode("latin-1") for m in tar if m.isfile() and (file := tar.extractfile(m))}
+    except (EOFError, OSError, tarfile.TarError) as error:
+        raise SystemExit(f"{path} is damaged or incomplete ({error}). Fetch it again.") from error
     found = [document for name in sorted(files) for document in documents(PurePosixPath(name), files[name])]
     if not found:
         raise SystemExit(f"{path} holds no document of this corpus. Check which archive --archive names.")

@@ -1,0 +1,87 @@
+"""Reuters from 50 labels: naive Bayes against EM with 21 components (the second paper's Table 1).
+
+For each of the ten largest categories, a draw labels 10 training stories in it and 40 outside, and leaves
+7,000 others unlabeled. "EM 21" has one component for the category and 20 for everything else. The score
+is the precision-recall break-even on the ModApte test stories, or with --spare on the unused training stories.
+
+The paper gives no features. These were picked with --spare: sublinear tf-idf scaled to the mean length of
+a story, the 1,000 words of highest mutual information on the labeled stories, and the early stop's 3 steps.
+"""
+
+from functools import partial
+
+import bag_of_words
+import common
+import corpora
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+from sklearn.feature_extraction.text import TfidfTransformer
+
+import ssl_prob as sp
+
+NEGATIVE, POSITIVE, UNLABELED, WORDS, EARLY_STOP = 40, 10, 7000, 1000, 3
+PUBLISHED = {  # in the order of corpora.TOP_TEN
+    "naive Bayes": (69.3, 39.1, 50.6, 91.9, 47.2, 47.3, 45.0, 54.5, 52.5, 45.9),
+    "EM 21": (79.5, 42.0, 69.4, 88.1, 61.8, 48.9, 59.7, 53.6, 53.9, 45.5),
+}
+
+
+def log_odds(fit, x) -> np.ndarray:
+    """Ranks stories whose probabilities all round to 1."""
+    with np.errstate(divide="ignore"):
+        return np.diff(np.log(fit.predict_proba(x)))[:, 0]
+
+
+def weighted(corpus: corpora.Corpus) -> corpora.Corpus:
+    train = corpus.counts[corpus.part == "train"]
+    tfidf = csr_array(TfidfTransformer(sublinear_tf=True).fit(train).transform(corpus.counts))
+    return corpus._replace(counts=bag_of_words.equal_length(tfidf, train.sum(1).mean()))
+
+
+def one_draw(corpus: corpora.Corpus, category: int, spare: bool, rng: np.random.Generator) -> dict[str, float]:
+    truth, train = corpus.labels[:, category], np.flatnonzero(corpus.part == "train")
+    labeled = train[common.draw(rng, truth[train], [NEGATIVE, POSITIVE])]
+    unlabeled, unused = np.split(rng.permutation(np.setdiff1d(train, labeled)), [UNLABELED])
+    test = unused if spare else np.flatnonzero(corpus.part == "test")
+    x = corpus.counts[:, bag_of_words.informative_words(corpus.counts[labeled], truth[labeled], WORDS)]
+    fit = partial(bag_of_words.fit, x=x, labels=truth, labeled=labeled, unlabeled=unlabeled)
+    one, many = sp.models.multinomial(), sp.models.multinomial(components=(20, 1))
+    start = fit(many, unlabeled_weight=0)  # as in Nigam et al., the labeled stories alone seed the components
+    fits = {
+        "naive Bayes": fit(one, unlabeled_weight=0),
+        "EM 2": fit(one),
+        "EM 21": fit(many, start=start),
+        "EM 21, stopped early": fit(many, start=start, max_steps=EARLY_STOP, tol=0),
+    }
+    return {name: common.break_even(truth[test], log_odds(fit, x[test])) for name, fit in fits.items()}
+
+
+def main() -> None:
+    parser = common.options(__doc__, seeds=5)
+    parser.add_argument("--spare", action="store_true", help="keep the test set unseen while trying changes")
+    args = parser.parse_args()
+    corpus, runs = weighted(corpora.reuters(args.archive, stems=False)), []
+    for seed, category in common.progress(np.ndindex(args.seeds, len(corpora.TOP_TEN)), "Draws"):
+        scores = one_draw(corpus, category, args.spare, np.random.default_rng([seed, category]))
+        runs += [(seed, corpora.TOP_TEN[category], method, score) for method, score in scores.items()]
+    table = pd.DataFrame(runs, columns=["seed", "category", "method", "break-even"])
+    means = table.groupby(["seed", "method"], sort=False, as_index=False)["break-even"].mean().assign(category="mean")
+    both = pd.concat([table, means])
+    published = pd.DataFrame(PUBLISHED, index=corpora.TOP_TEN)
+    published.loc["mean"] = published.mean().round(1)
+    shown = common.spread(both, "category", "method", "break-even").join(published.add_prefix("published "))
+    common.show(shown, "Break-even, mean ± sd over draws")
+
+    drawn, axes = common.figure(1, 2)
+    for panel, method in zip(axes, PUBLISHED, strict=True):
+        ours = both[both.method == method].groupby("category", sort=False)["break-even"]
+        panel.errorbar(ours.mean(), published.index, xerr=ours.std().fillna(0), fmt="o", label="here")
+        panel.plot(published[method], published.index, "x", label="published")
+        panel.set(title=method, xlabel="break-even", xlim=(0, 100), ylim=(len(published), -1))
+        panel.legend(frameon=False)
+    common.save(args.out, "reuters_em", table, drawn)
+
+
+if __name__ == "__main__":
+    main()
