@@ -6,15 +6,22 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ssl_prob import models
     from ssl_prob.errors import FitWarning, ProgramError
+    from ssl_prob.verbs.fisher import compare, fisher
     from ssl_prob.verbs.fit import fit
+    from ssl_prob.verbs.select import select
+    from ssl_prob.verbs.value import value
 
 # Imported on first use, so that the command line starts without JAX.
 _HOMES = {
     "FitWarning": "errors",
     "ProgramError": "errors",
+    "compare": "verbs.fisher",
+    "fisher": "verbs.fisher",
     "fit": "verbs.fit",
+    "select": "verbs.select",
+    "value": "verbs.value",
 }
-__all__ = ["FitWarning", "ProgramError", "fit", "models"]
+__all__ = ["FitWarning", "ProgramError", "compare", "fisher", "fit", "models", "select", "value"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,5 @@
 """Expectation-maximisation for any program."""
 
-import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ssl_prob.compiling import jit_with
 from ssl_prob.inference import lbfgs
 from ssl_prob.inference.mstep import expected_log_posterior, sweep
 from ssl_prob.inference.objective import Objective, Tilt, row_log_likelihood
@@ -78,11 +77,7 @@ def _numerical_m_step(
     return _with(names, prior, params, lbfgs.ascend(q, start, metrics[names], INNER_STEPS, 1e-13).u)
 
 
-def _compiled(function: Callable) -> Callable:
-    return functools.wraps(function)(jax.jit(function, static_argnums=0))
-
-
-@_compiled
+@jit_with(static_argnums=0)
 def _with(names: tuple[str, ...], prior: Prior, params: Params, v: Array) -> Params:
     """`params` with the sites `names` set from the unconstrained vector `v`."""
     shapes = dict(zip(prior.program.parameters, prior.shapes, strict=True))
@@ -90,14 +85,14 @@ def _with(names: tuple[str, ...], prior: Prior, params: Params, v: Array) -> Par
     return prior.replaced(params, {n: piece.reshape(shapes[n]) for n, piece in zip(names, pieces, strict=True)})
 
 
-@_compiled
+@jit_with(static_argnums=0)
 def _on_statistics(names: tuple, prior: Prior, path: General, statistics: Any, params: Params, v: Array) -> tuple:
     return jax.value_and_grad(
         lambda v: expected_log_posterior(prior, path, statistics, _with(names, prior, params, v))
     )(v)
 
 
-@_compiled
+@jit_with(static_argnums=0)
 def _on_rows(
     names: tuple, prior: Prior, path: General, rows: Rows, tilt: Tilt, old: Params, v: Array, with_prior: Array
 ) -> tuple:

@@ -3,13 +3,13 @@
 The loop runs on the host, so only the function is compiled, and it may stream its rows.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import optax
+
+from ssl_prob.compiling import jit, jit_with
 
 Function = Callable[[np.ndarray], tuple[float, np.ndarray]]  # u -> value, gradient
 Metric = np.ndarray  # T with Tᵀ(-H)T near the identity: a matrix, or a vector for a diagonal one
@@ -79,12 +79,12 @@ def _lbfgs(size: int) -> optax.GradientTransformation:
     return optax.scale_by_lbfgs(memory_size=20 if size <= MAX_DENSE else 8)
 
 
-@jax.jit
+@jit
 def _memory(z: Any) -> Any:
     return _lbfgs(len(z)).init(z)
 
 
-@functools.partial(jax.jit, donate_argnums=1)
+@jit_with(donate_argnums=1)
 def _direction(gradient: Any, state: Any, z: Any) -> tuple[Any, Any]:
     descent, state = _lbfgs(len(z)).update(-gradient, state, z)
     return -descent, state

@@ -1,6 +1,5 @@
 """Maximise the objective directly: by L-BFGS on all rows, or by any optax optimiser on minibatches."""
 
-import functools
 from typing import Any
 
 import jax
@@ -10,6 +9,7 @@ import optax
 from jax import Array
 from numpyro.distributions import constraints
 
+from ssl_prob.compiling import ONCE, jit_with
 from ssl_prob.inference.em import Estimate
 from ssl_prob.inference.lbfgs import maximise
 from ssl_prob.inference.objective import Objective, Tilt, log_likelihood
@@ -28,7 +28,7 @@ def full_batch(objective: Objective, params: Params, max_steps: int, tol: float)
     return Estimate(jax.device_get(constrain(objective.prior, u)), history, converged)
 
 
-@jax.jit
+@jit_with(small=ONCE)
 def coordinates(prior: Prior, params: Params) -> tuple[Array, Array]:
     """u, and a guess at each coordinate's scale: the prior's spread where u is the site itself."""
     spread = prior.terms(params).spread
@@ -74,7 +74,7 @@ def minibatch(
     return Estimate(jax.device_get(params), history, converged and bool(np.isfinite(value)))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jit_with(static_argnums=0)
 def _pass(
     optimizer: Any, prior: Prior, path: General, rows: Rows, tilt: Tilt, n: int, u: Array, state: Any
 ) -> tuple[Array, Any]:

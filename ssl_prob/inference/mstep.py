@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 from numpyro.distributions import constraints
 
+from ssl_prob.compiling import jit
 from ssl_prob.program.families import MultivariateNormal
 from ssl_prob.program.paths import General
 from ssl_prob.program.prior import Prior
@@ -28,7 +29,7 @@ def expected_log_posterior(prior: Prior, path: General, statistics: Any, params:
     return sum(jax.tree.leaves(products), prior.log_prob(params))
 
 
-@jax.jit
+@jit
 def sweep(prior: Prior, path: General, statistics: Any, params: Params, solvable: Array) -> tuple[Params, Array]:
     """Maximise Q in each site that is still thought `solvable`, and say which still are."""
     params, solved = dict(params), {}

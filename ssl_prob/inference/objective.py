@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ssl_prob.compiling import jit
 from ssl_prob.inference.shares import share_offsets
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.paths import General, by_class
@@ -116,26 +117,26 @@ def objective_of(
     return Objective(prior, pool, y, weight, pool.rows(y, weight), float(weight @ pool.log_base), tilt, shares)
 
 
-@jax.jit
+@jit
 def _prepare(prior: Prior, path: General, params: Params) -> tuple[Array, Any]:
     return prior.log_prob(params), path.coefficients(params)
 
 
-@jax.jit
+@jit
 def _e_step(path: General, coefficients: Any, rows: Rows, tilt: Tilt) -> tuple[Array, Any]:
     return total(lambda chunk: jax.value_and_grad(log_likelihood, 1)(path, coefficients, chunk, tilt), rows)
 
 
-@jax.jit
+@jit
 def _pull_back(prior: Prior, path: General, u: Array, gradient: Any) -> Array:
     return jax.vjp(lambda u: _prepare(prior, path, prior.constrain(u)), u)[1]((1.0, gradient))[0]
 
 
-@jax.jit
+@jit
 def _in_one_call(prior: Prior, path: General, u: Array, rows: Rows, tilt: Tilt) -> tuple[Array, Array]:
     (log_prior, coefficients), back = jax.vjp(lambda u: _prepare(prior, path, prior.constrain(u)), u)
     value, gradient = _e_step(path, coefficients, rows, tilt)
     return value + log_prior, back((1.0, gradient))[0]
 
 
-_add = jax.jit(lambda first, second: jax.tree.map(jnp.add, first, second))
+_add = jit(lambda first, second: jax.tree.map(jnp.add, first, second))

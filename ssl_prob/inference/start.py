@@ -5,6 +5,7 @@ import numpy as np
 from numpyro.distributions import constraints
 from scipy.sparse import csr_array, issparse
 
+from ssl_prob.compiling import ONCE, jit
 from ssl_prob.inference.em import em
 from ssl_prob.inference.map import coordinates, full_batch
 from ssl_prob.inference.objective import Objective, objective_of
@@ -62,7 +63,7 @@ def _centre(objective: Objective, rng: np.random.Generator) -> Params:
     return _jittered(prior, params, rng, stuck) if stuck else params
 
 
-_prior_centre = jax.jit(Prior.centre)
+_prior_centre = jit(Prior.centre, ONCE)
 
 
 def _jittered(prior: Prior, params: Params, rng: np.random.Generator, names: list[str] | None = None) -> Params:
@@ -74,7 +75,7 @@ def _jittered(prior: Prior, params: Params, rng: np.random.Generator, names: lis
     return moved
 
 
-_spread = jax.jit(lambda prior, params: prior.terms(params).spread)
+_spread = jit(lambda prior, params: prior.terms(params).spread, ONCE)
 
 
 def _states(pool: Pool, params: Params, classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.linalg import solve_triangular
@@ -39,6 +40,10 @@ class Family:
     def coefficients(self, parameters: Arrays, origin: Array) -> Coefficients:
         raise NotImplementedError
 
+    def draw(self, rng: np.random.Generator, parameters: Any, like: np.ndarray) -> np.ndarray:
+        """Values in one state, shaped as the observed values `like` and with their totals."""
+        raise NotImplementedError
+
     def means(self, parameters: Arrays, origin: Array) -> Arrays:
         """Expected statistics in each state (for a multinomial, per unit of its total)."""
         raise NotImplementedError
@@ -58,6 +63,11 @@ class Family:
         statistics = self.statistics(values, natural)
         terms = [t @ eta.reshape(len(eta), -1).T for t, eta in zip(statistics, natural, strict=True)]
         return sum(terms[1:], terms[0])
+
+
+def whole(rng: np.random.Generator, totals: np.ndarray) -> np.ndarray:
+    """Round fractional totals, such as those of tf-idf, without bias."""
+    return np.floor(totals + rng.random(len(totals))).astype(int)
 
 
 def _flat(shape: tuple[int, ...], *parameters: Any) -> Arrays:
@@ -80,6 +90,9 @@ class Normal(Family):
         loc, scale = parameters[0] - origin, parameters[1]
         constant = -0.5 * (loc / scale) ** 2 - jnp.log(scale) - 0.5 * jnp.log(2 * jnp.pi)
         return Coefficients((loc / scale**2, -0.5 / scale**2), constant)
+
+    def draw(self, rng: np.random.Generator, parameters: Any, like: np.ndarray) -> np.ndarray:
+        return rng.normal(parameters[0], parameters[1], like.shape)
 
     def means(self, parameters: Arrays, origin: Array) -> Arrays:
         loc, scale = parameters[0] - origin, parameters[1]
@@ -109,6 +122,9 @@ class MultivariateNormal(Normal):
         constant = -0.5 * white**2 - log_scale - 0.5 * jnp.log(2 * jnp.pi)
         return Coefficients(((white[:, None] @ whiten)[:, 0], -0.5 * whiten.mT @ whiten), constant)
 
+    def draw(self, rng: np.random.Generator, parameters: Any, like: np.ndarray) -> np.ndarray:
+        return parameters[0] + rng.normal(size=like.shape) @ parameters[1].T
+
     def means(self, parameters: Arrays, origin: Array) -> Arrays:
         loc, tril = parameters[0] - origin, parameters[1]
         return loc, loc[:, :, None] * loc[:, None, :] + tril @ tril.mT
@@ -128,6 +144,9 @@ class Bernoulli(Family):
         log_one, log_zero = parameters
         return Coefficients((log_one - log_zero,), log_zero)
 
+    def draw(self, rng: np.random.Generator, parameters: Any, like: np.ndarray) -> np.ndarray:
+        return rng.random(like.shape) < np.exp(parameters[0])
+
     def means(self, parameters: Arrays, origin: Array) -> Arrays:
         return (jnp.exp(parameters[0]),)
 
@@ -139,6 +158,9 @@ class Poisson(Family):
     def coefficients(self, parameters: Arrays, origin: Array) -> Coefficients:
         (rate,) = parameters
         return Coefficients((jnp.log(jnp.maximum(rate, jnp.finfo(rate.dtype).tiny)),), -rate)
+
+    def draw(self, rng: np.random.Generator, parameters: Any, like: np.ndarray) -> np.ndarray:
+        return rng.poisson(parameters[0], like.shape)
 
     def means(self, parameters: Arrays, origin: Array) -> Arrays:
         return parameters
@@ -156,6 +178,10 @@ class Multinomial(Poisson):
     def coefficients(self, parameters: Arrays, origin: Array) -> Coefficients:
         return Coefficients(parameters, jnp.zeros((len(parameters[0]), 1)))
 
+    def draw(self, rng: np.random.Generator, parameters: Any, like: np.ndarray) -> np.ndarray:
+        probs = np.exp(parameters[0])
+        return rng.multinomial(whole(rng, like.sum(1)), probs / probs.sum())
+
     def means(self, parameters: Arrays, origin: Array) -> Arrays:
         return (jnp.exp(parameters[0]),)
 
@@ -172,6 +198,9 @@ class Categorical(Family):
 
     def coefficients(self, parameters: Arrays, origin: Array) -> Coefficients:
         return Coefficients(parameters, jnp.zeros(parameters[0].shape[:2]))
+
+    def draw(self, rng: np.random.Generator, parameters: Any, like: np.ndarray) -> np.ndarray:
+        return (rng.random((*like.shape, 1)) > np.exp(parameters[0]).cumsum(-1)[:, :-1]).sum(-1)
 
     def means(self, parameters: Arrays, origin: Array) -> Arrays:
         return (jnp.exp(parameters[0]),)

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from scipy.sparse import issparse
 
+from ssl_prob.compiling import jit, jit_with
 from ssl_prob.program.families import Values
 from ssl_prob.program.paths import General
 from ssl_prob.program.rows import Matrix, Rows, chunk_size, chunked_x, make_rows
@@ -76,12 +77,12 @@ class Pool:
             yield part, chunked_x(self.path, self.x[part], self._size)
 
 
-@jax.jit
+@jit
 def coefficients(path: General, params: Params) -> Any:
     return path.coefficients(params)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jit_with(static_argnums=0)
 def _mapped(function: Callable[..., Array], path: General, arguments: tuple, x: Values) -> Array:
     return jax.lax.map(lambda chunk: function(path, *arguments, chunk), x)
 

@@ -15,6 +15,7 @@ import numpyro.distributions as dist
 from jax import Array
 from scipy.sparse import issparse
 
+from ssl_prob.compiling import ONCE, jit, jit_with
 from ssl_prob.program.columns import evaluate_sparse
 from ssl_prob.program.density import site_log_density
 from ssl_prob.program.jaxprs import Graph, downstream, needed, subgraph, variables
@@ -95,7 +96,7 @@ class Prior:
         return params
 
 
-constrain, unconstrain = jax.jit(Prior.constrain), jax.jit(Prior.unconstrain)
+constrain, unconstrain = jit(Prior.constrain), jit(Prior.unconstrain, ONCE)
 
 
 def prior_of(program: Program, x: Matrix) -> Prior:
@@ -122,7 +123,7 @@ def _reads_x(graph: Graph) -> bool:
     return jaxpr.invars[-1] in variables([*jaxpr.outvars, *(atom for eqn in jaxpr.eqns for atom in eqn.invars)])
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jit_with(small=ONCE, static_argnums=0)
 def _evaluate(graph: Graph, constants: list[Any], x: Array) -> list[Array]:
     return graph(*constants, x)
 

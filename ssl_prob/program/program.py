@@ -25,6 +25,7 @@ class Observed(NamedTuple):
     reads_x: bool  # its parameters depend on x
     discrete: bool
     bounds: tuple[float, float]
+    scaled: bool  # its density is raised to a power
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,7 @@ class Program:
     observed: dict[str, Observed]
     latents_read_x: bool
     x_reads_label: bool  # False if classes share their components
+    response: type | None = None  # the distribution of y
 
     @property
     def generative(self) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
+from ssl_prob.compiling import ONCE, jit
 from ssl_prob.errors import ProgramError
 from ssl_prob.program.density import MULTINOMIAL
 from ssl_prob.program.families import FAMILIES
@@ -94,7 +95,7 @@ def _read(found: Survey) -> Program:
             parts[name, "parameters"] = jax.tree.leaves(site["fn"])
             parts[name, "value"] = site["value"]
             parts[name, "scale"] = getattr(core(site["fn"]), "scale_tril", ())
-            if name in found.observed:
+            if name in (*found.observed, LABEL):
                 facts[name] = _facts(site)
         return parts
 
@@ -120,6 +121,7 @@ def _read(found: Survey) -> Program:
     return dataclasses.replace(
         draft,
         observed=observed,
+        response=facts[LABEL].distribution,
         latents_read_x=any("x" in reads[name, "parameters"] for name in found.latents),
         x_reads_label=any("label" in reads[name, "parameters"] for name in [*found.observed, *found.latents]),
     )
@@ -137,7 +139,17 @@ def _facts(site: Message) -> Observed:
     else:
         low, high = getattr(support, "lower_bound", None), getattr(support, "upper_bound", None)
         bounds = (low if isinstance(low, int | float) else -np.inf, high if isinstance(high, int | float) else np.inf)
-    return Observed(value.size, None, type(distribution), family, False, False, support.is_discrete, bounds)
+    return Observed(
+        value.size,
+        None,
+        type(distribution),
+        family,
+        False,
+        False,
+        support.is_discrete,
+        bounds,
+        site["scale"] is not None,
+    )
 
 
 def _require_proper_dependence(found: Survey, reads: dict[tuple[str, str], set[str]]) -> None:
@@ -176,7 +188,7 @@ def _probe(program: Program) -> dict[str, np.ndarray | None]:
         apart = jax.vmap(terms, (None, 0))(params, batches.reshape(-1, 1, d))
         return together, apart, jax.vmap(values, (None, 0))(params, markers)
 
-    once = jax.jit(probe, compiler_options={"xla_backend_optimization_level": 0})
+    once = jit(probe, ONCE)
     together, apart, seen = jax.device_get(once(params, batches, markers))
     for name in program.row_sites:
         if not np.allclose(together[name], apart[name].reshape(3, 3).sum(1), rtol=1e-7, equal_nan=True):

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from scipy.sparse import csr_array, issparse
 
+from ssl_prob.compiling import jit
 from ssl_prob.program import sparse
 from ssl_prob.program.families import Values
 from ssl_prob.program.paths import General, SiteValues
@@ -84,4 +85,4 @@ def each_chunk(path: General, x: Matrix, size: int | None = None) -> Iterator[tu
         yield part if whole else _only(chunked_x(path, part, size)), part.shape[0]
 
 
-_only = jax.jit(lambda chunks: jax.tree.map(operator.itemgetter(0), chunks))
+_only = jit(lambda chunks: jax.tree.map(operator.itemgetter(0), chunks))

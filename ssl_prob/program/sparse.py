@@ -29,13 +29,14 @@ class Sparse:
     by_row: Runs
     by_column: Runs
     shape: tuple[int, int] = field(metadata={"static": True})
+    forward: bool = field(default=False, metadata={"static": True})  # differentiable by jvp, and slowly by vjp
 
     @property
     def T(self) -> "Sparse":
         return Sparse(self.by_column, self.by_row, (self.shape[1], self.shape[0]))
 
     def __matmul__(self, dense: Array) -> Array:
-        return _product(self, dense)
+        return _multiply(self, dense) if self.forward else _product(self, dense)
 
     def map(self, function: Callable[[Array], Array]) -> "Sparse":
         """Apply an elementwise function that maps 0 to 0."""
@@ -49,6 +50,10 @@ class Sparse:
 
 def dense(x: Array | Sparse) -> Array:
     return x.todense() if isinstance(x, Sparse) else x
+
+
+def for_jvp(x: Array | Sparse) -> Array | Sparse:
+    return replace(x, forward=True) if isinstance(x, Sparse) else x
 
 
 def bucket(size: int, per_doubling: int = 1) -> int:

@@ -67,7 +67,7 @@ def fit(
     if isinstance(model, str) and model == "auto":
         auto = importlib.import_module("ssl_prob.auto")
         return auto.fit_auto(X, y, classes=classes, missing_label=missing_label, seed=seed)
-    features = learn_features(X, one_hot=getattr(model, "one_hot", False))
+    features = features_for(model, X)
     x = features(X)
     program, classes, codes = _read_with_labels(
         specialised(model, features), features, y, x.shape[0], classes, missing_label
@@ -132,6 +132,11 @@ def fit_pool(
     )
 
 
+def features_for(model: Any, X: Any) -> Features:
+    """A model may ask for categories as indicator columns, and for its gaps to be filled."""
+    return learn_features(X, one_hot=getattr(model, "one_hot", False), fill=getattr(model, "fill_gaps", False))
+
+
 def specialised(model: Any, features: Features) -> Model:
     """A model may ask to be told how many categories each column has."""
     if isinstance(model, type):
@@ -164,7 +169,7 @@ def _read_with_labels(
         classes, codes = read_labels(y, n_rows, classes=states.astype(classes.dtype), missing_label=missing_label)
     if len(classes) == 1:
         raise ValueError(
-            f"Every label is {classes.tolist()[0]!r}: one class is too few. Label another, or name all with classes=[...]."
+            f"Every label is {classes.tolist()[0]!r}: one class is too few. Label another, or pass classes=[...]."
         )
     if len(classes) != len(states):
         raise ValueError(

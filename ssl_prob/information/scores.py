@@ -1,0 +1,129 @@
+"""Scores ∇ log p in unconstrained coordinates, of which every information matrix is a sum of squares.
+
+A direction is a row x with a weight on each state; its score is Σ weight · ∇ log p(x, state | α).
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from scipy.sparse import issparse
+from scipy.special import softmax
+
+from ssl_prob.compiling import jit, jit_with
+from ssl_prob.program.density import IMPOSSIBLE
+from ssl_prob.program.draw import responses
+from ssl_prob.program.paths import General, SiteValues
+from ssl_prob.program.pool import BLOCK_NUMBERS, coefficients
+from ssl_prob.program.prior import Prior, unconstrain
+from ssl_prob.program.rows import Matrix, chunk_size, chunked, each_chunk
+from ssl_prob.program.trace import LABEL, Params
+
+RESPONSE_DRAWS = 16  # for each row of a regression that has no exact nodes
+
+
+class Point(NamedTuple):
+    """A program at one value of α."""
+
+    prior: Prior
+    path: General
+    params: Params
+    u: Any
+
+
+def point_at(prior: Prior, path: General, params: Params) -> Point:
+    return Point(prior, path, params, np.asarray(unconstrain(prior, params)))
+
+
+class Nodes(NamedTuple):
+    """Weighted rows that stand for p(x)."""
+
+    x: Matrix
+    values: dict[str, np.ndarray]
+    weight: np.ndarray
+
+    def take(self, rows: Any) -> "Nodes":
+        return Nodes(self.x[rows], {name: v[rows] for name, v in self.values.items()}, self.weight[rows])
+
+
+def equally_weighted(x: Matrix, values: dict[str, np.ndarray] | None = None) -> Nodes:
+    return Nodes(x, values or {}, np.full(x.shape[0], 1 / x.shape[0]))
+
+
+def log_joint(point: Point, nodes: Nodes) -> np.ndarray:
+    """log p(x, state) at each node."""
+    size, fixed = chunk_size(point.path, nodes.x), coefficients(point.path, point.params)
+    values = {name: np.asarray(chunked(v, size)) for name, v in nodes.values.items()}
+    parts = [
+        np.asarray(_log_joint(point.path, fixed, x, {name: v[i] for name, v in values.items()}))[:n]
+        for i, (x, n) in enumerate(each_chunk(point.path, nodes.x, size))
+    ]
+    return np.maximum(np.concatenate(parts), IMPOSSIBLE)
+
+
+@jit
+def _log_joint(path: General, fixed: Any, x: Any, values: SiteValues) -> Array:
+    return path.log_joint(fixed, x, values) + path.log_base(x, values)[:, None]
+
+
+def label_factor(p: np.ndarray) -> np.ndarray:
+    """L of shape (rows, K - 1, K) with LᵀL = diag(p) - ppᵀ, its largest direction first.
+
+    This is the Cholesky factor in the order of falling p, with no cancellation when one p is near 1.
+    """
+    order = np.argsort(-p, axis=1)
+    ranked = np.take_along_axis(p, order, 1)
+    tail = np.maximum(np.cumsum(ranked[:, ::-1], 1)[:, ::-1], 1e-300)
+    length = np.sqrt(ranked[:, :-1] / tail[:, :-1] * tail[:, 1:]) * (tail[:, 1:] > 1e-300)
+    k, j = np.arange(p.shape[1] - 1)[:, None], np.argsort(order, axis=1)[:, None, :]
+    return length[..., None] * ((j == k) - (j > k) * p[:, None, :] / tail[:, 1:, None])
+
+
+def label_directions(posterior: np.ndarray, n_classes: int) -> np.ndarray:
+    """(rows, K - 1, states): the directions whose squared scores add up to I_conditional(x)."""
+    by_class = posterior.reshape(len(posterior), n_classes, -1)
+    p = by_class.sum(2)
+    within = by_class / np.maximum(p, 1e-300)[..., None]
+    return (label_factor(p)[..., None] * within[:, None]).reshape(len(p), n_classes - 1, -1)
+
+
+def conditional_directions(point: Point, nodes: Nodes, seed: int = 0) -> tuple[Nodes, np.ndarray]:
+    """Each node repeated once for each of its directions, and those directions."""
+    program, n = point.path.program, len(nodes.weight)
+    if program.regression:
+        y, weight = responses(point.path, point.params, nodes.x, RESPONSE_DRAWS, seed)
+        repeated = nodes.take(np.repeat(np.arange(n), len(weight)))._replace(values={LABEL: y.reshape(-1, 1)})
+        return repeated, np.tile(np.sqrt(weight), n)[:, None]
+    directions = label_directions(softmax(log_joint(point, nodes), axis=1), program.n_classes)
+    return nodes.take(np.repeat(np.arange(n), program.n_classes - 1)), directions.reshape(-1, program.n_states)
+
+
+def conditional_factors(point: Point, x: Matrix) -> np.ndarray:
+    """G of shape (rows, r, parameters), with I_conditional(x) = GᵀG for each row."""
+    factors = np.concatenate(list(scores(point, *conditional_directions(point, equally_weighted(x)))))
+    return factors.reshape(x.shape[0], -1, point.prior.size)
+
+
+def scores(point: Point, nodes: Nodes, directions: np.ndarray) -> Iterator[np.ndarray]:
+    """The score of each node's direction, in blocks of (rows, parameters)."""
+    program = point.path.program
+    cost = point.prior.size + program.n_states * program.n_columns + point.path.row_cost
+    size = 1 << min(max(BLOCK_NUMBERS // 2 // cost, 8), 1024).bit_length() - 1
+    for start in range(0, len(directions), size):
+        rows = np.arange(start, min(start + size, len(directions)))
+        block = nodes.take(padded := np.resize(rows, size))
+        x = block.x.toarray() if issparse(block.x) else np.asarray(block.x, float)
+        yield np.asarray(_scores(point.prior, point.path, point.u, x, block.values, directions[padded]))[: len(rows)]
+
+
+@jit_with(small=0)
+def _scores(prior: Prior, path: General, u: Array, x: Array, values: SiteValues, directions: Array) -> Array:
+    fixed, back = jax.vjp(lambda u: path.coefficients(prior.constrain(u)), u)
+
+    def of_row(row: Array, own: SiteValues, direction: Array) -> Array:
+        one = jax.tree.map(lambda v: v[None], own)
+        return back(jax.vjp(lambda c: path.log_joint(c, row[None], one)[0], fixed)[1](direction)[0])[0]
+
+    return jax.vmap(of_row)(x, values, directions)

@@ -1,0 +1,263 @@
+"""What `sp.fisher` returns."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from scipy.optimize import minimize_scalar
+
+from ssl_prob.compiling import jit
+from ssl_prob.information import worth
+from ssl_prob.information.curvature import columns_of
+from ssl_prob.information.dense import Dense, Sample, dense_information, scaled_eigen, whitener
+from ssl_prob.information.scores import Point
+from ssl_prob.information.wide import wide_information
+from ssl_prob.precision import in_float64
+from ssl_prob.program.prior import Prior
+from ssl_prob.program.rows import Matrix
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+WIDE = 1024  # parameters, above which risks are computed without a matrix
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Information:
+    """Fisher information for one row. Nothing is computed until it is asked for.
+
+    Methods that take `prior` add the prior's precision if it is true; `unlabeled_weight` is λ.
+    """
+
+    _point: Point
+    _x: Matrix
+    _observed: bool = False
+    _draws: int | None = None
+    _seed: int = 0
+    _matrix_free: bool | None = None
+
+    @property
+    def names(self) -> list[str]:
+        """The unconstrained coordinates, in the order of the matrices' axes."""
+        prior = self._point.prior
+        return _entries(dict(zip(prior.program.parameters, prior.shapes, strict=True)))
+
+    @property
+    def method(self) -> str:
+        """How risks are computed: "exact sum", "quadrature", "Monte Carlo", "observed" or "matrix-free"."""
+        return self._engine.method
+
+    @property
+    def joint(self) -> np.ndarray:
+        """The information in (x, y)."""
+        return self.marginal + self.conditional
+
+    @property
+    def marginal(self) -> np.ndarray:
+        """The information in x, which is zero for a discriminative program."""
+        return self._dense.parts.marginal.copy()
+
+    @property
+    def conditional(self) -> np.ndarray:
+        """The information in y given x."""
+        return self._dense.parts.conditional.copy()
+
+    def at_share(self, labeled: float) -> np.ndarray:
+        """The information in a row that has its label with this probability, γ."""
+        if not 0 <= labeled <= 1:
+            raise ValueError(f"The labeled share must be from 0 to 1, not {labeled!r}.")
+        return self.marginal + labeled * self.conditional
+
+    @in_float64
+    def risk(
+        self, n_labeled: float, n_unlabeled: float = 0, *, unlabeled_weight: float = 1, prior: bool = False
+    ) -> float:
+        """The expected excess log loss; infinite if these rows leave some prediction undetermined."""
+        return self._engine.risk(_sample(n_labeled, n_unlabeled, unlabeled_weight, prior))
+
+    @in_float64
+    def risk_error(
+        self, n_labeled: float, n_unlabeled: float = 0, *, unlabeled_weight: float = 1, prior: bool = False
+    ) -> float:
+        """The numerical standard error of `risk`."""
+        return worth.risk_error(self._engine, _sample(n_labeled, n_unlabeled, unlabeled_weight, prior))
+
+    @in_float64
+    def equivalent_labels(
+        self, n_labeled: float, n_unlabeled: float, *, unlabeled_weight: float = 1, prior: bool = False
+    ) -> float:
+        """How many labeled rows alone give the same risk."""
+        return worth.equivalent_labels(self._engine, _sample(n_labeled, n_unlabeled, unlabeled_weight, prior))
+
+    @in_float64
+    def equivalent_labels_error(
+        self, n_labeled: float, n_unlabeled: float, *, unlabeled_weight: float = 1, prior: bool = False
+    ) -> float:
+        """The numerical standard error of `equivalent_labels`."""
+        return worth.equivalent_labels_error(self._engine, _sample(n_labeled, n_unlabeled, unlabeled_weight, prior))
+
+    def gain_ratio(self, n_labeled: float, n_unlabeled: float, *, prior: bool = False) -> float:
+        """The factor by which the unlabeled rows divide the risk."""
+        alone, both = self.risk(n_labeled, 0, prior=prior), self.risk(n_labeled, n_unlabeled, prior=prior)
+        return 1.0 if alone == both else alone / both
+
+    @property
+    def spectrum(self) -> np.ndarray:
+        """What an unlabeled row is worth beside a labeled one, from 0 to 1, along each principal direction."""
+        return self._spectrum[0].copy()
+
+    def undetermined(self, *, with_labels: bool = False) -> "pd.DataFrame":
+        """The directions, one a row, that no number of unlabeled rows determines; or, `with_labels`, of any rows."""
+        import pandas as pd
+
+        values, vectors, scale = scaled_eigen(self.joint)
+        null = vectors[:, values == 0] / scale[:, None]
+        if not with_labels:
+            null = np.hstack([null, self._spectrum[1][:, self.spectrum < 1e-9]])
+        return pd.DataFrame(_echelon(null * scale[:, None], scale), columns=self.names)
+
+    @in_float64
+    def standard_errors(self, n_labeled: float, n_unlabeled: float, *, prior: bool = False) -> "pd.DataFrame":
+        """Of each entry of each site, on its own scale; infinite where the rows do not determine it."""
+        import pandas as pd
+
+        _sample(n_labeled, n_unlabeled, 1, prior)
+        point, labeled = self._point, n_labeled * self.joint + (self._dense.precision if prior else 0)
+        jacobian, errors = np.asarray(_jacobian(point.prior, point.u)), {}
+        for name, precision in {
+            "labeled_only": labeled,
+            "with_unlabeled": labeled + n_unlabeled * self.marginal,
+        }.items():
+            values, vectors, scale = scaled_eigen(precision)
+            along = np.square(jacobian / scale @ vectors)
+            free = along[:, values == 0].sum(1) > 1e-10 * along.sum(1)
+            errors[name] = np.where(free, np.inf, np.sqrt(along[:, values > 0] @ (1 / values[values > 0])))
+        shapes = point.prior.program.parameters
+        sites = [site for site, shape in shapes.items() for _ in np.ndindex(shape)]
+        index = pd.MultiIndex.from_arrays([sites, _entries(shapes)], names=["site", "entry"])
+        return pd.DataFrame({"value": np.concatenate([np.ravel(point.params[s]) for s in shapes]), **errors}, index)
+
+    def risk_grid(
+        self, n_labeled: Sequence[float], n_unlabeled: Sequence[float], *, prior: bool = False
+    ) -> "pd.DataFrame":
+        """The risk, with a row for each labeled count and a column for each unlabeled one."""
+        import pandas as pd
+
+        risks = [[self.risk(labeled, unlabeled, prior=prior) for unlabeled in n_unlabeled] for labeled in n_labeled]
+        return pd.DataFrame(risks, pd.Index(n_labeled, name="n_labeled"), pd.Index(n_unlabeled, name="n_unlabeled"))
+
+    @in_float64
+    def labels_needed(self, risk: float, n_unlabeled: float = 0, *, prior: bool = False) -> float:
+        """The labeled rows that bring the risk down to `risk` beside these unlabeled ones."""
+        _require_positive(risk=risk)
+        return worth.labels_needed(self._engine, risk, _sample(0, n_unlabeled, 1, prior))
+
+    def cheapest_mix(
+        self, risk: float, labeled_price: float, unlabeled_price: float, *, prior: bool = False
+    ) -> dict[str, float]:
+        """`n_labeled`, `n_unlabeled` and `cost` of the cheapest whole rows that reach `risk`."""
+        _require_positive(risk=risk, labeled_price=labeled_price, unlabeled_price=unlabeled_price)
+        alone = self.labels_needed(risk, 0, prior=prior)
+        if not np.isfinite(alone):
+            raise ValueError(f"No feasible number of rows reaches a risk of {risk:g}. Aim for a higher one.")
+
+        def cost(n_unlabeled: float) -> float:  # convex, as the risk is convex in the two counts
+            return labeled_price * self.labels_needed(risk, n_unlabeled, prior=prior) + unlabeled_price * n_unlabeled
+
+        most = alone * labeled_price / unlabeled_price + 1
+        best = minimize_scalar(cost, bounds=(0, most), options={"xatol": max(0.5, 1e-4 * most)}).x
+        mixes = []
+        for n_unlabeled in (0, round(best)):
+            n_labeled = int(np.ceil(self.labels_needed(risk, n_unlabeled, prior=prior) - 1e-6))
+            price = labeled_price * n_labeled + unlabeled_price * n_unlabeled
+            mixes.append({"n_labeled": n_labeled, "n_unlabeled": n_unlabeled, "cost": price})
+        return min(mixes, key=lambda mix: mix["cost"])
+
+    def __repr__(self) -> str:
+        program, size = self._point.prior.program, self._point.prior.size
+        lines = [f"Fisher information of {size:,} parameters in the sites {', '.join(program.parameters)}"]
+        if self._wide:
+            return f"{lines[0]}\n  matrix-free: ask for risk, equivalent_labels and their errors"
+        lines[0] += f" ({self.method})"
+        if not program.generative:
+            lines.append("  discriminative: unlabeled rows carry no information")
+        elif len(self.spectrum):
+            low, middle, high = np.quantile(self.spectrum, [0, 0.5, 1])
+            lines.append(f"  an unlabeled row is worth {low:.3f} to {high:.3f} labeled ones (median {middle:.3f})")
+        if len(null := self.undetermined(with_labels=True)):
+            involved = null.columns[null.abs().max() > 1e-6]
+            lines.append(
+                f"  singular: {len(null)} direction(s) in {', '.join(involved[:6])}{', ...' * (len(involved) > 6)} "
+                "change no probability. Risks leave them out; see undetermined(with_labels=True)"
+            )
+        return "\n".join(lines)
+
+    @property
+    def _wide(self) -> bool:
+        return self._point.prior.size > WIDE if self._matrix_free is None else self._matrix_free
+
+    @functools.cached_property
+    @in_float64
+    def _dense(self) -> Dense:
+        return dense_information(self._point, self._x, self._observed, self._draws, self._seed)
+
+    @functools.cached_property
+    @in_float64
+    def _engine(self) -> worth.Engine:
+        return (
+            wide_information(self._point, self._x, self._observed, self._draws, self._seed)
+            if self._wide
+            else self._dense
+        )
+
+    @functools.cached_property
+    def _spectrum(self) -> tuple[np.ndarray, np.ndarray]:
+        basis = whitener(self.joint)
+        values, vectors = np.linalg.eigh(basis.T @ self.marginal @ basis)
+        return np.clip(values, 0, 1), basis @ vectors
+
+
+def _entries(shapes: dict[str, tuple[int, ...]]) -> list[str]:
+    return [
+        f"{site}[{','.join(map(str, index))}]" if index else site
+        for site, shape in shapes.items()
+        for index in np.ndindex(shape)
+    ]
+
+
+def _echelon(directions: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """A basis of the same span in which each direction moves one coordinate of its own, by 1."""
+    from scipy.linalg import qr
+
+    if not directions.size:
+        return directions.T
+    pivots = np.sort(qr(directions.T, mode="r", pivoting=True)[1][: directions.shape[1]])
+    basis = np.linalg.solve(directions.T[:, pivots], directions.T)
+    return np.where(np.abs(basis) < 1e-7, 0.0, basis) / scale * scale[pivots, None]
+
+
+@jit
+def _jacobian(prior: Prior, u: Any) -> Any:
+    def flat(u: Any) -> Any:
+        params = prior.constrain(u)
+        return ravel_pytree([params[name] for name in prior.program.parameters])[0]
+
+    return columns_of(jax.linearize(flat, u)[1], len(u))
+
+
+def _sample(n_labeled: float, n_unlabeled: float, weight: float, prior: bool) -> Sample:
+    for name, value in {"n_labeled": n_labeled, "n_unlabeled": n_unlabeled, "unlabeled_weight": weight}.items():
+        if not isinstance(value, Real) or not 0 <= float(value) < np.inf:
+            raise ValueError(f"{name} must be a number of at least 0, not {value!r}.")
+    return Sample(float(n_labeled), float(n_unlabeled), float(weight), bool(prior))
+
+
+def _require_positive(**values: float) -> None:
+    for name, value in values.items():
+        if not isinstance(value, Real) or not 0 < float(value) < np.inf:
+            raise ValueError(f"{name} must be a positive number, not {value!r}.")

@@ -1,0 +1,184 @@
+"""The risk of a model too wide for a dense information matrix.
+
+R = ½ tr(A⁻¹ I_conditional) = ½ E[zᵀA⁻¹z] for probes z with covariance I_conditional. On the
+exponential path A = B - L, where B = Λ + n I_complete is exact and only L, the information lost to
+missing labels and components, is sampled. Each group has its own draws and probes.
+"""
+
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import issparse
+from scipy.special import softmax
+
+from ssl_prob.errors import warn
+from ssl_prob.information import krylov
+from ssl_prob.information.complete import expected_statistics
+from ssl_prob.information.dense import Sample
+from ssl_prob.information.nodes import drawn
+from ssl_prob.information.products import Mix, Space, exact_times, in_chunks, sampled_times, space_at
+from ssl_prob.information.scores import Nodes, Point, conditional_directions, equally_weighted, log_joint
+from ssl_prob.program.paths import Natural
+from ssl_prob.program.rows import Matrix
+
+MAX_ROWS = 2**14  # of a type 2 pool, in one group
+
+
+class Group(NamedTuple):
+    chunks: tuple
+    probes: np.ndarray
+    n_effective: float  # nodes that carry the sampled information
+
+
+@dataclass(frozen=True, eq=False)
+class Wide:
+    point: Point
+    space: Space
+    statistics: Natural | None  # set if I_complete is exact
+    groups: list[Group]
+    drawn: bool
+    method: str = "matrix-free"
+
+    def risk(self, sample: Sample) -> float:
+        return float(self._risks(sample).mean())
+
+    def replicates(self, sample: Sample) -> np.ndarray:
+        risks = self._risks(sample)
+        return (risks.sum() - risks) / (len(risks) - 1)
+
+    def bias(self, sample: Sample) -> float:
+        """About how far inverting a sampled operator moves the risk: each node's share of it, squared."""
+        n_labeled, n_unlabeled, weight, prior = sample
+        if not self.drawn:
+            return 0.0
+        risk, n = self.risk(sample), np.mean([group.n_effective for group in self.groups])
+        if self.statistics is None:
+            return risk * min(1.0, self.point.prior.size / n)
+        floor = self.risk(Sample(n_labeled + weight * n_unlabeled, 0, 1.0, prior))
+        return abs(risk - floor) * min(1.0, 2 * weight * n_unlabeled * risk / n)
+
+    def _risks(self, sample: Sample) -> np.ndarray:
+        n_labeled, n_unlabeled, weight, prior = sample
+        if weight in (0, 1) or not n_unlabeled:
+            return self._traces(n_labeled, weight * n_unlabeled, prior)
+        # The sandwich is f + λ(1 - λ) df/dλ, for f = ½ tr(H⁻¹ I_conditional).
+        low, high = (self._traces(n_labeled, weight * n_unlabeled * np.exp(step), prior) for step in (-0.15, 0.15))
+        return (low + high) / 2 + (1 - weight) * (high - low) / 0.3
+
+    def _traces(self, n_labeled: float, n_unlabeled: float, prior: bool) -> np.ndarray:
+        key = (n_labeled, n_unlabeled * self.point.path.program.generative, prior)
+        if key not in self._known:
+            self._known[key] = np.array([self._trace(group, *key) for group in self.groups])
+        return self._known[key]
+
+    def _trace(self, group: Group, n_labeled: float, n_unlabeled: float, prior: bool) -> float:
+        program, n = self.point.path.program, n_labeled + n_unlabeled
+        if n == 0 and not prior:
+            return np.inf
+        lost = Mix(0.0, n, -n_labeled)
+        if program.generative:
+            sampled = Mix(n, -n, n_labeled)
+        else:
+            sampled = Mix(complete=n) if program.regression else Mix(label=n)
+
+        def base(v: np.ndarray) -> np.ndarray:
+            product = self._exact(prior, n, v)
+            return product if self.statistics is not None else product + self._sampled(group, sampled, v)
+
+        def inverse(b: np.ndarray) -> np.ndarray:
+            solution, converged = krylov.solve(base, prior * self._diagonals[0] + n * self._diagonals[1], b)
+            if not converged:
+                warn("The information is too ill-conditioned to invert without a matrix, so the risk may be too low.")
+            return solution
+
+        components = program.n_states > program.n_classes
+        if self.statistics is None or not (n_unlabeled or components) or n == 0:
+            return 0.5 * float(np.vdot(group.probes, inverse(group.probes))) / len(group.probes)
+        # Labels keep all of their information; with components, at least some.
+        ceiling = 1 - max(n_labeled / n * (0.02 if components else 1), 1e-9)
+        forms = krylov.resolvent(inverse, lambda v: self._sampled(group, lost, v), group.probes, ceiling)
+        return 0.5 * float(forms.mean())
+
+    def _exact(self, prior: float, n: float, v: np.ndarray) -> np.ndarray:
+        return np.asarray(exact_times(self.space, self.statistics, float(prior), float(n), v))
+
+    def _sampled(self, group: Group, mix: Mix, v: np.ndarray) -> np.ndarray:
+        chunks, rows = group.chunks[2].shape
+        none = np.zeros((chunks, len(v), rows, self.point.path.program.n_states))
+        return np.asarray(sampled_times(self.space, group.chunks, Mix(*map(float, mix)), v, none))
+
+    @functools.cached_property
+    def _diagonals(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of Λ and of one labeled row's information."""
+        group, program = self.groups[0], self.point.path.program
+        mix = Mix(complete=1.0) if program.generative or program.regression else Mix(label=1.0)
+
+        def of_row(v: np.ndarray) -> np.ndarray:
+            return self._sampled(group, mix, v) if self.statistics is None else self._exact(0, 1, v)
+
+        shape = group.probes.shape
+        return krylov.diagonal(lambda v: self._exact(1, 0, v), shape), krylov.diagonal(of_row, shape)
+
+    @functools.cached_property
+    def _known(self) -> dict[tuple, np.ndarray]:
+        return {}
+
+
+def wide_information(point: Point, x: Matrix, observed: bool, draws: int | None, seed: int) -> Wide:
+    program, space, rng = point.path.program, space_at(point), np.random.default_rng(seed)
+    size, sampled = len(space.zero), program.generative and not observed
+    exact = sampled and point.path.name == "exponential"
+    n_groups, batch = 4 if size > 2**11 else 8, int(np.clip(2**14 // size, 1, 32))
+    cost = x.nnz / x.shape[0] if issparse(x) and program.observed and point.path.has_base else x.shape[1]
+    per_group = -(-draws // n_groups) if draws else int(np.clip(2**22 // cost, 256, 2**14))
+    groups = []
+    for _ in range(n_groups):
+        if sampled:
+            nodes = drawn(point, x, per_group, rng)
+        else:
+            nodes = equally_weighted(x[np.sort(rng.permutation(x.shape[0])[:MAX_ROWS])])
+        if program.regression:
+            nodes, root = conditional_directions(point, nodes, int(rng.integers(2**31)))
+            nodes = nodes._replace(weight=nodes.weight * root[:, 0] ** 2)
+            noise, n_effective = rng.choice([-1.0, 1.0], (batch, len(root), 1)), float(len(root))
+        else:
+            posterior = softmax(log_joint(point, nodes), axis=1)
+            n_effective = float(len(posterior))
+            if exact:
+                nodes, posterior, n_effective = _doubtful(nodes, posterior, rng)
+            noise = _label_noise(posterior, program.n_classes, batch, rng)
+        chunks = in_chunks(point.path, nodes)
+        n_chunks, rows = chunks[2].shape
+        extra = np.zeros((batch, n_chunks * rows, program.n_states))
+        extra[:, : len(nodes.weight)] = noise * np.sqrt(nodes.weight)[:, None]
+        extra = extra.reshape(batch, n_chunks, rows, -1).swapaxes(0, 1)
+        probes = np.asarray(sampled_times(space, chunks, Mix(), np.zeros((batch, size)), extra))
+        if not np.isfinite(probes).all():
+            raise ValueError(
+                "The program's score is not finite at these parameters. Check that they lie inside their supports."
+            )
+        groups.append(Group(chunks, probes, n_effective))
+    return Wide(point, space, expected_statistics(point, x) if exact else None, groups, sampled)
+
+
+def _doubtful(nodes: Nodes, posterior: np.ndarray, rng: np.random.Generator) -> tuple[Nodes, np.ndarray, float]:
+    """A quarter of the nodes, chosen by priority sampling: a row whose state is certain loses no information."""
+    doubt = np.sort(posterior, axis=1)[:, :-1].sum(1) + 1e-300
+    priority = doubt / (1 - rng.random(len(doubt)))
+    order = np.argsort(-priority)
+    kept, threshold = order[: len(order) // 4], priority[order[len(order) // 4]]
+    boost = np.maximum(1, threshold / doubt[kept])
+    mass = doubt[kept] * boost / doubt.max()
+    chosen = nodes.take(kept)
+    return chosen._replace(weight=chosen.weight * boost), posterior[kept], float(mass.sum() ** 2 / (mass @ mass))
+
+
+def _label_noise(posterior: np.ndarray, n_classes: int, batch: int, rng: np.random.Generator) -> np.ndarray:
+    """Random directions whose scores have the covariance I_conditional(x)."""
+    r = posterior.reshape(len(posterior), n_classes, -1)
+    p = r.sum(2)
+    noise = np.sqrt(p) * rng.choice([-1.0, 1.0], (batch, *p.shape))
+    centred = noise - p * noise.sum(2, keepdims=True)
+    return (centred[..., None] * r / np.maximum(p, 1e-300)[..., None]).reshape(batch, *posterior.shape)

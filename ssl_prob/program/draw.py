@@ -1,0 +1,179 @@
+"""Draw rows from a generative program, keeping what it conditions on: covariates, totals and gaps."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+from scipy.sparse import csr_array, issparse, vstack
+from scipy.special import softmax
+
+from ssl_prob.compiling import ONCE, jit, jit_with
+from ssl_prob.errors import ProgramError
+from ssl_prob.program.density import MULTINOMIAL
+from ssl_prob.program.families import Multinomial, whole
+from ssl_prob.program.paths import Exponential, General
+from ssl_prob.program.pool import BLOCK_NUMBERS, Pool
+from ssl_prob.program.program import Program
+from ssl_prob.program.rows import Matrix
+from ssl_prob.program.sparse import dense
+from ssl_prob.program.trace import LABEL, Message, Params, core, observation, run
+
+
+class Drawn(NamedTuple):
+    x: Matrix
+    values: dict[str, np.ndarray]  # of the sites that observe a function of x, not its columns
+
+
+def require_drawable(program: Program) -> None:
+    sites = program.observed
+    remedy = "Rewrite it as a distribution over columns of x, or use the rows themselves with observed=True."
+    covered = np.concatenate([[], *(site.columns for site in sites.values() if site.columns is not None)])
+    for name, site in sites.items():
+        if issubclass(site.distribution, dist.Unit | dist.MaskedDistribution) or site.scaled:
+            raise ProgramError(f"Site '{name}' is a factor, or is masked or scaled, so x cannot be drawn. {remedy}")
+        if site.columns is None and (program.latents_read_x or any(other.reads_x for other in sites.values())):
+            raise ProgramError(f"Site '{name}' observes a function of x, and another site reads x. {remedy}")
+        if site.columns is not None and np.isin(covered, site.columns).sum() > len(site.columns):
+            raise ProgramError(f"Site '{name}' observes a column that another site observes too. {remedy}")
+
+
+def observed_values(path: General, x: Matrix, name: str) -> Matrix:
+    columns = path.program.observed[name].columns
+    if columns is not None:
+        return x[:, columns]
+    return Pool(General(path.program, path.gaps, path.origin), x).map(_observed(name))
+
+
+def draw(path: General, params: Params, like: Matrix, rng: np.random.Generator) -> Drawn:
+    """A row from p(x | α) for each row of `like`."""
+    sites = list(path.program.observed.values())
+    words = len(sites) == 1 and np.array_equal(sites[0].columns, np.arange(like.shape[1]))  # type: ignore[arg-type]
+    if issparse(like) and words and isinstance(path, Exponential) and isinstance(sites[0].family, Multinomial):
+        return Drawn(_documents(path, params, whole(rng, like.sum(1)), rng), {})
+    size = max(1, min(4096, BLOCK_NUMBERS // path.row_cost))
+    parts = []
+    for start in range(0, like.shape[0], size):
+        block = like[start : start + size]
+        x, values = _block(path, params, block.toarray() if issparse(block) else np.array(block, float), size, rng)
+        parts.append(Drawn(csr_array(x) if issparse(like) else x, values))
+    x = vstack([p.x for p in parts], "csr") if issparse(like) else np.concatenate([p.x for p in parts])
+    return Drawn(x, {name: np.concatenate([p.values[name] for p in parts]) for name in parts[0].values})
+
+
+def _block(path: General, params: Params, x: np.ndarray, size: int, rng: np.random.Generator) -> Drawn:
+    like = {name: observed_values(path, x, name) for name in path.program.observed}
+    if isinstance(path, Exponential):
+        log_state, parameters = jax.device_get(_parameters(path, params))
+        state = rng.choice(len(log_state), len(x), p=softmax(log_state))
+        drawn = {name: np.zeros(like[name].shape) for name in like}
+        for s in np.unique(state):
+            for name, family in path.families.items():
+                in_state = [p[min(s, len(p) - 1)] for p in parameters[name]]  # a shared scale has one entry
+                drawn[name][state == s] = family.draw(rng, in_state, like[name][state == s])
+    else:
+        padded = np.resize(np.nan_to_num(x), (size, x.shape[1]))
+        try:
+            drawn = jax.device_get(_ancestral(path.program, params, padded, rng.integers(2**31)))
+        except NotImplementedError as error:
+            raise ProgramError(
+                f"A distribution at one of the sites {list(like)} has no `sample` method, so x cannot be drawn. "
+                "Give it one, or use the rows themselves with observed=True."
+            ) from error
+    values = {}
+    for name, site in path.program.observed.items():
+        value = np.where(np.isnan(like[name]), np.nan, drawn[name][: len(x)])
+        if site.columns is None:
+            values[name] = value
+        else:
+            x[:, site.columns] = value
+    return Drawn(x, values)
+
+
+_parameters = jit(Exponential.parameters, ONCE)
+
+
+def _documents(path: Exponential, params: Params, lengths: np.ndarray, rng: np.random.Generator) -> csr_array:
+    log_state, parameters = jax.device_get(_parameters(path, params))
+    ((log_probs,),) = parameters.values()
+    state = rng.choice(len(log_state), len(lengths), p=softmax(log_state))
+    row = np.repeat(np.arange(len(lengths)), lengths)
+    word, owner = np.zeros(len(row), int), state[row]
+    for s in np.unique(owner):
+        word[owner == s] = rng.choice(log_probs.shape[1], np.sum(owner == s), p=softmax(log_probs[s]))
+    return csr_array((np.ones(len(row)), (row, word)), (len(lengths), log_probs.shape[1]))
+
+
+@jit_with(small=ONCE, static_argnums=0)
+def _ancestral(program: Program, params: Params, x: Array, seed: Array) -> dict[str, Array]:
+    """Run the program with fixed keys, writing each draw back into x and y, until nothing changes.
+
+    One run is not enough, because a site may read the argument `x[:, 0]` and not the site's value.
+    """
+    names = program.row_sites
+
+    def of_row(row: Array, key: Array) -> dict[str, Array]:
+        def once(_: Any, carry: tuple) -> tuple:
+            row, y, _ = carry
+
+            def fill(site: Message) -> Any:
+                name = site["name"]
+                return _sample(site, jax.random.fold_in(key, names.index(name))) if name in names else params.get(name)
+
+            sites = program.call(row[None], y, fill)
+            values = {name: observation(sites[name]).reshape(-1) for name in program.observed}
+            for name, site in program.observed.items():
+                row = row if site.columns is None else row.at[site.columns].set(values[name])
+            return row, sites[LABEL]["value"].reshape(1).astype(int), values
+
+        empty = {name: jnp.zeros(site.size) for name, site in program.observed.items()}
+        return jax.lax.fori_loop(0, len(names), once, (row, jnp.zeros(1, int), empty))[2]
+
+    return jax.vmap(of_row)(x, jax.random.split(jax.random.key(seed), len(x)))
+
+
+def _sample(site: Message, key: Array) -> Array:
+    distribution = core(site["fn"])
+    if not site["is_observed"] or site["name"] == LABEL:
+        return site["fn"].sample(key)
+    like = observation(site)
+    if isinstance(distribution, MULTINOMIAL):
+        return jax.random.multinomial(key, like.sum(-1).round(), jnp.broadcast_to(distribution.probs, like.shape))
+    # `to_event` over a broadcast parameter declares fewer values than it observes.
+    return distribution.expand(like.shape[: like.ndim - len(distribution.event_shape)]).sample(key)
+
+
+@functools.cache
+def _observed(name: str) -> Any:
+    return lambda path, x: path.observations(dense(x))[name]
+
+
+def responses(path: General, params: Params, x: Matrix, draws: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Values of a regression's y for each row, and their weights: exact nodes, or else `draws` samples."""
+    pool = Pool(General(path.program, path.gaps, path.origin), x)
+    if has_polynomial_score(path.program):
+        return pool.map(_hermite, params), np.array([1, 4, 1]) / 6
+    keys = jax.random.key_data(jax.random.split(jax.random.key(seed), draws))
+    return pool.map(_sampled, params, keys), np.full(draws, 1 / draws)
+
+
+def has_polynomial_score(program: Program) -> bool:
+    """Then three nodes that match y's moments give E[score²] exactly."""
+    return program.response in (dist.Normal, dist.Poisson)
+
+
+def _response(path: General, params: Params, x: Array) -> dist.Distribution:
+    return run(path.program.call, params, x, {})[LABEL]["fn"]
+
+
+def _hermite(path: General, params: Params, x: Any) -> Array:
+    y = _response(path, params, dense(x))
+    return y.mean.reshape(-1, 1) + jnp.sqrt(3 * y.variance).reshape(-1, 1) * jnp.array([-1.0, 0.0, 1.0])
+
+
+def _sampled(path: General, params: Params, keys: Array, x: Any) -> Array:
+    y = _response(path, params, dense(x))
+    return jax.vmap(lambda key: y.sample(jax.random.wrap_key_data(key)).reshape(-1), out_axes=1)(keys).astype(float)

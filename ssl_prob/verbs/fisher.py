@@ -1,0 +1,113 @@
+"""`sp.fisher` and `sp.compare`."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ssl_prob.errors import ProgramError
+from ssl_prob.fitted import Fit, likely_cause
+from ssl_prob.information.scores import Point, point_at
+from ssl_prob.information.summary import Information
+from ssl_prob.precision import in_float64
+from ssl_prob.program.bind import bind
+from ssl_prob.program.draw import draw, require_drawable
+from ssl_prob.program.pool import Pool
+from ssl_prob.program.prior import constrain, prior_of
+from ssl_prob.program.read import read_to_match
+from ssl_prob.program.trace import Model
+from ssl_prob.verbs.fit import features_for, specialised
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@in_float64
+def fisher(
+    model: Model,
+    params: Mapping[str, Any],
+    X: Any,
+    *,
+    observed: bool = False,
+    draws: int | None = None,
+    matrix_free: bool | None = None,
+    seed: int = 0,
+) -> Information:
+    """The Fisher information of one row at `params`.
+
+    Args:
+        X: what the program conditions on: p(x) for type 2; covariates, totals and gaps for type 1.
+        observed: average the scores over the rows of X instead of over the program's own p(x).
+        draws: use Monte Carlo with this many rows, even where a sum or a quadrature would do.
+        matrix_free: whether risks avoid dense matrices; by default, above 1,024 parameters.
+    """
+    if not isinstance(params, Mapping):
+        raise TypeError(f"params must map each site to its value, as fit.params does, not {type(params).__name__}.")
+    if draws is not None and not (isinstance(draws, int | np.integer) and draws >= 64):
+        raise ValueError(f"draws must be a whole number of at least 64, not {draws!r}.")
+    features = features_for(model, X)
+    x = features(X)
+    program = read_to_match(specialised(model, features), x.shape[1], dict(params), features.integer)
+    if not observed:
+        require_drawable(program)
+    pool = Pool(bind(program, x), x)
+    if pool.path.gaps and not program.generative:
+        raise ValueError(likely_cause(pool))
+    values = {name: np.asarray(params[name], float) for name in program.parameters}
+    point = point_at(prior_of(program, x), pool.path, values)
+    _require_in_support(point)
+    return Information(point, x, observed, draws, seed, matrix_free)
+
+
+def information_of(fit: Fit, pool: Pool, draws: int | None = None, seed: int = 0) -> Information:
+    """At a fit, with the prior it was fitted with. Where x cannot be drawn, the rows stand in for p(x)."""
+    point = point_at(fit._prior_on(pool), pool.path, fit.params)
+    try:
+        if fit._program.generative:
+            require_drawable(fit._program)
+            draw(pool.path, fit.params, pool.x[:1], np.random.default_rng(0))
+    except ProgramError:
+        return Information(point, pool.x, True)
+    return Information(point, pool.x, False, draws, seed)
+
+
+@in_float64
+def compare(
+    fits: Mapping[str, Fit], X: Any, n_labeled: float | None = None, n_unlabeled: float | None = None
+) -> "pd.DataFrame":
+    """What each fitted program promises, with its prior, at these counts (by default, those it was fitted on).
+
+    Each row assumes that its own program is right; `sp.value` checks that on the data.
+    """
+    import pandas as pd
+
+    rows = {}
+    for name, fit in fits.items():
+        if not isinstance(fit, Fit):
+            raise TypeError(f"{name!r} is not the fit of one program. Pass what sp.fit returned for a program.")
+        info = information_of(fit, fit._pool(X))
+        counts = (
+            fit.n_labeled if n_labeled is None else n_labeled,
+            fit.n_unlabeled if n_unlabeled is None else n_unlabeled,
+        )
+        rows[name] = {
+            "kind": fit.kind,
+            "parameters": info._point.prior.size,
+            "risk_labeled_only": info.risk(counts[0], 0, prior=True),
+            "risk": info.risk(*counts, prior=True),
+            "risk_error": info.risk_error(*counts, prior=True),
+            "gain_ratio": info.gain_ratio(*counts, prior=True),
+            "equivalent_labels": info.equivalent_labels(*counts, prior=True),
+            "method": info.method,
+        }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
+
+
+def _require_in_support(point: Point) -> None:
+    again = constrain(point.prior, point.u)
+    for name, value in point.params.items():
+        if not np.allclose(again[name], value, rtol=1e-4, atol=1e-6 * np.abs(value).max(initial=0)):
+            raise ValueError(
+                f"params[{name!r}] is outside the support of its site. Give values on the site's own scale: "
+                "positive scales, probabilities that sum to 1."
+            )
