@@ -1,0 +1,121 @@
+import io
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from labeling import Job, read_csv, run
+
+import ssl_prob as sp
+
+PROGRAM = """
+import numpyro, numpyro.distributions as dist
+print("a user's file may print")
+
+def linear(x, y=None):
+    w = numpyro.sample("w", dist.Normal(0.0, 1.0).expand([x.shape[1]]).to_event(1))
+    with numpyro.plate("rows", x.shape[0]):
+        numpyro.sample("y", dist.Bernoulli(logits=x @ w), obs=y)
+"""
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    job = Job(tmp_path_factory.mktemp("job"))
+    job.advice = job.advise()
+    return job
+
+
+def test_the_files_of_a_round(job):
+    assert all((job.out / name).exists() for name in job.advice["files"])
+    sheet, predictions = read_csv(job.sheet), read_csv(job.out / "predictions.csv")
+    assert list(sheet) == ["tag", "pet", "size", "mass"] and set(sheet["pet"]) == {""}
+    assert list(sheet["tag"]) == job.advice["batch"]["ids"]
+    assert list(predictions) == ["tag", "prediction", "p_cat", "p_dog"]
+    fit = sp.fit(sp.models.gaussian(), job.table[["size", "mass"]], job.table["pet"])
+    np.testing.assert_allclose(predictions.iloc[:, 2:].astype(float), fit.predict_proba(job.table), atol=1e-8)
+    assert job.path.read_text() == job.table.to_csv(index=False)
+
+
+def test_predict_repeats_the_predictions(job, tmp_path):
+    other = tmp_path / "new.csv"
+    job.table[["mass", "tag", "size"]].rename(columns=str.upper).to_csv(other, index=False, sep=";", decimal=",")
+    expected = read_csv(job.out / "predictions.csv")
+    assert (
+        run("predict", job.out / "model.sslprob", job.path).stdout_bytes == (job.out / "predictions.csv").read_bytes()
+    )
+    assert run("predict", job.out, other, "--out", tmp_path / "p.csv").exit_code == 0
+    found = read_csv(tmp_path / "p.csv")
+    assert found.iloc[:, :2].values.tolist() == expected.iloc[:, :2].values.tolist()
+    np.testing.assert_allclose(found.iloc[:, 2:].astype(float), expected.iloc[:, 2:].astype(float), atol=1e-8)
+    rows = json.loads(run("predict", job.out, job.path, "--json").stdout)["predictions"]
+    assert [row["prediction"] for row in rows] == list(expected["prediction"])
+    assert "would be overwritten" in run("predict", job.out, other, "--out", other).stderr
+
+
+def test_predict_with_a_model_fitted_on_an_array(job, tmp_path):
+    X = job.table[["size", "mass"]].to_numpy()
+    fit = sp.fit(sp.models.gaussian(), X, job.table["pet"])
+    fit.save(tmp_path / "model")
+    pd.DataFrame(X, columns=["a", "b"]).to_csv(tmp_path / "new.csv", index=False)
+    printed = run("predict", tmp_path / "model", tmp_path / "new.csv").stdout
+    assert list(read_csv(io.StringIO(printed))["prediction"]) == fit.predict(X).tolist()
+    assert "2 unnamed columns" in run("predict", tmp_path / "model", job.path).stderr
+
+
+def test_a_users_program(tmp_path):
+    (tmp_path / "mine.py").write_text(PROGRAM)
+    job = Job(tmp_path, model=f"{tmp_path / 'mine.py'}:linear")
+    job.advise()
+    assert "--model FILE.py:linear" in run("predict", job.out, job.path).stderr
+    again = run("predict", job.out, job.path, "--model", job.arguments[-1])
+    assert again.stdout_bytes == (job.out / "predictions.csv").read_bytes()
+
+
+def test_a_text_table(tmp_path):
+    job, rng = Job(tmp_path, model="multinomial"), np.random.default_rng(0)
+    words = {"cat": ["purr", "milk", "nap", "fur"], "dog": ["bark", "bone", "walk", "fur"]}
+    job.table["story"] = [" ".join(rng.choice(words[name], 3)) + ',\n"so"' for name in job.truth.values()]
+    job.advise(4, "--text", "story")
+    job.answer()
+    assert job.advise(4, "--text", "story")["labeled"] == 16
+    assert sp.load(job.out / "model.sslprob").predict(["milk purr", "bark bone"]).tolist() == ["cat", "dog"]
+    assert run("predict", job.out, job.path).stdout_bytes == (job.out / "predictions.csv").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--label", "kind"], "no column 'kind'"),
+        (["--model", "forest"], "--model must be auto, "),
+        (["--model", "nowhere.py:f"], "no such Python file"),
+        (["--model", "multinomial"], "needs values from 0"),
+    ],
+)
+def test_an_error_is_one_message(tmp_path, options, message):
+    result = Job(tmp_path).run(*options, "--json")
+    assert result.exit_code == 1 and message in json.loads(result.stdout)["error"]
+    assert result.stderr.startswith("Error: ") and result.stderr.count("\n") == 1
+
+
+def test_a_missing_file_makes_no_folder(tmp_path):
+    result = run("advise", tmp_path / "none.csv", "--label", "y")
+    assert result.exit_code == 1 and "none.csv: No such file" in result.stderr and not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME")
+def test_the_start_is_light_and_the_cache_private(tmp_path):
+    code = (
+        "import os, sys, ssl_prob.cli as cli; cli._cache_compiled_code();"
+        "print(sorted({'jax', 'numpy', 'pandas'} & set(sys.modules)), os.environ.get('JAX_COMPILATION_CACHE_DIR'))"
+    )
+    environment = {k: v for k, v in os.environ.items() if "JAX" not in k} | {"XDG_CACHE_HOME": str(tmp_path)}
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) == f"[] {tmp_path}/ssl-prob\n"
+    )
+    assert (tmp_path / "ssl-prob").stat().st_mode & 0o777 == 0o700
+    (tmp_path / "ssl-prob").chmod(0o777)
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) == "[] None\n"
