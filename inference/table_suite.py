@@ -1,0 +1,66 @@
+"""The table suite: eleven public tables, and the splits that every method is given."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn import datasets
+
+FILES = ("satimage", "pendigits", "dry_bean", "spambase", "ionosphere", "waveform", "banknote", "wheat_seeds")
+BUNDLED = ("digits", "breast_cancer", "wine")
+SUITE = FILES + BUNDLED
+MIXED = ("penguins", "house_votes_84", "adult_sample")  # with categories and gaps; not part of the suite's mean
+MOST_ROWS = 1500  # in a pool, and in a test set
+
+
+class Table(NamedTuple):
+    X: pd.DataFrame
+    labels: np.ndarray  # coded from 0
+
+
+class Split(NamedTuple):
+    X: pd.DataFrame  # the pool
+    truth: np.ndarray  # every pool row's label
+    labeled: np.ndarray  # positions in the pool
+    X_test: pd.DataFrame
+    y_test: np.ndarray
+
+    @property
+    def y(self) -> np.ndarray:
+        """The pool's labels, with NaN where they are hidden."""
+        return hidden(self.truth, self.labeled)
+
+
+def hidden(truth: np.ndarray, labeled: np.ndarray) -> np.ndarray:
+    y = np.full(len(truth), np.nan)
+    y[labeled] = truth[labeled]
+    return y
+
+
+def load(name: str, folder: Path | None = None) -> Table:
+    """One of scikit-learn's bundled tables, or `folder`/NAME.csv, whose last column is `label`."""
+    if name in (*BUNDLED, "iris"):
+        X, labels = getattr(datasets, f"load_{name}")(return_X_y=True, as_frame=True)
+    elif folder is None or not (path := Path(folder) / f"{name}.csv").is_file():
+        raise SystemExit(f"{name}.csv was not found. Pass the folder that holds it with --tables.")
+    else:
+        X = pd.read_csv(path, na_values=["?"], skipinitialspace=True)
+        labels = X.pop("label")
+    return Table(X, np.unique(labels, return_inverse=True)[1])
+
+
+def split(table: Table, seed: int, n_labeled: int | None = None) -> Split:
+    """Test on a third of the shuffled rows. Label two pool rows of each class, and others at random.
+
+    The labels number max(20, 5 a class) in all, unless `n_labeled` says otherwise.
+    """
+    order, n_classes = np.random.default_rng(seed).permutation(len(table.labels)), table.labels.max() + 1
+    test, rest = np.split(order, [min(len(order) // 3, MOST_ROWS)])
+    pool = rest[:MOST_ROWS]
+    truth = table.labels[pool]
+    first = np.concatenate([np.flatnonzero(truth == k)[:2] for k in range(n_classes)])
+    n = max(20, 5 * n_classes) if n_labeled is None else n_labeled
+    labeled = np.r_[first, np.setdiff1d(np.arange(len(pool)), first)[: max(n - len(first), 0)]]
+    X, X_test = (table.X.iloc[rows].reset_index(drop=True) for rows in (pool, test))
+    return Split(X, truth, np.sort(labeled), X_test, table.labels[test])
