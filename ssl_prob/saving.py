@@ -29,6 +29,7 @@ _RECORDS = {
     "features": ("ssl_prob.data.features", "Features"),
     "column": ("ssl_prob.data.frames", "Column"),
     "settings": ("ssl_prob.inference.estimate", "Settings"),
+    "auto": ("ssl_prob.auto.fitted", "AutoFit"),
     **{name: ("ssl_prob.models", name) for name in models.__all__},
 }
 
