@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ssl_prob import models
+    from ssl_prob import models, plots
     from ssl_prob.errors import FitWarning, ProgramError
     from ssl_prob.verbs.fisher import compare, fisher
     from ssl_prob.verbs.fit import fit
@@ -21,12 +21,12 @@ _HOMES = {
     "select": "verbs.select",
     "value": "verbs.value",
 }
-__all__ = ["FitWarning", "ProgramError", "compare", "fisher", "fit", "models", "select", "value"]
+__all__ = ["FitWarning", "ProgramError", "compare", "fisher", "fit", "models", "plots", "select", "value"]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "models":
-        return importlib.import_module("ssl_prob.models")
+    if name in ("models", "plots"):
+        return importlib.import_module(f"ssl_prob.{name}")
     if name in _HOMES:
         return getattr(importlib.import_module(f"ssl_prob.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'ssl_prob' has no attribute {name!r}")

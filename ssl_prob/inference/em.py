@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssl_prob.compiling import jit_with
+from ssl_prob.compiling import ONCE, jit, jit_with
 from ssl_prob.inference import lbfgs
 from ssl_prob.inference.mstep import expected_log_posterior, sweep
 from ssl_prob.inference.objective import Objective, Tilt, row_log_likelihood
@@ -38,6 +38,12 @@ def em(objective: Objective, params: Params, max_steps: int, tol: float) -> Esti
         if solvable.any():
             new, still = sweep(prior, path, statistics, params, solvable)
             solvable = np.asarray(still)
+            if (
+                len(history) >= 32
+                and len(history).bit_count() == 1
+                and _coupled(objective, statistics, params, new, solvable)
+            ):
+                solvable = np.zeros_like(solvable)
         if rest := tuple(name for name, solved in zip(names, solvable, strict=True) if not solved):
             if len(history).bit_count() == 1:  # curvature changes fast at first, then slowly
                 metrics.clear()
@@ -56,6 +62,17 @@ def em(objective: Objective, params: Params, max_steps: int, tol: float) -> Esti
         if converged and tol > 0:
             break
     return Estimate(jax.device_get(params), history, converged)
+
+
+def _coupled(objective: Objective, statistics: Any, old: Params, new: Params, solvable: np.ndarray) -> bool:
+    """Whether a second sweep gains nearly as much as the first, so that the sites are better moved together."""
+    prior, path = objective.prior, objective.path
+    again = sweep(prior, path, statistics, new, solvable)[0]
+    before, once, twice = (float(_q(prior, path, statistics, params)) for params in (old, new, again))
+    return twice - once > max(0.5 * (once - before), 1e-13 * abs(once))
+
+
+_q = jit(expected_log_posterior, ONCE)
 
 
 def _numerical_m_step(

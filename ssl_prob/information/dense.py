@@ -129,7 +129,7 @@ def dense_information(point: Point, x: Matrix, observed: bool, draws: int | None
     program, size, rng = point.path.program, point.prior.size, np.random.default_rng(seed)
     if size > MAX_PARAMETERS:
         raise MemoryError(
-            f"The program has {size:,} parameters, so one dense information matrix would take {8e-9 * size**2:,.1f} GB; "
+            f"The program has {size:,} parameters, so one dense information matrix takes {8e-9 * size**2:,.1f} GB; "
             f"the limit is {MAX_PARAMETERS:,} parameters. risk and equivalent_labels work without it."
         )
     n_groups = 8 if size <= 512 else 4 if size <= 2048 else 2

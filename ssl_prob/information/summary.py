@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from scipy.optimize import minimize_scalar
 
 from ssl_prob.compiling import jit
 from ssl_prob.information import worth
@@ -92,14 +91,16 @@ class Information:
         self, n_labeled: float, n_unlabeled: float, *, unlabeled_weight: float = 1, prior: bool = False
     ) -> float:
         """How many labeled rows alone give the same risk."""
-        return worth.equivalent_labels(self._engine, _sample(n_labeled, n_unlabeled, unlabeled_weight, prior))
+        sample = _sample(n_labeled, n_unlabeled, unlabeled_weight, prior)
+        return worth.equivalent_labels(self._engine, sample) if self._uses(sample) else sample.n_labeled
 
     @in_float64
     def equivalent_labels_error(
         self, n_labeled: float, n_unlabeled: float, *, unlabeled_weight: float = 1, prior: bool = False
     ) -> float:
         """The numerical standard error of `equivalent_labels`."""
-        return worth.equivalent_labels_error(self._engine, _sample(n_labeled, n_unlabeled, unlabeled_weight, prior))
+        sample = _sample(n_labeled, n_unlabeled, unlabeled_weight, prior)
+        return worth.equivalent_labels_error(self._engine, sample) if self._uses(sample) else 0.0
 
     def gain_ratio(self, n_labeled: float, n_unlabeled: float, *, prior: bool = False) -> float:
         """The factor by which the unlabeled rows divide the risk."""
@@ -153,30 +154,20 @@ class Information:
 
     @in_float64
     def labels_needed(self, risk: float, n_unlabeled: float = 0, *, prior: bool = False) -> float:
-        """The labeled rows that bring the risk down to `risk` beside these unlabeled ones."""
+        """The labeled rows that bring the risk down to `risk` beside these unlabeled ones.
+
+        Never fewer than one a class: the information is local, and only labels can name the classes.
+        """
         _require_positive(risk=risk)
         return worth.labels_needed(self._engine, risk, _sample(0, n_unlabeled, 1, prior))
 
+    @in_float64
     def cheapest_mix(
         self, risk: float, labeled_price: float, unlabeled_price: float, *, prior: bool = False
     ) -> dict[str, float]:
         """`n_labeled`, `n_unlabeled` and `cost` of the cheapest whole rows that reach `risk`."""
         _require_positive(risk=risk, labeled_price=labeled_price, unlabeled_price=unlabeled_price)
-        alone = self.labels_needed(risk, 0, prior=prior)
-        if not np.isfinite(alone):
-            raise ValueError(f"No feasible number of rows reaches a risk of {risk:g}. Aim for a higher one.")
-
-        def cost(n_unlabeled: float) -> float:  # convex, as the risk is convex in the two counts
-            return labeled_price * self.labels_needed(risk, n_unlabeled, prior=prior) + unlabeled_price * n_unlabeled
-
-        most = alone * labeled_price / unlabeled_price + 1
-        best = minimize_scalar(cost, bounds=(0, most), options={"xatol": max(0.5, 1e-4 * most)}).x
-        mixes = []
-        for n_unlabeled in (0, round(best)):
-            n_labeled = int(np.ceil(self.labels_needed(risk, n_unlabeled, prior=prior) - 1e-6))
-            price = labeled_price * n_labeled + unlabeled_price * n_unlabeled
-            mixes.append({"n_labeled": n_labeled, "n_unlabeled": n_unlabeled, "cost": price})
-        return min(mixes, key=lambda mix: mix["cost"])
+        return worth.cheapest_mix(self._engine, risk, labeled_price, unlabeled_price, bool(prior))
 
     def __repr__(self) -> str:
         program, size = self._point.prior.program, self._point.prior.size
@@ -196,6 +187,10 @@ class Information:
                 "change no probability. Risks leave them out; see undetermined(with_labels=True)"
             )
         return "\n".join(lines)
+
+    def _uses(self, sample: Sample) -> bool:
+        """Whether the unlabeled rows count at all."""
+        return self._point.prior.program.generative and sample.n_unlabeled * sample.weight > 0
 
     @property
     def _wide(self) -> bool:

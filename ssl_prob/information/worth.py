@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import brentq
+from scipy.optimize import brentq, minimize_scalar
 
 from ssl_prob.information.dense import Dense, Sample
 from ssl_prob.information.wide import Wide
@@ -27,8 +27,6 @@ def risk_error(engine: Engine, sample: Sample) -> float:
 def equivalent_labels(engine: Engine, sample: Sample) -> float:
     """The n for which n labeled rows alone give the same risk."""
     n_labeled, n_unlabeled, weight, prior = sample
-    if not engine.point.path.program.generative or not n_unlabeled * weight:
-        return float(n_labeled)
     risk, most = engine.risk(sample), n_labeled + n_unlabeled
     if risk == 0:  # no label is ever in doubt, so every row is as good as labeled
         return float(most)
@@ -40,8 +38,6 @@ def equivalent_labels(engine: Engine, sample: Sample) -> float:
 
 def equivalent_labels_error(engine: Engine, sample: Sample) -> float:
     """The error of the difference between the two risks, over the slope of the risk in n."""
-    if not engine.point.path.program.generative or not sample.n_unlabeled * sample.weight:
-        return 0.0
     alone = Sample(equivalent_labels(engine, sample), 0, 1.0, sample.prior)
     difference = engine.replicates(sample) - engine.replicates(alone) if np.isfinite(engine.risk(sample)) else []
     error = np.hypot(standard_error(np.asarray(difference)), engine.bias(sample))
@@ -54,11 +50,38 @@ def equivalent_labels_error(engine: Engine, sample: Sample) -> float:
 
 def labels_needed(engine: Engine, target: float, sample: Sample) -> float:
     """Beside the unlabeled rows of `sample`."""
-    most = 16.0
+    least = engine.point.path.program.n_classes
+    most = 16.0 * least
     while engine.risk(sample._replace(n_labeled=most)) > target:
         if (most := most * 16) > MANY:
             return np.inf
-    return rows_for(lambda n: engine.risk(sample._replace(n_labeled=n)), target, 0.0, most, _tolerance(engine))
+    return rows_for(lambda n: engine.risk(sample._replace(n_labeled=n)), target, least, most, _tolerance(engine))
+
+
+def cheapest_mix(
+    engine: Engine, target: float, labeled_price: float, unlabeled_price: float, prior: bool
+) -> dict[str, float]:
+    def labels(n_unlabeled: float) -> float:
+        return labels_needed(engine, target, Sample(0, n_unlabeled, 1.0, prior))
+
+    def mix(n_labeled: int) -> dict[str, float]:
+        def risk(n_unlabeled: float) -> float:
+            return engine.risk(Sample(n_labeled, n_unlabeled, 1.0, prior))
+
+        n_unlabeled = int(np.ceil(rows_for(risk, target, 0.0, most, _tolerance(engine))))
+        cost = labeled_price * n_labeled + unlabeled_price * n_unlabeled
+        return {"n_labeled": n_labeled, "n_unlabeled": n_unlabeled, "cost": cost}
+
+    if not np.isfinite(alone := labels(0)):
+        raise ValueError(f"No feasible number of rows reaches a risk of {target:g}. Aim for a higher one.")
+    most = (alone + 1) * labeled_price / unlabeled_price  # more would cost more than labels alone
+    # The cost has one minimum, as the risk is convex in the two counts.
+    best = minimize_scalar(
+        lambda t: labeled_price * labels(np.expm1(t)) + unlabeled_price * np.expm1(t), bounds=(0, np.log1p(most))
+    )
+    near, least = labels(np.expm1(best.x)), engine.point.path.program.n_classes
+    whole = {max(int(n), least) for n in (np.floor(near), np.ceil(near), np.ceil(alone))}
+    return min(map(mix, sorted(whole)), key=lambda found: found["cost"])
 
 
 def rows_for(risk: Callable[[float], float], target: float, least: float, most: float, tol: float) -> float:

@@ -8,7 +8,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -34,8 +34,8 @@ class General:
     program: Program = field(metadata={"static": True})
     gaps: bool = field(metadata={"static": True})
     origin: Array  # a typical row
-
-    name: ClassVar[str] = "general"
+    # A field, because JAX's caches do not tell registered dataclasses apart by their type.
+    name: str = field(default="general", metadata={"static": True})
 
     @property
     def takes_sparse(self) -> bool:
@@ -88,7 +88,7 @@ def by_class(log_joint: Array, n_classes: int) -> Array:
 class Linear(General):
     """A type 2 program that sees x only through products x @ W(α)."""
 
-    name: ClassVar[str] = "linear"
+    name: str = field(default="linear", metadata={"static": True})
 
     @property
     def takes_sparse(self) -> bool:
@@ -122,7 +122,7 @@ class Natural(NamedTuple):
 class Exponential(General):
     """A type 1 program whose observations are exponential families: `log_joint` is linear."""
 
-    name: ClassVar[str] = "exponential"
+    name: str = field(default="exponential", metadata={"static": True})
 
     @property
     def families(self) -> dict[str, Family]:

@@ -1,0 +1,113 @@
+"""What cannot be read is refused, by the name of its site."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import programs
+import pytest
+
+import ssl_prob as sp
+
+X, _, Y = programs.blobs(k=2)
+
+
+def mean():
+    return numpyro.sample("mean", dist.Normal(0.0, 5.0).expand([2, 3]).to_event(2))
+
+
+def label(y, name="y"):
+    return numpyro.sample(name, dist.Bernoulli(0.5), obs=y)
+
+
+def misnamed(x, y=None):
+    mu = mean()
+    with numpyro.plate("rows", x.shape[0]):
+        numpyro.sample("x", dist.Normal(mu[label(y, "label")], 1.0).to_event(1), obs=x)
+
+
+def no_plate(x, y=None):
+    numpyro.sample("x", dist.Normal(mean()[label(y)], 1.0).to_event(1), obs=x)
+
+
+def no_event(x, y=None):
+    mu = mean()
+    with numpyro.plate("rows", x.shape[0]):
+        numpyro.sample("x", dist.Normal(mu[label(y)], 1.0), obs=x)
+
+
+def continuous_latent(x, y=None):
+    mu = mean()
+    with numpyro.plate("rows", x.shape[0]):
+        shift = numpyro.sample("shift", dist.Normal(0.0, 1.0))
+        numpyro.sample("x", dist.Normal(mu[label(y)] + shift[:, None], 1.0).to_event(1), obs=x)
+
+
+def centred_rows(x, y=None):
+    w = mean()[0]
+    with numpyro.plate("rows", x.shape[0]):
+        numpyro.sample("y", dist.Bernoulli(logits=(x - x.mean(0)) @ w), obs=y)
+
+
+def previous_row(x, y=None):
+    mu = mean()
+    with numpyro.plate("rows", x.shape[0]):
+        numpyro.sample("x", dist.Normal(mu[label(y)] + jnp.roll(x, 1, 0), 1.0).to_event(1), obs=x)
+
+
+def discrete_parameter(x, y=None):
+    mu, sign = mean(), numpyro.sample("sign", dist.Bernoulli(0.5))
+    with numpyro.plate("rows", x.shape[0]):
+        numpyro.sample("x", dist.Normal(sign * mu[label(y)], 1.0).to_event(1), obs=x)
+
+
+def observes_a_residual(x, y=None):
+    mu = mean()
+    with numpyro.plate("rows", x.shape[0]):
+        numpyro.sample("noise", dist.Normal(jnp.zeros(3), 1.0).to_event(1), obs=x - mu[label(y)])
+
+
+def uses_numpy(x, y=None):
+    w = mean()[0]
+    with numpyro.plate("rows", x.shape[0]):
+        numpyro.sample("y", dist.Bernoulli(logits=np.tanh(x) @ w), obs=y)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (misnamed, "no site 'y'.*'label'"),
+        (no_plate, "'y' is not sampled in a plate"),
+        (no_event, "site 'x'.*to_event"),
+        (continuous_latent, "'shift' is a latent variable for each row"),
+        (centred_rows, "'y' depends on other rows"),
+        (previous_row, "'x' depends on other rows"),
+        (discrete_parameter, "'sign' is discrete"),
+        (observes_a_residual, "'noise' observes a value that depends on parameters"),
+        (uses_numpy, "after site 'mean'.*jax.numpy"),
+    ],
+)
+def test_an_unsupported_program_is_refused_by_site(model, message):
+    with pytest.raises(sp.ProgramError, match=message):
+        sp.fit(model, X, Y)
+
+
+def test_a_changed_global_is_a_changed_program():
+    settings = {"scale": 1.0}
+
+    def model(x, y=None):
+        w = numpyro.sample("w", dist.Normal(0.0, settings["scale"]).expand([3]).to_event(1))
+        with numpyro.plate("rows", x.shape[0]):
+            numpyro.sample("y", dist.Bernoulli(logits=x @ w), obs=y)
+
+    loose = sp.fit(model, X, Y).params["w"]
+    settings["scale"] = 0.01
+    assert np.linalg.norm(sp.fit(model, X, Y).params["w"]) < 0.01 * np.linalg.norm(loose)
+
+
+def test_a_fit_computes_in_float64_and_leaves_jax_as_it_was():
+    fit = sp.fit(programs.logistic, X, Y)
+    assert type(fit.params["w"]) is np.ndarray
+    assert fit.params["w"].dtype == fit.predict_proba(X).dtype == np.float64
+    assert not jax.config.jax_enable_x64
