@@ -11,7 +11,7 @@ from numpyro.distributions import constraints
 
 from ssl_prob.compiling import ONCE, jit_with
 from ssl_prob.inference.em import Estimate
-from ssl_prob.inference.lbfgs import maximise
+from ssl_prob.inference.lbfgs import maximise, measure
 from ssl_prob.inference.objective import Objective, Tilt, log_likelihood
 from ssl_prob.program.paths import General
 from ssl_prob.program.pool import BLOCK_NUMBERS
@@ -19,7 +19,8 @@ from ssl_prob.program.prior import Prior, constrain
 from ssl_prob.program.rows import Rows, chunked_x, make_rows
 from ssl_prob.program.trace import Params
 
-PATIENCE = 10  # passes without a gain before minibatch MAP has converged
+PATIENCE = 6  # passes without a gain that make a plateau
+SETTLED = 1e-3  # nats a row: on a plateau this close to the best pass, minibatch MAP has converged
 
 
 def full_batch(objective: Objective, params: Params, max_steps: int, tol: float) -> Estimate:
@@ -49,46 +50,60 @@ def minibatch(
     tol: float,
     rng: np.random.Generator,
 ) -> Estimate:
-    """A step is one pass through the shuffled rows. The best pass is returned."""
+    """A step is one pass through the shuffled rows. The best pass is returned.
+
+    The optimiser moves z = u / unit, in which a row's curvature is about 1, so that a learning rate depends
+    on neither the units of x nor the number of rows. On a plateau that is still noisy, its updates shrink.
+    """
     prior, path, pool = objective.prior, objective.path, objective.pool
     used = np.flatnonzero(objective.weight > 0)
     size = min(batch_size, len(used))
     block = size * max(1, BLOCK_NUMBERS // (size * pool.x.shape[1]))
-    u = coordinates(prior, params)[0]
-    state = optimizer.init(u)
+    u, scale = jax.device_get(coordinates(prior, params))
+    unit = np.minimum(measure(objective, u, scale, dense=False) * np.sqrt(len(used)), scale)
+    z = best = jnp.asarray(u / unit)
+    state, damping, stale = optimizer.init(z), 1.0, 0
     value, _, tilt = objective.expect(params)
     history, converged = [value], False
-    while len(history) <= max_steps and np.isfinite(history[-1]) and not (converged and tol > 0):
+    while len(history) <= max_steps and np.isfinite(value) and not (converged and tol > 0):
         order = rng.permutation(used)
         for part in np.split(order, range(block, len(order), block)):
             rows = make_rows(path, chunked_x(path, pool.x[part], size), objective.y[part], objective.weight[part], size)
-            u, state = _pass(optimizer, prior, path, rows, tilt, len(used), u, state)
-        new = constrain(prior, u)
-        value, _, tilt = objective.expect(new)
-        if value >= max(history):
-            params = new
+            z, state = _pass(optimizer, prior, path, rows, tilt, len(used), unit, damping, z, state)
+        value, _, tilt = objective.expect(constrain(prior, unit * z))
+        stale = 0 if value > max(history) + tol * max(abs(value), 1) else stale + 1
+        best = z if value >= max(history) else best
         history.append(value)
-        earlier = max(history[:-PATIENCE], default=-np.inf)
-        # A run that never rose above its start has diverged, not converged.
-        converged = history[0] < max(history) <= earlier + tol * max(abs(value), 1)
-    return Estimate(jax.device_get(params), history, converged and bool(np.isfinite(value)))
+        converged = stale >= PATIENCE and max(history) - np.min(history[-PATIENCE:]) <= SETTLED * len(used)
+        if stale >= PATIENCE and tol > 0:
+            z, damping, stale = best, damping / 4, 0
+    return Estimate(jax.device_get(constrain(prior, unit * best)), history, bool(converged))
 
 
 @jit_with(static_argnums=0)
 def _pass(
-    optimizer: Any, prior: Prior, path: General, rows: Rows, tilt: Tilt, n: int, u: Array, state: Any
+    optimizer: Any,
+    prior: Prior,
+    path: General,
+    rows: Rows,
+    tilt: Tilt,
+    n: int,
+    unit: Array,
+    damping: float,
+    z: Array,
+    state: Any,
 ) -> tuple[Array, Any]:
-    def loss(u: Array, batch: Rows) -> Array:
-        """Minus the objective for each row, so that a learning rate does not depend on their number."""
-        params = prior.constrain(u)
+    def loss(z: Array, batch: Rows) -> Array:
+        """Minus the objective for each row."""
+        params = prior.constrain(unit * z)
         mean = log_likelihood(path, path.coefficients(params), batch, tilt) / len(batch.weight)
         return -mean - prior.log_prob(params) * jnp.mean(batch.weight > 0) / n
 
     def step(carry: tuple, batch: Rows) -> tuple[tuple, None]:
-        u, state = carry
-        value, gradient = jax.value_and_grad(loss)(u, batch)
-        extras = {"value": value, "grad": gradient, "value_fn": lambda u: loss(u, batch)}
-        update, state = optax.with_extra_args_support(optimizer).update(gradient, state, u, **extras)
-        return (u + update, state), None
+        z, state = carry
+        value, gradient = jax.value_and_grad(loss)(z, batch)
+        extras = {"value": value, "grad": gradient, "value_fn": lambda z: loss(z, batch)}
+        update, state = optax.with_extra_args_support(optimizer).update(gradient, state, z, **extras)
+        return (z + damping * update, state), None
 
-    return jax.lax.scan(step, (u, state), rows)[0]
+    return jax.lax.scan(step, (z, state), rows)[0]

@@ -84,7 +84,7 @@ def fit(
         tol,
         seed,
         restarts,
-        (ANNEALING if anneal else ()) if isinstance(anneal, bool) else tuple(map(float, anneal)),
+        (ANNEALING if anneal else ()) if isinstance(anneal, bool | np.bool_) else tuple(map(float, np.ravel(anneal))),
         hard,
         _ADAM if optimizer is None and batch_size is not None else optimizer,
         batch_size,
@@ -109,6 +109,7 @@ def fit_pool(
     if not result.converged and settings.tol > 0:
         steps = len(result.history) - 1
         remedy = "Raise max_steps or tol" if steps >= settings.max_steps else "Its last step did not improve the fit"
+        remedy += ". Try another learning rate" * (settings.optimizer is not None)
         warn(
             f"{settings.method.upper()} stopped after {steps} steps without converging. {remedy}; if a scale is "
             "heading for zero or a weight for infinity, give that site a firmer prior."
@@ -204,6 +205,8 @@ def _check(settings: Settings, program: Program) -> None:
             raise ValueError(f"{name} must be a {'whole ' * whole}number of at least {low}, not {value!r}.")
     if not all(0 < beta <= 1 for beta in settings.anneal):
         raise ValueError(f"anneal must hold inverse temperatures above 0 and at most 1, not {settings.anneal}.")
+    if settings.optimizer is not None and not hasattr(settings.optimizer, "update"):
+        raise ValueError(f"optimizer must be an optax optimiser, such as optax.adam(0.01), not {settings.optimizer!r}.")
     if settings.optimizer is not None and settings.method == "em":
         raise ValueError('optimizer and batch_size belong to method="map".')
     if settings.hard and settings.class_shares is not None:
