@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from ssl_prob.errors import FitWarning, ProgramError
     from ssl_prob.verbs.fisher import compare, fisher
     from ssl_prob.verbs.fit import fit
-    from ssl_prob.verbs.select import select
+    from ssl_prob.verbs.select import resampling, select
     from ssl_prob.verbs.value import value
 
 # Imported on first use, so that the command line starts without JAX.
@@ -18,10 +18,11 @@ _HOMES = {
     "compare": "verbs.fisher",
     "fisher": "verbs.fisher",
     "fit": "verbs.fit",
+    "resampling": "verbs.select",
     "select": "verbs.select",
     "value": "verbs.value",
 }
-__all__ = ["FitWarning", "ProgramError", "compare", "fisher", "fit", "models", "plots", "select", "value"]
+__all__ = ["FitWarning", "ProgramError", "compare", "fisher", "fit", "models", "plots", "resampling", "select", "value"]
 
 
 def __getattr__(name: str) -> Any:

@@ -49,6 +49,11 @@ def read_responses(y: Any, n_rows: int, *, missing_label: Any = None) -> np.ndar
     return responses
 
 
+def is_known(y: Any, n_rows: int) -> np.ndarray:
+    """Which rows have a label or a response."""
+    return _entries(y, n_rows, None)[1]
+
+
 def _entries(y: Any, n_rows: int, missing_label: Any) -> tuple[np.ndarray, np.ndarray]:
     """One entry a row, and which of them are labels."""
     import pandas as pd

@@ -1,0 +1,108 @@
+"""Choices that need no model: rows that stand for the pool, and clusters that no label has reached."""
+
+import heapq
+
+import numpy as np
+from scipy.cluster.hierarchy import linkage
+from scipy.sparse import issparse
+from scipy.spatial.distance import squareform
+
+from ssl_prob.program.rows import Matrix
+from ssl_prob.selection.dual import inner_products
+from ssl_prob.selection.linear import scaled
+from ssl_prob.selection.request import Choice, Request
+
+SAMPLE = 2048  # rows that stand for the pool
+CLUSTER_SAMPLE = 768
+GAP = 2.0  # a cluster lies this many times further from all else than its own rows need to hold together
+SMALLEST = 0.01  # a cluster's share of the pool
+
+
+def embedded(x: Matrix) -> Matrix:
+    """Dense columns in units of their spread, with gaps at the mean; sparse rows as tf-idf of length 1."""
+    if issparse(x):
+        x = scaled(x, np.log((1 + x.shape[0]) / (1 + np.bincount(x.indices, minlength=x.shape[1]))) + 1)
+        x.data /= np.maximum(np.sqrt((x * x).sum(1)), 1e-300).repeat(np.diff(x.indptr))
+        return x
+    seen = ~np.isnan(x := np.asarray(x, float))
+    mean = np.nansum(x, 0) / np.maximum(seen.sum(0), 1)
+    centred = np.where(seen, x - mean, 0.0)
+    sd = centred.std(0)
+    return centred / np.where(sd > 1e-12 * np.abs(mean), sd, np.inf)
+
+
+def squared_distances(first: Matrix, second: Matrix) -> np.ndarray:
+    distances = inner_products(-2 * first, second)
+    distances += (first * first).sum(1)[:, None]
+    distances += (second * second).sum(1)
+    return np.maximum(distances, 0, out=distances)
+
+
+def _some(rows: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    return rows if len(rows) <= count else np.sort(rng.choice(rows, count, replace=False))
+
+
+def varied(request: Request) -> Choice:
+    """Greedy k-medoids: each row most lowers the squared distance from the pool to its nearest label.
+
+    A gain is the share of that distance which the row removes. Rows beyond half the sample are drawn at random.
+    """
+    rng, given = request.rng, len(request.first)
+    if not request.n:
+        return Choice(request.first, np.zeros(given))
+    sample, known = _some(request.free, SAMPLE, rng), _some(np.r_[request.labeled, request.first], SAMPLE, rng)
+    z = embedded(request.x[np.r_[sample, known]])
+    distances, to_known = np.split(squared_distances(z, z[: len(sample)]), [len(sample)])
+    nearest, cost = (to_known.min(0) if len(known) else distances.max(0)), request.cost[sample]
+    total = max(nearest.sum(), 1e-300)
+
+    def entry(c: int) -> tuple[float, float, int]:
+        return -np.maximum(nearest - distances[c], 0).sum() / total / cost[c], rng.random(), c
+
+    # A gain can only fall as rows are chosen, so an old one is a bound.
+    queue, chosen, gains = sorted(map(entry, range(len(sample)))), [], []
+    while len(chosen) < min(request.n, SAMPLE // 2):
+        ratio, _, c = fresh = entry(heapq.heappop(queue)[2])
+        if queue and ratio > queue[0][0]:
+            heapq.heappush(queue, fresh)
+            continue
+        chosen.append(c)
+        gains.append(abs(ratio) * cost[c])
+        nearest = np.minimum(nearest, distances[c])
+    rest = request.free[~np.isin(request.free, sample[chosen])]
+    extra = rng.choice(rest, request.n - len(chosen), replace=False)
+    return Choice(np.r_[request.first, sample[chosen], extra], np.r_[np.zeros(given), gains, np.zeros(len(extra))])
+
+
+def unreached(request: Request, most: int) -> np.ndarray:
+    """A central row of each of the largest clusters that a clear gap parts from every labeled row.
+
+    A model is often surest of such rows, as they lie far from its boundaries, so no gain would lead there.
+    """
+    sample = _some(request.free, CLUSTER_SAMPLE, request.rng)
+    known, m = _some(np.r_[request.labeled, request.first], 2 * SAMPLE, request.rng), len(sample)
+    smallest = max(3, SMALLEST * m)
+    if m < smallest or not len(known) or not most:
+        return np.zeros(0, int)
+    z = embedded(request.x[np.r_[sample, known]])
+    among, to_known = np.split(np.sqrt(squared_distances(z, z[:m])), [m])
+    # All the labeled rows together are point m.
+    merges = linkage(squareform(np.pad(np.c_[among, to_known.min(0)], ((0, 1), (0, 0))), checks=False), "single")
+    members, height, reached = [[i] for i in range(m + 1)], [0.0] * (m + 1), [False] * m + [True]
+    floor, found = np.median(merges[:, 2]), []
+    for first, second, gap, _ in merges:
+        pair = int(first), int(second)
+        found += [
+            members[i]
+            for i in pair
+            if not reached[i] and len(members[i]) >= smallest and gap > GAP * max(height[i], floor) + 1e-6
+        ]
+        members.append(members[pair[0]] + members[pair[1]])
+        height.append(gap)
+        reached.append(reached[pair[0]] or reached[pair[1]])
+    centres: list[int] = []
+    for cluster in sorted(found, key=len, reverse=True):
+        if len(centres) < most and not set(centres) & set(cluster):
+            spread = among[np.ix_(cluster, cluster)].sum(1) + 1e-9
+            centres.append(cluster[np.argmin(spread * request.cost[sample[cluster]])])
+    return sample[centres]

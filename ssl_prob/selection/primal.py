@@ -1,0 +1,115 @@
+"""A⁻¹ as a matrix over the parameters."""
+
+import functools
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.sparse import issparse
+
+from ssl_prob.information.dense import scaled_eigen, whitener
+from ssl_prob.selection.factors import Design, Factors
+
+FLOOR = 1e-6  # the precision, in rows, of a direction that nothing has determined yet
+
+
+@dataclass(frozen=True, eq=False)
+class Primal:
+    base: np.ndarray  # Λ + n I_marginal
+    jacobian: np.ndarray | None  # of the coordinates of `Factors` in u, if they are not u itself
+    labeled: Factors
+
+    def variance(self, rows: Factors) -> np.ndarray:
+        rows = _dense(rows)
+        root = self._root_for(rows, np.full(len(rows.e), 1 / len(rows.e)))
+        return _blocks(rows, root @ root.T)
+
+    def design(self, rows: Factors, n_candidates: int, weight: np.ndarray) -> Design:
+        rows = _dense(rows)
+        root, candidates = self._root_for(rows, weight), rows.take(slice(n_candidates))
+        target = _information(rows.weighted(weight))
+        white, covariance = root.T @ target @ root, root @ root.T
+
+        def label(c: int, inverse_root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            nonlocal covariance
+            v = covariance @ (_written_out(candidates.take(slice(c, c + 1)))[0].T @ inverse_root)
+            both = _times(candidates, np.hstack([v, covariance @ (target @ v)]))
+            covariance = covariance - v @ v.T
+            return both[..., : v.shape[1]], both[..., v.shape[1] :]
+
+        variance, reach = _blocks(candidates, covariance), _blocks(candidates, root @ white @ root.T)
+        return Design(variance, reach, label, lambda: (_times(candidates, root), white))
+
+    def _root_for(self, rows: Factors, weight: np.ndarray) -> np.ndarray:
+        """R with R Rᵀ = A⁻¹. Where A is singular, a sliver of these rows' information keeps the risk finite."""
+        root = self._root
+        if root is None:
+            root = whitener(self._precision + FLOOR * self._in_u(_information(rows.weighted(weight))))
+        return root if self.jacobian is None else self.jacobian @ root
+
+    @functools.cached_property
+    def _precision(self) -> np.ndarray:
+        return self.base + self._in_u(_information(_dense(self.labeled)))
+
+    @functools.cached_property
+    def _root(self) -> np.ndarray | None:
+        scale = np.sqrt(np.maximum(self._precision.diagonal(), 1e-300))
+        try:
+            tril = np.linalg.cholesky(self._precision / scale / scale[:, None])
+        except np.linalg.LinAlgError:
+            return None
+        if tril.diagonal().min() < 1e-5 and not scaled_eigen(self._precision)[0].all():
+            return None
+        return solve_triangular(tril, np.diag(1 / scale), lower=True, check_finite=False).T
+
+    def _in_u(self, information: np.ndarray) -> np.ndarray:
+        return information if self.jacobian is None else self.jacobian.T @ information @ self.jacobian
+
+
+def _dense(rows: Factors) -> Factors:
+    return rows._replace(x=rows.x.toarray()) if issparse(rows.x) else rows
+
+
+def _flat(array: np.ndarray) -> np.ndarray:
+    return array.reshape(array.shape[0] * array.shape[1], array.shape[2])
+
+
+def _written_out(rows: Factors) -> np.ndarray:
+    x, a, e = rows
+    return np.concatenate([(x[:, None, :, None] * a[:, :, None, :]).reshape(*a.shape[:2], -1), e], axis=2)
+
+
+def _times(rows: Factors, v: np.ndarray) -> np.ndarray:
+    """G v."""
+    (x, a, e), k = rows, v.shape[1]
+    split = x.shape[1] * a.shape[2]
+    product = (_flat(e) @ v[split:]).reshape(*e.shape[:2], k)
+    if split:
+        product += a @ (x @ v[:split].reshape(x.shape[1], -1)).reshape(len(x), -1, k)
+    return product
+
+
+def _information(rows: Factors) -> np.ndarray:
+    """Σ GᵀG."""
+    x, a, e = rows
+    (n, d), outputs, explicit = x.shape, a.shape[2], e.shape[2]
+    coupling, inner = a.mT @ a, np.empty((d, outputs, d, outputs))
+    for s, t in itertools.combinations_with_replacement(range(outputs), 2):
+        inner[:, s, :, t] = inner[:, t, :, s] = x.T @ (coupling[:, s, t, None] * x)
+    cross = (x.T @ (a.mT @ e).reshape(n, outputs * explicit)).reshape(d * outputs, explicit)
+    return np.block([[inner.reshape(d * outputs, d * outputs), cross], [cross.T, _flat(e).T @ _flat(e)]])
+
+
+def _blocks(rows: Factors, matrix: np.ndarray) -> np.ndarray:
+    """G matrix Gᵀ for each row."""
+    x, a, e = rows
+    (n, d), outputs = x.shape, a.shape[2]
+    split = d * outputs
+    blocks = (_flat(e) @ matrix[split:, split:]).reshape(e.shape) @ e.mT
+    inner, cross = np.empty((n, outputs, outputs)), np.empty((n, outputs, e.shape[2]))
+    for s in range(outputs):
+        product = x @ matrix[s:split:outputs]
+        inner[:, s], cross[:, s] = (x[:, None] @ product[:, :split].reshape(n, d, outputs))[:, 0], product[:, split:]
+    mixed = a @ cross @ e.mT
+    return blocks + a @ inner @ a.mT + mixed + mixed.mT

@@ -1,0 +1,65 @@
+"""What a strategy is asked, and what it answers."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from ssl_prob.program.rows import Matrix
+from ssl_prob.selection.task import Task
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    tasks: list[Task]  # empty if there is no fit yet
+    x: Matrix
+    labeled: np.ndarray  # positions
+    free: np.ndarray  # positions that may be chosen
+    first: np.ndarray  # positions, not among `free`, that are in the batch already
+    n: int  # how many of `free` to add
+    cost: np.ndarray  # of each row
+    rng: np.random.Generator
+    one_class: bool = False  # no task has labels of two classes yet
+    notes: dict[str, None] = field(default_factory=dict)  # what was approximated, each said once
+
+    def note(self, *sentences: str) -> None:
+        self.notes.update(dict.fromkeys(sentences))
+
+
+class Choice(NamedTuple):
+    """`request.first`, and then the rows that were added, best first."""
+
+    indices: np.ndarray
+    gains: np.ndarray
+
+
+def best(request: Request, rows: np.ndarray, score: np.ndarray) -> Choice:
+    """The highest scores for their cost, with ties broken at random. `rows` starts with `request.first`."""
+    given = len(request.first)
+    order = given + request.rng.permutation(len(rows) - given)
+    order = order[np.argsort(-score[order] / request.cost[rows[order]], kind="stable")[: request.n]]
+    kept = np.r_[:given, order]
+    return Choice(rows[kept], score[kept])
+
+
+def priority_sample(size: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """`count` positions, drawn in proportion to `size`, and weights that leave any sum over them unbiased.
+
+    Duffield, Lund and Thorup (2007). Large entries are sure to be drawn, with weight 1.
+    """
+    if len(size) <= count:
+        return np.arange(len(size)), np.ones(len(size))
+    priority = size / (1 - rng.random(len(size)))
+    order = np.argpartition(-priority, count)
+    kept = np.sort(order[:count])
+    return kept, np.maximum(1, priority[order[count]] / np.maximum(size[kept], 1e-300))
+
+
+def shortlist(request: Request, free: np.ndarray, count: int) -> np.ndarray:
+    """Half are the most promising of `free`. The rest are drawn in proportion to their promise, for variety."""
+    if len(free) <= count:
+        return free
+    request.note(f"The rows come from a shortlist of {count:,} of the {len(request.free):,} candidates.")
+    promise = sum(task.weight * task.promise[free] for task in request.tasks) / request.cost[free]
+    top, rest = np.split(np.argpartition(-promise, count // 2), [count // 2])
+    return free[np.sort(np.r_[top, rest[priority_sample(promise[rest], count - len(top), request.rng)[0]]])]

@@ -1,0 +1,113 @@
+"""How a fitted program is held: exactly if it is small enough, and otherwise by the structure of its path."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import softmax
+
+from ssl_prob.information.curvature import prior_precision
+from ssl_prob.information.scores import Point, equally_weighted, log_joint, scores
+from ssl_prob.program.rows import Matrix
+from ssl_prob.program.trace import LABEL
+from ssl_prob.selection import linear, mixture
+from ssl_prob.selection.curvature import WIDEST, from_probes, positions, prior_times, signs
+from ssl_prob.selection.dual import Dual, Kernel, Pairing
+from ssl_prob.selection.factors import Factors, Posterior, explicit
+from ssl_prob.selection.primal import Primal
+
+MAX_PRIMAL = 1024  # parameters; twice that for several linear predictors, which are dear in the dual
+PRIMAL_DIRECTIONS, PRIMAL_NUMBERS = 2**14, 2**23  # in the factors of the candidates
+DUAL_DIRECTIONS = 1280  # of the candidates; a pool of twice as many is taken whole
+DUAL_RANK = 3  # directions a row
+SKETCH = 2048  # coordinates that stand for those of a wide program with no structure
+
+FactorsOf = Callable[[Point, Matrix, np.ndarray, np.ndarray], Factors]  # rows, directions over the states, responses
+
+
+class Space(NamedTuple):
+    factors: FactorsOf
+    posterior: Callable[[Factors], Posterior]  # given the labeled rows
+    capacity: int  # rows that can be candidates at once
+    rank: int  # directions of a label that are kept apart
+    notes: tuple[str, ...] = ()  # what is approximate
+
+
+def space_at(point: Point, x: Matrix, n: float, n_rows: int, marginal: Callable[[], np.ndarray]) -> Space:
+    """`n` rows like `x` have given their `marginal` information, and a design may hold `n_rows`."""
+    prior, program = point.prior, point.prior.program
+    rank = 3 if program.regression else program.n_classes - 1
+    if point.path.name == "linear":
+        predictors, sites, _ = linear.layout(program)
+        head = len(positions(prior, sites))
+        limit, width = MAX_PRIMAL * min(predictors, 2), program.n_columns * predictors + head
+        if prior.size <= limit and width <= 2 * limit:
+            posterior = functools.partial(Primal, prior_precision(point), np.asarray(linear.jacobian(prior, point.u)))
+            return Space(linear.factors, posterior, _primal_capacity(rank, program.n_columns + rank * head), rank)
+        if prior.size > MAX_PRIMAL >= head:
+            kernel, exact = linear.kernel(point)
+            notes = () if exact else ("The prior's precision was replaced by a diagonal one.",)
+            return _dual(linear.factors, kernel, rank, n_rows, DUAL_RANK, notes)
+    if prior.size <= MAX_PRIMAL:
+        base = prior_precision(point) + (n * marginal() if program.generative else 0.0)
+        posterior = functools.partial(Primal, base, None)
+        return Space(_written_out, posterior, _primal_capacity(rank, rank * prior.size), rank)
+    return _approximate(point, x, n, n_rows, rank)
+
+
+def _primal_capacity(rank: int, numbers_a_row: int) -> int:
+    return max(min(PRIMAL_DIRECTIONS // rank, PRIMAL_NUMBERS // numbers_a_row), 64)
+
+
+def _dual(factors: FactorsOf, kernel: Kernel, rank: int, n_rows: int, most: int, notes: tuple[str, ...]) -> Space:
+    posterior = functools.partial(Dual, kernel)
+    if n_rows * rank <= 2 * DUAL_DIRECTIONS:
+        return Space(factors, posterior, n_rows, rank, notes)
+    if rank > most:
+        notes += (f"A row's classes beyond its {most} likeliest were taken as one.",)
+    rank = min(rank, most)
+    return Space(factors, posterior, int(DUAL_DIRECTIONS / np.sqrt(rank)), rank, notes)
+
+
+def _approximate(point: Point, x: Matrix, n: float, n_rows: int, rank: int) -> Space:
+    prior, program = point.prior, point.prior.program
+    sample = x[np.linspace(0, x.shape[0] - 1, min(x.shape[0], 1024)).astype(int)]
+    nodes = equally_weighted(sample)
+    states = softmax(log_joint(point, nodes), axis=1) if program.generative else np.zeros(0)
+    if point.path.name == "exponential":
+        kernel = mixture.kernel(point, sample, states, n)
+        note = "Each component was taken to be known as well as if its rows were labeled."
+        return _dual(kernel.factors, kernel, rank, n_rows, DUAL_RANK - 1, (note,))
+    probes = signs(4, prior.size)
+    precision = from_probes(probes * np.asarray(prior_times(prior, point.u, probes)))[0]
+    if program.generative:
+        some = slice(None, None, -(-len(states) // 256))
+        squares = sum(np.square(block).sum(0) for block in scores(point, nodes.take(some), states[some]))
+        precision += n * squares / len(states[some])
+    # Coordinates that share a column of the sketch have random signs, so inner products are right on average.
+    column = np.random.default_rng(0).permutation(prior.size) % SKETCH
+    sketch = csr_array((probes[0] / np.sqrt(np.maximum(precision, 1 / WIDEST)), (np.arange(prior.size), column)))
+
+    def products(pair: Pairing, first: Factors, second: Factors) -> np.ndarray:
+        return pair.directions(first.e, second.e)
+
+    note = "The precision from the prior and the unlabeled rows was replaced by its diagonal."
+    notes = (note, *[f"The parameters were sketched to {SKETCH:,} coordinates."] * (prior.size > SKETCH))
+    return _dual(functools.partial(_written_out, sketch=sketch), products, rank, n_rows, 1, notes)
+
+
+def _written_out(
+    point: Point, x: Matrix, directions: np.ndarray, responses: np.ndarray, sketch: Matrix | None = None
+) -> Factors:
+    n, r, states = directions.shape
+    g = np.empty((n * r, point.prior.size if sketch is None else sketch.shape[1]))
+    if n:
+        nodes, done = equally_weighted(x).take(np.repeat(np.arange(n), r)), 0
+        if point.prior.program.regression:
+            nodes = nodes._replace(values={LABEL: responses.reshape(-1, 1)})
+        for block in scores(point, nodes, directions.reshape(-1, states)):
+            g[done : done + len(block)] = block if sketch is None else block @ sketch
+            done += len(block)
+    return explicit(g.reshape(n, r, g.shape[1]))

@@ -1,0 +1,141 @@
+"""A fitted program on a pool: how doubtful each row is, and the information in its label."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jax import Array
+from scipy.sparse import issparse
+from scipy.special import logsumexp, softmax
+
+from ssl_prob.fitted import Fit, require_finite
+from ssl_prob.information.scores import RESPONSE_DRAWS, Point, label_factor, point_at
+from ssl_prob.program.density import IMPOSSIBLE
+from ssl_prob.program.draw import responses
+from ssl_prob.program.families import Values
+from ssl_prob.program.paths import General
+from ssl_prob.program.pool import Pool, coefficients
+from ssl_prob.selection.factors import Factors
+from ssl_prob.selection.spaces import Space, space_at
+
+TABLE = 2**21  # log probabilities that are held at once
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    fit: Fit
+    pool: Pool
+
+    @functools.cached_property
+    def point(self) -> Point:
+        return point_at(self.fit._prior_on(self.pool), self.pool.path, self.fit.params)
+
+    @functools.cached_property
+    def doubt(self) -> np.ndarray:
+        """1 - Σ p², which is how much a label can say, apart from where its row lies."""
+        if self.fit._program.regression:
+            return np.ones(len(self.pool))
+
+        def gini(p: np.ndarray) -> np.ndarray:
+            return (p[:, 1:] * (1 + p[:, :1] - p[:, 1:])).sum(1) + 1e-300  # no cancellation when p[0] is near 1
+
+        return self.by_row(gini)
+
+    def by_row(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """`function` of each row's class probabilities in falling order, in bounded memory."""
+        program, n = self.fit._program, len(self.pool)
+        result, step = np.empty(n), min(n, TABLE // program.n_states)
+        for start in range(0, n, step):
+            rows = slice(min(start, n - step), start + step)  # blocks of one size compile once
+            p = softmax(self._log_joint(rows), axis=1).reshape(step, program.n_classes, -1).sum(2)
+            result[rows] = function(-np.sort(-p, axis=1))
+        return result
+
+    def contrasts(self, space: Space, rows: np.ndarray) -> tuple[Factors, np.ndarray]:
+        """The slopes of the log odds of each row's rivals against its likeliest class, and those log odds.
+
+        Beyond `space.rank` rivals, the last stands for all the rest. A regression gives its factors and no odds.
+        """
+        program, n, x = self.fit._program, len(rows), self.pool.x[rows]
+        if program.regression:
+            some = x if n else self.pool.x[:1]
+            y, weight = responses(self.pool.path, self.fit.params, some, RESPONSE_DRAWS, 0)
+            return space.factors(self.point, x, np.tile(np.sqrt(weight)[:, None], (n, 1, 1)), y[:n]), np.zeros((n, 0))
+        log_joint = self._log_joint(rows)
+        size = program.n_states // program.n_classes
+        by_class = logsumexp(log_joint.reshape(n, program.n_classes, size), axis=2)
+        place = np.minimum(np.argsort(np.argsort(-by_class, axis=1), axis=1), space.rank).repeat(size, axis=1)
+        grouped = np.where(place[:, None] == np.arange(space.rank + 1)[:, None], log_joint[:, None], -np.inf)
+        logits = logsumexp(grouped, axis=2)
+        within = np.exp(grouped - logits[..., None])
+        directions = (within[:, 1:] - within[:, :1]) * (logits[:, 1:, None] > IMPOSSIBLE / 2)
+        slopes = space.factors(self.point, x, directions, np.zeros(directions.shape[:2]))
+        if not (np.isfinite(slopes.a).all() and np.isfinite(slopes.e).all()):
+            raise ValueError(
+                "The program's score is not finite at the fit. If a parameter lies on the edge of its support, give "
+                'that site a firmer prior; or use strategy="margin", which needs no score.'
+            )
+        return slopes, logits[:, 1:] - logits[:, :1]
+
+    def _log_joint(self, rows: np.ndarray | slice) -> np.ndarray:
+        if len(self.pool) * self.fit._program.n_states <= TABLE:
+            return self._table[rows]
+        part = Pool(self.pool.path, self.pool.x[rows])
+        return self._of(part) if len(part) else np.zeros((0, self.fit._program.n_states))
+
+    @functools.cached_property
+    def _table(self) -> np.ndarray:
+        return self._of(self.pool)
+
+    def _of(self, pool: Pool) -> np.ndarray:
+        table = pool.map(_log_joint, coefficients(pool.path, self.fit.params))
+        require_finite(table.max(1), pool)
+        return np.maximum(table, IMPOSSIBLE)
+
+
+def _log_joint(path: General, fixed: Any, x: Values) -> Array:
+    return path.log_joint(fixed, x, {})
+
+
+def probabilities(odds: np.ndarray) -> np.ndarray:
+    """From the log odds against the first class, along the last axis."""
+    return softmax(np.concatenate([np.zeros((*odds.shape[:-1], 1)), odds], axis=-1), axis=-1)
+
+
+def informative(slopes: Factors, odds: np.ndarray) -> Factors:
+    """G, from `Population.contrasts`."""
+    return slopes.mixed(label_factor(probabilities(odds))[..., 1:]) if odds.shape[1] else slopes
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """One question that a label answers. A batch serves the weighted sum of its tasks."""
+
+    rows: Population
+    labeled: np.ndarray  # a mask
+    marginal: Callable[[], np.ndarray]  # I_marginal as a matrix
+    target: Population | None = None  # what I_p is the mean over, if not the pool
+    weight: float = 1.0
+    thinned: float = 1.0  # how many unlabeled rows each of the pool's stands for
+
+    @functools.cached_property
+    def space(self) -> Space:
+        x, n_labeled = self.rows.pool.x, int(self.labeled.sum())
+        n = n_labeled + self.rows.fit._settings.unlabeled_weight * self.thinned * (x.shape[0] - n_labeled)
+        n_rows = max(x.shape[0], len(self.target.pool) if self.target else 0)
+        return space_at(self.rows.point, x, n, n_rows, self.marginal)
+
+    @functools.cached_property
+    def promise(self) -> np.ndarray:
+        """A cheap guess at each row's gain, for a shortlist. In a regression the outlying rows say most."""
+        x = self.rows.pool.x
+        if not self.rows.fit._program.regression:
+            return self.rows.doubt * ~self.labeled
+        if issparse(x):
+            return ((x * x).sum(1) + 1e-300) * ~self.labeled
+        sample, step = np.asarray(x[:: max(1, len(x) // 4096)], float), max(1, TABLE // x.shape[1])
+        mean, sd = sample.mean(0), np.where(np.ptp(sample, 0) > 0, sample.std(0), 1.0)
+        parts = [np.square((x[i : i + step] - mean) / sd).sum(1) for i in range(0, len(x), step)]
+        return (1 + np.concatenate(parts)) * ~self.labeled
