@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ssl_prob import models, plots
     from ssl_prob.errors import FitWarning, ProgramError
+    from ssl_prob.precision import computing
     from ssl_prob.verbs.fisher import compare, fisher
     from ssl_prob.verbs.fit import fit
     from ssl_prob.verbs.select import resampling, select
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "FitWarning": "errors",
     "ProgramError": "errors",
+    "computing": "precision",
     "compare": "verbs.fisher",
     "fisher": "verbs.fisher",
     "fit": "verbs.fit",
@@ -22,7 +24,7 @@ _HOMES = {
     "select": "verbs.select",
     "value": "verbs.value",
 }
-__all__ = ["FitWarning", "ProgramError", "compare", "fisher", "fit", "models", "plots", "resampling", "select", "value"]
+__all__ = ["FitWarning", "ProgramError", "compare", "computing", "fisher", "fit", "models", "plots", "resampling", "select", "value"]
 
 
 def __getattr__(name: str) -> Any:

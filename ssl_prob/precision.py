@@ -1,13 +1,58 @@
-"""Float64 for the length of one call, so that importing the package changes no JAX setting."""
+"""Where and in what precision a call computes. Importing the package changes no JAX setting."""
 
+import contextlib
 import functools
-from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import jax
+import numpy as np
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+
+class Placement(NamedTuple):
+    """For the passes over rows. Whatever concerns the parameters alone stays in float64."""
+
+    devices: tuple[Any, ...] = ()  # none: JAX's default device
+    single: bool = False  # float32
+
+
+_placement: ContextVar[Placement | None] = ContextVar("placement", default=None)
+
+
+def placement() -> Placement:
+    if (chosen := _placement.get()) is not None:
+        return chosen
+    return Placement((jax.local_devices()[0],), True) if jax.default_backend() == "tpu" else Placement()
+
+
+@contextlib.contextmanager
+def computing(devices: jax.sharding.Mesh | Sequence[Any] | None = None, dtype: Any = None) -> Iterator[None]:
+    """Within this block, every verb shards its rows over `devices` and computes on them in `dtype`.
+
+    Args:
+        devices: a mesh, or a list such as `jax.devices()`. If they span processes, each process must make
+            the same calls on the same X.
+        dtype: "float64", or "float32", which is the default on a TPU.
+    """
+    listed = () if devices is None else tuple(np.ravel(getattr(devices, "devices", devices)))
+    if devices is not None and not (listed and all(isinstance(device, jax.Device) for device in listed)):
+        raise ValueError(f"devices must be a mesh or a list of JAX devices, such as jax.devices(), not {devices!r}.")
+    if len({device.process_index for device in listed}) not in (0, 1, jax.process_count()):
+        raise ValueError("devices must belong to this process alone, or include some of every process.")
+    tpu = (listed[0].platform if listed else jax.default_backend()) == "tpu"
+    name = ("float32" if tpu else "float64") if dtype is None else getattr(dtype, "__name__", str(dtype))
+    if name not in ("float32", "float64")[: 2 - tpu]:
+        raise ValueError(f'dtype must be "float32" or, except on a TPU, "float64", not {dtype!r}.')
+    single = name == "float32"
+    token = _placement.set(Placement(listed or (jax.local_devices()[0],) * single, single))
+    try:
+        yield
+    finally:
+        _placement.reset(token)
 
 
 def in_float64(entry: Callable[P, R]) -> Callable[P, R]:
@@ -15,7 +60,9 @@ def in_float64(entry: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(entry)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
-        with jax.enable_x64(True):
+        # A device chosen for float32 may have no float64, but its host has.
+        host = jax.local_devices(backend="cpu")[0] if placement().single else jax.config.jax_default_device
+        with jax.enable_x64(True), jax.default_device(host):
             return entry(*args, **kwargs)
 
     return wrapped

@@ -110,5 +110,5 @@ def test_a_bad_option_is_named(options, message):
 
 
 def test_data_outside_a_sites_support_is_located():
-    with pytest.raises(ValueError, match=r"Site 'x' \(Multinomial.*row 0, column 1"):
+    with pytest.raises(ValueError, match=rf"Site 'x' \(Multinomial.*row {np.argmax(BLOBS[0][:, 0] < 0)}, column 0"):
         sp.fit(sp.models.multinomial(), BLOBS[0], BLOBS[2])

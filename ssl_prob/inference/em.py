@@ -13,6 +13,7 @@ from ssl_prob.inference.mstep import expected_log_posterior, sweep
 from ssl_prob.inference.objective import Objective, Tilt, row_log_likelihood
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.paths import General
+from ssl_prob.program.pool import coefficients
 from ssl_prob.program.prior import Prior, unconstrain
 from ssl_prob.program.rows import Rows, total
 from ssl_prob.program.trace import Params
@@ -32,6 +33,7 @@ def em(objective: Objective, params: Params, max_steps: int, tol: float) -> Esti
     solvable = np.full(len(names), path.name == "exponential")
     metrics: dict[tuple[str, ...], lbfgs.Metric] = {}
     value, statistics, tilt = objective.expect(params)
+    mass = max(objective.weight.sum(), 1)
     history, converged = [value], False
     while np.isfinite(value) and len(history) <= max_steps:
         new = params
@@ -49,7 +51,7 @@ def em(objective: Objective, params: Params, max_steps: int, tol: float) -> Esti
                 metrics.clear()
             new = _numerical_m_step(objective, statistics, tilt, new, rest, metrics)
         new_value, new_statistics, new_tilt = objective.expect(new)
-        slack = 1e-9 * max(abs(value), 1)
+        slack = max(1e-9, 100 * objective.rounding) * max(abs(value), mass)
         if not new_value >= value - slack or new_value == np.inf:
             if not solvable.any():
                 break
@@ -86,11 +88,13 @@ def _numerical_m_step(
         if path.name == "exponential":
             value, gradient = _on_statistics(names, prior, path, statistics, params, v)
             return float(value), np.asarray(gradient)
-        parts = [_on_rows(names, prior, path, r, tilt, params, v, i == 0) for i, r in enumerate(objective.rows())]
-        return sum(float(value) for value, _ in parts), np.sum([gradient for _, gradient in parts], axis=0)
+        old, new = (coefficients(path, at) for at in (params, _with(names, prior, params, v)))
+        value, gradient = objective.rows.total(_on_rows, old, new, tilt)
+        log_prior, gradient = _through_rows(names, prior, path, gradient, params, v)
+        return float(value) + float(log_prior), np.asarray(gradient)
 
     if names not in metrics:
-        metrics[names] = lbfgs.measure(q, start, np.ones_like(start), dense=len(start) <= lbfgs.SMALL)
+        metrics[names] = lbfgs.measure(q, start, np.ones_like(start), len(start) <= lbfgs.SMALL, objective.rounding)
     return _with(names, prior, params, lbfgs.ascend(q, start, metrics[names], INNER_STEPS, 1e-13).u)
 
 
@@ -109,19 +113,19 @@ def _on_statistics(names: tuple, prior: Prior, path: General, statistics: Any, p
     )(v)
 
 
+@jit
+def _on_rows(path: General, old: Any, new: Any, tilt: Tilt, rows: Rows) -> tuple[Array, Any]:
+    """Σ r log p(x, state) at the coefficients `new`, with the responsibilities r at `old` recomputed, not stored."""
+
+    def of_chunk(new: Any, chunk: Rows) -> Array:
+        before, after = (path.log_joint(c, chunk.x, chunk.values) for c in (old, new))
+        r = jax.grad(lambda terms: chunk.weight @ row_log_likelihood(terms, chunk.label, tilt))(before)
+        return jnp.vdot(r, jnp.maximum(after, IMPOSSIBLE))
+
+    return total(lambda chunk: jax.value_and_grad(of_chunk)(new, chunk), rows)
+
+
 @jit_with(static_argnums=0)
-def _on_rows(
-    names: tuple, prior: Prior, path: General, rows: Rows, tilt: Tilt, old: Params, v: Array, with_prior: Array
-) -> tuple:
-    """Q = Σ r log p(x, state | α), with the responsibilities r at `old` recomputed, not stored."""
-
-    def log_joint(params: Params, chunk: Rows) -> Array:
-        return path.log_joint(path.coefficients(params), chunk.x, chunk.values)
-
-    def of_chunk(v: Array, chunk: Rows) -> Array:
-        r = jax.grad(lambda terms: chunk.weight @ row_log_likelihood(terms, chunk.label, tilt))(log_joint(old, chunk))
-        return jnp.vdot(r, jnp.maximum(log_joint(_with(names, prior, old, v), chunk), IMPOSSIBLE))
-
-    value, gradient = total(lambda chunk: jax.value_and_grad(of_chunk)(v, chunk), rows)
-    log_prior, prior_gradient = jax.value_and_grad(lambda v: prior.log_prob(_with(names, prior, old, v)))(v)
-    return value + with_prior * log_prior, gradient + with_prior * prior_gradient
+def _through_rows(names: tuple, prior: Prior, path: General, gradient: Any, params: Params, v: Array) -> tuple:
+    """The log prior, and Q's gradient in `v` from the rows' gradient in the coefficients."""
+    return prior.log_prob(_with(names, prior, params, v)), _on_statistics(names, prior, path, gradient, params, v)[1]

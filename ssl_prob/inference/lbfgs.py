@@ -14,6 +14,7 @@ from ssl_prob.compiling import jit, jit_with
 Function = Callable[[np.ndarray], tuple[float, np.ndarray]]  # u -> value, gradient
 Metric = np.ndarray  # T with Tᵀ(-H)T near the identity: a matrix, or a vector for a diagonal one
 
+ROUNDING = 1e-14  # the relative error of a function computed in float64
 ROUND = 150  # steps before the metric is measured again
 SMALL, MAX_DENSE = 128, 2048  # parameters
 
@@ -24,10 +25,13 @@ class Ascent(NamedTuple):
     converged: bool
 
 
-def maximise(function: Function, u: np.ndarray, scale: np.ndarray, max_steps: int, tol: float) -> Ascent:
+def maximise(
+    function: Function, u: np.ndarray, scale: np.ndarray, max_steps: int, tol: float, rounding: float = ROUNDING
+) -> Ascent:
     """Climb in rounds. A stall can be bad scaling, so it counts only if a fresh metric confirms it."""
-    metric = measure(function, u, scale, dense=True) if len(u) <= SMALL else scale
+    metric = measure(function, u, scale, True, rounding) if len(u) <= SMALL else scale
     history: list[float] = []
+    tol = tol and max(tol, rounding)
     confirming = False
     while True:
         steps = max(len(history) - 1, 0)
@@ -45,7 +49,7 @@ def maximise(function: Function, u: np.ndarray, scale: np.ndarray, max_steps: in
         # A Hessian costs a gradient for each parameter: pay that once the steps have cost about as much.
         hard = not stalled or confirming
         dense = len(u) <= SMALL or (hard and len(u) <= min(4 * len(history), MAX_DENSE))
-        metric, confirming = measure(function, u, scale, dense), stalled
+        metric, confirming = measure(function, u, scale, dense, rounding), stalled
 
 
 def ascend(function: Function, u: np.ndarray, metric: Metric, max_steps: int, tol: float) -> Ascent:
@@ -111,11 +115,11 @@ def _wolfe_step(
     return best
 
 
-def measure(function: Function, u: np.ndarray, scale: np.ndarray, dense: bool) -> Metric:
+def measure(function: Function, u: np.ndarray, scale: np.ndarray, dense: bool, rounding: float = ROUNDING) -> Metric:
     """A metric from differences of gradients, starting from a guess at each coordinate's `scale`."""
     rng = np.random.default_rng(0)
     value, gradient = function(u)
-    h = 1e-5
+    h = max(1e-5, 30 * rounding**0.5)
 
     def curvature(direction: np.ndarray) -> np.ndarray:
         return scale * (gradient - function(u + h * scale * direction)[1]) / h

@@ -25,7 +25,7 @@ SETTLED = 1e-3  # nats a row: on a plateau this close to the best pass, minibatc
 
 def full_batch(objective: Objective, params: Params, max_steps: int, tol: float) -> Estimate:
     u, scale = jax.device_get(coordinates(objective.prior, params))
-    u, history, converged = maximise(objective, u, scale, max_steps, tol)
+    u, history, converged = maximise(objective, u, scale, max_steps, tol, objective.rounding)
     return Estimate(jax.device_get(constrain(objective.prior, u)), history, converged)
 
 

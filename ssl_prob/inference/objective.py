@@ -6,8 +6,6 @@ Its gradient with respect to a path's coefficients is the E-step: on the exponen
 gradient is the expected sufficient statistics.
 """
 
-import functools
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -17,10 +15,11 @@ import numpy as np
 from jax import Array
 
 from ssl_prob.compiling import jit
+from ssl_prob.inference.lbfgs import ROUNDING
 from ssl_prob.inference.shares import share_offsets
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.paths import General, by_class
-from ssl_prob.program.pool import Pool
+from ssl_prob.program.pool import Pool, Weighted
 from ssl_prob.program.prior import Prior, constrain
 from ssl_prob.program.rows import UNLABELED, Rows, total
 from ssl_prob.program.trace import Params
@@ -59,7 +58,7 @@ class Objective:
     pool: Pool
     y: np.ndarray  # class indices or UNLABELED; for a regression, responses
     weight: np.ndarray
-    rows: Callable[[], Iterator[Rows]]
+    rows: Weighted
     base: float
     tilt: Tilt
     shares: np.ndarray | None = None  # the unlabeled rows' classes are held to these
@@ -68,6 +67,11 @@ class Objective:
     @property
     def path(self) -> General:
         return self.pool.path
+
+    @property
+    def rounding(self) -> float:
+        """About the relative error of the objective and its gradient."""
+        return 1e-7 if self.pool.where.single else ROUNDING
 
     def tempered(self, beta: float) -> "Objective":
         return replace(self, tilt=self.tilt._replace(beta=np.float64(beta)))
@@ -87,13 +91,13 @@ class Objective:
         """The objective, its gradient with respect to the path's coefficients, and the tilt used."""
         tilt, lagrange = self.tilted(params)
         log_prior, coefficients = _prepare(self.prior, self.path, params)
-        value, gradient = functools.reduce(_add, (_e_step(self.path, coefficients, r, tilt) for r in self.rows()))
+        value, gradient = self.rows.total(_e_step, coefficients, tilt)
         value = float(value) + float(log_prior) + self.base + lagrange
         return -np.inf if value < IMPOSSIBLE * 1e-12 else value, gradient, tilt
 
     def __call__(self, u: np.ndarray) -> tuple[float, np.ndarray]:
         """The objective and its gradient in unconstrained coordinates."""
-        if self.shares is None and self.pool.resident:
+        if self.shares is None and self.pool.whole:
             value, gradient = _in_one_call(self.prior, self.path, u, next(self.rows()), self.tilt)
             value = float(value) + self.base
             return -np.inf if value < IMPOSSIBLE * 1e-12 else value, np.asarray(gradient)
@@ -114,7 +118,7 @@ def objective_of(
         shares = None
     width = 1 if states else program.n_states // program.n_classes
     tilt = Tilt(np.zeros(program.n_classes), np.float64(1), np.int64(width))
-    return Objective(prior, pool, y, weight, pool.rows(y, weight), float(weight @ pool.log_base), tilt, shares)
+    return Objective(prior, pool, y, weight, Weighted(pool, y, weight), float(weight @ pool.log_base), tilt, shares)
 
 
 @jit
@@ -123,7 +127,7 @@ def _prepare(prior: Prior, path: General, params: Params) -> tuple[Array, Any]:
 
 
 @jit
-def _e_step(path: General, coefficients: Any, rows: Rows, tilt: Tilt) -> tuple[Array, Any]:
+def _e_step(path: General, coefficients: Any, tilt: Tilt, rows: Rows) -> tuple[Array, Any]:
     return total(lambda chunk: jax.value_and_grad(log_likelihood, 1)(path, coefficients, chunk, tilt), rows)
 
 
@@ -135,8 +139,5 @@ def _pull_back(prior: Prior, path: General, u: Array, gradient: Any) -> Array:
 @jit
 def _in_one_call(prior: Prior, path: General, u: Array, rows: Rows, tilt: Tilt) -> tuple[Array, Array]:
     (log_prior, coefficients), back = jax.vjp(lambda u: _prepare(prior, path, prior.constrain(u)), u)
-    value, gradient = _e_step(path, coefficients, rows, tilt)
+    value, gradient = _e_step(path, coefficients, tilt, rows)
     return value + log_prior, back((1.0, gradient))[0]
-
-
-_add = jit(lambda first, second: jax.tree.map(jnp.add, first, second))

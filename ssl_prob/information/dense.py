@@ -10,10 +10,10 @@ from scipy.special import softmax
 
 from ssl_prob.information.complete import complete_information, expected_statistics
 from ssl_prob.information.curvature import prior_precision
-from ssl_prob.information.nodes import drawn, grids
+from ssl_prob.information.nodes import MAX_CONDITIONS, drawn, grids
 from ssl_prob.information.scores import Nodes, Point, conditional_directions, equally_weighted, log_joint, scores
 from ssl_prob.program.draw import has_polynomial_score
-from ssl_prob.program.rows import Matrix
+from ssl_prob.program.rows import Matrix, thinned
 
 MAX_PARAMETERS = 6000
 NULL = 1e-13  # an eigenvalue this far below the largest, once units are scaled out, is zero
@@ -142,6 +142,7 @@ def dense_information(point: Point, x: Matrix, observed: bool, draws: int | None
             for _ in range(n_groups if sampled else 1)
         ]
         return Dense(point, "Monte Carlo" if sampled else "observed" if observed else "exact sum", groups)  # type: ignore[arg-type]
+    x = thinned(x, MAX_CONDITIONS)
     if draws is None and (exact := grids(point, x, rng)):
         return Dense(point, "quadrature" if len(exact) > 1 else "exact sum", [_sums(point, g, rng) for g in exact])
     draws = draws or int(np.clip(2**32 // size**2, max(8 * size, 2**13), 2**17))

@@ -17,6 +17,7 @@ from ssl_prob.program.program import Observed
 from ssl_prob.program.rows import Matrix
 
 MAX_NODES = 2**18
+MAX_CONDITIONS = 2**15  # rows of a large pool that stand for its covariates, totals and gaps
 MAX_VALUES = 18  # in one row, beyond which no grid is small enough
 POINTS = {1: 8192, 2: 256, 3: 56}  # along each continuous axis, by their number
 

@@ -17,11 +17,11 @@ from ssl_prob.errors import warn
 from ssl_prob.information import krylov
 from ssl_prob.information.complete import expected_statistics
 from ssl_prob.information.dense import Sample
-from ssl_prob.information.nodes import drawn
+from ssl_prob.information.nodes import MAX_CONDITIONS, drawn
 from ssl_prob.information.products import Mix, Space, exact_times, in_chunks, sampled_times, space_at
 from ssl_prob.information.scores import Nodes, Point, conditional_directions, equally_weighted, log_joint
 from ssl_prob.program.paths import Natural
-from ssl_prob.program.rows import Matrix
+from ssl_prob.program.rows import Matrix, thinned
 
 MAX_ROWS = 2**14  # of a type 2 pool, in one group
 
@@ -129,6 +129,7 @@ class Wide:
 def wide_information(point: Point, x: Matrix, observed: bool, draws: int | None, seed: int) -> Wide:
     program, space, rng = point.path.program, space_at(point), np.random.default_rng(seed)
     size, sampled = len(space.zero), program.generative and not observed
+    x = thinned(x, MAX_CONDITIONS) if sampled else x
     exact = sampled and point.path.name == "exponential"
     n_groups, batch = 4 if size > 2**11 else 8, int(np.clip(2**14 // size, 1, 32))
     cost = x.nnz / x.shape[0] if issparse(x) and program.observed and point.path.has_base else x.shape[1]

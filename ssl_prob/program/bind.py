@@ -17,7 +17,7 @@ def bind(program: Program, x: Matrix, origin: np.ndarray | None = None, *, train
         origin = np.zeros(x.shape[1])  # any other would fill in the zeros
     elif origin is None:
         sample = x[:: max(1, len(x) // 256)]
-        origin = np.ma.median(np.ma.masked_invalid(sample), axis=0).filled(0.0)
+        origin = np.ma.median(np.ma.masked_invalid(np.asarray(sample, float)), axis=0).filled(0.0)
     return lower(program, origin, gap_columns(x))
 
 
@@ -31,13 +31,15 @@ def _require_in_support(program: Program, x: Matrix, training: bool) -> None:
         low, high = site.bounds
         if not training and issubclass(site.distribution, CATEGORICAL):
             continue  # a category first seen at prediction is ignored
-        if site.columns is None or (low, high) == (-np.inf, np.inf):
+        if site.columns is None or not x.shape[0] or (low, high) == (-np.inf, np.inf):
             continue
         if issparse(x):
             wrong = np.flatnonzero(((x.data < low) | (x.data > high)) & np.isin(x.indices, site.columns))
             rows, columns = np.searchsorted(x.indptr, wrong, side="right") - 1, x.indices[wrong]
         else:
-            rows, columns = np.nonzero(((x < low) | (x > high)) & np.isin(np.arange(x.shape[1]), site.columns))
+            lowest, highest = np.fmin.reduce(x), np.fmax.reduce(x)
+            columns = site.columns[((lowest < low) | (highest > high))[site.columns]][:1]
+            rows = np.flatnonzero((x[:, columns] < low) | (x[:, columns] > high))
         if len(rows):
             raise ValueError(
                 f"Site '{name}' ({site.distribution.__name__}) needs values from {low:g} to {high:g}, but X holds "

@@ -7,13 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import Literal, jaxprs_in_params
 from scipy.sparse import csr_array
 
 from ssl_prob.errors import ProgramError
-from ssl_prob.program.jaxprs import Graph, subgraph, variables
+from ssl_prob.program.jaxprs import Graph, interpret
 
-CALLS = {"jit", "pjit", "closed_call", "custom_jvp_call"}
 ELEMENTWISE = {
     *("abs", "add", "and", "convert_element_type", "div", "eq", "exp", "ge", "gt", "integer_pow", "is_finite"),
     *("le", "log", "log1p", "lt", "max", "min", "mul", "ne", "neg", "not", "or", "pow", "select_n", "sign"),
@@ -49,13 +47,8 @@ def evaluate_sparse(graph: Graph, constants: Sequence[Any], x: csr_array) -> lis
         stored = by_column(value.stored, x.indices, d)
         return jnp.where(n_filled > 0, combine(stored, value.fill), stored)
 
-    def step(jaxpr: Any, eqn: Any, inputs: list[Any]) -> list[Any]:
+    def rule(eqn: Any, inputs: list[Any]) -> list[Any]:
         name = eqn.primitive.name
-        if all(atom.aval.shape != (n, d) for atom in [*eqn.invars, *eqn.outvars]) and name not in CALLS:
-            given = {atom: v for atom, v in zip(eqn.invars, inputs, strict=True) if variables([atom])}
-            return subgraph(jaxpr, list(given), eqn.outvars)(*given.values())
-        if name in CALLS:
-            return evaluate(next(iter(jaxprs_in_params(eqn.params))), inputs)
         if name == "broadcast_in_dim" and tuple(eqn.params["broadcast_dimensions"]) != (0,):
             return [like_x(inputs[0])]
         if name in ELEMENTWISE:
@@ -71,17 +64,8 @@ def evaluate_sparse(graph: Graph, constants: Sequence[Any], x: csr_array) -> lis
             return [by_column if len(eqn.params["axes"]) == 1 else getattr(by_column, name.removeprefix("reduce_"))()]
         raise _unsupported(f"'{name}'")
 
-    def evaluate(jaxpr: Any, inputs: Sequence[Any]) -> list[Any]:
-        known = dict(zip(jaxpr.invars, inputs, strict=True))
-
-        def value_of(atom: Any) -> Any:
-            return jnp.asarray(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else known[atom]
-
-        for eqn in jaxpr.eqns:
-            known.update(zip(eqn.outvars, step(jaxpr, eqn, [value_of(atom) for atom in eqn.invars]), strict=True))
-        return [value_of(atom) for atom in jaxpr.outvars]
-
-    results = evaluate(graph.jaxpr, [*constants, Filled(jnp.asarray(x.data), jnp.zeros(d))])
+    rows = Filled(jnp.asarray(x.data), jnp.zeros(d))
+    results = interpret(graph.jaxpr, [*constants, rows], lambda shape: shape == (n, d), rule)
     if any(isinstance(result, Filled) for result in results):
         raise _unsupported("x together with a parameter")
     return results

@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax
-from jax.extend.core import ClosedJaxpr, Jaxpr, Var
+import jax.numpy as jnp
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var, jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
+
+CALLS = {"jit", "pjit", "closed_call", "custom_jvp_call"}
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,27 @@ def subgraph(jaxpr: Jaxpr, inputs: Sequence[Var], outputs: Sequence[Any]) -> Gra
     debug_info = jaxpr.debug_info._replace(arg_names=None, result_paths=None)
     part = Jaxpr([], list(inputs), list(outputs), equations, debug_info=debug_info)
     return Graph(str(part), part)
+
+
+def interpret(
+    jaxpr: Jaxpr, inputs: Sequence[Any], special: Callable[[tuple], bool], rule: Callable[[Any, list[Any]], list[Any]]
+) -> list[Any]:
+    """Evaluate `jaxpr`, handing `rule` each equation that has a value of a `special` shape."""
+    known = dict(zip(jaxpr.invars, inputs, strict=True))
+
+    def value_of(atom: Any) -> Any:
+        return jnp.asarray(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else known[atom]
+
+    for eqn in jaxpr.eqns:
+        if eqn.primitive.name in CALLS:
+            values = interpret(next(iter(jaxprs_in_params(eqn.params))), list(map(value_of, eqn.invars)), special, rule)
+        elif any(special(atom.aval.shape) for atom in [*eqn.invars, *eqn.outvars]):
+            values = rule(eqn, list(map(value_of, eqn.invars)))
+        else:
+            given = list(dict.fromkeys(variables(eqn.invars)))
+            values = subgraph(jaxpr, given, eqn.outvars)(*map(value_of, given))
+        known.update(zip(eqn.outvars, values, strict=True))
+    return list(map(value_of, jaxpr.outvars))
 
 
 def dependencies(function: Callable[..., dict], **arguments: Any) -> dict[Any, set[str]]:

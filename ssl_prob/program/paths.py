@@ -233,8 +233,12 @@ class Cut(NamedTuple):
     head: Callable[[Params, Array, SiteValues], Array]  # α, one row's x @ W -> log p(state | x)
 
 
-@functools.lru_cache(maxsize=128)
 def linear_cut(program: Program) -> Cut | None:
+    return _linear_cut(program, jax.config.jax_enable_x64)
+
+
+@functools.lru_cache(maxsize=128)
+def _linear_cut(program: Program, x64: bool) -> Cut | None:
     """Cut the traced likelihood at its products with x, if it uses x in no other way.
 
     Working on the jaxpr finds `x @ w`, `jnp.dot` and `einsum` alike.

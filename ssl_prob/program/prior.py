@@ -1,5 +1,6 @@
 """The prior p(α), with whatever it reads from x evaluated once, and the coordinates of α."""
 
+import contextlib
 import functools
 import hashlib
 import math
@@ -19,8 +20,10 @@ from ssl_prob.compiling import ONCE, jit, jit_with
 from ssl_prob.program.columns import evaluate_sparse
 from ssl_prob.program.density import site_log_density
 from ssl_prob.program.jaxprs import Graph, downstream, needed, subgraph, variables
+from ssl_prob.program.pool import RESIDENT_NUMBERS
 from ssl_prob.program.program import Program
 from ssl_prob.program.rows import Matrix
+from ssl_prob.program.streaming import NeedsAllRows, evaluate_in_blocks
 from ssl_prob.program.trace import Message, Params, core, core_support, run
 
 MAX_DENSE_COPY = 2**22  # numbers; a smaller sparse x is simply made dense for the prior
@@ -105,7 +108,10 @@ def prior_of(program: Program, x: Matrix) -> Prior:
         return assemble(statistics(*constants, np.zeros(())))
     if issparse(x) and x.shape[0] * x.shape[1] > MAX_DENSE_COPY:
         return assemble(evaluate_sparse(statistics, constants, x))
-    return assemble(_evaluate(statistics, constants, x.toarray() if issparse(x) else x))
+    if not issparse(x) and x.size > RESIDENT_NUMBERS:
+        with contextlib.suppress(NeedsAllRows):
+            return assemble(evaluate_in_blocks(statistics, constants, x))
+    return assemble(_evaluate(statistics, constants, x.toarray() if issparse(x) else np.asarray(x, float)))
 
 
 def digest(program: Program, n_rows: int) -> str:
