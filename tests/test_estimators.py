@@ -138,6 +138,15 @@ def test_the_labels_put_swapped_clusters_back(method, order):
     assert sp.fit(unit_gaussians, LINE, Y, method=method, start=swapped).predict(LINE).tolist() == TRUTH.tolist()
 
 
+def test_a_rare_class_keeps_the_cluster_that_holds_its_labels():
+    # Renamed, 10 labels would agree in place of 4 and the objective would be higher, but no rare row would be found.
+    x = np.where(np.arange(len(X))[:, None] % 4 == 0, [9.0, 9, 9, 0, 0, 0], [0.0, 0, 0, 9, 9, 9])
+    y = np.full(len(X), None)
+    y[[0, 4, 1, 2, 3, 5, 6, 7, 9, 10, 14, 15]], y[[11, 13]] = "common", "rare"
+    start = {"share": [0.25, 0.75], "probs": (x[:2] + 1) / 33}
+    assert sp.fit(BAYES, x, y, start=start).predict_proba(x)[:2, 1] == pytest.approx([0, 1], abs=0.5)
+
+
 def heavy_tails(x, y=None):
     centre = numpyro.sample("centre", dist.Normal(0.0, 0.5).expand([3]).to_event(1))  # firm, so its weight shows
     with numpyro.plate("rows", x.shape[0]):

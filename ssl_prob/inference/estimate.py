@@ -88,7 +88,9 @@ def _unswapped(objective: Objective, run: Estimate) -> Params | None:
         return None
     predicted = objective.pool.class_logits(run.params).argmax(1)
     agreement = np.eye(program.n_classes) * 1e-3  # a tie keeps the names
-    np.add.at(agreement, (predicted[labeled], y[labeled]), 1)
+    # Each class counts alike, or a common class would take the cluster that holds all of a rare one's labels.
+    sizes = np.bincount(y[labeled])
+    np.add.at(agreement, (predicted[labeled], y[labeled]), sizes.max(initial=1) / sizes[y[labeled]])
     _, names = linear_sum_assignment(agreement, maximize=True)
     if np.array_equal(names, np.arange(program.n_classes)):
         return None
