@@ -13,14 +13,15 @@ from scipy.special import logsumexp, softmax
 from ssl_prob.data.features import Features
 from ssl_prob.data.labels import read_labels, read_responses
 from ssl_prob.errors import warn
-from ssl_prob.inference.estimate import Settings, is_labeled, weighted
+from ssl_prob.inference.em import Estimate
+from ssl_prob.inference.estimate import Settings, estimate, is_labeled, weighted
 from ssl_prob.precision import in_float64
 from ssl_prob.program.bind import bind, gap_columns
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.families import Values
 from ssl_prob.program.paths import General
 from ssl_prob.program.pool import Pool
-from ssl_prob.program.prior import Prior, prior_of
+from ssl_prob.program.prior import Prior, prior_of, unconstrain
 from ssl_prob.program.program import Program
 from ssl_prob.program.sparse import dense
 from ssl_prob.program.trace import LABEL, Model, Params, run
@@ -52,6 +53,11 @@ class Fit:
     @property
     def method(self) -> str:
         return self._settings.method
+
+    @property
+    def unlabeled_weight(self) -> float:
+        """λ, as given or as chosen."""
+        return self._settings.unlabeled_weight
 
     @in_float64
     def predict(self, X: Any) -> np.ndarray:
@@ -102,9 +108,11 @@ class Fit:
         target = "regression" if self.classes is None else f"{len(self.classes)} classes"
         outcome = "converged" if self.converged else "NOT converged"
         objective = f"; objective {self.history[-1]:,.6g}" if len(self.history) else ""
+        chosen = " (chosen on held-out labels)" * bool(self._settings.weights_tried)
+        weight = f" at weight {self.unlabeled_weight:.3g}{chosen}" if chosen or self.unlabeled_weight != 1 else ""
         return (
             f"Fit of {name} ({self.kind}, {target})\n"
-            f"  rows     {self.n_labeled:,} labeled, {self.n_unlabeled:,} unlabeled\n"
+            f"  rows     {self.n_labeled:,} labeled, {self.n_unlabeled:,} unlabeled{weight}\n"
             f"  method   {self.method.upper()} on the {self.path} path, {outcome} after {len(self.history)} steps"
             f"{objective}\n"
             f"  params   {', '.join(f'{site}{list(v.shape) if v.ndim else str()}' for site, v in self.params.items())}"
@@ -132,6 +140,53 @@ class Fit:
         logits = pool.class_logits(self.params)
         require_finite(logits.max(1), pool)
         return logits
+
+
+def fit_pool(
+    pool: Pool,
+    codes: np.ndarray,
+    settings: Settings,
+    features: Any,
+    classes: Any,
+    missing_label: Any = None,
+    warm: Params | None = None,
+) -> Fit:
+    program = pool.path.program
+    prior = prior_of(program, pool.x)
+    result = estimate(prior, pool, codes, settings, warm)
+    _require_sound(result, np.asarray(unconstrain(prior, result.params)), pool)
+    if not result.converged and settings.tol > 0:
+        steps = len(result.history) - 1
+        remedy = "Raise max_steps or tol" if steps >= settings.max_steps else "Its last step did not improve the fit"
+        remedy += ". Try another learning rate" * (settings.optimizer is not None)
+        warn(
+            f"{settings.method.upper()} stopped after {steps} steps without converging. {remedy}; if a scale is "
+            "heading for zero or a weight for infinity, give that site a firmer prior."
+        )
+    n_labeled = int(is_labeled(program, codes).sum())
+    return Fit(
+        program.call.model,
+        {name: np.array(result.params[name]) for name in program.parameters},
+        classes,
+        bool(result.converged),
+        np.array(result.history[1:] or result.history),
+        pool.path.name,
+        n_labeled,
+        len(codes) - n_labeled,
+        features,
+        program,
+        prior,
+        np.asarray(pool.path.origin),
+        settings,
+        missing_label,
+    )
+
+
+def _require_sound(result: Estimate, u: np.ndarray, pool: Pool) -> None:
+    if not np.isfinite(result.history[0]):
+        raise ValueError(f"The objective is {result.history[0]} where the fit starts. {likely_cause(pool)}")
+    if np.isnan(u).any():
+        raise ValueError('The fit left the support of its prior. Try method="map", or a prior that is less flat.')
 
 
 def require_finite(by_row: np.ndarray, pool: Pool) -> np.ndarray:

@@ -30,6 +30,11 @@ _RECORDS = {
     "column": ("ssl_prob.data.frames", "Column"),
     "settings": ("ssl_prob.inference.estimate", "Settings"),
     "auto": ("ssl_prob.auto.fitted", "AutoFit"),
+    "view": ("ssl_prob.auto.steps", "View"),
+    **{
+        name.lower(): ("ssl_prob.auto.steps", name)
+        for name in ("Affine", "Averaged", "Bent", "Bumps", "Kept", "Lengths", "Padded", "TfIdf")
+    },
     **{name: ("ssl_prob.models", name) for name in models.__all__},
 }
 

@@ -3,24 +3,31 @@
 import importlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from scipy.special import log_softmax
 
+from ssl_prob.data.features import Features, Matrix
 from ssl_prob.evidence.blend import Blend
 from ssl_prob.fitted import Fit
 from ssl_prob.precision import in_float64
+from ssl_prob.program.bind import bind
+from ssl_prob.program.pool import Pool
+
+BLOCK_ROWS = 2**15  # the members' features are written out for this many rows at a time
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class AutoFit:
-    """What `sp.fit("auto", ...)` returns."""
+    """What `sp.fit("auto", ...)` returns. Each member is a plain fit that takes the same X."""
 
     names: tuple[str, ...]
     members: tuple[Fit, ...]
     weights: np.ndarray
-    temperatures: np.ndarray
+    temperatures: np.ndarray  # a member's log probabilities are divided by its own before they are blended
+    supervised: tuple[bool, ...]  # the member takes no more from unlabeled rows than the columns' scales
+    n_unlabeled: int
 
     @property
     def classes(self) -> np.ndarray:
@@ -31,24 +38,66 @@ class AutoFit:
         return self.members[0].n_labeled
 
     @property
-    def n_unlabeled(self) -> int:
-        return self.members[0].n_unlabeled
-
-    @property
     def converged(self) -> bool:
-        return all(member.converged for member in self.members)
+        """Of the members that are run to a tolerance. Those fitted by EM take a fixed number of steps."""
+        return all(member.converged for member in self.members if member._settings.tol)
 
     def predict(self, X: Any) -> np.ndarray:
+        """The most probable class of each row."""
         return self.classes[self.predict_proba(X).argmax(1)]
 
     @in_float64
     def predict_proba(self, X: Any) -> np.ndarray:
-        log_p = [log_softmax(member._logits(member._pool(X)), axis=1) for member in self.members]
-        return Blend(self.weights, self.temperatures)(np.array(log_p))
+        """The calibrated blend of the members' p(y | x), with one column for each of `classes`."""
+        x, blend = self._features(X), Blend(self.weights, self.temperatures)
+        p = np.zeros((x.shape[0], len(self.classes)))
+        for start in range(0, len(p), BLOCK_ROWS):
+            block = slice(start, start + BLOCK_ROWS)
+            logits = [member._logits(pool) for member, pool in zip(self.members, self._pools(x[block]), strict=True)]
+            p[block] = blend(log_softmax(np.array(logits), axis=-1))
+        return p
+
+    def log_likelihood(self, X: Any, y: Any = None) -> float:
+        """Σ labeled log p(y | x), as for a discriminative program: the blend has no density of x."""
+        p = self.predict_proba(X)
+        codes = self._codes(y, len(p))
+        return float(np.log(p[codes >= 0, codes[codes >= 0]]).sum())
+
+    def to_arviz(self, X: Any, y: Any, method: str = "laplace", **options: Any) -> Any:
+        """The posterior of the member with most weight, since the blend has no parameters of its own."""
+        return self.members[self.weights.argmax()].to_arviz(X, y, method, **options)
 
     def save(self, path: str | Path) -> None:
         """Write a file that `sp.load` opens."""
         importlib.import_module("ssl_prob.saving").save(self, path)
 
+    def __getattr__(self, name: str) -> NoReturn:
+        hint = f" It belongs to one program: read fit.members[i].{name}." * (name in _OF_A_MEMBER)
+        raise AttributeError(f'A fit of "auto" has no {name!r}.{hint}')
+
+    def __repr__(self) -> str:
+        lines = [
+            f'Fit of "auto" ({len(self.classes)} classes; {self.n_labeled:,} rows labeled, {self.n_unlabeled:,} not)',
+            f"  weight  {'member':24}  temperature  unlabeled rows",
+        ]
+        for i, member in enumerate(self.members):
+            em = f"{len(member.history)} EM steps at weight {member.unlabeled_weight:.2g}"
+            use = "not used" if self.supervised[i] else em if member.kind == "generative" else "shape its features"
+            warning = "; NOT converged" * (not member.converged and member._settings.tol > 0)
+            lines.append(f"  {self.weights[i]:6.0%}  {self.names[i]:24}  {self.temperatures[i]:11.2f}  {use}{warning}")
+        return "\n".join(lines)
+
+    @property
+    def _features(self) -> Features:
+        return self.members[0]._features.base  # type: ignore[attr-defined]
+
+    def _pools(self, x: Matrix) -> list[Pool]:
+        """Each member's rows, from the matrix that they all start with."""
+        seen = ((member, member._features.of_matrix(x)) for member in self.members)  # type: ignore[attr-defined]
+        return [Pool(bind(member._program, z, member._origin), z) for member, z in seen]
+
     def _codes(self, y: Any, n_rows: int) -> np.ndarray:
         return self.members[0]._codes(y, n_rows)
+
+
+_OF_A_MEMBER = ("params", "kind", "history", "model", "path", "method", "unlabeled_weight")

@@ -1,25 +1,82 @@
-"""Fit the candidates and weigh them."""
+"""Choices made on held-out labels: the weights of "auto", and λ for one program."""
 
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 
-from ssl_prob import models
+from ssl_prob.auto.candidates import candidates
 from ssl_prob.auto.fitted import AutoFit
-from ssl_prob.evidence.blend import weigh
-from ssl_prob.evidence.refits import Learner, folds_of, held_out
+from ssl_prob.auto.steps import View
+from ssl_prob.auto.views import learn_views
+from ssl_prob.data.features import Features, Matrix
+from ssl_prob.evidence.blend import Blend, Rule, among, choose, stack
+from ssl_prob.evidence.refits import Contest, Learner, folds_of, held_out, standing_for
+from ssl_prob.fitted import Fit, fit_pool
+from ssl_prob.inference.estimate import Settings
+from ssl_prob.program.bind import bind
+from ssl_prob.program.pool import Pool
+from ssl_prob.program.prior import prior_of
+from ssl_prob.program.read import read
+from ssl_prob.program.rows import UNLABELED
+
+WEIGHTS = (0.0, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)  # the values of λ that are tried
 
 
-def fit_auto(X: Any, y: Any, *, classes: Any = None, missing_label: Any = None, seed: int = 0) -> AutoFit:
-    from ssl_prob.verbs.fit import fit
+def fit_auto(
+    features: Features, x: Matrix, classes: np.ndarray, codes: np.ndarray, missing_label: Any, seed: int
+) -> AutoFit:
+    n_unlabeled, rows = int(np.sum(codes == UNLABELED)), standing_for(codes != UNLABELED, seed)
+    x, codes = x[rows], codes[rows]
+    views = learn_views(x, len(classes), seed, words=features.kind == "text")
+    tried = candidates(views, np.bincount(codes[codes != UNLABELED], minlength=len(classes)), seed)
+    members, learners = [], []
+    for _, model, (z, steps), settings, _ in tried:
+        pool = Pool(bind(read(model, z.shape[1], len(classes), False), z, training=True), z)
+        members.append(fit_pool(pool, codes, settings, View(features, steps, z.shape[1]), classes, missing_label))
+        learners.append(_of_member(members[-1], pool))
+    weights, temperatures = _judged(stack, tuple(learners), codes, seed)
+    names, supervised = tuple(c.name for c in tried), tuple(c.supervised for c in tried)
+    return AutoFit(names, tuple(members), weights, temperatures, supervised, n_unlabeled)
 
-    options = {"classes": classes, "missing_label": missing_label, "seed": seed, "tol": 1e-7}
-    first = fit(models.logistic(), X, y, **options)
-    pool = first._pool(X)
-    members = first, fit(models.multinomial() if issparse(pool.x) else models.gaussian(), X, y, **options)
-    codes = first._codes(y, len(pool))
+
+def best_weight(pool: Pool, codes: np.ndarray, settings: Settings) -> float:
+    rows = standing_for(codes != UNLABELED, settings.seed)
+    sample = pool if len(rows) == len(pool) else pool.take(rows)
+    thinned = max(np.sum(codes == UNLABELED), 1) / max(np.sum(codes[rows] == UNLABELED), 1)
+    learner = Learner(prior_of(pool.path.program, sample.x), sample, settings)
+    learners = tuple(learner.weighted(thinned * weight) for weight in WEIGHTS)
+    return WEIGHTS[_judged(choose, learners, codes[rows], settings.seed).weights.argmax()]
+
+
+def contest_of(fit: Fit | AutoFit, x: Matrix, chosen: np.ndarray, thinned: float) -> Contest:
+    """How `fit` is made again from other labels, and what it is compared with.
+
+    Args:
+        chosen: the labeled rows that were not drawn at random.
+        thinned: how many unlabeled rows each one of `x` stands for.
+    """
+    if isinstance(fit, AutoFit):
+        learners = tuple(map(_of_member, fit.members, fit._pools(x)))
+        return Contest(learners, stack, among(np.flatnonzero(fit.supervised).tolist(), stack))
+    pool = Pool(bind(fit._program, x, fit._origin), x)
+    learner = Learner(fit._prior_on(pool), pool, fit._settings)
+    if not fit._program.generative or not fit.unlabeled_weight:
+        return Contest((learner,), choose, None)
+    weights = fit._settings.weights_tried or (0.0, fit.unlabeled_weight)
+    learners = tuple(learner.weighted(thinned * weight) for weight in weights)
+    rule = among(list(range(len(weights))) if fit._settings.weights_tried else [1], choose)
+    # Chosen rows bias a labeled-only generative fit, which would flatter the pool. So it may leave them out.
+    spare = (learners[0]._replace(ignored=chosen),) * bool(len(chosen))
+    return Contest(learners + spare, rule, among([0, len(learners)][: 1 + len(spare)], choose))
+
+
+def _of_member(member: Fit, pool: Pool) -> Learner:
+    convex = member.kind == "discriminative"
+    return Learner(member._prior_on(pool), pool, member._settings, member.params if convex else None)
+
+
+def _judged(rule: Rule, learners: tuple[Learner, ...], codes: np.ndarray, seed: int) -> Blend:
+    if np.sum(codes != UNLABELED) < 2:
+        return rule(np.zeros((len(learners), 0, 2)), np.zeros(0, int))
     folds = folds_of(codes, seed)
-    learners = tuple(Learner(m._prior_on(pool), m._pool(X), m._settings) for m in members)
-    blend = weigh(held_out(learners, codes, folds), codes[np.concatenate(folds)])
-    return AutoFit(("logistic", "EM"), members, *blend)
+    return rule(held_out(learners, codes, folds), codes[np.concatenate(folds)])

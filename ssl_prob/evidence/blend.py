@@ -1,34 +1,74 @@
-"""Weights and temperatures for several classifiers, from their predictions of held-out labels."""
+"""Weights and temperatures for several classifiers, from their predictions of held-out labels.
 
+A rule takes log probabilities of shape (classifiers, rows, classes) and the rows' true classes.
+"""
+
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
-TEMPERATURES = np.geomspace(1 / 8, 512, 37)
+TEMPERATURES = 2.0 ** (np.arange(-6, 31) / 3)
+FIRST, OTHERS = 1.0, 2.0  # made-up labels that favour the first classifier, and that all the others share
+LEAN = 0.5  # standard errors by which another classifier must beat the first to replace it
 
 
 class Blend(NamedTuple):
-    """p(y | x) = Σ weight · softmax(log p / temperature), over the members."""
+    """p(y | x) = Σ weight · softmax(log p / temperature), over the classifiers."""
 
     weights: np.ndarray
     temperatures: np.ndarray
 
     def __call__(self, log_p: np.ndarray) -> np.ndarray:
-        return np.tensordot(self.weights, softmax(log_p / self.temperatures[:, None, None], axis=-1), 1)
+        return np.tensordot(self.weights, tempered(log_p, self.temperatures), 1)
+
+
+Rule = Callable[[np.ndarray, np.ndarray], Blend]
+
+
+def tempered(log_p: np.ndarray, temperatures: np.ndarray) -> np.ndarray:
+    return softmax(log_p / temperatures[:, None, None], axis=-1)
 
 
 def brier(p: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """For each row, along the last axis but one."""
+    """Of each row. Unlike log loss, it is not decided by one confident mistake."""
     return np.square(p - np.eye(p.shape[-1])[truth]).sum(-1)
 
 
-def temperature(log_p: np.ndarray, truth: np.ndarray) -> float:
-    scores = np.array([brier(softmax(log_p / t, axis=1), truth).sum() for t in TEMPERATURES])
-    return float(TEMPERATURES[np.argmin(scores + 0.05 * np.log(TEMPERATURES) ** 2)])
+def calibrated(log_p: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Each classifier's temperature. The penalty holds it near 1 on thin evidence, yet lets naive Bayes reach 100."""
+    step = len(truth) // 2048 + 1
+    losses = [brier(softmax(log_p[:, ::step] / t, axis=-1), truth[::step]).sum(1) for t in TEMPERATURES]
+    return TEMPERATURES[np.argmin(losses + np.log1p(np.log(TEMPERATURES) ** 2)[:, None], axis=0)]
 
 
-def weigh(log_p: np.ndarray, truth: np.ndarray) -> Blend:
-    temperatures = np.array([temperature(member, truth) for member in log_p])
-    scores = brier(softmax(log_p / temperatures[:, None, None], axis=-1), truth).sum(1)
-    return Blend(softmax(-scores), temperatures)
+def stack(log_p: np.ndarray, truth: np.ndarray) -> Blend:
+    """The mixture under which the labels are likeliest, by EM, with a Dirichlet prior that leans to the first."""
+    temperatures, others = calibrated(log_p, truth), len(log_p) - 1
+    likelihood = tempered(log_p, temperatures)[:, np.arange(len(truth)), truth] + 1e-3
+    prior = np.r_[FIRST, np.full(others, OTHERS / max(others, 1))]
+    weights = prior / prior.sum()
+    for _ in range(200):
+        weights = (prior + weights * (likelihood @ (1 / (weights @ likelihood)))) / (prior.sum() + len(truth))
+    return Blend(weights, temperatures)
+
+
+def choose(log_p: np.ndarray, truth: np.ndarray) -> Blend:
+    """All weight on the lowest calibrated Brier score, if it is clearly below the first classifier's."""
+    temperatures = calibrated(log_p, truth)
+    losses = brier(tempered(log_p, temperatures), truth)
+    change = losses - losses[0]
+    clear = change.sum(1) + LEAN * np.sqrt(np.square(change).sum(1)) < 0
+    return Blend(np.eye(len(log_p))[np.argmin(change.sum(1) * clear)], temperatures)
+
+
+def among(positions: list[int], rule: Rule) -> Rule:
+    """The rule for some of the classifiers; the rest get no weight."""
+
+    def restricted(log_p: np.ndarray, truth: np.ndarray) -> Blend:
+        blend = Blend(np.zeros(len(log_p)), np.ones(len(log_p)))
+        blend.weights[positions], blend.temperatures[positions] = rule(log_p[positions], truth)
+        return blend
+
+    return restricted

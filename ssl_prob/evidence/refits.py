@@ -1,13 +1,13 @@
 """Fit again with some labels hidden. A hidden row stays in the pool, so no shape changes and nothing recompiles."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import log_softmax
 
-from ssl_prob.evidence.blend import Blend
+from ssl_prob.evidence.blend import Rule
 from ssl_prob.inference.estimate import Settings, estimate
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior
@@ -15,7 +15,7 @@ from ssl_prob.program.rows import UNLABELED
 from ssl_prob.program.trace import Params
 
 FOLDS, FEWER_FOLDS, MANY_LABELS = 10, 5, 200
-MOST_UNLABELED = 20_000  # rows that stand for a larger pool
+MOST_ROWS = 20_000  # that stand for a larger pool
 TOL = 1e-6  # a refit is only asked for its predictions
 
 
@@ -26,23 +26,27 @@ class Learner(NamedTuple):
     pool: Pool
     settings: Settings
     warm: Params | None = None  # only where the optimum is unique: otherwise a start remembers the hidden labels
+    ignored: np.ndarray = np.zeros(0, int)  # rows whose labels it never sees
 
     def __call__(self, codes: np.ndarray) -> np.ndarray:
         """log p(y | x) on every row, after a fit to `codes`."""
         settings = replace(self.settings, tol=self.settings.tol and max(self.settings.tol, TOL))
-        logits = self.pool.class_logits(estimate(self.prior, self.pool, codes, settings, self.warm).params)
+        result = estimate(self.prior, self.pool, hidden(codes, self.ignored), settings, self.warm)
+        logits = self.pool.class_logits(result.params)
         # A refit that failed on a row has no opinion about it.
-        return log_softmax(np.where(np.isfinite(logits.max(1, keepdims=True)), logits, 0.0), axis=1)
+        logits = np.where(np.isfinite(logits.max(1, keepdims=True)), logits, 0.0)
+        return np.maximum(log_softmax(logits, axis=1), -1e12)
 
     def weighted(self, unlabeled_weight: float) -> "Learner":
         return self._replace(settings=replace(self.settings, unlabeled_weight=unlabeled_weight))
 
 
-class Team(NamedTuple):
-    """Learners, and the rule that blends them given their held-out log probabilities and the true classes."""
+class Contest(NamedTuple):
+    """Learners, and the rules that make two classifiers of them: with the unlabeled rows, and without."""
 
     learners: tuple[Learner, ...]
-    rule: Callable[[np.ndarray, np.ndarray], Blend]
+    rule: Rule
+    alone: Rule | None  # None if the first makes no use of unlabeled rows
 
 
 def hidden(codes: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -68,10 +72,11 @@ def held_out(learners: tuple[Learner, ...], codes: np.ndarray, folds: list[np.nd
     return np.array([np.concatenate([learn(hidden(codes, fold))[fold] for fold in folds]) for learn in learners])
 
 
-def cross_blended(team: Team, log_p: np.ndarray, truth: np.ndarray, folds: list[np.ndarray]) -> np.ndarray:
+def cross_blended(rule: Rule, log_p: np.ndarray, truth: np.ndarray, folds: list[np.ndarray]) -> np.ndarray:
     """Blend each fold by weights chosen on the others, so that choosing them earns no credit."""
     fold = np.repeat(np.arange(len(folds)), list(map(len, folds)))
-    return np.concatenate([team.rule(log_p[:, fold != f], truth[fold != f])(log_p[:, fold == f]) for f in set(fold)])
+    parts = [rule(log_p[:, fold != f], truth[fold != f])(log_p[:, fold == f]) for f in range(len(folds))]
+    return np.concatenate(parts)
 
 
 def halves(codes: np.ndarray, times: int, seed: int = 0) -> Iterator[np.ndarray]:
@@ -80,9 +85,9 @@ def halves(codes: np.ndarray, times: int, seed: int = 0) -> Iterator[np.ndarray]
     return (hidden(codes, half) for _ in range(times) for half in dealt(codes, labeled, 2, rng))
 
 
-def standing_for(labeled: np.ndarray, most: int = MOST_UNLABELED, seed: int = 0) -> np.ndarray:
-    """The positions of every labeled row, and of at most `most` others."""
-    others = np.flatnonzero(~labeled)
-    if len(others) > most:
-        others = np.random.default_rng(seed).choice(others, most, replace=False)
+def standing_for(labeled: np.ndarray, seed: int = 0) -> np.ndarray:
+    """The positions of every labeled row, and of others at random up to a total that new labels do not change."""
+    others, room = np.flatnonzero(~labeled), max(MOST_ROWS - labeled.sum(), MOST_ROWS // 2)
+    if len(others) > room:
+        others = np.random.default_rng(seed).choice(others, room, replace=False)
     return np.union1d(np.flatnonzero(labeled), others)

@@ -34,6 +34,7 @@ class Settings:
     hard: bool = False
     optimizer: Any = None
     batch_size: int | None = None
+    weights_tried: tuple[float, ...] = ()  # if `unlabeled_weight` was chosen on the labels, a check must choose again
 
 
 def is_labeled(program: Program, y: np.ndarray) -> np.ndarray:

@@ -1,23 +1,23 @@
 """`sp.fit`."""
 
-import importlib
+import inspect
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import optax
 
+from ssl_prob.auto.search import WEIGHTS, best_weight, fit_auto
 from ssl_prob.data.features import Features, learn_features
 from ssl_prob.data.labels import read_labels, read_responses
 from ssl_prob.errors import warn
-from ssl_prob.fitted import Fit, likely_cause
-from ssl_prob.inference.em import Estimate
-from ssl_prob.inference.estimate import MAX_STEPS, TOL, Settings, estimate, is_labeled
+from ssl_prob.fitted import fit_pool
+from ssl_prob.inference.estimate import MAX_STEPS, TOL, Settings
 from ssl_prob.precision import in_float64
 from ssl_prob.program.bind import bind
 from ssl_prob.program.pool import Pool
-from ssl_prob.program.prior import prior_of, unconstrain
 from ssl_prob.program.program import Program
 from ssl_prob.program.read import is_regression, read
 from ssl_prob.program.trace import Model, Params
@@ -49,11 +49,11 @@ def fit(
     """Maximise log p(α) + Σ labeled log p(x, y | α) + λ Σ unlabeled log p(x | α).
 
     Args:
-        model: a NumPyro program `model(x, y=None)`, or "auto".
+        model: a NumPyro program `model(x, y=None)`, or "auto", which takes only `classes`, `missing_label` and `seed`.
         X: an array, a sparse matrix, a data frame or a list of documents.
         y: one entry a row; None, NaN, `pd.NA`, "" and `missing_label` mean unlabeled.
         method: "em", "map", or "auto": EM on the exponential path and MAP elsewhere.
-        unlabeled_weight: λ.
+        unlabeled_weight: λ, or "auto" to choose it on held-out labels.
         class_shares: hold the unlabeled rows' classes to these shares (a sequence in the order of the
             classes, or a mapping), or to those of the labeled rows ("labeled").
         classes: the classes in order, including any that has no label yet.
@@ -65,8 +65,13 @@ def fit(
         start: an earlier fit or its `params`, to start from in place of the labeled rows.
     """
     if isinstance(model, str) and model == "auto":
-        auto = importlib.import_module("ssl_prob.auto")
-        return auto.fit_auto(X, y, classes=classes, missing_label=missing_label, seed=seed)
+        _refuse_beside_auto(locals())
+        features = learn_features(X, one_hot=True, fill=True)
+        x = features(X)
+        classes, codes = _labeled(y, x.shape[0], classes, missing_label)
+        _check_classes(classes, codes)
+        return fit_auto(features, x, classes, codes, missing_label, seed)
+    searched = isinstance(unlabeled_weight, str) and unlabeled_weight == "auto"
     features = features_for(model, X)
     x = features(X)
     program, classes, codes = _read_with_labels(
@@ -78,7 +83,7 @@ def fit(
         method = "em" if pool.path.name == "exponential" and not stochastic else "map"
     settings = Settings(
         method,
-        unlabeled_weight,  # type: ignore[arg-type]
+        1.0 if searched else unlabeled_weight,  # type: ignore[arg-type]
         _shares(class_shares, classes),
         max_steps,
         tol,
@@ -90,47 +95,9 @@ def fit(
         batch_size,
     )
     _check(settings, program)
+    if searched and program.generative:
+        settings = replace(settings, unlabeled_weight=best_weight(pool, codes, settings), weights_tried=WEIGHTS)
     return fit_pool(pool, codes, settings, features, classes, missing_label, _warm(start, program))
-
-
-def fit_pool(
-    pool: Pool,
-    codes: np.ndarray,
-    settings: Settings,
-    features: Features,
-    classes: Any,
-    missing_label: Any = None,
-    warm: Params | None = None,
-) -> Fit:
-    program = pool.path.program
-    prior = prior_of(program, pool.x)
-    result = estimate(prior, pool, codes, settings, warm)
-    _require_finite(result, np.asarray(unconstrain(prior, result.params)), pool)
-    if not result.converged and settings.tol > 0:
-        steps = len(result.history) - 1
-        remedy = "Raise max_steps or tol" if steps >= settings.max_steps else "Its last step did not improve the fit"
-        remedy += ". Try another learning rate" * (settings.optimizer is not None)
-        warn(
-            f"{settings.method.upper()} stopped after {steps} steps without converging. {remedy}; if a scale is "
-            "heading for zero or a weight for infinity, give that site a firmer prior."
-        )
-    n_labeled = int(is_labeled(program, codes).sum())
-    return Fit(
-        program.call.model,
-        {name: np.array(result.params[name]) for name in program.parameters},
-        classes,
-        bool(result.converged),
-        np.array(result.history[1:] or result.history),
-        pool.path.name,
-        n_labeled,
-        len(codes) - n_labeled,
-        features,
-        program,
-        prior,
-        np.asarray(pool.path.origin),
-        settings,
-        missing_label,
-    )
 
 
 def features_for(model: Any, X: Any) -> Features:
@@ -161,25 +128,48 @@ def _read_with_labels(
         if np.isnan(responses).all():
             raise ValueError("No row has a response, and a regression learns nothing from x alone.")
         return program_for(2), None, responses
-    classes, codes = read_labels(y, n_rows, classes=declared, missing_label=missing_label)
-    if not len(classes):
-        raise ValueError("No row is labeled. Label a few rows of each class, or name the classes with classes=[...].")
+    classes, codes = _labeled(y, n_rows, declared, missing_label)
     program = program_for(len(classes))
     states = np.arange(program.n_classes)
     if declared is None and len(classes) < len(states) and classes.dtype.kind in "biuf" and set(classes) < set(states):
         classes, codes = read_labels(y, n_rows, classes=states.astype(classes.dtype), missing_label=missing_label)
-    if len(classes) == 1:
-        raise ValueError(
-            f"Every label is {classes.tolist()[0]!r}: one class is too few. Label another, or pass classes=[...]."
-        )
-    if len(classes) != len(states):
+    if len(classes) not in (1, len(states)):
         raise ValueError(
             f"Site 'y' has {len(states)} values, but the labels have {len(classes)} classes: {classes.tolist()[:12]}. "
             "Give the program a keyword n_classes and size 'y' by it, or name every class with classes=[...]."
         )
+    _check_classes(classes, codes)
+    return program, classes, codes
+
+
+def _labeled(y: Any, n_rows: int, declared: Any, missing_label: Any) -> tuple[np.ndarray, np.ndarray]:
+    classes, codes = read_labels(y, n_rows, classes=declared, missing_label=missing_label)
+    if not len(classes):
+        raise ValueError("No row is labeled. Label a few rows of each class, or name the classes with classes=[...].")
+    return classes, codes
+
+
+def _check_classes(classes: np.ndarray, codes: np.ndarray) -> None:
+    if len(classes) == 1:
+        raise ValueError(
+            f"Every label is {classes.tolist()[0]!r}: one class is too few. Label another, or pass classes=[...]."
+        )
     if absent := classes[np.bincount(codes[codes >= 0], minlength=len(classes)) == 0].tolist():
         warn(f"No row is labeled {', '.join(map(repr, absent))}, so what is predicted there is a guess. Label one.")
-    return program, classes, codes
+
+
+def _refuse_beside_auto(given: dict[str, Any]) -> None:
+    for name, default in inspect.unwrap(fit).__kwdefaults__.items():
+        chosen = given[name].item() if isinstance(given[name], np.generic) else given[name]
+        allowed = (default, "auto") if name == "unlabeled_weight" else (default,)
+        plain = isinstance(chosen, str | int | float | None)
+        if name not in ("classes", "missing_label", "seed") and not (plain and chosen in allowed):
+            raise ValueError(
+                f'The model "auto" decides {name} for each of its members, so it cannot take {name}={chosen!r}. '
+                "Leave it out, or name a program such as sp.models.gaussian()."
+            )
+    if not isinstance(given["seed"], Integral) or given["seed"] < 0:
+        raise ValueError(f"seed must be a whole number of at least 0, not {given['seed']!r}.")
 
 
 def _shares(given: Any, classes: Any) -> tuple[float, ...] | str | None:
@@ -222,10 +212,3 @@ def _warm(start: Any, program: Program) -> Params | None:
     if (shapes := {name: value.shape for name, value in params.items()}) != program.parameters:
         raise ValueError(f"start has the shapes {shapes}, but this program needs {program.parameters}.")
     return params
-
-
-def _require_finite(result: Estimate, u: np.ndarray, pool: Pool) -> None:
-    if not np.isfinite(result.history[0]):
-        raise ValueError(f"The objective is {result.history[0]} where the fit starts. {likely_cause(pool)}")
-    if np.isnan(u).any():
-        raise ValueError('The fit left the support of its prior. Try method="map", or a prior that is less flat.')

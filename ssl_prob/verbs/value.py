@@ -1,16 +1,19 @@
 """`sp.value`."""
 
 import textwrap
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse
 
 from ssl_prob.auto import AutoFit
-from ssl_prob.data.features import take_rows
-from ssl_prob.evidence.blend import weigh
-from ssl_prob.evidence.gain import paired
-from ssl_prob.evidence.refits import Learner, Team, cross_blended, folds_of, halves, held_out, standing_for
+from ssl_prob.auto.search import contest_of
+from ssl_prob.auto.views import learn_views
+from ssl_prob.data.features import Features, Matrix
+from ssl_prob.evidence.blend import Rule
+from ssl_prob.evidence.gain import Gain, Opinion, gain_of, refereed, ridge
+from ssl_prob.evidence.refits import Contest, cross_blended, folds_of, halves, held_out, standing_for
 from ssl_prob.evidence.stopping import (
     Accuracy,
     Stopping,
@@ -23,6 +26,8 @@ from ssl_prob.evidence.stopping import (
 from ssl_prob.fitted import Fit
 from ssl_prob.inference.estimate import is_labeled
 from ssl_prob.precision import in_float64
+from ssl_prob.program.rows import UNLABELED
+from ssl_prob.verbs import remarks
 from ssl_prob.verbs.fisher import information_of
 
 
@@ -61,43 +66,123 @@ class Value:
 
 @in_float64
 def value(fit: Fit | AutoFit, X: Any, y: Any, *, random_rows: Any = None) -> Value:
-    members = fit.members if isinstance(fit, AutoFit) else (fit,)
-    n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
-    codes = fit._codes(y, n_rows)
-    labeled = is_labeled(members[0]._program, codes)
-    random = labeled.copy()
-    if random_rows is not None:
-        random &= np.isin(np.arange(n_rows), take_rows(np.arange(n_rows), random_rows))
-    n_l, n_u = int(labeled.sum()), int((~labeled).sum())
-    rows = standing_for(labeled)
-    X, codes, random = take_rows(X, rows), codes[rows], random[rows]
-    pools = [member._pool(X) for member in members]
-    last, notes = members[-1], []
-    promise, error = float(n_l), 0.0
-    if last._program.generative:
-        information, options = information_of(last, pools[-1]), {"prior": True}
-        options["unlabeled_weight"] = last._settings.unlabeled_weight
-        promise = information.equivalent_labels(n_l, n_u, **options)
-        error = information.equivalent_labels_error(n_l, n_u, **options)
-        if n_l < last._prior_on(pools[-1]).size:
-            notes.append("The promise is a large-sample figure, and there are fewer labels than parameters.")
-    if fit.classes is None or n_l < 2 or not random.any():
-        why = "There is no accuracy to measure yet."
-        return Value(promise, error, n_l, "unclear", 0.0, (-1.0, 1.0), None, without_evidence(n_u, why), (), n_l, n_u)
-    team = Team(tuple(Learner(m._prior_on(p), p, m._settings) for m, p in zip(members, pools, strict=True)), weigh)
-    alone = Team((team.learners[0].weighted(0.0),), weigh)
-    folds = folds_of(codes)
-    order = np.concatenate(folds)
-    truth, scored, found = codes[order], random[order], []
-    for side in (team, alone):
-        log_p = held_out(side.learners, codes, folds)
-        blend = side.rule(log_p, truth)
-        whole, *rough = (blend(np.array([f(c) for f in side.learners])) for c in (codes, *halves(codes, 1)))
-        found.append((cross_blended(side, log_p, truth, folds)[scored], regret(whole, rough)))
-    (p, room), (q, room_alone) = found
-    gain, accuracy = paired(p, q, truth[scored]), accuracy_of(p.argmax(1) == truth[scored])
-    supported = supported_labels(gain.proven, np.mean(q.argmax(1) != truth[scored]), room_alone, n_l, n_u)
-    stop = stopping(accuracy, room, np.bincount(truth, minlength=len(fit.classes)), n_u, gain.verdict == "hurts")
-    return Value(
-        promise, error, supported, gain.verdict, gain.estimate, gain.interval, accuracy, stop, tuple(notes), n_l, n_u
+    """What the unlabeled rows of `X` are worth to `fit`, how accurate it is, and whether to label more.
+
+    Args:
+        X, y: the rows and labels that `fit` was fitted on.
+        random_rows: the labeled rows that were drawn at random, as positions in X or a mask; by default, all.
+            Every label is used for fitting, but only these are scored.
+    """
+    if not isinstance(fit, Fit | AutoFit):
+        remedy = " Pass the estimator's fit_." * hasattr(fit, "fit_")
+        raise TypeError(f"fit must be what sp.fit returned, not {type(fit).__name__}.{remedy}")
+    first, x = fit.members[0] if isinstance(fit, AutoFit) else fit, fit._features(X)
+    codes = fit._codes(y, x.shape[0])
+    labeled = is_labeled(first._program, codes)
+    random, n_l, n_u = labeled & _mask(random_rows, len(codes)), int(labeled.sum()), int((~labeled).sum())
+    why = "A regression has no accuracy." if fit.classes is None else "No accuracy can be measured on so few labels."
+    if n_l >= 2 and not random.any():
+        why = "No label was drawn at random, so none can measure the accuracy. Label some rows at random."
+    unknown = Value(n_l, 0.0, n_l, "unclear", 0.0, (-1.0, 1.0), None, without_evidence(n_u, why), (why,), n_l, n_u)
+    if fit.classes is None:
+        return replace(unknown, interval=(0.0, 0.0), notes=("A regression learns nothing from unlabeled rows.",))
+    if not len(codes):
+        raise ValueError("X has no rows. Pass the rows that the model was fitted on.")
+
+    seed = first._settings.seed
+    rows = standing_for(labeled, seed)
+    x, codes, random = x[rows], codes[rows], random[rows]
+    contest = contest_of(fit, x, np.flatnonzero(labeled[rows] & ~random), max(n_u, 1) / max(len(rows) - n_l, 1))
+    promise, error, caveats = _promise(fit, contest, n_l, n_u)
+    unknown = replace(unknown, equivalent_labels=promise, equivalent_labels_error=error)
+    if n_l < 2 or not random.any():
+        return replace(unknown, notes=(why, *caveats))
+
+    order, used, alone = _sides(contest if n_u else contest._replace(alone=None), codes, seed)
+    truth, scored, n_classes = codes[order], random[order], len(fit.classes)
+    views = learn_views(_numbers(x, fit._features), n_classes, seed, words=getattr(fit._features, "kind", "") == "text")
+    gain, supported = Gain(0.0, 0.0), float(n_l)
+    if alone is not None:
+        outsiders = [ridge(view.z, order, truth, n_classes) for view in (views.smooth, views.graph)]
+        referee = refereed([alone.opinion, used.opinion, *outsiders], truth)
+        gain = gain_of(used.opinion, alone.opinion, referee, truth, scored)
+        wrong = np.mean(alone.opinion.held_out.argmax(1)[scored] != truth[scored])
+        supported = supported_labels(gain.shown, wrong, alone.room, n_l, n_u)
+    accuracy = accuracy_of(used.opinion.held_out.argmax(1)[scored] == truth[scored])
+    return replace(
+        unknown,
+        supported_labels=supported,
+        verdict=gain.verdict,
+        gain=gain.estimate,
+        interval=gain.interval,
+        accuracy=accuracy,
+        stopping=stopping(accuracy, used.room, np.bincount(truth, minlength=n_classes), n_u, gain.verdict == "hurts"),
+        notes=(
+            *remarks.on_the_model(fit, contest.learners[0], codes, gain.verdict),
+            *remarks.on_the_rows(views, codes, random, rows),
+            *caveats,
+        ),
     )
+
+
+class _Side(NamedTuple):
+    opinion: Opinion
+    room: float  # the accuracy that unlimited labels would add
+
+
+def _sides(contest: Contest, codes: np.ndarray, seed: int) -> tuple[np.ndarray, _Side, _Side | None]:
+    """The labeled rows in the order of their held-out predictions, and the fit with and without unlabeled rows."""
+    folds = folds_of(codes, seed)
+    order, log_p = np.concatenate(folds), held_out(contest.learners, codes, folds)
+    times = 2 if np.sum(codes != UNLABELED) < 100 else 1
+    refits = [np.array([learn(c) for learn in contest.learners]) for c in (codes, *halves(codes, times, seed))]
+
+    def side(rule: Rule) -> _Side:
+        whole, *rougher = map(rule(log_p, codes[order]), refits)
+        return _Side(Opinion(whole, cross_blended(rule, log_p, codes[order], folds)), regret(whole, rougher))
+
+    return order, side(contest.rule), contest.alone and side(contest.alone)
+
+
+def _promise(fit: Fit | AutoFit, contest: Contest, n_l: int, n_u: int) -> tuple[float, float, list[str]]:
+    """Equivalent labels, their error, and the limits of that figure. For "auto", its first generative member's."""
+    members = fit.members if isinstance(fit, AutoFit) else (fit,)
+    i = next((i for i, member in enumerate(members) if member.kind == "generative"), None)
+    if i is None or not n_u * members[i].unlabeled_weight:
+        return float(n_l), 0.0, []
+    member, caveats = members[i], []
+    if isinstance(fit, AutoFit):
+        n_u = min(n_u, member.n_unlabeled)
+        caveats.append(f"The promise is that of the member {fit.names[i]!r}; the evidence is about the whole blend.")
+    if n_l < (size := contest.learners[i].prior.size):
+        caveats.append(
+            f"The promise is a large-sample figure, and {n_l:,} labels are few for {size:,} parameters. "
+            "Read it as a best case, and go by the evidence."
+        )
+    information = information_of(member, contest.learners[i].pool)
+    options: dict[str, Any] = {"unlabeled_weight": member.unlabeled_weight, "prior": True}
+    promise = information.equivalent_labels(n_l, n_u, **options)
+    return promise, information.equivalent_labels_error(n_l, n_u, **options), caveats
+
+
+def _numbers(x: Any, features: Features) -> Matrix:
+    """A program may take gaps and category codes, but distances need neither."""
+    if issparse(x):
+        return x
+    x, levels = np.ma.masked_invalid(np.asarray(x, float)), np.array(features.levels)
+    indicators = [x[:, [j]].filled(-1) == np.arange(min(levels[j], 100)) for j in np.flatnonzero(levels)]
+    x = x[:, levels == 0]
+    return np.hstack([np.where(np.ma.getmaskarray(x), x.mean(0).filled(0.0), x.data), *indicators])
+
+
+def _mask(random_rows: Any, n_rows: int) -> np.ndarray:
+    if random_rows is None:
+        return np.ones(n_rows, bool)
+    given = np.asarray(sorted(random_rows) if isinstance(random_rows, set) else random_rows)
+    if given.dtype == bool and given.shape == (n_rows,):
+        return given
+    if given.ndim != 1 or (
+        given.size and (given.dtype.kind not in "iu" or not 0 <= given.min() <= given.max() < n_rows)
+    ):
+        raise ValueError(f"random_rows must be positions in X, from 0 to {n_rows - 1}, or a mask of {n_rows} booleans.")
+    return np.isin(np.arange(n_rows), given)

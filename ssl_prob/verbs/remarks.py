@@ -1,0 +1,60 @@
+"""The notes of `sp.value`: which checks failed, in plain words, and what to try."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ssl_prob.auto import AutoFit
+from ssl_prob.auto.views import Views
+from ssl_prob.evidence.checks import LEVEL, labels_agree, resembles
+from ssl_prob.evidence.refits import Learner
+from ssl_prob.fitted import Fit
+from ssl_prob.information.scores import point_at
+from ssl_prob.program.rows import UNLABELED
+from ssl_prob.selection.coverage import unreached
+from ssl_prob.selection.request import Request
+
+FEW_LABELS = 20
+
+
+def on_the_rows(views: Views, codes: np.ndarray, random: np.ndarray, positions: np.ndarray) -> Iterator[str]:
+    """`positions` say where each row stands in the user's X."""
+    rng, free = np.random.default_rng(0), np.flatnonzero(codes == UNLABELED)
+    if not len(free):
+        return
+    if (p := resembles(views.smooth.z, np.flatnonzero(random), rng)) <= LEVEL:
+        yield (
+            f"The labeled rows do not look like a random draw from the pool (p = {p:.3f}), so the accuracy and the "
+            "gain may not hold on it. If some were chosen, pass the others as random_rows; if not, label more at random."
+        )
+    z = views.plain.z if isinstance(views.plain.z, np.ndarray) else views.smooth.z
+    request = Request([], z, np.flatnonzero(codes != UNLABELED), free, free[:0], 0, np.ones(len(z)), rng)
+    if len(centres := positions[unreached(request, 3)]):
+        yield (
+            "A cluster of rows has no label, so its class is a guess, and may be one not seen yet. Label the row at "
+            f"position {', '.join(map(str, centres))} of X."
+        )
+
+
+def on_the_model(fit: Fit | AutoFit, learner: Learner, codes: np.ndarray, verdict: str) -> Iterator[str]:
+    labeled = np.flatnonzero(codes != UNLABELED)
+    if len(labeled) < FEW_LABELS:
+        yield f"With {len(labeled)} labels, every figure here is rough."
+    if isinstance(fit, AutoFit):
+        return
+    if not fit._program.generative:
+        yield 'A discriminative program learns nothing from unlabeled rows. To use them, try the model "auto".'
+    elif not fit.unlabeled_weight:
+        chosen = ", as held-out labels favoured no other" * bool(fit._settings.weights_tried)
+        yield f"This fit gives the unlabeled rows weight 0{chosen}, so they change nothing."
+    elif len(labeled) < len(codes):
+        point = point_at(learner.prior, learner.pool.path, fit.params)
+        p = labels_agree(point, learner.pool.x[labeled], codes[labeled], np.random.default_rng(0))
+        remedy = 'Try unlabeled_weight="auto", more components a class, or the model "auto".'
+        if p is not None and p <= LEVEL:
+            yield (
+                f"The labels pull the parameters away from where the unlabeled rows put them (p = {p:.3f}): the model "
+                f"is probably wrong, and its promise with it. {remedy}"
+            )
+        elif verdict == "hurts":
+            yield f"Unlabeled rows hurt when the model's clusters are not the classes. {remedy}"
