@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 import jax
 import numpy as np
 
+from ssl_prob.lapack import unsplit
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -62,7 +64,7 @@ def in_float64(entry: Callable[P, R]) -> Callable[P, R]:
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
         # A device chosen for float32 may have no float64, but its host has.
         host = jax.local_devices(backend="cpu")[0] if placement().single else jax.config.jax_default_device
-        with jax.enable_x64(True), jax.default_device(host):
+        with jax.enable_x64(True), jax.default_device(host), unsplit():
             return entry(*args, **kwargs)
 
     return wrapped

@@ -146,3 +146,15 @@ def test_two_processes_of_two_devices_give_the_answers_of_one_device(tmp_path):
             for scope in ("local", "all"):
                 for name, value in expected.items():
                     np.testing.assert_allclose(found[f"{scope} {name}"], value, rtol=1e-6, atol=1e-9, err_msg=name)
+
+
+@in_float64
+def test_batches_of_factorisations_cut_into_pieces_are_unchanged():
+    root = np.random.default_rng(0).normal(size=(3, 7, 24, 24))
+    a = root @ root.mT + np.eye(24)
+
+    def factorise(linalg, a):
+        return linalg.cholesky(a), linalg.inv(a), linalg.eigvalsh(a)
+
+    for ours, numpys in zip(jax.jit(lambda a: factorise(jnp.linalg, a))(a), factorise(np.linalg, a), strict=True):
+        np.testing.assert_allclose(ours, numpys, atol=1e-10)

@@ -1,15 +1,19 @@
 """The exact information in (x, state) on the exponential path.
 
-log p(x, state) is ⟨statistics, coefficients(α)⟩, so its expected Hessian needs only the expected statistics.
+log p(x, state) is ⟨T(x, state), η(α)⟩ for statistics T and coefficients η. So a score is T · ∂η, and
+the information is ∂E[T]ᵀ ∂η, which equals the expected negative Hessian and needs no second derivative.
 """
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.flatten_util import ravel_pytree
 from scipy.sparse import issparse
 
-from ssl_prob.compiling import ONCE, jit_with
+from ssl_prob.compiling import ONCE, jit, jit_with
 from ssl_prob.information.curvature import columns_of
 from ssl_prob.information.scores import Point
 from ssl_prob.program.draw import observed_values
@@ -19,21 +23,32 @@ from ssl_prob.program.prior import Prior
 from ssl_prob.program.rows import Matrix
 from ssl_prob.program.trace import Params
 
+Amounts = dict[str, np.ndarray]  # for each site, an average row's total, or how often each value is present
 
-def expected_statistics(point: Point, x: Matrix) -> Natural:
-    """For one row with the totals and gaps of an average row of `x`."""
+
+class Complete(NamedTuple):
+    jacobian: np.ndarray  # ∂η/∂u, (coefficients, parameters)
+    information: np.ndarray
+
+
+def amounts_in(path: General, x: Matrix) -> Amounts:
     amounts = {}
-    for name, site in point.path.program.observed.items():
-        values = observed_values(point.path, x, name)
+    for name, site in path.program.observed.items():
+        values = observed_values(path, x, name)
         if isinstance(site.family, Multinomial):
             amounts[name] = np.array([values.sum() / x.shape[0]])
         else:
             amounts[name] = np.ones(site.size) if issparse(values) else np.mean(~np.isnan(values), axis=0)
-    return _expected(point.path, point.params, amounts)
+    return amounts
 
 
-@jit_with(small=ONCE)
-def _expected(path: Exponential, params: Params, amounts: dict[str, Array]) -> Natural:
+def expected_statistics(point: Point, x: Matrix) -> Natural:
+    """For one row with the totals and gaps of an average row of `x`."""
+    return _expected(point.path, point.params, amounts_in(point.path, x))
+
+
+def mean_statistics(path: Exponential, params: Params, amounts: Amounts) -> Natural:
+    """E[T]."""
     log_state, parameters = path.parameters(params)
     share, origins, sites = jnp.exp(log_state), path.origins(), {}
     for name, family in path.families.items():
@@ -47,11 +62,24 @@ def _expected(path: Exponential, params: Params, amounts: dict[str, Array]) -> N
     return Natural(share, sites)
 
 
+_expected = jit(mean_statistics, ONCE)
+
+
 def expected_log_joint(path: General, statistics: Natural, params: Params) -> Array:
     return sum(jax.tree.leaves(jax.tree.map(jnp.vdot, statistics, path.coefficients(params))), jnp.zeros(()))
 
 
-@jit_with(small=256)
-def complete_information(prior: Prior, path: General, statistics: Natural, u: Array) -> Array:
-    _, hessian_times = jax.linearize(jax.grad(lambda u: expected_log_joint(path, statistics, prior.constrain(u))), u)
-    return -columns_of(hessian_times, len(u))
+def complete_information(point: Point, x: Matrix) -> Complete:
+    jacobians = np.asarray(_jacobians(point.prior, point.path, amounts_in(point.path, x), point.u))
+    of_coefficients, of_means = np.split(jacobians, 2)
+    information = of_means.T @ of_coefficients
+    return Complete(of_coefficients, (information + information.T) / 2)
+
+
+@jit_with(small=2**12)
+def _jacobians(prior: Prior, path: Exponential, amounts: Amounts, u: Array) -> Array:
+    def both(u: Array) -> Array:
+        params = prior.constrain(u)
+        return ravel_pytree((path.coefficients(params), mean_statistics(path, params, amounts)))[0]
+
+    return columns_of(jax.linearize(both, u)[1], len(u))

@@ -101,7 +101,7 @@ def prior_precision(point: Point) -> np.ndarray:
     return stacked.T @ stacked
 
 
-@jit_with(small=512)
+@jit_with(small=2**13)
 def _curvature(prior: Prior, params: Params, u: Array) -> tuple[Array, Array]:
     frame = frame_at(prior, params)
     flat, unflatten = ravel_pytree(params)

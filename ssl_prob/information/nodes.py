@@ -35,6 +35,13 @@ def drawn(point: Point, x: Matrix, n: int, rng: np.random.Generator) -> Nodes:
     return equally_weighted(*draw(point.path, point.params, like, rng))
 
 
+def priority_sample(mass: np.ndarray, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """`n` positions, the heavy ones surely, and the factors that keep a sum over them unbiased."""
+    priority = (mass + 1e-300) / (1 - rng.random(len(mass)))
+    order = np.argsort(-priority)
+    return order[:n], np.maximum(1, priority[order[n]] / (mass[order[:n]] + 1e-300))
+
+
 def grids(point: Point, x: Matrix, rng: np.random.Generator) -> list[Nodes] | None:
     """One group if the sum is exact, two staggered ones for a quadrature, and None if neither will do."""
     sites = point.path.program.observed

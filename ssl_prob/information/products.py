@@ -13,11 +13,11 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from ssl_prob.compiling import ONCE, jit_with
-from ssl_prob.information.complete import expected_log_joint
+from ssl_prob.information.complete import Amounts, mean_statistics
 from ssl_prob.information.curvature import Frame, frame_at
 from ssl_prob.information.scores import Nodes, Point
 from ssl_prob.program.density import IMPOSSIBLE
-from ssl_prob.program.paths import General, Natural
+from ssl_prob.program.paths import General
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.rows import chunk_size, chunked, chunked_x, total
 from ssl_prob.program.sparse import for_jvp
@@ -65,8 +65,8 @@ def _chart(space: Space) -> Callable[[Array], Params]:
 
 
 @jit_with(small=0)
-def exact_times(space: Space, statistics: Natural | None, prior: float, n: float, vectors: Array) -> Array:
-    """(prior · Λ + n · I_complete) v; without `statistics`, the first term alone."""
+def exact_times(space: Space, amounts: Amounts | None, prior: float, n: float, vectors: Array) -> Array:
+    """(prior · Λ + n · I_complete) v; without `amounts`, the first term alone."""
     frame, chart = space.frame, _chart(space)
     step, step_times = jax.linearize(lambda v: frame.linear(chart(v)), space.zero)
     _, curvature_times = jax.linearize(frame.prior_gradient, jax.tree.map(jnp.zeros_like, step))
@@ -78,10 +78,12 @@ def exact_times(space: Space, statistics: Natural | None, prior: float, n: float
         )
         return jax.linear_transpose(step_times, v)(product)[0]
 
-    if statistics is None:
+    if amounts is None:
         return prior * jax.vmap(of_prior)(vectors)
-    _, times = jax.linearize(jax.grad(lambda v: expected_log_joint(space.path, statistics, chart(v))), space.zero)
-    return jax.vmap(lambda v: prior * of_prior(v) - n * times(v))(vectors)
+    path: Any = space.path
+    _, means_times = jax.linearize(lambda v: mean_statistics(path, chart(v), amounts), space.zero)
+    _, back = jax.vjp(lambda v: path.coefficients(chart(v)), space.zero)
+    return jax.vmap(lambda v: prior * of_prior(v) + n * back(means_times(v))[0])(vectors)
 
 
 def in_chunks(path: General, nodes: Nodes) -> tuple:

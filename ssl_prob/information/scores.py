@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax import Array
+from jax.flatten_util import ravel_pytree
 from scipy.sparse import issparse
 from scipy.special import softmax
 
@@ -106,24 +107,42 @@ def conditional_factors(point: Point, x: Matrix) -> np.ndarray:
     return factors.reshape(x.shape[0], -1, point.prior.size)
 
 
-def scores(point: Point, nodes: Nodes, directions: np.ndarray) -> Iterator[np.ndarray]:
-    """The score of each node's direction, in blocks of (rows, parameters)."""
-    program = point.path.program
+def scores(
+    point: Point, nodes: Nodes, directions: np.ndarray, jacobian: np.ndarray | None = None
+) -> Iterator[np.ndarray]:
+    """The score of each node's direction, in blocks of (rows, parameters).
+
+    Given the `jacobian` of the path's coefficients, a matrix product replaces a pass back through the program a row.
+    """
+    program, fixed = point.path.program, None if jacobian is None else coefficients(point.path, point.params)
     cost = point.prior.size + program.n_states * program.n_columns + point.path.row_cost
-    size = 1 << min(max(BLOCK_NUMBERS // 2 // cost, 8), 1024).bit_length() - 1
+    size = 1 << min(max(BLOCK_NUMBERS // 2 // cost, 8), 1024 if jacobian is None else 4096).bit_length() - 1
     for start in range(0, len(directions), size):
         rows = np.arange(start, min(start + size, len(directions)))
         block = nodes.take(padded := np.resize(rows, size))
         x = block.x.toarray() if issparse(block.x) else np.asarray(block.x, float)
-        yield np.asarray(_scores(point.prior, point.path, point.u, x, block.values, directions[padded]))[: len(rows)]
+        if jacobian is None:
+            yield np.asarray(_scores(point.prior, point.path, point.u, x, block.values, directions[padded]))[
+                : len(rows)
+            ]
+        else:
+            yield (
+                np.asarray(_statistics(point.path, fixed, x, block.values, directions[padded]))[: len(rows)] @ jacobian
+            )
+
+
+def _gradient(path: General, fixed: Any, row: Array, own: SiteValues, direction: Array) -> Any:
+    """Of one row's direction, in the coefficients."""
+    one = jax.tree.map(lambda v: v[None], own)
+    return jax.vjp(lambda c: path.log_joint(c, row[None], one)[0], fixed)[1](direction)[0]
 
 
 @jit_with(small=0)
 def _scores(prior: Prior, path: General, u: Array, x: Array, values: SiteValues, directions: Array) -> Array:
     fixed, back = jax.vjp(lambda u: path.coefficients(prior.constrain(u)), u)
+    return jax.vmap(lambda *row: back(_gradient(path, fixed, *row))[0])(x, values, directions)
 
-    def of_row(row: Array, own: SiteValues, direction: Array) -> Array:
-        one = jax.tree.map(lambda v: v[None], own)
-        return back(jax.vjp(lambda c: path.log_joint(c, row[None], one)[0], fixed)[1](direction)[0])[0]
 
-    return jax.vmap(of_row)(x, values, directions)
+@jit_with(small=0)
+def _statistics(path: General, fixed: Any, x: Array, values: SiteValues, directions: Array) -> Array:
+    return jax.vmap(lambda *row: ravel_pytree(_gradient(path, fixed, *row))[0])(x, values, directions)

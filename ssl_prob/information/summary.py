@@ -13,7 +13,8 @@ from jax.flatten_util import ravel_pytree
 from ssl_prob.compiling import jit
 from ssl_prob.information import worth
 from ssl_prob.information.curvature import columns_of
-from ssl_prob.information.dense import Dense, Sample, dense_information, scaled_eigen, whitener
+from ssl_prob.information.dense import Dense, Sample, scaled_eigen, whitener
+from ssl_prob.information.expectation import dense_information
 from ssl_prob.information.scores import Point
 from ssl_prob.information.wide import wide_information
 from ssl_prob.precision import in_float64

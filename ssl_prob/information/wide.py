@@ -15,12 +15,11 @@ from scipy.special import softmax
 
 from ssl_prob.errors import warn
 from ssl_prob.information import krylov
-from ssl_prob.information.complete import expected_statistics
+from ssl_prob.information.complete import Amounts, amounts_in
 from ssl_prob.information.dense import Sample
-from ssl_prob.information.nodes import MAX_CONDITIONS, drawn
+from ssl_prob.information.nodes import MAX_CONDITIONS, drawn, priority_sample
 from ssl_prob.information.products import Mix, Space, exact_times, in_chunks, sampled_times, space_at
 from ssl_prob.information.scores import Nodes, Point, conditional_directions, equally_weighted, log_joint
-from ssl_prob.program.paths import Natural
 from ssl_prob.program.rows import Matrix, thinned
 
 MAX_ROWS = 2**14  # of a type 2 pool, in one group
@@ -36,7 +35,7 @@ class Group(NamedTuple):
 class Wide:
     point: Point
     space: Space
-    statistics: Natural | None  # set if I_complete is exact
+    amounts: Amounts | None  # set if I_complete is exact
     groups: list[Group]
     drawn: bool
     method: str = "matrix-free"
@@ -54,7 +53,7 @@ class Wide:
         if not self.drawn:
             return 0.0
         risk, n = self.risk(sample), np.mean([group.n_effective for group in self.groups])
-        if self.statistics is None:
+        if self.amounts is None:
             return risk * min(1.0, self.point.prior.size / n)
         floor = self.risk(Sample(n_labeled + weight * n_unlabeled, 0, 1.0, prior))
         return abs(risk - floor) * min(1.0, 2 * weight * n_unlabeled * risk / n)
@@ -85,7 +84,7 @@ class Wide:
 
         def base(v: np.ndarray) -> np.ndarray:
             product = self._exact(prior, n, v)
-            return product if self.statistics is not None else product + self._sampled(group, sampled, v)
+            return product if self.amounts is not None else product + self._sampled(group, sampled, v)
 
         def inverse(b: np.ndarray) -> np.ndarray:
             solution, converged = krylov.solve(base, prior * self._diagonals[0] + n * self._diagonals[1], b)
@@ -94,7 +93,7 @@ class Wide:
             return solution
 
         components = program.n_states > program.n_classes
-        if self.statistics is None or not (n_unlabeled or components) or n == 0:
+        if self.amounts is None or not (n_unlabeled or components) or n == 0:
             return 0.5 * float(np.vdot(group.probes, inverse(group.probes))) / len(group.probes)
         # Labels keep all of their information; with components, at least some.
         ceiling = 1 - max(n_labeled / n * (0.02 if components else 1), 1e-9)
@@ -102,7 +101,7 @@ class Wide:
         return 0.5 * float(forms.mean())
 
     def _exact(self, prior: float, n: float, v: np.ndarray) -> np.ndarray:
-        return np.asarray(exact_times(self.space, self.statistics, float(prior), float(n), v))
+        return np.asarray(exact_times(self.space, self.amounts, float(prior), float(n), v))
 
     def _sampled(self, group: Group, mix: Mix, v: np.ndarray) -> np.ndarray:
         chunks, rows = group.chunks[2].shape
@@ -116,7 +115,7 @@ class Wide:
         mix = Mix(complete=1.0) if program.generative or program.regression else Mix(label=1.0)
 
         def of_row(v: np.ndarray) -> np.ndarray:
-            return self._sampled(group, mix, v) if self.statistics is None else self._exact(0, 1, v)
+            return self._sampled(group, mix, v) if self.amounts is None else self._exact(0, 1, v)
 
         shape = group.probes.shape
         return krylov.diagonal(lambda v: self._exact(1, 0, v), shape), krylov.diagonal(of_row, shape)
@@ -161,16 +160,13 @@ def wide_information(point: Point, x: Matrix, observed: bool, draws: int | None,
                 "The program's score is not finite at these parameters. Check that they lie inside their supports."
             )
         groups.append(Group(chunks, probes, n_effective))
-    return Wide(point, space, expected_statistics(point, x) if exact else None, groups, sampled)
+    return Wide(point, space, amounts_in(point.path, x) if exact else None, groups, sampled)
 
 
 def _doubtful(nodes: Nodes, posterior: np.ndarray, rng: np.random.Generator) -> tuple[Nodes, np.ndarray, float]:
     """A quarter of the nodes, chosen by priority sampling: a row whose state is certain loses no information."""
     doubt = np.sort(posterior, axis=1)[:, :-1].sum(1) + 1e-300
-    priority = doubt / (1 - rng.random(len(doubt)))
-    order = np.argsort(-priority)
-    kept, threshold = order[: len(order) // 4], priority[order[len(order) // 4]]
-    boost = np.maximum(1, threshold / doubt[kept])
+    kept, boost = priority_sample(doubt, len(doubt) // 4, rng)
     mass = doubt[kept] * boost / doubt.max()
     chosen = nodes.take(kept)
     return chosen._replace(weight=chosen.weight * boost), posterior[kept], float(mass.sum() ** 2 / (mass @ mass))

@@ -1,0 +1,74 @@
+"""Expected squared scores: by a sum over the rows, an exact sum, a quadrature or Monte Carlo."""
+
+import itertools
+
+import numpy as np
+from scipy.special import softmax
+
+from ssl_prob.information.complete import complete_information
+from ssl_prob.information.dense import Dense
+from ssl_prob.information.nodes import MAX_CONDITIONS, drawn, grids, priority_sample
+from ssl_prob.information.scores import Nodes, Point, conditional_directions, equally_weighted, log_joint, scores
+from ssl_prob.program.draw import has_polynomial_score
+from ssl_prob.program.rows import Matrix, thinned
+
+MAX_PARAMETERS = 6000
+
+
+def dense_information(point: Point, x: Matrix, observed: bool, draws: int | None, seed: int) -> Dense:
+    program, size, rng = point.path.program, point.prior.size, np.random.default_rng(seed)
+    if size > MAX_PARAMETERS:
+        raise MemoryError(
+            f"The program has {size:,} parameters, so one dense information matrix takes {8e-9 * size**2:,.1f} GB; "
+            f"the limit is {MAX_PARAMETERS:,} parameters. risk and equivalent_labels work without it."
+        )
+    n_groups, like = 8 if size <= 512 else 4 if size <= 2048 else 2, thinned(x, MAX_CONDITIONS)
+    jacobian, complete = complete_information(point, like) if point.path.name == "exponential" else (None, None)
+    if observed or not program.generative:
+        sampled = program.regression and not has_polynomial_score(program)
+        step = max(1, 2**22 // (program.n_states * program.n_classes + program.n_columns * program.n_classes))
+        groups = [np.zeros((2, size, size)) for _ in range(n_groups if sampled else 1)]
+        for group, start in itertools.product(groups, range(0, x.shape[0], step)):
+            block = x[start : start + step]
+            group += block.shape[0] / x.shape[0] * _sums(point, equally_weighted(block), jacobian, rng)
+        return Dense(point, "Monte Carlo" if sampled else "observed" if observed else "exact sum", groups)
+    if draws is None and (exact := grids(point, like, rng)):
+        groups = [_sums(point, nodes, jacobian, rng) for nodes in exact]
+        return Dense(point, "quadrature" if len(exact) > 1 else "exact sum", groups)
+    draws = draws or int(np.clip(2**32 // size**2, max(8 * size, 2**13), 2**17))
+    groups = [
+        _sums(point, drawn(point, like, -(-draws // n_groups), rng), jacobian, rng, True) for _ in range(n_groups)
+    ]
+    return Dense(point, "Monte Carlo", groups, complete)
+
+
+def _sums(
+    point: Point, nodes: Nodes, jacobian: np.ndarray | None, rng: np.random.Generator, sampled: bool = False
+) -> np.ndarray:
+    """Σ weight · score scoreᵀ for x, for y given x, and, where an exact whole needs it, for the component."""
+    program, size, n = point.path.program, point.prior.size, len(nodes.weight)
+
+    def squares(nodes: Nodes, directions: np.ndarray) -> np.ndarray:
+        directions = directions * np.sqrt(nodes.weight)[:, None]
+        mass = np.square(directions).sum(1)
+        # Most classes are out of the question for most rows.
+        kept, boost = np.flatnonzero(~(mass <= 1e-18 * mass.sum())), np.ones(1)
+        if sampled and len(kept) > n:
+            kept, boost = priority_sample(mass, n, rng)
+        blocks = scores(point, nodes.take(kept), directions[kept] * np.sqrt(boost)[:, None], jacobian)
+        return sum((block.T @ block for block in blocks), np.zeros((size, size)))
+
+    sums = [np.zeros((size, size)), squares(*conditional_directions(point, nodes, int(rng.integers(2**31))))]
+    if program.generative:
+        posterior = softmax(log_joint(point, nodes), axis=1)
+        sums[0] = squares(nodes, posterior)
+        if sampled and jacobian is not None and program.n_states > program.n_classes:
+            r = posterior.reshape(len(posterior), program.n_classes, -1)
+            noise = np.sqrt(r) * rng.choice([-1.0, 1.0], r.shape)
+            centred = noise - r * noise.sum(2, keepdims=True) / np.maximum(r.sum(2, keepdims=True), 1e-300)
+            sums.append(squares(nodes, centred.reshape(posterior.shape)))
+    if not np.isfinite(sums).all():
+        raise ValueError(
+            "The program's score is not finite at these parameters. Check that they lie inside their supports."
+        )
+    return np.array(sums)
