@@ -54,12 +54,11 @@ def report(runs: pd.DataFrame, out) -> None:
     common.show(common.spread(by_unlabeled, "method", "unlabeled", "accuracy"), f"By unlabeled posts, at {SWEEP_AT}")
     drawn, (left, right) = common.figure(1, 2)
     common.curves(left, by_labeled, "labeled", "accuracy", "method")
-    for line in left.get_legend_handles_labels()[0]:  # the same colour for a method in both panels
-        name, colour = line.get_label(), line[0].get_color()
-        means = runs[(runs.labeled == SWEEP_AT) & (runs.method == name)].groupby("unlabeled").accuracy.mean()
-        right.plot(means.index, means, marker="o", markersize=3, color=colour)
-    right.set(xlabel=f"unlabeled, at {SWEEP_AT} labeled", ylabel="accuracy")
-    right.grid(alpha=0.3)
+    common.curves(right, runs[runs.labeled == SWEEP_AT], "unlabeled", "accuracy", "method", log=False)
+    right.set_xlabel(f"unlabeled, at {SWEEP_AT} labeled")
+    drawn.legend(*left.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    for axes in (left, right):
+        axes.get_legend().remove()
     common.save(out, "newsgroups", runs, drawn)
 
 

@@ -4,8 +4,9 @@ For each of the ten largest categories, a draw labels 10 training stories in it 
 7,000 others unlabeled. "EM 21" has one component for the category and 20 for everything else. The score
 is the precision-recall break-even on the ModApte test stories, or with --spare on the unused training stories.
 
-The paper gives no features. These were picked with --spare: sublinear tf-idf scaled to the mean length of
-a story, the 1,000 words of highest mutual information on the labeled stories, and the early stop's 3 steps.
+The paper gives no features. These were picked on unused training stories: sublinear tf-idf scaled to the mean
+length of a story, the 1,000 words of highest mutual information on the labeled stories, and two ways to hold
+EM back, the weight λ = 0.01 and a stop after 3 steps.
 """
 
 from functools import partial
@@ -20,7 +21,7 @@ from sklearn.feature_extraction.text import TfidfTransformer
 
 import ssl_prob as sp
 
-NEGATIVE, POSITIVE, UNLABELED, WORDS, EARLY_STOP = 40, 10, 7000, 1000, 3
+NEGATIVE, POSITIVE, UNLABELED, WORDS, EARLY_STOP, WEIGHT = 40, 10, 7000, 1000, 3, 0.01
 PUBLISHED = {  # in the order of corpora.TOP_TEN
     "naive Bayes": (69.3, 39.1, 50.6, 91.9, 47.2, 47.3, 45.0, 54.5, 52.5, 45.9),
     "EM 21": (79.5, 42.0, 69.4, 88.1, 61.8, 48.9, 59.7, 53.6, 53.9, 45.5),
@@ -52,7 +53,8 @@ def one_draw(corpus: corpora.Corpus, category: int, spare: bool, rng: np.random.
         "naive Bayes": fit(one, unlabeled_weight=0),
         "EM 2": fit(one),
         "EM 21": fit(many, start=start),
-        "EM 21, stopped early": fit(many, start=start, max_steps=EARLY_STOP, tol=0),
+        f"EM 21, λ = {WEIGHT}": fit(many, start=start, unlabeled_weight=WEIGHT),
+        f"EM 21, {EARLY_STOP} steps": fit(many, start=start, max_steps=EARLY_STOP, tol=0),
     }
     return {name: common.break_even(truth[test], log_odds(fit, x[test])) for name, fit in fits.items()}
 
@@ -65,7 +67,10 @@ def main() -> None:
     for seed, category in common.progress(np.ndindex(args.seeds, len(corpora.TOP_TEN)), "Draws"):
         scores = one_draw(corpus, category, args.spare, np.random.default_rng([seed, category]))
         runs += [(seed, corpora.TOP_TEN[category], method, score) for method, score in scores.items()]
-    table = pd.DataFrame(runs, columns=["seed", "category", "method", "break-even"])
+    report(pd.DataFrame(runs, columns=["seed", "category", "method", "break-even"]), args.out)
+
+
+def report(table: pd.DataFrame, out) -> None:
     means = table.groupby(["seed", "method"], sort=False, as_index=False)["break-even"].mean().assign(category="mean")
     both = pd.concat([table, means])
     published = pd.DataFrame(PUBLISHED, index=corpora.TOP_TEN)
@@ -73,14 +78,14 @@ def main() -> None:
     shown = common.spread(both, "category", "method", "break-even").join(published.add_prefix("published "))
     common.show(shown, "Break-even, mean ± sd over draws")
 
-    drawn, axes = common.figure(1, 2)
-    for panel, method in zip(axes, PUBLISHED, strict=True):
+    drawn, axes = common.figure(1, 3)
+    for panel, method in zip(axes, [*PUBLISHED, f"EM 21, λ = {WEIGHT}"], strict=True):
         ours = both[both.method == method].groupby("category", sort=False)["break-even"]
         panel.errorbar(ours.mean(), published.index, xerr=ours.std().fillna(0), fmt="o", label="here")
-        panel.plot(published[method], published.index, "x", label="published")
+        panel.plot(published[method.split(",")[0]], published.index, "x", label="published")
         panel.set(title=method, xlabel="break-even", xlim=(0, 100), ylim=(len(published), -1))
         panel.legend(frameon=False)
-    common.save(args.out, "reuters_em", table, drawn)
+    common.save(out, "reuters_em", table, drawn)
 
 
 if __name__ == "__main__":

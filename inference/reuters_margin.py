@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from scipy.stats import ttest_1samp
 from sklearn.feature_extraction.text import TfidfTransformer
 
-from ssl_prob.inference.margin import check_margin, svm, transductive_svm
+import ssl_prob as sp
 
 LABELS, C = 20, 10.0
 
@@ -29,14 +29,16 @@ def one_draw(x, truth: np.ndarray, seed: int) -> list[dict]:
     while len(set(truth[labeled])) < 2:
         labeled = rng.choice(len(truth), LABELS, replace=False)
     y = partly_labeled(truth, labeled)
-    rest, hidden, supervised = x[y == 0], truth[y == 0], svm(x, y, C=C)
+    rest, hidden, supervised = x[y == 0], truth[y == 0], sp.margin.svm(x, y, C=C)
     planes = {
         "SVM": supervised,
-        "transductive": transductive_svm(x, y, C=C),
-        "transductive, pool weighs as 20 labels": transductive_svm(x, y, C=C, unlabeled_weight=LABELS / len(hidden)),
-        "transductive, told the true share": transductive_svm(x, y, C=C, positive_share=np.mean(hidden > 0)),
+        "transductive": sp.margin.transductive_svm(x, y, C=C),
+        "transductive, pool weighs as 20 labels": sp.margin.transductive_svm(
+            x, y, C=C, unlabeled_weight=LABELS / len(hidden)
+        ),
+        "transductive, told the true share": sp.margin.transductive_svm(x, y, C=C, positive_share=np.mean(hidden > 0)),
     }
-    checks = {method: check_margin(supervised, plane, rest, hidden) for method, plane in planes.items()}
+    checks = {method: sp.margin.check_margin(supervised, plane, rest, hidden) for method, plane in planes.items()}
     return [
         {
             "seed": seed,
@@ -65,8 +67,8 @@ def summary(runs: pd.DataFrame) -> pd.DataFrame:
 
 def nine_panels(x, truth: np.ndarray) -> Figure:
     y = partly_labeled(truth, common.draw(np.random.default_rng(0), truth, [15, 5]))
-    planes = {"SVM": svm(x, y, C=C), "transductive SVM": transductive_svm(x, y, C=C)}
-    print("The figure's draw:", check_margin(*planes.values(), x[y == 0], truth[y == 0]))
+    planes = {"SVM": sp.margin.svm(x, y, C=C), "transductive SVM": sp.margin.transductive_svm(x, y, C=C)}
+    print("In the figure's draw:", sp.margin.check_margin(*planes.values(), x[y == 0], truth[y == 0]))
     scores = {name: plane.decision_function(x) for name, plane in planes.items()}
     drawn, axes = common.figure(3, 3)
     groups = {"in class": truth > 0, "out of class": truth < 0, "all": truth != 0}
@@ -84,7 +86,10 @@ def nine_panels(x, truth: np.ndarray) -> Figure:
     for panel in axes[6:]:
         panel.axhline(0, color="black", linewidth=0.7)
         panel.axvline(0, color="black", linewidth=0.7)
-        panel.set(xlim=(across.min(), across.max()), ylim=(up.min(), up.max()), xlabel="SVM", ylabel="transductive SVM")
+        panel.update_datalim([(across.min(), up.min()), (across.max(), up.max())])
+        panel.set(xlabel="SVM", ylabel="transductive SVM")
+    for panel in axes:
+        panel.locator_params(nbins=6)
     return drawn
 
 

@@ -2,8 +2,7 @@
 
 Each of four universities is the test set in turn. Labels are drawn equally from the four classes of the
 other pages, and 2,500 more of those are unlabeled. λ is chosen by leave-one-out on the labeled pages.
-The vocabulary is the 300 words of highest mutual information with the class, measured on the labeled
-pages, or with --vocabulary training on all pages outside the test set, which spends their labels too.
+The vocabulary is the 300 words of highest mutual information with the class on the labeled pages.
 """
 
 import bag_of_words
@@ -27,12 +26,11 @@ def leave_one_out(fit, x: np.ndarray, labels: np.ndarray, unlabeled: np.ndarray,
     return np.mean(fit.classes[logits.argmax(1)] == labels)
 
 
-def one_draw(corpus: corpora.Corpus, university: str, n: int, vocabulary: str, rng: np.random.Generator) -> dict:
+def one_draw(corpus: corpora.Corpus, university: str, n: int, rng: np.random.Generator) -> dict:
     labels, test, train = corpus.labels, corpus.part == university, np.flatnonzero(corpus.part != university)
     labeled = train[common.draw(rng, labels[train], n // 4)]
     unlabeled = rng.permutation(np.setdiff1d(train, labeled))[:UNLABELED]
-    ranked = labeled if vocabulary == "labeled" else train
-    x = corpus.counts[:, bag_of_words.informative_words(corpus.counts[ranked], labels[ranked], WORDS)].toarray()
+    x = corpus.counts[:, bag_of_words.informative_words(corpus.counts[labeled], labels[labeled], WORDS)].toarray()
     model = sp.models.multinomial()
     fits = {w: bag_of_words.fit(model, x, labels, labeled, unlabeled, unlabeled_weight=w) for w in WEIGHTS}
     chosen = max(WEIGHTS, key=lambda w: leave_one_out(fits[w], x[labeled], labels[labeled], x[unlabeled], w))
@@ -41,16 +39,17 @@ def one_draw(corpus: corpora.Corpus, university: str, n: int, vocabulary: str, r
 
 
 def main() -> None:
-    parser = common.options(__doc__, seeds=5)
-    parser.add_argument("--vocabulary", choices=["labeled", "training"], default="labeled")
-    args = parser.parse_args()
+    args = common.options(__doc__, seeds=5).parse_args()
     corpus, runs = corpora.webkb(args.archive), []
     for seed, n in common.progress([(seed, n) for seed in range(args.seeds) for n in LABELED], "Draws"):
         rng = np.random.default_rng([seed, n])
         for university in corpora.UNIVERSITIES:
-            found = one_draw(corpus, university, n, args.vocabulary, rng)
+            found = one_draw(corpus, university, n, rng)
             runs += [(seed, n, university, method, *result) for method, result in found.items()]
-    table = pd.DataFrame(runs, columns=["seed", "labeled", "university", "method", "λ", "accuracy"])
+    report(pd.DataFrame(runs, columns=["seed", "labeled", "university", "method", "λ", "accuracy"]), args.out)
+
+
+def report(table: pd.DataFrame, out) -> None:
     by_seed = table.groupby(["seed", "labeled", "method"], sort=False, as_index=False).accuracy.mean()
     common.show(common.spread(by_seed, "method", "labeled", "accuracy"), "Accuracy over four universities, by labels")
     drawn, (left, right) = common.figure(1, 2)
@@ -59,7 +58,8 @@ def main() -> None:
     common.curves(right, fixed.assign(labeled=fixed.labeled.map("{} labels".format)), "λ", "accuracy", "labeled")
     right.set_xscale("symlog", linthresh=0.01)
     right.set_xlim(-0.002, 1.5)
-    common.save(args.out, f"webkb_{args.vocabulary}", table, drawn)
+    right.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    common.save(out, "webkb", table, drawn)
 
 
 if __name__ == "__main__":

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ssl_prob import models, plots
     from ssl_prob.errors import FitWarning, ProgramError
+    from ssl_prob.inference import margin
     from ssl_prob.precision import computing
     from ssl_prob.verbs.fisher import compare, fisher
     from ssl_prob.verbs.fit import fit
     from ssl_prob.verbs.select import resampling, select
+    from ssl_prob.verbs.simulate import simulate
     from ssl_prob.verbs.value import value
 
 # Imported on first use, so that the command line starts without JAX.
@@ -22,14 +24,31 @@ _HOMES = {
     "fit": "verbs.fit",
     "resampling": "verbs.select",
     "select": "verbs.select",
+    "simulate": "verbs.simulate",
     "value": "verbs.value",
 }
-__all__ = ["FitWarning", "ProgramError", "compare", "computing", "fisher", "fit", "models", "plots", "resampling", "select", "value"]
+__all__ = [
+    "FitWarning",
+    "ProgramError",
+    "compare",
+    "computing",
+    "fisher",
+    "fit",
+    "margin",
+    "models",
+    "plots",
+    "resampling",
+    "select",
+    "simulate",
+    "value",
+]
 
 
 def __getattr__(name: str) -> Any:
     if name in ("models", "plots"):
         return importlib.import_module(f"ssl_prob.{name}")
+    if name == "margin":
+        return importlib.import_module("ssl_prob.inference.margin")
     if name in _HOMES:
         return getattr(importlib.import_module(f"ssl_prob.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'ssl_prob' has no attribute {name!r}")

@@ -6,6 +6,7 @@ from scipy.optimize import minimize
 from scipy.sparse import csr_matrix, random_array
 from sklearn.svm import LinearSVC
 
+import ssl_prob as sp
 from ssl_prob.inference.margin import Hyperplane, check_margin, svm, transductive_svm
 
 
@@ -20,7 +21,7 @@ def by_scipy(x, sign, cost):
 
 def test_two_points_have_the_closed_form():
     # By symmetry the boundary is at 1, and w minimises w²/2 + 2C(1 - w)².
-    plane = svm([[0.0], [2.0], [50.0]], [-1, 1, None], C=2)
+    plane = sp.margin.svm([[0.0], [2.0], [50.0]], [-1, 1, None], C=2)
     assert (plane.w[0], plane.intercept) == pytest.approx((8 / 9, -8 / 9))
 
 
@@ -84,6 +85,7 @@ def test_the_check_counts_only_labeled_rows():
     check = check_margin(Hyperplane(np.ones(1), 0.0), Hyperplane(-5 * np.ones(1), 0.0), x, [1, 1, 1, 0])
     assert check == ((0.75, 0.0), (1.0, 0.0), 3, 0, 0.125)
     assert not check.wrong_margin
+    assert repr(check).startswith("No sign") and "3 rows wrong, 0 right" in repr(check)
 
 
 @pytest.mark.parametrize(

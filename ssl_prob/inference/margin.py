@@ -51,6 +51,14 @@ class MarginCheck(NamedTuple):
         """The margin became emptier, and the labels say at the 5% level that it is the wrong one."""
         return self.in_margin[1] < self.in_margin[0] and self.p_value < 0.05
 
+    def __repr__(self) -> str:
+        return (
+            f"{'The wrong margin' if self.wrong_margin else 'No sign of a wrong margin'} (supervised -> transductive)\n"
+            f"  in the margin  {self.in_margin[0]:.1%} -> {self.in_margin[1]:.1%} of rows\n"
+            f"  accuracy       {self.accuracy[0]:.1%} -> {self.accuracy[1]:.1%}\n"
+            f"  pushed         {self.pushed_wrong:,} rows wrong, {self.pushed_right:,} right (p = {self.p_value:.2g})"
+        )
+
 
 def svm(X: Any, y: Any, *, C: float = 1.0) -> Hyperplane:
     """Minimise ½|w|² + C Σ max(0, 1 - y (x·w + b))² over the labeled rows. The intercept b is free."""
