@@ -28,6 +28,8 @@ class AutoFit:
     temperatures: np.ndarray  # a member's log probabilities are divided by its own before they are blended
     supervised: tuple[bool, ...]  # the member takes no more from unlabeled rows than the columns' scales
     n_unlabeled: int
+    _held_out: np.ndarray  # what the weights were chosen on, which `sp.value` need not compute again...
+    _digest: str  # ...if it is given the same rows and labels
 
     @property
     def classes(self) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Choices made on held-out labels: the weights of "auto", and λ for one program."""
 
+import hashlib
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from ssl_prob.auto.fitted import AutoFit
 from ssl_prob.auto.steps import View
 from ssl_prob.auto.views import learn_views
 from ssl_prob.data.features import Features, Matrix
-from ssl_prob.evidence.blend import Blend, Rule, among, choose, stack
+from ssl_prob.evidence.blend import among, choose, stack
 from ssl_prob.evidence.refits import Contest, Learner, folds_of, held_out, standing_for
 from ssl_prob.fitted import Fit, fit_pool
 from ssl_prob.inference.estimate import Settings
@@ -33,10 +34,11 @@ def fit_auto(
     for _, model, (z, steps), settings, _ in tried:
         pool = Pool(bind(read(model, z.shape[1], len(classes), False), z, training=True), z)
         members.append(fit_pool(pool, codes, settings, View(features, steps, z.shape[1]), classes, missing_label))
-        learners.append(_of_member(members[-1], pool))
-    weights, temperatures = _judged(stack, tuple(learners), codes, seed)
+        learners.append(_learner(members[-1], pool))
+    log_p, truth = _tested(tuple(learners), codes, seed)
+    weights, temperatures = stack(log_p, truth)
     names, supervised = tuple(c.name for c in tried), tuple(c.supervised for c in tried)
-    return AutoFit(names, tuple(members), weights, temperatures, supervised, n_unlabeled)
+    return AutoFit(names, tuple(members), weights, temperatures, supervised, n_unlabeled, log_p, _digest(x, codes))
 
 
 def best_weight(pool: Pool, codes: np.ndarray, settings: Settings) -> float:
@@ -45,10 +47,10 @@ def best_weight(pool: Pool, codes: np.ndarray, settings: Settings) -> float:
     thinned = max(np.sum(codes == UNLABELED), 1) / max(np.sum(codes[rows] == UNLABELED), 1)
     learner = Learner(prior_of(pool.path.program, sample.x), sample, settings)
     learners = tuple(learner.weighted(thinned * weight) for weight in WEIGHTS)
-    return WEIGHTS[_judged(choose, learners, codes[rows], settings.seed).weights.argmax()]
+    return WEIGHTS[choose(*_tested(learners, codes[rows], settings.seed)).weights.argmax()]
 
 
-def contest_of(fit: Fit | AutoFit, x: Matrix, chosen: np.ndarray, thinned: float) -> Contest:
+def contest_of(fit: Fit | AutoFit, x: Matrix, codes: np.ndarray, chosen: np.ndarray, thinned: float) -> Contest:
     """How `fit` is made again from other labels, and what it is compared with.
 
     Args:
@@ -56,10 +58,11 @@ def contest_of(fit: Fit | AutoFit, x: Matrix, chosen: np.ndarray, thinned: float
         thinned: how many unlabeled rows each one of `x` stands for.
     """
     if isinstance(fit, AutoFit):
-        learners = tuple(map(_of_member, fit.members, fit._pools(x)))
-        return Contest(learners, stack, among(np.flatnonzero(fit.supervised).tolist(), stack))
+        learners = tuple(map(_learner, fit.members, fit._pools(x)))
+        known = fit._held_out if fit._digest == _digest(x, codes) else None
+        return Contest(learners, stack, among(np.flatnonzero(fit.supervised).tolist(), stack), known)
     pool = Pool(bind(fit._program, x, fit._origin), x)
-    learner = Learner(fit._prior_on(pool), pool, fit._settings)
+    learner = _learner(fit, pool)
     if not fit._program.generative or not fit.unlabeled_weight:
         return Contest((learner,), choose, None)
     weights = fit._settings.weights_tried or (0.0, fit.unlabeled_weight)
@@ -70,13 +73,18 @@ def contest_of(fit: Fit | AutoFit, x: Matrix, chosen: np.ndarray, thinned: float
     return Contest(learners + spare, rule, among([0, len(learners)][: 1 + len(spare)], choose))
 
 
-def _of_member(member: Fit, pool: Pool) -> Learner:
-    convex = member.kind == "discriminative"
-    return Learner(member._prior_on(pool), pool, member._settings, member.params if convex else None)
+def _learner(fit: Fit, pool: Pool) -> Learner:
+    return Learner(fit._prior_on(pool), pool, fit._settings)
 
 
-def _judged(rule: Rule, learners: tuple[Learner, ...], codes: np.ndarray, seed: int) -> Blend:
+def _tested(learners: tuple[Learner, ...], codes: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Held-out log probabilities and the true classes. A single label leaves nothing to hold out."""
     if np.sum(codes != UNLABELED) < 2:
-        return rule(np.zeros((len(learners), 0, 2)), np.zeros(0, int))
+        return np.zeros((len(learners), 0, 2)), np.zeros(0, int)
     folds = folds_of(codes, seed)
-    return rule(held_out(learners, codes, folds), codes[np.concatenate(folds)])
+    return held_out(learners, codes, folds), codes[np.concatenate(folds)]
+
+
+def _digest(x: Matrix, codes: np.ndarray) -> str:
+    arrays = (x,) if isinstance(x, np.ndarray) else (x.data, x.indices, x.indptr)
+    return hashlib.sha256(b"".join(array.tobytes() for array in (codes, *arrays))).hexdigest()

@@ -12,7 +12,6 @@ from ssl_prob.inference.estimate import Settings, estimate
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.rows import UNLABELED
-from ssl_prob.program.trace import Params
 
 FOLDS, FEWER_FOLDS, MANY_LABELS = 10, 5, 200
 MOST_ROWS = 20_000  # that stand for a larger pool
@@ -25,13 +24,13 @@ class Learner(NamedTuple):
     prior: Prior
     pool: Pool
     settings: Settings
-    warm: Params | None = None  # only where the optimum is unique: otherwise a start remembers the hidden labels
     ignored: np.ndarray = np.zeros(0, int)  # rows whose labels it never sees
 
     def __call__(self, codes: np.ndarray) -> np.ndarray:
-        """log p(y | x) on every row, after a fit to `codes`."""
-        settings = replace(self.settings, tol=self.settings.tol and max(self.settings.tol, TOL))
-        result = estimate(self.prior, self.pool, hidden(codes, self.ignored), settings, self.warm)
+        """log p(y | x) on every row, after a fit to `codes`. It starts afresh: a warm start remembers hidden labels."""
+        loose = min(TOL, 0.01 / self.prior.size)  # the prior's constant swells a wide model's objective
+        settings = replace(self.settings, tol=self.settings.tol and max(self.settings.tol, loose))
+        result = estimate(self.prior, self.pool, hidden(codes, self.ignored), settings)
         logits = self.pool.class_logits(result.params)
         # A refit that failed on a row has no opinion about it.
         logits = np.where(np.isfinite(logits.max(1, keepdims=True)), logits, 0.0)
@@ -47,6 +46,7 @@ class Contest(NamedTuple):
     learners: tuple[Learner, ...]
     rule: Rule
     alone: Rule | None  # None if the first makes no use of unlabeled rows
+    held_out: np.ndarray | None = None  # if it is known already
 
 
 def hidden(codes: np.ndarray, rows: np.ndarray) -> np.ndarray:

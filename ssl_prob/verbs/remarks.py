@@ -25,7 +25,7 @@ def on_the_rows(views: Views, codes: np.ndarray, random: np.ndarray, positions: 
     if (p := resembles(views.smooth.z, np.flatnonzero(random), rng)) <= LEVEL:
         yield (
             f"The labeled rows do not look like a random draw from the pool (p = {p:.3f}), so the accuracy and the "
-            "gain may not hold on it. If some were chosen, pass the others as random_rows; if not, label more at random."
+            "gain may not hold on it. If some were chosen, pass the rest as random_rows; if not, label more at random."
         )
     z = views.plain.z if isinstance(views.plain.z, np.ndarray) else views.smooth.z
     request = Request([], z, np.flatnonzero(codes != UNLABELED), free, free[:0], 0, np.ones(len(z)), rng)

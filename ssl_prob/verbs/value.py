@@ -1,5 +1,6 @@
 """`sp.value`."""
 
+import functools
 import textwrap
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from ssl_prob.auto import AutoFit
 from ssl_prob.auto.search import contest_of
 from ssl_prob.auto.views import learn_views
 from ssl_prob.data.features import Features, Matrix
-from ssl_prob.evidence.blend import Rule
+from ssl_prob.evidence.blend import Blend, Rule
 from ssl_prob.evidence.gain import Gain, Opinion, gain_of, refereed, ridge
 from ssl_prob.evidence.refits import Contest, cross_blended, folds_of, halves, held_out, standing_for
 from ssl_prob.evidence.stopping import (
@@ -25,10 +26,13 @@ from ssl_prob.evidence.stopping import (
 )
 from ssl_prob.fitted import Fit
 from ssl_prob.inference.estimate import is_labeled
+from ssl_prob.information.summary import WIDE
 from ssl_prob.precision import in_float64
 from ssl_prob.program.rows import UNLABELED
 from ssl_prob.verbs import remarks
 from ssl_prob.verbs.fisher import information_of
+
+DRAWS = 2048
 
 
 @dataclass(frozen=True, repr=False)
@@ -92,7 +96,7 @@ def value(fit: Fit | AutoFit, X: Any, y: Any, *, random_rows: Any = None) -> Val
     seed = first._settings.seed
     rows = standing_for(labeled, seed)
     x, codes, random = x[rows], codes[rows], random[rows]
-    contest = contest_of(fit, x, np.flatnonzero(labeled[rows] & ~random), max(n_u, 1) / max(len(rows) - n_l, 1))
+    contest = contest_of(fit, x, codes, np.flatnonzero(labeled[rows] & ~random), max(n_u, 1) / max(len(rows) - n_l, 1))
     promise, error, caveats = _promise(fit, contest, n_l, n_u)
     unknown = replace(unknown, equivalent_labels=promise, equivalent_labels_error=error)
     if n_l < 2 or not random.any():
@@ -133,15 +137,20 @@ class _Side(NamedTuple):
 def _sides(contest: Contest, codes: np.ndarray, seed: int) -> tuple[np.ndarray, _Side, _Side | None]:
     """The labeled rows in the order of their held-out predictions, and the fit with and without unlabeled rows."""
     folds = folds_of(codes, seed)
-    order, log_p = np.concatenate(folds), held_out(contest.learners, codes, folds)
-    times = 2 if np.sum(codes != UNLABELED) < 100 else 1
-    refits = [np.array([learn(c) for learn in contest.learners]) for c in (codes, *halves(codes, times, seed))]
+    order, times = np.concatenate(folds), 2 if np.sum(codes != UNLABELED) < 100 else 1
+    log_p = held_out(contest.learners, codes, folds) if contest.held_out is None else contest.held_out
+
+    @functools.cache
+    def refits(i: int) -> np.ndarray:
+        return np.array([contest.learners[i](labels) for labels in (codes, *halves(codes, times, seed))])
 
     def side(rule: Rule) -> _Side:
-        whole, *rougher = map(rule(log_p, codes[order]), refits)
+        weights, temperatures = rule(log_p, codes[order])
+        used = np.flatnonzero(weights)
+        whole, *rougher = map(Blend(weights[used], temperatures[used]), np.stack([refits(i) for i in used], axis=1))
         return _Side(Opinion(whole, cross_blended(rule, log_p, codes[order], folds)), regret(whole, rougher))
 
-    return order, side(contest.rule), contest.alone and side(contest.alone)
+    return order, side(contest.rule), None if contest.alone is None else side(contest.alone)
 
 
 def _promise(fit: Fit | AutoFit, contest: Contest, n_l: int, n_u: int) -> tuple[float, float, list[str]]:
@@ -159,10 +168,13 @@ def _promise(fit: Fit | AutoFit, contest: Contest, n_l: int, n_u: int) -> tuple[
             f"The promise is a large-sample figure, and {n_l:,} labels are few for {size:,} parameters. "
             "Read it as a best case, and go by the evidence."
         )
-    information = information_of(member, contest.learners[i].pool)
+    # The promise is rough at best, so a few draws will do where an exact sum is out of reach.
+    information = information_of(member, contest.learners[i].pool, max(DRAWS, 6 * size) if 40 < size <= WIDE else None)
     options: dict[str, Any] = {"unlabeled_weight": member.unlabeled_weight, "prior": True}
     promise = information.equivalent_labels(n_l, n_u, **options)
-    return promise, information.equivalent_labels_error(n_l, n_u, **options), caveats
+    if (error := information.equivalent_labels_error(n_l, n_u, **options)) > promise / 2:
+        caveats.append("The promise could not be computed closely for this model: its numerical error is as large.")
+    return promise, error, caveats
 
 
 def _numbers(x: Any, features: Features) -> Matrix:
