@@ -16,9 +16,10 @@ from ssl_prob.workflow.ledger import Ledger
 from ssl_prob.workflow.predict import collected, predictions_of, write_predictions
 from ssl_prob.workflow.programs import named_model
 from ssl_prob.workflow.report import report_html
-from ssl_prob.workflow.wording import Advice
+from ssl_prob.workflow.wording import Advice, for_command_line
 
 Progress = Callable[[str], None]
+RANDOM_SHARE = 0.25  # of a batch; chosen rows are the hard ones, so only random ones can measure accuracy
 
 
 def run_round(source: Source, folder: Path, model: str, n: int, accept_changes: bool, progress: Progress) -> Advice:
@@ -30,9 +31,9 @@ def run_round(source: Source, folder: Path, model: str, n: int, accept_changes: 
         (ledger, _, notes), sheets = files.take_in(folder, before, data, source.classes, accept_changes)
         # From here on the answers are safe, whatever fails.
         labels = {id_: name for id_, name in ledger.labels.items() if id_ in data.rows}
-        notes = data.notes + notes
-        with collected(notes):
-            fit, findings = _consult(model, data, ledger, n, progress)
+        remarks: list[str] = []
+        with collected(remarks):
+            fit, findings = _consult(model, data, ledger, n, progress, remarks)
             predictions = None if fit is None else predictions_of(fit, data.X, data.rows.index.rename(data.id_column))
         progress(f"Writing {folder}")
         predicted = None if predictions is None else predictions.iloc[:, 1].astype(str).tolist()
@@ -48,7 +49,7 @@ def run_round(source: Source, folder: Path, model: str, n: int, accept_changes: 
                 {"name": c, "labeled": n_labeled[c], "predicted": n_predicted[c]} for c in ledger.all_classes()
             ],
             **_plain(findings),
-            "warnings": notes,
+            "warnings": [*data.notes, *notes, *(for_command_line(remark, data.rows) for remark in remarks)],
             "folder": str(folder),
             "files": written,
         }
@@ -67,34 +68,76 @@ def run_round(source: Source, folder: Path, model: str, n: int, accept_changes: 
     return advice
 
 
-def _consult(model: str, data: Dataset, ledger: Ledger, n: int, progress: Progress) -> tuple[Any, dict[str, Any]]:
-    """The fit, if there can be one, and what the verbs say."""
+def _consult(
+    model: str, data: Dataset, ledger: Ledger, n: int, progress: Progress, notes: list[str]
+) -> tuple[Any, dict[str, Any]]:
+    """The fit, if there can be one, and what the verbs say. Their remarks are added to `notes`."""
     ids, labels, program = data.rows.index, ledger.labels, named_model(model)
     classes = _spelled(ledger.all_classes())
     X, y = data.X, [classes.get(labels.get(id_, "")) for id_ in ids]
-    random = np.array([id_ in labels and ledger.is_random(id_) for id_ in ids])
-    findings: dict[str, Any] = dict.fromkeys(["model", "accuracy", "value", "stopping"])
-    fit = None
+    labeled = np.array([label is not None for label in y])
+    random, free = labeled & [ledger.is_random(id_) for id_ in ids], ~labeled & ~ids.isin(ledger.skipped)
+    findings: dict[str, Any] = dict.fromkeys(["model", "members", "accuracy", "value", "stopping"])
+    fit, share, recommendation = None, RANDOM_SHARE, "go on"
     if len(set(y) - {None}) >= 2:
         progress(f"Fitting {model} on {len(ids):,} rows")
         fit = sp.fit(program, X, y, classes=list(classes.values()))
         if fit.classes is None:
             raise ValueError(f"{model} is a regression, but advise works with classes. Use sp.fit and sp.select.")
-        findings["model"] = model
         progress("Checking what the unlabeled rows are worth")
-        value = sp.value(fit, X, y, random_rows=np.flatnonzero(random))
-        findings["value"] = {
-            "verdict": value.verdict,
-            "gain": value.gain,
-            "interval": value.interval,
-            "equivalent_labels": value.equivalent_labels,
-            "supported_labels": None,
-        }
+        value = sp.value(fit, X, y, random_rows=random)
+        notes += value.notes
+        findings |= {"model": model, "members": _members(fit), **_valued(value)}
+        share, recommendation = _random_share(int(random.sum()), n), value.stopping.recommendation
     progress("Choosing the rows to label next")
-    batch = sp.select(fit, X, y, n)
-    findings["batch"] = {"ids": ids[batch.indices].tolist(), "random": batch.random, "gains": batch.gains}
-    findings["recommendation"] = "go on" if None in y else "stop"
-    return fit, findings
+    # With one seed, every round would draw from the same places in the file.
+    batch = sp.select(fit, X, y, n, seed=int(np.sum(~free)), random_share=share, candidates=free)
+    order = _interleaved(batch.random)
+    return fit, findings | {
+        "recommendation": recommendation if free.any() else "stop",
+        "skipped": np.sum(~labeled & ~free),
+        "batch": {
+            "ids": ids[batch.indices[order]].tolist(),
+            "random": batch.random[order],
+            "gains": batch.gains[order],
+            "notes": batch.notes,
+        },
+    }
+
+
+def _members(fit: Any) -> list[dict[str, Any]] | None:
+    """What "auto" chose, the heaviest first."""
+    if not hasattr(fit, "members"):
+        return None
+    return [
+        {"name": fit.names[i], "weight": fit.weights[i], "uses_unlabeled": not fit.supervised[i]}
+        for i in np.argsort(-fit.weights, kind="stable")
+    ]
+
+
+def _valued(value: Any) -> dict[str, Any]:
+    measured = value.accuracy is not None  # otherwise the evidence holds only placeholders
+    evidence = {name: getattr(value, name) if measured else None for name in ("gain", "interval", "supported_labels")}
+    return {
+        "accuracy": value.accuracy._asdict() if measured else None,
+        "value": {"verdict": value.verdict, **evidence, "equivalent_labels": value.equivalent_labels},
+        "stopping": {name: getattr(value.stopping, name) for name in ("reason", "curve", "forecast")},
+    }
+
+
+def _random_share(n_random: int, n: int) -> float:
+    """More is drawn at random while too few such labels stand in the way of "stop"."""
+    from ssl_prob.evidence.stopping import LEAST_ROWS
+
+    return float(np.clip((LEAST_ROWS - n_random) / max(n, 1), RANDOM_SHARE, 2 * RANDOM_SHARE))
+
+
+def _interleaved(random: np.ndarray) -> np.ndarray:
+    """An order that spreads the random rows among the chosen, so that a half-filled sheet holds both kinds."""
+    place = np.zeros(len(random))
+    for kind in (random, ~random):
+        place[kind] = (np.arange(kind.sum()) + 0.5) / max(kind.sum(), 1)
+    return np.argsort(place, kind="stable")
 
 
 def _spelled(names: list[str]) -> dict[str, Any]:

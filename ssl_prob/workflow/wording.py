@@ -1,12 +1,25 @@
 """The advice in plain words, the same in the terminal and in the report."""
 
+import re
 import shutil
 import textwrap
 from typing import Any, NamedTuple
 
+import pandas as pd
+
 from ssl_prob.data.cells import listed
 
 Advice = dict[str, Any]  # what --json prints
+
+# The library's remedies name Python arguments.
+_REMEDIES = {
+    r"If some were chosen, pass .*": "The labels in the file may have been picked; those asked for at random will "
+    "put that right.",
+    r'Try unlabeled_weight="auto".*': "Try --model auto.",
+    r'the model "auto"': "--model auto",
+    r"Raise max_steps or tol; if": "If",
+    r"Label some rows at random\.": "The next sheet holds some.",
+}
 
 
 class Answer(NamedTuple):
@@ -31,6 +44,23 @@ def answers(advice: Advice) -> list[Answer]:
     ]
 
 
+def for_command_line(note: str, rows: pd.Series) -> str:
+    """A note of the library, with ids for positions and options for arguments."""
+
+    def ids(match: re.Match[str]) -> str:
+        return f"id {listed(rows.index[[int(position) for position in match[1].split(',')]])}"
+
+    for pattern, remedy in _REMEDIES.items():
+        note = re.sub(pattern, remedy, note)
+    return re.sub(r"positions? (\d+(?:, \d+)*) of X", ids, note)
+
+
+def blend(advice: Advice) -> str:
+    """What "auto" chose."""
+    parts = [f"{member['weight']:.0%} {member['name']}" for member in advice["members"] if member["weight"] >= 0.005]
+    return f"Chosen on held-out labels: {'; '.join(parts)}."
+
+
 def terminal_text(advice: Advice) -> str:
     width = min(100, max(40, shutil.get_terminal_size().columns))
 
@@ -40,6 +70,8 @@ def terminal_text(advice: Advice) -> str:
     lines = [f"{advice['file']}: {headline(advice)}"]
     for answer in answers(advice):
         lines += ["", f"{answer.question}  {answer.short}.", *wrapped(answer.detail)]
+    if advice["members"]:
+        lines += ["", "Model", *wrapped(blend(advice))]
     if advice["warnings"]:
         lines += ["", "Warnings", *(line for warning in advice["warnings"] for line in wrapped(warning, "- "))]
     lines += ["", f"Written to {advice['folder']}: {', '.join(advice['files'])}"]
@@ -51,11 +83,12 @@ def _accuracy(advice: Advice) -> tuple[str, ...]:
         have = "Only one class has labels" if advice["labeled"] else "No row is labeled"
         return "Cannot tell yet", f"{have}. A classifier needs labeled rows of at least two classes."
     if (accuracy := advice["accuracy"]) is None:
-        return "Cannot tell yet", "There are too few labels to test it on."
+        return "Cannot tell yet", "That takes labels that were drawn at random. The next sheet holds some."
     low, high = accuracy["interval"]
     return (
         f"About {accuracy['estimate']:.0%} right",
-        f"Probably between {low:.0%} and {high:.0%} (a 90% range), judged on labels that it was not fitted on.",
+        f"Probably between {low:.0%} and {high:.0%} (a 90% range), judged on {accuracy['n_rows']:,} random labels, "
+        "each hidden from the fit that predicted it.",
     )
 
 
@@ -67,14 +100,14 @@ def _value(advice: Advice) -> tuple[str, ...]:
     short, tone = {"helps": ("Yes, it helps to use them", "good"), "hurts": ("No, using them hurts", "bad")}.get(
         value["verdict"], ("Unclear", "")
     )
-    detail = "There are too few labels to check it on."
-    if value["gain"] is not None and None not in value["interval"]:
-        low, high = (100 * end for end in value["interval"])
-        detail = f"They change accuracy by {100 * value['gain']:+.1f} points (90% range {low:+.1f} to {high:+.1f})."
+    if value["gain"] is None:
+        return "Cannot tell yet", "That takes labels that were drawn at random."
+    low, high = (100 * end for end in value["interval"])
+    detail = f"They change accuracy by {100 * value['gain']:+.1f} points (90% range {low:+.1f} to {high:+.1f})."
     if value["equivalent_labels"] is not None:
         detail += (
             f" If the model were exactly right, they would make your {advice['labeled']:,} labels worth "
-            f"{value['equivalent_labels']:,.0f}."
+            f"{value['equivalent_labels']:,.0f}; the evidence supports {value['supported_labels']:,.0f}."
         )
     return short, detail, tone
 
@@ -84,6 +117,8 @@ def _next(advice: Advice) -> tuple[str, ...]:
     rows = "1 row" if n == 1 else f"{n:,} rows"
     if not advice["unlabeled"]:
         return "Stop: all rows are labeled", "There is nothing left to ask.", "good"
+    if advice["skipped"] == advice["unlabeled"]:
+        return "Stop: nothing is left to ask", "Every row is labeled, or was answered with a question mark.", "good"
     reason = f"{stopping['reason']} " if stopping else ""
     if advice["recommendation"] == "stop":
         return "Stop here", reason + (f"To go on anyway, to_label.csv has {rows}." if n else ""), "good"
