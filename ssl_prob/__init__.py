@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ssl_prob import models, plots
+    from ssl_prob.classifier import Classifier, LabeledKFold
     from ssl_prob.errors import FitWarning, ProgramError
     from ssl_prob.inference import margin
     from ssl_prob.precision import computing
+    from ssl_prob.saving import load
     from ssl_prob.verbs.fisher import compare, fisher
     from ssl_prob.verbs.fit import fit
     from ssl_prob.verbs.select import resampling, select
@@ -16,24 +18,30 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that the command line starts without JAX.
 _HOMES = {
+    "Classifier": "classifier",
     "FitWarning": "errors",
+    "LabeledKFold": "classifier",
     "ProgramError": "errors",
     "computing": "precision",
     "compare": "verbs.fisher",
     "fisher": "verbs.fisher",
     "fit": "verbs.fit",
+    "load": "saving",
     "resampling": "verbs.select",
     "select": "verbs.select",
     "simulate": "verbs.simulate",
     "value": "verbs.value",
 }
 __all__ = [
+    "Classifier",
     "FitWarning",
+    "LabeledKFold",
     "ProgramError",
     "compare",
     "computing",
     "fisher",
     "fit",
+    "load",
     "margin",
     "models",
     "plots",

@@ -3,27 +3,15 @@
 A = Λ + n I_marginal + Σ labeled I_conditional(x), and I_p is the mean I_conditional of the pool or of a target.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from ssl_prob.selection.factors import Design, Factors, Posterior, joined
 from ssl_prob.selection.greedy import greedy
 from ssl_prob.selection.request import Choice, Request, priority_sample, shortlist
-from ssl_prob.selection.task import Population, Task, informative, probabilities
+from ssl_prob.selection.task import Population, Task, informative
 
 
-class Allowances(NamedTuple):
-    """Departures from the criterion as it stands, which takes the fit for the truth."""
-
-    moderation: float = 0.0  # how much of the posterior variance of a row's log odds softens its probabilities
-    focus: float = 0.0  # I_p weighs each row by its doubt to this power
-
-
-EXACT = Allowances()
-
-
-def minimise(request: Request, allowances: Allowances = EXACT) -> Choice:
+def minimise(request: Request, discount: bool = False) -> Choice:
     """Greedily. A long batch is chosen in parts, each with a new shortlist and a fresh A."""
     capacity = min(task.space.capacity for task in request.tasks)
     indices, gains = np.zeros(0, int), np.zeros(0)
@@ -32,7 +20,7 @@ def minimise(request: Request, allowances: Allowances = EXACT) -> Choice:
     while len(indices) < wanted:
         forced = request.first[len(indices) :][:part]
         candidates = np.r_[forced, shortlist(request, free, capacity - len(forced))]
-        designs = [design(request, task, candidates, indices, allowances) for task in request.tasks]
+        designs = [design(request, task, candidates, indices, discount) for task in request.tasks]
         chosen, gained = greedy(designs, min(part, wanted - len(indices)), request.cost[candidates], len(forced))
         indices, gains = np.r_[indices, candidates[chosen]], np.r_[gains, gained]
         free = free[~np.isin(free, indices)]
@@ -48,20 +36,14 @@ def labeled_factors(request: Request, task: Task) -> Factors:
     return informative(*task.rows.contrasts(task.space, rows[kept])).weighted(weight)
 
 
-def design(
-    request: Request, task: Task, candidates: np.ndarray, pending: np.ndarray, allowances: Allowances = EXACT
-) -> Design:
-    """For these candidates, once the `pending` rows are labeled too."""
+def design(request: Request, task: Task, candidates: np.ndarray, pending: np.ndarray, discount: bool = False) -> Design:
+    """For these candidates, once the `pending` rows are labeled too. With `discount`, I_p weighs rows by `trust`."""
     space, labeled = task.space, labeled_factors(request, task)
     posterior, target = space.posterior(labeled), task.target or task.rows
 
     def factors(population: Population, rows: np.ndarray) -> tuple[Factors, np.ndarray]:
         slopes, odds = population.contrasts(space, rows)
-        if not odds.size:
-            return informative(slopes, odds), np.ones(len(rows))
-        if allowances.moderation:
-            odds = moderated(posterior, slopes, odds, allowances.moderation)
-        return informative(slopes, odds), (1 - np.square(probabilities(odds)).sum(1)) ** allowances.focus
+        return informative(slopes, odds), trust(posterior, slopes) if discount and odds.size else np.ones(len(rows))
 
     # The candidates are part of the pool, so only the rest of it needs to be sampled.
     unlabeled, rest = ~task.labeled[candidates], np.ones(len(target.pool), bool)
@@ -70,14 +52,18 @@ def design(
     kept, boost = priority_sample(target.doubt[rest], space.capacity, request.rng)
     if len(kept) < rest.sum():
         request.note(f"I_p was estimated from a weighted sample of the {len(rest):,} rows.")
-    (own, own_focus), (others, focus) = factors(task.rows, candidates), factors(target, np.flatnonzero(rest)[kept])
-    weight = np.r_[own_focus * (task.target is None), focus * boost] * task.weight / len(rest)
+    (own, own_trust), (others, trusted) = factors(task.rows, candidates), factors(target, np.flatnonzero(rest)[kept])
+    weight = np.r_[own_trust * (task.target is None), trusted * boost] * task.weight / len(rest)
     if len(pending := pending[~task.labeled[pending]]):
-        posterior = space.posterior(joined(labeled, factors(task.rows, pending)[0]))
+        posterior = space.posterior(joined(labeled, informative(*task.rows.contrasts(space, pending))))
     return posterior.design(joined(own.weighted(unlabeled * 1.0), others), len(candidates), weight)
 
 
-def moderated(posterior: Posterior, slopes: Factors, odds: np.ndarray, amount: float) -> np.ndarray:
-    """The log odds of the posterior's mean prediction, by MacKay's probit approximation."""
-    variance = np.maximum(np.einsum("ijj->ij", posterior.variance(slopes)), 0)
-    return odds / np.sqrt(1 + amount * np.pi / 8 * variance)
+def trust(posterior: Posterior, slopes: Factors) -> np.ndarray:
+    """MacKay's κ² = 1 / (1 + π v / 8), for the posterior variance v of the log odds of a row's two likeliest classes.
+
+    R charges a row in proportion to v, which holds only while v is small: a prediction can be no worse than a guess.
+    With few labels, a few outlying rows would otherwise carry most of R.
+    """
+    first = Factors(slopes.x, slopes.a[:, :1], slopes.e[:, :1])
+    return 1 / (1 + np.pi / 8 * np.maximum(posterior.variance(first)[:, 0, 0], 0))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import solve_triangular
+from scipy.linalg.blas import dgemm
 from scipy.sparse import issparse
 
 from ssl_prob.information.dense import scaled_eigen, whitener
@@ -35,7 +36,7 @@ class Primal:
             nonlocal covariance
             v = covariance @ (_written_out(candidates.take(slice(c, c + 1)))[0].T @ inverse_root)
             both = _times(candidates, np.hstack([v, covariance @ (target @ v)]))
-            covariance = covariance - v @ v.T
+            covariance = dgemm(-1.0, v, v, 1.0, covariance.T, trans_b=True, overwrite_c=True).T  # in place
             return both[..., : v.shape[1]], both[..., v.shape[1] :]
 
         variance, reach = _blocks(candidates, covariance), _blocks(candidates, root @ white @ root.T)

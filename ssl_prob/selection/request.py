@@ -19,7 +19,7 @@ class Request:
     n: int  # how many of `free` to add
     cost: np.ndarray  # of each row
     rng: np.random.Generator
-    one_class: bool = False  # no task has labels of two classes yet
+    one_class: bool = False  # no fit has seen two classes yet, nor found clusters without labels
     notes: dict[str, None] = field(default_factory=dict)  # what was approximated, each said once
 
     def note(self, *sentences: str) -> None:

@@ -19,8 +19,9 @@ from ssl_prob.selection.factors import Factors, Posterior, explicit
 from ssl_prob.selection.primal import Primal
 
 MAX_PRIMAL = 1024  # parameters; twice that for several linear predictors, which are dear in the dual
-PRIMAL_DIRECTIONS, PRIMAL_NUMBERS = 2**14, 2**23  # in the factors of the candidates
-DUAL_DIRECTIONS = 1280  # of the candidates; a pool of twice as many is taken whole
+MAX_HEAD = 1024  # parameters beside a wide linear predictor
+PRIMAL_DIRECTIONS, PRIMAL_NUMBERS = 2**13, 2**22  # in a shortlist's factors; a pool of twice the size is taken whole
+DUAL_DIRECTIONS, DUAL_WHOLE = 1024, 2560  # in a shortlist, and in a pool that is taken whole
 DUAL_RANK = 3  # directions a row
 SKETCH = 2048  # coordinates that stand for those of a wide program with no structure
 
@@ -45,25 +46,26 @@ def space_at(point: Point, x: Matrix, n: float, n_rows: int, marginal: Callable[
         limit, width = MAX_PRIMAL * min(predictors, 2), program.n_columns * predictors + head
         if prior.size <= limit and width <= 2 * limit:
             posterior = functools.partial(Primal, prior_precision(point), np.asarray(linear.jacobian(prior, point.u)))
-            return Space(linear.factors, posterior, _primal_capacity(rank, program.n_columns + rank * head), rank)
-        if prior.size > MAX_PRIMAL >= head:
+            return Space(linear.factors, posterior, _capacity(n_rows, rank, program.n_columns + rank * head), rank)
+        if prior.size > MAX_PRIMAL and head <= MAX_HEAD:
             kernel, exact = linear.kernel(point)
             notes = () if exact else ("The prior's precision was replaced by a diagonal one.",)
             return _dual(linear.factors, kernel, rank, n_rows, DUAL_RANK, notes)
     if prior.size <= MAX_PRIMAL:
         base = prior_precision(point) + (n * marginal() if program.generative else 0.0)
         posterior = functools.partial(Primal, base, None)
-        return Space(_written_out, posterior, _primal_capacity(rank, rank * prior.size), rank)
+        return Space(_written_out, posterior, _capacity(n_rows, rank, rank * prior.size), rank)
     return _approximate(point, x, n, n_rows, rank)
 
 
-def _primal_capacity(rank: int, numbers_a_row: int) -> int:
-    return max(min(PRIMAL_DIRECTIONS // rank, PRIMAL_NUMBERS // numbers_a_row), 64)
+def _capacity(n_rows: int, rank: int, numbers_a_row: int) -> int:
+    most = max(min(PRIMAL_DIRECTIONS // rank, PRIMAL_NUMBERS // numbers_a_row), 64)
+    return n_rows if n_rows <= 2 * most else most
 
 
 def _dual(factors: FactorsOf, kernel: Kernel, rank: int, n_rows: int, most: int, notes: tuple[str, ...]) -> Space:
     posterior = functools.partial(Dual, kernel)
-    if n_rows * rank <= 2 * DUAL_DIRECTIONS:
+    if n_rows * rank <= DUAL_WHOLE:
         return Space(factors, posterior, n_rows, rank, notes)
     if rank > most:
         notes += (f"A row's classes beyond its {most} likeliest were taken as one.",)

@@ -5,25 +5,24 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import entr
+from scipy.special import entr, ndtri
 
 from ssl_prob.selection.coverage import unreached, varied
-from ssl_prob.selection.criterion import Allowances, labeled_factors, minimise
+from ssl_prob.selection.criterion import labeled_factors, minimise
 from ssl_prob.selection.request import Choice, Request, best, shortlist
 from ssl_prob.selection.resampling import optimum
 from ssl_prob.selection.task import Task, informative, probabilities
 
-ALLOWANCES = Allowances(moderation=1.0)
 COMMITTEE, BALD_DRAWS = 16, 64
 SCORED = 2**16  # the most rows that have their slopes computed, on the linear path; elsewhere, those of a design
 
 
 def auto(request: Request) -> Choice:
-    """The Fisher criterion with its allowances, after a visit to any cluster that has no label."""
+    """The Fisher criterion, allowing for an unsure fit, after a visit to any cluster that has no label."""
     visits = unreached(request, -(-request.n // 4))
     free = request.free[~np.isin(request.free, visits)]
     rest = replace(request, first=np.r_[request.first, visits], free=free, n=request.n - len(visits))
-    return minimise(rest, ALLOWANCES)
+    return minimise(rest, discount=True)
 
 
 def resample(request: Request) -> Choice:
@@ -92,8 +91,8 @@ def _by_draws(request: Request, count: int, score: Callable[[np.ndarray], np.nda
 
     def scorer(task: Task) -> Callable[[np.ndarray], np.ndarray]:
         posterior = task.space.posterior(labeled_factors(request, task))
-        noise = request.rng.normal(size=(count // 2, task.space.rank))
-        noise = np.r_[noise, -noise] / np.sqrt(np.square(noise).mean(0))
+        quantiles = np.tile(ndtri((np.arange(count) + 0.5) / count), (task.space.rank, 1))
+        noise = request.rng.permuted(quantiles, axis=1).T  # a Latin hypercube, the same for every row
 
         def of_rows(rows: np.ndarray) -> np.ndarray:
             slopes, odds = task.rows.contrasts(task.space, rows)
@@ -113,7 +112,7 @@ class Strategy(NamedTuple):
 
 
 STRATEGIES = {
-    "auto": Strategy(auto, "fall in expected log loss, allowing for an unsure fit"),
+    "auto": Strategy(auto, "fall in expected log loss, with unsure predictions discounted"),
     "fisher": Strategy(minimise, "fall in expected log loss"),
     "resample": Strategy(resample, "probability under the optimal q"),
     "margin": Strategy(margin, "one minus the margin", "classes"),

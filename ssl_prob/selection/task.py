@@ -27,6 +27,7 @@ TABLE = 2**21  # log probabilities that are held at once
 class Population:
     fit: Fit
     pool: Pool
+    believed: np.ndarray | None = None  # log p(y | x) to use in place of the program's own, such as a blend's
 
     @functools.cached_property
     def point(self) -> Point:
@@ -80,6 +81,8 @@ class Population:
         return slopes, logits[:, 1:] - logits[:, :1]
 
     def _log_joint(self, rows: np.ndarray | slice) -> np.ndarray:
+        if self.believed is not None:
+            return self.believed[rows]
         if len(self.pool) * self.fit._program.n_states <= TABLE:
             return self._table[rows]
         part = Pool(self.pool.path, self.pool.x[rows])
@@ -118,12 +121,11 @@ class Task:
     marginal: Callable[[], np.ndarray]  # I_marginal as a matrix
     target: Population | None = None  # what I_p is the mean over, if not the pool
     weight: float = 1.0
-    thinned: float = 1.0  # how many unlabeled rows each of the pool's stands for
 
     @functools.cached_property
     def space(self) -> Space:
         x, n_labeled = self.rows.pool.x, int(self.labeled.sum())
-        n = n_labeled + self.rows.fit._settings.unlabeled_weight * self.thinned * (x.shape[0] - n_labeled)
+        n = n_labeled + self.rows.fit._settings.unlabeled_weight * (x.shape[0] - n_labeled)
         n_rows = max(x.shape[0], len(self.target.pool) if self.target else 0)
         return space_at(self.rows.point, x, n, n_rows, self.marginal)
 

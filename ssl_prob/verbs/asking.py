@@ -1,22 +1,24 @@
 """The arguments of `sp.select`, checked and turned into a `Request`."""
 
 import functools
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ssl_prob.auto import AutoFit
 from ssl_prob.data.features import learn_features, take_rows
 from ssl_prob.data.labels import is_known
 from ssl_prob.fitted import Fit
-from ssl_prob.inference.estimate import is_labeled
 from ssl_prob.inference.margin import Hyperplane, _rows, _signs
 from ssl_prob.program.pool import Pool
+from ssl_prob.program.rows import UNLABELED
 from ssl_prob.selection.request import Request
 from ssl_prob.selection.task import Population, Task
 from ssl_prob.verbs.fisher import information_of
 
-MEMBERS, ENOUGH_WEIGHT = 3, 0.8  # the members of a blend that are consulted
+MEMBERS, ENOUGH_WEIGHT = 2, 0.75  # the members of a blend that are consulted
 BLEND_ROWS = 2**17  # a blend writes out its members' features, so a larger pool is sampled first
 
 
@@ -24,75 +26,95 @@ def request_of(
     fit: Any, X: Any, y: Any, seed: int, candidates: Any, cost: Any, target: Any, n: int = 0
 ) -> tuple[Request, np.ndarray]:
     """A request for no rows yet, and the position in X of each of its rows."""
-    rng, n_rows = np.random.default_rng(seed), X.shape[0] if hasattr(X, "shape") else len(X)
+    rng, n_rows = np.random.default_rng(seed), count_rows(X)
     allowed, cost = _mask(candidates, n_rows), _costs(cost, n_rows)
-    positions, notes, tasks = np.arange(n_rows), {}, []
+    positions, notes, tasks, one_class = np.arange(n_rows), {}, [], False
     if fit is None or isinstance(fit, Hyperplane):
         x = learn_features(X, one_hot=True)(X) if fit is None else _rows(X)
         labeled = (_any_labels(y, n_rows) if fit is None else _signs(y, n_rows) != 0)[None]
-        one_class = False
     else:
         fits, columns = _by_task(fit, y)
         codes = [f._codes(column, n_rows) for f, column in zip(fits, columns, strict=True)]
-        labeled = np.array([is_labeled(_members(f)[0][0]._program, c) for f, c in zip(fits, codes, strict=True)])
-        one_class = all(f.classes is not None and len(set(c[c >= 0])) < 2 for f, c in zip(fits, codes, strict=True))
-        free, thinned = np.flatnonzero(allowed & ~labeled.all(0)), 1.0
-        if n_rows > 2 * max(BLEND_ROWS, n) and any(hasattr(f, "members") for f in fits):
-            kept = labeled.any(0) | (rng.random(n_rows) < BLEND_ROWS / n_rows)
-            kept[rng.choice(free, min(len(free), max(n, 2**12)), replace=False)] = True
-            thinned, positions = n_rows / kept.sum(), np.flatnonzero(kept)
-            X, labeled, allowed, cost = take_rows(X, positions), labeled[:, kept], allowed[kept], cost[kept]
-            notes[f"A sample of {len(positions):,} rows stands for the {n_rows:,} of X."] = None
-        for f, mask in zip(fits, labeled, strict=True):
-            tasks += [_task(member, X, mask, target, weight, thinned) for member, weight in _members(f)]
-            if len(_members(f)) < len(getattr(f, "members", ())):
-                notes[f"Of the blend's {len(f.members)} members, {len(_members(f))} with most weight chose."] = None
+        labeled = np.array([~np.isnan(c) if c.dtype.kind == "f" else c != UNLABELED for c in codes])
+        one_class = all(map(_has_one_class, fits, codes))
+        if any(isinstance(f, AutoFit) for f in fits):
+            notes["The blend's probabilities were used with the information of its leading linear members."] = None
+            if n_rows > 2 * max(BLEND_ROWS, n):
+                free = np.flatnonzero(allowed & ~labeled.all(0))
+                kept = rng.random(n_rows) < BLEND_ROWS / n_rows
+                wanted = min(len(free), max(n, BLEND_ROWS // 32))
+                kept[rng.choice(free, wanted * (kept[free].sum() < wanted), replace=False)] = True
+                positions = np.flatnonzero(kept := kept | labeled.any(0))
+                X, labeled, allowed, cost = take_rows(X, positions), labeled[:, kept], allowed[kept], cost[kept]
+                notes[f"A sample of {len(positions):,} rows stands for the {n_rows:,} of X."] = None
+        tasks = [task for f, mask in zip(fits, labeled, strict=True) for task in _tasks(f, X, mask, target)]
         x = tasks[0].rows.pool.x
     free, none = np.flatnonzero(allowed & ~labeled.all(0)), np.zeros(0, int)
     return Request(tasks, x, np.flatnonzero(labeled.all(0)), free, none, 0, cost, rng, one_class, notes), positions
 
 
-def _task(fit: Fit, X: Any, labeled: np.ndarray, target: Any, weight: float, thinned: float) -> Task:
-    rows, aim = Population(fit, fit._pool(X)), None if target is None else Population(fit, fit._pool(target))
-    if aim is not None and not len(aim.pool):
+def _has_one_class(fit: Any, codes: np.ndarray) -> bool:
+    """Classes that share components are an exception: the criterion itself then asks for each component's label."""
+    if isinstance(fit, Fit) and (fit.classes is None or (fit.kind == "generative" and not fit._program.x_reads_label)):
+        return False
+    return len(np.unique(codes[codes != UNLABELED])) < 2
+
+
+def _tasks(fit: Any, X: Any, labeled: np.ndarray, target: Any) -> list[Task]:
+    if target is not None and not count_rows(target):
         raise ValueError("target has no rows. Give rows like those to be predicted, or leave it out.")
-    return Task(rows, labeled, functools.partial(_marginal, fit, rows.pool), aim, weight, thinned)
+    weights = _consulted(fit) if isinstance(fit, AutoFit) else {0: 1.0}
+
+    def populations(X: Any) -> list[Population]:
+        if isinstance(fit, Fit):
+            return [Population(fit, fit._pool(X))]
+        pools, log_p = fit._pools(fit._features(X)), np.log(np.maximum(fit.predict_proba(X), 1e-300))
+        return [Population(fit.members[i], pools[i], log_p) for i in weights]
+
+    aims = [None] * len(weights) if target is None else populations(target)
+    return [
+        Task(rows, labeled, functools.partial(_marginal, rows.fit, rows.pool), aim, weight)
+        for rows, aim, weight in zip(populations(X), aims, weights.values(), strict=True)
+    ]
 
 
 def _marginal(fit: Fit, pool: Pool) -> np.ndarray:
     return information_of(fit, pool).marginal
 
 
-def _members(fit: Any) -> list[tuple[Fit, float]]:
-    if isinstance(fit, Fit):
-        return [(fit, 1.0)]
-    order = np.argsort(-fit.weights, kind="stable")[:MEMBERS]
-    order = order[: np.searchsorted(np.cumsum(fit.weights[order]), ENOUGH_WEIGHT) + 1]
-    return [(fit.members[i], fit.weights[i] / fit.weights[order].sum()) for i in order]
+def _consulted(blend: AutoFit) -> dict[int, float]:
+    """The discriminative members with most weight. A generative one trusts its p(x), which the blend does not."""
+    linear = np.flatnonzero([member.kind == "discriminative" for member in blend.members])
+    weights = blend.weights + 1e-9
+    order = linear[np.argsort(-weights[linear], kind="stable")][:MEMBERS]
+    order = order[: np.searchsorted(np.cumsum(weights[order]), ENOUGH_WEIGHT * weights[linear].sum()) + 1]
+    return dict(zip(order.tolist(), weights[order] / weights[order].sum(), strict=True))
 
 
 def _by_task(fit: Any, y: Any) -> tuple[list[Any], list[Any]]:
     fits = list(fit) if isinstance(fit, list | tuple) else [fit]
     for f in fits or [fit]:
-        if not isinstance(f, Fit) and not hasattr(f, "members"):
+        if not isinstance(f, Fit | AutoFit):
             remedy = "Pass the estimator's fit_" if hasattr(f, "fit_") else "Pass None if there is no fit yet"
             raise TypeError(f"fit must be what sp.fit returned, or a list of those, not {type(f).__name__}. {remedy}.")
     if not isinstance(fit, list | tuple):
         return fits, [y]
     if np.shape(y)[1:] != (len(fits),):
         raise ValueError(f"With {len(fits)} fits, y needs a column for each, but its shape is {np.shape(y)}.")
-    return fits, _columns(y)
+    return fits, by_column(y)
 
 
-def _columns(y: Any) -> list[Any]:
+def by_column(y: Any) -> list[Any]:
+    """The labels of each task."""
+    if np.ndim(y) != 2:
+        return [y]
     if isinstance(y, pd.DataFrame):
         return [column for _, column in y.items()]
     return list((y if isinstance(y, np.ndarray) else np.array(y, dtype=object)).T)
 
 
 def _any_labels(y: Any, n_rows: int) -> np.ndarray:
-    columns = _columns(y) if np.ndim(y) == 2 else [y]
-    return np.all([is_known(column, n_rows) for column in columns], axis=0)
+    return np.all([is_known(column, n_rows) for column in by_column(y)], axis=0)
 
 
 def _mask(candidates: Any, n_rows: int) -> np.ndarray:
@@ -114,3 +136,13 @@ def _costs(cost: Any, n_rows: int) -> np.ndarray:
     if given.dtype.kind not in "iuf" or given.shape != (n_rows,) or not np.all(np.isfinite(given) & (given > 0)):
         raise ValueError(f"cost must hold a positive number for each of the {n_rows} rows of X.")
     return given.astype(float)
+
+
+def count_rows(X: Any) -> int:
+    return X.shape[0] if hasattr(X, "shape") else len(X)
+
+
+def require_whole(least: int = 0, **values: Any) -> None:
+    for name, value in values.items():
+        if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+            raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")

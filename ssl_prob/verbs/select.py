@@ -1,7 +1,7 @@
 """`sp.select` and `sp.resampling`."""
 
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from ssl_prob.precision import in_float64
 from ssl_prob.selection.request import Choice, Request, best
 from ssl_prob.selection.resampling import GAP, optimum
 from ssl_prob.selection.strategies import STRATEGIES, Strategy
-from ssl_prob.verbs.asking import request_of
+from ssl_prob.verbs.asking import count_rows, request_of, require_whole
 
 SHOWN = 10  # rows of a printed batch
 
@@ -73,9 +73,8 @@ def select(
         cost: the price of each row's label. Rows are chosen by gain over cost.
         target: rows like those to be predicted, to take I_p from in place of X.
     """
-    if not isinstance(strategy, str) or strategy not in STRATEGIES:
-        raise ValueError(f"strategy must be one of {', '.join(STRATEGIES)}, not {strategy!r}.")
-    _require_whole(n=n, seed=seed)
+    require_strategy(strategy)
+    require_whole(n=n, seed=seed)
     if not isinstance(random_share, Real) or not 0 <= float(random_share) <= 1:
         raise ValueError(f"random_share must be a number from 0 to 1, not {random_share!r}.")
     if target is not None and strategy not in ("auto", "fisher", "resample"):
@@ -91,6 +90,11 @@ def select(
     indices, gains = positions[np.roll(indices, -count)], np.roll(gains, -count)
     random, names = (np.arange(n) >= n - count) | (strategy == "random"), row_index(X)
     return Batch(indices, gains, random, indices if names is None else names[indices], strategy, tuple(request.notes))
+
+
+def require_strategy(strategy: Any) -> None:
+    if not isinstance(strategy, str) or strategy not in STRATEGIES:
+        raise ValueError(f"strategy must be one of {', '.join(STRATEGIES)}, not {strategy!r}.")
 
 
 def _resolved(name: str, fit: Any, request: Request) -> tuple[str, Strategy]:
@@ -123,7 +127,7 @@ class Resampling:
 
     def sample(self, n: int, *, replace: bool = False, seed: int = 0) -> np.ndarray:
         """Positions in X, drawn from q. Without replacement, at most as many as have any weight."""
-        _require_whole(n=n, seed=seed)
+        require_whole(n=n, seed=seed)
         n = n if replace else min(n, int(np.count_nonzero(self.weights)))
         return np.random.default_rng(seed).choice(len(self.weights), n, replace, self.weights)
 
@@ -150,9 +154,9 @@ def resampling(
     With no `n` this is equation (4) as the paper states it, ½ tr(I_q⁻¹ I_p). The other arguments are those of
     `sp.select`; with `cost`, the budget is that of `n` candidates of average cost.
     """
-    _require_whole(seed=seed)
+    require_whole(seed=seed)
     if n is not None:
-        _require_whole(1, n=n)
+        require_whole(1, n=n)
     request, positions = request_of(fit, X, y, seed, candidates, cost, target)
     if not request.tasks:
         raise ValueError("Equation (4) needs what sp.fit returns.")
@@ -161,12 +165,6 @@ def resampling(
     found = optimum(request, n)
     if found.gap > 30 * GAP * abs(found.gain):
         warn("The search for q stopped well short of the optimum; `gap` says how far. Pass n, or fewer candidates.")
-    weights = np.zeros(X.shape[0] if hasattr(X, "shape") else len(X))
+    weights = np.zeros(count_rows(X))
     weights[positions[found.rows]] = found.q
     return Resampling(weights, -found.gain, found.gap, tuple(request.notes))
-
-
-def _require_whole(least: int = 0, **values: Any) -> None:
-    for name, value in values.items():
-        if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-            raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
