@@ -1,8 +1,10 @@
 """The table suite: eleven public tables, and the splits that every method is given."""
 
+import argparse
 from pathlib import Path
 from typing import NamedTuple
 
+import common
 import numpy as np
 import pandas as pd
 from sklearn import datasets
@@ -64,3 +66,10 @@ def split(table: Table, seed: int, n_labeled: int | None = None) -> Split:
     labeled = np.r_[first, np.setdiff1d(np.arange(len(pool)), first)[: max(n - len(first), 0)]]
     X, X_test = (table.X.iloc[rows].reset_index(drop=True) for rows in (pool, test))
     return Split(X, truth, np.sort(labeled), X_test, table.labels[test])
+
+
+def options(description: str | None, seeds: int, names: tuple[str, ...] = SUITE) -> argparse.ArgumentParser:
+    parser = common.options(description, seeds, archive=False)
+    parser.add_argument("--tables", type=Path, help="the folder that holds the tables as NAME.csv")
+    parser.add_argument("--names", nargs="+", default=names, help="the tables to run, which may be your own")
+    return parser

@@ -7,6 +7,7 @@ from scipy.stats import binomtest
 
 WORTHWHILE = 0.01  # accuracy that doubling the labels must buy
 LEAST_ROWS, LEAST_A_CLASS = 30, 5  # random labels, and labels of the rarest class, before "stop" is believed
+WIDEST = 0.2  # the same for the accuracy's interval: near chance, a few labels cannot show a fit's room to improve
 MULTIPLES = (1.0, 1.25, 1.5, 2.0, 3.0, 4.0)  # of the labels so far, at which accuracy is forecast
 
 
@@ -79,7 +80,7 @@ def stopping(accuracy: Accuracy, room: float, counts: np.ndarray, n_unlabeled: i
             "go on",
             f"A class has fewer than {LEAST_A_CLASS} labels, which is too few to tell what more would buy.",
         )
-    elif accuracy.n_rows < LEAST_ROWS:
+    elif accuracy.n_rows < LEAST_ROWS or high - low > WIDEST:
         advice = "go on", f"Only {accuracy.n_rows} labels were drawn at random, too few to be sure of the accuracy."
     elif hurts:
         advice = "go on", "More labels would do little for this fit, as the unlabeled rows outweigh them. Change it."

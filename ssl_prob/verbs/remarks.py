@@ -5,30 +5,30 @@ from collections.abc import Iterator
 import numpy as np
 
 from ssl_prob.auto import AutoFit
-from ssl_prob.auto.views import Views
 from ssl_prob.evidence.checks import LEVEL, labels_agree, resembles
 from ssl_prob.evidence.refits import Learner
 from ssl_prob.fitted import Fit
 from ssl_prob.information.scores import point_at
-from ssl_prob.program.rows import UNLABELED
+from ssl_prob.program.rows import UNLABELED, Matrix
 from ssl_prob.selection.coverage import unreached
 from ssl_prob.selection.request import Request
 
 FEW_LABELS = 20
 
 
-def on_the_rows(views: Views, codes: np.ndarray, random: np.ndarray, positions: np.ndarray) -> Iterator[str]:
-    """`positions` say where each row stands in the user's X."""
+def on_the_rows(
+    x: Matrix, smooth: np.ndarray, codes: np.ndarray, random: np.ndarray, positions: np.ndarray
+) -> Iterator[str]:
+    """`smooth` are features of `x` whose mean describes its distribution; `positions` say where each row stands in the user's X."""
     rng, free = np.random.default_rng(0), np.flatnonzero(codes == UNLABELED)
     if not len(free):
         return
-    if (p := resembles(views.smooth.z, np.flatnonzero(random), rng)) <= LEVEL:
+    if (p := resembles(smooth, np.flatnonzero(random), rng)) <= LEVEL:
         yield (
             f"The labeled rows do not look like a random draw from the pool (p = {p:.3f}), so the accuracy and the "
             "gain may not hold on it. If some were chosen, pass the rest as random_rows; if not, label more at random."
         )
-    z = views.plain.z if isinstance(views.plain.z, np.ndarray) else views.smooth.z
-    request = Request([], z, np.flatnonzero(codes != UNLABELED), free, free[:0], 0, np.ones(len(z)), rng)
+    request = Request([], x, np.flatnonzero(codes != UNLABELED), free, free[:0], 0, np.ones(len(codes)), rng)
     if len(centres := positions[unreached(request, 3)]):
         yield (
             "A cluster of rows has no label, so its class is a guess, and may be one not seen yet. Label the row at "

@@ -77,6 +77,16 @@ def value(fit: Fit | AutoFit, X: Any, y: Any, *, random_rows: Any = None) -> Val
         random_rows: the labeled rows that were drawn at random, as positions in X or a mask; by default, all.
             Every label is used for fitting, but only these are scored.
     """
+    found, contest = evidence(fit, X, y, random_rows)
+    if contest is None:
+        return found
+    promise, error, caveats = _promise(fit, contest, found.n_labeled, found.n_unlabeled)
+    return replace(found, equivalent_labels=promise, equivalent_labels_error=error, notes=(*found.notes, *caveats))
+
+
+@in_float64
+def evidence(fit: Fit | AutoFit, X: Any, y: Any, random_rows: Any = None) -> tuple[Value, Contest | None]:
+    """All of `value` but the promise, and the learners that it was measured on."""
     if not isinstance(fit, Fit | AutoFit):
         remedy = " Pass the estimator's fit_." * hasattr(fit, "fit_")
         raise TypeError(f"fit must be what sp.fit returned, not {type(fit).__name__}.{remedy}")
@@ -87,9 +97,11 @@ def value(fit: Fit | AutoFit, X: Any, y: Any, *, random_rows: Any = None) -> Val
     why = "A regression has no accuracy." if fit.classes is None else "No accuracy can be measured on so few labels."
     if n_l >= 2 and not random.any():
         why = "No label was drawn at random, so none can measure the accuracy. Label some rows at random."
-    unknown = Value(n_l, 0.0, n_l, "unclear", 0.0, (-1.0, 1.0), None, without_evidence(n_u, why), (why,), n_l, n_u)
+    unknown = Value(
+        1.0 * n_l, 0.0, 1.0 * n_l, "unclear", 0.0, (-1.0, 1.0), None, without_evidence(n_u, why), (why,), n_l, n_u
+    )
     if fit.classes is None:
-        return replace(unknown, interval=(0.0, 0.0), notes=("A regression learns nothing from unlabeled rows.",))
+        return replace(unknown, interval=(0.0, 0.0), notes=("A regression learns nothing from unlabeled rows.",)), None
     if not len(codes):
         raise ValueError("X has no rows. Pass the rows that the model was fitted on.")
 
@@ -97,14 +109,13 @@ def value(fit: Fit | AutoFit, X: Any, y: Any, *, random_rows: Any = None) -> Val
     rows = standing_for(labeled, seed)
     x, codes, random = x[rows], codes[rows], random[rows]
     contest = contest_of(fit, x, codes, np.flatnonzero(labeled[rows] & ~random), max(n_u, 1) / max(len(rows) - n_l, 1))
-    promise, error, caveats = _promise(fit, contest, n_l, n_u)
-    unknown = replace(unknown, equivalent_labels=promise, equivalent_labels_error=error)
     if n_l < 2 or not random.any():
-        return replace(unknown, notes=(why, *caveats))
+        return unknown, contest
 
     order, used, alone = _sides(contest if n_u else contest._replace(alone=None), codes, seed)
     truth, scored, n_classes = codes[order], random[order], len(fit.classes)
-    views = learn_views(_numbers(x, fit._features), n_classes, seed, words=getattr(fit._features, "kind", "") == "text")
+    numbers = _numbers(x, fit._features)
+    views = learn_views(numbers, n_classes, seed, words=getattr(fit._features, "kind", "") == "text")
     gain, supported = Gain(0.0, 0.0), float(n_l)
     if alone is not None:
         outsiders = [ridge(view.z, order, truth, n_classes) for view in (views.smooth, views.graph)]
@@ -123,10 +134,9 @@ def value(fit: Fit | AutoFit, X: Any, y: Any, *, random_rows: Any = None) -> Val
         stopping=stopping(accuracy, used.room, np.bincount(truth, minlength=n_classes), n_u, gain.verdict == "hurts"),
         notes=(
             *remarks.on_the_model(fit, contest.learners[0], codes, gain.verdict),
-            *remarks.on_the_rows(views, codes, random, rows),
-            *caveats,
+            *remarks.on_the_rows(numbers, views.smooth.z, codes, random, rows),
         ),
-    )
+    ), contest
 
 
 class _Side(NamedTuple):

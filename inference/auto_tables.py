@@ -1,0 +1,96 @@
+"""The model "auto" beside scikit-learn's usual tools, on the table suite and on three tables with categories and gaps.
+
+"auto" gets each frame as it is. The peers get one-hot categories, means for gaps, and columns standardised on the pool.
+"""
+
+import common
+import numpy as np
+import pandas as pd
+import table_suite
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+from sklearn.preprocessing import StandardScaler
+from sklearn.semi_supervised import LabelSpreading, SelfTrainingClassifier
+
+import ssl_prob as sp
+from ssl_prob.evidence.refits import folds_of
+from ssl_prob.verbs.value import evidence
+
+
+def peers(split: table_suite.Split, seed: int) -> dict[str, np.ndarray]:
+    """Each peer's probabilities on the test rows."""
+    both = pd.get_dummies(pd.concat([split.X, split.X_test])).astype(float)
+    both = both.fillna(both.iloc[: len(split.X)].mean()).to_numpy()
+    x, x_test = np.split(StandardScaler().fit(both[: len(split.X)]).transform(both), [len(split.X)])
+    supervised = {
+        "logistic": LogisticRegression(max_iter=1000),
+        "shrinkage LDA": LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto"),
+        "random forest": RandomForestClassifier(random_state=seed),
+    }
+    semi_supervised = {
+        "self-training": SelfTrainingClassifier(LogisticRegression(max_iter=1000)),
+        "label spreading": LabelSpreading(kernel="knn", n_neighbors=10, alpha=0.8, max_iter=200),
+    }
+    fitted = {name: peer.fit(x[split.labeled], split.truth[split.labeled]) for name, peer in supervised.items()}
+    fitted |= {name: peer.fit(x, np.nan_to_num(split.y, nan=-1).astype(int)) for name, peer in semi_supervised.items()}
+    with np.errstate(invalid="ignore"):  # label spreading has no answer for a row that no label reaches
+        found = {name: np.nan_to_num(peer.predict_proba(x_test)) + 1e-12 for name, peer in fitted.items()}
+    return {name: p / p.sum(1, keepdims=True) for name, p in found.items()}
+
+
+def scored(p: np.ndarray, truth: np.ndarray) -> dict[str, float]:
+    accuracy = 100 * np.mean(p.argmax(1) == truth)
+    loss = log_loss(truth, p, labels=np.arange(p.shape[1]))
+    return {"accuracy": accuracy, "log loss": loss, "overconfidence": 100 * p.max(1).mean() - accuracy}
+
+
+def main() -> None:
+    parser = table_suite.options(__doc__, seeds=5, names=table_suite.SUITE + table_suite.MIXED)
+    parser.add_argument("--value", action="store_true", help="also test the gain and accuracy that sp.value reports")
+    args, runs, checks = parser.parse_args(), [], []
+    for name in common.progress(args.names, "Tables"):
+        table = table_suite.load(name, args.tables)
+        for seed in range(args.seeds):
+            split = table_suite.split(table, seed)
+            fit = sp.fit("auto", split.X, split.y)
+            for method, p in ({"auto": fit.predict_proba(split.X_test)} | peers(split, seed)).items():
+                runs.append({"table": name, "seed": seed, "method": method} | scored(p, split.y_test))
+            if args.value:
+                checks.append({"table": name, "seed": seed} | reported(fit, split))
+    report(pd.DataFrame(runs), args.out)
+    if checks:
+        common.show(pd.DataFrame(checks).drop(columns=["table", "seed"]).mean().round(3).to_frame().T, "sp.value")
+        common.save(args.out, "auto_tables_value", pd.DataFrame(checks))
+
+
+def reported(fit, split: table_suite.Split) -> dict[str, float]:
+    """What `sp.value` says of the blend, against the test rows. Its baseline is the blend of the supervised members."""
+    value, contest = evidence(fit, split.X, split.y)
+    codes = np.nan_to_num(split.y, nan=-1).astype(int)
+    alone = contest.alone(contest.held_out, codes[np.concatenate(folds_of(codes))])
+    baseline = alone(np.log([member.predict_proba(split.X_test) + 1e-300 for member in fit.members]))
+    accuracy = np.mean(fit.predict(split.X_test) == split.y_test)
+    gain = accuracy - np.mean(baseline.argmax(1) == split.y_test)
+    return {
+        "gain": gain,
+        "reported gain": value.gain,
+        "gain covered": value.interval[0] <= gain <= value.interval[1],
+        "accuracy": accuracy,
+        "reported accuracy": value.accuracy.estimate,
+        "accuracy covered": value.accuracy.interval[0] <= accuracy <= value.accuracy.interval[1],
+    }
+
+
+def report(runs: pd.DataFrame, out) -> None:
+    accuracy = runs.pivot_table("accuracy", "table", "method", sort=False)
+    common.show(accuracy.assign(**{"auto - logistic": accuracy["auto"] - accuracy["logistic"]}).round(1), "Accuracy")
+    plain = runs[~runs.table.isin(table_suite.MIXED)]
+    means = plain.groupby("method", sort=False)[["accuracy", "log loss", "overconfidence"]].mean()
+    common.show(means.round(3), "Means, without the tables that have categories")
+    common.save(out, "auto_tables", runs)
+
+
+if __name__ == "__main__":
+    main()

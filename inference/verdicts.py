@@ -1,0 +1,67 @@
+"""Is the verdict right? Tied Gaussian EM at 40 labels on the table suite.
+
+The true effect is the test accuracy of the fit minus that of the same program on the labeled rows alone.
+"""
+
+import common
+import numpy as np
+import pandas as pd
+import table_suite
+
+import ssl_prob as sp
+from ssl_prob.verbs.value import evidence
+
+LABELS, LARGE = 40, 0.02
+
+
+def one_run(split: table_suite.Split) -> dict:
+    fits = [sp.fit(sp.models.gaussian("tied"), split.X, split.y, unlabeled_weight=weight) for weight in (1, 0)]
+    both, alone = (np.mean(fit.predict(split.X_test) == split.y_test) for fit in fits)
+    value = evidence(fits[0], split.X, split.y)[0]  # `sp.value` without the promise, which is not tested here
+    low, high = value.interval
+    return {
+        "effect": both - alone,
+        "gain": value.gain,
+        "verdict": value.verdict,
+        "covered": low <= both - alone <= high,
+        "width": high - low,
+        "model flagged": any("model is probably wrong" in note for note in value.notes),
+    }
+
+
+def summary(runs: pd.DataFrame) -> pd.Series:
+    large = runs[runs.effect.abs() > LARGE]
+    calls, all_calls = large[large.verdict != "unclear"], runs[runs.verdict != "unclear"]
+    return pd.Series(
+        {
+            "runs": len(runs),
+            "mean effect": 100 * runs.effect.mean(),
+            "mean gain": 100 * runs.gain.mean(),
+            "large effects": len(large),
+            "called": len(calls),
+            "right": ((calls.verdict == "helps") == (calls.effect > 0)).sum(),
+            "all calls": len(all_calls),
+            "right sign": (np.where(all_calls.verdict == "helps", 1, -1) == np.sign(all_calls.effect)).sum(),
+            "covered %": 100 * runs.covered.mean(),
+            "width": 100 * runs.width.mean(),
+            "model flagged %": 100 * runs["model flagged"].mean(),
+        }
+    )
+
+
+def main() -> None:
+    args, found = table_suite.options(__doc__, seeds=10).parse_args(), []
+    for name in common.progress(args.names, "Tables"):
+        table = table_suite.load(name, args.tables)
+        found += [
+            {"table": name, "seed": seed} | one_run(table_suite.split(table, seed, LABELS))
+            for seed in range(args.seeds)
+        ]
+    runs = pd.DataFrame(found)
+    rows = {name: summary(group) for name, group in runs.groupby("table", sort=False)} | {"all": summary(runs)}
+    common.show(pd.DataFrame(rows).T.rename_axis("table").round(1), "Verdicts")
+    common.save(args.out, "verdicts", runs)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,151 @@
+"""The statistics behind `sp.value` and the weights of "auto", on their own."""
+
+import numpy as np
+import pytest
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax, softmax
+from scipy.stats import binom
+
+from ssl_prob.auto.candidates import shrunk_shares
+from ssl_prob.evidence import blend, refits
+from ssl_prob.evidence.checks import resembles
+from ssl_prob.evidence.gain import Gain, Opinion, gain_of, ridge
+from ssl_prob.evidence.stopping import accuracy_of, regret, stopping, supported_labels
+
+
+def calibrated_guesses(n, seed=0):
+    rng = np.random.default_rng(seed)
+    log_p = log_softmax(2 * rng.normal(size=(n, 3)), axis=1)
+    return log_p, (log_p + rng.gumbel(size=log_p.shape)).argmax(1)
+
+
+@pytest.mark.parametrize("excess", [1, 4, 64])
+def test_a_temperature_undoes_overconfidence(excess):
+    log_p, truth = calibrated_guesses(2000)
+    assert blend.calibrated(excess * log_p[None], truth)[0] == pytest.approx(excess, rel=0.27)
+
+
+def test_stacking_maximises_its_posterior():
+    (good, truth), (other, _) = calibrated_guesses(60), calibrated_guesses(60, seed=1)
+    log_p = np.array([other, good])
+    found = blend.stack(log_p, truth)
+    p = blend.tempered(log_p, found.temperatures)[:, np.arange(60), truth] + 1e-3
+
+    def loss(w):
+        return -np.log([w, 1 - w] @ p).sum() - blend.FIRST * np.log(w) - blend.OTHERS * np.log(1 - w)
+
+    assert found.weights[0] == pytest.approx(minimize_scalar(loss, bounds=(0, 1)).x, abs=1e-4)
+    assert found.weights[1] > 0.7 and found.weights.sum() == pytest.approx(1)
+
+
+def test_thin_evidence_leans_to_the_first():
+    log_p, truth = calibrated_guesses(10)
+    assert blend.stack(np.array([log_p] * 5), truth).weights == pytest.approx([1 / 3] + [1 / 6] * 4)
+    assert blend.choose(np.array([log_p] * 3), truth).weights.tolist() == [1, 0, 0]
+    sure = np.log(0.01 + 0.97 * np.eye(3)[truth])
+    assert blend.choose(np.array([log_p, sure]), truth).weights.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("rule", [blend.choose, blend.stack])
+def test_choosing_among_guessers_earns_no_credit(rule):
+    rng, scores = np.random.default_rng(0), []
+    for _ in range(12):
+        log_p, truth = log_softmax(3 * rng.normal(size=(30, 30, 2)), axis=-1), rng.integers(2, size=30)
+        crossed = refits.cross_blended(rule, log_p, truth, np.split(np.arange(30), 10))
+        scores.append([np.mean(p.argmax(1) == truth) for p in (rule(log_p, truth)(log_p), crossed)])
+    naive, honest = np.mean(scores, axis=0)
+    assert naive > 0.62 and honest < 0.56
+
+
+def test_folds_hold_each_label_once_and_spread_the_classes():
+    codes = np.r_[np.repeat([0, 1], [30, 10]), np.full(100, -1)]
+    folds = refits.folds_of(codes)
+    assert sorted(np.concatenate(folds)) == list(range(40))
+    assert all(np.bincount(codes[fold]).tolist() == [3, 1] for fold in folds)
+
+
+def test_a_large_pool_is_sampled_to_a_fixed_size():
+    for n in (10, 500):
+        rows = refits.standing_for(labeled := np.arange(100_000) % (100_000 // n) == 0)
+        assert len(rows) == refits.MOST_ROWS and labeled[rows].sum() == n
+
+
+def test_the_referees_leave_one_out_is_exact():
+    z, truth = np.random.default_rng(0).normal(size=(30, 4)), np.arange(12) % 3
+    left_out = [ridge(z, np.delete(np.arange(12), i), np.delete(truth, i), 3).pool[i] for i in range(12)]
+    assert ridge(z, np.arange(12), truth, 3).held_out == pytest.approx(np.array(left_out))
+
+
+def test_many_labels_overrule_a_wrong_referee():
+    rng = np.random.default_rng(0)
+    truth = rng.integers(2, size=20_000)
+    first, second = (np.eye(2)[np.where(rng.random(len(truth)) < right, truth, 1 - truth)] for right in (0.9, 0.7))
+    gain = gain_of(Opinion(first, first), Opinion(second, second), Opinion(second, second), truth, truth >= 0)
+    assert gain.verdict == "helps" and gain.interval[0] < 0.2 < gain.interval[1]
+
+
+@pytest.mark.parametrize(
+    ("gain", "verdict"),
+    [((0.04, 0.05), "helps"), ((-0.04, 0.05), "hurts"), ((0.03, 0.05), "unclear"), ((0.004, 0.001), "unclear")],
+)
+def test_the_rule_of_the_verdict(gain, verdict):
+    assert Gain(*gain).verdict == verdict
+
+
+def test_the_accuracy_interval_covers():
+    n, accuracies = 35, np.linspace(0.6, 0.98, 20)[:, None]
+    low, high = np.array([accuracy_of(np.arange(n) < k).interval for k in range(n + 1)]).T
+    coverage = (binom.pmf(np.arange(n + 1), n, accuracies) * ((low <= accuracies) & (accuracies <= high))).sum(1)
+    assert coverage.mean() == pytest.approx(0.9, abs=0.02) and coverage.min() > 0.83
+
+
+def test_half_the_labels_tell_what_all_labels_would_gain():
+    """Classes at ±1, and a threshold from the means of 40 labels: its excess error is known."""
+    rng, grid = np.random.default_rng(0), np.random.default_rng(1).normal(size=20_000) + np.tile([-1, 1], 10_000)
+
+    def fit(threshold):
+        return softmax(np.c_[threshold - grid, grid - threshold], axis=1)
+
+    halves = rng.normal(size=(300, 2)) / np.sqrt(20)
+    estimated = np.mean([regret(fit(pair.mean()), [fit(half) for half in pair]) for pair in halves])
+    assert estimated == pytest.approx(regret(fit(0.0), [fit(pair.mean()) for pair in halves]), rel=0.25)
+
+
+@pytest.mark.parametrize(
+    ("room", "counts", "n_random", "left", "hurts", "recommendation"),
+    [
+        (0.002, [50, 50], 100, 900, False, "stop"),
+        (0.06, [50, 50], 100, 900, False, "go on"),
+        (0.002, [98, 2], 100, 900, False, "go on"),
+        (0.002, [50, 50], 10, 900, False, "go on"),
+        (0.002, [50, 50], 100, 900, True, "go on"),
+        (0.06, [2, 2], 4, 0, False, "stop"),
+    ],
+)
+def test_the_rule_for_stopping(room, counts, n_random, left, hurts, recommendation):
+    found = stopping(accuracy_of(np.arange(n_random) % 10 > 0), room, np.array(counts), left, hurts)
+    assert found.recommendation == recommendation
+    assert found.curve[-1].items() <= found.forecast[0].items()
+    assert all(p["low"] <= p["accuracy"] <= p["high"] <= 1 for p in found.forecast)
+    assert found.forecast[-1]["labels"] <= sum(counts) + left
+
+
+def test_supported_labels_follow_the_learning_curve():
+    def error(n):
+        return 1.5 / np.sqrt(n)
+
+    for n in (25, 40, 160):
+        assert supported_labels(error(40) - error(n), error(40), error(20) - error(40), 40, 1000) == pytest.approx(n)
+    assert supported_labels(0.1, 0.1, 0.0, 40, 1000) == 1040
+
+
+def test_resemblance_has_its_level_and_some_power():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=(300, 5))
+    assert 0.3 < np.mean([resembles(z, rng.permutation(300)[:20], rng) for _ in range(20)]) < 0.7
+    assert resembles(z, np.flatnonzero(z[:, 0] > 0.5)[:20], rng) <= 0.01
+
+
+def test_shares_are_equal_unless_the_labels_show_otherwise():
+    assert shrunk_shares(np.array([11, 9, 10])) == pytest.approx(np.full(3, 1 / 3))
+    assert shrunk_shares(np.array([180, 20, 0])) == pytest.approx([0.9, 0.1, 0], abs=0.02)
