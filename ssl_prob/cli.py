@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so that --help answers at once."""
 
+import atexit
+import gc
 import json
 import os
 import sys
@@ -39,7 +41,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, for s
 @app.command()
 def demo() -> None:
     """Run the whole job on bundled real data, offline."""
-    _cache_compiled_code()
+    _prepare_process()
     from ssl_prob.demo import run
 
     run()
@@ -76,7 +78,7 @@ def advise(
 
     Fill in DIR/to_label.csv and run the same command again, until it says stop. FILE is never written.
     """
-    _cache_compiled_code()
+    _prepare_process()
     with _running(as_json) as progress:
         from ssl_prob.workflow.advise import run_round
         from ssl_prob.workflow.dataset import Source
@@ -105,7 +107,7 @@ def predict(
     decimal: Decimal = None,
 ) -> None:
     """Print a prediction and the class probabilities for each row of FILE, as CSV."""
-    _cache_compiled_code()
+    _prepare_process()
     with _running(as_json):
         from ssl_prob.workflow.predict import predict_file, predictions_csv, write_predictions
 
@@ -151,11 +153,21 @@ def _running(as_json: bool) -> Iterator[Callable[[str], None]]:
         raise typer.Exit(1) from None
 
 
+def _prepare_process() -> None:
+    """Settings that make a short run faster. They are process-wide, so the library never makes them."""
+    if "jax" in sys.modules:  # the process is someone else's
+        return
+    # Importing and tracing make millions of objects that live to the end, and looking them over takes a second or two.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+    _cache_compiled_code()
+
+
 def _cache_compiled_code() -> None:
-    """Keep compiled code between runs. The setting is process-wide, so the library never makes it."""
     import platformdirs
 
-    if "jax" in sys.modules or "JAX_COMPILATION_CACHE_DIR" in os.environ:
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return
     folder = platformdirs.user_cache_path("ssl-prob")
     try:

@@ -48,11 +48,12 @@ def for_command_line(note: str, rows: pd.Series) -> str:
     """A note of the library, with ids for positions and options for arguments."""
 
     def ids(match: re.Match[str]) -> str:
-        return f"id {listed(rows.index[[int(position) for position in match[1].split(',')]])}"
+        named = listed(rows.index[[int(position) for position in match[1].split(",")]])
+        return f"id {named} (add a line to the sheet if it is not there)"
 
     for pattern, remedy in _REMEDIES.items():
         note = re.sub(pattern, remedy, note)
-    return re.sub(r"positions? (\d+(?:, \d+)*) of X", ids, note)
+    return re.sub(r"(?:the rows? at )?positions? (\d+(?:, \d+)*) of X", ids, note)
 
 
 def blend(advice: Advice) -> str:
@@ -97,18 +98,24 @@ def _value(advice: Advice) -> tuple[str, ...]:
         return "There are none", "Every row has a label."
     if (value := advice["value"]) is None:
         return "Cannot tell yet", "That takes a classifier, and a few labels of each class to test it on."
-    short, tone = {"helps": ("Yes, it helps to use them", "good"), "hurts": ("No, using them hurts", "bad")}.get(
-        value["verdict"], ("Unclear", "")
-    )
     if value["gain"] is None:
         return "Cannot tell yet", "That takes labels that were drawn at random."
+    if advice["kind"] == "discriminative":
+        return "Not with this model", "It learns from labeled rows alone."
     low, high = (100 * end for end in value["interval"])
+    short, tone = {
+        "helps": ("Yes, using them helps" if low > 0 else "Probably: they seem to help", "good"),
+        "hurts": ("No, using them hurts" if high < 0 else "Probably not: they seem to hurt", "bad"),
+        "unclear": ("Unclear", ""),
+    }[value["verdict"]]
     detail = f"They change accuracy by {100 * value['gain']:+.1f} points (90% range {low:+.1f} to {high:+.1f})."
     if value["equivalent_labels"] is not None:
         detail += (
             f" If the model were exactly right, they would make your {advice['labeled']:,} labels worth "
             f"{value['equivalent_labels']:,.0f}; the evidence supports {value['supported_labels']:,.0f}."
         )
+    if value["verdict"] == "hurts":
+        detail += " To do without them, use --model logistic."
     return short, detail, tone
 
 

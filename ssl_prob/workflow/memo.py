@@ -1,0 +1,38 @@
+"""The last round's outcome, so that a run with nothing new to learn from fits nothing."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ssl_prob.data.files import write_atomically
+from ssl_prob.workflow.consult import Question
+from ssl_prob.workflow.folder import MODEL, PREDICTIONS
+
+MEMO = ".last_round"  # a line with the seal, then the outcome as JSON
+
+
+def remember(folder: Path, question: Question, outcome: dict[str, Any]) -> None:
+    content = json.dumps(outcome).encode()
+    write_atomically(folder / MEMO, _seal(folder, question, content) + b"\n" + content)
+
+
+def recall(folder: Path, question: Question) -> dict[str, Any] | None:
+    if ":" in question.model or not (folder / MEMO).exists():  # a user's program may depend on anything
+        return None
+    seal, _, content = (folder / MEMO).read_bytes().partition(b"\n")
+    return json.loads(content) if seal == _seal(folder, question, content) else None
+
+
+def _seal(folder: Path, question: Question, content: bytes) -> bytes:
+    """Changes with the question, the outcome, the files written with it, and the installed code."""
+    X, installed = question.X, max(path.stat().st_mtime_ns for path in Path(__file__).parents[1].rglob("*.py"))
+    parts = [
+        json.dumps([question._replace(X=None), list(X), X.attrs, installed]).encode(),
+        pd.util.hash_pandas_object(X).to_numpy().tobytes(),
+        content,
+        *(path.read_bytes() for path in (folder / MODEL, folder / PREDICTIONS) if path.exists()),
+    ]
+    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest().encode()
