@@ -2,7 +2,7 @@
 
   newsgroups  20 Newsgroups by date, without headers; 300 labels
   skewed      the same with each group thinned, in pool and test, to 1/rank of its size; 200 labels
-  reuters     ModApte stories with just one of the ten commonest topics, for the eight topics that then remain; 100 labels
+  reuters     ModApte stories with just one of the ten commonest topics (eight of them remain); 100 labels
   webkb       four classes of pages, a random third of them for testing; 100 labels
 
 The peer is run at scikit-learn's default penalty and at a weak one, which suits few labels far better.

@@ -1,17 +1,18 @@
 """Learned maps from one matrix to another, as plain records of arrays. Each treats every row on its own."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from ssl_prob.data.features import Features, Matrix
 
-Step = Callable[[Any], Any]
-
 NEIGHBOURS = 24  # the furthest only sets the bandwidth
+
+
+class Step(Protocol):
+    def __call__(self, x: Any, /) -> Any: ...
 
 
 class Kept(NamedTuple):

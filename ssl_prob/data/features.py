@@ -130,6 +130,19 @@ def row_index(X: Any) -> pd.Index | None:
     return X.index if isinstance(X, pd.DataFrame | pd.Series) else None
 
 
+def row_mask(name: str, rows: Any, n_rows: int) -> np.ndarray:
+    """The argument `name`, given as positions or as a mask, as a mask. None means every row."""
+    if rows is None:
+        return np.ones(n_rows, bool)
+    given = np.asarray(sorted(rows) if isinstance(rows, set) else rows)
+    if given.dtype == bool and given.shape == (n_rows,):
+        return given
+    whole = given.ndim == 1 and (given.dtype.kind in "iu" or not given.size)
+    if not whole or ((given < 0) | (given >= n_rows)).any():
+        raise ValueError(f"{name} must be positions in X, from 0 to {n_rows - 1}, or a mask of {n_rows} booleans.")
+    return np.bincount(given.astype(int), minlength=n_rows) > 0
+
+
 def take_rows(X: Any, positions: Any) -> Any:
     """The rows of `X` at `positions` (integers or a mask), in the same kind of container."""
     positions = np.asarray(positions)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ssl_prob.auto import AutoFit
-from ssl_prob.data.features import learn_features, take_rows
+from ssl_prob.data.features import learn_features, row_mask, take_rows
 from ssl_prob.data.labels import is_known
 from ssl_prob.fitted import Fit
 from ssl_prob.inference.margin import Hyperplane, _rows, _signs
@@ -27,7 +27,7 @@ def request_of(
 ) -> tuple[Request, np.ndarray]:
     """A request for no rows yet, and the position in X of each of its rows."""
     rng, n_rows = np.random.default_rng(seed), count_rows(X)
-    allowed, cost = _mask(candidates, n_rows), _costs(cost, n_rows)
+    allowed, cost = row_mask("candidates", candidates, n_rows), _costs(cost, n_rows)
     positions, notes, tasks, one_class = np.arange(n_rows), {}, [], False
     if fit is None or isinstance(fit, Hyperplane):
         x = learn_features(X, one_hot=True)(X) if fit is None else _rows(X)
@@ -115,18 +115,6 @@ def by_column(y: Any) -> list[Any]:
 
 def _any_labels(y: Any, n_rows: int) -> np.ndarray:
     return np.all([is_known(column, n_rows) for column in by_column(y)], axis=0)
-
-
-def _mask(candidates: Any, n_rows: int) -> np.ndarray:
-    if candidates is None:
-        return np.ones(n_rows, bool)
-    given = np.asarray(sorted(candidates) if isinstance(candidates, set) else candidates)
-    if given.dtype == bool and given.shape == (n_rows,):
-        return given
-    whole = given.ndim == 1 and (given.dtype.kind in "iu" or not given.size)
-    if not whole or ((given < 0) | (given >= n_rows)).any():
-        raise ValueError(f"candidates must be positions in X, from 0 to {n_rows - 1}, or a mask of {n_rows} booleans.")
-    return np.bincount(given.astype(int), minlength=n_rows) > 0
 
 
 def _costs(cost: Any, n_rows: int) -> np.ndarray:

@@ -19,7 +19,7 @@ FEW_LABELS = 20
 def on_the_rows(
     x: Matrix, smooth: np.ndarray, codes: np.ndarray, random: np.ndarray, positions: np.ndarray
 ) -> Iterator[str]:
-    """`smooth` are features of `x` whose mean describes its distribution; `positions` say where each row stands in the user's X."""
+    """`smooth` are features whose mean describes a distribution; `positions` are the rows' own in the user's X."""
     rng, free = np.random.default_rng(0), np.flatnonzero(codes == UNLABELED)
     if not len(free):
         return

@@ -11,7 +11,7 @@ from scipy.sparse import issparse
 from ssl_prob.auto import AutoFit
 from ssl_prob.auto.search import contest_of
 from ssl_prob.auto.views import learn_views
-from ssl_prob.data.features import Features, Matrix
+from ssl_prob.data.features import Features, Matrix, row_mask
 from ssl_prob.evidence.blend import Blend, Rule
 from ssl_prob.evidence.gain import Gain, Opinion, gain_of, refereed, ridge
 from ssl_prob.evidence.refits import Contest, cross_blended, folds_of, halves, held_out, standing_for
@@ -93,7 +93,8 @@ def evidence(fit: Fit | AutoFit, X: Any, y: Any, random_rows: Any = None) -> tup
     first, x = fit.members[0] if isinstance(fit, AutoFit) else fit, fit._features(X)
     codes = fit._codes(y, x.shape[0])
     labeled = is_labeled(first._program, codes)
-    random, n_l, n_u = labeled & _mask(random_rows, len(codes)), int(labeled.sum()), int((~labeled).sum())
+    random = labeled & row_mask("random_rows", random_rows, len(codes))
+    n_l, n_u = int(labeled.sum()), int((~labeled).sum())
     why = "A regression has no accuracy." if fit.classes is None else "No accuracy can be measured on so few labels."
     if n_l >= 2 and not random.any():
         why = "No label was drawn at random, so none can measure the accuracy. Label some rows at random."
@@ -157,7 +158,8 @@ def _sides(contest: Contest, codes: np.ndarray, seed: int) -> tuple[np.ndarray, 
     def side(rule: Rule) -> _Side:
         weights, temperatures = rule(log_p, codes[order])
         used = np.flatnonzero(weights)
-        whole, *rougher = map(Blend(weights[used], temperatures[used]), np.stack([refits(i) for i in used], axis=1))
+        blend = Blend(weights[used], temperatures[used])
+        whole, *rougher = (blend(members) for members in np.stack([refits(i) for i in used], axis=1))
         return _Side(Opinion(whole, cross_blended(rule, log_p, codes[order], folds)), regret(whole, rougher))
 
     return order, side(contest.rule), None if contest.alone is None else side(contest.alone)
@@ -195,16 +197,3 @@ def _numbers(x: Any, features: Features) -> Matrix:
     indicators = [x[:, [j]].filled(-1) == np.arange(min(levels[j], 100)) for j in np.flatnonzero(levels)]
     x = x[:, levels == 0]
     return np.hstack([np.where(np.ma.getmaskarray(x), x.mean(0).filled(0.0), x.data), *indicators])
-
-
-def _mask(random_rows: Any, n_rows: int) -> np.ndarray:
-    if random_rows is None:
-        return np.ones(n_rows, bool)
-    given = np.asarray(sorted(random_rows) if isinstance(random_rows, set) else random_rows)
-    if given.dtype == bool and given.shape == (n_rows,):
-        return given
-    if given.ndim != 1 or (
-        given.size and (given.dtype.kind not in "iu" or not 0 <= given.min() <= given.max() < n_rows)
-    ):
-        raise ValueError(f"random_rows must be positions in X, from 0 to {n_rows - 1}, or a mask of {n_rows} booleans.")
-    return np.isin(np.arange(n_rows), given)
