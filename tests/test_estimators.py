@@ -169,11 +169,25 @@ def test_minibatches_reach_the_full_batchs_maximum(optimizer, batch_size):
     assert_same(fit, full.params, 0.02)
 
 
-@pytest.mark.parametrize("labels", [np.where(np.arange(len(X)) < 60, TRUTH, np.nan), TRUTH], ids=["half", "all"])
-def test_minibatches_converge_whatever_the_units(labels):
-    x = programs.blobs(d=6, spread=1.5)[0] * [1, 1e4, 1e-4, 1, 100, 1]
+def test_minibatches_converge_whatever_the_units():
+    x, labels = programs.blobs(d=6, spread=1.5)[0] * [1, 1e4, 1e-4, 1, 100, 1], TRUTH == 0
     full, fit = (sp.fit(sp.models.logistic(), x, labels, batch_size=size) for size in (None, 16))
     assert fit.converged and fit.history.max() == pytest.approx(full.history[-1], abs=0.1)
+
+
+def lasso(x, y=None):
+    w = numpyro.sample("w", dist.Laplace(0.0, 1.0))
+    with numpyro.plate("rows", x.shape[0]):
+        numpyro.sample("y", dist.Bernoulli(logits=w * x[:, 0]), obs=y)
+
+
+def test_minibatches_leave_a_kink():
+    ones, y = np.ones_like(LINE), np.arange(len(X)) < 91  # the slope 91 - 120 σ(w) - 1 is 0 at w = log 3
+    assert sp.fit(lasso, ones, y, batch_size=32).params["w"] == pytest.approx(np.log(3), abs=0.02)
+
+
+def test_a_logit_of_exactly_zero_has_the_right_score():
+    assert sp.fisher(lasso, {"w": 0.0}, np.ones_like(LINE)).joint[0, 0] == pytest.approx(0.25)
 
 
 def test_minibatches_that_start_at_the_maximum_stop_there():

@@ -60,7 +60,8 @@ def minibatch(
     size = min(batch_size, len(used))
     block = size * max(1, BLOCK_NUMBERS // (size * pool.x.shape[1]))
     u, scale = jax.device_get(coordinates(prior, params))
-    unit = np.minimum(measure(objective, u, scale, dense=False) * np.sqrt(len(used)), scale)
+    nearby = u + 1e-3 * scale * rng.normal(size=len(u))  # a start can sit on a kink, as that of a Laplace prior
+    unit = np.minimum(measure(objective, nearby, scale, False, objective.rounding) * np.sqrt(len(used)), scale)
     z = best = jnp.asarray(u / unit)
     state, damping, stale = optimizer.init(z), 1.0, 0
     value, _, tilt = objective.expect(params)

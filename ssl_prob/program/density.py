@@ -31,6 +31,14 @@ def log_probs(distribution: dist.Distribution, zero: float | None = None) -> Arr
     return floored if zero is None else jnp.where(probs > 0, floored, zero)
 
 
+def smooth_log_prob(distribution: dist.Distribution, value: Array | float) -> Array:
+    """`log_prob`, except that NumPyro's Bernoulli has a wrong gradient at a logit of 0, where fits start."""
+    if type(distribution) is not dist.BernoulliLogits:
+        return distribution.log_prob(value)
+    logits = jnp.asarray(distribution.logits, float)
+    return value * jax.nn.log_sigmoid(logits) + (1 - value) * jax.nn.log_sigmoid(-logits)
+
+
 def multinomial_coefficient(counts: Array) -> Array:
     return gammaln(counts.sum(-1) + 1) - gammaln(counts + 1).sum(-1)
 
@@ -52,7 +60,9 @@ def site_log_density(site: Message, *, latent: bool = False, gaps: bool = False)
             # Fill first: a `where` after `log_prob` alone would leave NaN gradients.
             missing = jnp.isnan(value)
             filled = jnp.where(missing, _interior(distribution, value), value)
-            terms = jnp.where(missing, 0.0, distribution.log_prob(filled))
+            terms = jnp.where(missing, 0.0, smooth_log_prob(distribution, filled))
+        elif type(distribution) is dist.BernoulliLogits:
+            terms = smooth_log_prob(distribution, value)
         else:
             terms = site["fn"].log_prob(site["value"])
     return jnp.sum(terms if site["scale"] is None else terms * site["scale"])
