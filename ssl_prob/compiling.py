@@ -5,6 +5,7 @@ times faster. The effort follows from the size of the arguments, so results stay
 """
 
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -12,12 +13,20 @@ import jax
 
 SMALL = 2**14  # numbers in the arguments
 ONCE = 2**20  # the same, for code that runs about once a fit
+LARGE = 2**19
+
+_tracing = threading.RLock()  # NumPyro's handlers are shared by all threads
 
 
 def jit(function: Callable[..., Any], small: int = SMALL, **options: Any) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def traced(*arguments: Any) -> Any:
+        with _tracing:
+            return function(*arguments)
+
     @functools.cache
     def compiled(effort: str) -> Callable[..., Any]:
-        return jax.jit(function, compiler_options=_compiler_options(effort), **options)
+        return jax.jit(traced, compiler_options=_compiler_options(effort), **options)
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
@@ -25,7 +34,7 @@ def jit(function: Callable[..., Any], small: int = SMALL, **options: Any) -> Cal
         if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
             return compiled("nested")(*arguments)
         size = sum(leaf.size for leaf in leaves if hasattr(leaf, "shape"))
-        return compiled("little" if size <= small else "full")(*arguments)
+        return compiled("little" if size <= small else "some" if size <= LARGE else "full")(*arguments)
 
     return call
 
@@ -36,7 +45,7 @@ def jit_with(**options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any
 
 @functools.cache
 def _compiler_options(effort: str) -> dict[str, Any] | None:
-    if effort == "nested" or jax.default_backend() != "cpu":
+    if effort in ("nested", "full") or jax.default_backend() != "cpu":
         return None
     options: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
     try:

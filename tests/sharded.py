@@ -37,6 +37,6 @@ if __name__ == "__main__":
         with sp.computing(devices):
             found |= {f"{scope} {name}": value for name, value in answers().items()}
     with sp.computing(jax.devices()):
-        blocks = list(sp.fit(MODEL, X, Y)._pool(X).blocks())
-    assert [block.data.device for block in blocks] == jax.local_devices()
+        blocks = sp.fit(MODEL, X, Y)._pool(X).blocks
+    assert [block.device for block in blocks] == jax.local_devices()
     np.savez(out, rows=sum(block.part.stop - block.part.start for block in blocks), **found)

@@ -152,6 +152,11 @@ def test_type_2_has_no_marginal_and_the_weighted_design_matrix():
         assert info.equivalent_labels(50, 1000) == 50
 
 
+def test_a_logit_of_exactly_zero_has_the_right_score():
+    x = BLOBS[0]
+    np.testing.assert_allclose(sp.fisher(programs.logistic, {"w": np.zeros(3)}, x).joint, x.T @ x / 480, rtol=1e-12)
+
+
 def test_the_priors_precision_is_its_curvature_on_the_sites_own_scale():
     x = BLOBS[0]
     info = sp.fisher(programs.logistic, {"w": np.array([0.3, -0.2, 0.1])}, x)

@@ -86,6 +86,7 @@ def test_the_general_path_has_numpyros_density(model):
 def test_streamed_rows_give_the_resident_answer(monkeypatch):
     x, _, y = programs.blobs(n=70_000, n_labeled=500)
     resident, u = objective_at(sp.models.gaussian("diag"), x, y)
+    assert resident.pool.whole
     expected = resident(u)
     monkeypatch.setattr(pools, "RESIDENT_NUMBERS", 0)
     monkeypatch.setattr(pools, "BLOCK_NUMBERS", 2**16)

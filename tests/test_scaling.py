@@ -86,13 +86,14 @@ def test_float32_is_close_to_float64(model, x, y, single):
     double = expected.predict_proba(x)
     with sp.computing(dtype="float32"):
         fit = sp.fit(model, x, y)
-        blocks = in_float64(lambda: list(fit._pool(x).blocks()))()
+        rows = in_float64(lambda: fit._pool(x))()
         assert fit.converged
         np.testing.assert_allclose(expected.predict_proba(x), double, atol=1e-5)
     # Rounding ends the climb where a tol of about 1e-7 would.
     assert fit.history[-1] == pytest.approx(expected.history[-1], rel=1e-6, abs=1e-4)
     np.testing.assert_allclose(fit.predict_proba(x), double, atol=1e-2)
-    assert jax.tree.leaves(blocks[0].data)[-1].dtype == (np.float32 if single else np.float64)
+    kinds = rows.run(lambda _, x: jax.tree.leaves(x)[-1].dtype.itemsize + jnp.zeros(1, int), (), rows.blocks)
+    assert next(kinds)[1] == (4 if single else 8)
 
 
 @pytest.mark.parametrize("options", [{"devices": []}, {"devices": "gpu"}, {"dtype": "float16"}])

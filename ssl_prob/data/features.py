@@ -1,5 +1,6 @@
 """Any accepted `X` as a float64 matrix, the same way at fitting and at prediction."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
@@ -106,7 +107,7 @@ def _learn(X: Any, one_hot: bool) -> Features:
         raise ValueError(f"X is empty: its shape is {rows.shape}.")
     if kind != "frame":
         width = rows.shape[1]
-        return Features(kind, tuple(f"x{j}" for j in range(width)), (0,) * width, rows.dtype.kind in "biu")
+        return Features(kind, _numbered(width), (0,) * width, rows.dtype.kind in "biu")
     given = columns_of(rows)
     declared = getattr(rows, "attrs", {}).get("text")
     if text := [name for name, values in given.items() if (is_prose(values) if declared is None else name in declared)]:
@@ -123,6 +124,11 @@ def _learn(X: Any, one_hot: bool) -> Features:
             outputs.append((column.name, len(column.categories or ())))
     names, levels = zip(*outputs, strict=True)
     return Features(kind, names, levels, all(is_integer(c, given[c.name]) for c in columns), columns, one_hot)
+
+
+@functools.lru_cache(maxsize=4)
+def _numbered(width: int) -> tuple[str, ...]:
+    return tuple(f"x{j}" for j in range(width))
 
 
 def row_index(X: Any) -> pd.Index | None:

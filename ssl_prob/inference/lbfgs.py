@@ -26,9 +26,19 @@ class Ascent(NamedTuple):
 
 
 def maximise(
-    function: Function, u: np.ndarray, scale: np.ndarray, max_steps: int, tol: float, rounding: float = ROUNDING
+    function: Function,
+    u: np.ndarray,
+    scale: np.ndarray,
+    max_steps: int,
+    tol: float,
+    rounding: float = ROUNDING,
+    bounding: bool = False,
 ) -> Ascent:
-    """Climb in rounds. A stall can be bad scaling, so it counts only if a fresh metric confirms it."""
+    """Climb in rounds. A stall can be bad scaling, so it counts only if a fresh metric confirms it.
+
+    `bounding` says that the curvature is at least 1 / scale², so that the gradient bounds what is left to gain.
+    """
+    function = _remembering(function)
     metric = measure(function, u, scale, True, rounding) if len(u) <= SMALL else scale
     history: list[float] = []
     tol = tol and max(tol, rounding)
@@ -39,10 +49,13 @@ def maximise(
         history += values[bool(history) :]
         if not np.isfinite(values[-1]):
             return Ascent(u, history, False)
+        slack = 100 * tol * max(abs(values[-1]), 1)
+        if bounding and stalled and np.sum((scale * function(u)[1]) ** 2) / 2 < slack:
+            return Ascent(u, history, True)
         if tol == 0 and stalled:  # at the optimum to rounding, where the remaining steps change nothing
             if confirming and len(values) <= 2:
                 return Ascent(u, history + history[-1:] * (max_steps + 1 - len(history)), True)
-        elif confirming and stalled and values[-1] - values[0] <= 100 * tol * max(abs(values[-1]), 1):
+        elif confirming and stalled and values[-1] - values[0] <= slack:
             return Ascent(u, history, True)
         if len(history) > max_steps:
             return Ascent(u, history, False)
@@ -75,6 +88,22 @@ def ascend(function: Function, u: np.ndarray, metric: Metric, max_steps: int, to
     return Ascent(u + _times(metric, z), history, stalled)
 
 
+def _remembering(function: Function) -> Function:
+    """Each round, and each metric, begins where the last call was."""
+    last: list[Any] = [None, None]
+
+    def remembered(u: np.ndarray) -> tuple[float, np.ndarray]:
+        if not np.array_equal(u, last[0]):
+            last[:] = u, function(u)
+        return last[1]
+
+    return remembered
+
+
+def _dot(a: np.ndarray, b: np.ndarray) -> float:
+    return np.einsum("i,i", a, b)  # BLAS would wake threads that then spin beside XLA's
+
+
 def _times(metric: Metric, vector: np.ndarray) -> np.ndarray:
     return metric * vector if metric.ndim == 1 else metric @ vector
 
@@ -98,7 +127,7 @@ def _wolfe_step(
     function: Function, z: np.ndarray, value: float, gradient: np.ndarray, direction: np.ndarray
 ) -> tuple[np.ndarray, float, np.ndarray] | None:
     """A step that meets the weak Wolfe conditions, by bisection, which kinks and NaN do not upset."""
-    slope = gradient @ direction
+    slope = _dot(gradient, direction)
     low, high, step, best = 0.0, np.inf, 1.0, None
     for _ in range(50):
         if not step * slope > 1e-16 * max(abs(value), 1):
@@ -107,7 +136,7 @@ def _wolfe_step(
         new_value, new_gradient = function(point)
         if np.isfinite(new_value) and new_value > value + 1e-4 * step * slope and np.isfinite(new_gradient).all():
             low, best = step, (point, new_value, new_gradient)
-            if new_gradient @ direction <= 0.9 * slope:
+            if _dot(new_gradient, direction) <= 0.9 * slope:
                 break
         else:
             high = step

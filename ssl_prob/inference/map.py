@@ -24,21 +24,28 @@ SETTLED = 1e-3  # nats a row: on a plateau this close to the best pass, minibatc
 
 
 def full_batch(objective: Objective, params: Params, max_steps: int, tol: float) -> Estimate:
-    u, scale = jax.device_get(coordinates(objective.prior, params))
-    u, history, converged = maximise(objective, u, scale, max_steps, tol, objective.rounding)
+    u, scale, proper = jax.device_get(_coordinates(objective.prior, params))
+    bounding = bool(proper) and objective.path.name == "linear"
+    u, history, converged = maximise(objective, u, scale, max_steps, tol, objective.rounding, bounding)
     return Estimate(jax.device_get(constrain(objective.prior, u)), history, converged)
 
 
-@jit_with(small=ONCE)
 def coordinates(prior: Prior, params: Params) -> tuple[Array, Array]:
     """u, and a guess at each coordinate's scale: the prior's spread where u is the site itself."""
+    return _coordinates(prior, params)[:2]
+
+
+@jit_with(small=ONCE)
+def _coordinates(prior: Prior, params: Params) -> tuple[Array, Array, Array]:
+    """The third result says whether every scale is the prior's own."""
     spread = prior.terms(params).spread
     pieces = [
-        spread[name].ravel() if support is type(constraints.real) else jnp.ones(shape).ravel()
+        spread[name].ravel() if support is type(constraints.real) else jnp.zeros(shape).ravel()
         for name, support, shape in zip(prior.program.parameters, prior.supports, prior.shapes, strict=True)
     ]
     scale = jnp.concatenate(pieces)
-    return prior.unconstrain(params), jnp.where(jnp.isfinite(scale) & (scale > 0), scale, 1.0)
+    known = jnp.isfinite(scale) & (scale > 0)
+    return prior.unconstrain(params), jnp.where(known, scale, 1.0), known.all()
 
 
 def minibatch(

@@ -18,7 +18,7 @@ from ssl_prob.compiling import jit
 from ssl_prob.inference.lbfgs import ROUNDING
 from ssl_prob.inference.shares import share_offsets
 from ssl_prob.program.density import IMPOSSIBLE
-from ssl_prob.program.paths import General, by_class
+from ssl_prob.program.paths import General
 from ssl_prob.program.pool import Pool, Weighted
 from ssl_prob.program.prior import Prior, constrain
 from ssl_prob.program.rows import UNLABELED, Rows, total
@@ -38,18 +38,24 @@ class Tilt(NamedTuple):
 
 def row_log_likelihood(log_joint: Array, label: Array, tilt: Tilt) -> Array:
     """log p(x, y) where there is a label, and log p(x) where there is none."""
-    unlabeled = label[:, None] == UNLABELED
-    low, state = label[:, None] * tilt.width, jnp.arange(log_joint.shape[1])
+    # States first: sums over a few states then run along the rows, which vectorises.
+    unlabeled, low, state = label == UNLABELED, label * tilt.width, jnp.arange(log_joint.shape[1])[:, None]
     allowed = unlabeled | ((low <= state) & (state < low + tilt.width))
-    classes = by_class(jnp.where(allowed, jnp.maximum(log_joint, IMPOSSIBLE), IMPOSSIBLE), len(tilt.offsets))
-    classes += jnp.where(unlabeled, tilt.offsets, 0.0)
-    top = jax.lax.stop_gradient(classes.max(1))
-    return top + jnp.log(jnp.exp(tilt.beta * (classes - top[:, None])).sum(1)) / tilt.beta
+    classes = jnp.where(allowed, jnp.maximum(log_joint.T, IMPOSSIBLE), IMPOSSIBLE)
+    if len(classes) > len(tilt.offsets):
+        classes = jax.nn.logsumexp(classes.reshape(len(tilt.offsets), -1, len(label)), axis=1)
+    classes += jnp.where(unlabeled, tilt.offsets[:, None], 0.0)
+    top = jax.lax.stop_gradient(classes.max(0))
+    return top + jnp.log(jnp.exp(tilt.beta * (classes - top)).sum(0)) / tilt.beta
 
 
 def log_likelihood(path: General, coefficients: Any, chunk: Rows, tilt: Tilt) -> Array:
     """The weighted sum over one chunk, without the path's `log_base`."""
-    return chunk.weight @ row_log_likelihood(path.log_joint(coefficients, chunk.x, chunk.values), chunk.label, tilt)
+    log_joint, program = path.log_joint(coefficients, chunk.x, chunk.values), path.program
+    if program.generative or program.n_states > program.n_classes:
+        return chunk.weight @ row_log_likelihood(log_joint, chunk.label, tilt)
+    chosen = chunk.label[:, None] == jnp.arange(program.n_states)  # nothing to sum out
+    return chunk.weight @ jnp.where(chosen, jnp.maximum(log_joint, IMPOSSIBLE), 0.0).sum(1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -58,9 +58,13 @@ def _centre(objective: Objective, rng: np.random.Generator) -> Params:
     params = jax.device_get(_prior_centre(prior))
     if objective.path.name == "exponential" or program.n_states > program.n_classes:
         return _jittered(prior, params, rng)
-    gradient = prior.split(objective(np.asarray(coordinates(prior, params)[0]))[1])
-    stuck = [name for name, g in gradient.items() if g.size > 1 and not g.any()]
-    return _jittered(prior, params, rng, stuck) if stuck else params
+    u, scale = jax.device_get(coordinates(prior, params))
+    for _ in range(2):  # equal class counts give an intercept no gradient either, but only until the rest moves
+        gradient = objective(u)[1]
+        if not (stuck := [name for name, g in prior.split(gradient).items() if g.size > 1 and not g.any()]):
+            return params
+        u = u + 1e-3 * scale * np.sign(gradient)
+    return _jittered(prior, params, rng, stuck)
 
 
 _prior_centre = jit(Prior.centre, ONCE)

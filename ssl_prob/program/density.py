@@ -1,5 +1,8 @@
 """The log density of one site, with missing values integrated out."""
 
+import copy
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpyro
@@ -11,6 +14,7 @@ from ssl_prob.program.trace import Message, core, observation
 
 MULTINOMIAL = (dist.MultinomialProbs, dist.MultinomialLogits)
 CATEGORICAL = (dist.CategoricalProbs, dist.CategoricalLogits)
+KINKED = (dist.BernoulliLogits, dist.BinomialLogits, dist.GeometricLogits)
 
 # The log probability of a state that the program rules out. Finite, so that 0 * it is 0.
 IMPOSSIBLE = -1e30
@@ -31,12 +35,13 @@ def log_probs(distribution: dist.Distribution, zero: float | None = None) -> Arr
     return floored if zero is None else jnp.where(probs > 0, floored, zero)
 
 
-def smooth_log_prob(distribution: dist.Distribution, value: Array | float) -> Array:
-    """`log_prob`, except that NumPyro's Bernoulli has a wrong gradient at a logit of 0, where fits start."""
-    if type(distribution) is not dist.BernoulliLogits:
-        return distribution.log_prob(value)
-    logits = jnp.asarray(distribution.logits, float)
-    return value * jax.nn.log_sigmoid(logits) + (1 - value) * jax.nn.log_sigmoid(-logits)
+def off_the_kink(distribution: Any) -> Any:
+    """NumPyro writes these smooth densities with |logits|, so their derivatives are wrong at exactly 0."""
+    if not isinstance(distribution, KINKED):
+        return distribution
+    moved = copy.copy(distribution)
+    moved.logits = distribution.logits + jnp.where(distribution.logits == 0, 1e-30, 0.0)
+    return moved
 
 
 def multinomial_coefficient(counts: Array) -> Array:
@@ -45,12 +50,16 @@ def multinomial_coefficient(counts: Array) -> Array:
 
 def site_log_density(site: Message, *, latent: bool = False, gaps: bool = False) -> Array:
     """The site's log density, summed over all its axes. With `gaps`, NaN means not observed."""
-    distribution, value = core(site["fn"]), observation(site)
+    distribution, value = off_the_kink(core(site["fn"])), observation(site)
     with numpyro.validation_enabled(False):
         if isinstance(distribution, CATEGORICAL):
             table = log_probs(distribution, IMPOSSIBLE if latent else None)
             # A gap, or a category beyond the table, matches nothing and so says nothing.
-            terms = jnp.where(value[..., None] == jnp.arange(table.shape[-1]), table, 0.0)
+            matches = value[..., None] == jnp.arange(table.shape[-1])
+            if latent and table.size == matches.size:  # over all the states of a row, a matrix product
+                terms = table.reshape(-1) @ matches.reshape(-1).astype(table.dtype)
+            else:
+                terms = jnp.where(matches, table, 0.0)
         elif isinstance(distribution, MULTINOMIAL):
             # The total is the row's own, whatever the program declared.
             terms = (value * log_probs(distribution)).sum(-1) + multinomial_coefficient(value)
@@ -60,9 +69,9 @@ def site_log_density(site: Message, *, latent: bool = False, gaps: bool = False)
             # Fill first: a `where` after `log_prob` alone would leave NaN gradients.
             missing = jnp.isnan(value)
             filled = jnp.where(missing, _interior(distribution, value), value)
-            terms = jnp.where(missing, 0.0, smooth_log_prob(distribution, filled))
-        elif type(distribution) is dist.BernoulliLogits:
-            terms = smooth_log_prob(distribution, value)
+            terms = jnp.where(missing, 0.0, distribution.log_prob(filled))
+        elif isinstance(distribution, KINKED):
+            terms = distribution.log_prob(value)
         else:
             terms = site["fn"].log_prob(site["value"])
     return jnp.sum(terms if site["scale"] is None else terms * site["scale"])

@@ -15,7 +15,7 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import gammaln
 
-from ssl_prob.program.density import CATEGORICAL, MULTINOMIAL, log_probs, smooth_log_prob
+from ssl_prob.program.density import CATEGORICAL, MULTINOMIAL, log_probs, off_the_kink
 from ssl_prob.program.sparse import Sparse
 
 Values = Array | Sparse
@@ -138,7 +138,8 @@ class MultivariateNormal(Normal):
 
 class Bernoulli(Family):
     def parameters(self, distribution: Any, shape: tuple[int, ...]) -> Arrays:
-        return _flat(shape, smooth_log_prob(distribution, 1.0), smooth_log_prob(distribution, 0.0))
+        distribution = off_the_kink(distribution)
+        return _flat(shape, distribution.log_prob(1.0), distribution.log_prob(0.0))
 
     def coefficients(self, parameters: Arrays, origin: Array) -> Coefficients:
         log_one, log_zero = parameters

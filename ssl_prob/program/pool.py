@@ -1,6 +1,7 @@
 """A path together with its rows, which stay on their devices if they are few and stream if not."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -21,6 +22,7 @@ from ssl_prob.program.trace import Params
 
 RESIDENT_NUMBERS = 2**24  # a larger dense x is never copied whole
 BLOCK_NUMBERS = 2**21
+THREAD_ROWS = 512  # in a chunk that one core computes by itself
 MAX_OFFSET = 256  # of a column, in its standard deviations: float32 then keeps about five digits
 
 
@@ -55,7 +57,7 @@ class Pool:
     @property
     def whole(self) -> bool:
         """The rows are one float64 block on the default device."""
-        return self.resident and not self.where.devices
+        return len(self.blocks) == 1 and self.resident and not self.where.devices
 
     @functools.cached_property
     def plain(self) -> "Pool":
@@ -73,17 +75,41 @@ class Pool:
                 return Placement()
         return self.asked
 
-    def blocks(self) -> Iterator[Block]:
-        """This process's rows, in chunks of `size`."""
-        return iter(self._kept) if self.resident else self._made()
+    @functools.cached_property
+    def blocks(self) -> list[Block]:
+        """This process's rows, in chunks of `size`. All blocks have one shape, so they share compiled code."""
+        shares = max(1, len(self.where.devices))
+        step = self.size * -(-len(self) // (shares * self._pieces * self.size))
+        x, path, size, shift = self.x, self.path, self.size, self._shift if self.where.single else None
 
-    def run(self, kernel: Callable[..., Any], arguments: tuple, blocks: Iterator[Block]) -> Iterator[tuple[slice, Any]]:
+        def chunks(part: slice) -> Values:
+            rows = x if part == slice(0, x.shape[0]) else x[part]
+            return chunked_x(path, rows if shift is None or issparse(x) else rows - shift, size, step)
+
+        return [
+            block._replace(data=self.kept(chunks, block.part)) for block in shards.layout(len(self), step, self.where)
+        ]
+
+    def kept(self, make: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
+        """A block's arrays: made once if the rows are resident, and on every pass if not."""
+        return (functools.cache if self.resident else lambda f: f)(functools.partial(make, *arguments))
+
+    def run(self, kernel: Callable[..., Any], arguments: tuple, blocks: list[Block]) -> Iterator[tuple[slice, Any]]:
         path = replace(self.path, origin=self.path.origin - self._shift) if self.where.single else self.path
         return shards.results(kernel, (path, *arguments), blocks, self.where)
 
     @functools.cached_property
     def size(self) -> int:
-        return chunk_size(self.path, self.x, shares=max(1, len(self.where.devices)))
+        size = chunk_size(self.path, self.x, shares=max(1, len(self.where.devices)))
+        return min(size, THREAD_ROWS) if self._pieces > 1 and room() == 1 else size
+
+    @functools.cached_property
+    def _pieces(self) -> int:
+        """Blocks on each device. They follow from the rows alone, so the number of cores changes no result."""
+        work = len(self) * self.path.row_cost / max(1, len(self.where.devices))
+        if issparse(self.x) or (self.resident and (room() > 1 or work < BLOCK_NUMBERS / 2)):
+            return 1
+        return 2 * math.ceil(min(work / BLOCK_NUMBERS / room(), len(self) / THREAD_ROWS) / 2)
 
     @functools.cached_property
     def _shift(self) -> np.ndarray:
@@ -94,23 +120,9 @@ class Pool:
                 centred[site.columns] = isinstance(site.family, Normal)
         return np.where(centred, self.path.origin, 0.0)
 
-    @functools.cached_property
-    def _kept(self) -> list[Block]:
-        return list(self._made())
-
-    def _made(self) -> Iterator[Block]:
-        n, d = self.x.shape
-        step = n if self.resident else self.size * max(1, BLOCK_NUMBERS * room() // (self.size * d))
-        for part, device, _ in shards.layout(n, step, self.where):
-            x = self.x if part == slice(0, n) else self.x[part]
-            x = x - self._shift if self.where.single and not issparse(x) else x
-            with shards.on(device, self.where.single):
-                chunks = chunked_x(self.path, x, self.size)
-            yield Block(part, device, chunks)
-
     def _map(self, function: Callable[..., Array], arguments: tuple) -> np.ndarray:
         whole = None
-        for part, result in self.run(functools.partial(_mapped, function), (arguments,), self.blocks()):
+        for part, result in self.run(functools.partial(_mapped, function), (arguments,), self.blocks):
             whole = np.zeros((len(self), *result.shape[2:]), result.dtype) if whole is None else whole
             whole[part] = result.reshape(-1, *result.shape[2:])[: part.stop - part.start]
         return shards.summed_over_processes(whole, self.where)
@@ -127,28 +139,24 @@ class Weighted:
     def __call__(self) -> Iterator[Rows]:
         """Every row, block by block, in float64 on the default device."""
         plain = replace(self, pool=self.pool.plain) if self.pool.where.devices else self
-        return (block.data for block in plain._blocks())
+        return (block.data() for block in plain._blocks)
 
     def total(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
         """Σ over all blocks, wherever they lie, of `kernel(path, *arguments, rows)`."""
         if self.pool.whole:
-            return kernel(self.pool.path, *arguments, self._kept[0].data)
-        parts = (result for _, result in self.pool.run(kernel, arguments, self._blocks()))
+            return kernel(self.pool.path, *arguments, self._blocks[0].data())
+        parts = (result for _, result in self.pool.run(kernel, arguments, self._blocks))
         sums = functools.reduce(functools.partial(jax.tree.map, np.add), parts)
         return shards.summed_over_processes(sums, self.pool.where)
 
-    def _blocks(self) -> Iterator[Block]:
-        return iter(self._kept) if self.pool.resident else self._made()
-
     @functools.cached_property
-    def _kept(self) -> list[Block]:
-        return list(self._made())
+    def _blocks(self) -> list[Block]:
+        path, size, y, weight = self.pool.path, self.pool.size, self.y, self.weight
 
-    def _made(self) -> Iterator[Block]:
-        for part, device, x in self.pool.blocks():
-            with shards.on(device, self.pool.where.single):
-                rows = make_rows(self.pool.path, x, self.y[part], self.weight[part], self.pool.size)
-            yield Block(part, device, rows)
+        def rows(block: Block) -> Rows:
+            return make_rows(path, block.data(), y[block.part], weight[block.part], size)
+
+        return [block._replace(data=self.pool.kept(rows, block)) for block in self.pool.blocks]
 
 
 @jit

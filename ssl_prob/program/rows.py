@@ -45,21 +45,22 @@ def chunk_size(path: General, x: Matrix, numbers_per_row: int = 0, shares: int =
     """For rows that `shares` devices divide between them."""
     cost, n = max(path.row_cost, numbers_per_row), -(-x.shape[0] // shares)
     if issparse(x) and path.takes_sparse and not numbers_per_row:
-        return min(sparse.bucket(max(n, MIN_ROWS), 1 if n < 1024 else 4), MAX_SPARSE_ROWS)
+        return min(sparse.bucket(max(n, MIN_ROWS), 1 if n < 1024 else 4 if n < 4096 else 16), MAX_SPARSE_ROWS)
     # Wide rows exceed the cache anyway, and matrix products need some rows to be efficient.
     limit = max(CHUNK_NUMBERS * room() // cost, min(512, 32 * CHUNK_NUMBERS // cost), 1)
     return min(sparse.bucket(max(n, MIN_ROWS)), 1 << (limit.bit_length() - 1))
 
 
-def chunked(array: Matrix, size: int, fill: Any = None, dtype: Any = None) -> Any:
-    """Split the first axis into chunks. Padding repeats the first row, whose density is finite."""
+def chunked(array: Matrix, size: int, fill: Any = None, dtype: Any = None, least: int = 0) -> Any:
+    """Split the first axis into chunks, padded to `least` rows. Padding repeats row 0, whose density is finite."""
     n = array.shape[0]
+    length = max(n + -n % size, least)
     if issparse(array):
-        padded = array[np.r_[:n, np.zeros(-n % size, int)]] if fill is None and n % size else array
+        padded = array[np.r_[:n, np.zeros(length - n, int)]] if fill is None and length > n else array
         return sparse.stack([csr_array(padded[i : i + size]) for i in range(0, n, size)], size)
     padded, dtype = array, jax.dtypes.canonicalize_dtype(dtype or array.dtype)
-    if n % size or array.dtype != dtype or not array.flags.c_contiguous or array.ctypes.data % ALIGNMENT:
-        padded = _aligned((n + -n % size, *array.shape[1:]), dtype)
+    if length > n or array.dtype != dtype or not array.flags.c_contiguous or array.ctypes.data % ALIGNMENT:
+        padded = _aligned((length, *array.shape[1:]), dtype)
         padded[:n], padded[n:] = array, array[0] if fill is None else fill
     return jax.device_put(np.asarray(padded).reshape(-1, size, *array.shape[1:]))
 
@@ -70,16 +71,18 @@ def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return raw[-raw.ctypes.data % ALIGNMENT :][:length].view(dtype).reshape(shape)
 
 
-def chunked_x(path: General, x: Matrix, size: int) -> Values:
-    return chunked(x, size, 0.0 if issparse(x) and path.name == "exponential" and path.takes_sparse else None, float)
+def chunked_x(path: General, x: Matrix, size: int, least: int = 0) -> Values:
+    return chunked(
+        x, size, 0.0 if issparse(x) and path.name == "exponential" and path.takes_sparse else None, float, least
+    )
 
 
 def make_rows(path: General, x: Values, y: np.ndarray, weight: np.ndarray, size: int) -> Rows:
     """`x` is in chunks of `size`; `y` holds class indices, or the responses of a regression."""
-    regression = path.program.regression
-    values = {LABEL: chunked(y[:, None], size, None, float)} if regression else {}
+    regression, n = path.program.regression, size * len(jax.tree.leaves(x)[0])
+    values = {LABEL: chunked(y[:, None], size, None, float, n)} if regression else {}
     label = np.zeros(len(y), int) if regression else y
-    return Rows(x, values, chunked(label, size, None, int), chunked(weight, size, 0.0, float))
+    return Rows(x, values, chunked(label, size, None, int, n), chunked(weight, size, 0.0, float, n))
 
 
 def total(function: Callable[[Any], Any], chunks: Any) -> Any:

@@ -5,8 +5,12 @@ the host in float64, in a fixed order, so every process gets the same bits and t
 """
 
 import contextlib
+import contextvars
+import functools
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -15,12 +19,13 @@ import numpy as np
 from ssl_prob.precision import Placement
 
 GATHERED_NUMBERS = 2**20  # from one process at a time
+MAX_THREADS = 32
 
 
 class Block(NamedTuple):
     part: slice  # of the rows
     device: Any  # None for JAX's default
-    data: Any = None
+    data: Any = None  # a function that gives the block's arrays; called on its device
 
 
 def layout(n_rows: int, step: int, where: Placement) -> list[Block]:
@@ -37,32 +42,40 @@ def layout(n_rows: int, step: int, where: Placement) -> list[Block]:
 
 @contextlib.contextmanager
 def on(device: Any, single: bool) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        if device is not None:
-            stack.enter_context(jax.default_device(device))
-        if single:  # accelerators would otherwise multiply with 8 to 11 bits
-            stack.enter_context(jax.enable_x64(False))
-            stack.enter_context(jax.default_matmul_precision("highest"))
+    # Accelerators would otherwise multiply float32 with 8 to 11 bits.
+    products = jax.default_matmul_precision("highest") if single else contextlib.nullcontext()
+    with jax.default_device(device), jax.enable_x64(not single), products:
         yield
 
 
 def results(
     kernel: Callable[..., Any], arguments: tuple, blocks: Iterable[Block], where: Placement
 ) -> Iterator[tuple[slice, Any]]:
-    """`kernel(*arguments, block.data)` on the host. One block a device is under way, so memory stays bounded."""
-    arguments = jax.device_get(arguments) if where.devices else arguments
-    pending: deque[tuple[slice, Any]] = deque()
-    for part, device, data in blocks:
-        with on(device, where.single):
-            pending.append((part, kernel(*arguments, data)))
-        if len(pending) > max(1, len(where.devices)):
-            yield _fetched(*pending.popleft())
+    """`kernel(*arguments, block.data())` on the host, in order. Few blocks are under way, so memory stays bounded.
+
+    A CPU's cores each take whole blocks, which is twice as fast as letting XLA split every small product.
+    """
+    arguments, host = jax.device_get(arguments) if where.devices else arguments, jax.config.jax_default_device
+
+    def compute(block: Block) -> tuple[slice, Any]:
+        with on(block.device or host, where.single):
+            result = kernel(*arguments, block.data())
+        return block.part, jax.tree.map(lambda a: np.asarray(a, float if a.dtype == np.float32 else a.dtype), result)
+
+    if len(blocks := list(blocks)) == 1:
+        yield compute(blocks[0])
+        return
+    pending: deque[Future] = deque()
+    workers = max(len(where.devices), min(os.cpu_count() or 1, MAX_THREADS))
+    for block in blocks:
+        pending.append(_threads(workers).submit(contextvars.copy_context().run, compute, block))
+        if len(pending) > 2 * workers:
+            yield pending.popleft().result()
     while pending:
-        yield _fetched(*pending.popleft())
+        yield pending.popleft().result()
 
 
-def _fetched(part: slice, result: Any) -> tuple[slice, Any]:
-    return part, jax.tree.map(lambda a: np.asarray(a, float if a.dtype == np.float32 else a.dtype), result)
+_threads = functools.cache(ThreadPoolExecutor)
 
 
 def summed_over_processes(tree: Any, where: Placement) -> Any:

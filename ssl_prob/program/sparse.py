@@ -65,12 +65,12 @@ def bucket(size: int, per_doubling: int = 1) -> int:
 def stack(blocks: Sequence[csr_array], n_rows: int) -> Sparse:
     """Blocks of at most `n_rows` rows as one operator with a leading axis over the blocks."""
     transposed = [block.T.tocsr() for block in blocks]
-    return Sparse(_runs(blocks), _runs(transposed), (n_rows, blocks[0].shape[1]))
+    return Sparse(_runs(blocks, n_rows), _runs(transposed, n_rows), (n_rows, blocks[0].shape[1]))
 
 
-def _runs(blocks: Sequence[csr_array]) -> Runs:
+def _runs(blocks: Sequence[csr_array], n_rows: int) -> Runs:
     counts = [-(-np.diff(block.indptr) // RUN) for block in blocks]
-    shape = (len(blocks), bucket(max(int(count.sum()) for count in counts), 4))
+    shape = (len(blocks), bucket(max(int(count.sum()) for count in counts), 4 if n_rows < 4096 else 16))
     row = np.zeros(shape, np.int32)
     column, value = np.zeros((*shape, RUN), np.int32), np.zeros((*shape, RUN))
     for i, (block, count) in enumerate(zip(blocks, counts, strict=True)):
@@ -85,6 +85,8 @@ def _runs(blocks: Sequence[csr_array]) -> Runs:
 
 def _multiply(matrix: Sparse, dense: Array) -> Array:
     row, column, value = matrix.by_row
+    # Adding nothing makes XLA store `dense`. It would fuse a transpose into the gathers, even past a barrier.
+    dense = jnp.asarray(dense).at[column[0, :2]].add(0.0)
     # Unrolled, the gathers fuse into the sum and no (runs, RUN, width) array is stored.
     sums = sum(value[:, j, None] * dense.at[column[:, j]].get(mode="promise_in_bounds") for j in range(RUN))
     return jax.ops.segment_sum(sums, row, matrix.shape[0], indices_are_sorted=True)
