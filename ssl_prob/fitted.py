@@ -106,9 +106,6 @@ class Fit:
     def __reduce__(self) -> tuple[Any, ...]:
         return importlib.import_module("ssl_prob.saving").reduced(self)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return importlib.import_module("ssl_prob.saving").reduced(self)
-
     def __repr__(self) -> str:
         name = getattr(self.model, "__name__", None) or repr(self.model)
         target = "regression" if self.classes is None else f"{len(self.classes)} classes"
