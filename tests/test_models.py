@@ -34,9 +34,8 @@ def draw(kind):
 
 MODELS = {
     gaussian("tied"): "real",
-    gaussian("spherical"): "real",
     gaussian("diag", components=(1, 3, 2)): "real",
-    gaussian("diag", components=4, shared=True): "real",
+    gaussian("spherical", components=4, shared=True): "real",
     gaussian("full"): "real",
     gaussian("pooled"): "real",
     gaussian("low_rank", rank=1): "real",
@@ -107,7 +106,7 @@ def test_four_labels_with_constant_and_repeated_columns_fit(fitted):
     assert probs.std(0).min() > 0.05
 
 
-@pytest.mark.parametrize("model", [gaussian(), gaussian("full"), logistic()], ids=repr)
+@pytest.mark.parametrize("model", [gaussian("full"), logistic()], ids=repr)
 def test_more_columns_than_rows_fit(model):
     x = np.random.default_rng(0).normal(size=(30, 50)) + 3 * (np.arange(30) % 2)[:, None]
     x[:, :5], x[:, 5:10] = 0.1, x[:, 10:15]

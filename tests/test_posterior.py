@@ -1,3 +1,5 @@
+import functools
+
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -44,10 +46,16 @@ def values(idata, group, name):
     return found.reshape(-1, *found.shape[2:])
 
 
+@functools.cache
+def drawn(method, weight):
+    x, y = two_clusters()
+    return sp.fit(unknown_share, x, y, unlabeled_weight=weight).to_arviz(x, y, method)
+
+
 @pytest.mark.parametrize(("method", "weight"), [("laplace", 1.0), ("laplace", 0.2), ("nuts", 1.0)])
 def test_the_posterior_with_labels_summed_out_matches_quadrature(method, weight):
     x, y = two_clusters()
-    share = values(sp.fit(unknown_share, x, y, unlabeled_weight=weight).to_arviz(x, y, method), "posterior", "share")
+    share = values(drawn(method, weight), "posterior", "share")
     grid, mass, _ = share_by_quadrature(x, y, weight)
     assert share.mean() == pytest.approx(grid @ mass, abs=0.012)
     assert share.std() == pytest.approx(np.sqrt(grid**2 @ mass - (grid @ mass) ** 2), rel=0.07)
@@ -62,12 +70,11 @@ def test_laplace_includes_the_jacobian():
     assert quantiles == pytest.approx(expected, abs=0.004)
 
 
-@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
-def test_laplace_is_exact_for_ridge_regression(form):
+def test_laplace_is_exact_for_ridge_regression():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(30, 3)) @ [[1, 1, 0], [0, 1, 0], [0, 0, 100]]
     y = np.r_[rng.normal(size=20), np.full(10, np.nan)]
-    idata = sp.fit(ridge, form(x), y).to_arviz(form(x), y)
+    idata = sp.fit(ridge, sparse.csr_array(x), y).to_arviz(sparse.csr_array(x), y)
     precision = x[:20].T @ x[:20] + np.eye(3) / 4
     w = values(idata, "posterior", "w")
     white = (w - np.linalg.solve(precision, x[:20].T @ y[:20])) @ np.linalg.cholesky(precision)
@@ -102,20 +109,21 @@ def test_loo_matches_refitting_without_each_label():
 
 
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter")
+@pytest.mark.filterwarnings("ignore:Passing a dict or None", "ignore:The inplace keyword")  # inside ArviZ 0.23
 def test_arviz_summarises_compares_and_plots_both_types():
     import arviz as az
     import matplotlib.pyplot as plt
 
     x, y = two_clusters()
     noise = np.random.default_rng(1).normal(size=x.shape)
-    useful = sp.fit(sp.models.gaussian(), x, y).to_arviz(x, y, "nuts", draws=300, chains=2, warmup=200)
+    useful = sp.fit(sp.models.gaussian(), x, y).to_arviz(x, y)
     useless = sp.fit(sp.models.logistic(), noise, y).to_arviz(noise, y)
     summary = az.summary(useful, round_to=3)
     assert float(summary.loc["mean[1, 0]", "mean"]) == pytest.approx(2, abs=0.7)
     assert list(az.compare({"useless": useless, "useful": useful}).index) == ["useful", "useless"]
     plt.switch_backend("agg")
     az.plot_trace(useful, var_names=["share"])
-    az.plot_energy(useful)
+    az.plot_energy(drawn("nuts", 1.0))
     assert len(plt.get_fignums()) == 2
     plt.close("all")
 

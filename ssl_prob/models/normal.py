@@ -30,7 +30,7 @@ class gaussian:
     Args:
         covariance: "tied" (one matrix for all components), "spherical" (one variance a component,
             in units of each column's own), "diag", "full", "pooled" (a matrix a component, drawn
-            towards the covariance of all rows) or "low_rank" (one matrix: `rank` factors plus a diagonal).
+            towards half the covariance of all rows) or "low_rank" (one matrix: `rank` factors plus a diagonal).
         components: how many a class, as one number or one for each class. With `shared`, how many in all.
         shared: the classes share the components, and each component has its own class probabilities.
         rank: the number of factors of "low_rank".
@@ -79,8 +79,10 @@ class gaussian:
             matrix = factor_covariance(x, columns, min(self.rank, d))
         elif self.covariance == "pooled":
             sd = jnp.sqrt(columns.variance)
-            total = (0.95 * correlation(x, columns) + 0.05 * jnp.eye(d)) * jnp.outer(sd, sd)
-            matrix = covariances(jnp.broadcast_to(total, (size, d, d)), 2 * d + 2)
+            total = (0.7 * correlation(x, columns) + 0.3 * jnp.eye(d)) * jnp.outer(sd, sd)
+            # At the whole covariance the means would merge. A row lifts its own density by about d² / (2 · rows)
+            # nats, so on wide data a weaker prior would hold every row in the class that it started in.
+            matrix = covariances(jnp.broadcast_to(total / 2, (size, d, d)), 2 * d + 2 + d**2 // 4)
         else:
             shape = (d, d) if self.covariance == "tied" else (size, d, d)
             matrix = covariances(jnp.broadcast_to(jnp.diag(WITHIN * columns.variance), shape), d + 2)
