@@ -2,6 +2,7 @@
 
 import json
 
+import jax  # noqa: F401  (once it is loaded, the command line leaves the process and the user's cache alone)
 import numpy as np
 import pandas as pd
 from typer.testing import CliRunner

@@ -1,7 +1,7 @@
 """Small inputs on which tools of this kind have failed their users."""
 
 import gc
-import tracemalloc
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -126,14 +126,24 @@ def test_wide_sparse_counts_stay_sparse(monkeypatch):
     words = np.hstack([rng.integers(d, size=(n, 10)), rng.integers(20, size=(n, 10)) + 15 * truth[:, None]])
     X = sparse.csr_array((np.ones(words.size), (np.repeat(np.arange(n), 20), words.ravel())), shape=(n, d))
     y = np.where(np.arange(n) < 40, truth, np.nan)
-    tracemalloc.start()
-    try:
-        fit = sp.fit(sp.models.multinomial(), X, y)
-        accuracy, value, batch = np.mean(fit.predict(X) == truth), sp.value(fit, X, y), sp.select(fit, X, y, 5)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < n * d * 8 / 4
+    resource = pytest.importorskip("resource")
+
+    def peak():
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+    # The peak misses pages of zeros that are never written, so SciPy's dense copies are also measured.
+    copied, before = [0], peak()
+    for kind in (sparse.csr_array, sparse.csc_array, sparse.coo_array):
+
+        def toarray(self, *args, real=kind.toarray, **options):
+            copied.append(np.prod(self.shape))
+            return real(self, *args, **options)
+
+        monkeypatch.setattr(kind, "toarray", toarray)
+    fit = sp.fit(sp.models.multinomial(), X, y)
+    accuracy, value, batch = np.mean(fit.predict(X) == truth), sp.value(fit, X, y), sp.select(fit, X, y, 5)
+    assert 0 < sp.fisher(fit.model, fit.params, X).risk(40, 4_960, prior=True) < np.inf
+    assert max(copied) < n * d / 10 and peak() - before < n * d * 8 / 2
     assert accuracy > 0.9 and value.equivalent_labels >= 40 and len(set(batch.indices)) == 5
 
 
@@ -169,6 +179,7 @@ def test_a_known_log_likelihood():
 @pytest.mark.parametrize("method", ["em", "map"])
 def test_a_missing_value_is_integrated_out(method):
     fit = sp.fit(unit_gaussians, [[1.0], [np.nan], [3.0], [9.0]], [0, 0, 0, 1], method=method)
+    # MAP follows the gradient, so it could not get here on one that is NaN.
     assert fit.converged and fit.params["mean"][0] == pytest.approx(4 / 2.01, abs=1e-4)
 
 

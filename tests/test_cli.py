@@ -1,6 +1,8 @@
 import io
 import json
 import os
+import pickle
+import re
 import subprocess
 import sys
 
@@ -38,6 +40,82 @@ def test_the_files_of_a_round(job):
     fit = sp.fit(sp.models.gaussian(), job.table[["size", "mass"]], job.table["pet"])
     np.testing.assert_allclose(predictions.iloc[:, 2:].astype(float), fit.predict_proba(job.table), atol=1e-8)
     assert job.path.read_text() == job.table.to_csv(index=False)
+
+
+def test_the_advice_is_what_the_library_says(job):
+    X, y = job.table[["size", "mass"]], job.table["pet"]
+    value = sp.value(sp.fit(sp.models.gaussian(), X, y), X, y)
+    assert job.advice["accuracy"]["estimate"] == value.accuracy.estimate
+    for name in ("gain", "interval", "equivalent_labels", "supported_labels"):
+        assert job.advice["value"][name] == pytest.approx(getattr(value, name))
+    assert job.advice["value"]["verdict"] == value.verdict
+    assert job.advice["stopping"]["forecast"] == [pytest.approx(point) for point in value.stopping.forecast]
+
+
+def test_only_random_answers_measure_accuracy(tmp_path):
+    job = Job(tmp_path, apart=1.5)
+    random = job.advise(8)["batch"]["random"]
+    assert sum(random[:4]) == sum(random[4:]) > 0
+    job.answer()
+    advice = job.advise(8)
+    assert (advice["labeled"], advice["new_answers"], advice["accuracy"]["n_rows"]) == (20, 8, 12 + sum(random))
+
+
+def test_the_loop_ends_by_itself(tmp_path):
+    job = Job(tmp_path, labeled=0, apart=8.0)
+    said = []
+    for _ in range(4):
+        said.append(job.advise(24))
+        job.answer()
+    assert [advice["recommendation"] for advice in said] == ["go on", "go on", "go on", "stop"]
+    assert [sum(advice["batch"]["random"]) for advice in said[:3]] == [6, 12, 12]
+
+
+def test_skipped_and_empty_rows_are_not_asked_for(tmp_path):
+    job = Job(tmp_path, labeled=0, rows=6)
+    job.table.loc[5, ["size", "mass"]] = np.nan
+    assert sorted(job.advise(5)["batch"]["ids"]) == list(job.truth)[:5]
+    read_csv(job.sheet).assign(pet="?").to_csv(job.sheet, index=False)
+    assert job.advise(5)["batch"]["ids"] == [list(job.truth)[5]]
+    job.answer()
+    assert "nothing is left to ask" in job.run().stdout
+
+
+def test_only_news_is_fitted_again(tmp_path, monkeypatch):
+    job, fits, fit = Job(tmp_path), [], sp.fit
+    monkeypatch.setattr(sp, "fit", lambda *args, **options: fits.append(1) or fit(*args, **options))
+    first, sheet = job.advise(), job.sheet.read_bytes()
+    assert job.advise() == first and job.sheet.read_bytes() == sheet and len(fits) == 1
+
+    def edit():
+        job.table.loc[50, "size"] += 1
+
+    for count, change in enumerate([job.answer, edit, (job.out / "predictions.csv").unlink], 2):
+        change()
+        job.advise()
+        assert len(fits) == count
+    assert len(job.advise(3)["batch"]["ids"]) == 3
+
+
+def test_warnings_name_ids_and_options(tmp_path):
+    job = Job(tmp_path, labeled=30)
+    job.table.loc[90:, "mass"] += 40
+    warnings = " ".join(job.advise()["warnings"])
+    assert re.search(r"no label.*Label id '0(019|020|021)\d'", warnings) and "random draw" in warnings
+    assert not re.search("of X|random_rows|unlabeled_weight", warnings)
+
+
+def test_auto_shows_what_it_chose(tmp_path):
+    job = Job(tmp_path, model="auto")
+    members, fit = job.advise()["members"], sp.load(job.out / "model.sslprob")
+    assert {member["name"]: member["weight"] for member in members} == dict(zip(fit.names, fit.weights, strict=True))
+    heaviest = members[0]["name"]
+    assert f"{members[0]['weight']:.0%} {heaviest}" in job.run("--next", 4).stdout
+    assert f"<span>{heaviest}</span>" in (job.out / "report.html").read_text(encoding="utf-8")
+    assert run("predict", job.out, job.path).stdout_bytes == (job.out / "predictions.csv").read_bytes()
+    np.testing.assert_array_equal(
+        pickle.loads(pickle.dumps(fit)).predict_proba(job.table), fit.predict_proba(job.table)
+    )
 
 
 def test_predict_repeats_the_predictions(job, tmp_path):
@@ -109,7 +187,7 @@ def test_a_missing_file_makes_no_folder(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME")
 def test_the_start_is_light_and_the_cache_private(tmp_path):
     code = (
-        "import os, sys, ssl_prob.cli as cli; cli._cache_compiled_code();"
+        "import os, sys, ssl_prob.cli as cli; cli._prepare_process();"
         "print(sorted({'jax', 'numpy', 'pandas'} & set(sys.modules)), os.environ.get('JAX_COMPILATION_CACHE_DIR'))"
     )
     environment = {k: v for k, v in os.environ.items() if "JAX" not in k} | {"XDG_CACHE_HOME": str(tmp_path)}

@@ -96,6 +96,15 @@ def test_a_doubtful_comma_is_settled_by_the_user(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "style", ["%Y-%m-%dT%H:%M", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y %H:%M", "%d %B %Y", "%b %d, %Y"]
+)
+def test_dates_count_days(tmp_path, style):
+    days = [18_263, 18_290, 18_322]  # 2 January, 29 January and 1 March 2020
+    frame = pd.DataFrame({"day": pd.to_datetime(days, unit="D").strftime(style), "kind": "a"})
+    assert read(tmp_path, frame.to_csv(index=False)).X["day"].tolist() == days
+
+
+@pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("a.csv", "", "is empty"),
@@ -104,6 +113,7 @@ def test_a_doubtful_comma_is_settled_by_the_user(tmp_path):
         ("a.csv", "x,x,kind\n1,2,a\n", "more than one column named 'x'"),
         ("a.csv", "x,kind\n1,a\n1,5,b\n", "row 3 has 3 cells"),
         ("a.csv", 'x,kind\n"1,a\n2,b\n', "row 2: a quotation mark"),
+        ("a.csv", "x,kind\n01/02/2024,a\n", "'01/02/2024'.*day or the month"),
         ("a.csv", "kind\na\n", "no column to learn from"),
         ("a.csv", "x,kind\n" + "".join(f"1,{i / 7}\n" for i in range(101)), "101 classes.*limit is 100"),
         ("a.xlsx", CLEAN, "cannot be opened as a workbook"),

@@ -15,7 +15,9 @@ _WRITTEN = {
     ".": re.compile(r"[+-]?(\d*|[1-9]\d{0,2}([, ']\d{3})+)(\.\d*)?(e[+-]?\d+)?"),
     ",": re.compile(r"[+-]?(\d*|[1-9]\d{0,2}([. ']\d{3})+)(,\d*)?(e[+-]?\d+)?"),
 }
-_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_PLAIN_DATE = re.compile(rf"\d{{4}}[-/]\d\d?[-/]\d|\d\d?[ -]{_MONTH}[ -]\d\d|{_MONTH} \d\d?,? \d{{4}}", re.I)
+_LOCAL_DATE = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.](\d{4}|(?<=/)\d\d)( .*)?")  # day or month first
 
 
 def parse_columns(
@@ -66,13 +68,30 @@ def _readings(cells: pd.Series) -> pd.DataFrame:
         written = {cell: digits for cell, digits in written.items() if not parts[cell][0] + parts[cell][2]}
     for mark in _WRITTEN:
         found.loc[list(written), mark] = [_value(digits, mark) for digits in written.values()]
-    if dates := [cell for cell in odd if _DATE.match(cell)]:
-        times = pd.to_datetime(dates, format="ISO8601", errors="coerce", utc=True)
-        days = ((times - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy()
-        found.loc[dates, "."] = found.loc[dates, ","] = days
+    days = _days(str(cells.name), [cell for cell in odd if len(cell) < 40])
+    found.loc[days.index, "."] = found.loc[days.index, ","] = days
     truths = {cell: float(folded[cell] == "true") for cell in odd if folded[cell] in ("true", "false")}
     found.loc[list(truths), "."] = found.loc[list(truths), ","] = list(truths.values())
     return found.drop([cell for cell in odd if len(cell) < 10 and fold(cell) in GAPS])
+
+
+def _days(name: str, cells: list[str]) -> pd.Series:
+    """The days since 1970 of those cells that are dates."""
+    dates = [cell for cell in cells if _PLAIN_DATE.match(cell)]
+    local = [match for cell in cells if (match := _LOCAL_DATE.fullmatch(cell))]
+    day_first, month_first = (any(int(match[part]) > 12 for match in local) for part in (1, 2))
+    doubtful = [match[0] for match in local if int(match[1]) != int(match[2])]
+    if doubtful and day_first == month_first and 2 * len(local) > len(cells):
+        raise ValueError(
+            f"Column {name!r} holds {doubtful[0]!r}, and its dates do not show whether the day or the month comes "
+            f"first. Write them as 2024-12-31, or leave the column out with --ignore {name!r}."
+        )
+    days = [pd.Series(index=pd.Index([], dtype=object), dtype=float)]
+    for written, first in ((dates, False), ([match[0] for match in local], day_first)):
+        if written:
+            times = pd.to_datetime(written, format="mixed", dayfirst=first, errors="coerce", utc=True)
+            days.append(pd.Series((times - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1), written))
+    return pd.concat(days)
 
 
 def _value(digits: str, mark: str) -> float:

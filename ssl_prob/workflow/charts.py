@@ -10,7 +10,7 @@ from scipy.sparse import issparse
 from ssl_prob.data.features import learn_features
 
 WIDTH, HEIGHT = 720, 300
-LEFT, RIGHT, TOP, BOTTOM = 52, 704, 14, 256
+LEFT, RIGHT, TOP, BOTTOM = 62, 700, 14, 256
 MAP_HEIGHT, MAP_POINTS = 420, 2000
 
 

@@ -58,10 +58,13 @@ def consult(question: Question, progress: Progress, notes: list[str]) -> tuple[A
         value = sp.value(fit, X, y, random_rows=random)
         notes += [note for note in value.notes if not note.startswith(_CAVEAT)]
         findings |= {"model": model, "kind": getattr(fit, "kind", "blend"), "members": _members(fit), **_valued(value)}
-        share, recommendation = _random_share(sum(random), n), value.stopping.recommendation
+        recommendation = value.stopping.recommendation
+        if "at random" in value.stopping.reason:  # nothing else stands in the way of "stop"
+            share = 2 * RANDOM_SHARE
     progress("Choosing the rows to label next")
     # With one seed, every round would draw from the same places in the file.
-    batch = sp.select(fit, X, y, n, seed=free.count(False), random_share=share, candidates=free)
+    seed, candidates = free.count(False), _worth_asking(X, np.array(free), n)
+    batch = sp.select(fit, X, y, n, seed=seed, random_share=share, candidates=candidates)
     order = _interleaved(batch.random)
     findings["recommendation"] = recommendation if any(free) else "stop"
     findings["batch"] = {
@@ -98,11 +101,11 @@ def _valued(value: Any) -> dict[str, Any]:
     }
 
 
-def _random_share(n_random: int, n: int) -> float:
-    """More is drawn at random while too few such labels stand in the way of "stop"."""
-    from ssl_prob.evidence.stopping import LEAST_ROWS
-
-    return float(np.clip((LEAST_ROWS - n_random) / max(n, 1), RANDOM_SHARE, 2 * RANDOM_SHARE))
+def _worth_asking(X: pd.DataFrame, free: np.ndarray, n: int) -> np.ndarray:
+    """Nearly empty rows come last. They look uncertain to a model, but a person has nothing to judge them by."""
+    filled = (X.notna() & (X != "")).sum(axis=1).to_numpy()
+    legible = free & (filled >= np.median(filled) / 2)
+    return legible if legible.sum() >= n else free
 
 
 def _interleaved(random: np.ndarray) -> np.ndarray:
