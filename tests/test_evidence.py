@@ -96,7 +96,7 @@ def test_the_accuracy_interval_covers():
     n, accuracies = 35, np.linspace(0.6, 0.98, 20)[:, None]
     low, high = np.array([accuracy_of(np.arange(n) < k).interval for k in range(n + 1)]).T
     coverage = (binom.pmf(np.arange(n + 1), n, accuracies) * ((low <= accuracies) & (accuracies <= high))).sum(1)
-    assert coverage.mean() == pytest.approx(0.9, abs=0.02) and coverage.min() > 0.83
+    assert coverage.min() >= 0.9 and coverage.mean() < 0.96
 
 
 def test_half_the_labels_tell_what_all_labels_would_gain():

@@ -29,7 +29,8 @@ class Stopping(NamedTuple):
 
 
 def accuracy_of(right: np.ndarray) -> Accuracy:
-    low, high = binomtest(int(right.sum()), len(right)).proportion_ci(0.9, "wilson")
+    """Clopper and Pearson's interval. It errs wide, which offsets the dependence between cross-validated errors."""
+    low, high = binomtest(int(right.sum()), len(right)).proportion_ci(0.9, "exact")
     return Accuracy(float(right.mean()), (float(low), float(high)), len(right))
 
 
