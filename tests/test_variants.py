@@ -1,0 +1,57 @@
+"""Every file of models/ is plain NumPyro, and runs through every verb, the command line and the short scripts."""
+
+import ast
+import io
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from labeling import Job, read_csv, run
+
+import ssl_prob as sp
+
+ROOT = Path(__file__).parents[1]
+FILES = sorted((ROOT / "models").glob("*.py"))
+
+
+@pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
+def test_a_variant_imports_only_numpyro_and_jax(file):
+    nodes = list(ast.walk(ast.parse(file.read_text(encoding="utf-8"))))
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    names += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+    assert {name.split(".")[0] for name in names} <= {"jax", "numpyro"}
+
+
+@pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
+def test_a_variant_runs_through_every_verb_and_the_command_line(file, tmp_path):
+    named, program = f"{file}:{file.stem}", runpy.run_path(file)[file.stem]
+    job = Job(tmp_path, rows=60, apart=4.0, model=named)
+    job.table[["size", "mass"]] = (3 * job.table[["size", "mass"]] + 12).round()  # counts, which suit every variant
+    advice = job.advise()  # fit, value and select
+    assert advice["value"]["verdict"] in ("helps", "hurts", "unclear")
+    assert len(set(advice["batch"]["ids"]) - set(job.labels())) == 4
+    predicted = read_csv(io.StringIO(run("predict", job.out, job.path, "--model", named).stdout))["prediction"]
+    assert np.mean(predicted == list(job.truth.values())) > 0.9
+
+    fit = sp.load(job.out / "model.sslprob", model=program)
+    info = sp.fisher(program, fit.params, job.table[["size", "mass"]])
+    worth = info.equivalent_labels(12, 48, prior=True)
+    assert 12.5 < worth < 60 if fit.kind == "generative" else worth == pytest.approx(12)
+
+
+@pytest.mark.parametrize(
+    ("script", "options", "last_line"),
+    [
+        ("run_em", [], "EM, the labeled rows' shares"),
+        ("run_map", ["--batch-size", "32"], "Test accuracy"),
+        ("run_selection", ["--rounds", "1"], "11"),
+    ],
+)
+def test_the_short_scripts(script, options, last_line, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "inference")
+    monkeypatch.setattr(sys, "argv", [script, str(ROOT / "models" / "gaussian_classes.py"), *options])
+    runpy.run_module(script, run_name="__main__")
+    line = capsys.readouterr().out.splitlines()[-1]
+    assert line.strip().startswith(last_line) and float(line.split()[-1].rstrip("%")) > 80
