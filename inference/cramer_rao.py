@@ -8,6 +8,7 @@ sample has four unlabeled rows a label. Densities and sampling here are plain Nu
 import itertools
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import common
@@ -36,6 +37,17 @@ class Case(NamedTuple):
     conditional: np.ndarray
 
 
+@dataclass(frozen=True)
+class Fixed:
+    """A frozen dataclass is read once. A function is traced again at each fit, in case it changed."""
+
+    program: Callable
+
+    def __call__(self, x, y=None):
+        self.program(x, y)
+
+
+@Fixed
 def two_gaussians(x, y=None):
     share = numpyro.sample("share", dist.Beta(2.0, 2.0))
     mean = numpyro.sample("mean", dist.Normal(0.0, 100.0).expand([2]).to_event(1))
@@ -45,6 +57,7 @@ def two_gaussians(x, y=None):
         numpyro.sample("x", dist.Normal(mean[y], scale), obs=x[:, 0])
 
 
+@Fixed
 def logistic(x, y=None):
     w = numpyro.sample("w", dist.Normal(0.0, 10.0).expand([x.shape[1]]).to_event(1))
     with numpyro.plate("rows", x.shape[0]):

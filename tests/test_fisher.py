@@ -184,6 +184,15 @@ def test_the_matrix_free_risk_is_the_dense_one_within_its_stated_error(model, da
         assert error < 0.1 * dense.risk(*counts, prior=True)
 
 
+def test_the_matrix_free_risk_holds_with_far_fewer_draws_than_unlabeled_rows():
+    rng = np.random.default_rng(0)
+    params = {"share": np.full(3, 1 / 3), "probs": rng.dirichlet(np.full(100, 2.0), 3)}
+    x = csr_array(rng.multinomial(25, np.full(100, 0.01), 50))
+    dense = sp.fisher(sp.models.multinomial(), params, x, draws=2**15).risk(30, 3000, prior=True)
+    wide = sp.fisher(sp.models.multinomial(), params, x, draws=2**11, matrix_free=True)
+    assert abs(wide.risk(30, 3000, prior=True) - dense) < 2 * wide.risk_error(30, 3000, prior=True) < 0.4 * dense
+
+
 def test_a_dense_matrix_that_cannot_fit_is_refused_with_its_size():
     params = {"share": np.full(2, 0.5), "probs": np.full((2, 50_000), 2e-5)}
     info = sp.fisher(sp.models.multinomial(), params, csr_array(np.ones((1, 50_000))))

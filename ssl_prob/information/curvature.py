@@ -38,8 +38,10 @@ class Frame(NamedTuple):
             if support is type(constraints.simplex):
                 tilted = params[name] * jnp.exp(v[name])
                 params[name] = tilted / tilted.sum(-1, keepdims=True)
-            elif name in self.axes or support is type(constraints.real):
+            elif name in self.axes:
                 params[name] += self._step(name, v[name])
+            elif support is type(constraints.real):
+                params[name] += self._whitened(v[name])
             else:
                 u = self.prior.terms(self.params).bijection[name].inv(params[name])
                 params[name] = self.prior.terms(params).bijection[name](
@@ -68,6 +70,13 @@ class Frame(NamedTuple):
 
     def prior_gradient(self, e: Params) -> Params:
         return jax.grad(lambda e: -self.prior.log_prob(self.shifted(e)))(e)
+
+    def _whitened(self, v: Array) -> Array:
+        """A site shaped like the means of a covariance moves along that covariance's axes."""
+        for axes in self.axes.values():
+            if v.shape[-1:] == axes.shape[-1:] and axes.shape[:-2] in ((), v.shape[:-1]):
+                return (axes @ v[..., None])[..., 0]
+        return v
 
     def _step(self, name: str, e: Array) -> Array:
         if name not in self.axes:

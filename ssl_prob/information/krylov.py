@@ -50,7 +50,39 @@ def solve(operator: Operator, scale: np.ndarray, b: np.ndarray, tol: float = 1e-
     return x, False
 
 
-def resolvent(inverse: Operator, lost: Operator, z: np.ndarray, ceiling: float) -> np.ndarray:
+def resolvent(
+    inverse: Operator, lost: list[Operator], probes: list[np.ndarray], ceiling: float
+) -> tuple[np.ndarray, float]:
+    """Each group's mean zᵀ(B - L)⁻¹z over its probes, and their bias. `lost` holds at least four samples of L.
+
+    The form is the series Σ mₖ, mₖ = zᵀ(B⁻¹L)ᵏB⁻¹z. A node that meets itself inflates a term, so the first
+    terms take each L from another group. Only if that makes little difference is one sample used throughout.
+    """
+    others = [[lost[(i + k) % len(lost)] for k in (1, 2, 3)] for i in range(len(lost))]
+    m = np.array([_moments(inverse, own, z) for own, z in zip(others, probes, strict=True)])
+    _, first, second, third, repeated = m.mean(0)
+    if first <= 0:
+        return m[:, 0], 0.0
+    ratio = float(np.clip(second / first, 0, ceiling))
+    if (inflation := (repeated - second) / first / (1 - ratio)) < 0.1:
+        forms = np.array([_lanczos(inverse, own[0], z, ceiling).mean() for own, z in zip(others, probes, strict=True)])
+        return forms, abs(inflation * (forms - m[:, 0]).mean())
+    # The rest of the series as a geometric one. Its ratio can only rise, and the last rise stands for the error.
+    later = float(np.clip(third / second, ratio, (ratio + ceiling) / 2)) if second > 0 else ratio
+    forms = m[:, 0] + np.maximum(m[:, 1] + m[:, 2] / (1 - later), 0)
+    return forms, abs(second) * (1 / (1 - later) - 1 / (1 - ratio) + later / (1 - later) / 2)
+
+
+def _moments(inverse: Operator, lost: list[Operator], z: np.ndarray) -> np.ndarray:
+    """m₀ to m₃ without bias, and m₂ from one sample used twice."""
+    x = inverse(z)
+    a, b = lost[0](x), lost[1](x)
+    solved = inverse(a)
+    pairs = [(z, x), (x, (a + b) / 2), (solved, b), (lost[2](solved), inverse(b)), (solved, a)]
+    return np.array([_dots(*pair).mean() for pair in pairs])
+
+
+def _lanczos(inverse: Operator, lost: Operator, z: np.ndarray, ceiling: float) -> np.ndarray:
     """zᵀ(B - L)⁻¹z by Lanczos on B⁻¹L, whose eigenvalues are known to be at most `ceiling`.
 
     L is sampled, so it can exceed that; clipping its Ritz values keeps B - L positive.

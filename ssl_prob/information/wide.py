@@ -28,7 +28,11 @@ MAX_ROWS = 2**14  # of a type 2 pool, in one group
 class Group(NamedTuple):
     chunks: tuple
     probes: np.ndarray
-    n_effective: float  # nodes that carry the sampled information
+
+
+class Traces(NamedTuple):
+    groups: np.ndarray  # each group's estimate
+    bias: float = 0.0  # about how far their mean may be off, beyond their spread
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,68 +41,65 @@ class Wide:
     space: Space
     amounts: Amounts | None  # set if I_complete is exact
     groups: list[Group]
-    drawn: bool
+    crowding: float  # parameters for each drawn node; 0 if the nodes are the user's rows
     method: str = "matrix-free"
 
     def risk(self, sample: Sample) -> float:
-        return float(self._risks(sample).mean())
+        return float(self._risks(sample).groups.mean())
 
     def replicates(self, sample: Sample) -> np.ndarray:
-        risks = self._risks(sample)
+        risks = self._risks(sample).groups
         return (risks.sum() - risks) / (len(risks) - 1)
 
     def bias(self, sample: Sample) -> float:
-        """About how far inverting a sampled operator moves the risk: each node's share of it, squared."""
-        n_labeled, n_unlabeled, weight, prior = sample
-        if not self.drawn:
-            return 0.0
-        risk, n = self.risk(sample), np.mean([group.n_effective for group in self.groups])
-        if self.amounts is None:
-            return risk * min(1.0, self.point.prior.size / n)
-        floor = self.risk(Sample(n_labeled + weight * n_unlabeled, 0, 1.0, prior))
-        return abs(risk - floor) * min(1.0, 2 * weight * n_unlabeled * risk / n)
+        return self._risks(sample).bias
 
-    def _risks(self, sample: Sample) -> np.ndarray:
+    def _risks(self, sample: Sample) -> Traces:
         n_labeled, n_unlabeled, weight, prior = sample
         if weight in (0, 1) or not n_unlabeled:
             return self._traces(n_labeled, weight * n_unlabeled, prior)
         # The sandwich is f + λ(1 - λ) df/dλ, for f = ½ tr(H⁻¹ I_conditional).
         low, high = (self._traces(n_labeled, weight * n_unlabeled * np.exp(step), prior) for step in (-0.15, 0.15))
-        return (low + high) / 2 + (1 - weight) * (high - low) / 0.3
+        slope = (high.groups - low.groups) / 0.3
+        return Traces((low.groups + high.groups) / 2 + (1 - weight) * slope, max(low.bias, high.bias))
 
-    def _traces(self, n_labeled: float, n_unlabeled: float, prior: bool) -> np.ndarray:
+    def _traces(self, n_labeled: float, n_unlabeled: float, prior: bool) -> Traces:
         key = (n_labeled, n_unlabeled * self.point.path.program.generative, prior)
         if key not in self._known:
-            self._known[key] = np.array([self._trace(group, *key) for group in self.groups])
+            self._known[key] = self._estimated(*key)
         return self._known[key]
 
-    def _trace(self, group: Group, n_labeled: float, n_unlabeled: float, prior: bool) -> float:
+    def _estimated(self, n_labeled: float, n_unlabeled: float, prior: bool) -> Traces:
         program, n = self.point.path.program, n_labeled + n_unlabeled
         if n == 0 and not prior:
-            return np.inf
-        lost = Mix(0.0, n, -n_labeled)
+            return Traces(np.full(len(self.groups), np.inf))
+        components = program.n_states > program.n_classes
         if program.generative:
-            sampled = Mix(n, -n, n_labeled)
+            mix = Mix(n, -n, n_labeled)
         else:
-            sampled = Mix(complete=n) if program.regression else Mix(label=n)
+            mix = Mix(complete=n) if program.regression else Mix(label=n)
 
-        def base(v: np.ndarray) -> np.ndarray:
-            product = self._exact(prior, n, v)
-            return product if self.amounts is not None else product + self._sampled(group, sampled, v)
-
-        def inverse(b: np.ndarray) -> np.ndarray:
-            solution, converged = krylov.solve(base, prior * self._diagonals[0] + n * self._diagonals[1], b)
+        def inverse(b: np.ndarray, group: Group | None = None) -> np.ndarray:
+            """Of B, or of all of A as one group samples it."""
+            solution, converged = krylov.solve(
+                lambda v: self._exact(prior, n, v) + (self._sampled(group, mix, v) if group else 0.0),
+                prior * self._diagonals[0] + n * self._diagonals[1],
+                b,
+            )
             if not converged:
                 warn("The information is too ill-conditioned to invert without a matrix, so the risk may be too low.")
             return solution
 
-        components = program.n_states > program.n_classes
         if self.amounts is None or not (n_unlabeled or components) or n == 0:
-            return 0.5 * float(np.vdot(group.probes, inverse(group.probes))) / len(group.probes)
+            sampled = self.amounts is None
+            risks = np.array([np.vdot(g.probes, inverse(g.probes, g if sampled else None)) for g in self.groups])
+            risks /= 2 * len(self.groups[0].probes)
+            return Traces(risks, sampled * risks.mean() * min(1.0, self.crowding))
         # Labels keep all of their information; with components, at least some.
         ceiling = 1 - max(n_labeled / n * (0.02 if components else 1), 1e-9)
-        forms = krylov.resolvent(inverse, lambda v: self._sampled(group, lost, v), group.probes, ceiling)
-        return 0.5 * float(forms.mean())
+        lost = [functools.partial(self._sampled, group, Mix(0.0, n, -n_labeled)) for group in self.groups]
+        forms, bias = krylov.resolvent(inverse, lost, [group.probes for group in self.groups], ceiling)
+        return Traces(forms / 2, bias / 2)
 
     def _exact(self, prior: float, n: float, v: np.ndarray) -> np.ndarray:
         return np.asarray(exact_times(self.space, self.amounts, float(prior), float(n), v))
@@ -121,7 +122,7 @@ class Wide:
         return krylov.diagonal(lambda v: self._exact(1, 0, v), shape), krylov.diagonal(of_row, shape)
 
     @functools.cached_property
-    def _known(self) -> dict[tuple, np.ndarray]:
+    def _known(self) -> dict[tuple, Traces]:
         return {}
 
 
@@ -142,12 +143,11 @@ def wide_information(point: Point, x: Matrix, observed: bool, draws: int | None,
         if program.regression:
             nodes, root = conditional_directions(point, nodes, int(rng.integers(2**31)))
             nodes = nodes._replace(weight=nodes.weight * root[:, 0] ** 2)
-            noise, n_effective = rng.choice([-1.0, 1.0], (batch, len(root), 1)), float(len(root))
+            noise = rng.choice([-1.0, 1.0], (batch, len(root), 1))
         else:
             posterior = softmax(log_joint(point, nodes), axis=1)
-            n_effective = float(len(posterior))
             if exact:
-                nodes, posterior, n_effective = _doubtful(nodes, posterior, rng)
+                nodes, posterior = _doubtful(nodes, posterior, rng)
             noise = _label_noise(posterior, program.n_classes, batch, rng)
         chunks = in_chunks(point.path, nodes)
         n_chunks, rows = chunks[2].shape
@@ -159,17 +159,16 @@ def wide_information(point: Point, x: Matrix, observed: bool, draws: int | None,
             raise ValueError(
                 "The program's score is not finite at these parameters. Check that they lie inside their supports."
             )
-        groups.append(Group(chunks, probes, n_effective))
-    return Wide(point, space, amounts_in(point.path, x) if exact else None, groups, sampled)
+        groups.append(Group(chunks, probes))
+    return Wide(point, space, amounts_in(point.path, x) if exact else None, groups, sampled * size / per_group)
 
 
-def _doubtful(nodes: Nodes, posterior: np.ndarray, rng: np.random.Generator) -> tuple[Nodes, np.ndarray, float]:
+def _doubtful(nodes: Nodes, posterior: np.ndarray, rng: np.random.Generator) -> tuple[Nodes, np.ndarray]:
     """A quarter of the nodes, chosen by priority sampling: a row whose state is certain loses no information."""
     doubt = np.sort(posterior, axis=1)[:, :-1].sum(1) + 1e-300
     kept, boost = priority_sample(doubt, len(doubt) // 4, rng)
-    mass = doubt[kept] * boost / doubt.max()
     chosen = nodes.take(kept)
-    return chosen._replace(weight=chosen.weight * boost), posterior[kept], float(mass.sum() ** 2 / (mass @ mass))
+    return chosen._replace(weight=chosen.weight * boost), posterior[kept]
 
 
 def _label_noise(posterior: np.ndarray, n_classes: int, batch: int, rng: np.random.Generator) -> np.ndarray:

@@ -19,24 +19,28 @@ from ssl_prob.program.survey import Survey, survey
 from ssl_prob.program.trace import LABEL, Call, Message, Model, Params, core, core_support, observation, run
 
 
-def read(model: Model, n_columns: int, n_classes: int, integer: bool = False) -> Program:
-    """`integer` says that x holds integers, which a program may then index with."""
+def read(model: Model, n_columns: int, n_classes: int, integer: bool = False, binary: Survey | None = None) -> Program:
+    """`integer` says that x holds integers, which a program may then index with. `binary` saves a survey."""
     if not callable(model):
         raise TypeError(f'The model must be a NumPyro program or "auto", not {model!r}.')
     try:
-        return _read(_surveyed(Call(model, n_classes), n_columns))
+        return _read(binary if binary and n_classes == 2 else _surveyed(Call(model, n_classes), n_columns))
     except ProgramError:
         if not integer:
             raise
         return _read(_surveyed(Call(model, n_classes, integer=True), n_columns))
 
 
-def is_regression(model: Model, n_columns: int) -> bool:
-    """Whether y is a number. A program that fails with two classes may yet run with its own number."""
+def as_binary(model: Model, n_columns: int) -> Survey | None:
+    """Shows whether y is a class at all. A program that fails with two classes may yet run with its own number."""
     try:
-        return LABEL not in _surveyed(Call(model, 2), n_columns).latents
+        return _surveyed(Call(model, 2), n_columns)
     except (ProgramError, TypeError):
-        return False
+        return None
+
+
+def is_regression(model: Model, n_columns: int) -> bool:
+    return (binary := as_binary(model, n_columns)) is not None and LABEL not in binary.latents
 
 
 def read_to_match(model: Model, n_columns: int, params: Params, integer: bool = False) -> Program:

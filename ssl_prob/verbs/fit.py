@@ -19,8 +19,8 @@ from ssl_prob.precision import in_float64
 from ssl_prob.program.bind import bind
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.program import Program
-from ssl_prob.program.read import is_regression, read
-from ssl_prob.program.trace import Model, Params
+from ssl_prob.program.read import as_binary, read
+from ssl_prob.program.trace import LABEL, Model, Params
 
 ANNEALING = (0.01, 0.03, 0.1, 0.3)  # inverse temperatures
 
@@ -120,10 +120,12 @@ def _read_with_labels(
 ) -> tuple[Program, Any, np.ndarray]:
     """The program, the classes and the coded labels. Only the program knows whether y is a class at all."""
 
-    def program_for(n_classes: int) -> Program:
-        return read(model, len(features.names), max(n_classes, 2), features.integer)
+    binary = as_binary(model, len(features.names))
 
-    if is_regression(model, len(features.names)):
+    def program_for(n_classes: int) -> Program:
+        return read(model, len(features.names), max(n_classes, 2), features.integer, binary)
+
+    if binary and LABEL not in binary.latents:
         responses = read_responses(y, n_rows, missing_label=missing_label)
         if np.isnan(responses).all():
             raise ValueError("No row has a response, and a regression learns nothing from x alone.")
