@@ -57,6 +57,13 @@ def test_a_batch_does_not_repeat_itself(fit):
     assert len(places["margin"]) == 1 and len(places["fisher"]) >= 3
 
 
+def test_fits_that_share_a_batch_take_turns(fit):
+    other = np.where(np.isnan(Y), np.nan, X[:, 2] > 0)
+    fits, y = [fit, sp.fit(programs.logistic, X, other)], np.c_[Y, other]
+    favourites = {sp.select(f, X, column, 1).indices[0] for f, column in zip(fits, y.T, strict=True)}
+    assert len(favourites) == 2 and {sp.select(fits, X, y, 1, seed=s).indices[0] for s in range(8)} == favourites
+
+
 def test_a_pool_in_blocks_on_disk_gives_the_same_batch(fit, tmp_path, monkeypatch):
     expected = sp.select(fit, X, Y, 6)
     np.save(tmp_path / "x.npy", X)

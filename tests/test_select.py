@@ -197,14 +197,14 @@ def test_a_wide_general_program_is_exact_if_its_prior_is_diagonal(binary, form):
 def test_a_shortlist_says_so_and_loses_little(binary, form, monkeypatch):
     fit = binary[0]
     x, _, y = programs.blobs(n=1000, k=2, spread=1.5)
-    exact = sp.select(fit, x, y, 80, strategy="fisher")
+    exact = sp.select(fit, x, y, 90, strategy="fisher")
     monkeypatch.setattr(spaces, "PRIMAL_DIRECTIONS", 256)
     monkeypatch.setattr(spaces, "DUAL_DIRECTIONS", 256)
     monkeypatch.setattr(spaces, "DUAL_WHOLE", 256)
-    short = sp.select(fit, x, y, 80, strategy="fisher")  # in two parts
+    short = sp.select(fit, x, y, 90, strategy="fisher")  # in two parts
     a, each, target = by_hand(fit, x, y)
     gained = risk(a, target) - risk(a + each[short.indices].sum(0), target)
-    assert len(set(short.indices)) == 80 and "shortlist of 256" in short.notes[0] and exact.notes == ()
+    assert len(set(short.indices)) == 90 and "shortlist of 256" in short.notes[0] and exact.notes == ()
     assert gained > 0.97 * exact.gains.sum() and short.gains.sum() == pytest.approx(gained, rel=0.1)
 
 

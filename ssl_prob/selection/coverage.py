@@ -13,7 +13,7 @@ from ssl_prob.selection.linear import scaled
 from ssl_prob.selection.request import Choice, Request
 
 SAMPLE = 2048  # rows that stand for the pool
-CLUSTER_SAMPLE = 768
+CLUSTER_SAMPLE = 512
 GAP = 2.0  # a cluster lies this many times further from all else than its own rows need to hold together
 SMALLEST = 0.01  # a cluster's share of the pool
 

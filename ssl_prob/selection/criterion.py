@@ -11,17 +11,26 @@ from ssl_prob.selection.request import Choice, Request, priority_sample, shortli
 from ssl_prob.selection.task import Population, Task, informative
 
 
-def minimise(request: Request, discount: bool = False) -> Choice:
-    """Greedily. A long batch is chosen in parts, each with a new shortlist and a fresh A."""
+def minimise(request: Request, discount: bool = False, in_turn: bool = False) -> Choice:
+    """Greedily. A long batch is chosen in parts, each with a new shortlist and a fresh A.
+
+    With `in_turn` the fits that share the batch take turns. In a sum of risks, one that has seen few rows of a rare
+    class is sure of itself, gets no say, and so stays that way.
+    """
+    askers = sorted({task.asker for task in request.tasks if in_turn and not task.labeled[request.free].all()})
+    turns = np.ones((1, len(request.tasks)))
+    if len(askers) > 1:
+        turns = 1.0 * (request.rng.permutation(askers)[:, None] == [task.asker for task in request.tasks])
     capacity = min(task.space.capacity for task in request.tasks)
     indices, gains = np.zeros(0, int), np.zeros(0)
     free, wanted = request.free, len(request.first) + request.n
-    part = wanted if len(free) + len(request.first) <= capacity else max(capacity // 4, 1)
+    part = wanted if len(free) + len(request.first) <= capacity else max(capacity // 3, 1)
     while len(indices) < wanted:
         forced = request.first[len(indices) :][:part]
-        candidates = np.r_[forced, shortlist(request, free, capacity - len(forced))]
+        candidates = np.r_[forced, shortlist(request, free, capacity - len(forced), len(turns) > 1)]
         designs = [design(request, task, candidates, indices, discount) for task in request.tasks]
-        chosen, gained = greedy(designs, min(part, wanted - len(indices)), request.cost[candidates], len(forced))
+        count, waiting = min(part, wanted - len(indices)), np.roll(turns, -len(indices), axis=0)
+        chosen, gained = greedy(designs, count, request.cost[candidates], len(forced), waiting)
         indices, gains = np.r_[indices, candidates[chosen]], np.r_[gains, gained]
         free = free[~np.isin(free, indices)]
     return Choice(indices, gains)

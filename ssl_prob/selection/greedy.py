@@ -28,20 +28,24 @@ def label(design: Design, c: int) -> None:
     reach -= half + half.mT
 
 
-def greedy(designs: Sequence[Design], n: int, cost: np.ndarray, forced: int = 0) -> tuple[list[int], list[float]]:
-    """Up to `n` candidates and their gains, summed over the designs, by gain for cost. The first `forced` come first.
+def greedy(
+    designs: Sequence[Design], n: int, cost: np.ndarray, forced: int, turns: np.ndarray
+) -> tuple[list[int], list[float]]:
+    """Up to `n` candidates, by gain for cost, and their gains summed over the designs. The first `forced` come first.
 
-    It stops early when rounding would decide, which takes a label that says vastly more than the prior.
+    Each row of `turns` in turn weighs the designs that decide a pick. The batch ends early when rounding would
+    decide, which takes a label that says vastly more than the prior.
     """
     chosen, gained, free = [], [], np.ones(len(cost), bool)
-    noise = PRECISION * sum(np.einsum("ijj->i", design.reach) for design in designs)
+    noise = PRECISION * np.array([np.einsum("ijj->i", design.reach) for design in designs])
     for step in range(n):
-        gain = np.maximum(sum(map(gains, designs)), 0.0)
-        c = step if step < forced else int(np.where(free, gain / cost, -1.0).argmax())
-        if step > max(forced - 1, 0) and gain[c] / cost[c] < (noise / cost)[free].max():
+        each, deciding = np.maximum([gains(design) for design in designs], 0.0), turns[step % len(turns)]
+        score = deciding @ each / cost
+        c = step if step < forced else int(np.where(free, score, -1.0).argmax())
+        if step >= max(forced, 1) and score[c] < (deciding @ noise / cost)[free].max():
             break
         chosen.append(c)
-        gained.append(float(gain[c]))
+        gained.append(float(each[:, c].sum()))
         free[c] = False
         if step < n - 1:
             for design in designs:

@@ -55,11 +55,16 @@ def priority_sample(size: np.ndarray, count: int, rng: np.random.Generator) -> t
     return kept, np.maximum(1, priority[order[count]] / np.maximum(size[kept], 1e-300))
 
 
-def shortlist(request: Request, free: np.ndarray, count: int) -> np.ndarray:
-    """Half are the most promising of `free`. The rest are drawn in proportion to their promise, for variety."""
+def shortlist(request: Request, free: np.ndarray, count: int, alike: bool = False) -> np.ndarray:
+    """Half are the most promising of `free`. The rest are drawn in proportion to their promise, for variety.
+
+    With `alike`, each task has an equal say, however little it doubts.
+    """
     if len(free) <= count:
         return free
     request.note(f"The rows come from a shortlist of {count:,} of the {len(request.free):,} candidates.")
-    promise = sum(task.weight * task.promise[free] for task in request.tasks) / request.cost[free]
+    say = [task.weight / (max(task.promise.mean(), 1e-300) if alike else 1.0) for task in request.tasks]
+    promise = sum(weight * task.promise[free] for weight, task in zip(say, request.tasks, strict=True))
+    promise = promise / request.cost[free]
     top, rest = np.split(np.argpartition(-promise, count // 2), [count // 2])
     return free[np.sort(np.r_[top, rest[priority_sample(promise[rest], count - len(top), request.rng)[0]]])]

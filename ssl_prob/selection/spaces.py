@@ -21,7 +21,7 @@ from ssl_prob.selection.primal import Primal
 MAX_PRIMAL = 1024  # parameters; twice that for several linear predictors, which are dear in the dual
 MAX_HEAD = 1024  # parameters beside a wide linear predictor
 PRIMAL_DIRECTIONS, PRIMAL_NUMBERS = 2**13, 2**22  # in a shortlist's factors; a pool of twice the size is taken whole
-DUAL_DIRECTIONS, DUAL_WHOLE = 1024, 2560  # in a shortlist, and in a pool that is taken whole
+DUAL_DIRECTIONS, DUAL_WHOLE = 768, 2560  # in a shortlist, and in a pool that is taken whole
 DUAL_RANK = 3  # directions a row
 SKETCH = 2048  # coordinates that stand for those of a wide program with no structure
 

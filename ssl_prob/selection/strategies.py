@@ -22,7 +22,7 @@ def auto(request: Request) -> Choice:
     visits = unreached(request, -(-request.n // 4))
     free = request.free[~np.isin(request.free, visits)]
     rest = replace(request, first=np.r_[request.first, visits], free=free, n=request.n - len(visits))
-    return minimise(rest, discount=True)
+    return minimise(rest, discount=True, in_turn=True)
 
 
 def resample(request: Request) -> Choice:

@@ -121,6 +121,7 @@ class Task:
     marginal: Callable[[], np.ndarray]  # I_marginal as a matrix
     target: Population | None = None  # what I_p is the mean over, if not the pool
     weight: float = 1.0
+    asker: int = 0  # which of the fits that share the batch it belongs to; a blend has several tasks
 
     @functools.cached_property
     def space(self) -> Space:

@@ -47,7 +47,7 @@ def request_of(
                 positions = np.flatnonzero(kept := kept | labeled.any(0))
                 X, labeled, allowed, cost = take_rows(X, positions), labeled[:, kept], allowed[kept], cost[kept]
                 notes[f"A sample of {len(positions):,} rows stands for the {n_rows:,} of X."] = None
-        tasks = [task for f, mask in zip(fits, labeled, strict=True) for task in _tasks(f, X, mask, target)]
+        tasks = [task for i, f in enumerate(fits) for task in _tasks(f, X, labeled[i], target, i)]
         x = tasks[0].rows.pool.x
     free, none = np.flatnonzero(allowed & ~labeled.all(0)), np.zeros(0, int)
     return Request(tasks, x, np.flatnonzero(labeled.all(0)), free, none, 0, cost, rng, one_class, notes), positions
@@ -60,7 +60,7 @@ def _has_one_class(fit: Any, codes: np.ndarray) -> bool:
     return len(np.unique(codes[codes != UNLABELED])) < 2
 
 
-def _tasks(fit: Any, X: Any, labeled: np.ndarray, target: Any) -> list[Task]:
+def _tasks(fit: Any, X: Any, labeled: np.ndarray, target: Any, asker: int) -> list[Task]:
     if target is not None and not count_rows(target):
         raise ValueError("target has no rows. Give rows like those to be predicted, or leave it out.")
     weights = _consulted(fit) if isinstance(fit, AutoFit) else {0: 1.0}
@@ -73,7 +73,7 @@ def _tasks(fit: Any, X: Any, labeled: np.ndarray, target: Any) -> list[Task]:
 
     aims = [None] * len(weights) if target is None else populations(target)
     return [
-        Task(rows, labeled, functools.partial(_marginal, rows.fit, rows.pool), aim, weight)
+        Task(rows, labeled, functools.partial(_marginal, rows.fit, rows.pool), aim, weight, asker)
         for rows, aim, weight in zip(populations(X), aims, weights.values(), strict=True)
     ]
 
