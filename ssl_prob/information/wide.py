@@ -74,10 +74,7 @@ class Wide:
         if n == 0 and not prior:
             return Traces(np.full(len(self.groups), np.inf))
         components = program.n_states > program.n_classes
-        if program.generative:
-            mix = Mix(n, -n, n_labeled)
-        else:
-            mix = Mix(complete=n) if program.regression else Mix(label=n)
+        mix = Mix(complete=n) if program.regression else Mix(n, -n, n_labeled) if program.generative else Mix(label=n)
 
         def inverse(b: np.ndarray, group: Group | None = None) -> np.ndarray:
             """Of B, or of all of A as one group samples it."""

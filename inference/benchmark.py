@@ -1,0 +1,140 @@
+"""Time ssl_prob beside its peers: cold, warm, peak memory, and whether the answers agree.
+
+Every runner has a new process and no compilation cache. Cold is its first call, and warm the least of the later
+ones. A step's time is the difference between a longer and a shorter run. Memory is the peak beyond what the
+process held once the data was made. Run it on an idle Linux machine.
+"""
+
+import multiprocessing
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import common
+import numpy as np
+import pandas as pd
+from workloads import WORKLOADS, gaussian_rows
+
+import ssl_prob as sp
+
+SLOW = 8  # seconds, beyond which a call is repeated only once
+
+
+def timed(call: Callable, *arguments) -> tuple[float, object]:
+    started = time.perf_counter()
+    result = call(*arguments)
+    return time.perf_counter() - started, result
+
+
+def megabytes(field: str) -> float:
+    return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
+
+
+class Peak(threading.Thread):
+    """Samples the memory that is not a mapped file."""
+
+    def __init__(self) -> None:
+        super().__init__(daemon=True)
+        self.base = self.peak = megabytes("RssAnon")
+        self.start()
+
+    def run(self) -> None:
+        while not time.sleep(0.02):
+            self.peak = max(self.peak, megabytes("RssAnon"))
+
+
+def one_runner(name: str, position: int, archive: Path | None, repeats: int) -> tuple[dict, bool]:
+    """Its measurements, and whether the workload has another runner."""
+    race = WORKLOADS[name](archive)
+    who, call = list(race.runners.items())[position]
+    memory, short = Peak(), (1,) * bool(race.steps)
+    cold, answer = timed(call, *short)
+    runs = [timed(call, *short) for _ in range(1 if cold > SLOW else repeats)]
+    warm = min(seconds for seconds, _ in runs)
+    if race.steps:
+        runs = [timed(call, 1 + race.steps) for _ in runs]
+        warm, answer = (min(seconds for seconds, _ in runs) - warm) / race.steps, runs[0][1]
+    row = {"work": name, "runner": who, "cold s": cold, "warm s": warm, "MB": memory.peak - memory.base}
+    return row | {"answer": answer, "of": race.answer, "tolerance": race.tolerance}, position + 1 < len(race.runners)
+
+
+def in_new_process(function: Callable, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def race(name: str, archive: Path | None, repeats: int) -> list[dict]:
+    rows, more = [], True
+    while more:
+        row, more = in_new_process(one_runner, name, len(rows), archive, repeats)
+        ours, tolerance = rows[0] if rows else row, row.pop("tolerance")
+        compared = rows and np.isfinite([tolerance, row["answer"]]).all()
+        agrees = np.isclose(row["answer"], ours["answer"], rtol=tolerance) if compared else ""
+        rows.append(row | {"over first": row["warm s"] / ours["warm s"], "agrees": agrees})
+    return rows
+
+
+def commands(folder: Path) -> list[dict]:
+    """Whole commands, first with an empty cache and then again. The table is 5,000 x 30, with 40 labels."""
+    x, truth, _ = gaussian_rows(5000, 30, 0)
+    labels = np.where(np.arange(len(x)) < 40, (truth % 4).astype(str), "")
+    pd.DataFrame(x.round(4)).add_prefix("x").assign(label=labels).to_csv(folder / "table.csv", index=False)
+    rows = []
+    for arguments in (["--help"], ["demo"], ["advise", str(folder / "table.csv"), "--label", "label"]):
+        command = [Path(sys.executable).with_name("ssl-prob"), *arguments]
+        options = {"env": os.environ | {"XDG_CACHE_HOME": str(folder / arguments[0])}, "capture_output": True}
+        cold, warm = (timed(lambda: subprocess.run(command, check=True, **options))[0] for _ in range(2))  # noqa: B023
+        rows.append({"work": "commands", "runner": arguments[0], "cold s": cold, "warm s": warm})
+    return rows
+
+
+def capped(folder: Path) -> list[dict]:
+    """All three verbs on a mapped file of 2.6 GB, in a process that may allocate 1.5 GB."""
+    x, _, y = gaussian_rows(250_000, 160, 200, spread=0.3)
+    mapped = np.lib.format.open_memmap(folder / "x.npy", "w+", float, (8 * len(x), x.shape[1]))
+    for block in np.split(mapped, 8):
+        block[:] = x
+        x += np.random.default_rng(len(block)).normal(size=x.shape[1]) * 1e-3  # so that no two rows are equal
+    mapped.flush()
+    return in_new_process(_under_a_cap, folder / "x.npy", np.r_[y, np.full(7 * len(y), np.nan)], 1.5e9)
+
+
+def _under_a_cap(path: Path, y: np.ndarray, cap: float) -> list[dict]:
+    resource.setrlimit(resource.RLIMIT_DATA, (int(cap), int(cap)))
+    x, memory = np.load(path, mmap_mode="r"), Peak()
+    fitting, fit = timed(sp.fit, sp.models.gaussian("diag"), x, y)
+    seconds = {"fit": fitting, "value": timed(sp.value, fit, x, y)[0], "select": timed(sp.select, fit, x, y, 20)[0]}
+    return [
+        {"work": "capped", "runner": verb, "cold s": s, "MB": memory.peak - memory.base} for verb, s in seconds.items()
+    ]
+
+
+def main() -> None:
+    others = {"commands": commands, "capped": capped}
+    parser = common.options(__doc__, seeds=3)
+    parser.add_argument("work", nargs="*", help=f"any of {', '.join([*WORKLOADS, *others])} (default: all)")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.work) - {*WORKLOADS, *others}:
+        parser.error(f"no such work: {', '.join(unknown)}")
+    os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
+    rows = []
+    for name in common.progress(arguments.work or [*WORKLOADS, *others], "Timing"):
+        with tempfile.TemporaryDirectory() as folder:
+            rows += others[name](Path(folder)) if name in others else race(name, arguments.archive, arguments.seeds)
+    runs = pd.DataFrame(rows)
+    shown = runs.map(lambda cell: f"{cell:.4g}" if isinstance(cell, float) else cell).replace("nan", "")
+    common.show(shown, "Warm is for one step of EM, and otherwise for the whole call")
+    common.save(arguments.out, "benchmark", runs)
+    if any(row.get("agrees") is np.False_ for row in rows):
+        sys.exit("Some answers do not agree.")
+
+
+if __name__ == "__main__":
+    main()
