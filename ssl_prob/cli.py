@@ -106,7 +106,7 @@ def predict(
     encoding: Encoding = "utf-8-sig",
     decimal: Decimal = None,
 ) -> None:
-    """Print a prediction and the class probabilities for each row of FILE, as CSV."""
+    """Predict each row of FILE with a saved model, as CSV."""
     _prepare_process()
     with _running(as_json):
         from ssl_prob.workflow.predict import predict_file, predictions_csv, write_predictions
@@ -161,6 +161,8 @@ def _prepare_process() -> None:
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+    # The matrices are small, and OpenBLAS's idle threads spin against JAX's.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", os.environ.get("OMP_NUM_THREADS", "1"))
     _cache_compiled_code()
 
 

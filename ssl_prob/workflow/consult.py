@@ -50,7 +50,7 @@ def consult(question: Question, progress: Progress, notes: list[str]) -> tuple[A
     findings: dict[str, Any] = dict.fromkeys(["model", "kind", "members", "accuracy", "value", "stopping"])
     fit, share, recommendation = None, RANDOM_SHARE, "go on"
     if len(set(y) - {None}) >= 2:
-        progress(f"Fitting {model} on {len(y):,} rows")
+        progress(f"Fitting {model} on {len(y):,} rows (a first run is the slowest)")
         fit = sp.fit(program, X, y, classes=classes)
         if fit.classes is None:
             raise ValueError(f"{model} is a regression, but advise works with classes. Use sp.fit and sp.select.")

@@ -87,7 +87,7 @@ def _accuracy(advice: Advice) -> tuple[str, ...]:
         return "Cannot tell yet", "That takes labels that were drawn at random. The next sheet holds some."
     low, high = accuracy["interval"]
     return (
-        f"About {accuracy['estimate']:.0%} right",
+        f"About {accuracy['estimate']:.0%} right" if accuracy["estimate"] < 0.995 else "Nearly always right",
         f"Probably between {low:.0%} and {high:.0%} (a 90% range), judged on {accuracy['n_rows']:,} random labels, "
         "each hidden from the fit that predicted it.",
     )
@@ -108,7 +108,7 @@ def _value(advice: Advice) -> tuple[str, ...]:
         "hurts": ("No, using them hurts" if high < 0 else "Probably not: they seem to hurt", "bad"),
         "unclear": ("Unclear", ""),
     }[value["verdict"]]
-    detail = f"They change accuracy by {100 * value['gain']:+.1f} points (90% range {low:+.1f} to {high:+.1f})."
+    detail = f"They change accuracy by {100 * value['gain']:+z.1f} points (90% range {low:+z.1f} to {high:+z.1f})."
     if value["equivalent_labels"] is not None:
         detail += (
             f" If the model were exactly right, they would make your {advice['labeled']:,} labels worth "
