@@ -40,7 +40,7 @@ def computing(devices: jax.sharding.Mesh | Sequence[Any] | None = None, dtype: A
             the same calls on the same X.
         dtype: "float64", or "float32", which is the default on a TPU.
     """
-    listed = () if devices is None else tuple(np.ravel(getattr(devices, "devices", devices)))
+    listed = () if devices is None else tuple(np.array(getattr(devices, "devices", devices)).flat)
     if devices is not None and not (listed and all(isinstance(device, jax.Device) for device in listed)):
         raise ValueError(f"devices must be a mesh or a list of JAX devices, such as jax.devices(), not {devices!r}.")
     if len({device.process_index for device in listed}) not in (0, 1, jax.process_count()):
@@ -63,7 +63,7 @@ def in_float64(entry: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(entry)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
         # A device chosen for float32 may have no float64, but its host has.
-        host = jax.local_devices(backend="cpu")[0] if placement().single else jax.config.jax_default_device
+        host = jax.local_devices(backend="cpu")[0] if placement().single else jax.default_device.value
         with jax.enable_x64(True), jax.default_device(host), unsplit():
             return entry(*args, **kwargs)
 

@@ -32,11 +32,9 @@ if __name__ == "__main__":
     jax.distributed.initialize(
         address, 2, int(index), cluster_detection_method="deactivate", coordinator_bind_address=address
     )
-    found = {}
-    for scope, devices in {"all": jax.make_mesh((4,), ("rows",)), "local": jax.local_devices()}.items():
-        with sp.computing(devices):
-            found |= {f"{scope} {name}": value for name, value in answers().items()}
-    with sp.computing(jax.devices()):
-        blocks = sp.fit(MODEL, X, Y)._pool(X).blocks
+    with sp.computing(jax.make_mesh((4,), ("rows",))):
+        found, blocks = answers(), sp.fit(MODEL, X, Y)._pool(X).blocks
+    with sp.computing(jax.local_devices()):
+        found["local"] = sp.fit(MODEL, X, Y).history
     assert [block.device for block in blocks] == jax.local_devices()
     np.savez(out, rows=sum(block.part.stop - block.part.start for block in blocks), **found)

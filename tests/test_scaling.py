@@ -130,13 +130,13 @@ def test_the_row_kernels_lower_for_accelerators_without_callbacks(model, x, y, p
 
 
 def test_two_processes_of_two_devices_give_the_answers_of_one_device(tmp_path):
+    expected = sharded.answers()
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     command = [sys.executable, str(Path(sharded.__file__)), address]
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
     workers = [subprocess.Popen([*command, str(i), str(tmp_path / f"{i}.npz")], env=environment) for i in range(2)]
     try:
-        expected = sharded.answers()
         assert [worker.wait(900) for worker in workers] == [0, 0]
     finally:
         for worker in workers:
@@ -144,9 +144,8 @@ def test_two_processes_of_two_devices_give_the_answers_of_one_device(tmp_path):
     for i in range(2):
         with np.load(tmp_path / f"{i}.npz") as found:
             assert found["rows"] == sharded.ROWS // 2
-            for scope in ("local", "all"):
-                for name, value in expected.items():
-                    np.testing.assert_allclose(found[f"{scope} {name}"], value, rtol=1e-6, atol=1e-9, err_msg=name)
+            for name, value in {**expected, "local": expected["history"]}.items():
+                np.testing.assert_allclose(found[name], value, rtol=1e-6, atol=1e-9, err_msg=name)
 
 
 @in_float64

@@ -1,6 +1,6 @@
 """Quadratic forms in the inverse of an operator, for a batch of vectors at once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -51,7 +51,7 @@ def solve(operator: Operator, scale: np.ndarray, b: np.ndarray, tol: float = 1e-
 
 
 def resolvent(
-    inverse: Operator, lost: list[Operator], probes: list[np.ndarray], ceiling: float
+    inverse: Operator, lost: Sequence[Operator], probes: list[np.ndarray], ceiling: float
 ) -> tuple[np.ndarray, float]:
     """Each group's mean zᵀ(B - L)⁻¹z over its probes, and their bias. `lost` holds at least four samples of L.
 

@@ -89,7 +89,7 @@ def _grid(
     like = {name: observed_values(point.path, row[None], name)[0] for name in sites}
     axes = []
     for name, site in sites.items():
-        for j in np.flatnonzero(~np.isnan(like[name])):
+        for j in np.flatnonzero(~np.isnan(like[name])).tolist():
             seen = typical[name][:, j][~np.isnan(typical[name][:, j])]
             if not len(seen):
                 return None

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, Var, jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
 
 CALLS = {"jit", "pjit", "closed_call", "custom_jvp_call"}
@@ -57,13 +57,13 @@ def subgraph(jaxpr: Jaxpr, inputs: Sequence[Var], outputs: Sequence[Any]) -> Gra
 
 
 def interpret(
-    jaxpr: Jaxpr, inputs: Sequence[Any], special: Callable[[tuple], bool], rule: Callable[[Any, list[Any]], list[Any]]
+    jaxpr: Any, inputs: Sequence[Any], special: Callable[[tuple], bool], rule: Callable[[Any, list[Any]], list[Any]]
 ) -> list[Any]:
     """Evaluate `jaxpr`, handing `rule` each equation that has a value of a `special` shape."""
     known = dict(zip(jaxpr.invars, inputs, strict=True))
 
     def value_of(atom: Any) -> Any:
-        return jnp.asarray(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else known[atom]
+        return known[atom] if variables([atom]) else jnp.asarray(atom.val, atom.aval.dtype)
 
     for eqn in jaxpr.eqns:
         if eqn.primitive.name in CALLS:

@@ -234,7 +234,7 @@ class Cut(NamedTuple):
 
 
 def linear_cut(program: Program) -> Cut | None:
-    return _linear_cut(program, jax.config.jax_enable_x64)
+    return _linear_cut(program, jax.enable_x64.value)
 
 
 @functools.lru_cache(maxsize=128)

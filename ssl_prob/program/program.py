@@ -60,7 +60,7 @@ class Program:
         return math.prod(self.latents.values())
 
     @property
-    def states(self) -> dict[str, np.ndarray]:
+    def states(self) -> dict[str, Any]:
         grid = np.indices(tuple(self.latents.values())).reshape(len(self.latents), self.n_states)
         return dict(zip(self.latents, grid, strict=True))
 

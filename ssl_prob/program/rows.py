@@ -104,7 +104,7 @@ def thinned(x: Matrix, most: int) -> Matrix:
     return x[((np.arange(most) + np.random.default_rng(0).random(most)) * (x.shape[0] / most)).astype(int)]
 
 
-def each_chunk(path: General, x: Matrix, size: int | None = None) -> Iterator[tuple[Values, int]]:
+def each_chunk(path: General, x: Matrix, size: int | None = None) -> Iterator[tuple[Any, int]]:
     """Each chunk of `x` with its number of real rows, made one at a time."""
     size = size or chunk_size(path, x)
     for start in range(0, x.shape[0], size):

@@ -55,7 +55,7 @@ def results(
 
     A CPU's cores each take whole blocks, which is twice as fast as letting XLA split every small product.
     """
-    arguments, host = jax.device_get(arguments) if where.devices else arguments, jax.config.jax_default_device
+    arguments, host = jax.device_get(arguments) if where.devices else arguments, jax.default_device.value
 
     def compute(block: Block) -> tuple[slice, Any]:
         with on(block.device or host, where.single):

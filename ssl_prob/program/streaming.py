@@ -13,8 +13,14 @@ from ssl_prob.program.columns import ELEMENTWISE
 from ssl_prob.program.jaxprs import Graph, interpret
 from ssl_prob.program.pool import BLOCK_NUMBERS
 
-COMBINED = {"reduce_sum": np.add, "dot_general": np.add, "reduce_max": np.maximum, "reduce_min": np.minimum}
-COMBINED |= {"reduce_and": np.logical_and, "reduce_or": np.logical_or}
+COMBINED: dict[str, np.ufunc] = {
+    "reduce_sum": np.add,
+    "dot_general": np.add,
+    "reduce_max": np.maximum,
+    "reduce_min": np.minimum,
+    "reduce_and": np.logical_and,
+    "reduce_or": np.logical_or,
+}
 ROW_BY_ROW = {*ELEMENTWISE, *COMBINED, "broadcast_in_dim", "concatenate", "gather", "slice", "squeeze", "transpose"}
 SIZES = ("shape", "limit_indices", "slice_sizes")  # the parameters of those that name the number of rows
 
