@@ -22,6 +22,7 @@ from ssl_prob.program.read import read
 from ssl_prob.program.trace import Model, Params
 
 FORMAT, VERSION, DOCUMENT = "ssl-prob model", 1, "model.json"
+PACKED = 2**20  # bytes; a larger array is slow to compress, and its floats barely shrink
 
 # The only records that a file can ask for. Saved files hold these names and the records' field names, so a field
 # may be added with a default, but never renamed or removed.
@@ -46,14 +47,15 @@ class _WrongProgram(ValueError):
 @in_float64
 def save(fit: Any, path: str | Path, *, id_column: str | None = None) -> None:
     """Write `fit` to `path`, whole or not at all. `id_column` is remembered for `ssl-prob predict`."""
-    arrays: list[np.ndarray] = []
+    arrays: dict[bytes, int] = {}
     document = {"format": FORMAT, "version": VERSION, "id_column": id_column, "fit": _encode(fit, arrays)}
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         archive.writestr(zipfile.ZipInfo(DOCUMENT), json.dumps(document), zipfile.ZIP_DEFLATED)
-        for number, array in enumerate(arrays):
-            with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as file:
-                np.save(file, array, allow_pickle=False)
+        for array, number in arrays.items():
+            archive.writestr(
+                zipfile.ZipInfo(f"{number}.npy"), array, zipfile.ZIP_DEFLATED if len(array) < PACKED else None
+            )
     write_atomically(Path(path), content.getvalue())
 
 
@@ -104,15 +106,16 @@ def _record_type(name: str) -> Any:
     return getattr(importlib.import_module(module), attribute)
 
 
-def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
+def _encode(value: Any, arrays: dict[bytes, int]) -> Any:
     """JSON: a scalar as it is, a tuple as a list, and anything else as {kind: content}."""
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, np.ndarray | jax.Array):
-        arrays.append(np.array(value.tolist()) if value.dtype == object else np.asarray(value))
-        return {"array": len(arrays) - 1}
+        file = io.BytesIO()
+        np.save(file, np.array(value.tolist()) if value.dtype == object else np.asarray(value), allow_pickle=False)
+        return {"array": arrays.setdefault(file.getvalue(), len(arrays))}  # the members of "auto" share large ones
     if isinstance(value, Fit):
         kind, fields = "fit", _fit_fields(value)
     elif name := _record_name(value):

@@ -107,8 +107,10 @@ def test_warnings_name_ids_and_options(tmp_path):
 
 def test_auto_shows_what_it_chose(tmp_path):
     job = Job(tmp_path, model="auto")
-    members, fit = job.advise()["members"], sp.load(job.out / "model.sslprob")
+    advice = job.advise()
+    members, fit = advice["members"], sp.load(job.out / "model.sslprob")
     assert {member["name"]: member["weight"] for member in members} == dict(zip(fit.names, fit.weights, strict=True))
+    assert sp.value(fit, job.table, job.table["pet"]).gain == pytest.approx(advice["value"]["gain"], abs=1e-6)
     heaviest = members[0]["name"]
     assert f"{members[0]['weight']:.0%} {heaviest}" in job.run("--next", 4).stdout
     assert f"<span>{heaviest}</span>" in (job.out / "report.html").read_text(encoding="utf-8")
@@ -177,6 +179,23 @@ def test_an_error_is_one_message(tmp_path, options, message):
     result = Job(tmp_path).run(*options, "--json")
     assert result.exit_code == 1 and message in json.loads(result.stdout)["error"]
     assert result.stderr.startswith("Error: ") and result.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize("program", ["def f(): pass", "def f(x, y=None): return undefined", "def f(:", "f = 3"])
+def test_a_faulty_program_is_one_message_and_loses_no_answer(tmp_path, program):
+    (tmp_path / "mine.py").write_text(program)
+    job = Job(tmp_path, labeled=0)
+    job.advise(8)
+    job.answer()
+    result = job.run("--model", f"{tmp_path / 'mine.py'}:f")
+    assert result.exit_code == 1 and result.stderr.startswith("Error: ") and result.stderr.count("\n") == 1
+    assert len(job.labels()) == 8
+
+
+def test_long_work_shows_progress(tmp_path, monkeypatch):
+    monkeypatch.setattr("ssl_prob.cli.QUIET_SECONDS", -1)
+    result = Job(tmp_path).run()
+    assert "Fitting gaussian on 120 rows" in result.stderr and "Fitting" not in result.stdout
 
 
 def test_a_missing_file_makes_no_folder(tmp_path):

@@ -103,7 +103,7 @@ def _delimited(path: Path, wanted: Sequence[str], encoding: str, sheet: bool) ->
     cells = 0
     try:
         for row in reader:
-            rows.append([_spell(cell) for cell in row])
+            rows.append(row)
             if (cells := cells + len(row)) > 2 * MAX_CELLS or len(rows) > 2 * MAX_ROWS:
                 _check_size(path, len(rows), cells // len(rows) + 1)
     except csv.Error as error:
@@ -111,6 +111,11 @@ def _delimited(path: Path, wanted: Sequence[str], encoding: str, sheet: bool) ->
             f"{path}, row {len(rows) + 1}: a quotation mark is out of place ({error}). "
             'Put the whole cell in quotation marks and write each one inside it as "".'
         ) from None
+    # Cleaning the cells is the slow part, so a file that is sure to be refused is refused first.
+    widths = [len(row) for row in rows[TITLE_ROWS:] if any(row)]
+    _check_size(path, len(widths), min(widths, default=0))
+    for row in rows:
+        row[:] = map(_spell, row)
     return rows
 
 

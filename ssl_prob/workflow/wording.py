@@ -10,6 +10,7 @@ import pandas as pd
 from ssl_prob.data.cells import listed
 
 Advice = dict[str, Any]  # what --json prints
+FEW_TESTS = 20
 
 # The library's remedies name Python arguments.
 _REMEDIES = {
@@ -85,12 +86,11 @@ def _accuracy(advice: Advice) -> tuple[str, ...]:
         return "Cannot tell yet", f"{have}. A classifier needs labeled rows of at least two classes."
     if (accuracy := advice["accuracy"]) is None:
         return "Cannot tell yet", "That takes labels that were drawn at random. The next sheet holds some."
-    low, high = accuracy["interval"]
-    return (
-        f"About {accuracy['estimate']:.0%} right" if accuracy["estimate"] < 0.995 else "Nearly always right",
-        f"Probably between {low:.0%} and {high:.0%} (a 90% range), judged on {accuracy['n_rows']:,} random labels, "
-        "each hidden from the fit that predicted it.",
-    )
+    estimate, (low, high), n = accuracy["estimate"], accuracy["interval"], accuracy["n_rows"]
+    tested = f"It got {estimate * n:,.0f} of {n:,} random labels right, each hidden from the fit that predicted it."
+    if n < FEW_TESTS or estimate >= 0.995:  # one figure would claim too much
+        return f"{low:.0%} to {high:.0%} right", f"That is a 90% range. {tested}"
+    return f"About {estimate:.0%} right", f"Probably between {low:.0%} and {high:.0%} (a 90% range). {tested}"
 
 
 def _value(advice: Advice) -> tuple[str, ...]:
