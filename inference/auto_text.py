@@ -5,7 +5,7 @@
   reuters     ModApte stories with just one of the ten commonest topics (eight of them remain); 100 labels
   webkb       four classes of pages, a random third of them for testing; 100 labels
 
-The peer is run at scikit-learn's default penalty and at a weak one, which suits few labels far better.
+The peer is run at its defaults, and with a weak penalty and classes weighed alike, which suits few labels far better.
 """
 
 import common
@@ -19,6 +19,7 @@ from sklearn.metrics import log_loss
 import ssl_prob as sp
 
 LABELS = {"newsgroups": 300, "skewed": 200, "reuters": 100, "webkb": 100}
+PEERS = {"logistic": {}, "logistic, tuned": {"C": 100, "class_weight": "balanced", "tol": 1e-6}}
 
 
 def task(name: str, archive) -> tuple[list[str], np.ndarray, list[str], np.ndarray]:
@@ -38,6 +39,14 @@ def task(name: str, archive) -> tuple[list[str], np.ndarray, list[str], np.ndarr
     return texts[~test[kept]].tolist(), codes[~test[kept]], texts[test[kept]].tolist(), codes[test[kept]]
 
 
+def peers(x, labels: np.ndarray, x_test) -> dict[str, np.ndarray]:
+    seen = np.unique(x.indices)  # the other words' weights would stay 0
+    return {
+        name: LogisticRegression(max_iter=1000, **options).fit(x[:, seen], labels).predict_proba(x_test[:, seen])
+        for name, options in PEERS.items()
+    }
+
+
 def main() -> None:
     parser = common.options(__doc__, seeds=3)
     parser.add_argument("--names", nargs="+", choices=LABELS, default=list(LABELS))
@@ -49,10 +58,7 @@ def main() -> None:
         for seed in range(args.seeds):
             labeled = np.random.default_rng(seed).permutation(len(pool))[: LABELS[name]]
             fit = sp.fit("auto", pool, np.where(np.isin(np.arange(len(pool)), labeled), truth, np.nan))
-            found, seen = {"auto": fit.predict_proba(test)}, np.unique(x[labeled].indices)  # other weights stay 0
-            for C in (1, 100):
-                peer = LogisticRegression(C=C, max_iter=1000).fit(x[labeled][:, seen], truth[labeled])
-                found[f"logistic, C={C}"] = peer.predict_proba(x_test[:, seen])
+            found = {"auto": fit.predict_proba(test)} | peers(x[labeled], truth[labeled], x_test)
             known = np.isin(y_test, fit.classes)  # a class with no label counts against accuracy, but has no log loss
             for method, p in found.items():
                 accuracy = 100 * np.mean(fit.classes[p.argmax(1)] == y_test)

@@ -100,6 +100,15 @@ def test_random_labels_are_not_learned():
     assert fit.predict_proba(x).max(1).mean() < 0.65
 
 
+def test_with_many_labels_the_blend_is_calibrated():
+    (x, truth), (new, new_truth) = (make_moons(N, noise=0.3, random_state=seed) for seed in (0, 1))
+    fit = sp.fit("auto", np.tile(x, 2), first(truth, 120))
+    p = fit.predict_proba(np.tile(new, 2))
+    assert p.sum(1) == pytest.approx(1) and p.max(1).mean() == pytest.approx(
+        np.mean(p.argmax(1) == new_truth), abs=0.05
+    )
+
+
 def test_a_frame_with_categories_and_gaps():
     x, truth = moons()
     kind = pd.Series(np.where(truth, "tall", "short")).mask(np.arange(N) % 7 == 0)

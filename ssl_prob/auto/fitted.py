@@ -30,6 +30,7 @@ class AutoFit:
     n_unlabeled: int
     _held_out: np.ndarray  # what the weights were chosen on, which `sp.value` need not compute again...
     _digest: str  # ...if it is given the same rows and labels
+    temperature: float = 1.0  # of the blend itself
 
     @property
     def classes(self) -> np.ndarray:
@@ -56,8 +57,8 @@ class AutoFit:
         for start in range(0, len(p), BLOCK_ROWS):
             block = slice(start, start + BLOCK_ROWS)
             logits = [member._logits(pool) for member, pool in zip(self.members, self._pools(x[block]), strict=True)]
-            p[block] = blend(log_softmax(np.array(logits), axis=-1))
-        return p
+            p[block] = blend(log_softmax(np.array(logits), axis=-1)) ** (1 / self.temperature)
+        return p / p.sum(1, keepdims=True)
 
     def log_likelihood(self, X: Any, y: Any = None) -> float:
         """Σ labeled log p(y | x), as for a discriminative program: the blend has no density of x."""

@@ -10,7 +10,7 @@ from ssl_prob.auto.fitted import AutoFit
 from ssl_prob.auto.steps import View
 from ssl_prob.auto.views import learn_views
 from ssl_prob.data.features import Features, Matrix
-from ssl_prob.evidence.blend import among, choose, stack
+from ssl_prob.evidence.blend import among, calibrated, choose, stack
 from ssl_prob.evidence.refits import Contest, Learner, folds_of, held_out, standing_for
 from ssl_prob.fitted import Fit, fit_pool
 from ssl_prob.inference.estimate import Settings
@@ -21,6 +21,7 @@ from ssl_prob.program.read import read
 from ssl_prob.program.rows import UNLABELED
 
 WEIGHTS = (0.0, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)  # the values of λ that are tried
+TO_SHARPEN = 100  # labels
 
 
 def fit_auto(
@@ -36,9 +37,11 @@ def fit_auto(
         members.append(fit_pool(pool, codes, settings, View(features, steps, z.shape[1]), classes, missing_label))
         learners.append(_learner(members[-1], pool))
     log_p, truth = _tested(tuple(learners), codes, seed)
-    weights, temperatures = stack(log_p, truth)
+    blend = stack(log_p, truth)
+    # A mixture of calibrated members is too unsure, but it takes many labels to see by how much.
+    temperature = float(calibrated(np.log(blend(log_p)[None] + 1e-300), truth)[0]) if len(truth) >= TO_SHARPEN else 1.0
     names, supervised = tuple(c.name for c in tried), tuple(c.supervised for c in tried)
-    return AutoFit(names, tuple(members), weights, temperatures, supervised, n_unlabeled, log_p, _digest(x, codes))
+    return AutoFit(names, tuple(members), *blend, supervised, n_unlabeled, log_p, _digest(x, codes), temperature)
 
 
 def best_weight(pool: Pool, codes: np.ndarray, settings: Settings) -> float:
