@@ -1,4 +1,6 @@
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import programs
 import pytest
 from scipy.optimize import minimize
@@ -30,6 +32,18 @@ def test_em_never_falls_and_reaches_the_optimum_of_map(case):
     assert (np.diff(em.history) >= 0).all()
     assert em.history[-1] == pytest.approx(direct.history[-1], abs=1e-6)
     np.testing.assert_allclose(em.predict_proba(x), direct.predict_proba(x), atol=1e-3)
+
+
+def test_em_does_not_stall_on_the_kinks_of_a_laplace_density():
+    def model(x, y=None):
+        centre = numpyro.sample("centre", dist.Normal(0.0, 10.0).expand([2, x.shape[1]]).to_event(2))
+        with numpyro.plate("rows", x.shape[0]):
+            y = numpyro.sample("y", dist.Bernoulli(0.5), obs=y)
+            numpyro.sample("x", dist.Laplace(centre[y], 1.0).to_event(1), obs=x)
+
+    x, _, y = TWO
+    em = sp.fit(model, x, y, method="em")
+    assert sp.fit(model, x, y, method="map", start=em).history[-1] == pytest.approx(em.history[-1], abs=0.02)
 
 
 def test_the_weighted_objective_and_its_optimum_are_scipys():

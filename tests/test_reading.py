@@ -93,6 +93,14 @@ def test_an_unsupported_program_is_refused_by_site(model, message):
         sp.fit(model, X, Y)
 
 
+def test_a_program_for_one_column_may_take_it_as_a_vector():
+    def vector(x, y=None):
+        programs.two_gaussians(x[:, None], y)
+
+    ours, expected = sp.fit(vector, X[:, 0], Y), sp.fit(programs.two_gaussians, X[:, :1], Y)
+    np.testing.assert_allclose(ours.predict_proba(X[:, 0]), expected.predict_proba(X[:, :1]))
+
+
 def test_a_changed_global_is_a_changed_program():
     settings = {"scale": 1.0}
 

@@ -93,6 +93,9 @@ def _numerical_m_step(
         log_prior, gradient = _through_rows(names, prior, path, gradient, params, v)
         return float(value) + float(log_prior), np.asarray(gradient)
 
+    if path.name != "exponential":  # a density may have kinks, where a metric that is kept would mislead
+        found = lbfgs.maximise(q, start, np.ones_like(start), INNER_STEPS, 1e-13, objective.rounding)
+        return _with(names, prior, params, found.u)
     if names not in metrics:
         metrics[names] = lbfgs.measure(q, start, np.ones_like(start), len(start) <= lbfgs.SMALL, objective.rounding)
     return _with(names, prior, params, lbfgs.ascend(q, start, metrics[names], INNER_STEPS, 1e-13).u)

@@ -1,5 +1,6 @@
 """Read a program's structure from its trace."""
 
+import contextlib
 import dataclasses
 import functools
 from typing import Any
@@ -63,6 +64,17 @@ def read_to_match(model: Model, n_columns: int, params: Params, integer: bool = 
 
 
 def _surveyed(call: Call, n_columns: int) -> Survey:
+    """A program for one column may take it as a vector."""
+    try:
+        return _survey_once(call, n_columns)
+    except ProgramError:
+        if n_columns == 1:
+            with contextlib.suppress(ProgramError):
+                return _survey_once(dataclasses.replace(call, vector=True), n_columns)
+        raise
+
+
+def _survey_once(call: Call, n_columns: int) -> Survey:
     """A frozen dataclass is surveyed once; anything else may have changed since the last call."""
     settings = getattr(call.model, "__dataclass_params__", None)
     if settings is not None and settings.frozen and _hashable(call.model):

@@ -172,6 +172,8 @@ def _explained(error: Exception, seen: list[str], n_columns: int) -> ProgramErro
     place = f"at site '{names[-1]}'" if names else f"after site '{seen[-1]}'" if seen else "before its first site"
     if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
         remedy = "Use jax.numpy on x, and pass sizes as arguments instead of computing them from the values of x."
+    elif "subsample" in str(error):
+        remedy = "Here, leave subsample_size out of the plate, and pass batch_size to sp.fit."
     else:
         remedy = (
             "It is called as model(x, y), with a plate of size x.shape[0]; "

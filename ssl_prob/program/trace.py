@@ -25,10 +25,12 @@ class Call:
     model: Model
     n_classes: int
     integer: bool = False  # x is handed over as integers, for programs that index with it
+    vector: bool = False  # a single column is handed over with the shape (rows,)
 
     def __call__(self, x: Array, y: Array, fill: Callable[[Message], Any]) -> dict[str, Message]:
         """The sample and param sites of one run; `fill` gives a site's value, or None to leave it."""
         accepted = inspect.signature(self.model).parameters
+        x = x[:, 0] if self.vector else x
         args = [x.astype(int) if self.integer else x]
         kwargs: dict[str, Any] = {"n_classes": self.n_classes} if "n_classes" in accepted else {}
         if LABEL in accepted:
