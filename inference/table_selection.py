@@ -70,7 +70,7 @@ def summary(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def main() -> None:
-    parser = table_suite.options(__doc__, seeds=10)
+    parser = table_suite.options(__doc__, seeds=5)
     parser.add_argument("--model", choices=MODELS, default="logistic")
     args = parser.parse_args()
     tables = {name: table_suite.load(name, args.tables) for name in args.names}

@@ -15,6 +15,7 @@ from ssl_prob.selection.request import Choice, Request
 SAMPLE = 2048  # rows that stand for the pool
 CLUSTER_SAMPLE = 512
 GAP = 2.0  # a cluster lies this many times further from all else than its own rows need to hold together
+LEAST_GAP = 1 / 3  # of the pool's radius: in one or two columns, chance alone leaves many narrower gaps
 SMALLEST = 0.01  # a cluster's share of the pool
 
 
@@ -60,7 +61,8 @@ def varied(request: Request) -> Choice:
         return -np.maximum(nearest - distances[c], 0).sum() / total / cost[c], rng.random(), c
 
     # A gain can only fall as rows are chosen, so an old one is a bound.
-    queue, chosen, gains = sorted(map(entry, range(len(sample)))), [], []
+    queue, gains = sorted(map(entry, range(len(sample)))), []
+    chosen: list[int] = []
     while len(chosen) < min(request.n, SAMPLE // 2):
         ratio, _, c = fresh = entry(heapq.heappop(queue)[2])
         if queue and ratio > queue[0][0]:
@@ -89,7 +91,8 @@ def unreached(request: Request, most: int) -> np.ndarray:
     # All the labeled rows together are point m.
     merges = linkage(squareform(np.pad(np.c_[among, to_known.min(0)], ((0, 1), (0, 0))), checks=False), "single")
     members, height, reached = [[i] for i in range(m + 1)], [0.0] * (m + 1), [False] * m + [True]
-    floor, found = np.median(merges[:, 2]), []
+    radius = np.sqrt(np.square(among).mean() / 2)
+    floor, found = max(np.median(merges[:, 2]), LEAST_GAP * radius / GAP), []
     for first, second, gap, _ in merges:
         pair = int(first), int(second)
         found += [

@@ -37,7 +37,7 @@ def minimise(request: Request, discount: bool = False, in_turn: bool = False) ->
 
 
 def labeled_factors(request: Request, task: Task) -> Factors:
-    request.note(*task.space.notes)
+    request.note(*task.notes)
     rows = np.flatnonzero(task.labeled)
     kept, weight = priority_sample(task.rows.doubt[rows], 2 * task.space.capacity, request.rng)
     if len(kept) < len(rows):

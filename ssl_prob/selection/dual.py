@@ -10,7 +10,7 @@ from scipy.linalg import solve_triangular
 from scipy.sparse import issparse
 
 from ssl_prob.program.rows import Matrix
-from ssl_prob.selection.factors import Design, Factors
+from ssl_prob.selection.factors import Design, Factors, stacked
 
 BLAS_ADVANTAGE = 400  # a dense product does about this many multiplications in the time of a sparse one
 
@@ -36,12 +36,8 @@ class Pairing(NamedTuple):
 
 
 def _all_directions(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    product = _flat(first) @ _flat(second).T
+    product = stacked(first) @ stacked(second).T
     return product.reshape(*first.shape[:2], *second.shape[:2])
-
-
-def _flat(array: np.ndarray) -> np.ndarray:
-    return array.reshape(array.shape[0] * array.shape[1], array.shape[2])
 
 
 ALL = Pairing(lambda x, z: inner_products(x, z)[:, None, :, None], _all_directions)  # (rows, r, rows, r)
@@ -98,7 +94,12 @@ class Dual:
     def _tril(self) -> np.ndarray:
         kernel = self._matrix(self.labeled, self.labeled)
         kernel[np.diag_indices_from(kernel)] += 1 + 1e-12 * kernel.diagonal()  # the last term outweighs rounding
-        return np.linalg.cholesky(kernel)
+        try:
+            return np.linalg.cholesky(kernel)
+        except np.linalg.LinAlgError:
+            raise ValueError(
+                "The prior's covariances were lost to rounding. Centre and scale the columns of X, or narrow the prior."
+            ) from None
 
     def _matrix(self, first: Factors, second: Factors) -> np.ndarray:
         return self.kernel(ALL, first, second).reshape(first.e.shape[0] * first.e.shape[1], -1)

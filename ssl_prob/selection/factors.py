@@ -37,6 +37,11 @@ def explicit(g: np.ndarray) -> Factors:
     return Factors(np.zeros((len(g), 0)), g[..., :0], g)
 
 
+def stacked(array: np.ndarray) -> np.ndarray:
+    """(rows, r, k) as one matrix of directions."""
+    return array.reshape(array.shape[0] * array.shape[1], array.shape[2])
+
+
 def joined(first: Factors, second: Factors) -> Factors:
     x = vstack([first.x, second.x], "csr") if issparse(first.x) else np.concatenate([first.x, second.x])
     return Factors(x, np.concatenate([first.a, second.a]), np.concatenate([first.e, second.e]))

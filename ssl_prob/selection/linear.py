@@ -48,7 +48,7 @@ def factors(point: Point, x: Matrix, directions: np.ndarray, responses: np.ndarr
     params, weights = coefficients(point.path, point.params)
     flat = [np.repeat(x @ np.asarray(weights), r, axis=0), directions.reshape(-1, states), responses.ravel()]
     h = point.u[positions(prior, head)]
-    slopes = np.empty((n * r, predictors + len(h)))
+    slopes: Any = np.empty((n * r, predictors + len(h)))
     for start in range(0, n * r, CHUNK):
         rows = np.arange(start, min(start + CHUNK, n * r))
         padded = (part[np.resize(rows, CHUNK)] for part in flat)
@@ -98,7 +98,7 @@ class LinearKernel(NamedTuple):
     coupling: np.ndarray | None  # between W and the head: (columns, predictors, head)
     head: np.ndarray
 
-    def __call__(self, pair: Pairing, first: Factors, second: Factors) -> np.ndarray:
+    def between(self, pair: Pairing, first: Factors, second: Factors) -> np.ndarray:
         left, right = first.e @ self.head, second.e
         if self.coupling is not None:
             left = np.concatenate([left + self._with_head(first), first.e], axis=2)

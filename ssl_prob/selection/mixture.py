@@ -51,7 +51,7 @@ class MixtureKernel(NamedTuple):
     def factors(self, point: Point, x: Matrix, directions: np.ndarray, responses: np.ndarray) -> Factors:
         return Factors(x, directions @ self.member, directions @ self.slopes)
 
-    def __call__(self, pair: Pairing, first: Factors, second: Factors) -> np.ndarray:
+    def between(self, pair: Pairing, first: Factors, second: Factors) -> np.ndarray:
         kernel = pair.directions(first.e, second.e)
         for name, family in self.path.families.items():
             parameters, values = self.parameters[name], [self._values(rows.x, name) for rows in (first, second)]
@@ -62,7 +62,7 @@ class MixtureKernel(NamedTuple):
             for k in range(0 if tied else len(self.rows)):
                 own = [p[k] for p in parameters]
                 if correlated:
-                    products = _correlated(pair, *(_whitened(v, *own) for v in values))
+                    products: Any = _correlated(pair, *(_whitened(v, *own) for v in values))
                 else:
                     # A scale that all components share cancels from the odds between them.
                     count = 1 if isinstance(family, families.Normal) and not np.ptp(parameters[1], 0).any() else 2
@@ -149,7 +149,7 @@ def kernel(point: Point, x: Matrix, posterior: np.ndarray, n: float) -> MixtureK
     log_state, parameters, slopes, precision, prior_rows = jax.device_get(parts)
     # States with equal parameters are one component.
     varying = [p.reshape(len(p), -1) for site in parameters.values() for p in site if len(p) == len(log_state)]
-    names = sum(p @ np.linspace(1, 2, p.shape[1]) for p in varying)
+    names: Any = sum(p @ np.linspace(1, 2, p.shape[1]) for p in varying)
     first = np.isclose(names[:, None], names, rtol=1e-12, atol=0).argmax(1)
     kept, component = np.unique(first, return_inverse=True)
     member, marginal = np.eye(len(kept))[component], (posterior - posterior.mean(0)) @ slopes

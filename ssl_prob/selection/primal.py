@@ -10,7 +10,7 @@ from scipy.linalg.blas import dgemm
 from scipy.sparse import issparse
 
 from ssl_prob.information.dense import scaled_eigen, whitener
-from ssl_prob.selection.factors import Design, Factors
+from ssl_prob.selection.factors import Design, Factors, stacked
 
 FLOOR = 1e-6  # the precision, in rows, of a direction that nothing has determined yet
 
@@ -72,10 +72,6 @@ def _dense(rows: Factors) -> Factors:
     return rows._replace(x=rows.x.toarray()) if issparse(rows.x) else rows
 
 
-def _flat(array: np.ndarray) -> np.ndarray:
-    return array.reshape(array.shape[0] * array.shape[1], array.shape[2])
-
-
 def _written_out(rows: Factors) -> np.ndarray:
     x, a, e = rows
     return np.concatenate([(x[:, None, :, None] * a[:, :, None, :]).reshape(*a.shape[:2], -1), e], axis=2)
@@ -85,7 +81,7 @@ def _times(rows: Factors, v: np.ndarray) -> np.ndarray:
     """G v."""
     (x, a, e), k = rows, v.shape[1]
     split = x.shape[1] * a.shape[2]
-    product = (_flat(e) @ v[split:]).reshape(*e.shape[:2], k)
+    product = (stacked(e) @ v[split:]).reshape(*e.shape[:2], k)
     if split:
         product += a @ (x @ v[:split].reshape(x.shape[1], -1)).reshape(len(x), -1, k)
     return product
@@ -99,7 +95,7 @@ def _information(rows: Factors) -> np.ndarray:
     for s, t in itertools.combinations_with_replacement(range(outputs), 2):
         inner[:, s, :, t] = inner[:, t, :, s] = x.T @ (coupling[:, s, t, None] * x)
     cross = (x.T @ (a.mT @ e).reshape(n, outputs * explicit)).reshape(d * outputs, explicit)
-    return np.block([[inner.reshape(d * outputs, d * outputs), cross], [cross.T, _flat(e).T @ _flat(e)]])
+    return np.block([[inner.reshape(d * outputs, d * outputs), cross], [cross.T, stacked(e).T @ stacked(e)]])
 
 
 def _blocks(rows: Factors, matrix: np.ndarray) -> np.ndarray:
@@ -107,7 +103,7 @@ def _blocks(rows: Factors, matrix: np.ndarray) -> np.ndarray:
     x, a, e = rows
     (n, d), outputs = x.shape, a.shape[2]
     split = d * outputs
-    blocks = (_flat(e) @ matrix[split:, split:]).reshape(e.shape) @ e.mT
+    blocks = (stacked(e) @ matrix[split:, split:]).reshape(e.shape) @ e.mT
     inner, cross = np.empty((n, outputs, outputs)), np.empty((n, outputs, e.shape[2]))
     for s in range(outputs):
         product = x @ matrix[s:split:outputs]

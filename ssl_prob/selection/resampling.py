@@ -11,6 +11,7 @@ from scipy.linalg import cho_factor, cho_solve
 from scipy.optimize import minimize
 
 from ssl_prob.selection.criterion import design
+from ssl_prob.selection.factors import stacked
 from ssl_prob.selection.primal import Primal
 from ssl_prob.selection.request import Request, shortlist
 
@@ -48,7 +49,7 @@ def optimum(request: Request, n: float | None) -> Optimum:
 
 def _on_span(g: np.ndarray, target: np.ndarray, n: float | None) -> tuple[np.ndarray, np.ndarray]:
     """G and a root of I_p, in the directions that the candidates inform."""
-    flat = g.reshape(-1, g.shape[2])
+    flat = stacked(g)
     values, vectors = np.linalg.eigh(flat.T @ flat)
     basis = vectors[:, values > 1e-12 * values.max(initial=0)]
     inside = basis.T @ target @ basis
@@ -67,7 +68,7 @@ def _solve(parts: list, n: float | None, cost: np.ndarray) -> tuple[np.ndarray, 
     def evaluated(share: np.ndarray) -> tuple[float, np.ndarray]:
         risk, rates = 0.0, np.zeros(len(share))
         for g, root in parts:
-            flat = g.reshape(g.shape[0] * g.shape[1], -1)
+            flat = stacked(g)
             weighted = flat * np.sqrt(labels * share / cost).repeat(g.shape[1])[:, None]
             precision = weighted.T @ weighted
             precision[np.diag_indices_from(precision)] += own + 1e-13 * precision.diagonal().max(initial=0)

@@ -5,11 +5,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 from scipy.special import softmax
 
+from ssl_prob.errors import warn
 from ssl_prob.information.curvature import prior_precision
-from ssl_prob.information.scores import Point, equally_weighted, log_joint, scores
+from ssl_prob.information.scores import RESPONSE_DRAWS, Point, equally_weighted, log_joint, scores
+from ssl_prob.program.draw import has_polynomial_score
 from ssl_prob.program.rows import Matrix
 from ssl_prob.program.trace import LABEL
 from ssl_prob.selection import linear, mixture
@@ -23,6 +25,7 @@ MAX_HEAD = 1024  # parameters beside a wide linear predictor
 PRIMAL_DIRECTIONS, PRIMAL_NUMBERS = 2**13, 2**22  # in a shortlist's factors; a pool of twice the size is taken whole
 DUAL_DIRECTIONS, DUAL_WHOLE = 768, 2560  # in a shortlist, and in a pool that is taken whole
 DUAL_RANK = 3  # directions a row
+MAX_OFFSET = 5e4  # of a column, in units of its range
 SKETCH = 2048  # coordinates that stand for those of a wide program with no structure
 
 FactorsOf = Callable[[Point, Matrix, np.ndarray, np.ndarray], Factors]  # rows, directions over the states, responses
@@ -39,8 +42,11 @@ class Space(NamedTuple):
 def space_at(point: Point, x: Matrix, n: float, n_rows: int, marginal: Callable[[], np.ndarray]) -> Space:
     """`n` rows like `x` have given their `marginal` information, and a design may hold `n_rows`."""
     prior, program = point.prior, point.prior.program
-    rank = 3 if program.regression else program.n_classes - 1
+    rank = program.n_classes - 1
+    if program.regression:
+        rank = 3 if has_polynomial_score(program) or point.path.name == "linear" else RESPONSE_DRAWS
     if point.path.name == "linear":
+        _warn_of_offsets(x)
         predictors, sites, _ = linear.layout(program)
         head = len(positions(prior, sites))
         limit, width = MAX_PRIMAL * min(predictors, 2), program.n_columns * predictors + head
@@ -50,12 +56,21 @@ def space_at(point: Point, x: Matrix, n: float, n_rows: int, marginal: Callable[
         if prior.size > MAX_PRIMAL and head <= MAX_HEAD:
             kernel, exact = linear.kernel(point)
             notes = () if exact else ("The prior's precision was replaced by a diagonal one.",)
-            return _dual(linear.factors, kernel, rank, n_rows, DUAL_RANK, notes)
+            return _dual(linear.factors, kernel.between, rank, n_rows, DUAL_RANK, notes)
     if prior.size <= MAX_PRIMAL:
         base = prior_precision(point) + (n * marginal() if program.generative else 0.0)
         posterior = functools.partial(Primal, base, None)
         return Space(_written_out, posterior, _capacity(n_rows, rank, rank * prior.size), rank)
     return _approximate(point, x, n, n_rows, rank)
+
+
+def _warn_of_offsets(x: Matrix) -> None:
+    """Such a column's weight and the intercept are one direction but for rounding."""
+    if not issparse(x):
+        sample = np.asarray(x[:: max(1, len(x) // 256)], float)
+        size, spread = np.abs(sample).max(0), np.ptp(sample, 0)
+        if (far := (size > MAX_OFFSET * spread) & (spread > 1e-14 * size)).any():
+            warn(f"Column {far.argmax()} lies so far from 0, for its spread, that the gains lose digits. Centre it.")
 
 
 def _capacity(n_rows: int, rank: int, numbers_a_row: int) -> int:
@@ -81,7 +96,7 @@ def _approximate(point: Point, x: Matrix, n: float, n_rows: int, rank: int) -> S
     if point.path.name == "exponential":
         kernel = mixture.kernel(point, sample, states, n)
         note = "Each component was taken to be known as well as if its rows were labeled."
-        return _dual(kernel.factors, kernel, rank, n_rows, DUAL_RANK - 1, (note,))
+        return _dual(kernel.factors, kernel.between, rank, n_rows, DUAL_RANK - 1, (note,))
     probes = signs(4, prior.size)
     precision = from_probes(probes * np.asarray(prior_times(prior, point.u, probes)))[0]
     if program.generative:
@@ -97,7 +112,9 @@ def _approximate(point: Point, x: Matrix, n: float, n_rows: int, rank: int) -> S
 
     note = "The precision from the prior and the unlabeled rows was replaced by its diagonal."
     notes = (note, *[f"The parameters were sketched to {SKETCH:,} coordinates."] * (prior.size > SKETCH))
-    return _dual(functools.partial(_written_out, sketch=sketch), products, rank, n_rows, 1, notes)
+    return _dual(
+        functools.partial(_written_out, sketch=sketch), products, rank, n_rows, rank if program.regression else 1, notes
+    )
 
 
 def _written_out(

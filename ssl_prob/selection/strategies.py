@@ -80,7 +80,7 @@ def _by_slopes(request: Request, scorer: Callable[[Task], Callable[[np.ndarray],
     rows = np.r_[request.first, shortlist(request, request.free, max(SCORED if linear else block, 2 * request.n))]
     total = np.zeros(len(rows))
     for task in request.tasks:
-        request.note(*task.space.notes)
+        request.note(*task.notes)
         scores = map(scorer(task), np.split(rows, range(block, len(rows), block)))
         total += task.weight * np.concatenate(list(scores)) * ~task.labeled[rows]
     return best(request, rows, total)

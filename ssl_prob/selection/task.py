@@ -13,7 +13,7 @@ from scipy.special import logsumexp, softmax
 from ssl_prob.fitted import Fit, require_finite
 from ssl_prob.information.scores import RESPONSE_DRAWS, Point, label_factor, point_at
 from ssl_prob.program.density import IMPOSSIBLE
-from ssl_prob.program.draw import responses
+from ssl_prob.program.draw import has_polynomial_score, responses
 from ssl_prob.program.families import Values
 from ssl_prob.program.paths import General
 from ssl_prob.program.pool import Pool, coefficients
@@ -95,7 +95,7 @@ class Population:
     def _of(self, pool: Pool) -> np.ndarray:
         table = pool.map(_log_joint, coefficients(pool.path, self.fit.params))
         require_finite(table.max(1), pool)
-        return np.maximum(table, IMPOSSIBLE)
+        return np.maximum(table, IMPOSSIBLE, dtype=float)
 
 
 def _log_joint(path: General, fixed: Any, x: Values) -> Array:
@@ -129,6 +129,12 @@ class Task:
         n = n_labeled + self.rows.fit._settings.unlabeled_weight * (x.shape[0] - n_labeled)
         n_rows = max(x.shape[0], len(self.target.pool) if self.target else 0)
         return space_at(self.rows.point, x, n, n_rows, self.marginal)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        program = self.rows.fit._program
+        drawn = program.regression and not has_polynomial_score(program)
+        return (*self.space.notes, *[f"Each row's information is a mean over {RESPONSE_DRAWS} draws of y."] * drawn)
 
     @functools.cached_property
     def promise(self) -> np.ndarray:

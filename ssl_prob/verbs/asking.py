@@ -28,7 +28,8 @@ def request_of(
     """A request for no rows yet, and the position in X of each of its rows."""
     rng, n_rows = np.random.default_rng(seed), count_rows(X)
     allowed, cost = row_mask("candidates", candidates, n_rows), _costs(cost, n_rows)
-    positions, notes, tasks, one_class = np.arange(n_rows), {}, [], False
+    positions, tasks, one_class = np.arange(n_rows), [], False
+    notes: dict[str, None] = {}
     if fit is None or isinstance(fit, Hyperplane):
         x = learn_features(X, one_hot=True)(X) if fit is None else _rows(X)
         labeled = (_any_labels(y, n_rows) if fit is None else _signs(y, n_rows) != 0)[None]
@@ -40,17 +41,21 @@ def request_of(
         if any(isinstance(f, AutoFit) for f in fits):
             notes["The blend's probabilities were used with the information of its leading linear members."] = None
             if n_rows > 2 * max(BLEND_ROWS, n):
-                free = np.flatnonzero(allowed & ~labeled.all(0))
-                kept = rng.random(n_rows) < BLEND_ROWS / n_rows
-                wanted = min(len(free), max(n, BLEND_ROWS // 32))
-                kept[rng.choice(free, wanted * (kept[free].sum() < wanted), replace=False)] = True
-                positions = np.flatnonzero(kept := kept | labeled.any(0))
+                positions = np.flatnonzero(kept := _sampled(labeled, allowed, n, rng))
                 X, labeled, allowed, cost = take_rows(X, positions), labeled[:, kept], allowed[kept], cost[kept]
                 notes[f"A sample of {len(positions):,} rows stands for the {n_rows:,} of X."] = None
         tasks = [task for i, f in enumerate(fits) for task in _tasks(f, X, labeled[i], target, i)]
         x = tasks[0].rows.pool.x
     free, none = np.flatnonzero(allowed & ~labeled.all(0)), np.zeros(0, int)
     return Request(tasks, x, np.flatnonzero(labeled.all(0)), free, none, 0, cost, rng, one_class, notes), positions
+
+
+def _sampled(labeled: np.ndarray, allowed: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+    """A mask of the labeled rows and a uniform sample, with more candidates if that holds too few."""
+    free, kept = np.flatnonzero(allowed & ~labeled.all(0)), rng.random(len(allowed)) < BLEND_ROWS / len(allowed)
+    if kept[free].sum() < (wanted := min(len(free), max(n, BLEND_ROWS // 32))):
+        kept[rng.choice(free, wanted, replace=False)] = True
+    return kept | labeled.any(0)
 
 
 def _has_one_class(fit: Any, codes: np.ndarray) -> bool:

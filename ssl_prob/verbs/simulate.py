@@ -75,11 +75,11 @@ class Trial(NamedTuple):
         y, labeled = y.copy(), is_known(y[:, 0], len(y))
         yield fits
         for n, round_seed in zip(np.diff(sizes), np.random.SeedSequence(seed).generate_state(len(sizes)), strict=False):
-            question = (fits, self.X, y[:, tasks]) if len(tasks) > 1 else (fits[0], self.X, y[:, tasks[0]])
+            asker, known = (fits, y[:, tasks]) if len(tasks) > 1 else (fits[0], y[:, tasks[0]])
             if isinstance(chooser, str):
-                rows = select(*question, int(n), strategy=chooser, seed=int(round_seed)).indices
+                rows = select(asker, self.X, known, int(n), strategy=chooser, seed=int(round_seed)).indices
             else:
-                rows = np.asarray(chooser(*question, int(n), int(round_seed)))
+                rows = np.asarray(chooser(asker, self.X, known, int(n), int(round_seed)))
             if rows.shape != (n,) or len(set(rows.tolist())) < n or labeled[rows].any():
                 raise ValueError(f"A strategy must return {n} different unlabeled positions, not {rows.tolist()}.")
             y[rows], labeled[rows] = self.ask(rows), True
@@ -114,7 +114,7 @@ def simulate(
         options: for `sp.fit`.
     """
     listed = [strategies] if isinstance(strategies, str) else strategies
-    choosers = dict(listed) if isinstance(listed, Mapping) else {name: name for name in listed}
+    choosers: dict[str, Any] = dict(listed) if isinstance(listed, Mapping) else {name: name for name in listed}
     n_rows, tests = count_rows(X), by_column(y_test)
     _check(choosers, sizes, first, n_rows, runs, seed)
     if not all(is_known(column, count_rows(X_test)).all() for column in tests):
