@@ -5,7 +5,7 @@
   reuters     ModApte stories with just one of the ten commonest topics (eight of them remain); 100 labels
   webkb       four classes of pages, a random third of them for testing; 100 labels
 
-The peer is run at its defaults, and with a weak penalty and classes weighed alike, which suits few labels far better.
+The peer is run at its defaults, and tuned for few labels: a weak penalty, classes weighed alike and no intercept.
 """
 
 import common
@@ -19,7 +19,7 @@ from sklearn.metrics import log_loss
 import ssl_prob as sp
 
 LABELS = {"newsgroups": 300, "skewed": 200, "reuters": 100, "webkb": 100}
-PEERS = {"logistic": {}, "logistic, tuned": {"C": 100, "class_weight": "balanced", "tol": 1e-6}}
+PEERS = {"logistic": {}, "logistic, tuned": {"C": 100, "class_weight": "balanced", "fit_intercept": False}}
 
 
 def task(name: str, archive) -> tuple[list[str], np.ndarray, list[str], np.ndarray]:
