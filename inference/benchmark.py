@@ -97,13 +97,13 @@ def commands(folder: Path) -> list[dict]:
 
 def capped(folder: Path) -> list[dict]:
     """All three verbs on a mapped file of 2.6 GB, in a process that may allocate 1.5 GB."""
-    x, _, y = gaussian_rows(250_000, 160, 200, spread=0.3)
-    mapped = np.lib.format.open_memmap(folder / "x.npy", "w+", float, (8 * len(x), x.shape[1]))
-    for block in np.split(mapped, 8):
-        block[:] = x
-        x += np.random.default_rng(len(block)).normal(size=x.shape[1]) * 1e-3  # so that no two rows are equal
+    rng, truth = np.random.default_rng(0), np.arange(2_000_000) % 10
+    centres = 0.3 * rng.normal(size=(10, 160))
+    mapped = np.lib.format.open_memmap(folder / "x.npy", "w+", float, (len(truth), 160))
+    for block, classes in zip(np.split(mapped, 100), np.split(truth, 100), strict=True):
+        block[:] = centres[classes] + rng.normal(size=block.shape)
     mapped.flush()
-    return in_new_process(_under_a_cap, folder / "x.npy", np.r_[y, np.full(7 * len(y), np.nan)], 1.5e9)
+    return in_new_process(_under_a_cap, folder / "x.npy", np.where(np.arange(len(truth)) < 200, truth, np.nan), 1.5e9)
 
 
 def _under_a_cap(path: Path, y: np.ndarray, cap: float) -> list[dict]:
