@@ -16,11 +16,11 @@ from scipy.special import softmax
 from ssl_prob.compiling import jit, jit_with
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.draw import responses
-from ssl_prob.program.paths import General, SiteValues
+from ssl_prob.program.paths import General
 from ssl_prob.program.pool import BLOCK_NUMBERS, coefficients
 from ssl_prob.program.prior import Prior, unconstrain
 from ssl_prob.program.rows import Matrix, chunk_size, chunked, each_chunk
-from ssl_prob.program.trace import LABEL, Params
+from ssl_prob.program.trace import LABEL, Params, SiteValues
 
 RESPONSE_DRAWS = 16  # for each row of a regression that has no exact nodes
 

@@ -4,9 +4,6 @@ Each splits into `coefficients`, which depends on α alone and runs once, and `l
 runs on every chunk. `General` is the oracle that the other two are tested against.
 """
 
-import functools
-import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -16,14 +13,12 @@ import numpy as np
 import numpyro
 from jax import Array
 
+from ssl_prob.program.cut import linear_cut
 from ssl_prob.program.density import site_log_density
 from ssl_prob.program.families import Arrays, Coefficients, Family, MultivariateNormal, Poisson, Values
-from ssl_prob.program.jaxprs import downstream, needed, subgraph, variables
 from ssl_prob.program.program import Program
 from ssl_prob.program.sparse import Sparse, dense
-from ssl_prob.program.trace import LABEL, Params, core, observation, run
-
-SiteValues = dict[str, Array]  # site -> (rows, m), in place of what the program would observe
+from ssl_prob.program.trace import Params, SiteValues, core, observation, run
 
 
 @jax.tree_util.register_dataclass
@@ -226,60 +221,3 @@ def lower(program: Program, origin: Any, gaps: np.ndarray | None = None) -> Gene
     elif not program.latents_read_x and all(lowers(s.family, s.columns) for s in program.observed.values()):
         path = Exponential
     return path(program, any_gaps, origin)
-
-
-class Cut(NamedTuple):
-    weights: Callable[[Params], Array]  # α -> W, (columns, predictors)
-    head: Callable[[Params, Array, SiteValues], Array]  # α, one row's x @ W -> log p(state | x)
-
-
-def linear_cut(program: Program) -> Cut | None:
-    return _linear_cut(program, jax.enable_x64.value)
-
-
-@functools.lru_cache(maxsize=128)
-def _linear_cut(program: Program, x64: bool) -> Cut | None:
-    """Cut the traced likelihood at its products with x, if it uses x in no other way.
-
-    Working on the jaxpr finds `x @ w`, `jnp.dot` and `einsum` alike.
-    """
-    response = {LABEL: np.zeros(1)} if program.regression else {}
-
-    def log_joint(params: Params, values: SiteValues, x: Array) -> Array:
-        def in_state(state: dict[str, Array]) -> Array:
-            return sum(program.log_density(run(program.call, params, x, state, values)).values(), jnp.zeros(()))
-
-        return jax.vmap(in_state, axis_size=program.n_states)(program.states)
-
-    closed = jax.make_jaxpr(log_joint)(program.zeros(), response, np.zeros((1, program.n_columns)))
-    jaxpr, n_sites = closed.jaxpr, len(program.parameters)
-    *others, x = jaxpr.invars[-(n_sites + len(response) + 1) :]
-    alpha, per_row = others[:n_sites], downstream(jaxpr, [x, *others[n_sites:]])
-    products = [eqn for eqn in needed(jaxpr, jaxpr.outvars) if x in variables(eqn.invars)]
-    operands, axes = [], []
-    for eqn in products:
-        if eqn.primitive.name != "dot_general":
-            return None
-        side = int(eqn.invars[1] is x)
-        (contracted, batch), operand = eqn.params["dimension_numbers"], eqn.invars[1 - side]
-        if tuple(contracted[side]) != (1,) or batch[side] or per_row.intersection(variables([operand])):
-            return None
-        operands.append(operand)
-        axes.append(contracted[1 - side][0])
-    if not products:
-        return None
-
-    predictors = [eqn.outvars[0] for eqn in products]
-    shapes = [predictor.aval.shape for predictor in predictors]
-    before = subgraph(jaxpr, [*jaxpr.constvars, *alpha], operands)
-    after = subgraph(jaxpr, [*jaxpr.constvars, *others, *predictors], jaxpr.outvars)
-
-    def weights(params: Params) -> Array:
-        blocks = zip(before(*closed.consts, *jax.tree.leaves(params)), axes, strict=True)
-        return jnp.hstack([jnp.moveaxis(w, axis, 0).reshape(program.n_columns, -1) for w, axis in blocks])
-
-    def head(params: Params, eta: Array, values: SiteValues) -> Array:
-        pieces = jnp.split(eta, np.cumsum([math.prod(shape) for shape in shapes])[:-1])
-        return after(*closed.consts, *jax.tree.leaves((params, values)), *map(jnp.reshape, pieces, shapes))[0]
-
-    return Cut(weights, head)

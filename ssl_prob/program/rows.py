@@ -15,8 +15,8 @@ from ssl_prob.compiling import jit
 from ssl_prob.precision import placement
 from ssl_prob.program import sparse
 from ssl_prob.program.families import Values
-from ssl_prob.program.paths import General, SiteValues
-from ssl_prob.program.trace import LABEL
+from ssl_prob.program.paths import General
+from ssl_prob.program.trace import LABEL, SiteValues
 
 Matrix = Any  # a NumPy array or a SciPy CSR array, rows by columns
 

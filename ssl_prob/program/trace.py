@@ -13,6 +13,7 @@ from numpyro import handlers
 
 Model = Callable[..., Any]
 Params = dict[str, Any]  # site name -> value on the site's own scale
+SiteValues = dict[str, Array]  # site -> (rows, m), in place of what the program would observe
 Message = dict[str, Any]  # NumPyro's record of one site
 
 LABEL = "y"

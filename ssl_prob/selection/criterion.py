@@ -5,9 +5,10 @@ A = Λ + n I_marginal + Σ labeled I_conditional(x), and I_p is the mean I_condi
 
 import numpy as np
 
+from ssl_prob.information.nodes import priority_sample
 from ssl_prob.selection.factors import Design, Factors, Posterior, joined
 from ssl_prob.selection.greedy import greedy
-from ssl_prob.selection.request import Choice, Request, priority_sample, shortlist
+from ssl_prob.selection.request import Choice, Request, shortlist
 from ssl_prob.selection.task import Population, Task, informative
 
 

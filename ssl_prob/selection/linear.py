@@ -13,7 +13,7 @@ from ssl_prob.compiling import ONCE, jit_with
 from ssl_prob.inference.map import coordinates
 from ssl_prob.information.curvature import columns_of
 from ssl_prob.information.scores import Point
-from ssl_prob.program.paths import linear_cut
+from ssl_prob.program.cut import linear_cut
 from ssl_prob.program.pool import coefficients
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.program import Program

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ssl_prob.information.nodes import priority_sample
 from ssl_prob.program.rows import Matrix
 from ssl_prob.selection.task import Task
 
@@ -40,19 +41,6 @@ def best(request: Request, rows: np.ndarray, score: np.ndarray) -> Choice:
     order = order[np.argsort(-score[order] / request.cost[rows[order]], kind="stable")[: request.n]]
     kept = np.r_[:given, order]
     return Choice(rows[kept], score[kept])
-
-
-def priority_sample(size: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """`count` positions, drawn in proportion to `size`, and weights that leave any sum over them unbiased.
-
-    Duffield, Lund and Thorup (2007). Large entries are sure to be drawn, with weight 1.
-    """
-    if len(size) <= count:
-        return np.arange(len(size)), np.ones(len(size))
-    priority = size / (1 - rng.random(len(size)))
-    order = np.argpartition(-priority, count)
-    kept = np.sort(order[:count])
-    return kept, np.maximum(1, priority[order[count]] / np.maximum(size[kept], 1e-300))
 
 
 def shortlist(request: Request, free: np.ndarray, count: int, alike: bool = False) -> np.ndarray:
