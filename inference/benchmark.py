@@ -86,13 +86,23 @@ def commands(folder: Path) -> list[dict]:
     x, truth, _ = gaussian_rows(5000, 30, 0)
     labels = np.where(np.arange(len(x)) < 40, (truth % 4).astype(str), "")
     pd.DataFrame(x.round(4)).add_prefix("x").assign(label=labels).to_csv(folder / "table.csv", index=False)
-    rows = []
-    for arguments in (["--help"], ["demo"], ["advise", str(folder / "table.csv"), "--label", "label"]):
-        command = [Path(sys.executable).with_name("ssl-prob"), *arguments]
-        options = {"env": os.environ | {"XDG_CACHE_HOME": str(folder / arguments[0])}, "capture_output": True}
-        cold, warm = (timed(lambda: subprocess.run(command, check=True, **options))[0] for _ in range(2))  # noqa: B023
-        rows.append({"work": "commands", "runner": arguments[0], "cold s": cold, "warm s": warm})
-    return rows
+    advise = ["advise", "table.csv", "--label", "label", "--out", "out"]
+
+    def seconds(*arguments: str) -> float:
+        command, cache = [Path(sys.executable).with_name("ssl-prob"), *arguments], folder / arguments[0]
+        options = {"env": os.environ | {"XDG_CACHE_HOME": str(cache)}, "cwd": folder, "capture_output": True}
+        return timed(lambda: subprocess.run(command, check=True, **options))[0]
+
+    def answered() -> float:
+        sheet = pd.read_csv(folder / "out" / "to_label.csv")
+        sheet.assign(label=truth[sheet.iloc[:, 0] - 1] % 4).to_csv(folder / "out" / "to_label.csv", index=False)
+        return seconds(*advise)
+
+    times = {call[0]: (seconds(*call), seconds(*call)) for call in (["--help"], ["demo"], advise)}
+    times["advise, 20 new answers"] = answered(), answered()
+    return [
+        {"work": "commands", "runner": name, "cold s": cold, "warm s": warm} for name, (cold, warm) in times.items()
+    ]
 
 
 def capped(folder: Path) -> list[dict]:

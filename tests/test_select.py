@@ -15,11 +15,11 @@ from scipy.stats import spearmanr
 import ssl_prob as sp
 from ssl_prob.errors import FitWarning
 from ssl_prob.information.curvature import prior_precision
+from ssl_prob.information.nodes import priority_sample
 from ssl_prob.information.scores import conditional_factors, point_at
 from ssl_prob.program import families
 from ssl_prob.selection import mixture, spaces
 from ssl_prob.selection.dual import ALL
-from ssl_prob.selection.request import priority_sample
 
 LOGISTIC = sp.models.logistic()
 
