@@ -166,12 +166,6 @@ def reuters_batch(archive: Path | None) -> Race:
     return Race({"ssl_prob": lambda: len(set(sp.select(fit, x, y, 100, strategy="fisher").indices))}, "rows chosen")
 
 
-def cold_auto(archive: Path | None) -> Race:
-    x, _, y = gaussian_rows(5000, 30, 40)
-    y %= 4
-    return Race({"ssl_prob": lambda: sp.value(sp.fit("auto", x, y), x, y).gain}, "gain")
-
-
 def wide_value(data: str, archive: Path | None) -> Race:
     if data == "newsgroups":
         model, (x, y) = sp.models.multinomial(), newsgroups(archive)
@@ -201,7 +195,6 @@ WORKLOADS: dict[str, Callable[[Path | None], Race]] = {
     **{f"logistic-{data}": partial(logistic_map, data) for data in ("dense", "reuters")},
     "batch-dense": fit_and_batch,
     "batch-reuters": reuters_batch,
-    "auto": cold_auto,
     **{f"value-{data}": partial(wide_value, data) for data in ("newsgroups", "full")},
     **{f"rows-{verb}": partial(more_rows, verb) for verb in ("fit", "value", "select")},
 }
