@@ -90,18 +90,6 @@ def save(out: Path, name: str, runs: pd.DataFrame, drawn: Figure | None = None) 
     print(f"Wrote {out / name}.csv" + (" and .png" if drawn is not None else ""))
 
 
-def break_even(truth: np.ndarray, score: np.ndarray) -> float:
-    """Precision, in percent, where it equals recall. Given documents x categories, the micro-average.
-
-    Documents that tie at the threshold count in proportion, so their order does not matter.
-    """
-    truth, score = np.ravel(truth).astype(bool), np.ravel(score)
-    wanted = truth.sum()
-    threshold = np.sort(score)[-wanted]
-    above, tied = score > threshold, score == threshold
-    return float(100 * (truth[above].sum() + truth[tied].mean() * (wanted - above.sum())) / wanted)
-
-
 def draw(rng: np.random.Generator, labels: np.ndarray, each: int | Sequence[int]) -> np.ndarray:
     """Random positions: `each` from every class, or a number for each class in sorted order."""
     classes = np.unique(labels)

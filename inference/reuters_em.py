@@ -20,6 +20,7 @@ from scipy.sparse import csr_array
 from sklearn.feature_extraction.text import TfidfTransformer
 
 import ssl_prob as sp
+from ssl_prob.selection.measures import break_even
 
 NEGATIVE, POSITIVE, UNLABELED, WORDS, EARLY_STOP, WEIGHT = 40, 10, 7000, 1000, 3, 0.01
 PUBLISHED = {  # in the order of corpora.TOP_TEN
@@ -56,7 +57,7 @@ def one_draw(corpus: corpora.Corpus, category: int, spare: bool, rng: np.random.
         f"EM 21, λ = {WEIGHT}": fit(many, start=start, unlabeled_weight=WEIGHT),
         f"EM 21, {EARLY_STOP} steps": fit(many, start=start, max_steps=EARLY_STOP, tol=0),
     }
-    return {name: common.break_even(truth[test], log_odds(fit, x[test])) for name, fit in fits.items()}
+    return {name: break_even(truth[test], log_odds(fit, x[test])) for name, fit in fits.items()}
 
 
 def main() -> None:

@@ -14,6 +14,7 @@ from scipy.stats import ttest_1samp
 from sklearn.feature_extraction.text import TfidfTransformer
 
 import ssl_prob as sp
+from ssl_prob.selection.measures import break_even
 
 LABELS, C = 20, 10.0
 
@@ -45,7 +46,7 @@ def one_draw(x, truth: np.ndarray, seed: int) -> list[dict]:
             "positive labels": int(np.sum(y > 0)),
             "method": method,
             "accuracy": 100 * check.accuracy[1],
-            "break-even": common.break_even(hidden > 0, planes[method].decision_function(rest)),
+            "break-even": break_even(hidden > 0, planes[method].decision_function(rest)),
             "in margin": 100 * check.in_margin[1],
             "wrong margin": check.wrong_margin,
         }

@@ -14,6 +14,7 @@ from scipy.sparse import csr_array
 from sklearn.metrics import mutual_info_score
 
 import ssl_prob as sp
+from ssl_prob.selection.measures import break_even
 
 
 @pytest.fixture
@@ -98,8 +99,7 @@ def test_a_wrong_archive_is_named(study, tmp_path):
         corpora.webkb(path)
 
 
-def test_break_even_shares_out_ties(study):
-    break_even = study("common").break_even
+def test_break_even_shares_out_ties():
     assert break_even([1, 0, 1, 0], [4, 3, 2, 1]) == 50
     assert break_even([1, 1, 0, 0, 0], [np.inf, 1, 1, 1, 1]) == 62.5
 
