@@ -10,6 +10,7 @@ import pandas as pd
 
 from ssl_prob.data.labels import is_known, read_labels
 from ssl_prob.errors import FitWarning
+from ssl_prob.precision import in_float64
 from ssl_prob.program.read import is_regression
 from ssl_prob.selection.measures import measures
 from ssl_prob.verbs.asking import by_column, count_rows, require_whole
@@ -159,6 +160,7 @@ def _asker(oracle: Any, n_rows: int, n_tasks: int) -> Callable[[np.ndarray], np.
     return ask
 
 
+@in_float64
 def _classes(model: Any, X: Any, oracle: Any, tests: list[Any], options: dict[str, Any]) -> list[Any]:
     """Declared from the start, so that a fit can begin where the last one ended."""
     if "classes" in options or (not isinstance(model, str) and is_regression(model, len(features_for(model, X).names))):
