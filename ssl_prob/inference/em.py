@@ -1,5 +1,6 @@
 """Expectation-maximisation for any program."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -85,16 +86,18 @@ def _numerical_m_step(
     start = np.concatenate([u[prior.slices[name]] for name in names])
 
     def q(v: np.ndarray) -> tuple[float, np.ndarray]:
-        if path.name == "exponential":
-            value, gradient = _on_statistics(names, prior, path, statistics, params, v)
-            return float(value), np.asarray(gradient)
-        old, new = (coefficients(path, at) for at in (params, _with(names, prior, params, v)))
+        value, gradient = _on_statistics(names, prior, path, statistics, params, v)
+        return float(value), np.asarray(gradient)
+
+    def q_on_rows(old: Any, v: np.ndarray) -> tuple[float, np.ndarray]:
+        new = coefficients(path, _with(names, prior, params, v))
         value, gradient = objective.rows.total(_on_rows, old, new, tilt)
         log_prior, gradient = _through_rows(names, prior, path, gradient, params, v)
         return float(value) + float(log_prior), np.asarray(gradient)
 
     if path.name != "exponential":  # a density may have kinks, where a metric that is kept would mislead
-        found = lbfgs.maximise(q, start, np.ones_like(start), INNER_STEPS, 1e-13, objective.rounding)
+        from_old = functools.partial(q_on_rows, coefficients(path, params))
+        found = lbfgs.maximise(from_old, start, np.ones_like(start), INNER_STEPS, 1e-13, objective.rounding)
         return _with(names, prior, params, found.u)
     if names not in metrics:
         metrics[names] = lbfgs.measure(q, start, np.ones_like(start), len(start) <= lbfgs.SMALL, objective.rounding)

@@ -41,10 +41,10 @@ def room() -> int:
     return 1 if (devices[0].platform if devices else jax.default_backend()) == "cpu" else 16
 
 
-def chunk_size(path: General, x: Matrix, numbers_per_row: int = 0, shares: int = 1) -> int:
+def chunk_size(path: General, x: Matrix, shares: int = 1) -> int:
     """For rows that `shares` devices divide between them."""
-    cost, n = max(path.row_cost, numbers_per_row), -(-x.shape[0] // shares)
-    if issparse(x) and path.takes_sparse and not numbers_per_row:
+    cost, n = path.row_cost, -(-x.shape[0] // shares)
+    if issparse(x) and path.takes_sparse:
         return min(sparse.bucket(max(n, MIN_ROWS), 1 if n < 1024 else 4 if n < 4096 else 16), MAX_SPARSE_ROWS)
     # Wide rows exceed the cache anyway, and matrix products need some rows to be efficient.
     limit = max(CHUNK_NUMBERS * room() // cost, min(512, 32 * CHUNK_NUMBERS // cost), 1)
@@ -104,9 +104,8 @@ def thinned(x: Matrix, most: int) -> Matrix:
     return x[((np.arange(most) + np.random.default_rng(0).random(most)) * (x.shape[0] / most)).astype(int)]
 
 
-def each_chunk(path: General, x: Matrix, size: int | None = None) -> Iterator[tuple[Any, int]]:
+def each_chunk(path: General, x: Matrix, size: int) -> Iterator[tuple[Any, int]]:
     """Each chunk of `x` with its number of real rows, made one at a time."""
-    size = size or chunk_size(path, x)
     for start in range(0, x.shape[0], size):
         part = x[start : start + size]
         whole = part.shape[0] == size and not issparse(part)
