@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     from ssl_prob.classifier import Classifier, LabeledKFold
     from ssl_prob.errors import FitWarning, ProgramError
     from ssl_prob.inference import margin
+    from ssl_prob.loading import load
     from ssl_prob.precision import computing
-    from ssl_prob.saving import load
     from ssl_prob.verbs.fisher import compare, fisher
     from ssl_prob.verbs.fit import fit
     from ssl_prob.verbs.select import resampling, select
@@ -26,7 +26,7 @@ _HOMES = {
     "compare": "verbs.fisher",
     "fisher": "verbs.fisher",
     "fit": "verbs.fit",
-    "load": "saving",
+    "load": "loading",
     "resampling": "verbs.select",
     "select": "verbs.select",
     "simulate": "verbs.simulate",

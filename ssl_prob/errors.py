@@ -1,7 +1,8 @@
-"""What the package raises and warns."""
+"""What the package raises, warns and remarks."""
 
 import sys
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from types import FrameType
 
@@ -12,6 +13,24 @@ class ProgramError(ValueError):
 
 class FitWarning(UserWarning):
     """A result was returned, but it should not be taken at face value."""
+
+
+class Note(str):
+    """A finding and then its remedy. The command line has other remedies, which it looks up by `topic`."""
+
+    topic: str
+    finding: str
+    rows: tuple[int, ...]  # the positions in X that the remedy names
+
+
+def note(topic: str, finding: str, remedy: str = "", rows: Iterable[int] = ()) -> Note:
+    made = Note(f"{finding} {remedy}".strip())
+    made.topic, made.finding, made.rows = topic, finding, tuple(rows)
+    return made
+
+
+def topic_of(message: str) -> str | None:
+    return message.topic if isinstance(message, Note) else None
 
 
 def warn(message: str) -> None:

@@ -1,30 +1,29 @@
 """A fitted program."""
 
-import importlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
 from scipy.special import logsumexp, softmax
 
+from ssl_prob import archive
 from ssl_prob.data.features import Features
 from ssl_prob.data.labels import read_labels, read_responses
-from ssl_prob.errors import warn
+from ssl_prob.errors import note, warn
 from ssl_prob.inference.em import Estimate
 from ssl_prob.inference.estimate import Settings, estimate, is_labeled, weighted
+from ssl_prob.inference.export import Sampling, to_arviz
 from ssl_prob.precision import in_float64
-from ssl_prob.program.bind import bind, gap_columns
+from ssl_prob.program.bind import bind, likely_cause, require_finite
 from ssl_prob.program.density import IMPOSSIBLE
-from ssl_prob.program.families import Values
-from ssl_prob.program.paths import General
+from ssl_prob.program.draw import mean_responses
 from ssl_prob.program.pool import Pool
-from ssl_prob.program.prior import Prior, prior_of, unconstrain
+from ssl_prob.program.prior import Prior, digest, prior_of, restored_prior, unconstrain
 from ssl_prob.program.program import Program
-from ssl_prob.program.sparse import dense
-from ssl_prob.program.trace import LABEL, Model, Params, run
+from ssl_prob.program.reread import densities, reread
+from ssl_prob.program.trace import Model, Params
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,10 +64,7 @@ class Fit:
         if not self._program.regression:
             return self.classes[self._logits(self._pool(X)).argmax(1)]
         pool = self._pool(X)
-        if not len(pool):
-            return np.zeros(0)
-        general = Pool(General(self._program, pool.path.gaps, pool.path.origin), pool.x)
-        return require_finite(general.map(_mean_response, self.params), pool)
+        return require_finite(mean_responses(pool, self.params), pool) if len(pool) else np.zeros(0)
 
     @in_float64
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -95,16 +91,37 @@ class Fit:
         terms = np.where(labeled, logits[np.arange(len(pool)), codes], logsumexp(logits, axis=1))
         return float(np.sum(np.where(terms < IMPOSSIBLE / 2, -np.inf, terms) + pool.log_base))
 
-    def to_arviz(self, X: Any, y: Any, method: str = "laplace", **options: Any) -> Any:
-        """The posterior given these rows, with pointwise log-likelihoods, for ArviZ."""
-        return importlib.import_module("ssl_prob.export").to_arviz(self, X, y, method, **options)
+    @in_float64
+    def to_arviz(
+        self,
+        X: Any,
+        y: Any,
+        method: str = "laplace",
+        *,
+        draws: int = 1000,
+        chains: int = 4,
+        warmup: int = 500,
+        pointwise: str = "labels",
+        seed: int = 0,
+    ) -> Any:
+        """The posterior given these rows: InferenceData on ArviZ 0.x, a DataTree on 1.x.
+
+        Args:
+            method: "laplace", a normal at the mode in unconstrained coordinates, or "nuts".
+            draws, chains, warmup: `draws` are kept from each chain; NUTS first adapts for `warmup` steps.
+            pointwise: what `loo` and `compare` leave out. "labels": log p(y | x) of each labeled row, which
+                compares any two models. "rows": every term of `log_likelihood`.
+        """
+        sampling, pool = Sampling(method, draws, chains, warmup, pointwise, seed), self._pool(X)
+        return to_arviz(self._prior_on(pool), pool, self._codes(y, len(pool)), self.params, self._settings, sampling)
 
     def save(self, path: str | Path) -> None:
         """Write a file that `sp.load` opens."""
-        importlib.import_module("ssl_prob.saving").save(self, path)
+        archive.write(self, Path(path))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return importlib.import_module("ssl_prob.saving").reduced(self)
+        """For scikit-learn and joblib. A traced program cannot be pickled, so it is read again."""
+        return restored, (self._stored() | {"model": self.model, "settings": self._settings},)
 
     def __repr__(self) -> str:
         name = getattr(self.model, "__name__", None) or repr(self.model)
@@ -121,9 +138,25 @@ class Fit:
             f"  params   {', '.join(f'{site}{list(v.shape) if v.ndim else str()}' for site, v in self.params.items())}"
         )
 
+    @in_float64
+    def _stored(self) -> dict[str, Any]:
+        """What a saved file holds. Of the user's own program, that is its name and a few of its densities."""
+        program, own, mark = self._program, not archive.is_record(self.model), self._missing_label
+        return {
+            "model": getattr(self.model, "__name__", type(self.model).__name__) if own else self.model,
+            "probe": densities(program, self.params, self._origin) if own else None,
+            **{name: getattr(self, name) for name in _PLAIN},
+            "features": self._features,
+            "origin": self._origin,
+            "settings": replace(self._settings, optimizer=None, batch_size=None),  # an optimiser is code
+            "missing_label": mark if isinstance(mark, str | int | float | np.generic) else None,
+            "prior_digest": self._prior and digest(program, self.n_labeled + self.n_unlabeled),
+            "prior_statistics": self._prior and jax.device_get(self._prior.statistics),
+        }
+
     def _pool(self, X: Any) -> Pool:
         x = self._features(X)
-        return Pool(bind(self._program, x, self._origin), x)
+        return bind(self._program, x, self._origin)
 
     def _codes(self, y: Any, n_rows: int) -> np.ndarray:
         """Class indices with -1 for unlabeled; for a regression, responses with NaN."""
@@ -145,6 +178,24 @@ class Fit:
         return logits
 
 
+_PLAIN = ("params", "classes", "converged", "history", "path", "n_labeled", "n_unlabeled")
+
+
+@in_float64
+def restored(stored: dict[str, Any], given: Model | None = None) -> Fit:
+    """The inverse of `Fit._stored`."""
+    features, n_classes = stored["features"], 2 if stored["classes"] is None else len(stored["classes"])
+    program = reread(stored, given, features.levels, n_classes, features.integer)
+    n_rows, statistics = stored["n_labeled"] + stored["n_unlabeled"], list(stored["prior_statistics"] or ())
+    return Fit(
+        model=program.call.model,
+        **{name: stored[name] for name in _PLAIN},
+        **{f"_{name}": stored[name] for name in ("features", "origin", "settings", "missing_label")},
+        _program=program,
+        _prior=restored_prior(program, n_rows, stored["prior_digest"], statistics),
+    )
+
+
 def fit_pool(
     pool: Pool,
     codes: np.ndarray,
@@ -160,12 +211,11 @@ def fit_pool(
     _require_sound(result, np.asarray(unconstrain(prior, result.params)), pool)
     if not result.converged and settings.tol > 0:
         steps = len(result.history) - 1
+        finding = f"{settings.method.upper()} stopped after {steps} steps without converging."
         remedy = "Raise max_steps or tol" if steps >= settings.max_steps else "Its last step did not improve the fit"
         remedy += ". Try another learning rate" * (settings.optimizer is not None)
-        warn(
-            f"{settings.method.upper()} stopped after {steps} steps without converging. {remedy}; if a scale is "
-            "heading for zero or a weight for infinity, give that site a firmer prior."
-        )
+        prior_remedy = "if a scale is heading for zero or a weight for infinity, give that site a firmer prior."
+        warn(note("unconverged", finding, f"{remedy}; {prior_remedy}"))
     n_labeled = int(is_labeled(program, codes).sum())
     return Fit(
         program.call.model,
@@ -190,26 +240,3 @@ def _require_sound(result: Estimate, u: np.ndarray, pool: Pool) -> None:
         raise ValueError(f"The objective is {result.history[0]} where the fit starts. {likely_cause(pool)}")
     if np.isnan(u).any():
         raise ValueError('The fit left the support of its prior. Try method="map", or a prior that is less flat.')
-
-
-def require_finite(by_row: np.ndarray, pool: Pool) -> np.ndarray:
-    if (wrong := ~(np.isfinite(by_row) & (by_row > IMPOSSIBLE / 2))).any():
-        raise ValueError(f"The program gives row {wrong.argmax()} no finite probability. {likely_cause(pool)}")
-    return by_row
-
-
-def likely_cause(pool: Pool) -> str:
-    """Why a density may not be finite on these rows."""
-    if pool.path.gaps:
-        return (
-            f"X has gaps, first in column {gap_columns(pool.x).argmax()}, and a gap can be integrated out only where "
-            "a site observes it. Fill the gaps in, or use a generative model such as gaussian() or mixed()."
-        )
-    return "Check that the data lies where its distributions allow, and that each scale is positive."
-
-
-def _mean_response(path: General, params: Params, x: Values) -> Array:
-    def of_row(row: Array) -> Array:
-        return run(path.program.call, params, row[None], {})[LABEL]["fn"].mean.reshape(())
-
-    return jax.vmap(of_row)(dense(x))

@@ -18,8 +18,9 @@ R = TypeVar("R")
 class Placement(NamedTuple):
     """For the passes over rows. Whatever concerns the parameters alone stays in float64."""
 
-    devices: tuple[Any, ...] = ()  # none: JAX's default device
+    devices: tuple[Any, ...] = ()  # of this process; none means JAX's default
     single: bool = False  # float32
+    processes: int = 1  # that share the rows
 
 
 _placement: ContextVar[Placement | None] = ContextVar("placement", default=None)
@@ -43,14 +44,16 @@ def computing(devices: jax.sharding.Mesh | Sequence[Any] | None = None, dtype: A
     listed = () if devices is None else tuple(np.array(getattr(devices, "devices", devices)).flat)
     if devices is not None and not (listed and all(isinstance(device, jax.Device) for device in listed)):
         raise ValueError(f"devices must be a mesh or a list of JAX devices, such as jax.devices(), not {devices!r}.")
-    if len({device.process_index for device in listed}) not in (0, 1, jax.process_count()):
+    owners = {device.process_index for device in listed} or {jax.process_index()}
+    if owners != {jax.process_index()} and len(owners) != jax.process_count():
         raise ValueError("devices must belong to this process alone, or include some of every process.")
     tpu = (listed[0].platform if listed else jax.default_backend()) == "tpu"
     name = ("float32" if tpu else "float64") if dtype is None else getattr(dtype, "__name__", str(dtype))
     if name not in ("float32", "float64")[: 2 - tpu]:
         raise ValueError(f'dtype must be "float32" or, except on a TPU, "float64", not {dtype!r}.')
     single = name == "float32"
-    token = _placement.set(Placement(listed or (jax.local_devices()[0],) * single, single))
+    own = tuple(device for device in listed if device.process_index == jax.process_index())
+    token = _placement.set(Placement(own or (jax.local_devices()[0],) * single, single, len(owners)))
     try:
         yield
     finally:

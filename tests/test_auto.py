@@ -47,7 +47,7 @@ def test_it_finds_what_a_line_cannot(fit):
 
 def test_it_lists_plain_fits_and_blends_them(fit):
     x, truth = moons(1)
-    sharpened = [member.predict_proba(x) ** (1 / t) for member, t in zip(fit.members, fit.temperatures, strict=True)]
+    sharpened = [member.predict_proba(x) ** (1 / t) for member, t in zip(fit.members, fit._temperatures, strict=True)]
     blended = sum(w * p / p.sum(1, keepdims=True) for w, p in zip(fit.weights, sharpened, strict=True))
     assert fit.predict_proba(x) == pytest.approx(blended, abs=1e-6) and fit.weights.sum() == pytest.approx(1)
     assert fit.log_likelihood(x, truth) == pytest.approx(-log_loss(truth, blended, normalize=False), rel=1e-5)

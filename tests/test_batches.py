@@ -14,7 +14,6 @@ from ssl_prob.inference.margin import svm
 from ssl_prob.selection import task
 from ssl_prob.selection.coverage import unreached
 from ssl_prob.selection.measures import break_even, measures
-from ssl_prob.selection.request import Request
 from ssl_prob.selection.strategies import STRATEGIES
 from ssl_prob.verbs import asking
 
@@ -122,10 +121,8 @@ def test_a_cluster_without_a_label_is_visited(fit):
 @pytest.mark.parametrize("columns", [1, 2])
 def test_chance_gaps_are_seldom_clusters(columns):
     rng, rows = np.random.default_rng(0), np.arange(300)
-    requests = (
-        Request([], rng.normal(size=(300, columns)), rows[:4], rows[4:], rows[:0], 0, rows + 1, rng) for _ in range(20)
-    )
-    assert np.mean([len(unreached(request, 5)) for request in requests]) < 0.5  # labels spent on a pool
+    found = [unreached(rng.normal(size=(300, columns)), rows[:4], rows[4:], 5, rows + 1, rng) for _ in range(20)]
+    assert np.mean(list(map(len, found))) < 0.5  # labels spent on a pool
 
 
 def test_a_column_far_from_zero_is_reported(fit):

@@ -55,7 +55,7 @@ CASES = {
 def objective_at(model, x, y, general=False):
     """The objective as a function of u, and a point near the prior's centre."""
     program = read(model, x.shape[1], int(np.nanmax(y)) + 1)
-    path, prior = bind(program, x), prior_of(program, x)
+    path, prior = bind(program, x).path, prior_of(program, x)
     path = General(program, path.gaps, path.origin) if general else path
     u = jax.jit(lambda: prior.unconstrain(prior.centre()))() + 0.3 * np.random.default_rng(0).normal(size=prior.size)
     codes = np.nan_to_num(y, nan=-1).astype(int)

@@ -144,6 +144,7 @@ def test_two_processes_of_two_devices_give_the_answers_of_one_device(tmp_path):
     for i in range(2):
         with np.load(tmp_path / f"{i}.npz") as found:
             assert found["rows"] == sharded.ROWS // 2
+            assert found["largest"] == 2 * 65  # a shortlist with its scores, and never a number for each row
             for name, value in {**expected, "local": expected["history"]}.items():
                 np.testing.assert_allclose(found[name], value, rtol=1e-6, atol=1e-9, err_msg=name)
 

@@ -15,8 +15,8 @@ from scipy.stats import spearmanr
 import ssl_prob as sp
 from ssl_prob.errors import FitWarning
 from ssl_prob.information.curvature import prior_precision
-from ssl_prob.information.nodes import priority_sample
-from ssl_prob.information.scores import conditional_factors, point_at
+from ssl_prob.information.sampling import priority_sample
+from ssl_prob.information.scores import conditional_directions, equally_weighted, point_at, scores
 from ssl_prob.program import families
 from ssl_prob.selection import mixture, spaces
 from ssl_prob.selection.dual import ALL
@@ -49,7 +49,8 @@ def by_autodiff(fit, x, y):
     with jax.enable_x64(True):
         pool = fit._pool(x)
         point = point_at(fit._prior, pool.path, fit.params)
-        g, a = conditional_factors(point, x), prior_precision(point)
+        g = np.concatenate(list(scores(point, *conditional_directions(point, equally_weighted(x)))))
+        g, a = g.reshape(x.shape[0], -1, point.prior.size), prior_precision(point)
     each = g.mT @ g
     if fit.kind == "generative":
         a = a + len(x) * sp.fisher(fit.model, fit.params, x).marginal

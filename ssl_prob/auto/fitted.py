@@ -1,13 +1,14 @@
 """Fitted programs that predict together."""
 
-import importlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 from scipy.special import log_softmax
 
+from ssl_prob import archive
+from ssl_prob.auto.steps import View
 from ssl_prob.data.features import Features, Matrix
 from ssl_prob.evidence.blend import Blend
 from ssl_prob.fitted import Fit
@@ -25,12 +26,12 @@ class AutoFit:
     names: tuple[str, ...]
     members: tuple[Fit, ...]
     weights: np.ndarray
-    temperatures: np.ndarray  # a member's log probabilities are divided by its own before they are blended
-    supervised: tuple[bool, ...]  # the member takes no more from unlabeled rows than the columns' scales
     n_unlabeled: int
+    _temperatures: np.ndarray  # a member's log probabilities are divided by its own before they are blended
+    _temperature: float  # of the blend itself
+    _supervised: tuple[bool, ...]  # the member takes no more from unlabeled rows than the columns' scales
     _held_out: np.ndarray  # what the weights were chosen on, which `sp.value` need not compute again...
     _digest: str  # ...if it is given the same rows and labels
-    temperature: float = 1.0  # of the blend itself
 
     @property
     def classes(self) -> np.ndarray:
@@ -52,12 +53,12 @@ class AutoFit:
     @in_float64
     def predict_proba(self, X: Any) -> np.ndarray:
         """The calibrated blend of the members' p(y | x), with one column for each of `classes`."""
-        x, blend = self._features(X), Blend(self.weights, self.temperatures)
+        x, blend = self._features(X), Blend(self.weights, self._temperatures)
         p = np.zeros((x.shape[0], len(self.classes)))
         for start in range(0, len(p), BLOCK_ROWS):
             block = slice(start, start + BLOCK_ROWS)
             logits = [member._logits(pool) for member, pool in zip(self.members, self._pools(x[block]), strict=True)]
-            p[block] = blend(log_softmax(np.array(logits), axis=-1)) ** (1 / self.temperature)
+            p[block] = blend(log_softmax(np.array(logits), axis=-1)) ** (1 / self._temperature)
         return p / p.sum(1, keepdims=True)
 
     def log_likelihood(self, X: Any, y: Any = None) -> float:
@@ -72,7 +73,7 @@ class AutoFit:
 
     def save(self, path: str | Path) -> None:
         """Write a file that `sp.load` opens."""
-        importlib.import_module("ssl_prob.saving").save(self, path)
+        archive.write(self, Path(path))
 
     def __getattr__(self, name: str) -> NoReturn:
         hint = f" It belongs to one program: read fit.members[i].{name}." * (name in _OF_A_MEMBER)
@@ -85,19 +86,23 @@ class AutoFit:
         ]
         for i, member in enumerate(self.members):
             em = f"{len(member.history)} EM steps at weight {member.unlabeled_weight:.2g}"
-            use = "not used" if self.supervised[i] else em if member.kind == "generative" else "shape its features"
+            use = "not used" if self._supervised[i] else em if member.kind == "generative" else "shape its features"
             warning = "; NOT converged" * (not member.converged and member._settings.tol > 0)
-            lines.append(f"  {self.weights[i]:6.0%}  {self.names[i]:24}  {self.temperatures[i]:11.2f}  {use}{warning}")
+            lines.append(f"  {self.weights[i]:6.0%}  {self.names[i]:24}  {self._temperatures[i]:11.2f}  {use}{warning}")
         return "\n".join(lines)
 
     @property
+    def _views(self) -> list[View]:
+        return [cast(View, member._features) for member in self.members]
+
+    @property
     def _features(self) -> Features:
-        return self.members[0]._features.base  # type: ignore[attr-defined]
+        return self._views[0].base
 
     def _pools(self, x: Matrix) -> list[Pool]:
         """Each member's rows, from the matrix that they all start with."""
-        seen = ((member, member._features.of_matrix(x)) for member in self.members)  # type: ignore[attr-defined]
-        return [Pool(bind(member._program, z, member._origin), z) for member, z in seen]
+        pairs = zip(self.members, self._views, strict=True)
+        return [bind(member._program, view.of_matrix(x), member._origin) for member, view in pairs]
 
     def _codes(self, y: Any, n_rows: int) -> np.ndarray:
         return self.members[0]._codes(y, n_rows)

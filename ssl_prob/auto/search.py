@@ -33,7 +33,7 @@ def fit_auto(
     tried = candidates(views, np.bincount(codes[codes != UNLABELED], minlength=len(classes)), seed)
     members, learners = [], []
     for _, model, (z, steps), settings, _ in tried:
-        pool = Pool(bind(read(model, z.shape[1], len(classes), False), z, training=True), z)
+        pool = bind(read(model, z.shape[1], len(classes), False), z, training=True)
         members.append(fit_pool(pool, codes, settings, View(features, steps, z.shape[1]), classes, missing_label))
         learners.append(_learner(members[-1], pool))
     log_p, truth = _tested(tuple(learners), codes, seed)
@@ -41,7 +41,8 @@ def fit_auto(
     # A mixture of calibrated members is too unsure, but it takes many labels to see by how much.
     temperature = float(calibrated(np.log(blend(log_p)[None] + 1e-300), truth)[0]) if len(truth) >= TO_SHARPEN else 1.0
     names, supervised = tuple(c.name for c in tried), tuple(c.supervised for c in tried)
-    return AutoFit(names, tuple(members), *blend, supervised, n_unlabeled, log_p, _digest(x, codes), temperature)
+    weighing = blend.temperatures, temperature, supervised, log_p, _digest(x, codes)
+    return AutoFit(names, tuple(members), blend.weights, n_unlabeled, *weighing)
 
 
 def best_weight(pool: Pool, codes: np.ndarray, settings: Settings) -> float:
@@ -63,8 +64,8 @@ def contest_of(fit: Fit | AutoFit, x: Matrix, codes: np.ndarray, chosen: np.ndar
     if isinstance(fit, AutoFit):
         learners = tuple(map(_learner, fit.members, fit._pools(x)))
         known = fit._held_out if fit._digest == _digest(x, codes) else None
-        return Contest(learners, stack, among(np.flatnonzero(fit.supervised).tolist(), stack), known)
-    pool = Pool(bind(fit._program, x, fit._origin), x)
+        return Contest(learners, stack, among(np.flatnonzero(fit._supervised).tolist(), stack), known)
+    pool = bind(fit._program, x, fit._origin)
     learner = _learner(fit, pool)
     if not fit._program.generative or not fit.unlabeled_weight:
         return Contest((learner,), choose, None)

@@ -5,6 +5,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ssl_prob.errors import warn
 
@@ -56,8 +57,6 @@ def is_known(y: Any, n_rows: int) -> np.ndarray:
 
 def _entries(y: Any, n_rows: int, missing_label: Any) -> tuple[np.ndarray, np.ndarray]:
     """One entry a row, and which of them are labels."""
-    import pandas as pd
-
     if y is None:
         return np.full(n_rows, np.nan), np.zeros(n_rows, dtype=bool)
     if hasattr(y, "to_list") and not isinstance(y.dtype, np.dtype):  # nullable integers would turn into floats

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import binomtest
 
+from ssl_prob.errors import note
+
 WORTHWHILE = 0.01  # accuracy that doubling the labels must buy
 LEAST_ROWS, LEAST_A_CLASS = 30, 5  # random labels, and labels of the rarest class, before "stop" is believed
 WIDEST = 0.2  # the same for the accuracy's interval: near chance, a few labels cannot show a fit's room to improve
@@ -77,12 +79,10 @@ def stopping(accuracy: Accuracy, room: float, counts: np.ndarray, n_unlabeled: i
     elif bought >= WORTHWHILE:
         advice = "go on", buys
     elif counts.min() < LEAST_A_CLASS:
-        advice = (
-            "go on",
-            f"A class has fewer than {LEAST_A_CLASS} labels, which is too few to tell what more would buy.",
-        )
+        advice = "go on", f"A class has fewer than {LEAST_A_CLASS} labels, too few to tell what more would buy."
     elif accuracy.n_rows < LEAST_ROWS or high - low > WIDEST:
-        advice = "go on", f"Only {accuracy.n_rows} labels were drawn at random, too few to be sure of the accuracy."
+        finding = f"Only {accuracy.n_rows} labels were drawn at random, too few to be sure of the accuracy."
+        advice = "go on", note("too few random", finding)
     elif hurts:
         advice = "go on", "More labels would do little for this fit, as the unlabeled rows outweigh them. Change it."
     else:

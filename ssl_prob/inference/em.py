@@ -41,11 +41,8 @@ def em(objective: Objective, params: Params, max_steps: int, tol: float) -> Esti
         if solvable.any():
             new, still = sweep(prior, path, statistics, params, solvable)
             solvable = np.asarray(still)
-            if (
-                len(history) >= 32
-                and len(history).bit_count() == 1
-                and _coupled(objective, statistics, params, new, solvable)
-            ):
+            due = len(history) >= 32 and len(history).bit_count() == 1
+            if due and _coupled(objective, statistics, params, new, solvable):
                 solvable = np.zeros_like(solvable)
         if rest := tuple(name for name, solved in zip(names, solvable, strict=True) if not solved):
             if len(history).bit_count() == 1:  # curvature changes fast at first, then slowly
@@ -82,8 +79,7 @@ def _numerical_m_step(
     objective: Objective, statistics: Any, tilt: Tilt, params: Params, names: tuple[str, ...], metrics: dict
 ) -> Params:
     prior, path = objective.prior, objective.path
-    u = np.asarray(unconstrain(prior, params))
-    start = np.concatenate([u[prior.slices[name]] for name in names])
+    start = np.asarray(unconstrain(prior, params))[prior.positions(names)]
 
     def q(v: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = _on_statistics(names, prior, path, statistics, params, v)
@@ -106,10 +102,7 @@ def _numerical_m_step(
 
 @jit_with(static_argnums=0)
 def _with(names: tuple[str, ...], prior: Prior, params: Params, v: Array) -> Params:
-    """`params` with the sites `names` set from the unconstrained vector `v`."""
-    shapes = dict(zip(prior.program.parameters, prior.shapes, strict=True))
-    pieces = jnp.split(v, np.cumsum([np.prod(shapes[name], dtype=int) for name in names])[:-1])
-    return prior.replaced(params, {n: piece.reshape(shapes[n]) for n, piece in zip(names, pieces, strict=True)})
+    return prior.moved(params, names, v)
 
 
 @jit_with(static_argnums=0)

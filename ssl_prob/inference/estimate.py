@@ -87,11 +87,12 @@ def _unswapped(objective: Objective, run: Estimate) -> Params | None:
     labeled = y != UNLABELED
     if not objective.weight[~labeled].any():
         return None
-    predicted = objective.pool.class_logits(run.params).argmax(1)
-    agreement = np.eye(program.n_classes) * 1e-3  # a tie keeps the names
+    pool, predicted, own = objective.pool, np.zeros_like(y), np.zeros_like(labeled)
+    predicted[pool.stretch], own[pool.stretch] = pool.own.class_logits(run.params).argmax(1), labeled[pool.stretch]
     # Each class counts alike, or a common class would take the cluster that holds all of a rare one's labels.
-    sizes = np.bincount(y[labeled])
-    np.add.at(agreement, (predicted[labeled], y[labeled]), sizes.max(initial=1) / sizes[y[labeled]])
+    agreement, sizes = np.zeros((program.n_classes,) * 2), np.bincount(y[labeled])
+    np.add.at(agreement, (predicted[own], y[own]), sizes.max(initial=1) / sizes[y[own]])
+    agreement = pool.team.summed(agreement) + 1e-3 * np.eye(program.n_classes)  # a tie keeps the names
     _, names = linear_sum_assignment(agreement, maximize=True)
     if np.array_equal(names, np.arange(program.n_classes)):
         return None

@@ -12,9 +12,10 @@ from scipy.sparse import csr_array, issparse
 from scipy.sparse.linalg import LinearOperator, cg
 from scipy.stats import binomtest
 
+from ssl_prob.arguments import non_negative, positive
 from ssl_prob.errors import warn
 
-__all__ = ["Hyperplane", "MarginCheck", "check_margin", "svm", "transductive_svm"]
+__all__ = ["check_margin", "svm", "transductive_svm"]
 
 MAX_NEWTON_STEPS = 200
 MAX_SWITCHES = 200  # rounds at one weight
@@ -28,7 +29,7 @@ class Hyperplane(NamedTuple):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """x·w + intercept. The margin is the band between -1 and 1."""
-        x = _rows(X)
+        x = rows_of(X)
         if x.shape[1] != len(self.w):
             raise ValueError(f"X has {x.shape[1]} columns, but the SVM was fitted on {len(self.w)}.")
         return x @ self.w + self.intercept
@@ -78,8 +79,7 @@ def transductive_svm(
     The result is a local minimum.
     """
     x, sign = _training_rows(X, y, C)
-    if not 0 <= unlabeled_weight < math.inf:
-        raise ValueError(f"unlabeled_weight must be a number of at least 0, not {unlabeled_weight!r}.")
+    non_negative("unlabeled_weight", unlabeled_weight)
     if positive_share is not None and not 0 < positive_share < 1:
         raise ValueError(f"positive_share must lie between 0 and 1, not {positive_share!r}.")
     plane, free = svm(x, sign, C=C), sign == 0
@@ -120,7 +120,7 @@ def check_margin(supervised: Hyperplane, transductive: Hyperplane, X: Any, y: An
     So `y` must hold labels that neither SVM saw, drawn at random. Its other rows count only for `in_margin`.
     """
     before, after = supervised.decision_function(X), transductive.decision_function(X)
-    sign = _signs(y, len(before))
+    sign = signs_of(y, len(before))
     if not sign.any():
         raise ValueError("y holds no label. The check needs some labels that the SVMs were not fitted on.")
     was_right, is_right = (((score > 0) == (sign > 0))[sign != 0] for score in (before, after))
@@ -171,16 +171,15 @@ def _newton_step(x: Any, residual: np.ndarray, weight: np.ndarray, w: np.ndarray
 
 
 def _training_rows(X: Any, y: Any, C: float) -> tuple[Any, np.ndarray]:
-    if not 0 < C < math.inf:
-        raise ValueError(f"C must be a positive number, not {C!r}.")
-    x = _rows(X)
-    sign = _signs(y, x.shape[0])
+    positive("C", C)
+    x = rows_of(X)
+    sign = signs_of(y, x.shape[0])
     if not {-1.0, 1.0} <= set(sign):
         raise ValueError("y needs a label of each class, coded +1 and -1. Here 0 means unlabeled.")
     return x, sign
 
 
-def _rows(X: Any) -> Any:
+def rows_of(X: Any) -> Any:
     x: Any = csr_array(X, dtype=float) if issparse(X) else np.asarray(X, float)
     if x.ndim != 2:
         raise ValueError(f"X must be rows by columns, but its shape is {x.shape}.")
@@ -189,7 +188,7 @@ def _rows(X: Any) -> Any:
     return x
 
 
-def _signs(y: Any, n_rows: int) -> np.ndarray:
+def signs_of(y: Any, n_rows: int) -> np.ndarray:
     try:
         sign = np.nan_to_num(np.array(y, float))
     except (TypeError, ValueError) as error:

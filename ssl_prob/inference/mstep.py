@@ -25,8 +25,7 @@ MAX_NEWTON_STEPS = 60
 
 
 def expected_log_posterior(prior: Prior, path: General, statistics: Any, params: Params) -> Array:
-    products = jax.tree.map(jnp.vdot, statistics, path.coefficients(params))
-    return sum(jax.tree.leaves(products), prior.log_prob(params))
+    return path.expected_log_joint(statistics, params) + prior.log_prob(params)
 
 
 @jit

@@ -87,9 +87,9 @@ class Objective:
         if self.shares is None:
             return self.tilt, 0.0
         free = (self.y == UNLABELED) & (self.weight > 0)
-        logits, beta = self.pool.class_logits(params)[free], self.tilt.beta
+        logits, beta = self.pool.own.class_logits(params)[free[self.pool.stretch]], self.tilt.beta
         start = self._offsets.pop() if self._offsets else self.tilt.offsets
-        offsets = share_offsets(beta * logits, self.shares, beta * start) / beta
+        offsets = share_offsets(beta * logits, self.shares, beta * start, self.pool.team) / beta
         self._offsets.append(offsets)
         return self.tilt._replace(offsets=offsets), -float(self.weight[free].sum() * self.shares @ offsets)
 
@@ -124,7 +124,8 @@ def objective_of(
         shares = None
     width = 1 if states else program.n_states // program.n_classes
     tilt = Tilt(np.zeros(program.n_classes), np.float64(1), np.int64(width))
-    return Objective(prior, pool, y, weight, Weighted(pool, y, weight), float(weight @ pool.log_base), tilt, shares)
+    base = float(pool.team.summed(weight[pool.stretch] @ pool.own.log_base)) if pool.path.has_base else 0.0
+    return Objective(prior, pool, y, weight, Weighted(pool, y, weight), base, tilt, shares)
 
 
 @jit

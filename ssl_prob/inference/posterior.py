@@ -12,12 +12,12 @@ import numpy as np
 from jax import Array
 from numpyro.diagnostics import split_gelman_rubin
 from numpyro.infer import MCMC, NUTS
-from scipy.linalg import solve_triangular
 
 from ssl_prob.errors import warn
 from ssl_prob.inference.lbfgs import maximise
 from ssl_prob.inference.map import coordinates
 from ssl_prob.inference.objective import Objective, Tilt, log_likelihood, row_log_likelihood
+from ssl_prob.information.dense import inverse_root, scaled_eigen
 from ssl_prob.program.paths import General
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.rows import UNLABELED, Rows, total
@@ -157,27 +157,15 @@ def _hessian(target: Target, u: Array) -> Array:
     return jax.lax.map(lambda axis: jax.jvp(gradient, (u,), (axis,))[1], jnp.eye(len(u)))
 
 
-def _unit_diagonal(precision: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The matrix free of its coordinates' units, and those units."""
-    curvature = np.nan_to_num(np.abs(np.diag(precision)))
-    unit = np.sqrt(np.where(curvature > 0, curvature, 1.0))
-    return np.nan_to_num(precision / np.outer(unit, unit)), unit
-
-
 def _inverse_root(precision: np.ndarray) -> np.ndarray | None:
-    """R with R Rᵀ = precision⁻¹, or None if the precision is not clearly positive definite."""
-    scaled, unit = _unit_diagonal(precision)
-    try:
-        tril = np.linalg.cholesky(scaled)
-    except np.linalg.LinAlgError:
-        return None
-    if np.diag(tril).min() < 1e-7:  # singular but for rounding
-        return None
-    return solve_triangular(tril, np.eye(len(unit)), lower=True).T / unit[:, None]
+    """None unless the precision is positive definite by more than rounding."""
+    with np.errstate(over="ignore"):
+        root, pivot = inverse_root(precision)
+    return root if pivot >= 1e-7 else None
 
 
 def _flattest_site(prior: Prior, precision: np.ndarray) -> str:
-    direction = prior.split(np.linalg.eigh(_unit_diagonal(precision)[0])[1][:, 0])
+    direction = prior.split(scaled_eigen(np.nan_to_num(precision, posinf=0, neginf=0))[1][:, 0])
     return max(direction, key=lambda name: np.sum(direction[name] ** 2))
 
 

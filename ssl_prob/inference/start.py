@@ -1,5 +1,7 @@
 """Where a fit starts: from the labeled rows, since a mixture started anywhere else can score chance."""
 
+import warnings
+
 import jax
 import numpy as np
 from numpyro.distributions import constraints
@@ -10,8 +12,7 @@ from ssl_prob.inference.em import em
 from ssl_prob.inference.map import coordinates, full_batch
 from ssl_prob.inference.objective import Objective, objective_of
 from ssl_prob.program.density import IMPOSSIBLE
-from ssl_prob.program.paths import General
-from ssl_prob.program.pool import Pool, coefficients
+from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.rows import UNLABELED, Matrix
 from ssl_prob.program.trace import Params
@@ -36,12 +37,12 @@ def start(objective: Objective, rng: np.random.Generator, resample: bool = False
 
     rows = np.flatnonzero(labeled)
     rows = np.r_[rows, rng.permutation(np.flatnonzero(~labeled & (objective.weight > 0)))[:MAX_CLUSTERED]]
-    classes = y[rows]
+    classes, sample = y[rows], pool.take(rows)
     if program.x_reads_label:
         params = fit_to(objective_of(prior, pool, guess, weight), params)
-        classes = np.where(labeled[rows], classes, pool.class_logits(params)[rows].argmax(1))
+        classes = np.where(labeled[rows], classes, sample.class_logits(params).argmax(1))
     states, weight = np.zeros_like(y), np.zeros(len(y))
-    states[rows], weight[rows] = _states(pool.take(rows), params, classes, rng), objective.weight[rows]
+    states[rows], weight[rows] = _states(sample, params, classes, rng), objective.weight[rows]
     return fit_to(objective_of(prior, pool, states, weight, states=True), params)
 
 
@@ -93,7 +94,7 @@ def _states(pool: Pool, params: Params, classes: np.ndarray, rng: np.random.Gene
         np.add.at(counts, (component[classes != UNLABELED], classes[classes != UNLABELED]), 1)
         drawn = (np.log(counts)[component] + rng.gumbel(size=(len(classes), program.n_classes))).argmax(1)
         return np.where(classes == UNLABELED, drawn, classes) * width + component
-    best = pool.take(np.arange(min(len(pool), 64))).map(_log_joint, coefficients(pool.path, params)).max(0)
+    best = pool.take(np.arange(min(len(pool), 64))).log_joint(params).max(0)
     possible = np.where(np.isnan(best), True, best > IMPOSSIBLE / 2).reshape(program.n_classes, width)
     states = classes * width
     for k in np.unique(classes):
@@ -101,10 +102,6 @@ def _states(pool: Pool, params: Params, classes: np.ndarray, rng: np.random.Gene
         if len(components):
             states[members] += components[_clusters(points[members], len(components), rng)]
     return states
-
-
-def _log_joint(path: General, coefficients: object, x: jax.Array) -> jax.Array:
-    return path.log_joint(coefficients, x, {})
 
 
 def _comparable(x: Matrix) -> Matrix:
@@ -119,8 +116,6 @@ def _comparable(x: Matrix) -> Matrix:
 def _clusters(points: Matrix, k: int, rng: np.random.Generator) -> np.ndarray:
     if points.shape[0] <= k or k == 1:
         return np.arange(points.shape[0]) % k
-    import warnings
-
     from sklearn.cluster import KMeans
 
     if issparse(points):

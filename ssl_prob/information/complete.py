@@ -65,10 +65,6 @@ def mean_statistics(path: Exponential, params: Params, amounts: Amounts) -> Natu
 _expected = jit(mean_statistics, ONCE)
 
 
-def expected_log_joint(path: General, statistics: Natural, params: Params) -> Array:
-    return sum(jax.tree.leaves(jax.tree.map(jnp.vdot, statistics, path.coefficients(params))), jnp.zeros(()))
-
-
 def complete_information(point: Point, x: Matrix) -> Complete:
     jacobians = np.asarray(_jacobians(point.prior, point.path, amounts_in(point.path, x), point.u))
     of_coefficients, of_means = np.split(jacobians, 2)

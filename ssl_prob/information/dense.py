@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from ssl_prob.information.curvature import prior_precision
 from ssl_prob.information.scores import Point
@@ -116,3 +117,13 @@ def whitener(matrix: np.ndarray) -> np.ndarray:
     """W with Wᵀ matrix W = I, over the directions where the matrix is not zero. W Wᵀ is a pseudo-inverse."""
     values, vectors, scale = scaled_eigen(matrix)
     return vectors[:, values > 0] / np.sqrt(values[values > 0]) / scale[:, None]
+
+
+def inverse_root(precision: np.ndarray) -> tuple[np.ndarray, float]:
+    """R with R Rᵀ = precision⁻¹ by Cholesky, and its least pivot once units are scaled out: 0 if it fails."""
+    scale = np.sqrt(np.maximum(precision.diagonal(), 1e-300))
+    try:
+        tril = np.linalg.cholesky(precision / scale / scale[:, None])
+    except np.linalg.LinAlgError:
+        return np.zeros_like(precision), 0.0
+    return solve_triangular(tril, np.diag(1 / scale), lower=True, check_finite=False).T, tril.diagonal().min()

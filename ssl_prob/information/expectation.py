@@ -7,7 +7,8 @@ from scipy.special import softmax
 
 from ssl_prob.information.complete import complete_information
 from ssl_prob.information.dense import Dense
-from ssl_prob.information.nodes import MAX_CONDITIONS, drawn, grids, priority_sample
+from ssl_prob.information.nodes import MAX_CONDITIONS, drawn, grids
+from ssl_prob.information.sampling import priority_sample
 from ssl_prob.information.scores import Nodes, Point, conditional_directions, equally_weighted, log_joint, scores
 from ssl_prob.program.draw import has_polynomial_score
 from ssl_prob.program.rows import Matrix, thinned

@@ -35,19 +35,6 @@ def drawn(point: Point, x: Matrix, n: int, rng: np.random.Generator) -> Nodes:
     return equally_weighted(*draw(point.path, point.params, like, rng))
 
 
-def priority_sample(size: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """`count` positions, drawn in proportion to `size`, and weights that leave any sum over them unbiased.
-
-    Duffield, Lund and Thorup (2007). Large entries are sure to be drawn, with weight 1.
-    """
-    if len(size) <= count:
-        return np.arange(len(size)), np.ones(len(size))
-    priority = size / (1 - rng.random(len(size)))
-    order = np.argpartition(-priority, count)
-    kept = np.sort(order[:count])
-    return kept, np.maximum(1, priority[order[count]] / np.maximum(size[kept], 1e-300))
-
-
 def grids(point: Point, x: Matrix, rng: np.random.Generator) -> list[Nodes] | None:
     """One group if the sum is exact, two staggered ones for a quadrature, and None if neither will do."""
     sites = point.path.program.observed

@@ -101,12 +101,6 @@ def conditional_directions(point: Point, nodes: Nodes, seed: int = 0) -> tuple[N
     return nodes.take(np.repeat(np.arange(n), program.n_classes - 1)), directions.reshape(-1, program.n_states)
 
 
-def conditional_factors(point: Point, x: Matrix) -> np.ndarray:
-    """G of shape (rows, r, parameters), with I_conditional(x) = GᵀG for each row."""
-    factors = np.concatenate(list(scores(point, *conditional_directions(point, equally_weighted(x)))))
-    return factors.reshape(x.shape[0], -1, point.prior.size)
-
-
 def scores(
     point: Point, nodes: Nodes, directions: np.ndarray, jacobian: np.ndarray | None = None
 ) -> Iterator[np.ndarray]:
@@ -121,14 +115,11 @@ def scores(
         rows = np.arange(start, min(start + size, len(directions)))
         block = nodes.take(padded := np.resize(rows, size))
         x = block.x.toarray() if issparse(block.x) else np.asarray(block.x, float)
+        given = x, block.values, directions[padded]
         if jacobian is None:
-            yield np.asarray(_scores(point.prior, point.path, point.u, x, block.values, directions[padded]))[
-                : len(rows)
-            ]
+            yield np.asarray(_scores(point.prior, point.path, point.u, *given))[: len(rows)]
         else:
-            yield (
-                np.asarray(_statistics(point.path, fixed, x, block.values, directions[padded]))[: len(rows)] @ jacobian
-            )
+            yield np.asarray(_statistics(point.path, fixed, *given))[: len(rows)] @ jacobian
 
 
 def _gradient(path: General, fixed: Any, row: Array, own: SiteValues, direction: Array) -> Any:

@@ -3,13 +3,15 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 from jax.flatten_util import ravel_pytree
+from scipy.linalg import qr
 
+from ssl_prob.arguments import fraction, non_negative, positive
 from ssl_prob.compiling import jit
 from ssl_prob.information import worth
 from ssl_prob.information.curvature import columns_of
@@ -20,9 +22,6 @@ from ssl_prob.information.wide import wide_information
 from ssl_prob.precision import in_float64
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.rows import Matrix
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 WIDE = 1024  # parameters, above which risks are computed without a matrix
 
@@ -69,9 +68,7 @@ class Information:
 
     def at_share(self, labeled: float) -> np.ndarray:
         """The information in a row that has its label with this probability, γ."""
-        if not 0 <= labeled <= 1:
-            raise ValueError(f"The labeled share must be from 0 to 1, not {labeled!r}.")
-        return self.marginal + labeled * self.conditional
+        return self.marginal + fraction("The labeled share", labeled) * self.conditional
 
     @in_float64
     def risk(
@@ -113,10 +110,8 @@ class Information:
         """What an unlabeled row is worth beside a labeled one, from 0 to 1, along each principal direction."""
         return self._spectrum[0].copy()
 
-    def undetermined(self, *, with_labels: bool = False) -> "pd.DataFrame":
+    def undetermined(self, *, with_labels: bool = False) -> pd.DataFrame:
         """The directions, one a row, that no number of unlabeled rows determines; or, `with_labels`, of any rows."""
-        import pandas as pd
-
         values, vectors, scale = scaled_eigen(self.joint)
         null = vectors[:, values == 0] / scale[:, None]
         if not with_labels:
@@ -124,10 +119,8 @@ class Information:
         return pd.DataFrame(_echelon(null * scale[:, None], scale), columns=self.names)
 
     @in_float64
-    def standard_errors(self, n_labeled: float, n_unlabeled: float, *, prior: bool = False) -> "pd.DataFrame":
+    def standard_errors(self, n_labeled: float, n_unlabeled: float, *, prior: bool = False) -> pd.DataFrame:
         """Of each entry of each site, on its own scale; infinite where the rows do not determine it."""
-        import pandas as pd
-
         _sample(n_labeled, n_unlabeled, 1, prior)
         point, labeled = self._point, n_labeled * self.joint + (self._dense.precision if prior else 0)
         jacobian, errors = np.asarray(_jacobian(point.prior, point.u)), {}
@@ -146,10 +139,8 @@ class Information:
 
     def risk_grid(
         self, n_labeled: Sequence[float], n_unlabeled: Sequence[float], *, prior: bool = False
-    ) -> "pd.DataFrame":
+    ) -> pd.DataFrame:
         """The risk, with a row for each labeled count and a column for each unlabeled one."""
-        import pandas as pd
-
         risks = [[self.risk(labeled, unlabeled, prior=prior) for unlabeled in n_unlabeled] for labeled in n_labeled]
         return pd.DataFrame(risks, pd.Index(n_labeled, name="n_labeled"), pd.Index(n_unlabeled, name="n_unlabeled"))
 
@@ -159,16 +150,15 @@ class Information:
 
         Never fewer than one a class: the information is local, and only labels can name the classes.
         """
-        _require_positive(risk=risk)
-        return worth.labels_needed(self._engine, risk, _sample(0, n_unlabeled, 1, prior))
+        return worth.labels_needed(self._engine, positive("risk", risk), _sample(0, n_unlabeled, 1, prior))
 
     @in_float64
     def cheapest_mix(
         self, risk: float, labeled_price: float, unlabeled_price: float, *, prior: bool = False
     ) -> dict[str, float]:
         """`n_labeled`, `n_unlabeled` and `cost` of the cheapest whole rows that reach `risk`."""
-        _require_positive(risk=risk, labeled_price=labeled_price, unlabeled_price=unlabeled_price)
-        return worth.cheapest_mix(self._engine, risk, labeled_price, unlabeled_price, bool(prior))
+        prices = positive("labeled_price", labeled_price), positive("unlabeled_price", unlabeled_price)
+        return worth.cheapest_mix(self._engine, positive("risk", risk), *prices, bool(prior))
 
     def __repr__(self) -> str:
         program, size = self._point.prior.program, self._point.prior.size
@@ -205,11 +195,9 @@ class Information:
     @functools.cached_property
     @in_float64
     def _engine(self) -> worth.Engine:
-        return (
-            wide_information(self._point, self._x, self._observed, self._draws, self._seed)
-            if self._wide
-            else self._dense
-        )
+        if self._wide:
+            return wide_information(self._point, self._x, self._observed, self._draws, self._seed)
+        return self._dense
 
     @functools.cached_property
     def _spectrum(self) -> tuple[np.ndarray, np.ndarray]:
@@ -228,8 +216,6 @@ def _entries(shapes: dict[str, tuple[int, ...]]) -> list[str]:
 
 def _echelon(directions: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """A basis of the same span in which each direction moves one coordinate of its own, by 1."""
-    from scipy.linalg import qr
-
     if not directions.size:
         return directions.T
     pivots = np.sort(qr(directions.T, mode="r", pivoting=True)[1][: directions.shape[1]])
@@ -247,13 +233,5 @@ def _jacobian(prior: Prior, u: Any) -> Any:
 
 
 def _sample(n_labeled: float, n_unlabeled: float, weight: float, prior: bool) -> Sample:
-    for name, value in {"n_labeled": n_labeled, "n_unlabeled": n_unlabeled, "unlabeled_weight": weight}.items():
-        if not isinstance(value, Real) or not 0 <= float(value) < np.inf:
-            raise ValueError(f"{name} must be a number of at least 0, not {value!r}.")
-    return Sample(float(n_labeled), float(n_unlabeled), float(weight), bool(prior))
-
-
-def _require_positive(**values: float) -> None:
-    for name, value in values.items():
-        if not isinstance(value, Real) or not 0 < float(value) < np.inf:
-            raise ValueError(f"{name} must be a positive number, not {value!r}.")
+    counts = non_negative("n_labeled", n_labeled), non_negative("n_unlabeled", n_unlabeled)
+    return Sample(*counts, non_negative("unlabeled_weight", weight), bool(prior))

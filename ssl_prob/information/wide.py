@@ -17,8 +17,9 @@ from ssl_prob.errors import warn
 from ssl_prob.information import krylov
 from ssl_prob.information.complete import Amounts, amounts_in
 from ssl_prob.information.dense import Sample
-from ssl_prob.information.nodes import MAX_CONDITIONS, drawn, priority_sample
+from ssl_prob.information.nodes import MAX_CONDITIONS, drawn
 from ssl_prob.information.products import Mix, Space, exact_times, in_chunks, sampled_times, space_at
+from ssl_prob.information.sampling import priority_sample
 from ssl_prob.information.scores import Nodes, Point, conditional_directions, equally_weighted, log_joint
 from ssl_prob.program.rows import Matrix, thinned
 

@@ -8,8 +8,8 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 
+from ssl_prob.arguments import keep, positive
 from ssl_prob.models.scales import column_mean, describe
-from ssl_prob.models.settings import keep, positive
 
 LOGIT_VARIANCE = 50.0  # of x @ w over the rows, a priori, however many columns there are
 MAX_SCALE = 2.5  # of one weight, per unit of its column

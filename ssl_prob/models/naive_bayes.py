@@ -13,11 +13,11 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 
+from ssl_prob.arguments import keep, positive, wholes
 from ssl_prob.errors import ProgramError
 from ssl_prob.models.mixture import Components, per_class
 from ssl_prob.models.normal import diagonal_variances, means
 from ssl_prob.models.scales import column_mean, describe
-from ssl_prob.models.settings import counts, keep, positive
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class NaiveBayes:
     smoothing: float = 1.0
 
     def __post_init__(self) -> None:
-        keep(self, components=counts("components", self.components), smoothing=positive("smoothing", self.smoothing))
+        keep(self, components=wholes("components", self.components, 1), smoothing=positive("smoothing", self.smoothing))
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class mixed(NaiveBayes):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        keep(self, levels=counts("levels", self.levels, 0))
+        keep(self, levels=wholes("levels", self.levels))
 
     def for_columns(self, levels: tuple[int, ...]) -> Self:
         """The model for a table whose columns have these numbers of categories (0 if numeric)."""

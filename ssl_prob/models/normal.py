@@ -9,9 +9,9 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 
+from ssl_prob.arguments import keep, one_of, whole, wholes
 from ssl_prob.models.mixture import Components, between_classes, per_class
 from ssl_prob.models.scales import Columns, correlation, describe
-from ssl_prob.models.settings import count, counts, keep
 
 COVARIANCES = ("tied", "spherical", "diag", "full", "pooled", "low_rank")
 
@@ -44,14 +44,13 @@ class gaussian:
     one_hot: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        if self.covariance not in COVARIANCES:
-            raise ValueError(f"covariance must be one of {', '.join(COVARIANCES)}, not {self.covariance!r}.")
+        one_of("covariance", self.covariance, COVARIANCES)
         components = (
-            count("With shared=True, components", self.components, 2)
+            whole("With shared=True, components", self.components, 2)
             if self.shared
-            else counts("components", self.components)
+            else wholes("components", self.components, 1)
         )
-        keep(self, components=components, shared=bool(self.shared), rank=count("rank", self.rank))
+        keep(self, components=components, shared=bool(self.shared), rank=whole("rank", self.rank, 1))
 
     def __call__(self, x: Array, y: Array | None = None, n_classes: int = 2) -> None:
         columns = describe(x)

@@ -3,13 +3,14 @@
 import numpy as np
 from scipy.sparse import issparse
 
-from ssl_prob.program.density import CATEGORICAL
-from ssl_prob.program.paths import General, lower
+from ssl_prob.program.density import CATEGORICAL, IMPOSSIBLE
+from ssl_prob.program.paths import lower
+from ssl_prob.program.pool import Pool
 from ssl_prob.program.program import Program
 from ssl_prob.program.rows import Matrix
 
 
-def bind(program: Program, x: Matrix, origin: np.ndarray | None = None, *, training: bool = False) -> General:
+def bind(program: Program, x: Matrix, origin: np.ndarray | None = None, *, training: bool = False) -> Pool:
     if x.shape[1] != program.n_columns:
         raise ValueError(f"X has {x.shape[1]} columns, but the model was fitted on {program.n_columns}.")
     _require_in_support(program, x, training)
@@ -18,7 +19,7 @@ def bind(program: Program, x: Matrix, origin: np.ndarray | None = None, *, train
     elif origin is None:
         sample = x[:: max(1, len(x) // 256)]
         origin = np.ma.median(np.ma.masked_invalid(np.asarray(sample, float)), axis=0).filled(0.0)
-    return lower(program, origin, gap_columns(x))
+    return Pool(lower(program, origin, gap_columns(x)), x)
 
 
 def gap_columns(x: Matrix) -> np.ndarray:
@@ -46,3 +47,19 @@ def _require_in_support(program: Program, x: Matrix, training: bool) -> None:
                 f"{x[rows[0], columns[0]]:g} in row {rows[0]}, column {columns[0]}. "
                 "Transform the data, or choose a model that suits it."
             )
+
+
+def require_finite(by_row: np.ndarray, pool: Pool) -> np.ndarray:
+    if (wrong := ~(np.isfinite(by_row) & (by_row > IMPOSSIBLE / 2))).any():
+        raise ValueError(f"The program gives row {wrong.argmax()} no finite probability. {likely_cause(pool)}")
+    return by_row
+
+
+def likely_cause(pool: Pool) -> str:
+    """Why a density may not be finite on these rows."""
+    if pool.path.gaps:
+        return (
+            f"X has gaps, first in column {gap_columns(pool.x).argmax()}, and a gap can be integrated out only where "
+            "a site observes it. Fill the gaps in, or use a generative model such as gaussian() or mixed()."
+        )
+    return "Check that the data lies where its distributions allow, and that each scale is positive."

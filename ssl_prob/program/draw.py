@@ -45,7 +45,7 @@ def observed_values(path: General, x: Matrix, name: str) -> Matrix:
     columns = path.program.observed[name].columns
     if columns is not None:
         return x[:, columns]
-    return Pool(General(path.program, path.gaps, path.origin), x).map(_observed(name))
+    return Pool(path, x).unlowered.map(_observed(name))
 
 
 def draw(path: General, params: Params, like: Matrix, rng: np.random.Generator) -> Drawn:
@@ -153,11 +153,15 @@ def _observed(name: str) -> Any:
 
 def responses(path: General, params: Params, x: Matrix, draws: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Values of a regression's y for each row, and their weights: exact nodes, or else `draws` samples."""
-    pool = Pool(General(path.program, path.gaps, path.origin), x)
+    pool = Pool(path, x).unlowered
     if has_polynomial_score(path.program):
         return pool.map(_hermite, params), np.array([1, 4, 1]) / 6
     keys = jax.random.key_data(jax.random.split(jax.random.key(seed), draws))
     return pool.map(_sampled, params, keys), np.full(draws, 1 / draws)
+
+
+def mean_responses(pool: Pool, params: Params) -> np.ndarray:
+    return pool.unlowered.map(_mean, params)
 
 
 def has_polynomial_score(program: Program) -> bool:
@@ -167,6 +171,10 @@ def has_polynomial_score(program: Program) -> bool:
 
 def _response(path: General, params: Params, x: Array) -> dist.Distribution:
     return run(path.program.call, params, x, {})[LABEL]["fn"]
+
+
+def _mean(path: General, params: Params, x: Any) -> Array:
+    return jax.vmap(lambda row: _response(path, params, row[None]).mean.reshape(()))(dense(x))
 
 
 def _hermite(path: General, params: Params, x: Any) -> Array:

@@ -62,6 +62,10 @@ class General:
         """(rows, classes): `log_joint` with the components summed out."""
         return by_class(self.log_joint(coefficients, x, values), self.program.n_classes)
 
+    def expected_log_joint(self, statistics: Any, params: Params) -> Array:
+        """⟨statistics, coefficients(α)⟩, which on the exponential path is E log p(x, state | α), up to `log_base`."""
+        return sum(jax.tree.leaves(jax.tree.map(jnp.vdot, statistics, self.coefficients(params))), jnp.zeros(()))
+
     def observations(self, x: Array) -> SiteValues:
         """What the program observes in each row."""
 

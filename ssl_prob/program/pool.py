@@ -16,6 +16,7 @@ from ssl_prob.precision import Placement, placement
 from ssl_prob.program import shards
 from ssl_prob.program.families import Normal, Values
 from ssl_prob.program.paths import General
+from ssl_prob.program.processes import ALONE, Team
 from ssl_prob.program.rows import MIN_ROWS, Matrix, Rows, chunk_size, chunked_x, make_rows, room
 from ssl_prob.program.shards import Block
 from ssl_prob.program.trace import Params
@@ -38,9 +39,18 @@ class Pool:
     def take(self, positions: np.ndarray) -> "Pool":
         return replace(self, x=self.x[positions])
 
+    @property
+    def unlowered(self) -> "Pool":
+        """The same rows on the general path, for functions that run the program itself."""
+        return replace(self, path=General(self.path.program, self.path.gaps, self.path.origin))
+
     def map(self, function: Callable[..., Array], *arguments: Any) -> np.ndarray:
-        """`function(path, *arguments, chunk of x)`, which returns one entry a row, on all rows in float64."""
+        """`function(path, *arguments, chunk of x)`, which gives one entry a row, on all rows, here and in float64."""
         return (self.plain if self.where.single else self)._map(function, arguments)
+
+    def log_joint(self, params: Params) -> np.ndarray:
+        """log p(x, state) for each row, up to `log_base`."""
+        return self.map(_log_joint, coefficients(self.path, params))
 
     def class_logits(self, params: Params) -> np.ndarray:
         """log p(x, y) for each row and class, up to `log_base`; for type 2, log p(y | x)."""
@@ -57,12 +67,29 @@ class Pool:
     @property
     def whole(self) -> bool:
         """The rows are one float64 block on the default device."""
-        return len(self.blocks) == 1 and self.resident and not self.where.devices
+        return not self.where.devices and self.team == ALONE and self.resident and len(self.blocks) == 1
+
+    @property
+    def team(self) -> Team:
+        return Team(self.asked.processes) if len(self) >= MIN_ROWS * self.asked.processes else ALONE
+
+    @property
+    def stretch(self) -> slice:
+        """The rows that this process sums over and scores."""
+        return self.team.stretch(len(self))
+
+    @property
+    def own(self) -> "Pool":
+        return self if self.team == ALONE else self._own
+
+    @functools.cached_property
+    def _own(self) -> "Pool":
+        return Pool(self.path, self.x[self.stretch], self.where._replace(processes=1))
 
     @functools.cached_property
     def plain(self) -> "Pool":
         """The same rows in float64 on the default device."""
-        return replace(self, asked=Placement()) if self.where.devices else self
+        return replace(self, asked=Placement())
 
     @functools.cached_property
     def where(self) -> Placement:
@@ -77,7 +104,7 @@ class Pool:
 
     @functools.cached_property
     def blocks(self) -> list[Block]:
-        """This process's rows, in chunks of `size`. All blocks have one shape, so they share compiled code."""
+        """The rows in chunks of `size`. All blocks have one shape, so they share compiled code."""
         shares = max(1, len(self.where.devices))
         step = self.size * -(-len(self) // (shares * self._pieces * self.size))
         x, path, size, shift = self.x, self.path, self.size, self._shift if self.where.single else None
@@ -121,11 +148,11 @@ class Pool:
         return np.where(centred, self.path.origin, 0.0)
 
     def _map(self, function: Callable[..., Array], arguments: tuple) -> np.ndarray:
-        whole = None
+        whole = np.zeros(0)
         for part, result in self.run(functools.partial(_mapped, function), (arguments,), self.blocks):
-            whole = np.zeros((len(self), *result.shape[2:]), result.dtype) if whole is None else whole
+            whole = whole if len(whole) else np.zeros((len(self), *result.shape[2:]), result.dtype)
             whole[part] = result.reshape(-1, *result.shape[2:])[: part.stop - part.start]
-        return shards.summed_over_processes(whole, self.where)
+        return whole
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,11 +170,16 @@ class Weighted:
 
     def total(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
         """Σ over all blocks, wherever they lie, of `kernel(path, *arguments, rows)`."""
+        if self.pool.team != ALONE:
+            return self.pool.team.summed(self._own.total(kernel, *arguments))
         if self.pool.whole:
             return kernel(self.pool.path, *arguments, self._blocks[0].data())
         parts = (result for _, result in self.pool.run(kernel, arguments, self._blocks))
-        sums = functools.reduce(functools.partial(jax.tree.map, np.add), parts)
-        return shards.summed_over_processes(sums, self.pool.where)
+        return functools.reduce(functools.partial(jax.tree.map, np.add), parts)
+
+    @functools.cached_property
+    def _own(self) -> "Weighted":
+        return Weighted(self.pool.own, self.y[self.pool.stretch], self.weight[self.pool.stretch])
 
     @functools.cached_property
     def _blocks(self) -> list[Block]:
@@ -167,6 +199,10 @@ def coefficients(path: General, params: Params) -> Any:
 @jit_with(static_argnums=0)
 def _mapped(function: Callable[..., Array], path: General, arguments: tuple, x: Values) -> Array:
     return jax.lax.map(lambda chunk: function(path, *arguments, chunk), x)
+
+
+def _log_joint(path: General, coefficients: Any, x: Values) -> Array:
+    return path.log_joint(coefficients, x, {})
 
 
 def _class_logits(path: General, coefficients: Any, x: Values) -> Array:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -81,6 +81,16 @@ class Prior:
             if name in unconstrained:
                 params[name] = self.terms(params).bijection[name](unconstrained[name])
         return params
+
+    def positions(self, sites: Iterable[str]) -> np.ndarray:
+        """Where these sites lie in u."""
+        return np.concatenate([np.zeros(0, int), *(np.r_[self.slices[name]] for name in sites)])
+
+    def moved(self, params: Params, sites: tuple[str, ...], v: Array) -> Params:
+        """`params` with these sites set from v = u[positions(sites)]."""
+        shapes = dict(zip(self.program.parameters, self.shapes, strict=True))
+        pieces = jnp.split(v, np.cumsum([math.prod(shapes[name]) for name in sites])[:-1])
+        return self.replaced(params, {n: piece.reshape(shapes[n]) for n, piece in zip(sites, pieces, strict=False)})
 
     def unconstrain(self, params: Params) -> Array:
         bijection = self.terms(params).bijection

@@ -32,16 +32,19 @@ def read(model: Model, n_columns: int, n_classes: int, integer: bool = False, bi
         return _read(_surveyed(Call(model, n_classes, integer=True), n_columns))
 
 
+def specialised(model: Any, levels: tuple[int, ...]) -> Model:
+    """A model may ask to be told how many categories each column has."""
+    if isinstance(model, type):
+        raise TypeError(f"{model.__name__} builds a model: pass {model.__name__}(), with the parentheses.")
+    return model.for_columns(levels) if hasattr(model, "for_columns") else model
+
+
 def as_binary(model: Model, n_columns: int) -> Survey | None:
     """Shows whether y is a class at all. A program that fails with two classes may yet run with its own number."""
     try:
         return _surveyed(Call(model, 2), n_columns)
     except (ProgramError, TypeError):
         return None
-
-
-def is_regression(model: Model, n_columns: int) -> bool:
-    return (binary := as_binary(model, n_columns)) is not None and LABEL not in binary.latents
 
 
 def read_to_match(model: Model, n_columns: int, params: Params, integer: bool = False) -> Program:

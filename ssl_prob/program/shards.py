@@ -1,8 +1,4 @@
-"""Run a kernel on blocks of rows that lie on several devices, or in several processes.
-
-Each device computes its own blocks, and only what the kernel returns leaves it. Sums are taken on
-the host in float64, in a fixed order, so every process gets the same bits and takes the same steps.
-"""
+"""Run a kernel on blocks of rows that lie on several devices. Only what it returns leaves a device."""
 
 import contextlib
 import contextvars
@@ -18,7 +14,6 @@ import numpy as np
 
 from ssl_prob.precision import Placement
 
-GATHERED_NUMBERS = 2**20  # from one process at a time
 MAX_THREADS = 32
 
 
@@ -29,14 +24,14 @@ class Block(NamedTuple):
 
 
 def layout(n_rows: int, step: int, where: Placement) -> list[Block]:
-    """This process's blocks of at most `step` rows. Each device has one stretch of the rows, and they take turns."""
+    """Blocks of at most `step` rows. Each device has one stretch of the rows, and they take turns."""
     devices = where.devices or (None,)
     ends = np.linspace(0, n_rows, len(devices) + 1).astype(int).tolist()
     return [
         Block(slice(start + offset, min(start + offset + step, stop)), device)
         for offset in range(0, -(-n_rows // len(devices)), step)
         for device, start, stop in zip(devices, ends, ends[1:], strict=False)
-        if start + offset < stop and (device is None or device.process_index == jax.process_index())
+        if start + offset < stop
     ]
 
 
@@ -76,16 +71,3 @@ def results(
 
 
 _threads = functools.cache(ThreadPoolExecutor)
-
-
-def summed_over_processes(tree: Any, where: Placement) -> Any:
-    if len({device.process_index for device in where.devices}) < 2:
-        return tree
-    from jax.experimental.multihost_utils import process_allgather
-
-    leaves, structure = jax.tree.flatten(tree)
-    flat = np.concatenate([np.ravel(leaf) for leaf in leaves], dtype=float)
-    for piece in np.split(flat, range(GATHERED_NUMBERS, len(flat), GATHERED_NUMBERS)):
-        piece[:] = np.array(process_allgather(piece.view(np.uint32))).view(float).sum(0)  # as bits, for a TPU
-    pieces = zip(np.split(flat, np.cumsum([np.size(leaf) for leaf in leaves])[:-1]), leaves, strict=True)
-    return jax.tree.unflatten(structure, [p.reshape(np.shape(leaf)).astype(leaf.dtype) for p, leaf in pieces])

@@ -34,6 +34,10 @@ class Survey:
     latents: dict[str, int] = field(compare=False)
     observed: tuple[str, ...] = field(compare=False)
 
+    @property
+    def regression(self) -> bool:
+        return LABEL not in self.latents
+
 
 def survey(call: Call, n_columns: int) -> Survey:
     parameters: dict[str, tuple[int, ...]] = {}

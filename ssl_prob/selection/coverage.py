@@ -76,17 +76,19 @@ def varied(request: Request) -> Choice:
     return Choice(np.r_[request.first, sample[chosen], extra], np.r_[np.zeros(given), gains, np.zeros(len(extra))])
 
 
-def unreached(request: Request, most: int) -> np.ndarray:
+def unreached(
+    x: Matrix, labeled: np.ndarray, free: np.ndarray, most: int, cost: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """A central row of each of the largest clusters that a clear gap parts from every labeled row.
 
     A model is often surest of such rows, as they lie far from its boundaries, so no gain would lead there.
     """
-    sample = _some(request.free, CLUSTER_SAMPLE, request.rng)
-    known, m = _some(np.r_[request.labeled, request.first], 2 * SAMPLE, request.rng), len(sample)
+    sample = _some(free, CLUSTER_SAMPLE, rng)
+    known, m = _some(labeled, 2 * SAMPLE, rng), len(sample)
     smallest = max(3, SMALLEST * m)
     if m < smallest or not len(known) or not most:
         return np.zeros(0, int)
-    z = embedded(request.x[np.r_[sample, known]])
+    z = embedded(x[np.r_[sample, known]])
     among, to_known = np.split(np.sqrt(squared_distances(z, z[:m])), [m])
     # All the labeled rows together are point m.
     merges = linkage(squareform(np.pad(np.c_[among, to_known.min(0)], ((0, 1), (0, 0))), checks=False), "single")
@@ -107,5 +109,5 @@ def unreached(request: Request, most: int) -> np.ndarray:
     for cluster in sorted(found, key=len, reverse=True):
         if len(centres) < most and not set(centres) & set(cluster):
             spread = among[np.ix_(cluster, cluster)].sum(1) + 1e-9
-            centres.append(cluster[np.argmin(spread * request.cost[sample[cluster]])])
+            centres.append(cluster[np.argmin(spread * cost[sample[cluster]])])
     return sample[centres]

@@ -1,6 +1,6 @@
 """The prior's precision Λ where it is too wide for a matrix, and the few sites that can still have one."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -21,18 +21,6 @@ def sites_behind(program: Program, function: Callable[[Params], Any]) -> tuple[s
     """The sites of α that `function` reads, in program order."""
     used = dependencies(lambda **params: {"": function(params)}, **program.zeros())[""]
     return tuple(name for name in program.parameters if name in used)
-
-
-def positions(prior: Prior, sites: Iterable[str]) -> np.ndarray:
-    """Where these sites lie in u."""
-    return np.concatenate([np.zeros(0, int), *(np.r_[prior.slices[name]] for name in sites)])
-
-
-def moved(prior: Prior, params: Params, sites: tuple[str, ...], h: Array) -> Params:
-    """`params` with these sites set from their unconstrained coordinates `h`."""
-    shapes = dict(zip(prior.program.parameters, prior.shapes, strict=True))
-    pieces = jnp.split(h, np.cumsum([np.prod(shapes[name], dtype=int) for name in sites])[:-1])
-    return prior.replaced(params, {name: v.reshape(shapes[name]) for name, v in zip(sites, pieces, strict=False)})
 
 
 def negative_hessian(log_density: Callable[[Params], Array], chart: Callable[[Array], Params], u: Array) -> Any:

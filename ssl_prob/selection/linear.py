@@ -19,7 +19,7 @@ from ssl_prob.program.prior import Prior
 from ssl_prob.program.program import Program
 from ssl_prob.program.rows import Matrix
 from ssl_prob.program.trace import LABEL, Params
-from ssl_prob.selection.curvature import from_probes, inverse, moved, positions, prior_times, signs, sites_behind
+from ssl_prob.selection.curvature import from_probes, inverse, prior_times, signs, sites_behind
 from ssl_prob.selection.dual import Pairing
 from ssl_prob.selection.factors import Factors
 
@@ -47,7 +47,7 @@ def factors(point: Point, x: Matrix, directions: np.ndarray, responses: np.ndarr
     predictors, head, _ = layout(prior.program)
     params, weights = coefficients(point.path, point.params)
     flat = [np.repeat(x @ np.asarray(weights), r, axis=0), directions.reshape(-1, states), responses.ravel()]
-    h = point.u[positions(prior, head)]
+    h = point.u[prior.positions(head)]
     slopes: Any = np.empty((n * r, predictors + len(h)))
     for start in range(0, n * r, CHUNK):
         rows = np.arange(start, min(start + CHUNK, n * r))
@@ -69,7 +69,7 @@ def _slopes(prior: Prior, params: Params, h: Array, eta: Array, directions: Arra
     cut: Any = linear_cut(program)
 
     def along(eta: Array, h: Array, direction: Array, response: Array) -> Array:
-        return direction @ cut.head(moved(prior, params, layout(program).head, h), eta, _values(program, response))
+        return direction @ cut.head(prior.moved(params, layout(program).head, h), eta, _values(program, response))
 
     return jnp.hstack(jax.vmap(jax.grad(along, (0, 1)), (0, None, 0, 0))(eta, h, directions, responses))
 
@@ -77,7 +77,7 @@ def _slopes(prior: Prior, params: Params, h: Array, eta: Array, directions: Arra
 @jit_with(small=ONCE)
 def jacobian(prior: Prior, u: Array) -> Array:
     """Of W and the head's coordinates."""
-    head = positions(prior, layout(prior.program).head)
+    head = prior.positions(layout(prior.program).head)
     return columns_of(jax.linearize(lambda u: jnp.append(_weights(prior, u), u[head]), u)[1], len(u))
 
 
@@ -124,7 +124,7 @@ def kernel(point: Point) -> tuple[LinearKernel, bool]:
     """And whether it is exact, which it is if the prior has that form."""
     prior, u = point.prior, point.u
     _, sites, shared = layout(prior.program)
-    head = positions(prior, sites)
+    head = prior.positions(sites)
     coupled = len(head) * len(u) <= MAX_COUPLING
     apart, probes = head if coupled else head[:0], signs(4, len(u))
     probes[:, apart] = 0

@@ -17,7 +17,7 @@ from scipy.linalg import solve_triangular
 from scipy.sparse import csr_array, issparse
 
 from ssl_prob.compiling import ONCE, jit_with
-from ssl_prob.information.complete import expected_log_joint, expected_statistics
+from ssl_prob.information.complete import expected_statistics
 from ssl_prob.information.curvature import columns_of
 from ssl_prob.information.scores import Point
 from ssl_prob.program import families
@@ -27,7 +27,7 @@ from ssl_prob.program.prior import Prior
 from ssl_prob.program.program import Program
 from ssl_prob.program.rows import Matrix
 from ssl_prob.program.trace import Params
-from ssl_prob.selection.curvature import inverse, moved, negative_hessian, positions, signs, sites_behind
+from ssl_prob.selection.curvature import inverse, negative_hessian, signs, sites_behind
 from ssl_prob.selection.dual import Pairing
 from ssl_prob.selection.factors import Factors
 
@@ -142,7 +142,7 @@ def _tied(pair: Pairing, values: list, slopes: tuple, loc: np.ndarray, tril: np.
 def kernel(point: Point, x: Matrix, posterior: np.ndarray, n: float) -> MixtureKernel:
     """`x` is a sample of the `n` rows, and `posterior` their probabilities of each state."""
     prior, path = point.prior, point.path
-    h = positions(prior, _state_sites(prior.program))
+    h = prior.positions(_state_sites(prior.program))
     probe = signs(1, prior.size)[0]
     probe[h] = 0
     parts = _parts(prior, path, point.params, point.u, expected_statistics(point, x), probe)
@@ -173,7 +173,7 @@ def _state_sites(program: Program) -> tuple[str, ...]:
 @jit_with(small=ONCE)
 def _parts(prior: Prior, path: Exponential, params: Params, u: Array, statistics: Natural, probe: Array) -> tuple:
     sites = _state_sites(prior.program)
-    h, chart = u[positions(prior, sites)], functools.partial(moved, prior, params, sites)
+    h, chart = u[prior.positions(sites)], functools.partial(prior.moved, params, sites)
 
     def of_sites(params: Params) -> Array:
         return sum((prior.terms(params).log_prob[name] for name in sites), jnp.zeros(()))
@@ -182,7 +182,7 @@ def _parts(prior: Prior, path: Exponential, params: Params, u: Array, statistics
         return jax.jvp(lambda at: jax.jvp(function, (at,), (along,))[1], (at,), (along,))[1]
 
     step = jax.jvp(prior.constrain, (u,), (probe,))[1]
-    of_row = bend(lambda u: expected_log_joint(path, statistics, prior.constrain(u)), u, probe)
+    of_row = bend(lambda u: path.expected_log_joint(statistics, prior.constrain(u)), u, probe)
     return (
         *path.parameters(params),
         jax.jacfwd(lambda h: path.parameters(chart(h))[0])(h),

@@ -5,11 +5,10 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import solve_triangular
 from scipy.linalg.blas import dgemm
 from scipy.sparse import issparse
 
-from ssl_prob.information.dense import scaled_eigen, whitener
+from ssl_prob.information.dense import inverse_root, scaled_eigen, whitener
 from ssl_prob.selection.factors import Design, Factors, stacked
 
 FLOOR = 1e-6  # the precision, in rows, of a direction that nothing has determined yet
@@ -32,9 +31,9 @@ class Primal:
         target = _information(rows.weighted(weight))
         white, covariance = root.T @ target @ root, root @ root.T
 
-        def label(c: int, inverse_root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        def label(c: int, shrink: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             nonlocal covariance
-            v = covariance @ (_written_out(candidates.take(slice(c, c + 1)))[0].T @ inverse_root)
+            v = covariance @ (_written_out(candidates.take(slice(c, c + 1)))[0].T @ shrink)
             both = _times(candidates, np.hstack([v, covariance @ (target @ v)]))
             covariance = dgemm(-1.0, v, v, 1.0, covariance.T, trans_b=True, overwrite_c=True).T  # in place
             return both[..., : v.shape[1]], both[..., v.shape[1] :]
@@ -55,14 +54,8 @@ class Primal:
 
     @functools.cached_property
     def _root(self) -> np.ndarray | None:
-        scale = np.sqrt(np.maximum(self._precision.diagonal(), 1e-300))
-        try:
-            tril = np.linalg.cholesky(self._precision / scale / scale[:, None])
-        except np.linalg.LinAlgError:
-            return None
-        if tril.diagonal().min() < 1e-5 and not scaled_eigen(self._precision)[0].all():
-            return None
-        return solve_triangular(tril, np.diag(1 / scale), lower=True, check_finite=False).T
+        root, pivot = inverse_root(self._precision)
+        return root if pivot >= 1e-5 or (pivot and scaled_eigen(self._precision)[0].all()) else None
 
     def _in_u(self, information: np.ndarray) -> np.ndarray:
         return information if self.jacobian is None else self.jacobian.T @ information @ self.jacobian

@@ -15,7 +15,7 @@ from ssl_prob.program.draw import has_polynomial_score
 from ssl_prob.program.rows import Matrix
 from ssl_prob.program.trace import LABEL
 from ssl_prob.selection import linear, mixture
-from ssl_prob.selection.curvature import WIDEST, from_probes, positions, prior_times, signs
+from ssl_prob.selection.curvature import WIDEST, from_probes, prior_times, signs
 from ssl_prob.selection.dual import Dual, Kernel, Pairing
 from ssl_prob.selection.factors import Factors, Posterior, explicit
 from ssl_prob.selection.primal import Primal
@@ -48,7 +48,7 @@ def space_at(point: Point, x: Matrix, n: float, n_rows: int, marginal: Callable[
     if point.path.name == "linear":
         _warn_of_offsets(x)
         predictors, sites, _ = linear.layout(program)
-        head = len(positions(prior, sites))
+        head = len(prior.positions(sites))
         limit, width = MAX_PRIMAL * min(predictors, 2), program.n_columns * predictors + head
         if prior.size <= limit and width <= 2 * limit:
             posterior = functools.partial(Primal, prior_precision(point), np.asarray(linear.jacobian(prior, point.u)))

@@ -19,7 +19,8 @@ SCORED = 2**16  # the most rows that have their slopes computed, on the linear p
 
 def auto(request: Request) -> Choice:
     """The Fisher criterion, allowing for an unsure fit, after a visit to any cluster that has no label."""
-    visits = unreached(request, -(-request.n // 4))
+    known, most = np.r_[request.labeled, request.first], -(-request.n // 4)
+    visits = unreached(request.x, known, request.free, most, request.cost, request.rng)
     free = request.free[~np.isin(request.free, visits)]
     rest = replace(request, first=np.r_[request.first, visits], free=free, n=request.n - len(visits))
     return minimise(rest, discount=True, in_turn=True)
@@ -71,7 +72,7 @@ def bald(request: Request) -> Choice:
 def _by_probabilities(request: Request, score: Callable[[np.ndarray], np.ndarray]) -> Choice:
     rows = np.r_[request.first, request.free]
     total = sum(task.weight * task.rows.by_row(score) * ~task.labeled for task in request.tasks)
-    return best(request, rows, np.asarray(total)[rows])
+    return best(request, rows, np.asarray(total)[rows], request.tasks[0].rows.pool.team)
 
 
 def _by_slopes(request: Request, scorer: Callable[[Task], Callable[[np.ndarray], np.ndarray]]) -> Choice:

@@ -1,22 +1,22 @@
-"""A fitted program on a pool: how doubtful each row is, and the information in its label."""
+"""A fitted program on a pool: how doubtful each row is, and the information in its label.
+
+A score for every row is zero beyond this process's stretch of them. `Team.leading` ranks such scores.
+"""
 
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from jax import Array
 from scipy.sparse import issparse
 from scipy.special import logsumexp, softmax
 
-from ssl_prob.fitted import Fit, require_finite
+from ssl_prob.fitted import Fit
 from ssl_prob.information.scores import RESPONSE_DRAWS, Point, label_factor, point_at
+from ssl_prob.program.bind import require_finite
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.draw import has_polynomial_score, responses
-from ssl_prob.program.families import Values
-from ssl_prob.program.paths import General
-from ssl_prob.program.pool import Pool, coefficients
+from ssl_prob.program.pool import Pool
 from ssl_prob.selection.factors import Factors
 from ssl_prob.selection.spaces import Space, space_at
 
@@ -37,7 +37,7 @@ class Population:
     def doubt(self) -> np.ndarray:
         """1 - Σ p², which is how much a label can say, apart from where its row lies."""
         if self.fit._program.regression:
-            return np.ones(len(self.pool))
+            return self.by_block(lambda rows: 1.0, len(self.pool))
 
         def gini(p: np.ndarray) -> np.ndarray:
             return (p[:, 1:] * (1 + p[:, :1] - p[:, 1:])).sum(1) + 1e-300  # no cancellation when p[0] is near 1
@@ -46,13 +46,21 @@ class Population:
 
     def by_row(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """`function` of each row's class probabilities in falling order, in bounded memory."""
-        program, n = self.fit._program, len(self.pool)
-        result, step = np.empty(n), min(n, TABLE // program.n_states)
-        for start in range(0, n, step):
-            rows = slice(min(start, n - step), start + step)  # blocks of one size compile once
-            p = softmax(self._log_joint(rows), axis=1).reshape(step, program.n_classes, -1).sum(2)
-            result[rows] = function(-np.sort(-p, axis=1))
-        return result
+        program = self.fit._program
+
+        def of_block(rows: slice) -> np.ndarray:
+            p = softmax(self._log_joint(rows), axis=1).reshape(rows.stop - rows.start, program.n_classes, -1).sum(2)
+            return function(-np.sort(-p, axis=1))
+
+        return self.by_block(of_block, TABLE // program.n_states)
+
+    def by_block(self, score: Callable[[slice], np.ndarray | float], size: int) -> np.ndarray:
+        scores, own = np.zeros(len(self.pool)), self.pool.stretch
+        size = max(1, min(size, own.stop - own.start))
+        for start in range(own.start, own.stop, size):
+            start = min(start, own.stop - size)  # blocks of one size compile once
+            scores[start : start + size] = score(slice(start, start + size))
+        return scores
 
     def contrasts(self, space: Space, rows: np.ndarray) -> tuple[Factors, np.ndarray]:
         """The slopes of the log odds of each row's rivals against its likeliest class, and those log odds.
@@ -93,13 +101,9 @@ class Population:
         return self._of(self.pool)
 
     def _of(self, pool: Pool) -> np.ndarray:
-        table = pool.map(_log_joint, coefficients(pool.path, self.fit.params))
+        table = pool.log_joint(self.fit.params)
         require_finite(table.max(1), pool)
         return np.maximum(table, IMPOSSIBLE, dtype=float)
-
-
-def _log_joint(path: General, fixed: Any, x: Values) -> Array:
-    return path.log_joint(fixed, x, {})
 
 
 def probabilities(odds: np.ndarray) -> np.ndarray:
@@ -143,8 +147,7 @@ class Task:
         if not self.rows.fit._program.regression:
             return self.rows.doubt * ~self.labeled
         if issparse(x):
-            return ((x * x).sum(1) + 1e-300) * ~self.labeled
-        sample, step = np.asarray(x[:: max(1, len(x) // 4096)], float), max(1, TABLE // x.shape[1])
+            return self.rows.by_block(lambda rows: (x[rows] * x[rows]).sum(1) + 1e-300, TABLE) * ~self.labeled
+        sample, size = np.asarray(x[:: max(1, len(x) // 4096)], float), TABLE // x.shape[1]
         mean, sd = sample.mean(0), np.where(np.ptp(sample, 0) > 0, sample.std(0), 1.0)
-        parts = [np.square((x[i : i + step] - mean) / sd).sum(1) for i in range(0, len(x), step)]
-        return (1 + np.concatenate(parts)) * ~self.labeled
+        return self.rows.by_block(lambda rows: 1 + np.square((x[rows] - mean) / sd).sum(1), size) * ~self.labeled

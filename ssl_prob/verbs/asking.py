@@ -1,7 +1,6 @@
 """The arguments of `sp.select`, checked and turned into a `Request`."""
 
 import functools
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from ssl_prob.auto import AutoFit
 from ssl_prob.data.features import learn_features, row_mask, take_rows
 from ssl_prob.data.labels import is_known
 from ssl_prob.fitted import Fit
-from ssl_prob.inference.margin import Hyperplane, _rows, _signs
+from ssl_prob.inference.margin import Hyperplane, rows_of, signs_of
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.rows import UNLABELED
 from ssl_prob.selection.request import Request
@@ -31,8 +30,8 @@ def request_of(
     positions, tasks, one_class = np.arange(n_rows), [], False
     notes: dict[str, None] = {}
     if fit is None or isinstance(fit, Hyperplane):
-        x = learn_features(X, one_hot=True)(X) if fit is None else _rows(X)
-        labeled = (_any_labels(y, n_rows) if fit is None else _signs(y, n_rows) != 0)[None]
+        x = learn_features(X, one_hot=True)(X) if fit is None else rows_of(X)
+        labeled = (_any_labels(y, n_rows) if fit is None else signs_of(y, n_rows) != 0)[None]
     else:
         fits, columns = _by_task(fit, y)
         codes = [f._codes(column, n_rows) for f, column in zip(fits, columns, strict=True)]
@@ -133,9 +132,3 @@ def _costs(cost: Any, n_rows: int) -> np.ndarray:
 
 def count_rows(X: Any) -> int:
     return X.shape[0] if hasattr(X, "shape") else len(X)
-
-
-def require_whole(least: int = 0, **values: Any) -> None:
-    for name, value in values.items():
-        if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-            raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")

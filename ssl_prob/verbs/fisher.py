@@ -1,25 +1,24 @@
 """`sp.fisher` and `sp.compare`."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from ssl_prob.arguments import whole
 from ssl_prob.errors import ProgramError
-from ssl_prob.fitted import Fit, likely_cause
+from ssl_prob.fitted import Fit
 from ssl_prob.information.scores import Point, point_at
 from ssl_prob.information.summary import Information
 from ssl_prob.precision import in_float64
-from ssl_prob.program.bind import bind
+from ssl_prob.program.bind import bind, likely_cause
 from ssl_prob.program.draw import draw, require_drawable
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import constrain, prior_of
-from ssl_prob.program.read import read_to_match
+from ssl_prob.program.read import read_to_match, specialised
 from ssl_prob.program.trace import Model
-from ssl_prob.verbs.fit import features_for, specialised
-
-if TYPE_CHECKING:
-    import pandas as pd
+from ssl_prob.verbs.fit import features_for
 
 
 @in_float64
@@ -43,14 +42,13 @@ def fisher(
     """
     if not isinstance(params, Mapping):
         raise TypeError(f"params must map each site to its value, as fit.params does, not {type(params).__name__}.")
-    if draws is not None and not (isinstance(draws, int | np.integer) and draws >= 64):
-        raise ValueError(f"draws must be a whole number of at least 64, not {draws!r}.")
+    draws, seed = None if draws is None else whole("draws", draws, 64), whole("seed", seed)
     features = features_for(model, X)
     x = features(X)
-    program = read_to_match(specialised(model, features), x.shape[1], dict(params), features.integer)
+    program = read_to_match(specialised(model, features.levels), x.shape[1], dict(params), features.integer)
     if not observed:
         require_drawable(program)
-    pool = Pool(bind(program, x), x)
+    pool = bind(program, x)
     if pool.path.gaps and not program.generative:
         raise ValueError(likely_cause(pool))
     values = {name: np.asarray(params[name], float) for name in program.parameters}
@@ -74,13 +72,11 @@ def information_of(fit: Fit, pool: Pool, draws: int | None = None, seed: int = 0
 @in_float64
 def compare(
     fits: Mapping[str, Fit], X: Any, n_labeled: float | None = None, n_unlabeled: float | None = None
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """What each fitted program promises, with its prior, at these counts (by default, those it was fitted on).
 
     Each row assumes that its own program is right; `sp.value` checks that on the data.
     """
-    import pandas as pd
-
     rows = {}
     for name, fit in fits.items():
         if not isinstance(fit, Fit):

@@ -3,12 +3,12 @@
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import optax
 
+from ssl_prob.arguments import non_negative, whole
 from ssl_prob.auto.search import WEIGHTS, best_weight, fit_auto
 from ssl_prob.data.features import Features, learn_features
 from ssl_prob.data.labels import read_labels, read_responses
@@ -17,12 +17,10 @@ from ssl_prob.fitted import fit_pool
 from ssl_prob.inference.estimate import MAX_STEPS, TOL, Settings
 from ssl_prob.precision import in_float64
 from ssl_prob.program.bind import bind
-from ssl_prob.program.pool import Pool
 from ssl_prob.program.program import Program
-from ssl_prob.program.read import as_binary, read
-from ssl_prob.program.trace import LABEL, Model, Params
-
-ANNEALING = (0.01, 0.03, 0.1, 0.3)  # inverse temperatures
+from ssl_prob.program.read import as_binary, read, specialised
+from ssl_prob.program.trace import Model
+from ssl_prob.verbs.options import method_for, optimizer_for, require_compatible, schedule_of, shares_of, warm_start
 
 
 @in_float64
@@ -70,49 +68,36 @@ def fit(
         x = features(X)
         classes, codes = _labeled(y, x.shape[0], classes, missing_label)
         _check_classes(classes, codes)
-        return fit_auto(features, x, classes, codes, missing_label, seed)
+        return fit_auto(features, x, classes, codes, missing_label, whole("seed", seed))
     searched = isinstance(unlabeled_weight, str) and unlabeled_weight == "auto"
     features = features_for(model, X)
     x = features(X)
     program, classes, codes = _read_with_labels(
-        specialised(model, features), features, y, x.shape[0], classes, missing_label
+        specialised(model, features.levels), features, y, x.shape[0], classes, missing_label
     )
-    pool = Pool(bind(program, x, training=True), x)
-    if method == "auto":
-        stochastic = optimizer is not None or batch_size is not None
-        method = "em" if pool.path.name == "exponential" and not stochastic else "map"
+    pool = bind(program, x, training=True)
     settings = Settings(
-        method,
-        1.0 if searched else unlabeled_weight,  # type: ignore[arg-type]
-        _shares(class_shares, classes),
-        max_steps,
-        tol,
-        seed,
-        restarts,
-        (ANNEALING if anneal else ()) if isinstance(anneal, bool | np.bool_) else tuple(map(float, np.ravel(anneal))),
-        hard,
-        _ADAM if optimizer is None and batch_size is not None else optimizer,
-        batch_size,
+        method_for(method, pool, stochastic=optimizer is not None or batch_size is not None),
+        1.0 if searched else non_negative("unlabeled_weight", unlabeled_weight),
+        shares_of(class_shares, classes),
+        whole("max_steps", max_steps, 1),
+        non_negative("tol", tol),
+        whole("seed", seed),
+        whole("restarts", restarts, 1),
+        schedule_of(anneal),
+        bool(hard),
+        optimizer_for(optimizer, batch_size),
+        None if batch_size is None else whole("batch_size", batch_size, 1),
     )
-    _check(settings, program)
+    require_compatible(settings, program)
     if searched and program.generative:
         settings = replace(settings, unlabeled_weight=best_weight(pool, codes, settings), weights_tried=WEIGHTS)
-    return fit_pool(pool, codes, settings, features, classes, missing_label, _warm(start, program))
+    return fit_pool(pool, codes, settings, features, classes, missing_label, warm_start(start, program))
 
 
 def features_for(model: Any, X: Any) -> Features:
     """A model may ask for categories as indicator columns, and for its gaps to be filled."""
     return learn_features(X, one_hot=getattr(model, "one_hot", False), fill=getattr(model, "fill_gaps", False))
-
-
-def specialised(model: Any, features: Features) -> Model:
-    """A model may ask to be told how many categories each column has."""
-    if isinstance(model, type):
-        raise TypeError(f"{model.__name__} builds a model: pass {model.__name__}(), with the parentheses.")
-    return model.for_columns(features.levels) if hasattr(model, "for_columns") else model
-
-
-_ADAM = optax.adam(0.02)
 
 
 def _read_with_labels(
@@ -125,7 +110,7 @@ def _read_with_labels(
     def program_for(n_classes: int) -> Program:
         return read(model, len(features.names), max(n_classes, 2), features.integer, binary)
 
-    if binary and LABEL not in binary.latents:
+    if binary and binary.regression:
         responses = read_responses(y, n_rows, missing_label=missing_label)
         if np.isnan(responses).all():
             raise ValueError("No row has a response, and a regression learns nothing from x alone.")
@@ -170,47 +155,3 @@ def _refuse_beside_auto(given: dict[str, Any]) -> None:
                 f'The model "auto" decides {name} for each of its members, so it cannot take {name}={chosen!r}. '
                 "Leave it out, or name a program such as sp.models.gaussian()."
             )
-    if not isinstance(given["seed"], Integral) or given["seed"] < 0:
-        raise ValueError(f"seed must be a whole number of at least 0, not {given['seed']!r}.")
-
-
-def _shares(given: Any, classes: Any) -> tuple[float, ...] | str | None:
-    if given is None or (isinstance(given, str) and given == "labeled"):
-        return given
-    names = [] if classes is None else classes.tolist()
-    values = [dict(given).get(name, np.nan) for name in names] if hasattr(given, "keys") else given
-    shares = np.zeros(0) if isinstance(given, str) else np.asarray(values, float)
-    if shares.shape != (len(names),) or not np.all(np.isfinite(shares) & (shares > 0)):
-        raise ValueError(f'class_shares must be "labeled", or a positive share for each of {names}, not {given!r}.')
-    return tuple((shares / shares.sum()).tolist())
-
-
-def _check(settings: Settings, program: Program) -> None:
-    if settings.method not in ("em", "map"):
-        raise ValueError(f'method must be "auto", "em" or "map", not {settings.method!r}.')
-    least = {"unlabeled_weight": 0, "tol": 0, "max_steps": 1, "restarts": 1, "seed": 0, "batch_size": 1}
-    for name, low in least.items():
-        value, whole = getattr(settings, name), name not in ("unlabeled_weight", "tol")
-        if value is None and name == "batch_size":
-            continue
-        if not isinstance(value, Integral if whole else Real) or not low <= float(value) < np.inf:
-            raise ValueError(f"{name} must be a {'whole ' * whole}number of at least {low}, not {value!r}.")
-    if not all(0 < beta <= 1 for beta in settings.anneal):
-        raise ValueError(f"anneal must hold inverse temperatures above 0 and at most 1, not {settings.anneal}.")
-    if settings.optimizer is not None and not hasattr(settings.optimizer, "update"):
-        raise ValueError(f"optimizer must be an optax optimiser, such as optax.adam(0.01), not {settings.optimizer!r}.")
-    if settings.optimizer is not None and settings.method == "em":
-        raise ValueError('optimizer and batch_size belong to method="map".')
-    if settings.hard and settings.class_shares is not None:
-        raise ValueError("Hard assignments cannot be held to class_shares. Use one or the other.")
-    if not program.generative and (settings.hard or settings.anneal or settings.class_shares is not None):
-        warn("class_shares, anneal and hard act on unlabeled rows, which a discriminative program does not use.")
-
-
-def _warm(start: Any, program: Program) -> Params | None:
-    if start is None:
-        return None
-    params = {name: np.asarray(value, float) for name, value in getattr(start, "params", start).items()}
-    if (shapes := {name: value.shape for name, value in params.items()}) != program.parameters:
-        raise ValueError(f"start has the shapes {shapes}, but this program needs {program.parameters}.")
-    return params

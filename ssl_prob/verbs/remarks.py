@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from ssl_prob.auto import AutoFit
+from ssl_prob.errors import note
 from ssl_prob.evidence.checks import LEVEL, labels_agree, resembles
 from ssl_prob.evidence.refits import Learner
 from ssl_prob.fitted import Fit
 from ssl_prob.information.scores import point_at
 from ssl_prob.program.rows import UNLABELED, Matrix
 from ssl_prob.selection.coverage import unreached
-from ssl_prob.selection.request import Request
 
 FEW_LABELS = 20
 
@@ -24,15 +24,19 @@ def on_the_rows(
     if not len(free):
         return
     if (p := resembles(smooth, np.flatnonzero(random), rng)) <= LEVEL:
-        yield (
+        yield note(
+            "picked labels",
             f"The labeled rows do not look like a random draw from the pool (p = {p:.3f}), so the accuracy and the "
-            "gain may not hold on it. If some were chosen, pass the rest as random_rows; if not, label more at random."
+            "gain may not hold on it.",
+            "If some were chosen, pass the rest as random_rows; if not, label more at random.",
         )
-    request = Request([], x, np.flatnonzero(codes != UNLABELED), free, free[:0], 0, np.ones(len(codes)), rng)
-    if len(centres := positions[unreached(request, 3)]):
-        yield (
-            "A cluster of rows has no label, so its class is a guess, and may be one not seen yet. Label the row at "
-            f"position {', '.join(map(str, centres))} of X."
+    known, cost = np.flatnonzero(codes != UNLABELED), np.ones(len(codes))
+    if centres := positions[unreached(x, known, free, 3, cost, rng)].tolist():
+        yield note(
+            "unreached cluster",
+            "A cluster of rows has no label, so its class is a guess, and may be one not seen yet.",
+            f"Label the row at position {', '.join(map(str, centres))} of X.",
+            centres,
         )
 
 
@@ -43,7 +47,8 @@ def on_the_model(fit: Fit | AutoFit, learner: Learner, codes: np.ndarray, verdic
     if isinstance(fit, AutoFit):
         return
     if not fit._program.generative:
-        yield 'A discriminative program learns nothing from unlabeled rows. To use them, try the model "auto".'
+        finding = "A discriminative program learns nothing from unlabeled rows."
+        yield note("discriminative", finding, 'To use them, try the model "auto".')
     elif not fit.unlabeled_weight:
         chosen = ", as held-out labels favoured no other" * bool(fit._settings.weights_tried)
         yield f"This fit gives the unlabeled rows weight 0{chosen}, so they change nothing."
@@ -52,9 +57,11 @@ def on_the_model(fit: Fit | AutoFit, learner: Learner, codes: np.ndarray, verdic
         p = labels_agree(point, learner.pool.x[labeled], codes[labeled], np.random.default_rng(0))
         remedy = 'Try unlabeled_weight="auto", more components a class, or the model "auto".'
         if p is not None and p <= LEVEL:
-            yield (
+            yield note(
+                "wrong model",
                 f"The labels pull the parameters away from where the unlabeled rows put them (p = {p:.3f}): the model "
-                f"is probably wrong, and its promise with it. {remedy}"
+                "is probably wrong, and its promise with it.",
+                remedy,
             )
         elif verdict == "hurts":
-            yield f"Unlabeled rows hurt when the model's clusters are not the classes. {remedy}"
+            yield note("wrong model", "Unlabeled rows hurt when the model's clusters are not the classes.", remedy)

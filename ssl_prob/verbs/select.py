@@ -1,11 +1,11 @@
 """`sp.select` and `sp.resampling`."""
 
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from ssl_prob.arguments import fraction, one_of, whole
 from ssl_prob.data.features import row_index
 from ssl_prob.errors import warn
 from ssl_prob.inference.margin import Hyperplane
@@ -13,7 +13,7 @@ from ssl_prob.precision import in_float64
 from ssl_prob.selection.request import Choice, Request, best
 from ssl_prob.selection.resampling import GAP, optimum
 from ssl_prob.selection.strategies import STRATEGIES, Strategy
-from ssl_prob.verbs.asking import count_rows, request_of, require_whole
+from ssl_prob.verbs.asking import count_rows, request_of
 
 SHOWN = 10  # rows of a printed batch
 
@@ -73,10 +73,8 @@ def select(
         cost: the price of each row's label. Rows are chosen by gain over cost.
         target: rows like those to be predicted, to take I_p from in place of X.
     """
-    require_strategy(strategy)
-    require_whole(n=n, seed=seed)
-    if not isinstance(random_share, Real) or not 0 <= float(random_share) <= 1:
-        raise ValueError(f"random_share must be a number from 0 to 1, not {random_share!r}.")
+    strategy, n, seed = one_of("strategy", strategy, STRATEGIES), whole("n", n), whole("seed", seed)
+    random_share = fraction("random_share", random_share)
     if target is not None and strategy not in ("auto", "fisher", "resample"):
         raise ValueError(f'Strategy {strategy!r} does not look at a target. Use "auto", "fisher" or "resample".')
     request, positions = request_of(fit, X, y, seed, candidates, cost, target, n)
@@ -90,11 +88,6 @@ def select(
     indices, gains = positions[np.roll(indices, -count)], np.roll(gains, -count)
     random, names = (np.arange(n) >= n - count) | (strategy == "random"), row_index(X)
     return Batch(indices, gains, random, indices if names is None else names[indices], strategy, tuple(request.notes))
-
-
-def require_strategy(strategy: Any) -> None:
-    if not isinstance(strategy, str) or strategy not in STRATEGIES:
-        raise ValueError(f"strategy must be one of {', '.join(STRATEGIES)}, not {strategy!r}.")
 
 
 def _resolved(name: str, fit: Any, request: Request) -> tuple[str, Strategy]:
@@ -127,7 +120,7 @@ class Resampling:
 
     def sample(self, n: int, *, replace: bool = False, seed: int = 0) -> np.ndarray:
         """Positions in X, drawn from q. Without replacement, at most as many as have any weight."""
-        require_whole(n=n, seed=seed)
+        n, seed = whole("n", n), whole("seed", seed)
         n = n if replace else min(n, int(np.count_nonzero(self.weights)))
         return np.random.default_rng(seed).choice(len(self.weights), n, replace, self.weights)
 
@@ -154,9 +147,7 @@ def resampling(
     With no `n` this is equation (4) as the paper states it, ½ tr(I_q⁻¹ I_p). The other arguments are those of
     `sp.select`; with `cost`, the budget is that of `n` candidates of average cost.
     """
-    require_whole(seed=seed)
-    if n is not None:
-        require_whole(1, n=n)
+    n, seed = None if n is None else whole("n", n, 1), whole("seed", seed)
     request, positions = request_of(fit, X, y, seed, candidates, cost, target)
     if not request.tasks:
         raise ValueError("Equation (4) needs what sp.fit returns.")

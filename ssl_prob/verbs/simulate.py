@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ssl_prob.arguments import one_of, whole
 from ssl_prob.data.labels import is_known, read_labels
 from ssl_prob.errors import FitWarning
 from ssl_prob.precision import in_float64
-from ssl_prob.program.read import is_regression
+from ssl_prob.program.read import as_binary
 from ssl_prob.selection.measures import measures
-from ssl_prob.verbs.asking import by_column, count_rows, require_whole
+from ssl_prob.selection.strategies import STRATEGIES
+from ssl_prob.verbs.asking import by_column, count_rows
 from ssl_prob.verbs.fit import features_for, fit
-from ssl_prob.verbs.select import require_strategy, select
+from ssl_prob.verbs.select import select
 
 Chooser = str | Callable[[Any, Any, np.ndarray, int, int], Any]  # (fit, X, y, n, seed) -> positions
 ALL = "all"
@@ -30,12 +32,11 @@ class Curves:
     def table(self, measure: str | None = None, task: Any = ALL) -> pd.DataFrame:
         """The mean and sd over runs, by number of labels. `task` is a column of the oracle, or their micro-average."""
         scores = self.runs.columns[4:].tolist()
-        if measure is not None and measure not in scores:
-            raise ValueError(f"measure must be one of {', '.join(scores)}, not {measure!r}.")
+        measure = scores[0] if measure is None else one_of("measure", measure, scores)
         if task not in (tasks := self.runs["task"].unique().tolist()):
             raise ValueError(f"task must be one of {tasks}, not {task!r}.")
         groups = self.runs[self.runs["task"] == task].groupby("strategy", sort=False)
-        columns = {name: runs.groupby("labels")[measure or scores[0]].agg(["mean", "std"]) for name, runs in groups}
+        columns = {name: runs.groupby("labels")[measure].agg(["mean", "std"]) for name, runs in groups}
         return pd.concat(columns, axis=1).fillna(0.0)
 
     def plot(self, measure: str | None = None, task: Any = ALL, ax: Any = None) -> Any:
@@ -163,7 +164,8 @@ def _asker(oracle: Any, n_rows: int, n_tasks: int) -> Callable[[np.ndarray], np.
 @in_float64
 def _classes(model: Any, X: Any, oracle: Any, tests: list[Any], options: dict[str, Any]) -> list[Any]:
     """Declared from the start, so that a fit can begin where the last one ended."""
-    if "classes" in options or (not isinstance(model, str) and is_regression(model, len(features_for(model, X).names))):
+    binary = None if isinstance(model, str) else as_binary(model, len(features_for(model, X).names))
+    if "classes" in options or (binary and binary.regression):
         return [None] * len(tests)
     pools = [[]] * len(tests) if callable(oracle) else by_column(oracle)
     labels = [[*test, *pool] for test, pool in zip(tests, pools, strict=False)]
@@ -171,11 +173,11 @@ def _classes(model: Any, X: Any, oracle: Any, tests: list[Any], options: dict[st
 
 
 def _check(choosers: dict[str, Chooser], sizes: Sequence[int], first: Any, n_rows: int, runs: int, seed: int) -> None:
-    require_whole(1, runs=runs)
-    require_whole(seed=seed)
+    whole("runs", runs, 1)
+    whole("seed", seed)
     for chooser in choosers.values() or [None]:
         if not callable(chooser):
-            require_strategy(chooser)
+            one_of("strategy", chooser, STRATEGIES)
     given = np.asarray(sizes)
     if given.ndim != 1 or given.dtype.kind not in "iu" or (np.diff(np.r_[0, given, n_rows + 1]) <= 0).any():
         raise ValueError(f"sizes must be rising whole numbers from 1 to {n_rows}, the rows of X, not {sizes!r}.")

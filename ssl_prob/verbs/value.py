@@ -12,6 +12,7 @@ from ssl_prob.auto import AutoFit
 from ssl_prob.auto.search import contest_of
 from ssl_prob.auto.views import learn_views
 from ssl_prob.data.features import Features, Matrix, row_mask
+from ssl_prob.errors import note
 from ssl_prob.evidence.blend import Blend, Rule
 from ssl_prob.evidence.gain import Gain, Opinion, gain_of, refereed, ridge
 from ssl_prob.evidence.refits import Contest, cross_blended, folds_of, halves, held_out, standing_for
@@ -97,7 +98,8 @@ def evidence(fit: Fit | AutoFit, X: Any, y: Any, random_rows: Any = None) -> tup
     n_l, n_u = int(labeled.sum()), int((~labeled).sum())
     why = "A regression has no accuracy." if fit.classes is None else "No accuracy can be measured on so few labels."
     if n_l >= 2 and not random.any():
-        why = "No label was drawn at random, so none can measure the accuracy. Label some rows at random."
+        finding = "No label was drawn at random, so none can measure the accuracy."
+        why = note("too few random", finding, "Label some rows at random.")
     unknown = Value(
         1.0 * n_l, 0.0, 1.0 * n_l, "unclear", 0.0, (-1.0, 1.0), None, without_evidence(n_u, why), (why,), n_l, n_u
     )
@@ -184,9 +186,11 @@ def _promise(fit: Fit | AutoFit, contest: Contest, n_l: int, n_u: int) -> tuple[
     information = information_of(member, contest.learners[i].pool, max(DRAWS, 6 * size) if 40 < size <= WIDE else None)
     options: dict[str, Any] = {"unlabeled_weight": member.unlabeled_weight, "prior": True}
     promise = information.equivalent_labels(n_l, n_u, **options)
-    if (error := information.equivalent_labels_error(n_l, n_u, **options)) > promise / 2:
-        caveats.append("The promise could not be computed closely for this model: its numerical error is as large.")
-    return promise, error, caveats
+    error = information.equivalent_labels_error(n_l, n_u, **options)
+    notes: list[str] = [note("promise", caveat) for caveat in caveats]
+    if error > promise / 2:
+        notes.append("The promise could not be computed closely for this model: its numerical error is as large.")
+    return promise, error, notes
 
 
 def _numbers(x: Any, features: Features) -> Matrix:

@@ -4,6 +4,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from ssl_prob import archive
 from ssl_prob.data.files import write_atomically
 from ssl_prob.workflow import folder as files
 from ssl_prob.workflow.consult import Progress, Question, consult, question_of
@@ -41,7 +42,7 @@ def run_round(source: Source, folder: Path, model: str, n: int, accept_changes: 
                 {"name": c, "labeled": n_labeled[c], "predicted": n_predicted[c]} for c in ledger.all_classes()
             ],
             **findings,
-            "warnings": [*data.notes, *notes, *(for_command_line(note, data.rows) for note in outcome["notes"])],
+            "warnings": [*data.notes, *notes, *outcome["notes"]],
             "folder": str(folder),
             "files": [files.SHEET, files.REPORT, files.LABELS] + [files.PREDICTIONS, files.MODEL] * bool(predicted),
         }
@@ -59,13 +60,12 @@ def _worked_out(question: Question, data: Dataset, folder: Path, progress: Progr
     with collected(notes):
         fit, findings = consult(question, progress, notes)
         if fit is not None:
-            from ssl_prob.saving import save
-
             progress("Predicting every row")
             predictions = predictions_of(fit, data.X, data.rows.index.rename(data.id_column))
-            save(fit, folder / files.MODEL, id_column=None if data.numbered else data.id_column)
+            archive.write(fit, folder / files.MODEL, id_column=None if data.numbered else data.id_column)
             write_predictions(predictions, folder / files.PREDICTIONS)
             predicted = predictions.iloc[:, 1].astype(str).tolist()
+    notes = [for_command_line(note, data.rows.index) for note in notes]
     outcome = {"findings": findings, "notes": notes, "predicted": predicted}
     remember(folder, question, outcome)
     return outcome

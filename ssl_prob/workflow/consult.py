@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 
 import ssl_prob as sp
+from ssl_prob.errors import topic_of
 from ssl_prob.workflow.dataset import Dataset
 from ssl_prob.workflow.ledger import Ledger
 from ssl_prob.workflow.programs import named_model
 
 Progress = Callable[[str], None]
 RANDOM_SHARE = 0.25  # of a batch; chosen rows are the hard ones, so only random ones can measure accuracy
-_CAVEAT = "The promise is"  # such a note holds for nearly every fit, so it stands by the figure and is no warning
+_CAVEAT = "promise"  # such a note holds for nearly every fit, so it stands by the figure and is no warning
 
 
 class Question(NamedTuple):
@@ -56,10 +57,10 @@ def consult(question: Question, progress: Progress, notes: list[str]) -> tuple[A
             raise ValueError(f"{model} is a regression, but advise works with classes. Use sp.fit and sp.select.")
         progress("Checking what the unlabeled rows are worth")
         value = sp.value(fit, X, y, random_rows=random)
-        notes += [note for note in value.notes if not note.startswith(_CAVEAT)]
+        notes += [note for note in value.notes if topic_of(note) != _CAVEAT]
         findings |= {"model": model, "kind": getattr(fit, "kind", "blend"), "members": _members(fit), **_valued(value)}
         recommendation = value.stopping.recommendation
-        if "at random" in value.stopping.reason:  # nothing else stands in the way of "stop"
+        if topic_of(value.stopping.reason) == "too few random":  # nothing else stands in the way of "stop"
             share = 2 * RANDOM_SHARE
     progress("Choosing the rows to label next")
     # With one seed, every round would draw from the same places in the file.
@@ -81,7 +82,7 @@ def _members(fit: Any) -> list[dict[str, Any]] | None:
     if not hasattr(fit, "members"):
         return None
     return [
-        {"name": fit.names[i], "weight": fit.weights[i], "uses_unlabeled": not fit.supervised[i]}
+        {"name": fit.names[i], "weight": fit.weights[i], "uses_unlabeled": not fit._supervised[i]}
         for i in np.argsort(-fit.weights, kind="stable")
     ]
 
@@ -95,7 +96,7 @@ def _valued(value: Any) -> dict[str, Any]:
             "verdict": value.verdict,
             **evidence,
             "equivalent_labels": value.equivalent_labels,
-            "notes": [note for note in value.notes if note.startswith(_CAVEAT)],
+            "notes": [note for note in value.notes if topic_of(note) == _CAVEAT],
         },
         "stopping": {name: getattr(value.stopping, name) for name in ("reason", "curve", "forecast")},
     }

@@ -24,7 +24,7 @@ from ssl_prob.workflow.programs import named_model
 def predict_file(
     saved: Path, path: Path, model: str | None, id_: str | None, text: str | None, encoding: str, decimal: str | None
 ) -> tuple[pd.DataFrame, list[str]]:
-    from ssl_prob.saving import load_with_id_column
+    from ssl_prob.loading import load_with_id_column
 
     fit, usual_id = load_with_id_column(
         saved / MODEL if saved.is_dir() else saved, named_model(model) if model else None
@@ -73,7 +73,7 @@ def collected(notes: list[str]) -> Iterator[None]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", FitWarning)
         yield
-    notes += dict.fromkeys(str(warning.message) for warning in caught if warning.category is FitWarning)
+    notes += dict.fromkeys(w.message.args[0] for w in caught if isinstance(w.message, FitWarning))
 
 
 def _unnamed(

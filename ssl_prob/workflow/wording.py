@@ -1,6 +1,5 @@
 """The advice in plain words, the same in the terminal and in the report."""
 
-import re
 import shutil
 import textwrap
 from typing import Any, NamedTuple
@@ -8,18 +7,19 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from ssl_prob.data.cells import listed
+from ssl_prob.errors import Note
 
 Advice = dict[str, Any]  # what --json prints
 FEW_TESTS = 20
 
 # The library's remedies name Python arguments.
 _REMEDIES = {
-    r"If some were chosen, pass .*": "The labels in the file may have been picked; those asked for at random will "
-    "put that right.",
-    r'Try unlabeled_weight="auto".*': "Try --model auto.",
-    r'the model "auto"': "--model auto",
-    r"Raise max_steps or tol; if": "If",
-    r"Label some rows at random\.": "The next sheet holds some.",
+    "discriminative": "To use them, try --model auto.",
+    "picked labels": "The labels in the file may have been picked; those asked for at random will put that right.",
+    "too few random": "The next sheet holds some.",
+    "unconverged": "If a scale is heading for zero or a weight for infinity, give that site a firmer prior.",
+    "unreached cluster": "Label id {ids} (add a line to the sheet if it is not there).",
+    "wrong model": "Try --model auto.",
 }
 
 
@@ -45,16 +45,11 @@ def answers(advice: Advice) -> list[Answer]:
     ]
 
 
-def for_command_line(note: str, rows: pd.Series) -> str:
+def for_command_line(note: str, ids: pd.Index) -> str:
     """A note of the library, with ids for positions and options for arguments."""
-
-    def ids(match: re.Match[str]) -> str:
-        named = listed(rows.index[[int(position) for position in match[1].split(",")]])
-        return f"id {named} (add a line to the sheet if it is not there)"
-
-    for pattern, remedy in _REMEDIES.items():
-        note = re.sub(pattern, remedy, note)
-    return re.sub(r"(?:the rows? at )?positions? (\d+(?:, \d+)*) of X", ids, note)
+    if not isinstance(note, Note) or note.topic not in _REMEDIES:
+        return note
+    return f"{note.finding} {_REMEDIES[note.topic].format(ids=listed(ids[list(note.rows)]))}"
 
 
 def blend(advice: Advice) -> str:

@@ -1,0 +1,29 @@
+"""`sp.load`, and the only records that a saved file can ask for. They name no code but the built-in models."""
+
+from pathlib import Path
+from typing import Any
+
+from ssl_prob import archive, models
+from ssl_prob.auto import AutoFit
+from ssl_prob.auto.steps import Affine, Averaged, Bent, Bumps, Kept, Lengths, Padded, TfIdf, View
+from ssl_prob.data.features import Features
+from ssl_prob.data.frames import Column
+from ssl_prob.fitted import restored
+from ssl_prob.inference.estimate import Settings
+from ssl_prob.program.trace import Model
+
+RECORDS = (
+    *(AutoFit, Column, Features, Settings, View),
+    *(Affine, Averaged, Bent, Bumps, Kept, Lengths, Padded, TfIdf),
+    *(getattr(models, name) for name in models.__all__),
+)
+
+
+def load(path: str | Path, model: Model | None = None) -> Any:
+    """Open what `fit.save` wrote. A file holds no code, so a fit of your own program needs it again as `model`."""
+    return load_with_id_column(Path(path), model)[0]
+
+
+def load_with_id_column(path: Path, model: Model | None) -> tuple[Any, str | None]:
+    builders = {record.__name__: record for record in RECORDS}
+    return archive.read(path, builders | {"Fit": lambda **stored: restored(stored, model)})

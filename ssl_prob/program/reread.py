@@ -1,0 +1,50 @@
+"""Read the program of a stored fit again, and make sure that it is the same one."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from ssl_prob.compiling import ONCE, jit_with
+from ssl_prob.errors import ProgramError
+from ssl_prob.program.program import Program
+from ssl_prob.program.read import read, specialised
+from ssl_prob.program.trace import Model, Params
+
+
+def reread(
+    stored: dict[str, Any], given: Model | None, levels: tuple[int, ...], n_classes: int, integer: bool
+) -> Program:
+    """`stored` holds the model itself, or else the name and the `densities` of the one that must be `given`."""
+    name, params = stored["model"], stored["params"]
+
+    def program_of(model: Any) -> Program:
+        program = read(specialised(model, levels), len(levels), n_classes, integer)
+        if program.parameters != (shapes := {site: np.shape(value) for site, value in params.items()}):
+            raise ValueError(f"it has the sites {program.parameters}, but the saved ones are {shapes}")
+        return program
+
+    if not isinstance(name, str):
+        return program_of(name)
+    if given is None:
+        raise ProgramError(
+            f"The fit is of your own program {name!r}, and a saved file holds no code. "
+            f"Name it again: sp.load(path, model={name}), or --model FILE.py:{name}."
+        )
+    try:
+        program = program_of(given)
+        if not np.allclose(densities(program, params, stored["origin"]), stored["probe"], 1e-6, 1e-9, equal_nan=True):
+            raise ValueError("it gives other densities at the saved parameters")
+    except (TypeError, ValueError) as error:
+        raise ProgramError(f"The fit is of the program {name!r}, and this is another: {error}.") from error
+    return program
+
+
+def densities(program: Program, params: Params, origin: np.ndarray) -> np.ndarray:
+    """Of a few made-up rows: enough to tell the fitted program from another with the same sites."""
+    return np.asarray(_log_joint(program, params, np.stack([origin, origin + 1, np.arange(len(origin)) % 2])))
+
+
+@jit_with(small=ONCE, static_argnums=0)
+def _log_joint(program: Program, params: Params, rows: jax.Array) -> jax.Array:
+    return jax.vmap(lambda row: program.log_joint(params, row, {}, False))(rows)

@@ -1,0 +1,66 @@
+"""The options of `sp.fit`, checked and put in the form that `Settings` keeps."""
+
+from typing import Any
+
+import numpy as np
+import optax
+
+from ssl_prob.arguments import one_of
+from ssl_prob.errors import warn
+from ssl_prob.inference.estimate import Settings
+from ssl_prob.program.pool import Pool
+from ssl_prob.program.program import Program
+from ssl_prob.program.trace import Params
+
+ANNEALING = (0.01, 0.03, 0.1, 0.3)  # inverse temperatures
+ADAM = optax.adam(0.02)  # one object, so that its steps compile once
+
+
+def method_for(method: Any, pool: Pool, stochastic: bool) -> str:
+    if one_of("method", method, ("auto", "em", "map")) != "auto":
+        return method
+    return "em" if pool.path.name == "exponential" and not stochastic else "map"
+
+
+def schedule_of(anneal: Any) -> tuple[float, ...]:
+    if isinstance(anneal, bool | np.bool_):
+        return ANNEALING if anneal else ()
+    betas = tuple(map(float, np.ravel(anneal)))
+    if not all(0 < beta <= 1 for beta in betas):
+        raise ValueError(f"anneal must hold inverse temperatures above 0 and at most 1, not {betas}.")
+    return betas
+
+
+def optimizer_for(given: Any, batch_size: int | None) -> Any:
+    if given is not None and not hasattr(given, "update"):
+        raise ValueError(f"optimizer must be an optax optimiser, such as optax.adam(0.01), not {given!r}.")
+    return ADAM if given is None and batch_size is not None else given
+
+
+def shares_of(given: Any, classes: Any) -> tuple[float, ...] | str | None:
+    if given is None or (isinstance(given, str) and given == "labeled"):
+        return given
+    names = [] if classes is None else classes.tolist()
+    values = [dict(given).get(name, np.nan) for name in names] if hasattr(given, "keys") else given
+    shares = np.zeros(0) if isinstance(given, str) else np.asarray(values, float)
+    if shares.shape != (len(names),) or not np.all(np.isfinite(shares) & (shares > 0)):
+        raise ValueError(f'class_shares must be "labeled", or a positive share for each of {names}, not {given!r}.')
+    return tuple((shares / shares.sum()).tolist())
+
+
+def require_compatible(settings: Settings, program: Program) -> None:
+    if settings.optimizer is not None and settings.method == "em":
+        raise ValueError('optimizer and batch_size belong to method="map".')
+    if settings.hard and settings.class_shares is not None:
+        raise ValueError("Hard assignments cannot be held to class_shares. Use one or the other.")
+    if not program.generative and (settings.hard or settings.anneal or settings.class_shares is not None):
+        warn("class_shares, anneal and hard act on unlabeled rows, which a discriminative program does not use.")
+
+
+def warm_start(start: Any, program: Program) -> Params | None:
+    if start is None:
+        return None
+    params = {name: np.asarray(value, float) for name, value in getattr(start, "params", start).items()}
+    if (shapes := {name: value.shape for name, value in params.items()}) != program.parameters:
+        raise ValueError(f"start has the shapes {shapes}, but this program needs {program.parameters}.")
+    return params
