@@ -16,6 +16,7 @@ from sklearn.semi_supervised import LabelSpreading, SelfTrainingClassifier
 
 import ssl_prob as sp
 from ssl_prob.evidence.refits import folds_of
+from ssl_prob.verbs.case import case_of
 from ssl_prob.verbs.value import evidence
 
 
@@ -67,7 +68,7 @@ def main() -> None:
 
 def reported(fit, split: table_suite.Split) -> dict[str, float]:
     """What `sp.value` says of the blend, against the test rows. Its baseline is the blend of the supervised members."""
-    value, contest = evidence(fit, split.X, split.y)
+    value, contest = evidence(fit, split.X, split.y), case_of(fit, split.X, split.y, None).contest
     codes = np.nan_to_num(split.y, nan=-1).astype(int)
     alone = contest.alone(contest.held_out, codes[np.concatenate(folds_of(codes))])
     baseline = alone(np.log([member.predict_proba(split.X_test) + 1e-300 for member in fit.members]))

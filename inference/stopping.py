@@ -27,7 +27,7 @@ def one_run(model, split: table_suite.Split, seed: int) -> dict:
         batch = sp.select(*fitted(labeled), BATCH, random_share=RANDOM_SHARE, seed=ROUNDS * seed + round_)
         labeled, random = np.r_[labeled, batch.indices], np.r_[random, batch.indices[batch.random]]
     last = fitted(labeled)
-    told, untold = evidence(*last, random)[0], evidence(*last)[0]
+    told, untold = evidence(*last, random), evidence(*last)
     more = np.random.default_rng(seed).permutation(np.setdiff1d(np.arange(len(split.X)), labeled))[: len(labeled)]
     now, later = (np.mean(f.predict(split.X_test) == split.y_test) for f in (last[0], fitted(np.r_[labeled, more])[0]))
     forecast = next(point for point in told.stopping.forecast if point["labels"] == len(labeled) + len(more))

@@ -17,7 +17,7 @@ LABELS, LARGE = 40, 0.02
 def one_run(split: table_suite.Split) -> dict:
     fits = [sp.fit(sp.models.gaussian("tied"), split.X, split.y, unlabeled_weight=weight) for weight in (1, 0)]
     both, alone = (np.mean(fit.predict(split.X_test) == split.y_test) for fit in fits)
-    value = evidence(fits[0], split.X, split.y)[0]  # `sp.value` without the promise, which is not tested here
+    value = evidence(fits[0], split.X, split.y)  # `sp.value` without the promise, which is not tested here
     low, high = value.interval
     return {
         "effect": both - alone,

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from ssl_prob.data.files import write_atomically
 from ssl_prob.errors import ProgramError
+from ssl_prob.files import write_atomically
 
 FORMAT, VERSION, DOCUMENT = "ssl-prob model", 1, "model.json"
 PACKED = 2**20  # bytes; a larger array is slow to compress, and its floats barely shrink

@@ -1,6 +1,7 @@
 """Checks on a caller's arguments. Each returns the plain, hashable value."""
 
 import math
+import reprlib
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 def whole(name: str, value: Any, least: int = 0) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {reprlib.repr(value)}.")
     return int(value)
 
 
@@ -23,25 +24,25 @@ def wholes(name: str, value: Any, least: int = 0) -> int | tuple[int, ...]:
 
 def positive(name: str, value: Any) -> float:
     if not _real(value) > 0:
-        raise ValueError(f"{name} must be a positive number, not {value!r}.")
+        raise ValueError(f"{name} must be a positive number, not {reprlib.repr(value)}.")
     return float(value)
 
 
 def non_negative(name: str, value: Any) -> float:
     if not _real(value) >= 0:
-        raise ValueError(f"{name} must be a number of at least 0, not {value!r}.")
+        raise ValueError(f"{name} must be a number of at least 0, not {reprlib.repr(value)}.")
     return float(value)
 
 
 def fraction(name: str, value: Any) -> float:
     if not 0 <= _real(value) <= 1:
-        raise ValueError(f"{name} must be a number from 0 to 1, not {value!r}.")
+        raise ValueError(f"{name} must be a number from 0 to 1, not {reprlib.repr(value)}.")
     return float(value)
 
 
 def one_of(name: str, value: Any, options: Collection[str]) -> str:
     if not isinstance(value, str) or value not in options:
-        raise ValueError(f"{name} must be one of {', '.join(options)}, not {value!r}.")
+        raise ValueError(f"{name} must be one of {', '.join(options)}, not {reprlib.repr(value)}.")
     return value
 
 

@@ -163,22 +163,6 @@ def _prepare_process() -> None:
     os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
     # The matrices are small, and OpenBLAS's idle threads spin against JAX's.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", os.environ.get("OMP_NUM_THREADS", "1"))
-    _cache_compiled_code()
+    from ssl_prob import cache
 
-
-def _cache_compiled_code() -> None:
-    import platformdirs
-
-    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
-        return
-    folder = platformdirs.user_cache_path("ssl-prob")
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        found = folder.stat()
-    except OSError:
-        return
-    # Whoever can write to the cache can run code here.
-    private = os.name == "nt" or (found.st_uid == os.getuid() and not found.st_mode & 0o022)
-    if private and os.access(folder, os.W_OK):
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    cache.open_folder()

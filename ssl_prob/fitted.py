@@ -11,19 +11,18 @@ from scipy.special import logsumexp, softmax
 from ssl_prob import archive
 from ssl_prob.data.features import Features
 from ssl_prob.data.labels import read_labels, read_responses
-from ssl_prob.errors import note, warn
-from ssl_prob.inference.em import Estimate
-from ssl_prob.inference.estimate import Settings, estimate, is_labeled, weighted
+from ssl_prob.errors import warn
+from ssl_prob.inference.estimate import Settings, is_labeled, weighted
 from ssl_prob.inference.export import Sampling, to_arviz
 from ssl_prob.precision import in_float64
-from ssl_prob.program.bind import bind, likely_cause, require_finite
+from ssl_prob.program.bind import bind, require_finite
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.draw import mean_responses
 from ssl_prob.program.pool import Pool
-from ssl_prob.program.prior import Prior, digest, prior_of, restored_prior, unconstrain
+from ssl_prob.program.prior import Prior, digest, prior_of, restored_prior
 from ssl_prob.program.program import Program
 from ssl_prob.program.reread import densities, reread
-from ssl_prob.program.trace import Model, Params
+from ssl_prob.program.trace import Model
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -194,49 +193,3 @@ def restored(stored: dict[str, Any], given: Model | None = None) -> Fit:
         _program=program,
         _prior=restored_prior(program, n_rows, stored["prior_digest"], statistics),
     )
-
-
-def fit_pool(
-    pool: Pool,
-    codes: np.ndarray,
-    settings: Settings,
-    features: Any,
-    classes: Any,
-    missing_label: Any = None,
-    warm: Params | None = None,
-) -> Fit:
-    program = pool.path.program
-    prior = prior_of(program, pool.x)
-    result = estimate(prior, pool, codes, settings, warm)
-    _require_sound(result, np.asarray(unconstrain(prior, result.params)), pool)
-    if not result.converged and settings.tol > 0:
-        steps = len(result.history) - 1
-        finding = f"{settings.method.upper()} stopped after {steps} steps without converging."
-        remedy = "Raise max_steps or tol" if steps >= settings.max_steps else "Its last step did not improve the fit"
-        remedy += ". Try another learning rate" * (settings.optimizer is not None)
-        prior_remedy = "if a scale is heading for zero or a weight for infinity, give that site a firmer prior."
-        warn(note("unconverged", finding, f"{remedy}; {prior_remedy}"))
-    n_labeled = int(is_labeled(program, codes).sum())
-    return Fit(
-        program.call.model,
-        {name: np.array(result.params[name]) for name in program.parameters},
-        classes,
-        bool(result.converged),
-        np.array(result.history[1:] or result.history),
-        pool.path.name,
-        n_labeled,
-        len(codes) - n_labeled,
-        features,
-        program,
-        prior,
-        np.asarray(pool.path.origin),
-        settings,
-        missing_label,
-    )
-
-
-def _require_sound(result: Estimate, u: np.ndarray, pool: Pool) -> None:
-    if not np.isfinite(result.history[0]):
-        raise ValueError(f"The objective is {result.history[0]} where the fit starts. {likely_cause(pool)}")
-    if np.isnan(u).any():
-        raise ValueError('The fit left the support of its prior. Try method="map", or a prior that is less flat.')

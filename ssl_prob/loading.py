@@ -8,6 +8,7 @@ from ssl_prob.auto import AutoFit
 from ssl_prob.auto.steps import Affine, Averaged, Bent, Bumps, Kept, Lengths, Padded, TfIdf, View
 from ssl_prob.data.features import Features
 from ssl_prob.data.frames import Column
+from ssl_prob.errors import warn
 from ssl_prob.fitted import restored
 from ssl_prob.inference.estimate import Settings
 from ssl_prob.program.trace import Model
@@ -26,4 +27,8 @@ def load(path: str | Path, model: Model | None = None) -> Any:
 
 def load_with_id_column(path: Path, model: Model | None) -> tuple[Any, str | None]:
     builders = {record.__name__: record for record in RECORDS}
-    return archive.read(path, builders | {"Fit": lambda **stored: restored(stored, model)})
+    fit, id_column = archive.read(path, builders | {"Fit": lambda **stored: restored(stored, model)})
+    saved = "auto" if isinstance(fit, AutoFit) else fit.model
+    if model is not None and (saved == "auto" or archive.is_record(saved)) and type(model) is not type(saved):
+        warn(f"{path} holds a fit of the built-in model {saved!r}, so the model that you named is not used.")
+    return fit, id_column

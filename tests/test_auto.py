@@ -17,6 +17,7 @@ from ssl_prob.auto.views import compact, learn_views
 from ssl_prob.data.features import learn_features
 from ssl_prob.evidence import refits
 from ssl_prob.precision import in_float64
+from ssl_prob.verbs.case import case_of
 from ssl_prob.verbs.value import evidence
 
 N = 400
@@ -70,10 +71,10 @@ def test_every_verb_takes_it(fit, tmp_path):
 def test_kept_predictions_are_those_of_a_new_cross_validation(fit):
     x, truth = moons()
     codes = np.where(np.arange(N) < 12, truth, -1)
-    contest = evidence(fit, x, first(truth, 12))[1]
+    contest = case_of(fit, x, first(truth, 12), None).contest
     again = in_float64(refits.held_out)(contest.learners, codes, refits.folds_of(codes))
     assert contest.held_out == pytest.approx(again, abs=1e-3)
-    assert evidence(fit, x, first(truth, 13))[1].held_out is None
+    assert case_of(fit, x, first(truth, 13), None).contest.held_out is None
 
 
 def test_a_row_is_predicted_alike_in_any_company(fit, monkeypatch):
@@ -95,7 +96,7 @@ def test_clusters_that_are_not_classes_do_no_harm():
 def test_random_labels_are_not_learned():
     x, noise = moons()[0], np.random.default_rng(0).integers(2, size=N)
     fit = sp.fit("auto", x, first(noise, 60))
-    value = evidence(fit, x, first(noise, 60))[0]
+    value = evidence(fit, x, first(noise, 60))
     assert value.accuracy.interval[0] < 0.5 and value.interval[0] < 0 < value.interval[1]
     assert fit.predict_proba(x).max(1).mean() < 0.65
 
@@ -143,7 +144,7 @@ def test_documents():
     assert np.mean(p[:N].argmax(1) == truth) > max(0.93, np.mean(fit.members[0].predict(documents) == truth) + 0.1)
     assert "multinomial" in fit.names and np.isfinite(p).all()
     assert all(sparse.issparse(fit.members[i]._pool(documents).x) for i in (0, -1))
-    assert evidence(fit, documents, first(truth, 6))[0].gain > 0.05
+    assert evidence(fit, documents, first(truth, 6)).gain > 0.05
 
 
 @pytest.mark.parametrize(

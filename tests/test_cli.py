@@ -1,10 +1,7 @@
 import io
 import json
-import os
 import pickle
 import re
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -201,18 +198,3 @@ def test_long_work_shows_progress(tmp_path, monkeypatch):
 def test_a_missing_file_makes_no_folder(tmp_path):
     result = run("advise", tmp_path / "none.csv", "--label", "y")
     assert result.exit_code == 1 and "none.csv: No such file" in result.stderr and not list(tmp_path.iterdir())
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME")
-def test_the_start_is_light_and_the_cache_private(tmp_path):
-    code = (
-        "import os, sys, ssl_prob.cli as cli; cli._prepare_process();"
-        "print(sorted({'jax', 'numpy', 'pandas'} & set(sys.modules)), os.environ.get('JAX_COMPILATION_CACHE_DIR'))"
-    )
-    environment = {k: v for k, v in os.environ.items() if "JAX" not in k} | {"XDG_CACHE_HOME": str(tmp_path)}
-    assert (
-        subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) == f"[] {tmp_path}/ssl-prob\n"
-    )
-    assert (tmp_path / "ssl-prob").stat().st_mode & 0o777 == 0o700
-    (tmp_path / "ssl-prob").chmod(0o777)
-    assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) == "[] None\n"

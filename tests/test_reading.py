@@ -74,6 +74,20 @@ def uses_numpy(x, y=None):
         numpyro.sample("y", dist.Bernoulli(logits=np.tanh(x) @ w), obs=y)
 
 
+def fixed_plate(x, y=None):
+    with numpyro.plate("rows", 100):
+        label(y)
+
+
+def python_loop(x, y=None):
+    for i in range(x.shape[0]):
+        numpyro.sample(f"y{i}", dist.Bernoulli(0.5), obs=1)
+
+
+def size_second(x, k, labels=None):
+    numpyro.sample("share", dist.Dirichlet(jnp.ones(k)))
+
+
 @pytest.mark.parametrize(
     ("model", "message"),
     [
@@ -85,12 +99,32 @@ def uses_numpy(x, y=None):
         (previous_row, "'x' depends on other rows"),
         (discrete_parameter, "'sign' is discrete"),
         (observes_a_residual, "'noise' observes a value that depends on parameters"),
+        (fixed_plate, "'y' is in the plate 'rows' of the fixed size 100"),
+        (python_loop, "'y1030' is one of over.*plate"),
+        (size_second, "'x' gets the rows, and 'k' the labels"),
+        (lambda x: None, "needs the rows and the labels"),
+        (lambda x, y, k: None, "needs the argument 'k'"),
         (uses_numpy, "after site 'mean'.*jax.numpy"),
     ],
 )
 def test_an_unsupported_program_is_refused_by_site(model, message):
     with pytest.raises(sp.ProgramError, match=message):
         sp.fit(model, X, Y)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda y, x=None: programs.logistic(x, y),
+        lambda rows, k=3, labels=None: programs.logistic(rows, labels),
+        lambda *given: programs.logistic(*given),
+        lambda x, *rest: programs.logistic(x, *rest),
+        lambda rows, /, *, y: programs.logistic(rows, y),
+        numpyro.handlers.scale(programs.logistic, 1.0),
+    ],
+)
+def test_the_rows_and_labels_find_their_arguments(model):
+    np.testing.assert_allclose(sp.fit(model, X, Y).params["w"], sp.fit(programs.logistic, X, Y).params["w"])
 
 
 def test_a_program_for_one_column_may_take_it_as_a_vector():

@@ -7,6 +7,7 @@ from scipy.stats import norm
 
 import ssl_prob as sp
 from ssl_prob.evidence import refits
+from ssl_prob.verbs.case import case_of
 from ssl_prob.verbs.value import evidence
 
 N, D = 1000, 6
@@ -28,7 +29,7 @@ def clusters_across_classes(n_labeled=40):
 
 
 def valued(x, y, model=MODEL, random_rows=None, **options):
-    return evidence(sp.fit(model, x, y, **options), x, y, random_rows)[0]
+    return evidence(sp.fit(model, x, y, **options), x, y, random_rows)
 
 
 def says(value, words):
@@ -69,9 +70,9 @@ def test_the_weight_is_chosen_on_held_out_labels():
     x, y, truth = clusters_across_classes()
     fit = sp.fit(MODEL, x, y, unlabeled_weight="auto")
     assert fit.unlabeled_weight <= 0.03 and np.mean(fit.predict(x) == truth) > 0.85
-    assert "chosen on held-out labels" in repr(fit) and evidence(fit, x, y)[0].verdict != "hurts"
+    assert "chosen on held-out labels" in repr(fit) and evidence(fit, x, y).verdict != "hurts"
     fit = sp.fit(MODEL, *(data := classes_apart(3, 24)[:2]), unlabeled_weight="auto")
-    assert fit.unlabeled_weight > 0 and len(evidence(fit, *data)[1].learners) == 7
+    assert fit.unlabeled_weight > 0 and len(case_of(fit, *data, None).contest.learners) == 7
 
 
 @pytest.mark.parametrize(("distance", "n_labeled", "recommendation"), [(8, 200, "stop"), (1.5, 6, "go on")])
@@ -100,7 +101,7 @@ def test_a_sample_stands_for_a_large_pool(monkeypatch):
     x, y, _ = clusters_across_classes()
     fit = sp.fit(MODEL, x, y, unlabeled_weight=0.5)
     monkeypatch.setattr(refits, "MOST_ROWS", 520)
-    value, contest = evidence(fit, x, y)
+    value, contest = evidence(fit, x, y), case_of(fit, x, y, None).contest
     assert value.n_unlabeled == 960 and value.verdict == "hurts"
     assert len(contest.learners[1].pool) == 520 and contest.learners[1].settings.unlabeled_weight == 1
 
@@ -108,7 +109,7 @@ def test_a_sample_stands_for_a_large_pool(monkeypatch):
 @pytest.mark.parametrize("n_labeled", [1, 2, 3, N])
 def test_extreme_counts_give_finite_answers(n_labeled):
     x, y, _ = classes_apart(3, 10)
-    value = evidence(sp.fit(MODEL, x, y), x, classes_apart(3, n_labeled)[1])[0]
+    value = evidence(sp.fit(MODEL, x, y), x, classes_apart(3, n_labeled)[1])
     assert np.isfinite([value.gain, *value.interval, value.supported_labels]).all()
     assert value.stopping.recommendation == ("stop" if n_labeled == N else "go on")
     assert (value.accuracy is None) == (n_labeled == 1) and "nan" not in repr(value).split()

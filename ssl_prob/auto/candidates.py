@@ -1,6 +1,9 @@
-"""The programs that "auto" tries. The first is always plain logistic regression, to which the blend leans."""
+"""The programs that "auto" tries.
 
-from collections.abc import Iterator
+The first is always plain logistic regression, to which the blend leans. The next two see the smooth and graph views.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -32,6 +35,11 @@ def candidates(views: Views, counts: np.ndarray, seed: int) -> list[Candidate]:
     """`counts` are the labels of each class."""
     found = _for_documents(views, counts) if issparse(views.plain.z) else _for_tables(views, counts, seed)
     return [candidate._replace(settings=replace(candidate.settings, seed=seed)) for candidate in found]
+
+
+def smooth_and_graph(features: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Those two views, from the `features` of each candidate."""
+    return [Seen(z).spread().z for z in features[1:3]]
 
 
 def _for_tables(views: Views, counts: np.ndarray, seed: int) -> Iterator[Candidate]:

@@ -1,5 +1,7 @@
 """Fitted programs that predict together."""
 
+import hashlib
+import weakref
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn, cast
@@ -101,11 +103,24 @@ class AutoFit:
 
     def _pools(self, x: Matrix) -> list[Pool]:
         """Each member's rows, from the matrix that they all start with."""
-        pairs = zip(self.members, self._views, strict=True)
-        return [bind(member._program, view.of_matrix(x), member._origin) for member, view in pairs]
+        known, seen = _last_seen.get(self, ("", []))
+        if known != (name := digest(x)):
+            seen = [view.of_matrix(x) for view in self._views]
+            if x.shape[0] <= BLOCK_ROWS:
+                _last_seen[self] = name, seen
+        return [bind(member._program, z, member._origin) for member, z in zip(self.members, seen, strict=True)]
 
     def _codes(self, y: Any, n_rows: int) -> np.ndarray:
         return self.members[0]._codes(y, n_rows)
 
 
+def digest(x: Matrix, *more: np.ndarray) -> str:
+    hashed = hashlib.sha256(repr((x.shape, x.dtype.str)).encode())
+    for array in (*more, *((x,) if isinstance(x, np.ndarray) else (x.data, x.indices, x.indptr))):
+        hashed.update(np.ascontiguousarray(array).data)
+    return hashed.hexdigest()
+
+
+# The verbs ask for the members' features of the same rows in turn. They go when the fit does.
+_last_seen: weakref.WeakKeyDictionary[AutoFit, tuple[str, list[Matrix]]] = weakref.WeakKeyDictionary()
 _OF_A_MEMBER = ("params", "kind", "history", "model", "path", "method", "unlabeled_weight")

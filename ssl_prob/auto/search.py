@@ -1,24 +1,26 @@
 """Choices made on held-out labels: the weights of "auto", and λ for one program."""
 
-import hashlib
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ssl_prob.auto.candidates import candidates
-from ssl_prob.auto.fitted import AutoFit
+from ssl_prob.auto.candidates import Candidate, candidates
+from ssl_prob.auto.fitted import AutoFit, digest
 from ssl_prob.auto.steps import View
 from ssl_prob.auto.views import learn_views
 from ssl_prob.data.features import Features, Matrix
 from ssl_prob.evidence.blend import among, calibrated, choose, stack
 from ssl_prob.evidence.refits import Contest, Learner, folds_of, held_out, standing_for
-from ssl_prob.fitted import Fit, fit_pool
+from ssl_prob.fitted import Fit
+from ssl_prob.fitting import fit_pool
 from ssl_prob.inference.estimate import Settings
 from ssl_prob.program.bind import bind
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import prior_of
 from ssl_prob.program.read import read
 from ssl_prob.program.rows import UNLABELED
+from ssl_prob.threads import together
 
 WEIGHTS = (0.0, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)  # the values of λ that are tried
 TO_SHARPEN = 100  # labels
@@ -31,18 +33,22 @@ def fit_auto(
     x, codes = x[rows], codes[rows]
     views = learn_views(x, len(classes), seed, words=features.kind == "text")
     tried = candidates(views, np.bincount(codes[codes != UNLABELED], minlength=len(classes)), seed)
-    members, learners = [], []
-    for _, model, (z, steps), settings, _ in tried:
-        pool = bind(read(model, z.shape[1], len(classes), False), z, training=True)
-        members.append(fit_pool(pool, codes, settings, View(features, steps, z.shape[1]), classes, missing_label))
-        learners.append(_learner(members[-1], pool))
-    log_p, truth = _tested(tuple(learners), codes, seed)
+
+    def fitted(candidate: Candidate) -> tuple[Fit, Learner]:
+        _, model, (z, steps), settings, _ = candidate
+        pool = bind(read(model, z.shape[1], len(classes)), z, training=True)
+        member = fit_pool(pool, codes, settings, View(features, steps, z.shape[1]), classes, missing_label)
+        return member, _learner(member, pool)
+
+    # Backwards, as the generative members take longest to compile.
+    members, learners = zip(*together(partial(fitted, candidate) for candidate in tried[::-1])[::-1], strict=True)
+    log_p, truth = _tested(learners, codes, seed)
     blend = stack(log_p, truth)
     # A mixture of calibrated members is too unsure, but it takes many labels to see by how much.
     temperature = float(calibrated(np.log(blend(log_p)[None] + 1e-300), truth)[0]) if len(truth) >= TO_SHARPEN else 1.0
     names, supervised = tuple(c.name for c in tried), tuple(c.supervised for c in tried)
-    weighing = blend.temperatures, temperature, supervised, log_p, _digest(x, codes)
-    return AutoFit(names, tuple(members), blend.weights, n_unlabeled, *weighing)
+    weighing = blend.temperatures, temperature, supervised, log_p, digest(x, codes)
+    return AutoFit(names, members, blend.weights, n_unlabeled, *weighing)
 
 
 def best_weight(pool: Pool, codes: np.ndarray, settings: Settings) -> float:
@@ -63,7 +69,7 @@ def contest_of(fit: Fit | AutoFit, x: Matrix, codes: np.ndarray, chosen: np.ndar
     """
     if isinstance(fit, AutoFit):
         learners = tuple(map(_learner, fit.members, fit._pools(x)))
-        known = fit._held_out if fit._digest == _digest(x, codes) else None
+        known = fit._held_out if fit._digest == digest(x, codes) else None
         return Contest(learners, stack, among(np.flatnonzero(fit._supervised).tolist(), stack), known)
     pool = bind(fit._program, x, fit._origin)
     learner = _learner(fit, pool)
@@ -87,8 +93,3 @@ def _tested(learners: tuple[Learner, ...], codes: np.ndarray, seed: int) -> tupl
         return np.zeros((len(learners), 0, 2)), np.zeros(0, int)
     folds = folds_of(codes, seed)
     return held_out(learners, codes, folds), codes[np.concatenate(folds)]
-
-
-def _digest(x: Matrix, codes: np.ndarray) -> str:
-    arrays = (x,) if isinstance(x, np.ndarray) else (x.data, x.indices, x.indptr)
-    return hashlib.sha256(b"".join(array.tobytes() for array in (codes, *arrays))).hexdigest()

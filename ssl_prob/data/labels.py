@@ -34,6 +34,8 @@ def read_labels(y: Any, n_rows: int, *, classes: Any = None, missing_label: Any 
         )
     if known.all() and missing_label is None:
         _warn_of_disguised_gaps(found.tolist())
+    if isinstance(dtype := getattr(y, "dtype", None), pd.CategoricalDtype) and dtype.ordered:
+        return _recode(Labels(found, codes), dtype.categories[dtype.categories.isin(found)].tolist(), missing_label)
     return Labels(found, codes)
 
 
@@ -48,6 +50,18 @@ def read_responses(y: Any, n_rows: int, *, missing_label: Any = None) -> np.ndar
     if np.isinf(responses).any():
         raise ValueError(f"y is infinite at row {np.isinf(responses).argmax()}. Use NaN for an unlabeled row.")
     return responses
+
+
+def check_pairing(X: Any, y: Any) -> None:
+    """Rows and labels are paired by position."""
+    if getattr(y, "ndim", 1) == 2 and y.shape[1] > 1:
+        raise ValueError(f"y must hold one label a row, but its shape is {y.shape}. X comes before y.")
+    indexed = isinstance(X, pd.DataFrame | pd.Series) and isinstance(y, pd.Series) and len(X) == len(y)
+    if indexed and not X.index.equals(y.index) and X.index.isin(y.index).all():
+        warn(
+            "X and y have the same index in different orders, but are paired by position. Pass y.loc[X.index], or "
+            "y.to_numpy() if the positions are right."
+        )
 
 
 def is_known(y: Any, n_rows: int) -> np.ndarray:
@@ -118,8 +132,8 @@ def _recode(labels: Labels, classes: Any, missing_label: Any) -> Labels:
 
 
 def _warn_of_disguised_gaps(found: list[Any]) -> None:
-    """With no blank in sight, scikit-learn's -1 or a NaN that NumPy turned into text is probably meant as one."""
-    for mark in (-1, "-1", "nan", "None", "<NA>"):
+    """With no blank in sight, one of these is probably meant as one: NumPy turns a NaN beside text into text."""
+    for mark in (-1, "-1", "nan", "None", "<NA>", "?", "unlabeled"):
         if mark in found and len(found) > 2:
             warn(
                 f"{mark!r} is read as a class, one of {len(found)}, and no row is unlabeled. "

@@ -57,7 +57,7 @@ def _readings(cells: pd.Series) -> pd.DataFrame:
     plain = plain.where(np.isfinite(plain))
     found = pd.DataFrame({"count": counts, ".": plain, ",": plain.where(plain == plain.round())})
     # Only the few cells that are not plain decimals need a closer look.
-    odd = [cell for cell, value in plain.items() if value != value or cell[-4:-3] == "."]
+    odd = [c for c, bad in zip(plain.index.tolist(), plain.isna().tolist(), strict=True) if bad or c[-4:-3] == "."]
     folded = {
         cell: " ".join(unicodedata.normalize("NFKC", cell[:60]).lower().replace("−", "-").split()) for cell in odd
     }

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from ssl_prob.inference.estimate import Settings, estimate
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.rows import UNLABELED
+from ssl_prob.threads import together
 
 FOLDS, FEWER_FOLDS, MANY_LABELS = 10, 5, 200
 MOST_ROWS = 20_000  # that stand for a larger pool
@@ -26,7 +28,7 @@ class Learner(NamedTuple):
     settings: Settings
     ignored: np.ndarray = np.zeros(0, int)  # rows whose labels it never sees
 
-    def __call__(self, codes: np.ndarray) -> np.ndarray:
+    def refit(self, codes: np.ndarray) -> np.ndarray:
         """log p(y | x) on every row, after a fit to `codes`. It starts afresh: a warm start remembers hidden labels."""
         loose = min(TOL, 0.01 / self.prior.size)  # the prior's constant swells a wide model's objective
         settings = replace(self.settings, tol=self.settings.tol and max(self.settings.tol, loose))
@@ -69,7 +71,12 @@ def folds_of(codes: np.ndarray, seed: int = 0) -> list[np.ndarray]:
 
 def held_out(learners: tuple[Learner, ...], codes: np.ndarray, folds: list[np.ndarray]) -> np.ndarray:
     """(learners, rows, classes): log p(y | x) from the fit that lacked the row's label, in the order of the folds."""
-    return np.array([np.concatenate([learn(hidden(codes, fold))[fold] for fold in folds]) for learn in learners])
+
+    def predicted(learn: Learner, fold: np.ndarray) -> np.ndarray:
+        return learn.refit(hidden(codes, fold))[fold]
+
+    found = together(partial(predicted, learn, fold) for fold in folds for learn in learners)
+    return np.array([np.concatenate(found[i :: len(learners)]) for i in range(len(learners))])
 
 
 def cross_blended(rule: Rule, log_p: np.ndarray, truth: np.ndarray, folds: list[np.ndarray]) -> np.ndarray:

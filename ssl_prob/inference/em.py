@@ -100,12 +100,12 @@ def _numerical_m_step(
     return _with(names, prior, params, lbfgs.ascend(q, start, metrics[names], INNER_STEPS, 1e-13).u)
 
 
-@jit_with(static_argnums=0)
+@jit_with(static=1)
 def _with(names: tuple[str, ...], prior: Prior, params: Params, v: Array) -> Params:
     return prior.moved(params, names, v)
 
 
-@jit_with(static_argnums=0)
+@jit_with(static=1)
 def _on_statistics(names: tuple, prior: Prior, path: General, statistics: Any, params: Params, v: Array) -> tuple:
     return jax.value_and_grad(
         lambda v: expected_log_posterior(prior, path, statistics, _with(names, prior, params, v))
@@ -124,7 +124,7 @@ def _on_rows(path: General, old: Any, new: Any, tilt: Tilt, rows: Rows) -> tuple
     return total(lambda chunk: jax.value_and_grad(of_chunk)(new, chunk), rows)
 
 
-@jit_with(static_argnums=0)
+@jit_with(static=1)
 def _through_rows(names: tuple, prior: Prior, path: General, gradient: Any, params: Params, v: Array) -> tuple:
     """The log prior, and Q's gradient in `v` from the rows' gradient in the coefficients."""
     return prior.log_prob(_with(names, prior, params, v)), _on_statistics(names, prior, path, gradient, params, v)[1]

@@ -105,7 +105,8 @@ def _dot(a: np.ndarray, b: np.ndarray) -> float:
 
 
 def _times(metric: Metric, vector: np.ndarray) -> np.ndarray:
-    return metric * vector if metric.ndim == 1 else metric @ vector
+    with np.errstate(invalid="ignore", over="ignore"):  # a trial step may have no finite gradient, and is then refused
+        return metric * vector if metric.ndim == 1 else metric @ vector
 
 
 def _lbfgs(size: int) -> optax.GradientTransformation:

@@ -88,7 +88,7 @@ def minibatch(
     return Estimate(jax.device_get(constrain(prior, unit * best)), history, bool(converged))
 
 
-@jit_with(static_argnums=0)
+@jit_with(static=1)
 def _pass(
     optimizer: Any,
     prior: Prior,

@@ -1,5 +1,6 @@
 """Where a fit starts: from the labeled rows, since a mixture started anywhere else can score chance."""
 
+import threading
 import warnings
 
 import jax
@@ -7,17 +8,18 @@ import numpy as np
 from numpyro.distributions import constraints
 from scipy.sparse import csr_array, issparse
 
-from ssl_prob.compiling import ONCE, jit
 from ssl_prob.inference.em import em
 from ssl_prob.inference.map import coordinates, full_batch
 from ssl_prob.inference.objective import Objective, objective_of
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.pool import Pool
-from ssl_prob.program.prior import Prior
+from ssl_prob.program.prior import Prior, centre, spread
 from ssl_prob.program.rows import UNLABELED, Matrix
 from ssl_prob.program.trace import Params
 
 MAX_CLUSTERED = 20_000  # rows
+
+_filtering = threading.Lock()  # two threads would restore each other's warning filters
 
 
 def start(objective: Objective, rng: np.random.Generator, resample: bool = False) -> Params:
@@ -56,7 +58,7 @@ def fit_to(objective: Objective, params: Params) -> Params:
 def _centre(objective: Objective, rng: np.random.Generator) -> Params:
     """The prior's centre, moved off any symmetry that a gradient could never leave."""
     prior, program = objective.prior, objective.prior.program
-    params = jax.device_get(_prior_centre(prior))
+    params = jax.device_get(centre(prior))
     if objective.path.name == "exponential" or program.n_states > program.n_classes:
         return _jittered(prior, params, rng)
     u, scale = jax.device_get(coordinates(prior, params))
@@ -68,19 +70,13 @@ def _centre(objective: Objective, rng: np.random.Generator) -> Params:
     return _jittered(prior, params, rng, stuck)
 
 
-_prior_centre = jit(Prior.centre, ONCE)
-
-
 def _jittered(prior: Prior, params: Params, rng: np.random.Generator, names: list[str] | None = None) -> Params:
-    spread = jax.device_get(_spread(prior, params))
+    sd = jax.device_get(spread(prior, params))
     moved = dict(params)
     for name, support in zip(prior.program.parameters, prior.supports, strict=True):
         if support is type(constraints.real) and (names is None or name in names):
-            moved[name] = params[name] + 0.3 * np.fmin(spread[name], 1.0) * rng.normal(size=spread[name].shape)
+            moved[name] = params[name] + 0.3 * np.fmin(sd[name], 1.0) * rng.normal(size=sd[name].shape)
     return moved
-
-
-_spread = jit(lambda prior, params: prior.terms(params).spread, ONCE)
 
 
 def _states(pool: Pool, params: Params, classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -120,5 +116,5 @@ def _clusters(points: Matrix, k: int, rng: np.random.Generator) -> np.ndarray:
 
     if issparse(points):
         points = csr_array((points.data, points.indices.astype(np.int32), points.indptr.astype(np.int32)), points.shape)
-    with warnings.catch_warnings(action="ignore"):  # fewer distinct rows than clusters is no harm to a start
+    with _filtering, warnings.catch_warnings(action="ignore"):  # too few distinct rows do a start no harm
         return KMeans(k, n_init=1, max_iter=20, random_state=rng.integers(2**31)).fit_predict(points)

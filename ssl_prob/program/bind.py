@@ -1,5 +1,7 @@
 """Pair a program with data: check the rows against it and choose the path."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.sparse import issparse
 
@@ -55,11 +57,12 @@ def require_finite(by_row: np.ndarray, pool: Pool) -> np.ndarray:
     return by_row
 
 
-def likely_cause(pool: Pool) -> str:
+def likely_cause(pool: Pool, columns: Sequence[str] = ()) -> str:
     """Why a density may not be finite on these rows."""
     if pool.path.gaps:
+        first = int(gap_columns(pool.x).argmax())
         return (
-            f"X has gaps, first in column {gap_columns(pool.x).argmax()}, and a gap can be integrated out only where "
-            "a site observes it. Fill the gaps in, or use a generative model such as gaussian() or mixed()."
+            f"X has gaps, first in column {repr(columns[first]) if columns else first}, and a gap can be integrated "
+            "out only where a site observes it. Fill the gaps in, or use a model such as gaussian() or mixed()."
         )
     return "Check that the data lies where its distributions allow, and that each scale is positive."

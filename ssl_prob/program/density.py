@@ -5,12 +5,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import gammaln
 
-from ssl_prob.program.trace import Message, core, observation
+from ssl_prob.program.trace import Message, core, in_numpyro, observation
 
 MULTINOMIAL = (dist.MultinomialProbs, dist.MultinomialLogits)
 CATEGORICAL = (dist.CategoricalProbs, dist.CategoricalLogits)
@@ -51,7 +50,7 @@ def multinomial_coefficient(counts: Array) -> Array:
 def site_log_density(site: Message, *, latent: bool = False, gaps: bool = False) -> Array:
     """The site's log density, summed over all its axes. With `gaps`, NaN means not observed."""
     distribution, value = off_the_kink(core(site["fn"])), observation(site)
-    with numpyro.validation_enabled(False):
+    with in_numpyro():
         if isinstance(distribution, CATEGORICAL):
             table = log_probs(distribution, IMPOSSIBLE if latent else None)
             # A gap, or a category beyond the table, matches nothing and so says nothing.

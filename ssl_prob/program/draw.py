@@ -107,7 +107,7 @@ def _documents(path: Exponential, params: Params, lengths: np.ndarray, rng: np.r
     return csr_array((np.ones(len(row)), (row, word)), (len(lengths), log_probs.shape[1]))
 
 
-@jit_with(small=ONCE, static_argnums=0)
+@jit_with(small=ONCE, static=1)
 def _ancestral(program: Program, params: Params, x: Array, seed: Array) -> dict[str, Array]:
     """Run the program with fixed keys, writing each draw back into x and y, until nothing changes.
 

@@ -17,7 +17,7 @@ class Graph:
     """A jaxpr that compares by its text, so an equal one traced later reuses compiled code."""
 
     text: str
-    jaxpr: Jaxpr = field(compare=False)
+    jaxpr: Jaxpr = field(compare=False, repr=False)
 
     def __call__(self, *inputs: Any) -> list[Any]:
         return jax.core.eval_jaxpr(self.jaxpr, (), *inputs)

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
 from jax import Array
 
 from ssl_prob.program.cut import linear_cut
@@ -18,7 +17,7 @@ from ssl_prob.program.density import site_log_density
 from ssl_prob.program.families import Arrays, Coefficients, Family, MultivariateNormal, Poisson, Values
 from ssl_prob.program.program import Program
 from ssl_prob.program.sparse import Sparse, dense
-from ssl_prob.program.trace import Params, SiteValues, core, observation, run
+from ssl_prob.program.trace import Params, SiteValues, core, in_numpyro, observation, run
 
 
 @jax.tree_util.register_dataclass
@@ -150,7 +149,7 @@ class Exponential(General):
         def in_state(state: dict[str, Array]) -> tuple[Array, dict[str, Arrays]]:
             sites = run(program.call, params, jnp.zeros((1, program.n_columns)), state)
             log_state = sum((site_log_density(sites[name], latent=True) for name in program.latents), jnp.zeros(()))
-            with numpyro.validation_enabled(False):
+            with in_numpyro():
                 return log_state, {
                     name: family.parameters(core(sites[name]["fn"]), observation(sites[name]).shape)
                     for name, family in self.families.items()

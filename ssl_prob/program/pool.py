@@ -196,7 +196,7 @@ def coefficients(path: General, params: Params) -> Any:
     return path.coefficients(params)
 
 
-@jit_with(static_argnums=0)
+@jit_with(static=1)
 def _mapped(function: Callable[..., Array], path: General, arguments: tuple, x: Values) -> Array:
     return jax.lax.map(lambda chunk: function(path, *arguments, chunk), x)
 

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from scipy.sparse import issparse
@@ -24,7 +23,7 @@ from ssl_prob.program.pool import RESIDENT_NUMBERS
 from ssl_prob.program.program import Program
 from ssl_prob.program.rows import Matrix
 from ssl_prob.program.streaming import NeedsAllRows, evaluate_in_blocks
-from ssl_prob.program.trace import Message, Params, core, core_support, run
+from ssl_prob.program.trace import Message, Params, core, core_support, in_numpyro, run
 
 MAX_DENSE_COPY = 2**22  # numbers; a smaller sparse x is simply made dense for the prior
 
@@ -57,6 +56,16 @@ class Prior:
     def log_prob(self, params: Params) -> Array:
         """On each site's own scale, with no Jacobian."""
         return sum(self.terms(params).log_prob.values(), jnp.zeros(()))
+
+    def spread(self, params: Params) -> Params:
+        return self.terms(params).spread
+
+    @property
+    def hierarchical(self) -> bool:
+        """Whether one site's spread depends on another site."""
+        jaxpr = self.graph.jaxpr
+        spreads = jaxpr.outvars[-len(self.shapes) :]  # the last of `Terms`
+        return not downstream(jaxpr, jaxpr.invars[len(self.statistics) :]).isdisjoint(variables(spreads))
 
     @property
     def slices(self) -> dict[str, slice]:
@@ -104,12 +113,13 @@ class Prior:
         params = self.program.zeros()
         for name, shape in zip(self.program.parameters, self.shapes, strict=True):
             terms = self.terms(params)
-            centre = terms.centre[name]
-            params[name] = jnp.where(jnp.isfinite(centre), centre, terms.bijection[name](jnp.zeros(shape)))
+            mean = terms.centre[name]
+            params[name] = jnp.where(jnp.isfinite(mean), mean, terms.bijection[name](jnp.zeros(shape)))
         return params
 
 
 constrain, unconstrain = jit(Prior.constrain), jit(Prior.unconstrain, ONCE)
+centre, spread = jit(Prior.centre, ONCE), jit(Prior.spread, ONCE)
 
 
 def prior_of(program: Program, x: Matrix) -> Prior:
@@ -139,7 +149,7 @@ def _reads_x(graph: Graph) -> bool:
     return jaxpr.invars[-1] in variables([*jaxpr.outvars, *(atom for eqn in jaxpr.eqns for atom in eqn.invars)])
 
 
-@jit_with(small=ONCE, static_argnums=0)
+@jit_with(small=ONCE, static=1)
 def _evaluate(graph: Graph, constants: list[Any], x: Array) -> list[Array]:
     return graph(*constants, x)
 
@@ -154,9 +164,9 @@ def _staged(program: Program, n_rows: int) -> tuple[Graph, list[Any], Callable[[
         found = Terms({name: site_log_density(sites[name]) for name in program.penalties}, {}, {}, {})
         for name, shape in program.parameters.items():
             site = sites[name] if sites[name]["type"] == "sample" else _flat_prior(sites[name])
-            with numpyro.validation_enabled(False):
-                centre = site.get("start", _moment(site["fn"], "mean"))
-                found.centre[name] = jnp.broadcast_to(jnp.asarray(centre, float), shape)
+            with in_numpyro():
+                mean = site.get("start", _moment(site["fn"], "mean"))
+                found.centre[name] = jnp.broadcast_to(jnp.asarray(mean, float), shape)
                 found.spread[name] = jnp.broadcast_to(jnp.sqrt(_moment(site["fn"], "variance")), shape)
             found.log_prob[name] = site_log_density(site)
             found.bijection[name] = dist.biject_to(site["fn"].support)
@@ -194,5 +204,5 @@ def _moment(distribution: dist.Distribution, name: str) -> Array:
         return base.mode
     try:
         return jnp.asarray(getattr(base, name), float)
-    except NotImplementedError:
+    except (NotImplementedError, ArithmeticError):  # the variance of InverseGamma(2.0, 1.0) divides by zero
         return jnp.asarray(jnp.nan)

@@ -28,10 +28,11 @@ class Observed(NamedTuple):
     scaled: bool  # its density is raised to a power
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Program:
     """A program at one number of columns and classes. Equal programs are the same object."""
 
+    fingerprint: str  # of what it computes
     call: Call
     n_columns: int
     parameters: dict[str, tuple[int, ...]]  # the sites of α, in program order, with their shapes
@@ -40,7 +41,12 @@ class Program:
     observed: dict[str, Observed]
     latents_read_x: bool
     x_reads_label: bool  # False if classes share their components
+    y_reads_row: bool = True  # x, or another latent
     response: type | None = None  # the distribution of y
+
+    def __repr__(self) -> str:
+        """The same in every process, so that compiled code can be kept under it."""
+        return f"Program({self.fingerprint})"
 
     @property
     def generative(self) -> bool:

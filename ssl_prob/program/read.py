@@ -10,7 +10,7 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
-from ssl_prob.compiling import ONCE, jit
+from ssl_prob.compiling import ONCE, jit_with
 from ssl_prob.errors import ProgramError
 from ssl_prob.program.density import MULTINOMIAL
 from ssl_prob.program.families import FAMILIES
@@ -22,8 +22,6 @@ from ssl_prob.program.trace import LABEL, Call, Message, Model, Params, core, co
 
 def read(model: Model, n_columns: int, n_classes: int, integer: bool = False, binary: Survey | None = None) -> Program:
     """`integer` says that x holds integers, which a program may then index with. `binary` saves a survey."""
-    if not callable(model):
-        raise TypeError(f'The model must be a NumPyro program or "auto", not {model!r}.')
     try:
         return _read(binary if binary and n_classes == 2 else _surveyed(Call(model, n_classes), n_columns))
     except ProgramError:
@@ -32,10 +30,17 @@ def read(model: Model, n_columns: int, n_classes: int, integer: bool = False, bi
         return _read(_surveyed(Call(model, n_classes, integer=True), n_columns))
 
 
-def specialised(model: Any, levels: tuple[int, ...]) -> Model:
-    """A model may ask to be told how many categories each column has."""
+def require_program(model: Any) -> None:
+    if not callable(model):
+        remedy = "Pass its `model`." if hasattr(model, "model") else "It is the first argument."
+        given = repr(model) if isinstance(model, str) else f"a {type(model).__name__}"
+        raise TypeError(f'The model must be a NumPyro program or, for sp.fit, "auto", not {given}. {remedy}')
     if isinstance(model, type):
         raise TypeError(f"{model.__name__} builds a model: pass {model.__name__}(), with the parentheses.")
+
+
+def specialised(model: Any, levels: tuple[int, ...]) -> Model:
+    """A model may ask to be told how many categories each column has."""
     return model.for_columns(levels) if hasattr(model, "for_columns") else model
 
 
@@ -99,9 +104,8 @@ _frozen_survey = functools.lru_cache(maxsize=128)(survey)
 @functools.lru_cache(maxsize=128)
 def _read(found: Survey) -> Program:
     placeholder: Any = dict.fromkeys(found.observed)
-    draft = Program(
-        found.call, found.n_columns, found.parameters, found.penalties, found.latents, placeholder, False, False
-    )
+    shape = found.fingerprint, found.call, found.n_columns, found.parameters, found.penalties, found.latents
+    draft = Program(*shape, placeholder, False, False)
     facts: dict[str, Observed] = {}
 
     def ingredients(params: Params, x: Array, label: dict, components: dict) -> dict:
@@ -141,6 +145,7 @@ def _read(found: Survey) -> Program:
         draft,
         observed=observed,
         response=facts[LABEL].distribution,
+        y_reads_row=bool(reads[LABEL, "parameters"] & {"x", "components"}),
         latents_read_x=any("x" in reads[name, "parameters"] for name in found.latents),
         x_reads_label=any("label" in reads[name, "parameters"] for name in [*found.observed, *found.latents]),
     )
@@ -195,20 +200,7 @@ def _probe(program: Program) -> dict[str, np.ndarray | None]:
     markers = np.stack([np.arange(d), rng.permutation(d) * 3 - d]).astype(float)
     params = {name: _plausible(rng, shape) for name, shape in program.parameters.items()}
 
-    def terms(params: Params, x: Array) -> dict[str, Array]:
-        return program.log_density(run(program.call, params, x, program.first_state()))
-
-    def values(params: Params, row: Array) -> dict[str, Array]:
-        sites = run(program.call, params, row[None], program.first_state())
-        return {name: observation(sites[name]).reshape(-1) for name in program.observed}
-
-    def probe(params: Params, batches: Array, markers: Array) -> tuple:
-        together = jax.vmap(terms, (None, 0))(params, batches)
-        apart = jax.vmap(terms, (None, 0))(params, batches.reshape(-1, 1, d))
-        return together, apart, jax.vmap(values, (None, 0))(params, markers)
-
-    once = jit(probe, ONCE)
-    together, apart, seen = jax.device_get(once(params, batches, markers))
+    together, apart, seen = jax.device_get(_on_made_up_rows(program, params, batches, markers))
     for name in program.row_sites:
         if not np.allclose(together[name], apart[name].reshape(3, 3).sum(1), rtol=1e-7, equal_nan=True):
             raise ProgramError(
@@ -220,6 +212,21 @@ def _probe(program: Program) -> dict[str, np.ndarray | None]:
         index = np.clip(np.nan_to_num(first), 0, d - 1).astype(int)
         columns[name] = index if np.array_equal(markers[:, index], [first, second]) else None
     return columns
+
+
+@jit_with(small=ONCE, static=1)
+def _on_made_up_rows(program: Program, params: Params, batches: Array, markers: Array) -> tuple:
+    """The densities of each batch and of each of its rows alone, and what the sites observe of the markers."""
+
+    def terms(x: Array) -> dict[str, Array]:
+        return program.log_density(run(program.call, params, x, program.first_state()))
+
+    def values(row: Array) -> dict[str, Array]:
+        sites = run(program.call, params, row[None], program.first_state())
+        return {name: observation(sites[name]).reshape(-1) for name in program.observed}
+
+    rows = batches.reshape(-1, 1, program.n_columns)
+    return jax.vmap(terms)(batches), jax.vmap(terms)(rows), jax.vmap(values)(markers)
 
 
 def _plausible(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from ssl_prob.compiling import ONCE, jit_with
 from ssl_prob.errors import ProgramError
 from ssl_prob.program.program import Program
-from ssl_prob.program.read import read, specialised
+from ssl_prob.program.read import read, require_program, specialised
 from ssl_prob.program.trace import Model, Params
 
 
@@ -32,6 +32,7 @@ def reread(
             f"Name it again: sp.load(path, model={name}), or --model FILE.py:{name}."
         )
     try:
+        require_program(given)
         program = program_of(given)
         if not np.allclose(densities(program, params, stored["origin"]), stored["probe"], 1e-6, 1e-9, equal_nan=True):
             raise ValueError("it gives other densities at the saved parameters")
@@ -45,6 +46,6 @@ def densities(program: Program, params: Params, origin: np.ndarray) -> np.ndarra
     return np.asarray(_log_joint(program, params, np.stack([origin, origin + 1, np.arange(len(origin)) % 2])))
 
 
-@jit_with(small=ONCE, static_argnums=0)
+@jit_with(small=ONCE, static=1)
 def _log_joint(program: Program, params: Params, rows: jax.Array) -> jax.Array:
     return jax.vmap(lambda row: program.log_joint(params, row, {}, False))(rows)

@@ -112,4 +112,6 @@ def each_chunk(path: General, x: Matrix, size: int) -> Iterator[tuple[Any, int]]
         yield np.asarray(part, float) if whole else _only(chunked_x(path, part, size)), part.shape[0]
 
 
-_only = jit(lambda chunks: jax.tree.map(operator.itemgetter(0), chunks))
+@jit
+def _only(chunks: Any) -> Any:
+    return jax.tree.map(operator.itemgetter(0), chunks)

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import traceback
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,10 +13,9 @@ from jax import Array
 
 from ssl_prob.errors import ProgramError
 from ssl_prob.program.density import site_log_density
+from ssl_prob.program.explain import ROWS, explained, shown
 from ssl_prob.program.trace import LABEL, Call, Message, observation
 
-# A prime that no other axis is likely to have: it marks the row axis. No array of it is made.
-ROWS = 104_729
 MAX_STATES = 10_000
 
 
@@ -47,6 +45,11 @@ def survey(call: Call, n_columns: int) -> Survey:
     def fill(site: Message) -> Any:
         name = site["name"]
         mark = len(parameters) + len(latents) + 1  # tells the sites apart in the fingerprint
+        if mark + len(others) > (most := 1000 + 10 * n_columns):
+            raise ProgramError(
+                f"Site '{name}' is one of over {most:,}. In place of a Python loop over the rows, sample them "
+                'all at once under `with numpyro.plate("rows", x.shape[0]):`.'
+            )
         if name == LABEL or (site["type"] == "sample" and _in_rows(site) and not site["is_observed"]):
             _require_one_per_row(site)
             if not site["fn"].has_enumerate_support:
@@ -68,14 +71,17 @@ def survey(call: Call, n_columns: int) -> Survey:
             )
         return [_summary(site) for site in sites.values()]
 
+    def rows(n: int) -> tuple[jax.ShapeDtypeStruct, ...]:
+        return jax.ShapeDtypeStruct((n, n_columns), float), jax.ShapeDtypeStruct((n,), int)
+
     try:
-        closed = jax.make_jaxpr(densities)(
-            jax.ShapeDtypeStruct((ROWS, n_columns), float), jax.ShapeDtypeStruct((ROWS,), int)
-        )
+        if call.receivers[1] != LABEL:  # if that is really a size, JAX would walk through all ROWS of it to say so
+            jax.eval_shape(lambda x, y: call(x, y, _any_value) and None, *rows(3))
+        closed = jax.make_jaxpr(densities)(*rows(ROWS))
     except ProgramError:
         raise
     except Exception as error:
-        raise _explained(error, [*parameters, *latents, *others], n_columns) from error
+        raise explained(error, call, [*parameters, *latents, *others], n_columns) from error
 
     observed = tuple(name for name, in_rows in others.items() if in_rows)
     penalties = tuple(name for name in others if name not in observed)
@@ -87,16 +93,26 @@ def survey(call: Call, n_columns: int) -> Survey:
     return Survey(digest.hexdigest(), call, n_columns, parameters, penalties, latents, observed)
 
 
+def _any_value(site: Message) -> Any:
+    if site["type"] == "param" or site["is_observed"]:
+        return None
+    return jnp.ones(
+        site["fn"].shape(site["kwargs"]["sample_shape"]), int if site["fn"].has_enumerate_support else float
+    )
+
+
 def _in_rows(site: Message) -> bool:
     return any(frame.size == ROWS for frame in site["cond_indep_stack"])
 
 
-def _shown(text: object) -> str:
-    return str(text).replace(str(ROWS), "n_rows")
-
-
 def _require_one_per_row(site: Message) -> None:
     name = site["name"]
+    if site["type"] == "sample" and site["cond_indep_stack"] and not _in_rows(site):
+        plate = site["cond_indep_stack"][-1]
+        raise ProgramError(
+            f"Site '{name}' is in the plate '{plate.name}' of the fixed size {plate.size}, but the program is run on "
+            "any number of rows. Give the plate over rows the size x.shape[0]."
+        )
     if site["type"] != "sample" or not _in_rows(site):
         raise ProgramError(
             f"Site '{name}' is not sampled in a plate over the rows. "
@@ -109,7 +125,7 @@ def _require_one_per_row(site: Message) -> None:
         )
     if math.prod(site["fn"].shape()) != ROWS:
         raise ProgramError(
-            f"Site '{name}' has shape {_shown(site['fn'].shape())}, but it must hold one value a row. "
+            f"Site '{name}' has shape {shown(site['fn'].shape())}, but it must hold one value a row. "
             "Give its parameters the shape (n_rows,), or (n_rows, K) for a Categorical."
         )
 
@@ -145,14 +161,14 @@ def _summary(site: Message) -> Any:
         shape, density = observation(site).shape, site_log_density(site)
     except (TypeError, ValueError) as error:
         raise ProgramError(
-            f"Site '{site['name']}' has a distribution of shape {_shown(site['fn'].shape())} "
-            f"and a value of shape {_shown(jnp.shape(site['value']))}: {_shown(error)}"
+            f"Site '{site['name']}' has a distribution of shape {shown(site['fn'].shape())} "
+            f"and a value of shape {shown(jnp.shape(site['value']))}: {shown(error)}"
         ) from error
     if site["is_observed"] and not _in_rows(site) and ROWS in shape:
         raise ProgramError(f"Site '{site['name']}' observes the rows outside the plate over rows. Move it inside.")
     if _in_rows(site) and shape.count(ROWS) != 1:
         raise ProgramError(
-            f"Site '{site['name']}' broadcasts to shape {_shown(shape)}, pairing every row with every other. "
+            f"Site '{site['name']}' broadcasts to shape {shown(shape)}, pairing every row with every other. "
             "Give its parameters and its value the same shape, and declare columns with .to_event(1)."
         )
     return density
@@ -168,22 +184,3 @@ def _require_tractable(parameters: dict, latents: dict[str, int], observed: tupl
             f"Site 'y' is not a class label, so this is a regression, which cannot have the sites "
             f"{[*latents, *observed]} in its plate. Remove them, or make 'y' Categorical or Bernoulli."
         )
-
-
-def _explained(error: Exception, seen: list[str], n_columns: int) -> ProgramError:
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    names = [frame.f_locals["name"] for frame in frames if frame.f_code is numpyro.sample.__code__]
-    place = f"at site '{names[-1]}'" if names else f"after site '{seen[-1]}'" if seen else "before its first site"
-    if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
-        remedy = "Use jax.numpy on x, and pass sizes as arguments instead of computing them from the values of x."
-    elif "subsample" in str(error):
-        remedy = "Here, leave subsample_size out of the plate, and pass batch_size to sp.fit."
-    else:
-        remedy = (
-            "It is called as model(x, y), with a plate of size x.shape[0]; "
-            "a site over several columns needs .to_event(1)."
-        )
-    cause = _shown(error).strip().split("\n")[0].rstrip(".")
-    return ProgramError(
-        f"The program failed {place}, on x of shape (n_rows, {n_columns}): {type(error).__name__}: {cause}. {remedy}"
-    )

@@ -1,7 +1,9 @@
 """One run of a program with every site's value supplied."""
 
+import contextlib
 import inspect
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +13,28 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro import handlers
 
+from ssl_prob.errors import ProgramError
+
 Model = Callable[..., Any]
 Params = dict[str, Any]  # site name -> value on the site's own scale
 SiteValues = dict[str, Array]  # site -> (rows, m), in place of what the program would observe
 Message = dict[str, Any]  # NumPyro's record of one site
 
 LABEL = "y"
+_BY_POSITION = inspect.Parameter.POSITIONAL_ONLY
+
+
+_running = threading.RLock()
+
+
+@contextlib.contextmanager
+def in_numpyro() -> Iterator[None]:
+    """Hold NumPyro's handlers, which all threads share, and turn its validation off.
+
+    That would make fractional counts a silent -inf. The data is checked elsewhere.
+    """
+    with _running, numpyro.validation_enabled(False):
+        yield
 
 
 @dataclass(frozen=True)
@@ -28,22 +46,43 @@ class Call:
     integer: bool = False  # x is handed over as integers, for programs that index with it
     vector: bool = False  # a single column is handed over with the shape (rows,)
 
+    @property
+    def receivers(self) -> tuple[str, str]:
+        """The arguments that get the rows and the labels: x and y by name, and otherwise the first two."""
+        parameters = inspect.signature(self.model).parameters.values()
+        named = {p.name: p.default for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+        empty = inspect.Parameter.empty
+        others = [
+            name
+            for name, default in named.items()
+            if name not in ("x", LABEL, "n_classes") and (default is None or default is empty)
+        ]
+        others += ["the first", "the second"] * any(p.kind == p.VAR_POSITIONAL for p in parameters)
+        found = [name if name in named else others.pop(0) if others else None for name in ("x", LABEL)]
+        if found[0] is None or found[1] is None:
+            raise ProgramError(
+                f"The program has the arguments {list(named)}, but it needs the rows and the labels: model(x, y=None)."
+            )
+        if extra := [name for name in others if named.get(name) is empty]:
+            raise ProgramError(
+                f"The program needs the argument {extra[0]!r}, but gets only x, y and a keyword n_classes. "
+                "Give it a default, or bind it with functools.partial."
+            )
+        return found[0], found[1]
+
     def __call__(self, x: Array, y: Array, fill: Callable[[Message], Any]) -> dict[str, Message]:
         """The sample and param sites of one run; `fill` gives a site's value, or None to leave it."""
-        accepted = inspect.signature(self.model).parameters
         x = x[:, 0] if self.vector else x
-        args = [x.astype(int) if self.integer else x]
-        kwargs: dict[str, Any] = {"n_classes": self.n_classes} if "n_classes" in accepted else {}
-        if LABEL in accepted:
-            kwargs[LABEL] = y
-        else:
-            args.append(y)
+        accepted, (rows, labels) = inspect.signature(self.model).parameters, self.receivers
+        given = {rows: x.astype(int) if self.integer else x, labels: y, "n_classes": self.n_classes}
+        unnamed = [name for name in (rows, labels) if name not in accepted or accepted[name].kind == _BY_POSITION]
+        args = [given.pop(name) for name in (rows, labels)[: 2 if labels in unnamed else len(unnamed)]]
+        kwargs = {name: value for name, value in given.items() if name in accepted}
 
         def substitute(site: Message) -> Any:
             return fill(site) if site["type"] in ("sample", "param") else None
 
-        # Validation would turn fractional counts into a silent -inf; the data is checked elsewhere.
-        with numpyro.validation_enabled(False):
+        with in_numpyro():
             filled = handlers.substitute(self.model, substitute_fn=substitute)
             sites = handlers.trace(filled).get_trace(*args, **kwargs)
         return {name: site for name, site in sites.items() if site["type"] in ("sample", "param")}

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ssl_prob.auto import AutoFit
 from ssl_prob.data.features import learn_features, row_mask, take_rows
-from ssl_prob.data.labels import is_known
+from ssl_prob.data.labels import check_pairing, is_known
 from ssl_prob.fitted import Fit
 from ssl_prob.inference.margin import Hyperplane, rows_of, signs_of
 from ssl_prob.program.pool import Pool
@@ -34,6 +34,8 @@ def request_of(
         labeled = (_any_labels(y, n_rows) if fit is None else signs_of(y, n_rows) != 0)[None]
     else:
         fits, columns = _by_task(fit, y)
+        for column in columns:
+            check_pairing(X, column)
         codes = [f._codes(column, n_rows) for f, column in zip(fits, columns, strict=True)]
         labeled = np.array([~np.isnan(c) if c.dtype.kind == "f" else c != UNLABELED for c in codes])
         one_class = all(map(_has_one_class, fits, codes))

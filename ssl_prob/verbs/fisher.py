@@ -75,8 +75,11 @@ def compare(
 ) -> pd.DataFrame:
     """What each fitted program promises, with its prior, at these counts (by default, those it was fitted on).
 
-    Each row assumes that its own program is right; `sp.value` checks that on the data.
+    Each row assumes that its own program is right; `sp.value` checks that on the data. So this is no ranking: a
+    program gains much where its labels alone do badly.
     """
+    if not isinstance(fits, Mapping):
+        raise TypeError(f'fits must give each fit a name, as in {{"mine": fit, ...}}, not be a {type(fits).__name__}.')
     rows = {}
     for name, fit in fits.items():
         if not isinstance(fit, Fit):

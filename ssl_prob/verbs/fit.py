@@ -11,14 +11,15 @@ import optax
 from ssl_prob.arguments import non_negative, whole
 from ssl_prob.auto.search import WEIGHTS, best_weight, fit_auto
 from ssl_prob.data.features import Features, learn_features
-from ssl_prob.data.labels import read_labels, read_responses
+from ssl_prob.data.labels import check_pairing, read_labels, read_responses
 from ssl_prob.errors import warn
-from ssl_prob.fitted import fit_pool
+from ssl_prob.fitting import fit_pool
 from ssl_prob.inference.estimate import MAX_STEPS, TOL, Settings
 from ssl_prob.precision import in_float64
 from ssl_prob.program.bind import bind
+from ssl_prob.program.faults import misuses
 from ssl_prob.program.program import Program
-from ssl_prob.program.read import as_binary, read, specialised
+from ssl_prob.program.read import as_binary, read, require_program, specialised
 from ssl_prob.program.trace import Model
 from ssl_prob.verbs.options import method_for, optimizer_for, require_compatible, schedule_of, shares_of, warm_start
 
@@ -64,6 +65,7 @@ def fit(
     """
     if isinstance(model, str) and model == "auto":
         _refuse_beside_auto(locals())
+        check_pairing(X, y)
         features = learn_features(X, one_hot=True, fill=True)
         x = features(X)
         classes, codes = _labeled(y, x.shape[0], classes, missing_label)
@@ -71,6 +73,7 @@ def fit(
         return fit_auto(features, x, classes, codes, missing_label, whole("seed", seed))
     searched = isinstance(unlabeled_weight, str) and unlabeled_weight == "auto"
     features = features_for(model, X)
+    check_pairing(X, y)
     x = features(X)
     program, classes, codes = _read_with_labels(
         specialised(model, features.levels), features, y, x.shape[0], classes, missing_label
@@ -92,11 +95,17 @@ def fit(
     require_compatible(settings, program)
     if searched and program.generative:
         settings = replace(settings, unlabeled_weight=best_weight(pool, codes, settings), weights_tried=WEIGHTS)
-    return fit_pool(pool, codes, settings, features, classes, missing_label, warm_start(start, program))
+    fitted = fit_pool(pool, codes, settings, features, classes, missing_label, warm_start(start, program))
+    if not (program.x_reads_label or program.y_reads_row):
+        warn("Nothing links site 'y' to x, so every row gets the same prediction. Make one depend on the other.")
+    for misuse in misuses(program, fitted.params, x):
+        warn(misuse)
+    return fitted
 
 
 def features_for(model: Any, X: Any) -> Features:
     """A model may ask for categories as indicator columns, and for its gaps to be filled."""
+    require_program(model)
     return learn_features(X, one_hot=getattr(model, "one_hot", False), fill=getattr(model, "fill_gaps", False))
 
 

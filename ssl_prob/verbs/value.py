@@ -1,21 +1,21 @@
 """`sp.value`."""
 
-import functools
 import textwrap
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse
 
 from ssl_prob.auto import AutoFit
-from ssl_prob.auto.search import contest_of
+from ssl_prob.auto.candidates import smooth_and_graph
 from ssl_prob.auto.views import learn_views
-from ssl_prob.data.features import Features, Matrix, row_mask
+from ssl_prob.data.features import Features, Matrix
 from ssl_prob.errors import note
 from ssl_prob.evidence.blend import Blend, Rule
 from ssl_prob.evidence.gain import Gain, Opinion, gain_of, refereed, ridge
-from ssl_prob.evidence.refits import Contest, cross_blended, folds_of, halves, held_out, standing_for
+from ssl_prob.evidence.refits import Contest, cross_blended, folds_of, halves, held_out
 from ssl_prob.evidence.stopping import (
     Accuracy,
     Stopping,
@@ -26,14 +26,12 @@ from ssl_prob.evidence.stopping import (
     without_evidence,
 )
 from ssl_prob.fitted import Fit
-from ssl_prob.inference.estimate import is_labeled
-from ssl_prob.information.summary import WIDE
 from ssl_prob.precision import in_float64
 from ssl_prob.program.rows import UNLABELED
+from ssl_prob.threads import together
 from ssl_prob.verbs import remarks
-from ssl_prob.verbs.fisher import information_of
-
-DRAWS = 2048
+from ssl_prob.verbs.case import Case, case_of
+from ssl_prob.verbs.promise import promise_of
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,8 +53,9 @@ class Value:
     def __repr__(self) -> str:
         low, high = (100 * end for end in self.interval)
         error = f" ± {self.equivalent_labels_error:,.0f}" * (self.equivalent_labels_error >= 0.5)
+        verdict = "probably " * (self.verdict != "unclear" and low <= 0 <= high) + self.verdict
         lines = {
-            "verdict": f"{self.verdict}: {100 * self.gain:+.1f} points of accuracy (90%: {low:+.1f} to {high:+.1f})",
+            "verdict": f"{verdict}: {100 * self.gain:+.1f} points of accuracy (90%: {low:+.1f} to {high:+.1f})",
             "promise": f"as good as {self.equivalent_labels:,.0f}{error} labels, if the model is right",
             "evidence": f"as good as {self.supported_labels:,.0f} labels",
         }
@@ -78,57 +77,40 @@ def value(fit: Fit | AutoFit, X: Any, y: Any, *, random_rows: Any = None) -> Val
         random_rows: the labeled rows that were drawn at random, as positions in X or a mask; by default, all.
             Every label is used for fitting, but only these are scored.
     """
-    found, contest = evidence(fit, X, y, random_rows)
-    if contest is None:
-        return found
-    promise, error, caveats = _promise(fit, contest, found.n_labeled, found.n_unlabeled)
+    case = case_of(fit, X, y, random_rows)
+    parts: list[Any] = together([partial(promise_of, case), partial(_evidence, case)])
+    (promise, error, caveats), found = parts
     return replace(found, equivalent_labels=promise, equivalent_labels_error=error, notes=(*found.notes, *caveats))
 
 
 @in_float64
-def evidence(fit: Fit | AutoFit, X: Any, y: Any, random_rows: Any = None) -> tuple[Value, Contest | None]:
-    """All of `value` but the promise, and the learners that it was measured on."""
-    if not isinstance(fit, Fit | AutoFit):
-        remedy = " Pass the estimator's fit_." * hasattr(fit, "fit_")
-        raise TypeError(f"fit must be what sp.fit returned, not {type(fit).__name__}.{remedy}")
-    first, x = fit.members[0] if isinstance(fit, AutoFit) else fit, fit._features(X)
-    codes = fit._codes(y, x.shape[0])
-    labeled = is_labeled(first._program, codes)
-    random = labeled & row_mask("random_rows", random_rows, len(codes))
-    n_l, n_u = int(labeled.sum()), int((~labeled).sum())
-    why = "A regression has no accuracy." if fit.classes is None else "No accuracy can be measured on so few labels."
-    if n_l >= 2 and not random.any():
-        finding = "No label was drawn at random, so none can measure the accuracy."
-        why = note("too few random", finding, "Label some rows at random.")
-    unknown = Value(
-        1.0 * n_l, 0.0, 1.0 * n_l, "unclear", 0.0, (-1.0, 1.0), None, without_evidence(n_u, why), (why,), n_l, n_u
-    )
-    if fit.classes is None:
-        return replace(unknown, interval=(0.0, 0.0), notes=("A regression learns nothing from unlabeled rows.",)), None
-    if not len(codes):
-        raise ValueError("X has no rows. Pass the rows that the model was fitted on.")
+def evidence(fit: Fit | AutoFit, X: Any, y: Any, random_rows: Any = None) -> Value:
+    """All of `value` but the promise."""
+    return _evidence(case_of(fit, X, y, random_rows))
 
-    seed = first._settings.seed
-    rows = standing_for(labeled, seed)
-    x, codes, random = x[rows], codes[rows], random[rows]
-    contest = contest_of(fit, x, codes, np.flatnonzero(labeled[rows] & ~random), max(n_u, 1) / max(len(rows) - n_l, 1))
-    if n_l < 2 or not random.any():
-        return unknown, contest
 
+def _evidence(case: Case) -> Value:
+    fit, rows, x, codes, random, n_l, n_u, seed, contest = case
+    if contest is None or n_l < 2 or not random.any():
+        return _unmeasured(case)
     order, used, alone = _sides(contest if n_u else contest._replace(alone=None), codes, seed)
     truth, scored, n_classes = codes[order], random[order], len(fit.classes)
     numbers = _numbers(x, fit._features)
-    views = learn_views(numbers, n_classes, seed, words=getattr(fit._features, "kind", "") == "text")
+    if isinstance(fit, AutoFit):
+        smooth, graph = smooth_and_graph([learner.pool.x for learner in contest.learners])
+    else:
+        views = learn_views(numbers, n_classes, seed, words=getattr(fit._features, "kind", "") == "text")
+        smooth, graph = views.smooth.z, views.graph.z
     gain, supported = Gain(0.0, 0.0), float(n_l)
     if alone is not None:
-        outsiders = [ridge(view.z, order, truth, n_classes) for view in (views.smooth, views.graph)]
+        outsiders = [ridge(z, order, truth, n_classes) for z in (smooth, graph)]
         referee = refereed([alone.opinion, used.opinion, *outsiders], truth)
         gain = gain_of(used.opinion, alone.opinion, referee, truth, scored)
         wrong = np.mean(alone.opinion.held_out.argmax(1)[scored] != truth[scored])
         supported = supported_labels(gain.shown, wrong, alone.room, n_l, n_u)
     accuracy = accuracy_of(used.opinion.held_out.argmax(1)[scored] == truth[scored])
     return replace(
-        unknown,
+        _unmeasured(case),
         supported_labels=supported,
         verdict=gain.verdict,
         gain=gain.estimate,
@@ -137,9 +119,23 @@ def evidence(fit: Fit | AutoFit, X: Any, y: Any, random_rows: Any = None) -> tup
         stopping=stopping(accuracy, used.room, np.bincount(truth, minlength=n_classes), n_u, gain.verdict == "hurts"),
         notes=(
             *remarks.on_the_model(fit, contest.learners[0], codes, gain.verdict),
-            *remarks.on_the_rows(numbers, views.smooth.z, codes, random, rows),
+            *remarks.on_the_rows(numbers, smooth, codes, random, rows),
         ),
-    ), contest
+    )
+
+
+def _unmeasured(case: Case) -> Value:
+    n_l, n_u, interval = case.n_l, case.n_u, (-1.0, 1.0)
+    why = remark = "No accuracy can be measured on so few labels."
+    if case.contest is None:
+        why, remark = "A regression has no accuracy.", "A regression learns nothing from unlabeled rows."
+        interval = (0.0, 0.0)
+    elif n_l >= 2:
+        finding = "No label was drawn at random, so none can measure the accuracy."
+        why = remark = note("too few random", finding, "Label some rows at random.")
+    return Value(
+        1.0 * n_l, 0.0, 1.0 * n_l, "unclear", 0.0, interval, None, without_evidence(n_u, why), (remark,), n_l, n_u
+    )
 
 
 class _Side(NamedTuple):
@@ -153,9 +149,10 @@ def _sides(contest: Contest, codes: np.ndarray, seed: int) -> tuple[np.ndarray, 
     order, times = np.concatenate(folds), 2 if np.sum(codes != UNLABELED) < 100 else 1
     log_p = held_out(contest.learners, codes, folds) if contest.held_out is None else contest.held_out
 
-    @functools.cache
+    @cache
     def refits(i: int) -> np.ndarray:
-        return np.array([contest.learners[i](labels) for labels in (codes, *halves(codes, times, seed))])
+        learn = contest.learners[i].refit
+        return np.array(together(partial(learn, labels) for labels in (codes, *halves(codes, times, seed))))
 
     def side(rule: Rule) -> _Side:
         weights, temperatures = rule(log_p, codes[order])
@@ -165,32 +162,6 @@ def _sides(contest: Contest, codes: np.ndarray, seed: int) -> tuple[np.ndarray, 
         return _Side(Opinion(whole, cross_blended(rule, log_p, codes[order], folds)), regret(whole, rougher))
 
     return order, side(contest.rule), None if contest.alone is None else side(contest.alone)
-
-
-def _promise(fit: Fit | AutoFit, contest: Contest, n_l: int, n_u: int) -> tuple[float, float, list[str]]:
-    """Equivalent labels, their error, and the limits of that figure. For "auto", its first generative member's."""
-    members = fit.members if isinstance(fit, AutoFit) else (fit,)
-    i = next((i for i, member in enumerate(members) if member.kind == "generative"), None)
-    if i is None or not n_u * members[i].unlabeled_weight:
-        return float(n_l), 0.0, []
-    member, caveats = members[i], []
-    if isinstance(fit, AutoFit):
-        n_u = min(n_u, member.n_unlabeled)
-        caveats.append(f"The promise is that of the member {fit.names[i]!r}; the evidence is about the whole blend.")
-    if n_l < (size := contest.learners[i].prior.size):
-        caveats.append(
-            f"The promise is a large-sample figure, and {n_l:,} labels are few for {size:,} parameters. "
-            "Read it as a best case, and go by the evidence."
-        )
-    # The promise is rough at best, so a few draws will do where an exact sum is out of reach.
-    information = information_of(member, contest.learners[i].pool, max(DRAWS, 6 * size) if 40 < size <= WIDE else None)
-    options: dict[str, Any] = {"unlabeled_weight": member.unlabeled_weight, "prior": True}
-    promise = information.equivalent_labels(n_l, n_u, **options)
-    error = information.equivalent_labels_error(n_l, n_u, **options)
-    notes: list[str] = [note("promise", caveat) for caveat in caveats]
-    if error > promise / 2:
-        notes.append("The promise could not be computed closely for this model: its numerical error is as large.")
-    return promise, error, notes
 
 
 def _numbers(x: Any, features: Features) -> Matrix:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ssl_prob import archive
-from ssl_prob.data.files import write_atomically
+from ssl_prob.files import write_atomically
 from ssl_prob.workflow import folder as files
 from ssl_prob.workflow.consult import Progress, Question, consult, question_of
 from ssl_prob.workflow.dataset import Dataset, Source, read_dataset

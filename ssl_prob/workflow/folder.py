@@ -10,9 +10,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from ssl_prob.data.cells import Names
-from ssl_prob.data.files import write_atomically
 from ssl_prob.data.sheets import read_sheet, sheet_bytes
 from ssl_prob.data.tables import FORMATS
+from ssl_prob.files import write_atomically
 from ssl_prob.workflow.dataset import Dataset
 from ssl_prob.workflow.ledger import Intake, Ledger, ask, follow_input, take_answers, take_corrections
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from ssl_prob.data.files import write_atomically
+from ssl_prob import cache
+from ssl_prob.files import write_atomically
 from ssl_prob.workflow.consult import Question
 from ssl_prob.workflow.folder import MODEL, PREDICTIONS
 
@@ -28,9 +29,9 @@ def recall(folder: Path, question: Question) -> dict[str, Any] | None:
 
 def _seal(folder: Path, question: Question, content: bytes) -> bytes:
     """Changes with the question, the outcome, the files written with it, and the installed code."""
-    X, installed = question.X, max(path.stat().st_mtime_ns for path in Path(__file__).parents[1].rglob("*.py"))
+    X = question.X
     parts = [
-        json.dumps([question._replace(X=None), list(X), X.attrs, installed]).encode(),
+        json.dumps([question._replace(X=None), list(X), X.attrs, cache.stamp()]).encode(),
         pd.util.hash_pandas_object(X).to_numpy().tobytes(),
         content,
         *(path.read_bytes() for path in (folder / MODEL, folder / PREDICTIONS) if path.exists()),

@@ -10,12 +10,12 @@ import pandas as pd
 
 from ssl_prob.data.cells import listed
 from ssl_prob.data.features import Features
-from ssl_prob.data.files import write_atomically
 from ssl_prob.data.frames import Column
 from ssl_prob.data.parsing import parse_columns
 from ssl_prob.data.sheets import csv_bytes
 from ssl_prob.data.tables import find_column, read_table, require_column
 from ssl_prob.errors import FitWarning
+from ssl_prob.files import write_atomically
 from ssl_prob.workflow.dataset import read_ids, without_totals
 from ssl_prob.workflow.folder import MODEL
 from ssl_prob.workflow.programs import named_model
@@ -26,12 +26,13 @@ def predict_file(
 ) -> tuple[pd.DataFrame, list[str]]:
     from ssl_prob.loading import load_with_id_column
 
-    fit, usual_id = load_with_id_column(
-        saved / MODEL if saved.is_dir() else saved, named_model(model) if model else None
-    )
+    notes: list[str] = []
+    with collected(notes):
+        program = named_model(model) if model else None
+        fit, usual_id = load_with_id_column(saved / MODEL if saved.is_dir() else saved, program)
     features: Features = fit._features
     wanted = [id_ or usual_id or "id", *(column.name for column in features.columns), *([text] if text else [])]
-    table, notes = without_totals(read_table(path, wanted, encoding=encoding), path)
+    table, totals = without_totals(read_table(path, wanted, encoding=encoding), path)
     ids, _ = read_ids(table, id_ or (usual_id and find_column(table, usual_id)), path)
     if features.columns:
         found = [require_column(table, column.name, path, "The model needs it.") for column in features.columns]
@@ -41,7 +42,8 @@ def predict_file(
         cells = table.drop(columns=ids.name, errors="ignore")
         X, remarks = _unnamed(cells, features, path, text, decimal)
     with collected(notes):
-        return predictions_of(fit, X, ids), notes + remarks
+        predictions = predictions_of(fit, X, ids)
+    return predictions, totals + remarks + notes
 
 
 def predictions_of(fit: Any, X: Any, ids: pd.Series | pd.Index) -> pd.DataFrame:

@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from ssl_prob import cache
+
 
 def named_model(name: str) -> Any:
     """The word "auto", a built-in model at its defaults, or a function of a Python file, which is run."""
@@ -21,6 +23,7 @@ def named_model(name: str) -> Any:
     if spec is None or spec.loader is None or not Path(file).is_file():
         raise ValueError(f"--model names {file}, but there is no such Python file.")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    cache.depend_on(Path(file))
     sys.path.append(str(Path(file).resolve().parent))  # it may import its neighbours
     try:
         spec.loader.exec_module(module)

@@ -1,0 +1,38 @@
+"""Why a program did not run, in its author's terms."""
+
+import traceback
+
+import jax
+import numpyro
+
+from ssl_prob.errors import ProgramError
+from ssl_prob.program.trace import Call
+
+# A prime that no other axis is likely to have: it marks the row axis. No array of it is made.
+ROWS = 104_729
+
+
+def shown(text: object) -> str:
+    return str(text).replace(str(ROWS), "n_rows")
+
+
+def explained(error: Exception, call: Call, seen: list[str], n_columns: int) -> ProgramError:
+    """`seen` are the sites that ran."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    names = [frame.f_locals["name"] for frame in frames if frame.f_code is numpyro.sample.__code__]
+    place = f"at site '{names[-1]}'" if names else f"after site '{seen[-1]}'" if seen else "before its first site"
+    if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
+        remedy = (
+            "x, y and the parameters are traced: use jax.numpy on them, index only JAX arrays with them, "
+            "and take no size from their values. A keyword n_classes gets the number of classes."
+        )
+    elif "subsample" in str(error):
+        remedy = "Here, leave subsample_size out of the plate, and pass batch_size to sp.fit."
+    elif (given := call.receivers) != ("x", "y"):
+        remedy = f"Its argument {given[0]!r} gets the rows, and {given[1]!r} the labels. Write it as model(x, y=None)."
+    else:
+        remedy = "Its plate must have the size x.shape[0], and a site over several columns needs .to_event(1)."
+    cause = shown(error).strip().split("\n")[0].rstrip(".")
+    return ProgramError(
+        f"The program failed {place}, on x of shape (n_rows, {n_columns}): {type(error).__name__}: {cause}. {remedy}"
+    )

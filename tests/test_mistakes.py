@@ -1,0 +1,117 @@
+"""Mistakes that would run in silence get a warning, and those that fail get their own cause."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+import programs
+import pytest
+
+import ssl_prob as sp
+
+X, TRUTH, Y = programs.blobs()
+MODEL = sp.models.gaussian("diag")
+
+
+def gaussians(mean=lambda x: dist.Normal(jnp.zeros((3, 3)), 5.0), share=None, pick=lambda mean, y: mean[y]):
+    def program(x, y=None):
+        p = numpyro.sample("share", share or dist.Dirichlet(jnp.full(3, 2.0)))
+        mu = numpyro.sample("mean", mean(x).to_event(2))
+        with numpyro.plate("rows", x.shape[0]):
+            y = numpyro.sample("y", dist.Categorical(p), obs=y)
+            numpyro.sample("x", dist.Normal(pick(mu, y), 1.0).to_event(1), obs=x)
+
+    return program
+
+
+def odds_as_probabilities(x, y=None):
+    w = numpyro.sample("w", dist.Normal(0.1, 1.0).expand([3]).to_event(1))
+    with numpyro.plate("rows", x.shape[0]):
+        numpyro.sample("y", dist.Bernoulli(0.5 + x @ w), obs=y)
+
+
+@pytest.mark.parametrize(
+    ("model", "y", "message"),
+    [
+        (gaussians(mean=lambda x: dist.Normal(jnp.zeros((2, 3)), 5.0)), Y, "past the end.*3 classes"),
+        (gaussians(share=dist.Beta(2.0, 2.0).expand([3]).to_event(1)), Y, "'y' is given `probs`.*sum to 1"),
+        (gaussians(pick=lambda mean, y: mean[0]), Y, "Nothing links site 'y' to x"),
+        (odds_as_probabilities, np.where(np.arange(len(X)) < 6, TRUTH == 1, np.nan), "outside 0 to 1.*logits="),
+    ],
+)
+def test_a_program_that_runs_but_is_wrong_gets_a_warning(model, y, message):
+    with pytest.warns(sp.FitWarning, match=message):
+        sp.fit(model, X, y, max_steps=20, tol=0)
+
+
+def hierarchy(scale):
+    def mean(x):
+        return dist.Normal(numpyro.sample("centre", dist.Normal(0.0, 5.0)), numpyro.sample("tau", scale)).expand([3, 3])
+
+    return gaussians(mean)
+
+
+def test_a_hierarchy_that_collapses_is_not_called_converged():
+    noise = np.random.default_rng(0).normal(size=X.shape)
+    with pytest.warns(sp.FitWarning, match="'mean' has shrunk to a point"):
+        assert not sp.fit(hierarchy(dist.HalfNormal(1.0)), noise, TRUTH).converged
+    assert sp.fit(hierarchy(dist.InverseGamma(2.0, 1.0)), noise, TRUTH).converged
+
+
+def test_a_scale_that_shrinks_onto_a_constant_column_is_not_called_converged():
+    def free_scales(x, y=None):
+        mean = numpyro.sample("mean", dist.Normal(0.0, 5.0).expand([3, 3]).to_event(2))
+        scale = numpyro.sample("scale", dist.HalfNormal(5.0).expand([3, 3]).to_event(2))
+        with numpyro.plate("rows", x.shape[0]):
+            y = numpyro.sample("y", dist.Categorical(logits=jnp.zeros(3)), obs=y)
+            numpyro.sample("x", dist.Normal(mean[y], scale[y]).to_event(1), obs=x)
+
+    for method in ("em", "map"):
+        with pytest.warns(sp.FitWarning, match="scale"):
+            assert not sp.fit(free_scales, X * [1, 1, 0] + 0.7, Y, method=method).converged
+
+
+def test_a_prior_that_meets_a_gap_is_named():
+    gappy = np.where(np.arange(3) == np.arange(len(X))[:, None], np.nan, X)
+    with pytest.raises(ValueError, match="a prior takes a statistic of x.*nanmean"):
+        sp.fit(gaussians(lambda x: dist.Normal(x.mean(0), 5.0).expand([3, 3])), gappy, Y)
+    assert sp.fit(gaussians(lambda x: dist.Normal(jnp.nanmean(x, 0), 5.0).expand([3, 3])), gappy, Y).converged
+
+
+def test_labels_in_another_order_than_their_rows_get_a_warning():
+    frame, y = pd.DataFrame(X), pd.Series(Y)
+    fit = sp.fit(MODEL, frame[::-1], y[::-1])
+    for verb in (lambda *data: sp.fit(MODEL, *data), lambda *data: sp.select(fit, *data, 1, strategy="random")):
+        with pytest.warns(sp.FitWarning, match="same index in different orders"):
+            verb(frame, y[::-1])
+
+
+def test_an_ordered_category_keeps_its_order():
+    names = np.array(["low", "mid", "high"])
+    y = pd.Series(pd.Categorical(names[TRUTH], ["none", *names], ordered=True)).where(~np.isnan(Y))
+    fit = sp.fit(MODEL, X, y)
+    assert fit.classes.tolist() == names.tolist()
+    np.testing.assert_allclose(fit.predict_proba(X), sp.fit(MODEL, X, Y).predict_proba(X))
+
+
+def test_a_question_mark_for_every_unlabeled_row_gets_a_warning():
+    with pytest.warns(sp.FitWarning, match=r"missing_label='\?'"):
+        sp.fit(MODEL, X, np.where(np.isnan(Y), "?", TRUTH.astype(str)))
+
+
+def test_arguments_in_the_wrong_place_are_named(tmp_path):
+    fit = sp.fit(MODEL, X, Y)
+    for call, message in [
+        (lambda: sp.fit(X, Y, MODEL), "not a ndarray. It is the first argument"),
+        (lambda: sp.fit(MODEL, Y, X), "X comes before y"),
+        (lambda: sp.value(fit, Y, X), "X comes before y"),
+        (lambda: sp.select(fit, X, 3, list(Y)), r"n must be a whole number.{0,200}$"),
+        (lambda: sp.fisher(fit, fit.params, X), "not a Fit. Pass its `model`"),
+        (lambda: sp.compare([fit], X), "give each fit a name"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            call()
+    fit.save(tmp_path / "fit")
+    with pytest.warns(sp.FitWarning, match="the model that you named is not used"):
+        sp.load(tmp_path / "fit", programs.logistic)
