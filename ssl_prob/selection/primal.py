@@ -97,9 +97,10 @@ def _blocks(rows: Factors, matrix: np.ndarray) -> np.ndarray:
     (n, d), outputs = x.shape, a.shape[2]
     split = d * outputs
     blocks = (stacked(e) @ matrix[split:, split:]).reshape(e.shape) @ e.mT
-    inner, cross = np.empty((n, outputs, outputs)), np.empty((n, outputs, e.shape[2]))
-    for s in range(outputs):
-        product = x @ matrix[s:split:outputs]
-        inner[:, s], cross[:, s] = (x[:, None] @ product[:, :split].reshape(n, d, outputs))[:, 0], product[:, split:]
+    inner, paired = np.empty((n, outputs, outputs)), matrix[:split, :split].reshape(d, outputs, d, outputs)
+    for s in range(outputs):  # the matrix is symmetric, so half of the pairs will do
+        product = x @ paired[:, s, :, s:].mT.reshape(d, (outputs - s) * d)
+        inner[:, s, s:] = inner[:, s:, s] = np.vecdot(product.reshape(n, outputs - s, d), x[:, None])
+    cross = (x @ matrix[:split, split:].reshape(d, outputs * e.shape[2])).reshape(n, outputs, e.shape[2])
     mixed = a @ cross @ e.mT
     return blocks + a @ inner @ a.mT + mixed + mixed.mT
