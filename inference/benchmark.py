@@ -138,10 +138,9 @@ def main() -> None:
     for name in common.progress(arguments.work or [*WORKLOADS, *others], "Timing"):
         with tempfile.TemporaryDirectory() as folder:
             rows += others[name](Path(folder)) if name in others else race(name, arguments.archive, arguments.seeds)
-    runs = pd.DataFrame(rows)
+        common.save(arguments.out, "benchmark", runs := pd.DataFrame(rows))  # a later failure loses nothing
     shown = runs.map(lambda cell: f"{cell:.4g}" if isinstance(cell, float) else cell).replace("nan", "")
     common.show(shown, "Warm is for one step of EM, and otherwise for the whole call")
-    common.save(arguments.out, "benchmark", runs)
     if any(row.get("agrees") is np.False_ for row in rows):
         sys.exit("Some answers do not agree.")
 

@@ -33,6 +33,8 @@ from ssl_prob.verbs import remarks
 from ssl_prob.verbs.case import Case, case_of
 from ssl_prob.verbs.promise import promise_of
 
+SIDE_BY_SIDE = 2**19  # numbers; with more, either half of the work fills the cores, and their memory would add up
+
 
 @dataclass(frozen=True, repr=False)
 class Value:
@@ -78,8 +80,8 @@ def value(fit: Fit | AutoFit, X: Any, y: Any, *, random_rows: Any = None) -> Val
             Every label is used for fitting, but only these are scored.
     """
     case = case_of(fit, X, y, random_rows)
-    parts: list[Any] = together([partial(promise_of, case), partial(_evidence, case)])
-    (promise, error, caveats), found = parts
+    jobs: list[Any] = [partial(promise_of, case), partial(_evidence, case)]
+    (promise, error, caveats), found = together(jobs) if case.x.size <= SIDE_BY_SIDE else [job() for job in jobs]
     return replace(found, equivalent_labels=promise, equivalent_labels_error=error, notes=(*found.notes, *caveats))
 
 
