@@ -5,7 +5,6 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg.blas import dgemm
 from scipy.sparse import issparse
 
 from ssl_prob.information.dense import inverse_root, scaled_eigen, whitener
@@ -35,7 +34,7 @@ class Primal:
             nonlocal covariance
             v = covariance @ (_written_out(candidates.take(slice(c, c + 1)))[0].T @ shrink)
             both = _times(candidates, np.hstack([v, covariance @ (target @ v)]))
-            covariance = dgemm(-1.0, v, v, 1.0, covariance.T, trans_b=True, overwrite_c=True).T  # in place
+            covariance -= v @ v.T.copy()  # not SciPy's dgemm, whose threads would spin against NumPy's
             return both[..., : v.shape[1]], both[..., v.shape[1] :]
 
         variance, reach = _blocks(candidates, covariance), _blocks(candidates, root @ white @ root.T)
