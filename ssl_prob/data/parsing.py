@@ -56,6 +56,8 @@ def _readings(cells: pd.Series) -> pd.DataFrame:
     plain = pd.to_numeric(counts.index.to_series(), errors="coerce").astype(float)
     plain = plain.where(np.isfinite(plain))
     found = pd.DataFrame({"count": counts, ".": plain, ",": plain.where(plain == plain.round())})
+    if plain.notna().all() and any(cell[-4:-3] != "." for cell in plain.index[found[","].isna()][:100]):
+        return found  # all are numbers, and some point cannot be a mark of thousands
     # Only the few cells that are not plain decimals need a closer look.
     odd = [c for c, bad in zip(plain.index.tolist(), plain.isna().tolist(), strict=True) if bad or c[-4:-3] == "."]
     folded = {
