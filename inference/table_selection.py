@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 import ssl_prob as sp
 
 BATCHES, BATCH = 5, 15
-MODELS = {"logistic": sp.models.logistic(), "gaussian": sp.models.gaussian()}
+MODELS = {"logistic": sp.models.logistic(), "gaussian": sp.models.gaussian(), "auto": "auto"}
 
 
 class Fitted(SkactivemlClassifier):
