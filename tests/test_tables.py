@@ -187,3 +187,9 @@ def test_formulas_are_guarded_and_come_back():
     for _ in range(500):
         cell = "".join(rng.choice(list("'=+-@ 1a"), rng.integers(5)))
         assert unguard(guard(cell)) == cell
+
+
+@pytest.mark.parametrize(("old", "new", "row"), [("007", ",cm,g,,\n007", 2), ("009", "008", 4)])
+def test_an_id_column_that_cannot_serve_is_reported_by_row(tmp_path, old, new, row):
+    data = read(tmp_path, CLEAN.replace(old, new))
+    assert data.numbered and f"'id' is empty or repeats in row {row}," in data.notes[0]

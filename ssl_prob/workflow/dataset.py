@@ -61,6 +61,12 @@ def read_dataset(source: Source, declared: Iterable[str] = ()) -> Dataset:
         table[source.label] = ""
     label = require_column(table, source.label, path, "With no labels yet, add it empty or name each class by --class.")
     ids, numbered = read_ids(table, source.id, path, reserved=label)
+    if numbered and (named := find_column(table, "id")) not in (None, label):
+        faulty = table.index[(table[named] == "") | table[named].duplicated()]
+        notes.append(
+            f"Column {named!r} is empty or repeats in row {listed(faulty, 5)}, so rows are known by their position. "
+            "If that row is no case, such as a row of units, delete it before you label."
+        )
     text = [require_column(table, name, path) for name in source.text]
     ignored = [require_column(table, name, path) for name in source.ignore]
     if ids.name == label or {ids.name, label} & set(text):
