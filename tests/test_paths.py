@@ -9,12 +9,14 @@ import programs
 import pytest
 from numpyro.infer.util import log_density
 from scipy.sparse import csr_array
+from scipy.stats import multivariate_normal
 
 import ssl_prob as sp
 from ssl_prob.inference.estimate import Settings, weighted
 from ssl_prob.precision import in_float64
 from ssl_prob.program import pool as pools
 from ssl_prob.program.bind import bind
+from ssl_prob.program.families import MultivariateNormal
 from ssl_prob.program.paths import General
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import constrain, prior_of
@@ -94,3 +96,16 @@ def test_streamed_rows_give_the_resident_answer(monkeypatch):
     assert len(list(streamed.rows())) > 1
     for ours, oracle in zip(streamed(u), expected, strict=True):
         np.testing.assert_allclose(ours, oracle, rtol=1e-10)
+
+
+@pytest.mark.parametrize(("n", "m"), [(64, 18), (512, 17), (512, 24)])
+@in_float64
+def test_full_covariances_give_scipys_density_and_the_second_moments(n, m):
+    rng, family = np.random.default_rng(m), MultivariateNormal()
+    x, loc, weight = rng.normal(size=(n, m)), rng.normal(size=(6, m)), rng.random((n, 6))
+    tril = np.eye(m) + 0.2 * np.tril(rng.normal(size=(6, m, m)))
+    natural, constant = family.coefficients((loc, tril), jnp.zeros(m))
+    log_p, pull_back = jax.vjp(lambda natural: family.log_prob(natural, jnp.asarray(x)), natural)
+    expected = [multivariate_normal(mean, root @ root.T).logpdf(x) for mean, root in zip(loc, tril, strict=True)]
+    np.testing.assert_allclose((log_p + constant.sum(1)).T, expected, rtol=1e-9)
+    np.testing.assert_allclose(pull_back(weight)[0][1], np.einsum("nk,ni,nj->kij", weight, x, x), atol=1e-10)

@@ -132,8 +132,20 @@ class MultivariateNormal(Normal):
     def log_prob(self, natural: Arrays, values: Any) -> Array:
         linear, quadratic = natural
         n, m = values.shape
+        if n >= 512 and 16 < m <= 4 * len(quadratic):  # enough states to share the cost of writing out x xᵀ
+            return values @ linear.T + _by_upper_bands(quadratic, values)
         mapped = values @ quadratic.transpose(1, 0, 2).reshape(m, -1)
         return values @ linear.T + (mapped.reshape(n, -1, m) * values[:, None]).sum(-1)
+
+
+def _by_upper_bands(quadratic: Array, x: Array) -> Array:
+    """xᵀQx for each row and each Q, from four bands of x xᵀ that cover its upper triangle: 5/8 of the products."""
+    (n, m), symmetric, terms = x.shape, (quadratic + quadratic.mT) / 2, []
+    for start in range(0, m, width := -(-m // 4)):
+        band, times = slice(start, start + width), np.where(np.arange(m - start) < width, 1, 2)
+        products = (x[:, band, None] * x[:, None, start:]).reshape(n, -1)
+        terms.append(products @ (symmetric[:, band, start:] * times).reshape(len(quadratic), -1).T)
+    return sum(terms[1:], terms[0])
 
 
 class Bernoulli(Family):
