@@ -101,6 +101,11 @@ class Normal(Family):
     def statistics(self, values: Values, natural: Arrays) -> tuple[Values, ...]:
         return values, _apply(jnp.square, values)
 
+    def log_prob(self, natural: Arrays, values: Values) -> Array:
+        if isinstance(values, Sparse):
+            return super().log_prob(natural, values)
+        return (natural[0] @ values.T + natural[1] @ jnp.square(values).T).T  # states first, as the E-step reads them
+
     def centred(self, values: Array, origin: Array) -> Array:
         return values - origin
 
