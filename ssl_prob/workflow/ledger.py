@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from ssl_prob.data.cells import GAPS, Names, fold, listed, loose, number, resembles, usual_spellings
 from ssl_prob.data.sheets import Entry
-from ssl_prob.workflow.dataset import Dataset, ordered_classes
+from ssl_prob.workflow.dataset import Dataset
+from ssl_prob.workflow.label_column import ordered_classes
 
 SKIP = "?"
 
