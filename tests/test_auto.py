@@ -120,6 +120,14 @@ def test_a_frame_with_categories_and_gaps():
     assert np.isfinite(fit.predict_proba(frame.assign(kind="new"))).all()
 
 
+def test_hundreds_of_categories_decide_the_class():
+    rng = np.random.default_rng(0)
+    shop = rng.integers(300, size=3000)
+    frame, truth = pd.DataFrame({"shop": shop.astype(str), "noise": rng.normal(size=3000)}), shop % 2
+    fit = sp.fit("auto", frame[:1500], first(truth[:1500], 1000))
+    assert np.mean(fit.predict(frame[1500:]) == truth[1500:]) > 0.96
+
+
 def test_one_label_and_a_declared_class():
     x = moons()[0]
     with pytest.warns(sp.FitWarning, match="No row is labeled 1"):
@@ -140,7 +148,8 @@ def test_documents():
     words = np.where(rng.random((N, 14)) < 0.4, rng.integers(60, size=(N, 14)) + 60 * truth[:, None], 0)
     documents = [" ".join(f"w{w or rng.integers(120, 200)}" for w in row) for row in words]
     fit = sp.fit("auto", documents, first(truth, 6))
-    p = fit.predict_proba([*documents, "", "unseen words"])
+    with pytest.warns(sp.FitWarning, match="row 400, 401 of X .* nothing to go on"):
+        p = fit.predict_proba([*documents, "", "unseen words"])
     assert np.mean(p[:N].argmax(1) == truth) > max(0.93, np.mean(fit.members[0].predict(documents) == truth) + 0.1)
     assert "multinomial" in fit.names and np.isfinite(p).all()
     assert all(sparse.issparse(fit.members[i]._pool(documents).x) for i in (0, -1))

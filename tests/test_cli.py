@@ -163,6 +163,21 @@ def test_a_text_table(tmp_path):
     assert run("predict", job.out, job.path).stdout_bytes == (job.out / "predictions.csv").read_bytes()
 
 
+def test_a_text_with_no_known_word_is_marked(tmp_path):
+    job = Job(tmp_path, model="multinomial")
+    job.table["story"] = [{"cat": "purr milk", "dog": "bark bone"}[name] for name in job.truth.values()]
+    job.table.loc[[20, 21], "story"] = ["", "zebra"]
+    advice = job.advise(4, "--text", "story", "--ignore", "size", "--ignore", "mass")
+    printed = json.loads(run("predict", job.out, job.path, "--json").stdout)
+    for said in (advice["warnings"], printed["warnings"]):
+        [warning] = [warning for warning in said if "nothing to go on" in warning]
+        assert "id '00120', '00121'" in warning
+    for table in (read_csv(job.out / "predictions.csv"), pd.DataFrame(printed["predictions"])):
+        assert table["warning"][table["warning"] != ""].to_dict() == dict.fromkeys(
+            [20, 21], "no known word: nothing to go on"
+        )
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -1,3 +1,5 @@
+from datetime import date
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -109,3 +111,32 @@ def test_other_columns_are_counted_beside_documents():
     assert present(pd.DataFrame({"c": ["b"], "body": ["fox"], "n": [99]})) == {"fox", "n>7", "c=b"}
     assert present(pd.DataFrame({"c": ["z"], "body": [None], "n": [nan]})) == set()
     assert present(["red fox"]) == {"red", "fox"}
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [pd.DataFrame, pl.DataFrame, lambda given: pl.DataFrame(given).to_pandas()],
+    ids=["lists", "polars", "arrays"],
+)
+def test_equally_long_lists_are_columns(frame):
+    X = frame({"v": [[1.0, 2.0], None, [3.0, None], []], "n": [5, 6, 7, 8]})
+    features = learn_features(X)
+    assert features.names == ("v[0]", "v[1]", "n")
+    np.testing.assert_equal(features(X), [[1, 2, 5], [nan, nan, 6], [3, nan, 7], [nan, nan, 8]])
+    np.testing.assert_equal(features(frame({"v": [None], "n": [1]})), [[nan, nan, 1]])
+    with pytest.raises(ValueError, match="'v' held lists of 2 numbers.*row 0 holds a list of 3"):
+        features(frame({"v": [[1.0, 2.0, 3.0]], "n": [1]}))
+    with pytest.warns(FitWarning, match="'v' holds lists that differ in length"):
+        learn_features(frame({"v": [[1.0], [1.0, 2.0]]}))
+
+
+def test_a_date_far_ahead():
+    frame = pd.DataFrame({"end": [date(9999, 12, 31), date(1970, 1, 2), None]})
+    np.testing.assert_equal(learn_features(frame)(frame)[:, 0], [2_932_896, 1, nan])
+
+
+@pytest.mark.parametrize(("n_rows", "kept"), [(20_000, 1000), (200_000, 250)])
+def test_the_limit_on_indicators_is_announced(n_rows, kept):
+    frame = pd.DataFrame({"shop": [f"s{i % 10_000}" for i in range(n_rows)]})
+    with pytest.warns(FitWarning, match=f"'shop' has 10,000 categories, and only the {kept:,} commonest"):
+        assert len(learn_features(frame, one_hot=True).names) == kept

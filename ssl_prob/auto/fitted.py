@@ -52,20 +52,13 @@ class AutoFit:
         """The most probable class of each row."""
         return self.classes[self.predict_proba(X).argmax(1)]
 
-    @in_float64
     def predict_proba(self, X: Any) -> np.ndarray:
         """The calibrated blend of the members' p(y | x), with one column for each of `classes`."""
-        x, blend = self._features(X), Blend(self.weights, self._temperatures)
-        p = np.zeros((x.shape[0], len(self.classes)))
-        for start in range(0, len(p), BLOCK_ROWS):
-            block = slice(start, start + BLOCK_ROWS)
-            logits = [member._logits(pool) for member, pool in zip(self.members, self._pools(x[block]), strict=True)]
-            p[block] = blend(log_softmax(np.array(logits), axis=-1)) ** (1 / self._temperature)
-        return p / p.sum(1, keepdims=True)
+        return self._probabilities(self._features.for_prediction(X))
 
     def log_likelihood(self, X: Any, y: Any = None) -> float:
         """Σ labeled log p(y | x), as for a discriminative program: the blend has no density of x."""
-        p = self.predict_proba(X)
+        p = self._probabilities(self._features(X))
         codes = self._codes(y, len(p))
         return float(np.log(p[codes >= 0, codes[codes >= 0]]).sum())
 
@@ -100,6 +93,15 @@ class AutoFit:
     @property
     def _features(self) -> Features:
         return self._views[0].base
+
+    @in_float64
+    def _probabilities(self, x: Matrix) -> np.ndarray:
+        blend, p = Blend(self.weights, self._temperatures), np.zeros((x.shape[0], len(self.classes)))
+        for start in range(0, len(p), BLOCK_ROWS):
+            block = slice(start, start + BLOCK_ROWS)
+            logits = [member._logits(pool) for member, pool in zip(self.members, self._pools(x[block]), strict=True)]
+            p[block] = blend(log_softmax(np.array(logits), axis=-1)) ** (1 / self._temperature)
+        return p / p.sum(1, keepdims=True)
 
     def _pools(self, x: Matrix) -> list[Pool]:
         """Each member's rows, from the matrix that they all start with."""

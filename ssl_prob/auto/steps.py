@@ -141,6 +141,9 @@ class View:
     def __call__(self, X: Any) -> Matrix:
         return self.of_matrix(self.base(X))
 
+    def for_prediction(self, X: Any) -> Matrix:
+        return self.of_matrix(self.base.for_prediction(X))
+
     def of_matrix(self, x: Matrix) -> Matrix:
         if not x.shape[0]:
             return np.zeros((0, self.width))

@@ -6,12 +6,22 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from decimal import Decimal
+from typing import Any
 
 GAPS = frozenset(
     ["", "?", "-", ".", "na", "n/a", "nan", "null", "<na>", "\\n", "#n/a", "#div/0!", "#value!", "#ref!", "#num!"]
 )
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)(e[+-]?\d{1,3})?", re.ASCII | re.IGNORECASE)
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
+
+
+def spell(value: Any) -> str:
+    """A file's value as a text cell. Work folders compare cells with those of earlier rounds, so this never changes."""
+    if isinstance(value, str):
+        return unicodedata.normalize("NFC", value.replace("\0", "").strip())
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return str(int(value))
+    return "" if value is None or value != value else str(value)
 
 
 def fold(text: str) -> str:

@@ -1,6 +1,7 @@
 """Any accepted `X` as a float64 matrix, the same way at fitting and at prediction."""
 
 import functools
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
@@ -9,11 +10,26 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ssl_prob.data.frames import Column, beside_text, columns_of, encode, is_integer, is_prose, learn_column
-from ssl_prob.data.text import count_words, learn_vocabulary
+from ssl_prob.data.cells import listed
+from ssl_prob.data.frames import (
+    Column,
+    beside_text,
+    columns_of,
+    encode,
+    indicator_limit,
+    is_integer,
+    is_prose,
+    learn_column,
+)
+from ssl_prob.data.lists import spread, spread_like
+from ssl_prob.data.text import WORD_RULE, count_words, learn_vocabulary
+from ssl_prob.errors import note, warn
 
 Matrix: TypeAlias = np.ndarray | sparse.csr_array
 Kind = Literal["array", "sparse", "frame", "text"]
+# The key in a frame's `attrs` of each column's style. They are one JSON string, as pandas copies `attrs` at every step.
+STYLES = "ssl_prob.styles"
+WORDLESS = "no known word"  # the topic of a warning
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,6 +43,7 @@ class Features:
     columns: tuple[Column, ...] = ()  # a frame's input columns
     one_hot: bool = False
     means: tuple[float, ...] = ()  # what fills a gap in each output column; empty if gaps stay
+    word_rule: int = 1  # how documents are split into words
 
     def __call__(self, X: Any) -> Matrix:
         kind, rows = _classify(X)
@@ -36,11 +53,11 @@ class Features:
             wanted = "a list of documents" if self.kind == "text" else "a table with one row a case"
             raise ValueError(f"X must be {wanted}, as it was when the model was fitted.")
         if kind == "text":
-            return count_words(rows, self.names)
+            return count_words(rows, self.names, self.word_rule)
         if self.kind == "frame" and kind != "sparse":
             rows = self._encode(rows, by_name=hasattr(X, "columns"))
         elif kind == "frame":
-            rows = np.hstack([encode(Column(name, None), c, False) for name, c in columns_of(rows).items()])
+            rows = np.hstack([encode(Column(name, None), c, False) for name, c in spread(columns_of(rows)).items()])
         _check_width(rows.shape[1], len(self.names))
         if "sparse" in (kind, self.kind):
             return _canonical(rows, self.names)
@@ -48,6 +65,30 @@ class Features:
         if self.means and any(np.isnan(chunk).any() for _, chunk in _chunks(matrix)):
             return np.where(np.isnan(matrix), self.means, matrix)
         return matrix
+
+    def for_prediction(self, X: Any) -> Matrix:
+        """The matrix, with a warning about documents that hold no known word."""
+        x = self(X)
+        if rows := np.flatnonzero(self.wordless(x)).tolist():
+            warn(note(WORDLESS, self.about_wordless(f"row {listed(rows)} of X"), rows=rows))
+        return x
+
+    def wordless(self, x: Any) -> np.ndarray:
+        """Which rows of the matrix are documents with no word of the vocabulary."""
+        if self.kind != "text":
+            return np.zeros(x.shape[0], bool)
+        return np.diff(x[:, : len(self._vocabulary)].indptr) == 0
+
+    @property
+    def without_words(self) -> str:
+        """What is left to a prediction for such a row."""
+        return "nothing to go on" + " but the other columns" * any(not column.text for column in self.columns)
+
+    def about_wordless(self, where: str) -> str:
+        return (
+            f"The text of {where} is empty or has no word that the model knows, so there is {self.without_words}. "
+            "Do not rely on that prediction, however sure it looks."
+        )
 
     def __repr__(self) -> str:
         return f"Features({self.kind}, {len(self.names)} columns)"
@@ -63,11 +104,12 @@ class Features:
     def _count(self, rows: Any, kind: Kind) -> sparse.csr_array:
         """Word counts, then the other columns' indicators; bare documents have gaps there."""
         if kind == "text":
-            counts = count_words(rows, self._vocabulary)
+            counts = count_words(rows, self._vocabulary, self.word_rule)
             counts.resize(len(rows), len(self.names))
             return counts
         given = self._named(rows)
-        counts = count_words(_documents([given[c.name] for c in self.columns if c.text]), self._vocabulary)
+        documents = _documents([given[c.name] for c in self.columns if c.text])
+        counts = count_words(documents, self._vocabulary, self.word_rule)
         others = [sparse.csr_array(encode(c, given[c.name], True)) for c in self.columns if not c.text]
         return _canonical(sparse.hstack([counts, *others], format="csr"), self.names)
 
@@ -76,9 +118,9 @@ class Features:
         return self.names[: len(self.names) - sum(len(column.indicators()) for column in self.columns)]
 
     def _named(self, frame: Any) -> dict[str, pd.Series]:
-        given = columns_of(frame)
+        given = spread_like(columns_of(frame), [column.name for column in self.columns])
         if absent := [column.name for column in self.columns if column.name not in given]:
-            raise ValueError(f"X lacks columns that the model was fitted on: {', '.join(map(repr, absent))}.")
+            raise ValueError(f"X lacks columns that the model was fitted on: {listed(absent, 20)}.")
         return given
 
 
@@ -102,20 +144,31 @@ def _learn(X: Any, one_hot: bool) -> Features:
     kind, rows = _classify(X)
     if kind == "text":
         words = learn_vocabulary(rows)
-        return Features(kind, words, (0,) * len(words), True)
+        return Features(kind, words, (0,) * len(words), True, word_rule=WORD_RULE)
     if 0 in rows.shape:
         raise ValueError(f"X is empty: its shape is {rows.shape}.")
     if kind != "frame":
         width = rows.shape[1]
         return Features(kind, _numbered(width), (0,) * width, rows.dtype.kind in "biu")
-    given = columns_of(rows)
-    declared = getattr(rows, "attrs", {}).get("text")
-    if text := [name for name, values in given.items() if (is_prose(values) if declared is None else name in declared)]:
-        columns = tuple(Column(n, None, True) if n in text else beside_text(n, values) for n, values in given.items())
+    return _learn_frame(spread(columns_of(rows)), getattr(rows, "attrs", {}), one_hot)
+
+
+def _learn_frame(given: dict[str, pd.Series], attrs: dict[str, Any], one_hot: bool) -> Features:
+    declared, styles = attrs.get("text"), json.loads(attrs.get(STYLES, "{}"))
+    text = [name for name, values in given.items() if (is_prose(values) if declared is None else name in declared)]
+    limit = indicator_limit(values for name, values in given.items() if name not in text)
+
+    def learned(name: str, values: pd.Series) -> Column:
+        if name in text:
+            return Column(name, None, True)
+        column = beside_text(name, values, limit) if text else learn_column(name, values, limit if one_hot else None)
+        return column._replace(style=tuple(styles.get(name, ())))
+
+    columns = tuple(learned(name, values) for name, values in given.items())
+    if text:
         words = learn_vocabulary(_documents([given[name] for name in text]))
         words += tuple(name for column in columns for name in column.indicators())
-        return Features("text", words, (0,) * len(words), True, columns)
-    columns = tuple(learn_column(name, values, one_hot) for name, values in given.items())
+        return Features("text", words, (0,) * len(words), True, columns, word_rule=WORD_RULE)
     outputs: list[tuple[str, int]] = []
     for column in columns:
         if one_hot and column.categories:
@@ -123,7 +176,7 @@ def _learn(X: Any, one_hot: bool) -> Features:
         else:
             outputs.append((column.name, len(column.categories or ())))
     names, levels = zip(*outputs, strict=True)
-    return Features(kind, names, levels, all(is_integer(c, given[c.name]) for c in columns), columns, one_hot)
+    return Features("frame", names, levels, all(is_integer(c, given[c.name]) for c in columns), columns, one_hot)
 
 
 @functools.lru_cache(maxsize=4)

@@ -1,27 +1,54 @@
 """Documents as sparse word counts."""
 
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Callable, Sequence
 
 import numpy as np
+import regex
 from scipy import sparse
 
 MAX_WORDS = 30_000
-# Saved vocabularies depend on this pattern. Chinese and Japanese have no spaces: there a character is a word.
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
-_WORD = rf"[{_UNSPACED}]|[^\W{_UNSPACED}][\w\u0300-\u036f\u0900-\u0963]+"
+WORD_RULE = 2  # a saved vocabulary names the rule that made it, so a rule is never changed, only followed by another
 _NEGATIONS = {"no", "not", "nor", "never", "nothing", "cannot", "without"}
+
+_HAN_AND_KANA = "\u3040-\u30ff\u3400-\u9fff"
+_FIRST_RULE = re.compile(rf"[{_HAN_AND_KANA}]|[^\W{_HAN_AND_KANA}][\w\u0300-\u036f\u0900-\u0963]+")
+
+# Two kinds of script do not show where a word ends. Korean has spaces, but joins its particles to the word.
+_SYLLABLES = r"[\p{L}&&[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Hangul}\p{Yi}]]"
+_LETTERS = r"[[\p{L}\p{M}]&&[\p{Line_Break=Complex_Context}\p{Javanese}\p{Balinese}]]"  # Thai, Lao, Khmer, Burmese...
+_RUN = regex.compile(rf"({_SYLLABLES}+)|({_LETTERS}+)|([\w--{_SYLLABLES}--{_LETTERS}]{{2,}})", regex.V1)
+# What one writer puts in a word and another leaves out: joiners, soft hyphens, Arabic and Hebrew vowel points.
+_OPTIONAL = regex.compile(
+    r"[[\p{Default_Ignorable_Code_Point}--\u200b]\u0640[\p{Mn}&&[\p{Block=Arabic}\p{Block=Hebrew}]]]", regex.V1
+)
+_GRAPHEME = regex.compile(r"\X")
 
 
 def words(document: str) -> list[str]:
-    return [word for word in re.findall(_WORD, document) if not word.isdigit()]
+    """Words of two or more characters. Where a script does not space its words, short runs of characters stand in."""
+    if document.isascii():
+        return _first_words(document)  # the same words, sooner
+    found = []
+    for syllables, letters, word in _runs(document):
+        found += [word] if word else _ngrams(syllables, (1, 2)) if syllables else _ngrams(letters, (2, 3))
+    return found
+
+
+def length_in_words(document: str) -> float:
+    """Roughly, and without the numbers."""
+    return sum(
+        len(syllables) + len(letters) / 4 + bool(word and not word.isdigit())
+        for syllables, letters, word in _runs(document)
+    )
 
 
 def learn_vocabulary(documents: Sequence[str]) -> tuple[str, ...]:
     """The words found in two or more documents, less English stop words; a tiny corpus keeps every word."""
     from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
 
-    counter = CountVectorizer(token_pattern=_WORD, binary=True)
+    counter = CountVectorizer(analyzer=_RULES[WORD_RULE], binary=True)
     try:
         present = counter.fit_transform(documents)
     except ValueError:
@@ -35,10 +62,27 @@ def learn_vocabulary(documents: Sequence[str]) -> tuple[str, ...]:
     return tuple(found[np.sort(commonest)])
 
 
-def count_words(documents: Sequence[str], vocabulary: Sequence[str]) -> sparse.csr_array:
+def count_words(documents: Sequence[str], vocabulary: Sequence[str], rule: int) -> sparse.csr_array:
     """Documents x vocabulary; other words are ignored."""
     from sklearn.feature_extraction.text import CountVectorizer
 
-    return sparse.csr_array(
-        CountVectorizer(token_pattern=_WORD, vocabulary=vocabulary, dtype=np.float64).transform(documents)
-    )
+    counter = CountVectorizer(analyzer=_RULES[rule], vocabulary=vocabulary, dtype=np.float64)
+    return sparse.csr_array(counter.transform(documents))
+
+
+def _first_words(document: str) -> list[str]:
+    return _FIRST_RULE.findall(document.lower())
+
+
+def _runs(document: str) -> list[tuple[str, str, str]]:
+    """Each is a run of syllables, a run of unspaced letters, or a word; the other two are empty."""
+    folded = unicodedata.normalize("NFKC", document).replace("İ", "i").casefold()  # or its dot would stay as a mark
+    return _RUN.findall(_OPTIONAL.sub("", folded))
+
+
+def _ngrams(run: str, sizes: tuple[int, ...]) -> list[str]:
+    graphemes = _GRAPHEME.findall(run)
+    return ["".join(graphemes[i : i + n]) for n in sizes for i in range(len(graphemes) - n + 1)] or [run]
+
+
+_RULES: dict[int, Callable[[str], list[str]]] = {1: _first_words, 2: words}

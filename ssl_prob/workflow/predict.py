@@ -6,15 +6,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ssl_prob.data.cells import listed
-from ssl_prob.data.features import Features
+from ssl_prob.data.features import WORDLESS, Features
 from ssl_prob.data.frames import Column
 from ssl_prob.data.parsing import parse_columns
 from ssl_prob.data.sheets import csv_bytes
 from ssl_prob.data.tables import find_column, read_table, require_column
-from ssl_prob.errors import FitWarning
+from ssl_prob.errors import FitWarning, topic_of, warn
 from ssl_prob.files import write_atomically
 from ssl_prob.workflow.dataset import read_ids, without_totals
 from ssl_prob.workflow.folder import MODEL
@@ -30,7 +31,7 @@ def predict_file(
     with collected(notes):
         program = named_model(model) if model else None
         fit, usual_id = load_with_id_column(saved / MODEL if saved.is_dir() else saved, program)
-    features: Features = fit._features
+    features = _features_of(fit)
     wanted = [id_ or usual_id or "id", *(column.name for column in features.columns), *([text] if text else [])]
     table, totals = without_totals(read_table(path, wanted, encoding=encoding), path)
     ids, _ = read_ids(table, id_ or (usual_id and find_column(table, usual_id)), path)
@@ -47,7 +48,7 @@ def predict_file(
 
 
 def predictions_of(fit: Any, X: Any, ids: pd.Series | pd.Index) -> pd.DataFrame:
-    """The id, the prediction, and a probability a class."""
+    """The id, the prediction, a probability a class, and a warning if some documents have no known word."""
     if fit.classes is None:
         table = pd.DataFrame({"prediction": fit.predict(X)})
     else:
@@ -55,6 +56,11 @@ def predictions_of(fit: Any, X: Any, ids: pd.Series | pd.Index) -> pd.DataFrame:
         table = pd.DataFrame(probabilities, columns=[f"p_{name}" for name in fit.classes])
         table.insert(0, "prediction", fit.classes[probabilities.argmax(1)])
     table.insert(0, ids.name, list(ids), allow_duplicates=True)
+    features = _features_of(fit)
+    if features.kind == "text" and (wordless := features.wordless(features(X))).any():
+        marks = np.where(wordless, f"{WORDLESS}: {features.without_words}", "")
+        table.insert(table.shape[1], "warning", marks, allow_duplicates=True)
+        warn(features.about_wordless(f"id {listed(ids[wordless])}"))
     return table
 
 
@@ -75,7 +81,12 @@ def collected(notes: list[str]) -> Iterator[None]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", FitWarning)
         yield
-    notes += dict.fromkeys(w.message.args[0] for w in caught if isinstance(w.message, FitWarning))
+    messages = dict.fromkeys(w.message.args[0] for w in caught if isinstance(w.message, FitWarning))
+    notes += [message for message in messages if topic_of(message) != WORDLESS]  # `predictions_of` says it by id
+
+
+def _features_of(fit: Any) -> Features:
+    return getattr(fit._features, "base", fit._features)  # a member of "auto" may be saved on its own
 
 
 def _unnamed(
