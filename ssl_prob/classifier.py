@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import issparse
+import pandas as pd
+from scipy.sparse import csr_array, issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.model_selection import BaseCrossValidator
@@ -12,7 +13,10 @@ from sklearn.utils import Tags, check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ssl_prob.data.features import take_rows
+from ssl_prob.data.frames import is_prose
 from ssl_prob.data.labels import read_labels
+from ssl_prob.evidence.copies import Copies, find_copies
+from ssl_prob.evidence.refits import dealt
 from ssl_prob.verbs.fit import fit
 
 
@@ -88,7 +92,10 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
 
 class LabeledKFold(BaseCrossValidator):
-    """Stratified folds of the labeled rows. Unlabeled rows are in every training set and in no test set."""
+    """Stratified folds of the labeled rows. Unlabeled rows are in every training set and in no test set.
+
+    Copies of a labeled row share a fold.
+    """
 
     def __init__(self, n_splits: int = 5, *, missing_label: Any = None, random_state: Any = 0) -> None:
         self.n_splits = n_splits
@@ -100,8 +107,21 @@ class LabeledKFold(BaseCrossValidator):
 
     def _iter_test_indices(self, X: Any = None, y: Any = None, groups: Any = None) -> Iterator[np.ndarray]:
         codes = read_labels(y, 0 if y is None else len(y), missing_label=self.missing_label).codes
-        labeled = check_random_state(self.random_state).permutation(np.flatnonzero(codes >= 0))
+        copies = _copies_in(X, codes >= 0)
+        labeled = np.flatnonzero(copies.once(codes) >= 0)
         if not 2 <= self.n_splits <= len(labeled):
-            raise ValueError(f"n_splits must be from 2 to the {len(labeled)} labeled rows, not {self.n_splits}.")
-        by_class = labeled[np.argsort(codes[labeled], kind="stable")]
-        return (by_class[fold :: self.n_splits] for fold in range(self.n_splits))
+            once = " Copies of a row count once." * bool(len(labeled) < np.sum(codes >= 0))
+            raise ValueError(f"n_splits must be from 2 to the {len(labeled)} labeled rows, not {self.n_splits}.{once}")
+        return map(copies.of, dealt(codes, labeled, self.n_splits, check_random_state(self.random_state)))
+
+
+def _copies_in(X: Any, labeled: np.ndarray) -> Copies:
+    """X is whatever a pipeline's first step takes, so cells that are no numbers are compared as text."""
+    if issparse(X):
+        return find_copies(csr_array(X).sorted_indices(), labeled)
+    cells = np.asarray(X, dtype=None if hasattr(X, "shape") else object)
+    table = pd.DataFrame(cells.reshape(len(cells), -1)).infer_objects()
+    text = table.select_dtypes(exclude=["number", "bool"]).map(str)
+    numbers = [table.drop(columns=text.columns).to_numpy(float), *(pd.factorize(text[j])[0] for j in text)]
+    documents = any(cells.ndim == 1 or is_prose(text[j].drop_duplicates()) for j in text)
+    return find_copies(np.column_stack(numbers), labeled, documents)

@@ -39,6 +39,13 @@ def test_any_metric_scores_the_labeled_folds():
     assert cross_val_score(estimator, X, Y, cv=sp.LabeledKFold(2), scoring="f1_macro").tolist() == [1, 1]
 
 
+def test_numbers_beside_none_are_scored_as_the_manual_says():
+    estimator, cv = sp.Classifier(sp.models.gaussian()), sp.LabeledKFold(2)
+    objects = np.where(np.arange(120) < 12, TRUTH, None)
+    for y, scoring in ((list(objects), "accuracy"), (objects.astype(float), "roc_auc"), (objects, None)):
+        assert cross_val_score(estimator, X, y, cv=cv, scoring=scoring).tolist() == [1, 1]
+
+
 @pytest.mark.parametrize("library", [pd, pl])
 def test_frames(library):
     columns = {"size": X[:, 0], "colour": np.where(X[:, 1] > 0, "red", "blue").tolist()}

@@ -1,15 +1,18 @@
 """The statistics behind `sp.value` and the weights of "auto", on their own."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pytest
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
-from scipy.stats import binom
+from scipy.stats import binom, norm
 
 from ssl_prob.auto.candidates import shrunk_shares
 from ssl_prob.evidence import blend, refits
 from ssl_prob.evidence.checks import resembles
-from ssl_prob.evidence.gain import Gain, Opinion, gain_of, ridge
+from ssl_prob.evidence.copies import find_copies
+from ssl_prob.evidence.gain import Gain, Opinion, gain_of, refereed, ridge
 from ssl_prob.evidence.stopping import accuracy_of, regret, stopping, supported_labels
 
 
@@ -97,6 +100,58 @@ def test_the_accuracy_interval_covers():
     low, high = np.array([accuracy_of(np.arange(n) < k).interval for k in range(n + 1)]).T
     coverage = (binom.pmf(np.arange(n + 1), n, accuracies) * ((low <= accuracies) & (accuracies <= high))).sum(1)
     assert coverage.min() >= 0.9 and coverage.mean() < 0.96
+
+
+class Means(NamedTuple):
+    """Unit Gaussians fitted by a few steps of EM: a learner that is cheap enough to run thousands of times."""
+
+    x: np.ndarray
+    steps: int = 0
+
+    def refit(self, codes):
+        known = weights = np.eye(3)[codes, :2]
+        for _ in range(self.steps + 1):
+            means = weights.T @ self.x / weights.sum(0)[:, None]
+            odds = (self.x - means.mean(0)) @ (means[1] - means[0])
+            log_p = -np.logaddexp(0, np.c_[odds, -odds])
+            weights = np.where(codes[:, None] < 0, np.exp(log_p), known)
+        return log_p
+
+
+def two_classes(rng, n_labeled, n_copies=1):
+    """300 rows, whose classes lie 2 standard deviations apart."""
+    rows = np.r_[np.repeat(np.arange(n_labeled), n_copies), np.arange(n_labeled, 300)]
+    x, truth = (rng.normal(size=(300, 9)) + 2 / 3 * (np.arange(300) % 2)[:, None])[rows], rows % 2
+    return x, np.where(rows < n_labeled, truth, -1), truth
+
+
+@pytest.mark.parametrize("n_copies", [1, 3])
+def test_the_cross_validated_accuracy_has_its_coverage(n_copies):
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(400):
+        x, codes, _ = two_classes(rng, 40, n_copies)
+        copies = find_copies(x, codes >= 0)
+        folds = refits.folds_of(copies.once(codes))
+        predicted = refits.held_out((Means(x),), codes, folds, copies)[0].argmax(1)
+        low, high = accuracy_of(predicted == codes[np.concatenate(folds)]).interval
+        first, second = x[codes == 0].mean(0), x[codes == 1].mean(0)
+        direction = (second - first) / np.linalg.norm(second - first)
+        threshold = direction @ (first + second) / 2
+        covered.append(low <= norm.cdf([threshold, 2 / 3 * direction.sum() - threshold]).mean() <= high)
+    assert 0.88 <= np.mean(covered) <= 0.97
+
+
+def test_the_gain_has_its_coverage():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(200):
+        x, codes, truth = two_classes(rng, 20)
+        learners, folds = (Means(x, 3), Means(x)), refits.folds_of(codes)
+        order, log_p = np.concatenate(folds), refits.held_out(learners, codes, folds, find_copies(x, codes >= 0))
+        used, alone = (Opinion(np.exp(learners[i].refit(codes)), np.exp(log_p[i])) for i in range(2))
+        referee = refereed([alone, used, ridge((x - x.mean(0)) / 3, order, codes[order], 2)], codes[order])
+        low, high = gain_of(used, alone, referee, codes[order], order >= 0).interval
+        covered.append(low <= np.mean(used.pool.argmax(1) == truth) - np.mean(alone.pool.argmax(1) == truth) <= high)
+    assert 0.88 <= np.mean(covered) <= 0.97
 
 
 def test_half_the_labels_tell_what_all_labels_would_gain():

@@ -11,6 +11,7 @@ from ssl_prob.auto.steps import View
 from ssl_prob.auto.views import learn_views
 from ssl_prob.data.features import Features, Matrix
 from ssl_prob.evidence.blend import among, calibrated, choose, stack
+from ssl_prob.evidence.copies import Copies, find_copies
 from ssl_prob.evidence.refits import Contest, Learner, folds_of, held_out, standing_for
 from ssl_prob.fitted import Fit
 from ssl_prob.fitting import fit_pool
@@ -42,7 +43,7 @@ def fit_auto(
 
     # Backwards, as the generative members take longest to compile.
     members, learners = zip(*together(partial(fitted, candidate) for candidate in tried[::-1])[::-1], strict=True)
-    log_p, truth = _tested(learners, codes, seed)
+    log_p, truth = _tested(learners, codes, find_copies(x, codes != UNLABELED), seed)
     blend = stack(log_p, truth)
     # A mixture of calibrated members is too unsure, but it takes many labels to see by how much.
     temperature = float(calibrated(np.log(blend(log_p)[None] + 1e-300), truth)[0]) if len(truth) >= TO_SHARPEN else 1.0
@@ -57,7 +58,8 @@ def best_weight(pool: Pool, codes: np.ndarray, settings: Settings) -> float:
     thinned = max(np.sum(codes == UNLABELED), 1) / max(np.sum(codes[rows] == UNLABELED), 1)
     learner = Learner(prior_of(pool.path.program, sample.x), sample, settings)
     learners = tuple(learner.weighted(thinned * weight) for weight in WEIGHTS)
-    return WEIGHTS[choose(*_tested(learners, codes[rows], settings.seed)).weights.argmax()]
+    copies = find_copies(sample.x, codes[rows] != UNLABELED)
+    return WEIGHTS[choose(*_tested(learners, codes[rows], copies, settings.seed)).weights.argmax()]
 
 
 def contest_of(fit: Fit | AutoFit, x: Matrix, codes: np.ndarray, chosen: np.ndarray, thinned: float) -> Contest:
@@ -67,29 +69,34 @@ def contest_of(fit: Fit | AutoFit, x: Matrix, codes: np.ndarray, chosen: np.ndar
         chosen: the labeled rows that were not drawn at random.
         thinned: how many unlabeled rows each one of `x` stands for.
     """
+    copies = find_copies(x, codes != UNLABELED)
     if isinstance(fit, AutoFit):
         learners = tuple(map(_learner, fit.members, fit._pools(x)))
-        known = fit._held_out if fit._digest == digest(x, codes) else None
-        return Contest(learners, stack, among(np.flatnonzero(fit._supervised).tolist(), stack), known)
+        # A model that an earlier version saved may have held copies out one by one.
+        same = fit._digest == digest(x, codes) and fit._held_out.shape[1] == np.sum(copies.once(codes) != UNLABELED)
+        alone = among(np.flatnonzero(fit._supervised).tolist(), stack)
+        return Contest(learners, stack, alone, copies, fit._held_out if same else None)
     pool = bind(fit._program, x, fit._origin)
     learner = _learner(fit, pool)
     if not fit._program.generative or not fit.unlabeled_weight:
-        return Contest((learner,), choose, None)
+        return Contest((learner,), choose, None, copies)
     weights = fit._settings.weights_tried or (0.0, fit.unlabeled_weight)
     learners = tuple(learner.weighted(thinned * weight) for weight in weights)
     rule = among(list(range(len(weights))) if fit._settings.weights_tried else [1], choose)
     # Chosen rows bias a labeled-only generative fit, which would flatter the pool. So it may leave them out.
     spare = (learners[0]._replace(ignored=chosen),) * bool(len(chosen))
-    return Contest(learners + spare, rule, among([0, len(learners)][: 1 + len(spare)], choose))
+    return Contest(learners + spare, rule, among([0, len(learners)][: 1 + len(spare)], choose), copies)
 
 
 def _learner(fit: Fit, pool: Pool) -> Learner:
     return Learner(fit._prior_on(pool), pool, fit._settings)
 
 
-def _tested(learners: tuple[Learner, ...], codes: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def _tested(
+    learners: tuple[Learner, ...], codes: np.ndarray, copies: Copies, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Held-out log probabilities and the true classes. A single label leaves nothing to hold out."""
-    if np.sum(codes != UNLABELED) < 2:
+    if np.sum(copies.once(codes) != UNLABELED) < 2:
         return np.zeros((len(learners), 0, 2)), np.zeros(0, int)
-    folds = folds_of(codes, seed)
-    return held_out(learners, codes, folds), codes[np.concatenate(folds)]
+    folds = folds_of(copies.once(codes), seed)
+    return held_out(learners, codes, folds, copies), codes[np.concatenate(folds)]

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from ssl_prob.evidence.blend import Rule
+from ssl_prob.evidence.copies import Copies
 from ssl_prob.inference.estimate import Settings, estimate
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior
@@ -48,6 +49,7 @@ class Contest(NamedTuple):
     learners: tuple[Learner, ...]
     rule: Rule
     alone: Rule | None  # None if the first makes no use of unlabeled rows
+    copies: Copies
     held_out: np.ndarray | None = None  # if it is known already
 
 
@@ -69,11 +71,11 @@ def folds_of(codes: np.ndarray, seed: int = 0) -> list[np.ndarray]:
     return dealt(codes, labeled, FOLDS if len(labeled) < MANY_LABELS else FEWER_FOLDS, np.random.default_rng(seed))
 
 
-def held_out(learners: tuple[Learner, ...], codes: np.ndarray, folds: list[np.ndarray]) -> np.ndarray:
-    """(learners, rows, classes): log p(y | x) from the fit that lacked the row's label, in the order of the folds."""
+def held_out(learners: tuple[Learner, ...], codes: np.ndarray, folds: list[np.ndarray], copies: Copies) -> np.ndarray:
+    """(learners, rows, classes), in the folds' order: log p(y | x) from a fit without the row's or a copy's label."""
 
     def predicted(learn: Learner, fold: np.ndarray) -> np.ndarray:
-        return learn.refit(hidden(codes, fold))[fold]
+        return learn.refit(hidden(codes, copies.of(fold)))[fold]
 
     found = together(partial(predicted, learn, fold) for fold in folds for learn in learners)
     return np.array([np.concatenate(found[i :: len(learners)]) for i in range(len(learners))])
@@ -86,10 +88,10 @@ def cross_blended(rule: Rule, log_p: np.ndarray, truth: np.ndarray, folds: list[
     return np.concatenate(parts)
 
 
-def halves(codes: np.ndarray, times: int, seed: int = 0) -> Iterator[np.ndarray]:
+def halves(codes: np.ndarray, copies: Copies, times: int, seed: int = 0) -> Iterator[np.ndarray]:
     """The labels with half of them hidden, and then the other half, so many `times`."""
-    rng, labeled = np.random.default_rng(seed), np.flatnonzero(codes != UNLABELED)
-    return (hidden(codes, half) for _ in range(times) for half in dealt(codes, labeled, 2, rng))
+    rng, labeled = np.random.default_rng(seed), np.flatnonzero(copies.once(codes) != UNLABELED)
+    return (hidden(codes, copies.of(half)) for _ in range(times) for half in dealt(codes, labeled, 2, rng))
 
 
 def standing_for(labeled: np.ndarray, seed: int = 0) -> np.ndarray:

@@ -50,8 +50,14 @@ def without_evidence(n_unlabeled: int, why: str) -> Stopping:
     return Stopping("go on", why, [], []) if n_unlabeled else Stopping("stop", "All rows are labeled.", [], [])
 
 
-def stopping(accuracy: Accuracy, room: float, counts: np.ndarray, n_unlabeled: int, hurts: bool) -> Stopping:
-    """`room` is the accuracy that unlimited labels would add, and `counts` are the labels of each class."""
+def stopping(
+    accuracy: Accuracy, room: float, counts: np.ndarray, n_unlabeled: int, hurts: bool, falls_short: bool = False
+) -> Stopping:
+    """`room` is the accuracy that unlimited labels would add, and `counts` are the labels of each class.
+
+    A classifier `falls_short` if it misses a class or does no better than guessing. Its halves then agree with it
+    however much is left to learn, so a small `room` is no reason to stop.
+    """
     n, (low, high) = int(counts.sum()), accuracy.interval
 
     def at(labels: int, now: float, room: float) -> float:  # what is left to gain falls as 1 / labels
@@ -78,6 +84,8 @@ def stopping(accuracy: Accuracy, room: float, counts: np.ndarray, n_unlabeled: i
         advice = "stop", "All rows are labeled."
     elif bought >= WORTHWHILE:
         advice = "go on", buys
+    elif falls_short:
+        advice = "go on", "The classifier does not yet tell the classes apart, so its accuracy is no reason to end."
     elif counts.min() < LEAST_A_CLASS:
         advice = "go on", f"A class has fewer than {LEAST_A_CLASS} labels, too few to tell what more would buy."
     elif accuracy.n_rows < LEAST_ROWS or high - low > WIDEST:

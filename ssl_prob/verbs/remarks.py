@@ -40,7 +40,17 @@ def on_the_rows(
         )
 
 
-def on_the_model(fit: Fit | AutoFit, learner: Learner, codes: np.ndarray, verdict: str) -> Iterator[str]:
+def on_the_copies(n_labeled: int, n_distinct: int) -> Iterator[str]:
+    if n_distinct < n_labeled:
+        yield (
+            f"Some labeled rows are copies of each other. Copies are held out together and counted once, so the "
+            f"{n_labeled:,} labels count as {n_distinct:,}."
+        )
+
+
+def on_the_model(
+    fit: Fit | AutoFit, learner: Learner, codes: np.ndarray, n_unlabeled: int, verdict: str
+) -> Iterator[str]:
     labeled = np.flatnonzero(codes != UNLABELED)
     if len(labeled) < FEW_LABELS:
         yield f"With {len(labeled)} labels, every figure here is rough."
@@ -52,7 +62,7 @@ def on_the_model(fit: Fit | AutoFit, learner: Learner, codes: np.ndarray, verdic
     elif not fit.unlabeled_weight:
         chosen = ", as held-out labels favoured no other" * bool(fit._settings.weights_tried)
         yield f"This fit gives the unlabeled rows weight 0{chosen}, so they change nothing."
-    elif len(labeled) < len(codes):
+    elif n_unlabeled:
         point = point_at(learner.prior, learner.pool.path, fit.params)
         p = labels_agree(point, learner.pool.x[labeled], codes[labeled], np.random.default_rng(0))
         remedy = 'Try unlabeled_weight="auto", more components a class, or the model "auto".'

@@ -13,6 +13,7 @@ from ssl_prob.auto.candidates import smooth_and_graph
 from ssl_prob.auto.views import learn_views
 from ssl_prob.data.features import Features, Matrix
 from ssl_prob.errors import note
+from ssl_prob.evidence.baseline import baseline_of, shortfalls
 from ssl_prob.evidence.blend import Blend, Rule
 from ssl_prob.evidence.gain import Gain, Opinion, gain_of, refereed, ridge
 from ssl_prob.evidence.refits import Contest, cross_blended, folds_of, halves, held_out
@@ -51,6 +52,7 @@ class Value:
     notes: tuple[str, ...]  # checks that failed, with what to try, and limits of the figures above
     n_labeled: int
     n_unlabeled: int
+    baseline: float | None = None  # the accuracy of always guessing the commonest class, on the same labels
 
     def __repr__(self) -> str:
         low, high = (100 * end for end in self.interval)
@@ -64,6 +66,7 @@ class Value:
         if self.accuracy:
             estimate, (low, high), n_rows = self.accuracy
             lines["accuracy"] = f"{estimate:.1%} (90%: {low:.1%} to {high:.1%}), on {n_rows:,} held-out labels"
+            lines["baseline"] = f"{self.baseline:.1%}, by always guessing the commonest class"
         lines["labeling"] = f"{self.stopping.recommendation}. {self.stopping.reason}"
         entries = [*lines.items(), *(("note", note) for note in self.notes)]
         wrapped = (textwrap.fill(f"  {name:9} {text}", 110, subsequent_indent=" " * 12) for name, text in entries)
@@ -93,8 +96,12 @@ def evidence(fit: Fit | AutoFit, X: Any, y: Any, random_rows: Any = None) -> Val
 
 def _evidence(case: Case) -> Value:
     fit, rows, x, codes, random, n_l, n_u, seed, contest = case
-    if contest is None or n_l < 2 or not random.any():
+    if contest is None or not random.any():
         return _unmeasured(case)
+    distinct = contest.copies.once(codes)
+    if np.sum(distinct != UNLABELED) < 2:
+        return _unmeasured(case)
+    random = np.isin(np.arange(len(codes)), contest.copies.representative[random])
     order, used, alone = _sides(contest if n_u else contest._replace(alone=None), codes, seed)
     truth, scored, n_classes = codes[order], random[order], len(fit.classes)
     numbers = _numbers(x, fit._features)
@@ -111,6 +118,8 @@ def _evidence(case: Case) -> Value:
         wrong = np.mean(alone.opinion.held_out.argmax(1)[scored] != truth[scored])
         supported = supported_labels(gain.shown, wrong, alone.room, n_l, n_u)
     accuracy = accuracy_of(used.opinion.held_out.argmax(1)[scored] == truth[scored])
+    faults = tuple(shortfalls(used.opinion, truth, scored, accuracy, fit.classes))
+    counts = np.bincount(truth, minlength=n_classes)
     return replace(
         _unmeasured(case),
         supported_labels=supported,
@@ -118,9 +127,12 @@ def _evidence(case: Case) -> Value:
         gain=gain.estimate,
         interval=gain.interval,
         accuracy=accuracy,
-        stopping=stopping(accuracy, used.room, np.bincount(truth, minlength=n_classes), n_u, gain.verdict == "hurts"),
+        baseline=baseline_of(truth[scored]),
+        stopping=stopping(accuracy, used.room, counts, n_u, gain.verdict == "hurts", bool(faults)),
         notes=(
-            *remarks.on_the_model(fit, contest.learners[0], codes, gain.verdict),
+            *faults,
+            *remarks.on_the_copies(n_l, len(truth)),
+            *remarks.on_the_model(fit, contest.learners[0], distinct, n_u, gain.verdict),
             *remarks.on_the_rows(numbers, smooth, codes, random, rows),
         ),
     )
@@ -132,7 +144,7 @@ def _unmeasured(case: Case) -> Value:
     if case.contest is None:
         why, remark = "A regression has no accuracy.", "A regression learns nothing from unlabeled rows."
         interval = (0.0, 0.0)
-    elif n_l >= 2:
+    elif n_l >= 2 and not case.random.any():
         finding = "No label was drawn at random, so none can measure the accuracy."
         why = remark = note("too few random", finding, "Label some rows at random.")
     return Value(
@@ -146,15 +158,17 @@ class _Side(NamedTuple):
 
 
 def _sides(contest: Contest, codes: np.ndarray, seed: int) -> tuple[np.ndarray, _Side, _Side | None]:
-    """The labeled rows in the order of their held-out predictions, and the fit with and without unlabeled rows."""
-    folds = folds_of(codes, seed)
-    order, times = np.concatenate(folds), 2 if np.sum(codes != UNLABELED) < 100 else 1
-    log_p = held_out(contest.learners, codes, folds) if contest.held_out is None else contest.held_out
+    """The scored rows in the order of their held-out predictions, and the fit with and without unlabeled rows."""
+    copies = contest.copies
+    folds = folds_of(copies.once(codes), seed)
+    order = np.concatenate(folds)
+    times = 2 if len(order) < 100 else 1
+    log_p = held_out(contest.learners, codes, folds, copies) if contest.held_out is None else contest.held_out
 
     @cache
     def refits(i: int) -> np.ndarray:
         learn = contest.learners[i].refit
-        return np.array(together(partial(learn, labels) for labels in (codes, *halves(codes, times, seed))))
+        return np.array(together(partial(learn, labels) for labels in (codes, *halves(codes, copies, times, seed))))
 
     def side(rule: Rule) -> _Side:
         weights, temperatures = rule(log_p, codes[order])

@@ -9,6 +9,7 @@ import pandas as pd
 
 import ssl_prob as sp
 from ssl_prob.errors import topic_of
+from ssl_prob.evidence import baseline
 from ssl_prob.workflow.dataset import Dataset
 from ssl_prob.workflow.ledger import Ledger
 from ssl_prob.workflow.programs import named_model
@@ -90,8 +91,9 @@ def _members(fit: Any) -> list[dict[str, Any]] | None:
 def _valued(value: Any) -> dict[str, Any]:
     measured = value.accuracy is not None  # otherwise the evidence holds only placeholders
     evidence = {name: getattr(value, name) if measured else None for name in ("gain", "interval", "supported_labels")}
+    shortfalls = [note.finding for note in value.notes if topic_of(note) in baseline.TOPICS]
     return {
-        "accuracy": value.accuracy._asdict() if measured else None,
+        "accuracy": value.accuracy._asdict() | {"baseline": value.baseline, "notes": shortfalls} if measured else None,
         "value": {
             "verdict": value.verdict,
             **evidence,

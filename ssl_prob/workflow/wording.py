@@ -15,6 +15,7 @@ FEW_TESTS = 20
 # The library's remedies name Python arguments.
 _REMEDIES = {
     "discriminative": "To use them, try --model auto.",
+    "missed class": "Label more rows of a missed class, or sort predictions.csv by its probability and work down.",
     "picked labels": "The labels in the file may have been picked; those asked for at random will put that right.",
     "too few random": "The next sheet holds some.",
     "unconverged": "If a scale is heading for zero or a weight for infinity, give that site a firmer prior.",
@@ -84,8 +85,13 @@ def _accuracy(advice: Advice) -> tuple[str, ...]:
     estimate, (low, high), n = accuracy["estimate"], accuracy["interval"], accuracy["n_rows"]
     tested = f"It got {estimate * n:,.0f} of {n:,} random labels right, each hidden from the fit that predicted it."
     if n < FEW_TESTS or estimate >= 0.995:  # one figure would claim too much
-        return f"{low:.0%} to {high:.0%} right", f"That is a 90% range. {tested}"
-    return f"About {estimate:.0%} right", f"Probably between {low:.0%} and {high:.0%} (a 90% range). {tested}"
+        short, spread = f"{low:.0%} to {high:.0%} right", "That is a 90% range."
+    else:
+        short, spread = f"About {estimate:.0%} right", f"Probably between {low:.0%} and {high:.0%} (a 90% range)."
+    detail = f"{spread} {tested} Always guessing the commonest class gets {accuracy['baseline']:.0%}."
+    if accuracy["notes"]:
+        return f"{short}, but not good enough yet", " ".join([detail, *accuracy["notes"]]), "bad"
+    return short, detail
 
 
 def _value(advice: Advice) -> tuple[str, ...]:

@@ -1,0 +1,54 @@
+"""Accuracy beside that of always guessing the commonest class, and classes that are never found."""
+
+import numpy as np
+import pytest
+from labeling import Job
+
+import ssl_prob as sp
+from ssl_prob.evidence.baseline import MISSED_CLASS, NO_BETTER, shortfalls
+from ssl_prob.evidence.gain import Opinion
+from ssl_prob.evidence.stopping import accuracy_of, stopping
+
+
+@pytest.mark.parametrize(
+    ("confusion", "topics"),
+    [
+        ([[192, 0], [8, 0]], [MISSED_CLASS, NO_BETTER]),
+        ([[197, 0], [3, 0]], [MISSED_CLASS, NO_BETTER]),
+        ([[190, 2], [5, 3]], [NO_BETTER]),
+        ([[28, 22], [23, 27]], [NO_BETTER]),
+        ([[50, 0, 0], [0, 50, 0], [5, 4, 1]], [MISSED_CLASS]),
+        ([[192, 0], [1, 7]], []),
+        ([[495, 0], [0, 5]], []),
+        ([[94, 1], [0, 5]], []),
+        ([[40, 10], [10, 40]], []),
+        ([[2, 1], [2, 1]], []),
+    ],
+)
+def test_what_a_high_accuracy_may_hide(confusion, topics):
+    k = len(confusion)
+    truth, predicted = np.divmod(np.repeat(np.arange(k * k), np.ravel(confusion)), k)
+    p, accuracy = np.eye(k)[predicted], accuracy_of(predicted == truth)
+    assert [note.topic for note in shortfalls(Opinion(p, p), truth, truth >= 0, accuracy, np.arange(k))] == topics
+
+
+def test_a_classifier_that_falls_short_is_told_to_stop_only_when_no_row_is_left():
+    accuracy, counts = accuracy_of(np.arange(200) >= 8), np.array([192, 8])
+    said = [stopping(accuracy, 0, counts, n, False, short) for n, short in ((900, False), (900, True), (0, True))]
+    assert [found.recommendation for found in said] == ["stop", "go on", "stop"]
+
+
+def test_a_rare_class_that_is_never_predicted(tmp_path):
+    job, rare = Job(tmp_path, rows=1000), np.arange(1000) % 25 == 0
+    job.table["size"] = np.random.default_rng(1).normal(size=1000) + 0.2 * rare
+    job.table["pet"] = np.where(np.arange(1000) < 200, np.where(rare, "include", "exclude"), "")
+    job.arguments[-1] = "logistic"
+    advice = job.advise()
+    assert advice["accuracy"]["estimate"] == advice["accuracy"]["baseline"] == 0.96
+    assert advice["recommendation"] == "go on" and "never predicts 'include' (0 of its 8" in advice["warnings"][0]
+    X, y = job.table[["size", "mass"]], job.table["pet"]
+    value = sp.value(sp.fit(sp.models.logistic(), X, y), X, y)
+    assert value.baseline == 0.96 and len(value.accuracy) == 3
+    for text in (job.run("--next", 4).stdout, (job.out / "report.html").read_text(encoding="utf-8"), repr(value)):
+        text = " ".join(text.lower().split())
+        assert "guessing the commonest class" in text and "never predicts" in text and "stop" not in text
