@@ -30,7 +30,7 @@ class Mark(StrEnum):
     comma = ","
 
 
-File = Annotated[Path, typer.Argument(metavar="FILE", help="A CSV, TSV, Excel, Parquet or JSON Lines table.")]
+File = Annotated[Path, typer.Argument(metavar="FILE", help="A CSV, TSV, Excel, Parquet or JSON table.")]
 Encoding = Annotated[
     str, typer.Option(metavar="NAME", help="The text encoding of FILE.  [default: UTF-8]", show_default=False)
 ]

@@ -133,6 +133,15 @@ def test_predict_repeats_the_predictions(job, tmp_path):
     assert "would be overwritten" in run("predict", job.out, other, "--out", other).stderr
 
 
+def test_a_saved_model_keeps_how_its_file_was_written(tmp_path):
+    job = Job(tmp_path)
+    job.table.to_csv(job.path, index=False, sep=";", decimal=",")
+    assert run(*job.arguments).exit_code == 0
+    (tmp_path / "new.csv").write_text("tag;size;mass\na;1.000;0\nb;1000;0\nc;1;0\n")
+    p = read_csv(io.StringIO(run("predict", job.out, tmp_path / "new.csv").stdout))["p_cat"]
+    assert p[0] == p[1] != p[2]
+
+
 def test_predict_with_a_model_fitted_on_an_array(job, tmp_path):
     X = job.table[["size", "mass"]].to_numpy()
     fit = sp.fit(sp.models.gaussian(), X, job.table["pet"])

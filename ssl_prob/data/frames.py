@@ -75,6 +75,7 @@ def learn_column(name: str, values: pd.Series, limit: int | None) -> Column:
     if doubt := _doubt_about_categories(name, values, counts):
         warn(doubt)
     if limit:
+        limit = FEWEST_INDICATORS if len(counts) > 0.9 * counts.sum() else limit  # an id's indicators are only noise
         kept = counts.nlargest(limit).sort_index()
         if len(kept) < len(counts):
             warn(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ssl_prob.data.cells import spell
+from ssl_prob.data.cells import GAPS, fold, spell
 
 _ITEM = re.compile(r"(.*)\[\d+\]", re.DOTALL)
 
@@ -37,7 +37,17 @@ def spread_like(given: dict[str, pd.Series], fitted: Iterable[str]) -> dict[str,
     return columns
 
 
-def number_list(cell: str) -> list[float] | None:
+def number_lists(cells: pd.Series) -> pd.Series | None:
+    """A column of text cells as lists of numbers, if all but its gaps are such."""
+    lists = []
+    for cell in cells:
+        if (numbers := _number_list(cell)) is None and (len(cell) > 10 or fold(cell) not in GAPS):
+            return None
+        lists.append(numbers)
+    return pd.Series(lists, cells.index, dtype=object)
+
+
+def _number_list(cell: str) -> list[float] | None:
     """The numbers of a cell that was written from a list or an array, such as `[1, 2.5]` or `[1. 2.5]`."""
     if not (cell.startswith("[") and cell.endswith("]")):
         return None
@@ -48,8 +58,15 @@ def number_list(cell: str) -> list[float] | None:
         return None
 
 
-def unlisted(cell: str) -> str:
-    """A cell that was written from a list, as its items with semicolons between them. Any other cell as it is."""
+def unlisted(cells: pd.Series) -> pd.Series:
+    """Each cell that was written from a list as its items, with semicolons between them."""
+    distinct = set(cells) - {""}
+    if all(len(_number_list(cell) or ()) == 2 for cell in distinct):
+        return cells  # intervals, such as [10, 20]
+    return cells.map({cell: _joined(cell) for cell in (*distinct, "")})
+
+
+def _joined(cell: str) -> str:
     if not (cell.startswith("[") and cell.endswith("]")):
         return cell
     try:

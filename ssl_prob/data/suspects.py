@@ -4,27 +4,34 @@ import re
 
 import pandas as pd
 
-from ssl_prob.data.frames import is_prose
-
 _ID_NAME = re.compile(r"(^|[\W_])(id|key|index|no|nr|number|uuid)$|(?-i:[a-z]I[dD])$|^(unnamed: |column )\d+$", re.I)
+_CODE = re.compile(r"[A-Za-z][\w-]*\d[\w-]*|[\da-fA-F-]{16,}")  # such as K-107, or a hash
+_AN_ID = "looks like an id; it is left out"
 FEW_ROWS = 10  # in fewer, any column may look like anything
 
 
-def useless(name: str, values: pd.Series, labeled: pd.Series) -> str | None:
-    """Why a column should be left out, if it should."""
+def useless(name: str, values: pd.Series, labeled: pd.Series, unit: str | None = None) -> str | None:
+    """Why a column is left out, if it is. Dates, and numbers with a `unit`, are never ids."""
     given = values.dropna()
     if given.empty:
-        return "is empty"
+        return "is empty; it is left out"
     if len(given) < FEW_ROWS:
         return None
     if (~labeled).sum() >= FEW_ROWS and values.notna().equals(labeled):
-        return "is filled in only where the label is, so it may leak the label"
+        return "is filled in only where the label is, so it may leak the label; it is left out"
     if not pd.api.types.is_numeric_dtype(values):
-        return "looks like an id" if given.nunique() > 0.9 * len(given) and not is_prose(given) else None
-    if given.is_unique and (given == given.round()).all():
-        counts_rows = given.max() - given.min() == len(given) - 1
-        return "looks like an id" if counts_rows or _ID_NAME.search(name) else None
-    return None
+        if given.nunique() <= 0.9 * len(given):
+            return None
+        if _ID_NAME.search(name) or given.iloc[:1000].map(lambda cell: bool(_CODE.fullmatch(cell))).all():
+            return _AN_ID
+        return f"has another value in nearly every row; it is left out. If it holds words, add --text {name!r}"
+    if unit or not given.is_unique or (given != given.round()).any():
+        return None
+    counter = given.max() - given.min() == len(given) - 1
+    if _ID_NAME.search(name) or (counter and given.min() in (0, 1)):
+        return _AN_ID
+    span = f"from {given.min():.0f} to {given.max():.0f}"
+    return f"holds each whole number {span} once, as a count of rows would; it is left out" if counter else None
 
 
 def leaks(values: pd.Series, labels: pd.Series) -> bool:

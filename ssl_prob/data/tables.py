@@ -1,18 +1,19 @@
-"""A CSV, TSV, Excel, Parquet or JSON Lines file as a frame of text cells."""
+"""A CSV, TSV, Excel, Parquet or JSON file as a frame of text cells."""
 
 import csv
 import io
-import json
-import unicodedata
+import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ssl_prob.data.cells import fold, listed
+from ssl_prob.data.cells import fold, listed, spell
+from ssl_prob.data.records import read_json, read_parquet
 
 MAX_BYTES = 200 * 10**6
 MAX_ROWS = 1_000_000
@@ -22,12 +23,33 @@ TITLE_ROWS = 30  # how far down the header may be
 
 DELIMITED = (".csv", ".tsv", ".tab", ".txt")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-FORMATS = (*DELIMITED, *WORKBOOKS, ".parquet", ".jsonl", ".ndjson")
+FORMATS = (*DELIMITED, *WORKBOOKS, ".parquet", ".jsonl", ".ndjson", ".json")
+# Text of these kinds would pass for a table of one column.
+_NO_TABLES = {
+    r"^TY  - ": "is a bibliography in RIS format. Export it from your reference manager as CSV",
+    r"\A\s*PMID- ": "is a bibliography in MEDLINE format. Export it from your reference manager as CSV",
+    r'\A\s*(\[\s*)?\{\s*"': "holds JSON. Give it the extension .json",
+}
 
 Rows = list[list[str]]
 
 
+class Table(NamedTuple):
+    """A file's cells, and what else the file says about them."""
+
+    cells: pd.DataFrame
+    notes: list[str]
+    typed: frozenset[str] = frozenset()  # the columns with fractions stored as numbers, not as text
+    index_columns: tuple[str, ...] = ()  # those that hold the index of a pandas frame
+    separator: str = ""
+
+
 def read_table(path: Path, wanted: Sequence[str], *, encoding: str = "utf-8-sig", sheet: bool = False) -> pd.DataFrame:
+    """The cells of `read_file`."""
+    return read_file(path, wanted, encoding=encoding, sheet=sheet).cells
+
+
+def read_file(path: Path, wanted: Sequence[str], *, encoding: str = "utf-8-sig", sheet: bool = False) -> Table:
     """Stripped text cells, indexed by the row numbers that a spreadsheet shows. Empty rows are dropped.
 
     The header is the row that names most of `wanted`, which also settles the separator and the worksheet.
@@ -37,13 +59,18 @@ def read_table(path: Path, wanted: Sequence[str], *, encoding: str = "utf-8-sig"
     if (size := path.stat().st_size) > MAX_BYTES:
         raise ValueError(f"{path} is {size / 1e6:,.0f} MB; the limit is {MAX_BYTES // 10**6} MB. {_TOO_LARGE}")
     if suffix in DELIMITED:
-        return _framed(path, _delimited(path, wanted, encoding, sheet), wanted, short_rows=sheet)
+        return _delimited(path, wanted, encoding, sheet)
     if suffix in WORKBOOKS:
-        return _framed(path, _workbook(path, wanted), wanted)
+        return _workbook(path, wanted, sheet)
     if suffix not in FORMATS:
         raise ValueError(f"{path} is not a kind of table that can be read. Save it as one of {', '.join(FORMATS)}.")
-    names, rows = _parquet(path) if suffix == ".parquet" else _json_lines(path, encoding)
-    return _frame(path, [_spell(name) for name in names], enumerate(rows, 1))
+    if suffix == ".parquet":
+        names, columns, index = read_parquet(path, _check_size)
+    else:
+        names, columns, index = read_json(path, _text(path, encoding), _check_size)
+    names = [spell(name) for name in names]
+    cells = _frame(path, names, enumerate(_spelled(zip(*columns, strict=True)), 1))
+    return Table(cells, [], _typed(names, columns), index)
 
 
 def find_column(table: pd.DataFrame, name: str) -> str | None:
@@ -90,8 +117,11 @@ def _text(path: Path, encoding: str, errors: str = "strict") -> str:
         raise ValueError(f"There is no text encoding named {encoding!r}. Try cp1252, latin-1 or utf-16.") from None
 
 
-def _delimited(path: Path, wanted: Sequence[str], encoding: str, sheet: bool) -> Rows:
+def _delimited(path: Path, wanted: Sequence[str], encoding: str, sheet: bool) -> Table:
     text = _text(path, encoding, "replace" if sheet else "strict")
+    for pattern, message in _NO_TABLES.items():
+        if re.search(pattern, "\n".join(text[:2000].split("\n", 5)[:5]), re.MULTILINE):
+            raise ValueError(f"{path} {message}.")
     csv.field_size_limit(MAX_BYTES)
 
     def likeness(separator: str) -> tuple[int, int]:
@@ -115,68 +145,52 @@ def _delimited(path: Path, wanted: Sequence[str], encoding: str, sheet: bool) ->
     widths = [len(row) for row in rows[TITLE_ROWS:] if any(row)]
     _check_size(path, len(widths), min(widths, default=0))
     for row in rows:
-        row[:] = map(_spell, row)
-    return rows
+        row[:] = map(spell, row)
+    return Table(_framed(path, rows, wanted, short_rows=sheet), [], separator=separator)
 
 
-def _workbook(path: Path, wanted: Sequence[str]) -> Rows:
-    from python_calamine import CalamineError, CalamineWorkbook
+def _workbook(path: Path, wanted: Sequence[str], sheet: bool) -> Table:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     try:
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
-        sheets = [book.get_sheet_by_name(name) for name in book.sheet_names]
+        found = [about for about in book.sheets_metadata if about.typ == SheetTypeEnum.WorkSheet]
+        sheets = {about.name: book.get_sheet_by_name(about.name) for about in found}
     except CalamineError as error:
         raise ValueError(f"{path} cannot be opened as a workbook ({error}). Save it again, unprotected.") from None
-
-    def cells(sheet: Any, n_rows: int | None = None) -> Rows:
-        return [[_spell(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False, nrows=n_rows)]
-
-    best = max(sheets, key=lambda sheet: _header(cells(sheet, TITLE_ROWS), wanted)[0])
-    _check_size(path, best.height - 1, best.width)
-    return cells(best)
-
-
-def _parquet(path: Path) -> tuple[list[str], Rows]:
-    import pyarrow
-    from pyarrow import parquet
-
-    try:
-        with parquet.ParquetFile(path) as file:
-            _check_size(path, file.metadata.num_rows, file.metadata.num_columns)
-            table = file.read().flatten()
-    except pyarrow.ArrowException as error:
-        raise ValueError(f"{path} cannot be opened as Parquet ({error}).") from None
-    columns = [[_spell(value) for value in column.to_pylist()] for column in table.columns]
-    return table.column_names, [list(row) for row in zip(*columns, strict=True)]
-
-
-def _json_lines(path: Path, encoding: str) -> tuple[list[str], Rows]:
-    records = []
-    for row, line in enumerate(_text(path, encoding).split("\n"), 1):
-        try:
-            records.append(dict(_flat(json.loads(line.strip() or "{}").items())))
-        except (ValueError, AttributeError):
-            raise ValueError(f"{path}, row {row} is not one JSON object: {line[:60]!r}.") from None
-    names = list(dict.fromkeys(name for record in records for name in record))
-    _check_size(path, len(records) - 1, len(names))
-    return names, [[_spell(record.get(name)) for name in names] for record in records]
+    hidden = {about.name for about in found if about.visible != SheetVisibleEnum.Visible}
+    likeness = {
+        name: _header(_spelled(one.to_python(skip_empty_area=False, nrows=TITLE_ROWS)), wanted)[0]
+        for name, one in sheets.items()
+    }
+    best = max(sheets, key=lambda name: (likeness[name][0] > 0, name not in hidden, likeness[name]))
+    _check_size(path, sheets[best].height - 1, sheets[best].width)
+    values = sheets[best].to_python(skip_empty_area=False)
+    rows = _spelled(values)
+    start = _header(rows, wanted)[1]
+    cells = _framed(path, rows, wanted)
+    notes = [f"The worksheet {best!r} is read although it is hidden."] * (best in hidden)
+    if twins := [name for name in sheets if name != best and likeness[name][0] >= max(likeness[best][0], 1)]:
+        if sheet and set(twins) - hidden:
+            raise ValueError(f"{path} may have answers in worksheets {listed([best, *twins])}. Put them all in one.")
+        notes.append(
+            f"Only the worksheet {best!r} is read, not {listed(twins)}, which has such columns too. "
+            "To use those rows, copy them into it or save them as a file of their own."
+        )
+    return Table(cells, notes, _typed(rows[start], zip(*values[start + 1 :], strict=True)))
 
 
-def _flat(items: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
-    for name, value in items:
-        if isinstance(value, dict):
-            yield from _flat((f"{name}.{key}", inner) for key, inner in value.items())
-        else:
-            yield name, value
+def _spelled(rows: Iterable[Iterable[Any]]) -> Rows:
+    return [[spell(value) for value in row] for row in rows]
 
 
-def _spell(value: Any) -> str:
-    if isinstance(value, str):
-        return unicodedata.normalize("NFC", value.replace("\0", "").strip())
-    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
-        return str(int(value))
-    return "" if value is None or value != value else str(value)
+def _typed(names: list[str], columns: Iterable[Sequence[Any]]) -> frozenset[str]:
+    return frozenset(
+        name or f"column {j + 1}"
+        for j, (name, values) in enumerate(zip(names, columns, strict=False))
+        if any(isinstance(value, Decimal) or (isinstance(value, float) and value % 1 > 0) for value in values)
+    )
 
 
 def _framed(path: Path, rows: Rows, wanted: Sequence[str], short_rows: bool = False) -> pd.DataFrame:

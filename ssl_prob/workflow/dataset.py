@@ -1,17 +1,22 @@
 """The user's file as ids, labels and features."""
 
 import hashlib
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
-from ssl_prob.data.cells import fold, listed
+from ssl_prob.data.cells import listed
+from ssl_prob.data.features import STYLES
+from ssl_prob.data.footers import without_footer
 from ssl_prob.data.frames import is_prose
-from ssl_prob.data.parsing import parse_columns
+from ssl_prob.data.lists import number_lists, spread, unlisted
+from ssl_prob.data.parsing import Style, parse_columns
 from ssl_prob.data.suspects import leaks, useless
-from ssl_prob.data.tables import find_column, read_table, require_column
+from ssl_prob.data.tables import Table, find_column, read_file, require_column
 from ssl_prob.workflow.label_column import read_label_column
 
 
@@ -49,29 +54,38 @@ class Dataset:
         return f"{self.name}, row {self.rows[id_]}"
 
 
+class Ids(NamedTuple):
+    values: pd.Series
+    numbered: bool  # they are the rows' positions
+    faulty: list[int]  # the rows in which a column called id is empty or repeats, so that it does not serve
+
+
 def read_dataset(source: Source, declared: Iterable[str] = ()) -> Dataset:
     """`declared` are the classes named in earlier rounds."""
     path, declared = source.path, [*declared, *source.classes]
-    table = read_table(path, [source.label, source.id or "id", *source.text], encoding=source.encoding)
-    table, notes = without_totals(table, path)
+    file = read_cases(path, [source.label, source.id or "id", *source.text], source.encoding, source.label)
+    table, notes = file.cells.copy(), [*file.notes]
     if declared and find_column(table, source.label) is None:
         notes.append(f"{path.name} has no column {source.label!r}, so it gives no labels.")
         table[source.label] = ""
     label = require_column(table, source.label, path, "With no labels yet, add it empty or name each class by --class.")
-    ids, numbered = read_ids(table, source.id, path, reserved=label)
-    if numbered and (named := find_column(table, "id")) not in (None, label):
-        faulty = table.index[(table[named] == "") | table[named].duplicated()]
+    ids, numbered, faulty = read_ids(table, source.id, path, reserved=label)
+    if faulty:
         notes.append(
-            f"Column {named!r} is empty or repeats in row {listed(faulty, 5)}, so rows are known by their position. "
-            "If that row is no case, such as a row of units, delete it before you label."
+            f"Column {find_column(table, 'id')!r} is empty or repeats in row {listed(faulty, 5)}, so rows are known by "
+            "their position. If that row is no case, such as a row of units, delete it before you label."
         )
     text = [require_column(table, name, path) for name in source.text]
     ignored = [require_column(table, name, path) for name in source.ignore]
     if ids.name == label or {ids.name, label} & set(text):
         raise ValueError("--label, --id and --text must name different columns.")
-    labels = read_label_column(table[label], source.missing_label, declared, notes)
+    labels = read_label_column(unlisted(table[label]), source.missing_label, declared, notes)
     content = table.drop(columns=[label, ids.name], errors="ignore")
-    X = _features(content.drop(columns=ignored, errors="ignore"), labels, text, source.decimal, notes)
+    stored_index = [name for name in file.index_columns if name in content and name not in [*text, *ignored]]
+    notes += [f"Column {name!r} is the index of a pandas frame; it is left out." for name in stored_index]
+    X = _features(
+        content.drop(columns=[*ignored, *stored_index], errors="ignore"), file, labels, text, source.decimal, notes
+    )
     if X.columns.empty:
         raise ValueError(" ".join([f"{path} has no column to learn from besides the label and the id.", *notes]))
     index = pd.Index(ids, dtype=object)
@@ -90,47 +104,48 @@ def read_dataset(source: Source, declared: Iterable[str] = ()) -> Dataset:
     )
 
 
-def without_totals(table: pd.DataFrame, path: Path) -> tuple[pd.DataFrame, list[str]]:
-    if table.empty:
+def read_cases(path: Path, wanted: Sequence[str], encoding: str, label: str | None = None) -> Table:
+    """The file without its footer."""
+    file = read_file(path, wanted, encoding=encoding)
+    if file.cells.empty:
         raise ValueError(f"{path} has no rows under its header.")
-    name, cell = next((name, cell) for name, cell in table.iloc[-1].items() if cell)
-    if fold(cell).rstrip(":") in ("total", "totals", "grand total", "sum") and (table[name] == cell).sum() == 1:
-        return table.iloc[:-1], [f"Row {table.index[-1]} begins with {cell!r}, so it is left out as a row of totals."]
-    return table, []
+    cells, notes = without_footer(file.cells, label and find_column(file.cells, label))
+    return file._replace(cells=cells, notes=file.notes + notes)
 
 
-def read_ids(table: pd.DataFrame, name: str | None, path: Path, reserved: str | None = None) -> tuple[pd.Series, bool]:
-    """The named column; else a column called id, if it is one; else 1, 2, 3..., in which case the flag is set."""
-    if name is None:
-        found = find_column(table, "id")
-        if found not in (None, reserved) and table[found].is_unique and (table[found] != "").all():
-            return table[found], False
-        positions = [str(i) for i in range(1, len(table) + 1)]
-        return pd.Series(positions, table.index, name="row id" if found else "id"), True
-    ids = table[require_column(table, name, path)]
-    if (blank := ids == "").any():
-        raise ValueError(f"{path} has no id in row {listed(ids.index[blank])}. Give every row one, or leave out --id.")
-    if not ids.is_unique:
-        repeated = ids[ids.duplicated()].iloc[0]
-        raise ValueError(
-            f"{path} has the id {repeated!r} in rows {listed(ids.index[ids == repeated])}. "
-            "Give every row its own, or leave out --id."
-        )
-    return ids, False
+def read_ids(table: pd.DataFrame, name: str | None, path: Path, reserved: str | None = None) -> Ids:
+    """The named column; else a column called id, if it is one; else 1, 2, 3..."""
+    found = find_column(table, "id") if name is None else require_column(table, name, path)
+    faulty = []
+    if found is not None and (name is not None or found != reserved):
+        ids = table[found]
+        if not (faulty := ids.index[(ids == "") | ids.duplicated()].tolist()):
+            return Ids(ids, False, [])
+        if name is not None:
+            rows = listed(ids.index[ids == (id_ := ids[faulty[0]])])
+            fault = f"the id {id_!r} in rows {rows}" if id_ else f"no id in row {rows}"
+            raise ValueError(f"{path} has {fault}. Give every row its own, or leave out --id.")
+    positions = [str(i) for i in range(1, len(table) + 1)]
+    return Ids(pd.Series(positions, table.index, name="row id" if found else "id"), True, faulty)
 
 
 def _features(
-    cells: pd.DataFrame, labels: pd.Series, text: list[str], decimal: str | None, notes: list[str]
+    cells: pd.DataFrame, file: Table, labels: pd.Series, text: list[str], decimal: str | None, notes: list[str]
 ) -> pd.DataFrame:
+    vectors, listing = _from_lists(cells.drop(columns=text, errors="ignore"), notes)
+    cells = cells.drop(columns=listing)
     prose = [name for name, column in cells.items() if name not in text and is_prose(column[column != ""])]
     if text:
         notes += [f"Column {name!r} is free text and is left out. To use it, add --text {name!r}." for name in prose]
     else:
         notes += [f"Column {name!r} is read as documents. To leave it out, add --ignore {name!r}." for name in prose]
-    X, remarks = parse_columns(cells.drop(columns=[*text, *prose], errors="ignore"), decimal)
+    others = cells.drop(columns=[*text, *prose], errors="ignore")
+    X, styles, remarks = parse_columns(others, decimal, typed=file.typed, separator=file.separator)
     notes += remarks
-    reasons = {name: useless(name, values, labels.notna()) for name, values in X.items()}
-    notes += [f"Column {name!r} {reason}; it is left out." for name, reason in reasons.items() if reason]
+    reasons = {
+        name: useless(name, values, labels.notna(), styles.get(name, Style()).unit) for name, values in X.items()
+    }
+    notes += [f"Column {name!r} {reason}." for name, reason in reasons.items() if reason]
     X = X[[name for name, reason in reasons.items() if not reason]]
     notes += [
         f"Column {name!r} gives away the class of every labeled row, so it may leak the label. "
@@ -139,6 +154,22 @@ def _features(
         if leaks(values, labels)
     ]
     documents = [name for name in text or prose if name in cells]
-    X = pd.concat([cells[documents], X], axis=1)
-    X.attrs["text"] = documents
+    X = pd.concat([cells[documents], X, vectors], axis=1)
+    X.attrs = {"text": documents, STYLES: json.dumps(styles)}
     return X
+
+
+def _from_lists(cells: pd.DataFrame, notes: list[str]) -> tuple[pd.DataFrame, list[str]]:
+    """The numeric columns that lists of numbers become, and the names of the columns that held the lists."""
+    lists = {
+        name: found for name, column in cells.items() if (found := number_lists(column)) is not None and any(found)
+    }
+    columns = spread(lists)
+    for name in [name for name in lists if name in columns]:
+        sizes = columns.pop(name).dropna().map(len)
+        sizes = sizes[sizes > 0].drop_duplicates()
+        notes.append(
+            f"Column {name!r} holds lists of different lengths ({listed(sizes, 2)} numbers in rows "
+            f"{listed(sizes.index, 2)}); it is left out. To use it, make them equally long."
+        )
+    return pd.DataFrame(columns, index=cells.index), list(lists)

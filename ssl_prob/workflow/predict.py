@@ -12,12 +12,13 @@ import pandas as pd
 from ssl_prob.data.cells import listed
 from ssl_prob.data.features import WORDLESS, Features
 from ssl_prob.data.frames import Column
+from ssl_prob.data.lists import list_name, number_lists
 from ssl_prob.data.parsing import parse_columns
 from ssl_prob.data.sheets import csv_bytes
-from ssl_prob.data.tables import find_column, read_table, require_column
+from ssl_prob.data.tables import Table, find_column, require_column
 from ssl_prob.errors import FitWarning, topic_of, warn
 from ssl_prob.files import write_atomically
-from ssl_prob.workflow.dataset import read_ids, without_totals
+from ssl_prob.workflow.dataset import read_cases, read_ids
 from ssl_prob.workflow.folder import MODEL
 from ssl_prob.workflow.programs import named_model
 
@@ -32,19 +33,17 @@ def predict_file(
         program = named_model(model) if model else None
         fit, usual_id = load_with_id_column(saved / MODEL if saved.is_dir() else saved, program)
     features = _features_of(fit)
-    wanted = [id_ or usual_id or "id", *(column.name for column in features.columns), *([text] if text else [])]
-    table, totals = without_totals(read_table(path, wanted, encoding=encoding), path)
-    ids, _ = read_ids(table, id_ or (usual_id and find_column(table, usual_id)), path)
+    names = dict.fromkeys(list_name(column.name) for column in features.columns)
+    file = read_cases(path, [id_ or usual_id or "id", *names, *([text] if text else [])], encoding)
+    ids = read_ids(file.cells, id_ or (usual_id and find_column(file.cells, usual_id)), path).values
     if features.columns:
-        found = [require_column(table, column.name, path, "The model needs it.") for column in features.columns]
-        cells = table[found].set_axis([column.name for column in features.columns], axis=1)
-        X, remarks = parse_columns(cells, decimal, like=features.columns)
+        X, remarks = _named(file, features.columns, path, decimal)
     else:  # fitted in Python on an array or a list, so the columns have no names
-        cells = table.drop(columns=ids.name, errors="ignore")
-        X, remarks = _unnamed(cells, features, path, text, decimal)
+        cells = file.cells.drop(columns=[ids.name, *file.index_columns], errors="ignore")
+        X, remarks = _unnamed(file._replace(cells=cells), features, path, text, decimal)
     with collected(notes):
         predictions = predictions_of(fit, X, ids)
-    return predictions, totals + remarks + notes
+    return predictions, file.notes + remarks + notes
 
 
 def predictions_of(fit: Any, X: Any, ids: pd.Series | pd.Index) -> pd.DataFrame:
@@ -89,9 +88,26 @@ def _features_of(fit: Any) -> Features:
     return getattr(fit._features, "base", fit._features)  # a member of "auto" may be saved on its own
 
 
+def _named(file: Table, columns: Sequence[Column], path: Path, decimal: str | None) -> tuple[pd.DataFrame, list[str]]:
+    """The model's columns, read as they were at fitting."""
+    table, names = file.cells, [column.name for column in columns]
+    lists = {}
+    for name in dict.fromkeys(list_name(name) for name in names if name not in table):
+        if name not in names and (held := find_column(table, name)):
+            values = number_lists(table[held])
+            lists[name] = table[held] if values is None else values  # the model says which cell is no list
+    needed = [name for name in names if list_name(name) not in lists]
+    found = {name: require_column(table, name, path, "The model needs it.") for name in needed}
+    typed = [name for name in needed if found[name] in file.typed]
+    cells = table[list(found.values())].set_axis(needed, axis=1)
+    X, _, notes = parse_columns(cells, decimal, columns, typed, file.separator)
+    return X.assign(**lists), notes
+
+
 def _unnamed(
-    cells: pd.DataFrame, features: Features, path: Path, text: str | None, decimal: str | None
+    file: Table, features: Features, path: Path, text: str | None, decimal: str | None
 ) -> tuple[Any, list[str]]:
+    cells = file.cells
     if features.kind == "text":
         if text is None and cells.shape[1] != 1:
             raise ValueError(f"The model reads documents. Say with --text which column holds them: {listed(cells)}.")
@@ -101,4 +117,4 @@ def _unnamed(
             f"The model was fitted on {len(features.names)} unnamed columns, which are taken in order, but besides "
             f"the id {path} has {cells.shape[1]}: {listed(cells)}."
         )
-    return parse_columns(cells, decimal, like=[Column(name, None) for name in cells])
+    return _named(file, [Column(name, None) for name in cells], path, decimal)
