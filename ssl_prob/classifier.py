@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ssl_prob.data.features import take_rows
 from ssl_prob.data.frames import is_prose
-from ssl_prob.data.labels import read_labels
+from ssl_prob.data.labels import is_known, read_labels
 from ssl_prob.evidence.copies import Copies, find_copies
 from ssl_prob.evidence.refits import dealt
 from ssl_prob.verbs.fit import fit
@@ -68,7 +68,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on the labeled rows."""
         predicted = self.predict(X)
-        classes, codes = read_labels(y, len(predicted), missing_label=self.missing_label)
+        classes, codes = read_labels(y, len(predicted), missing_label=self.missing_label, quiet=True)
         if not (labeled := codes >= 0).any():
             raise ValueError("None of these rows is labeled. To cross-validate, pass cv=sp.LabeledKFold().")
         weights = None if sample_weight is None else take_rows(sample_weight, labeled)
@@ -106,7 +106,11 @@ class LabeledKFold(BaseCrossValidator):
         return self.n_splits
 
     def _iter_test_indices(self, X: Any = None, y: Any = None, groups: Any = None) -> Iterator[np.ndarray]:
-        codes = read_labels(y, 0 if y is None else len(y), missing_label=self.missing_label).codes
+        n_rows = 0 if y is None else len(y)
+        # The estimator warns of doubtful labels, as it alone knows the declared classes. But with no blank in y,
+        # `missing_label` may have been given to it and forgotten here.
+        quiet = self.missing_label is not None or not is_known(y, n_rows).all()
+        codes = read_labels(y, n_rows, missing_label=self.missing_label, quiet=quiet).codes
         copies = _copies_in(X, codes >= 0)
         labeled = np.flatnonzero(copies.once(codes) >= 0)
         if not 2 <= self.n_splits <= len(labeled):

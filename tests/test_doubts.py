@@ -1,0 +1,126 @@
+"""Whatever is probably not one class gets a message, and real classes get none."""
+
+import json
+import shlex
+import string
+
+import numpy as np
+import pandas as pd
+import pytest
+from labeling import Job
+
+import ssl_prob as sp
+from ssl_prob.data.labels import read_labels
+from ssl_prob.workflow.label_column import read_label_column
+
+HOURS = [1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 40]
+
+
+def notes_on(labels, missing_label=None, declared=(), column="label"):
+    notes = []
+    cells = pd.Series([*map(str, labels)] * 5 + [""] * 20, name=column)
+    read_label_column(cells, missing_label, list(declared), notes)
+    return notes
+
+
+def read(labels, **options):
+    return read_labels([*labels] * 5 + [None] * 20, 5 * len(labels) + 20, **options)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        *(["cat", "dog", mark] for mark in ("None", "-", "-1", "Unknown", "N/A", "not_labeled", "(blank)", "TBD", "—")),
+        [0, 1, -1],
+        [0.0, 1.0, -1.0],
+        [1, 2, 3, 999],
+    ],
+)
+def test_a_placeholder_beside_blanks(labels):
+    mark = labels[-1]
+    [note] = notes_on(labels)
+    assert f"--missing-label={shlex.quote(str(mark))}" in note
+    assert notes_on(labels, missing_label=str(mark)) == notes_on(labels, declared=[str(mark)]) == []
+    with pytest.warns(sp.FitWarning, match="missing_label="):
+        read(labels)
+    assert len(read(labels, missing_label=mark).classes) + 1 == len(read(labels, classes=labels).classes) == len(labels)
+
+
+@pytest.mark.parametrize(
+    ("labels", "cause"),
+    [
+        (["earn", "grain;corn"], "several classes"),
+        (["a", "b", "a, b"], "several classes"),
+        (["a", "c", "a|b"], "several classes"),
+        (["a", "b", "a/b"], "several classes"),
+        (["a", "b", "a and b"], "several classes"),
+        (["grain", "earn", "corn,grain", "grain,wheat"], "several classes"),
+        (['["a"]', '["a", "b"]'], "several classes"),
+        (["['a']", "['a' 'b']"], "several classes"),
+        (HOURS, "quantities"),
+        (range(35, 46), "quantities"),
+        ([f"{hours} h" for hours in HOURS], "quantities"),
+        (["0.5", "1", "1.5", "2", "3", "4", "6", "7.5"], "quantities"),
+        (["0,3", "1,7", "2,2", "9,1"], "quantities"),
+    ],
+)
+def test_labels_that_are_not_one_class(labels, cause):
+    [note] = notes_on(labels)
+    assert cause in note and notes_on(labels, declared=shlex.split(note.rpartition("--class=")[2][:-1])) == []
+    with pytest.warns(sp.FitWarning, match=cause):
+        read(labels)
+    assert len(read(labels, classes=list(labels)).classes) == len(labels)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        range(10),
+        range(1, 6),
+        range(1, 101),
+        range(3, 10),
+        range(-2, 3),
+        [-1, 1],
+        ["-1", "+1"],
+        ["-", "+"],
+        ["0", "0.5", "1"],
+        [200, 404, 500],
+        [f"{code:03}" for code in range(10, 200, 17)],
+        [f"{grade}{group}" for grade in range(1, 4) for group in "abcd"],
+        ["World", "Sci/Tech", "R&D", "Food and drink", "C", "C++"],
+        ["billing", "billing/refund", "billing/invoice", "billing/tax", "login"],
+        ["Yes", "Yes, surely", "Yes, maybe", "No"],
+        ["Black, Hispanic", "Black, other", "White, Hispanic", "White, other"],
+        ["(0, 10]", "(10, 20]", "[20, 30)"],
+        ["other", "no", "neutral"],
+    ],
+)
+def test_real_classes_get_no_message(labels):
+    assert notes_on(labels) == [] and len(read(labels).classes) == len(labels)
+
+
+def test_the_name_of_the_column_tells_quantities_from_codes():
+    assert "quantities" in notes_on(range(11), column="Hours worked")[0]
+    assert notes_on(range(11), column="age_group") == notes_on(range(1, 6), column="days") == []
+
+
+def test_free_text():
+    with pytest.warns(sp.FitWarning, match="Nearly every label is different"):
+        read_labels(list(string.ascii_lowercase), 26)
+
+
+def test_the_message_reaches_the_user_once_and_can_be_silenced(tmp_path):
+    job = Job(tmp_path)
+    job.table.loc[12:20, "pet"] = "Unknown"
+    assert json.dumps(job.advise()["warnings"]).count("'Unknown' is read as a class") == 1
+    advice = job.advise(4, "--missing-label=Unknown")
+    assert advice["labeled"] == 12 and "Unknown" not in json.dumps(advice)
+    with pytest.warns(sp.FitWarning, match="missing_label='Unknown'"):
+        sp.fit(sp.models.gaussian(), job.table[["size", "mass"]], job.table["pet"])
+
+
+def test_the_splitter_warns_only_where_it_may_lack_the_missing_label():
+    X, y = np.arange(12.0)[:, None], [-1, 0, 1] * 4
+    assert len(list(sp.LabeledKFold(2).split(X, [*y[:-1], None]))) == 2
+    with pytest.warns(sp.FitWarning, match="missing_label=-1"):
+        list(sp.LabeledKFold(2).split(X, y))
