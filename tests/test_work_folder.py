@@ -1,6 +1,8 @@
 """Taking answers in and handing sheets out, with no model in between."""
 
+import csv
 import errno
+import io
 import itertools
 import os
 import shutil
@@ -136,6 +138,128 @@ def test_an_unusable_state(pets, content, message):
     (pets.out / "state.json").write_text(content)
     with pytest.raises(ValueError, match=message):
         pets.round()
+
+
+@pytest.mark.parametrize("copy_too", [False, True])
+def test_a_damaged_state_is_deleted_as_advised(pets, copy_too):
+    pets.fill("fox", "?", "cat")
+    pets.round(classes=["fox", "owl"])
+    ledger = pets.ledger
+    for name in ["state.json"] + [files.SPARE] * copy_too:
+        (pets.out / name).write_text("{")
+    with pytest.raises(ValueError, match=r"not the '\?' answers.*--class" if copy_too else "nothing is lost"):
+        pets.round()
+    (pets.out / "state.json").unlink()
+    assert pets.round(classes=["fox"] * copy_too) == ledger.answers
+    assert (pets.ledger == ledger) != copy_too
+
+
+def test_deleting_both_records_starts_afresh(pets):
+    pets.fill("cat", "dog", "")
+    pets.round()
+    for name in ("state.json", "labels.csv"):
+        (pets.out / name).unlink()
+    assert pets.round() == {}
+
+
+@pytest.mark.parametrize("column", ["my label", "", "x"])
+def test_answers_in_another_column_stop_the_run(pets, column):
+    read_csv(pets.sheet).assign(pet=["cat", "", ""], **{column: ["cat", "Dog", ""]}).to_csv(pets.sheet, index=False)
+    before = pets.sheet.read_bytes()
+    with pytest.raises(ValueError, match=f"1 row needs.*\n.*row 3: 'Dog' is in column '{column or 'column 4'}'"):
+        pets.round()
+    assert pets.sheet.read_bytes() == before and pets.recorded() == {"00003": "cat"}
+    pets.fill("cat", "dog", "")
+    assert len(pets.round()) == 2 and not pets.notes
+
+
+@pytest.mark.parametrize(("labels", "typed"), [(("cat", "dog"), "y"), ((), "cat")])
+def test_what_may_be_answers_in_another_column_is_mentioned_and_kept(tmp_path, labels, typed):
+    project = Project(tmp_path, labels=labels)
+    project.round(["00003"])
+    read_csv(project.sheet).assign(mine=typed).to_csv(project.sheet, index=False)
+    before = project.sheet.read_bytes()
+    assert project.round() == {} and f"to_label.csv had {typed!r} in column 'mine'" in project.notes
+    assert before in [old.read_bytes() for old in (project.out / "old_sheets").iterdir()]
+
+
+def test_a_column_added_to_labels_csv(pets):
+    read_csv(pets.labels).assign(corrected=["dog", "dog"]).to_csv(pets.labels, index=False)
+    pets.round()
+    assert "labels.csv had 'dog' in column 'corrected'" in pets.notes
+    assert any(b"corrected" in old.read_bytes() for old in (pets.out / "old_sheets").iterdir())
+    pets.labels.write_text("tag,pet,new\n7,,dog\n")
+    with pytest.raises(ValueError, match="labels.csv, row 2: 'dog' is in column 'new'"):
+        pets.round()
+
+
+def test_a_rows_own_cells_are_no_answers(tmp_path):
+    project = Project(tmp_path, labels=("0", "1"))
+    project.write(read_csv(project.path).assign(flag=1, other=0))
+    project.round(["00003", "00004"])
+    project.fill("0", "").rename(columns={"flag": "Is flagged"}).to_csv(project.sheet, index=False)
+    assert project.round() == {"00003": "0"} and not project.notes
+
+
+@pytest.mark.parametrize("name", ["to_label_2.csv", "to_label (1).csv", "Copy of to_label.xlsx", "done by Ann.csv"])
+def test_a_filled_copy_of_the_sheet(pets, name):
+    sheet, copy = read_csv(pets.sheet).assign(pet=["cat", "?", ""]), pets.out / name
+    (sheet.to_excel if copy.suffix == ".xlsx" else sheet.to_csv)(copy, index=False)
+    assert pets.round() == {} and f"{name} holds 2 answers" in pets.notes
+    shutil.copy(copy, pets.out / f"to_label{copy.suffix}")
+    assert pets.round() == {"00003": "cat"} and not pets.notes and copy.exists()
+
+
+def test_other_files_in_the_folder(pets):
+    pd.DataFrame({"tag": range(100), "pet": "cat"}).to_csv(pets.out / "test set.csv", index=False)
+    (pets.out / "notes.txt").write_text("ask Ann about the cats")
+    (pets.out / "~$to_label.xlsx").write_bytes(b"locked")
+    pets.round(["00006"])
+    assert not pets.notes
+    (pets.out / "to_label.numbers").write_bytes(b"PK")
+    [old] = (pets.out / "old_sheets").iterdir()
+    read_csv(old).assign(pet="dog").to_csv(old, index=False)
+    pets.round()
+    assert "to_label.numbers may hold answers" in pets.notes and f"{old.name} holds 3 answers" in pets.notes
+
+
+@pytest.mark.parametrize("header", [True, ["tag", "answer", "x"], False])
+def test_answers_on_a_second_worksheet(pets, header):
+    sheet, book = read_csv(pets.sheet), pets.out / "to_label.xlsx"
+    with pd.ExcelWriter(book) as writer:
+        sheet.to_excel(writer, sheet_name="Rows", index=False)
+        sheet.assign(pet="dog").to_excel(writer, sheet_name="Mine", index=False, header=header)
+    with pytest.raises(ValueError, match="to_label.xlsx.*'Mine'"):
+        pets.round()
+    assert book.exists()
+
+
+def test_a_worksheet_that_lists_the_classes_is_no_answer(pets):
+    with pd.ExcelWriter(pets.out / "to_label.xlsx") as writer:
+        pd.DataFrame({"classes": ["cat", "dog"]}).to_excel(writer, sheet_name="Choices", index=False)
+        read_csv(pets.sheet).assign(pet="dog").to_excel(writer, sheet_name="Rows", index=False)
+    assert len(pets.round()) == 3 and not pets.notes
+
+
+@pytest.mark.parametrize("cell", ["x;=1+1;", "x\t=1+1", "x\n@a", 'x;"+1', "x; -a;\t=b", "x;'=1", "=x;=1", "a;b"])
+def test_a_cell_stays_text_under_any_separator_and_comes_back_whole(tmp_path, cell):
+    project = Project(tmp_path, ["a", "b", cell], labels=("cat", cell))
+    project.write(read_csv(project.path).assign(**{cell: cell}))
+    project.round([cell])
+    written = [project.sheet.read_text()]
+    project.fill("cat")
+    assert project.round() == project.round() == {cell: "cat"} and not project.notes
+    for text, separator in itertools.product([*written, project.labels.read_text()], ",;\t"):
+        cells = itertools.chain(*csv.reader(io.StringIO(text), delimiter=separator))
+        assert not [cell for cell in cells if cell.lstrip(' "').startswith(tuple("=+-@"))]
+
+
+def test_first_answers_that_are_probably_no_class(tmp_path):
+    project = Project(tmp_path, labels=())
+    project.round(["00003", "00004", "00005"])
+    project.fill("cat", "dog", "cat;dog")
+    project.round()
+    assert "'cat;dog' seem to list several classes" in project.notes
 
 
 @pytest.mark.parametrize("content", [b"", b"PK\x03\x04\xff\x00", b"tag,x\n3,cat\n", b'tag,pet\n3,"cat\n4,dog\n'])

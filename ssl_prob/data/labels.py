@@ -1,4 +1,4 @@
-"""A partly filled `y`, in the user's own spelling, as classes and integer codes, and the labels that may be no class."""
+"""A partly filled `y`, in the user's own spelling, as classes and codes; and the labels that may be no class."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence

@@ -75,7 +75,7 @@ def follow_input(ledger: Ledger, data: Dataset, classes: Sequence[str]) -> Intak
 def take_corrections(ledger: Ledger, written: dict[str, str], entries: Sequence[Entry], data: Dataset) -> Intake:
     """Take in what was changed in labels.csv since it was `written`: a new label, or an emptied one."""
     problems, notes, answers = [], [], dict(ledger.answers)
-    resolved = list(_resolve(entries, Names(written), data))
+    resolved = list(resolve(entries, Names(written), data))
     edited = [(entry, id_) for entry, id_ in resolved if loose(entry.answer) != loose(written.get(id_ or "", ""))]
     classes = _classes(ledger, [entry for entry, _ in edited])
     said: dict[str, Entry] = {}
@@ -108,7 +108,7 @@ def take_answers(ledger: Ledger, entries: Sequence[Entry], data: Dataset, accept
     classes = _classes(ledger, entries)
     answers, skipped, seen = dict(ledger.answers), list(ledger.skipped), dict(ledger.seen)
     origin = dict.fromkeys(answers, "labels.csv")
-    for entry, id_ in _resolve(entries, Names(ledger.asked), data):
+    for entry, id_ in resolve(entries, Names(ledger.asked), data):
         name = classes.find(entry.answer)
         if id_ is None:
             problems.append(_unknown_id(entry, data))
@@ -153,7 +153,7 @@ def _keys(label_column: str, id_column: str, numbered: bool) -> str:
     return f"--label {label_column!r} and " + ("no --id" if numbered else f"--id {id_column!r}")
 
 
-def _resolve(entries: Sequence[Entry], expected: Names, data: Dataset) -> Iterator[tuple[Entry, str | None]]:
+def resolve(entries: Sequence[Entry], expected: Names, data: Dataset) -> Iterator[tuple[Entry, str | None]]:
     """Each entry's id. Those that were written to the sheet come first: 123 is then what is left of 00123."""
     everyone = None
     for entry in entries:
