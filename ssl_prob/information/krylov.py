@@ -34,7 +34,7 @@ def solve(operator: Operator, scale: np.ndarray, b: np.ndarray, tol: float = 1e-
     """Conjugate gradients with the diagonal preconditioner `scale`, until bᵀx has settled to `tol`."""
     inverse = _ratio(np.ones(1), scale)
     x, residual, direction = np.zeros_like(b), b.copy(), inverse * b
-    size = _dots(residual, direction)
+    size = first = _dots(residual, direction)
     gains: list[np.ndarray] = []
     for _ in range(MAX_SOLVE_STEPS):
         product = operator(direction)
@@ -44,7 +44,9 @@ def solve(operator: Operator, scale: np.ndarray, b: np.ndarray, tol: float = 1e-
         gains.append(step * size)
         scaled = inverse * residual
         size, previous = _dots(residual, scaled), size
-        if np.sum(gains[-3:]) <= tol * np.sum(gains) or size.sum() <= 1e-3 * tol * _dots(b, inverse * b).sum():
+        # On an ill-conditioned operator the gains can pause long before the end, but the residual is then still large.
+        settled = np.sum(gains[-3:]) <= tol * np.sum(gains)
+        if size.sum() <= (1e-2 if settled else 1e-3 * tol) * first.sum():
             return x, True
         direction = scaled + _ratio(size, previous) * direction
     return x, False
