@@ -48,6 +48,14 @@ def non_conjugate(x, y=None, n_classes=2):
         numpyro.sample("x", dist.Normal(mean[y], scale[y]).to_event(1), obs=x)
 
 
+def em_steps(steps: int, model, x, y: np.ndarray, start: dict):
+    """The time is divided by `steps`, so all of them must have been taken."""
+    fit = sp.fit(model, x, y, method="em", max_steps=steps, tol=0, start=start)
+    if len(fit.history) != steps:
+        raise RuntimeError(f"EM took {len(fit.history)} of {steps} steps.")
+    return fit
+
+
 def gaussian_em(kind: str, archive: Path | None) -> Race:
     """All start from the same means, unit variances and equal shares."""
     x, _, y = gaussian_rows(200_000, 32, K)
@@ -58,7 +66,7 @@ def gaussian_em(kind: str, archive: Path | None) -> Race:
     start = {"logits": jnp.zeros(K), "mean": mean, "scale": ones} if kind == "declared" else start
 
     def ours(steps: int) -> float:
-        return sp.fit(model, x, y, max_steps=steps, tol=0, start=start).log_likelihood(x[K:20_000]) / (20_000 - K)
+        return em_steps(steps, model, x, y, start).log_likelihood(x[K:20_000]) / (20_000 - K)
 
     def peer(steps: int) -> float:
         given = {"weights_init": np.full(K, 1 / K), "means_init": mean, "precisions_init": ones}
@@ -97,7 +105,7 @@ def multinomial_em(archive: Path | None) -> Race:
     start = {"share": np.full(20, 0.05), "probs": counts / counts.sum(1, keepdims=True)}
 
     def ours(steps: int) -> float:
-        return np.log(sp.fit(sp.models.multinomial(), x, y, max_steps=steps, tol=0, start=start).params["probs"]).std()
+        return np.log(em_steps(steps, sp.models.multinomial(), x, y, start).params["probs"]).std()
 
     def peer(steps: int) -> float:
         share, probs = start["share"], start["probs"].T

@@ -69,7 +69,6 @@ def test_both_methods_reach_the_weighted_objectives_maximum(method):
     prior += dist.Dirichlet(np.full(6, 2.0)).log_prob(fit.params["probs"]).sum()
     likelihood = 0.8 * fit.log_likelihood(X[LABELED], Y[LABELED]) + 0.2 * fit.log_likelihood(X, Y)
     assert fit.history[-1] == pytest.approx(float(prior) + likelihood)
-    assert np.diff(fit.history).min() >= 0
 
 
 def test_hard_assignments_are_label_and_retrain():
@@ -125,8 +124,12 @@ def test_restarts_and_annealing_leave_a_poor_optimum(remedy):
 
 
 def test_a_seed_repeats_its_restarts():
-    first, again = (sp.fit(BAYES, X, Y, restarts=3, seed=4) for _ in range(2))
+    """After one step the starts still differ, and the poor start that is given cannot be the best."""
+    even = {"share": np.full(3, 1 / 3), "probs": np.full((3, 6), 1 / 6)}
+    options = {"restarts": 4, "start": even, "max_steps": 1, "tol": 0}
+    first, again, other = (sp.fit(BAYES, X, Y, seed=seed, **options) for seed in (4, 4, 5))
     assert_same(first, again.params, 0)
+    assert first.history[-1] != other.history[-1]
 
 
 @pytest.mark.parametrize("method", ["em", "map"])

@@ -1,3 +1,8 @@
+import itertools
+import logging
+
+import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -10,6 +15,7 @@ from scipy.stats import norm
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
 
 import ssl_prob as sp
+from ssl_prob.inference import em as solver
 
 BLOBS, TWO, COUNTS = programs.blobs(), programs.blobs(k=2), programs.counts()
 CASES = {
@@ -25,13 +31,70 @@ CASES = {
 }
 
 
+def objective_by_numpyro(fit, x, y):
+    """The objective as a function of the parameters, from the plain program run in each class and component."""
+    classes, labeled = range(len(fit.classes)), ~np.isnan(y)
+
+    def terms(params, label, component):
+        sized = {"n_classes": len(classes)} if len(classes) > 2 else {}
+        given = numpyro.handlers.substitute(fit.model, params | {"z": jnp.full(len(x), component)})
+        trace = numpyro.handlers.trace(given).get_trace(x, jnp.full(len(x), label), **sized)
+        log_p = {name: site["fn"].log_prob(site["value"]) for name, site in trace.items() if site["type"] == "sample"}
+        return sum(log_p.pop(name).sum() for name in params), sum(log_p.values())
+
+    terms, components = jax.jit(terms), range(2 if "weight" in fit.params else 1)
+
+    def objective(params):
+        with jax.enable_x64(True):
+            priors, rows = zip(
+                *(terms(params, *state) for state in itertools.product(classes, components)), strict=True
+            )
+        joint = logsumexp(np.reshape(rows, (len(classes), -1, len(x))), axis=1).T
+        unlabeled = logsumexp(joint[~labeled], axis=1).sum()  # for a discriminative program, zero
+        return float(priors[0]) + joint[labeled, y[labeled].astype(int)].sum() + unlabeled
+
+    return objective
+
+
 @pytest.mark.parametrize("case", CASES)
-def test_em_never_falls_and_reaches_the_optimum_of_map(case):
-    model, (x, _, y) = CASES[case]
+def test_em_never_falls_and_reaches_the_optimum_of_map(case, caplog):
+    model, (x, truth, y) = CASES[case]
+    caplog.set_level(logging.INFO, "ssl_prob")
     em, direct = (sp.fit(model, x, y, method=method, tol=1e-12) for method in ("em", "map"))
-    assert (np.diff(em.history) >= 0).all()
+    poor = sp.fit(model, x, np.where(np.arange(len(x)) % 5, np.roll(truth, 1), truth), method="em").params
+    steps = [sp.fit(model, x, y, method="em", start=poor, max_steps=n, tol=0) for n in (1, 2, 3, 5, 8)]
+    assert "EM refused" not in caplog.text  # or a second attempt would hide a broken M-step
+
+    start, *values, last = map(objective_by_numpyro(em, x, y), [poor, *(fit.params for fit in [*steps, em])])
+    assert values[0] > start + 1 and np.diff(values).min() > -1e-10
+    np.testing.assert_allclose(steps[-1].history[[0, 1, 2, 4, 7]], values, rtol=1e-11)
+    assert em.history[-1] == pytest.approx(last, rel=1e-11) and np.diff(em.history).min(initial=0) > -1e-10
     assert em.history[-1] == pytest.approx(direct.history[-1], abs=1e-6)
     np.testing.assert_allclose(em.predict_proba(x), direct.predict_proba(x), atol=1e-3)
+
+
+def test_a_step_that_falls_is_logged_and_taken_again_or_ends_the_fit(monkeypatch, caplog):
+    model, (x, _, y) = CASES["diag"]
+    caplog.set_level(logging.INFO, "ssl_prob")
+    sound, start = sp.fit(model, x, y), sp.fit(model, x, y, unlabeled_weight=0).params
+    astray = start | {"mean": start["mean"] + 5}
+    monkeypatch.setattr(solver, "sweep", lambda *arguments: (astray, arguments[-1]))
+    assert sp.fit(model, x, y, start=start).history[-1] == pytest.approx(sound.history[-1])
+    assert caplog.text.count("EM refused step 1,") == 1
+
+    monkeypatch.setattr(solver, "_numerical_m_step", lambda *arguments: astray)
+    with pytest.warns(sp.FitWarning, match="did not improve"):
+        stuck = sp.fit(model, x, y, start=start)
+    assert not stuck.converged
+    np.testing.assert_array_equal(stuck.params["mean"], start["mean"])
+
+
+def test_a_fall_within_rounding_shows_in_the_history(monkeypatch):
+    model, (x, _, y) = CASES["diag"]
+    best = sp.fit(model, x, y, tol=0, max_steps=100).params
+    moves = iter([best, best | {"mean": best["mean"] + 1e-5}])
+    monkeypatch.setattr(solver, "sweep", lambda *arguments: (next(moves), arguments[-1]))
+    assert np.diff(sp.fit(model, x, y, start=best, max_steps=2, tol=0).history) < -1e-9
 
 
 def test_em_does_not_stall_on_the_kinks_of_a_laplace_density():
@@ -104,7 +167,13 @@ def test_linear_and_poisson_regression():
 def test_max_steps_and_tol(method):
     x, _, y = BLOBS
     model = sp.models.gaussian("diag")
-    assert len(sp.fit(model, x, y, method=method, max_steps=70, tol=0).history) == 70
+    assert len(sp.fit(model, x, y, method=method, max_steps=5, tol=0).history) == 5
+    history = sp.fit(model, x, y, method=method, max_steps=70, tol=0).history
+    if method == "em":
+        assert len(history) == 70
+    else:  # L-BFGS ends where no step gains anything
+        assert len(history) < 70 and np.diff(history).min() > 0
+        assert history[-1] == pytest.approx(sp.fit(model, x, y, max_steps=70, tol=0).history[-1], rel=1e-13)
     with pytest.warns(sp.FitWarning, match="without converging"):
         assert not sp.fit(model, x, y, method=method, max_steps=2).converged
 

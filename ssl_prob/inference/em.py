@@ -1,6 +1,7 @@
 """Expectation-maximisation for any program."""
 
 import functools
+import logging
 from typing import Any, NamedTuple
 
 import jax
@@ -21,6 +22,8 @@ from ssl_prob.program.trace import Params
 
 INNER_STEPS = 30  # of L-BFGS in one M-step; EM needs only an improvement
 
+_log = logging.getLogger(__name__)
+
 
 class Estimate(NamedTuple):
     params: Params
@@ -29,6 +32,7 @@ class Estimate(NamedTuple):
 
 
 def em(objective: Objective, params: Params, max_steps: int, tol: float) -> Estimate:
+    """A step that falls by more than rounding is logged and refused. It is taken again by L-BFGS, or ends the fit."""
     prior, path = objective.prior, objective.path
     names = list(prior.program.parameters)
     solvable = np.full(len(names), path.name == "exponential")
@@ -51,13 +55,13 @@ def em(objective: Objective, params: Params, max_steps: int, tol: float) -> Esti
         new_value, new_statistics, new_tilt = objective.expect(new)
         slack = max(1e-9, 100 * objective.rounding) * max(abs(value), mass)
         if not new_value >= value - slack or new_value == np.inf:
+            _log.info("EM refused step %d, which took the objective from %r to %r.", len(history), value, new_value)
             if not solvable.any():
-                break
+                return Estimate(jax.device_get(params), history, False)
             solvable = np.zeros_like(solvable)  # a rule misjudged the shape of Q
             continue
         converged = new_value - value <= tol * max(abs(value), 1)
-        if new_value >= value:  # a fall within the slack is rounding, at the optimum
-            params, value, statistics, tilt = new, new_value, new_statistics, new_tilt
+        params, value, statistics, tilt = new, new_value, new_statistics, new_tilt
         history.append(value)
         if converged and tol > 0:
             break

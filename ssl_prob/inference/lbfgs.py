@@ -36,6 +36,7 @@ def maximise(
 ) -> Ascent:
     """Climb in rounds. A stall can be bad scaling, so it counts only if a fresh metric confirms it.
 
+    With `tol=0` the climb ends before `max_steps` only where no step gains anything.
     `bounding` says that the curvature is at least 1 / scale², so that the gradient bounds what is left to gain.
     """
     function = _remembering(function)
@@ -47,15 +48,12 @@ def maximise(
         steps = max(len(history) - 1, 0)
         u, values, stalled = ascend(function, u, metric, min(ROUND, max_steps - steps), tol)
         history += values[bool(history) :]
-        if not np.isfinite(values[-1]):
+        if not (np.isfinite(values[-1]) and np.isfinite(function(u)[1]).all()):
             return Ascent(u, history, False)
         slack = 100 * tol * max(abs(values[-1]), 1)
         if bounding and stalled and np.sum((scale * function(u)[1]) ** 2) / 2 < slack:
             return Ascent(u, history, True)
-        if tol == 0 and stalled:  # at the optimum to rounding, where the remaining steps change nothing
-            if confirming and len(values) <= 2:
-                return Ascent(u, history + history[-1:] * (max_steps + 1 - len(history)), True)
-        elif confirming and stalled and values[-1] - values[0] <= slack:
+        if confirming and stalled and values[-1] - values[0] <= slack:
             return Ascent(u, history, True)
         if len(history) > max_steps:
             return Ascent(u, history, False)

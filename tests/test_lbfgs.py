@@ -1,0 +1,116 @@
+"""L-BFGS by itself, against closed forms and SciPy."""
+
+import numpy as np
+import pytest
+from scipy.optimize import minimize, rosen, rosen_der
+
+from ssl_prob.inference import lbfgs
+from ssl_prob.precision import in_float64
+
+
+@in_float64
+def maximise(function, start, max_steps=2000, tol=1e-13, **options):
+    start = np.asarray(start, float)
+    with np.errstate(all="ignore"):
+        return lbfgs.maximise(function, start, np.ones_like(start), max_steps, tol, **options)
+
+
+def quadratic(size, decades):
+    """A bowl with correlated coordinates, whose units span so many decades. Also its top, and those units."""
+    rng = np.random.default_rng(size)
+    root, unit = rng.normal(size=(size, 2 * size)), np.logspace(-decades / 2, decades / 2, size)
+    curvature, top = root @ root.T / size / np.outer(unit, unit), unit * rng.normal(size=size)
+    return lambda u: (-(u - top) @ curvature @ (u - top) / 2, curvature @ (top - u)), top, unit
+
+
+def valley(u):
+    return -rosen(u), -rosen_der(u)
+
+
+@pytest.mark.parametrize("decades", [0, 12])
+@pytest.mark.parametrize("size", [4, lbfgs.SMALL + 2])
+def test_a_quadratic_is_maximised_whatever_its_units(size, decades):
+    function, top, unit = quadratic(size, decades)
+    found = maximise(function, np.zeros(size))
+    assert found.converged and len(found.history) < 200
+    np.testing.assert_allclose(found.u / unit, top / unit, atol=1e-5)
+
+
+def test_a_dense_metric_whitens_the_curvature():
+    function, _, _ = quadratic(4, 6)
+    metric = lbfgs.measure(function, np.zeros(4), np.ones(4), dense=True)
+    curvature = np.array([function(np.zeros(4))[1] - function(axis)[1] for axis in metric.T]) @ metric
+    assert 0.3 < np.linalg.eigvalsh(curvature).min() <= np.linalg.eigvalsh(curvature).max() < 1.01
+
+
+def test_a_curved_valley_is_followed_about_as_fast_as_scipy_does():
+    start = [-1.2, 1.0]
+    found, peer = maximise(valley, start), minimize(rosen, start, jac=rosen_der, method="L-BFGS-B", tol=1e-13)
+    assert found.converged and len(found.history) < 2 * peer.nit
+    np.testing.assert_allclose(found.u, [1, 1], atol=1e-6)
+
+
+@pytest.mark.parametrize("bounding", [False, True])
+def test_penalised_logistic_regression_is_scipys(bounding):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(50, 4)) * [1, 30, 0.03, 1] + [0, 0, 0, 5]
+
+    def function(w):
+        return -np.logaddexp(0, -x @ w).sum() - w @ w / 2, x.T @ np.exp(-np.logaddexp(0, x @ w)) - w
+
+    peer = minimize(lambda w: -function(w)[0], np.zeros(4), jac=lambda w: -function(w)[1], tol=1e-10)
+    found = maximise(function, np.zeros(4), bounding=bounding)
+    assert found.converged
+    np.testing.assert_allclose(found.u, peer.x, atol=1e-5)
+
+
+def test_a_maximum_on_kinks_is_the_soft_threshold():
+    centre = np.array([3.0, 0.5, -0.2, -2.0])
+    found = maximise(lambda u: (-np.sum((u - centre) ** 2 / 2 + np.abs(u)), centre - u - np.sign(u)), np.ones(4))
+    np.testing.assert_allclose(found.u, [2, 0, 0, -1], atol=1e-4)
+
+
+def test_a_function_with_no_curvature_reaches_the_median():
+    x = np.random.default_rng(0).normal(size=(21, 4)) + [0, 10, -100, 1000]
+    found = maximise(lambda u: (-np.abs(x - u).sum(), np.sign(x - u).sum(0)), np.zeros(4))
+    assert found.converged
+    np.testing.assert_allclose(found.u, np.median(x, 0), atol=1e-4)
+
+
+@pytest.mark.parametrize("start", [1e-6, 1.0, 1e3])
+def test_steps_into_a_region_of_nan_are_taken_back(start):
+    counts, tried = np.array([1e-2, 1.0, 5.0, 300.0]), []
+
+    def function(u):
+        tried.append(np.sum(counts * np.log(u) - u))
+        return tried[-1], counts / u - 1
+
+    found = maximise(function, np.full(4, start))
+    assert found.converged and np.isfinite(found.history).all()
+    assert start < 1 or np.isnan(tried).any()
+    np.testing.assert_allclose(found.u, counts, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda u: (np.nan, np.zeros(4)),
+        lambda u: (-np.inf, np.zeros(4)),
+        lambda u: (u[0] - np.linalg.norm(u) / 2 - u @ u, np.eye(4)[0] - u / np.linalg.norm(u) / 2 - 2 * u),
+    ],
+    ids=["NaN", "impossible", "no gradient"],
+)
+def test_a_climb_that_cannot_start_does_not_claim_a_maximum(function):
+    assert not maximise(function, np.zeros(4), max_steps=300).converged
+
+
+@pytest.mark.parametrize("tol", [0, 1e-9])
+def test_the_history_holds_the_steps_that_were_taken_and_no_others(tol):
+    start = np.array([-1.2, 1.0])
+    whole = maximise(valley, start, 500, tol)
+    assert whole.converged and len(whole.history) < 200 and np.diff(whole.history).min() > 0
+    assert whole.history[-1] == valley(whole.u)[0]
+    for steps in (0, 1, 7):
+        part = maximise(valley, start, steps, tol)
+        assert not part.converged and part.history == whole.history[: steps + 1]
+        assert part.history[-1] == valley(part.u)[0]
