@@ -60,14 +60,26 @@ def computing(devices: jax.sharding.Mesh | Sequence[Any] | None = None, dtype: A
         _placement.reset(token)
 
 
+def _float64_device(where: Placement) -> Any:
+    """A device chosen for float32 may have slow float64 or none, so its host is used if JAX_PLATFORMS allows it."""
+    if not where.single:
+        return jax.default_device.value
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        if where.devices[0].platform != "tpu":
+            return where.devices[0]
+        raise ValueError(
+            "The parameters need float64, which a TPU lacks, and JAX has no CPU backend. Set JAX_PLATFORMS=tpu,cpu."
+        ) from None
+
+
 def in_float64(entry: Callable[P, R]) -> Callable[P, R]:
     """Decorate a public entry that computes with JAX."""
 
     @functools.wraps(entry)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
-        # A device chosen for float32 may have no float64, but its host has.
-        host = jax.local_devices(backend="cpu")[0] if placement().single else jax.default_device.value
-        with jax.enable_x64(True), jax.default_device(host), unsplit():
+        with jax.enable_x64(True), jax.default_device(_float64_device(placement())), unsplit():
             return entry(*args, **kwargs)
 
     return wrapped

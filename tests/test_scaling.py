@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,7 @@ from scipy.sparse import csr_array
 from test_paths import objective_at
 
 import ssl_prob as sp
+from ssl_prob import precision
 from ssl_prob.inference import objective as objectives
 from ssl_prob.precision import in_float64
 from ssl_prob.program import pool, prior, streaming
@@ -94,6 +96,33 @@ def test_float32_is_close_to_float64(model, x, y, single):
     np.testing.assert_allclose(fit.predict_proba(x), double, atol=1e-2)
     kinds = rows.run(lambda _, x: jax.tree.leaves(x)[-1].dtype.itemsize + jnp.zeros(1, int), (), rows.blocks)
     assert next(kinds)[1] == (4 if single else 8)
+
+
+@pytest.fixture
+def no_cpu_backend(monkeypatch):
+    """As under JAX_PLATFORMS=cuda, with the default device standing for the accelerator."""
+    devices = jax.local_devices()
+
+    def local_devices(process_index=None, backend=None):
+        if backend == "cpu":
+            raise RuntimeError("Unknown backend cpu. Available backends are ['cuda']")
+        return devices
+
+    monkeypatch.setattr(jax, "local_devices", local_devices)
+
+
+def test_float32_needs_no_cpu_backend(no_cpu_backend):
+    x, _, y = BLOBS
+    model = sp.models.gaussian("diag")
+    with sp.computing(dtype="float32"):
+        single = sp.fit(model, x, y).predict_proba(x)
+    assert 1e-9 < np.abs(single - sp.fit(model, x, y).predict_proba(x)).max() < 1e-2
+
+
+def test_a_tpu_without_a_cpu_backend_is_told_what_to_set(no_cpu_backend, monkeypatch):
+    monkeypatch.setattr(precision, "placement", lambda: precision.Placement((SimpleNamespace(platform="tpu"),), True))
+    with pytest.raises(ValueError, match="JAX_PLATFORMS=tpu,cpu"):
+        sp.fit(sp.models.gaussian("diag"), BLOBS[0], BLOBS[2])
 
 
 @pytest.mark.parametrize("options", [{"devices": []}, {"devices": "gpu"}, {"dtype": "float16"}])
