@@ -49,8 +49,9 @@ def test_every_link_leads_somewhere(page):
 def test_the_demo_gives_the_three_answers():
     output = run("demo").stdout
     without, using = map(float, re.findall(r"the unlabeled rows +([\d.]+)%", output))
-    assert 50 < without < 100 and 50 < using < 100
-    assert "promise" in output and "verdict" in output
+    assert 70 < without < using - 2 < 98
+    assert re.search(r"verdict +(probably )?helps", output)
+    assert float(re.search(r"promise +as good as ([\d,]+)", output)[1].replace(",", "")) > 100  # from 50 labels
     assert len(set(re.findall(r"^  row (\d+)", output, re.M))) == 8
 
 

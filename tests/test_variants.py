@@ -30,7 +30,9 @@ def test_a_variant_runs_through_every_verb_and_the_command_line(file, tmp_path):
     job = Job(tmp_path, rows=60, apart=4.0, model=named)
     job.table[["size", "mass"]] = (3 * job.table[["size", "mass"]] + 12).round()  # counts, which suit every variant
     advice = job.advise()  # fit, value and select
-    assert advice["value"]["verdict"] in ("helps", "hurts", "unclear")
+    # Classes this far apart leave the unlabeled rows nothing to add.
+    assert advice["value"]["verdict"] == "unclear" and abs(advice["value"]["gain"]) < 0.03
+    assert advice["accuracy"]["estimate"] > 0.9
     assert len(set(advice["batch"]["ids"]) - set(job.labels())) == 4
     predicted = read_csv(io.StringIO(run("predict", job.out, job.path, "--model", named).stdout))["prediction"]
     assert np.mean(predicted == list(job.truth.values())) > 0.9
@@ -39,6 +41,16 @@ def test_a_variant_runs_through_every_verb_and_the_command_line(file, tmp_path):
     info = sp.fisher(program, fit.params, job.table[["size", "mass"]])
     worth = info.equivalent_labels(12, 48, prior=True)
     assert 12.5 < worth < 60 if fit.kind == "generative" else worth == pytest.approx(12)
+
+
+@pytest.mark.parametrize("name", ["gaussian_classes"])
+def test_a_variant_is_told_that_the_unlabeled_rows_help_where_they_do(name):
+    program, truth = runpy.run_path(ROOT / "models" / f"{name}.py")[name], np.arange(300) % 2
+    X = np.random.default_rng(0).normal(size=(300, 30)) + 0.7 * truth[:, None]  # each column says little
+    y = np.where(np.arange(300) < 8, truth, np.nan)
+    fit, alone = sp.fit(program, X, y), sp.fit(program, X, y, unlabeled_weight=0)
+    gain, value = np.mean(fit.predict(X) == truth) - np.mean(alone.predict(X) == truth), sp.value(fit, X, y)
+    assert gain > 0.05 and value.verdict == "helps" and value.interval[0] < gain < value.interval[1]
 
 
 @pytest.mark.parametrize(
