@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from labeling import Job
 from scipy.sparse import coo_matrix, csr_array
 
 import ssl_prob as sp
@@ -14,6 +15,7 @@ from ssl_prob.evidence import refits
 from ssl_prob.evidence.copies import find_copies
 from ssl_prob.verbs.case import case_of
 from ssl_prob.verbs.value import evidence
+from ssl_prob.workflow.near_copies import columns_that_hide_copies
 
 
 def coin_flips(n_unlabeled=200, columns=30, seed=0):
@@ -106,6 +108,21 @@ def test_a_table_of_few_distinct_rows_is_scored_on_every_label():
     X, y = pd.DataFrame({"kind": np.array(list("abcdef"))[kind]}), np.where(np.arange(300) < 60, kind % 2, np.nan)
     accuracy = evidence(sp.fit(sp.models.mixed(), X, y, unlabeled_weight=0), X, y).accuracy
     assert accuracy.n_rows == 60 and accuracy.estimate > 0.95
+
+
+def test_a_column_of_annotators_is_named(tmp_path):
+    job = Job(tmp_path, labeled=40)
+    copies = [job.table[:40].assign(by=name, tag=name + job.table["tag"][:40]) for name in ("Ann", "Bo", "Cy")]
+    job.table = pd.concat([*copies, job.table[40:].assign(by="Ann")])
+    assert "copies of 40, so the accuracy may read far too high" in " ".join(job.advise()["warnings"])
+    advice = job.advise(4, "--ignore", "by")
+    assert advice["accuracy"]["n_rows"] == 40 and "too high" not in " ".join(advice["warnings"])
+
+
+@pytest.mark.parametrize("n_rows", [100, 1000])
+def test_no_column_of_a_table_of_categories_is_taken_for_annotators(n_rows):
+    X = pd.DataFrame(np.random.default_rng(0).integers((2, 3, 4, 5), size=(n_rows, 4))).add_prefix("x")
+    assert not list(columns_that_hide_copies(X, np.arange(n_rows) < 100))
 
 
 def documents(x):

@@ -12,6 +12,7 @@ from ssl_prob.errors import topic_of
 from ssl_prob.evidence import baseline
 from ssl_prob.workflow.dataset import Dataset
 from ssl_prob.workflow.ledger import Ledger
+from ssl_prob.workflow.near_copies import columns_that_hide_copies
 from ssl_prob.workflow.programs import named_model
 
 Progress = Callable[[str], None]
@@ -58,6 +59,7 @@ def consult(question: Question, progress: Progress, notes: list[str]) -> tuple[A
             raise ValueError(f"{model} is a regression, but advise works with classes. Use sp.fit and sp.select.")
         progress("Checking what the unlabeled rows are worth")
         value = sp.value(fit, X, y, random_rows=random)
+        notes += columns_that_hide_copies(X, pd.notna(y))
         notes += [note for note in value.notes if topic_of(note) != _CAVEAT]
         findings |= {"model": model, "kind": getattr(fit, "kind", "blend"), "members": _members(fit), **_valued(value)}
         recommendation = value.stopping.recommendation
