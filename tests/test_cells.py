@@ -15,6 +15,7 @@ from test_tables import CLEAN, TYPED, assert_clean, read
 from ssl_prob.data.features import learn_features
 from ssl_prob.data.lists import unlisted
 from ssl_prob.data.sheets import read_sheet
+from ssl_prob.data.tables import read_table
 from ssl_prob.workflow import predict
 
 nan = np.nan
@@ -82,6 +83,12 @@ def test_a_value_that_cannot_be_read_is_named(tmp_path, odd):
 def test_only_ids_are_called_ids(tmp_path, cells, note):
     notes = read(tmp_path, column(cells)).notes
     assert said(notes, f"'x' .*({note})") and not said(notes, "an id")
+
+
+@pytest.mark.parametrize("cells", [["<10", "10-19", "20+"], ["1. Single", "2. Married"], ["1st", "2nd", "crew"]])
+def test_bands_and_ranks_are_categories_with_no_remark(tmp_path, cells):
+    data = read(tmp_path, column(cells))
+    assert data.X["x"].tolist() == cells and not data.notes
 
 
 def test_consecutive_dates_are_kept(tmp_path):
@@ -199,6 +206,11 @@ def test_lists_written_as_text(cells, labels):
 
 def test_a_stored_index_may_be_the_id(tmp_path):
     assert_clean(read(tmp_path, TYPED.set_index("id").to_parquet, "a.parquet"))
+
+
+def test_a_struct_that_is_asked_for_stays_whole(tmp_path):
+    parquet.write_table(pa.Table.from_pylist(RECORDS), tmp_path / "a.parquet")
+    assert read_table(tmp_path / "a.parquet", ["a.b"])["a.b"].iloc[0] == "{'c': 1}"
 
 
 def test_a_timestamp_out_of_range(tmp_path):

@@ -66,11 +66,16 @@ def columns(x: Matrix) -> Seen:
     kurtosis = np.mean(np.square(np.square(seen.z / seen.z.std(0))), axis=0)
     heaviness = np.clip(np.log(kurtosis / 3) / np.log(4), 0, 1)  # from a normal's 3 to 12
     if len(heavy := np.flatnonzero(heaviness)):
-        ordered = np.sort(seen.z[:, heavy], axis=0)
-        ranks, at = rankdata(ordered, axis=0), np.linspace(0, len(ordered) - 1, KNOTS).round().astype(int)
-        mixed = (1 - heaviness[heavy]) * ordered / _unit(ordered) + heaviness[heavy] * ranks / _unit(ranks)
-        seen = seen.then(Bent(heavy, ordered[at].T, mixed[at].T))
+        knots, values = zip(*(_towards_ranks(seen.z[:, j], heaviness[j]) for j in heavy), strict=True)
+        seen = seen.then(Bent(heavy, np.array(knots), np.array(values)))
     return seen.spread(1.0, 1 / _unit(seen.z))
+
+
+def _towards_ranks(column: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
+    """Knots, and where each goes. One column at a time, since ranking a thousand indicators takes gigabytes."""
+    ordered = np.sort(column)
+    ranks, at = rankdata(ordered), np.linspace(0, len(ordered) - 1, KNOTS).round().astype(int)
+    return ordered[at], ((1 - share) * ordered / _unit(ordered) + share * ranks / _unit(ranks))[at]
 
 
 def documents(x: Any) -> Seen:

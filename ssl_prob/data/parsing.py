@@ -14,6 +14,7 @@ from ssl_prob.data.numbers import is_currency, is_factor, read_number
 
 DATE = "a date"  # dates are days in a unit of their own
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
+_BAND = re.compile(r"\d+(\. [^\W\d_]|\. [<>]| ?[-–] ?\d+\D*$|\+$|st|nd|rd|th)|[<>]\d+$")
 _LIKE_A_NUMBER = re.compile(r"\W{0,3}\d[\d\W]*\D{0,12}|\D{2,5}\d[\d.,' ]*[.,]\d+|[A-Z]{3} \d+")
 
 
@@ -46,7 +47,8 @@ class _Readings(NamedTuple):
     @property
     def marks(self) -> set[str]:
         """Those without which some cell is no number."""
-        return {mark for mark, other in (".,", ",.") if (self.cells[mark].notna() & self.cells[other].isna()).any()}
+        lacks = {mark: np.isnan(self.cells[mark].to_numpy()) for mark in ".,"}
+        return {mark for mark, other in (".,", ",.") if (lacks[other] & ~lacks[mark]).any()}
 
     @property
     def numeric(self) -> bool:
@@ -129,6 +131,8 @@ def _readings(cells: pd.Series, fitted: Style, typed: bool) -> _Readings:
 def _in_one_unit(name: str, found: _Readings) -> _Readings:
     """Without the values in another unit than that of fitting, or else than the commonest."""
     cells, fitted = found.cells, found.style.unit
+    if not fitted and not any(cells["unit"].tolist()):
+        return found._replace(style=found.style._replace(unit=""))
     counts = cells[found.readable].groupby("unit")["count"].sum()
     bare, counts = counts.get("", 0), counts.drop("", errors="ignore")
     written = fitted or (counts.idxmax() if len(counts) else "")
@@ -170,6 +174,8 @@ def _decimal_mark(
 
 
 def _about_strays(cells: pd.Series, found: _Readings) -> list[str]:
+    if found.readable.all():
+        return []
     strays, unit = found.cells[~found.readable], found.style.unit
     numbers = f"numbers in {unit!r}" if unit else "numbers with no unit" if any(strays["unit"]) else "numbers"
     return _as_gaps(cells[cells.isin(strays.index)], "dates" if unit == DATE else numbers)
@@ -185,12 +191,13 @@ def _as_gaps(cells: pd.Series, held: str) -> list[str]:
 
 
 def _about_categories(name: str, found: _Readings) -> list[str]:
-    """A note if they look like numbers or dates. A few bands such as 10-19 are plainly categories."""
+    """A note if they look like numbers or dates. A few bands or ranks, such as 10-19 or 1st, are plainly categories."""
     cells, readable = found.cells, found.readable
     shaped = np.array([len(cell) < 60 and bool(_LIKE_A_NUMBER.fullmatch(cell)) for cell in cells.index])
     alike = readable | (cells["unit"] != "") | shaped
-    bands = len(cells) <= 20 and not readable.any() and not any("." in cell or "," in cell for cell in cells.index)
-    if bands or 2 * cells["count"][alike].sum() < cells["count"].sum():
+    if (len(cells) <= 20 and all(map(_BAND.match, cells.index[alike]))) or 2 * cells["count"][alike].sum() < cells[
+        "count"
+    ].sum():
         return []
     beside = f" beside {cells.index[readable][0]!r}" if readable.any() else ""
     return [

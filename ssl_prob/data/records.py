@@ -1,7 +1,7 @@
 """Parquet and JSON files as columns of values. A nested object becomes columns `outer.inner`."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +14,8 @@ class Records(NamedTuple):
     index_columns: tuple[str, ...] = ()  # those in which pandas stored a frame's index
 
 
-def read_parquet(path: Path, check_size: SizeCheck) -> Records:
+def read_parquet(path: Path, wanted: Sequence[str], check_size: SizeCheck) -> Records:
+    """A struct that is `wanted` by its own name stays whole, as a saved model may have learned from it so."""
     import pyarrow
     from pyarrow import parquet
 
@@ -25,10 +26,15 @@ def read_parquet(path: Path, check_size: SizeCheck) -> Records:
     except pyarrow.ArrowException as error:
         raise ValueError(f"{path} cannot be opened as Parquet ({error}).") from None
     index = (table.schema.pandas_metadata or {}).get("index_columns", ())
-    while any(map(pyarrow.types.is_struct, table.schema.types)):
-        table = table.flatten()
-    columns = []
-    for name, column in zip(table.column_names, table.columns, strict=True):
+
+    def leaves(table: Any) -> Iterator[tuple[str, Any]]:
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            nested = pyarrow.types.is_struct(column.type) and name not in wanted
+            yield from leaves(pyarrow.table({name: column}).flatten()) if nested else [(name, column)]
+
+    names, columns = [], []
+    for name, column in leaves(table):
+        names.append(name)
         try:
             columns.append(column.to_pylist())
         except (OverflowError, ValueError, pyarrow.ArrowException) as error:
@@ -36,7 +42,7 @@ def read_parquet(path: Path, check_size: SizeCheck) -> Records:
                 f"{path}: column {name!r} holds a {column.type} that cannot be read ({error}). "
                 "Dates must lie in the years 1 to 9999. Correct the value, or save the file without that column."
             ) from None
-    return Records(table.column_names, columns, tuple(name for name in index if isinstance(name, str)))
+    return Records(names, columns, tuple(name for name in index if isinstance(name, str)))
 
 
 def read_json(path: Path, text: str, check_size: SizeCheck) -> Records:

@@ -65,7 +65,7 @@ def read_file(path: Path, wanted: Sequence[str], *, encoding: str = "utf-8-sig",
     if suffix not in FORMATS:
         raise ValueError(f"{path} is not a kind of table that can be read. Save it as one of {', '.join(FORMATS)}.")
     if suffix == ".parquet":
-        names, columns, index = read_parquet(path, _check_size)
+        names, columns, index = read_parquet(path, wanted, _check_size)
     else:
         names, columns, index = read_json(path, _text(path, encoding), _check_size)
     names = [spell(name) for name in names]

@@ -63,7 +63,8 @@ class Ids(NamedTuple):
 def read_dataset(source: Source, declared: Iterable[str] = ()) -> Dataset:
     """`declared` are the classes named in earlier rounds."""
     path, declared = source.path, [*declared, *source.classes]
-    file = read_cases(path, [source.label, source.id or "id", *source.text], source.encoding, source.label)
+    wanted = [source.label, source.id or "id", *source.text, *source.ignore]
+    file = read_cases(path, wanted, source.encoding, source.label)
     table, notes = file.cells.copy(), [*file.notes]
     if declared and find_column(table, source.label) is None:
         notes.append(f"{path.name} has no column {source.label!r}, so it gives no labels.")
