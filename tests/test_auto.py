@@ -72,7 +72,7 @@ def test_kept_predictions_are_those_of_a_new_cross_validation(fit):
     x, truth = moons()
     codes = np.where(np.arange(N) < 12, truth, -1)
     contest = case_of(fit, x, first(truth, 12), None).contest
-    again = in_float64(refits.held_out)(contest.learners, codes, refits.folds_of(codes))
+    again = in_float64(refits.held_out)(contest.learners, codes, refits.folds_of(codes), contest.copies)
     assert contest.held_out == pytest.approx(again, abs=1e-3)
     assert case_of(fit, x, first(truth, 13), None).contest.held_out is None
 
