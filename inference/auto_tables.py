@@ -69,7 +69,7 @@ def main() -> None:
 def reported(fit, split: table_suite.Split) -> dict[str, float]:
     """What `sp.value` says of the blend, against the test rows. Its baseline is the blend of the supervised members."""
     value, contest = evidence(fit, split.X, split.y), case_of(fit, split.X, split.y, None).contest
-    codes = np.nan_to_num(split.y, nan=-1).astype(int)
+    codes = contest.copies.once(np.nan_to_num(split.y, nan=-1).astype(int))
     alone = contest.alone(contest.held_out, codes[np.concatenate(folds_of(codes))])
     baseline = alone(np.log([member.predict_proba(split.X_test) + 1e-300 for member in fit.members]))
     accuracy = np.mean(fit.predict(split.X_test) == split.y_test)

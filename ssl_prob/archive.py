@@ -18,7 +18,7 @@ import numpy as np
 from ssl_prob.errors import ProgramError
 from ssl_prob.files import write_atomically
 
-FORMAT, VERSION, DOCUMENT = "ssl-prob model", 1, "model.json"
+FORMAT, VERSION, DOCUMENT = "ssl-prob model", 2, "model.json"
 PACKED = 2**20  # bytes; a larger array is slow to compress, and its floats barely shrink
 
 Builders = Mapping[str, Callable[..., Any]]  # a record's name -> what makes it from its fields

@@ -13,6 +13,7 @@ from pathlib import Path
 from ssl_prob.files import write_atomically
 
 LIBRARIES = ("jax", "jaxlib", "numpy", "numpyro", "optax")
+CPU_INFO = Path("/proc/cpuinfo")
 LIFETIME = 30 * 24 * 3600  # seconds; each upgrade or edit leaves code behind that nothing will ask for
 
 folder: Path | None = None
@@ -54,7 +55,18 @@ def stamp() -> str:
         (str(f), f.stat().st_mtime_ns) for root, glob in _sources.items() for f in root.glob(glob) if f.exists()
     )
     settings = sorted(item for item in os.environ.items() if item[0].startswith(("JAX_", "XLA_")))
-    return repr((files, list(map(version, LIBRARIES)), settings, sys.version, platform.node()))
+    return repr((files, list(map(version, LIBRARIES)), settings, sys.version, platform.node(), processor()))
+
+
+def processor() -> list[str]:
+    """Code is compiled for one processor's instructions, and a folder may be shared, or restored on another machine."""
+    described = [platform.machine(), platform.processor()]
+    with contextlib.suppress(OSError):  # where there is no such file, `platform` says more
+        first = CPU_INFO.read_text().partition("\n\n")[0].splitlines()
+        described += [
+            line for line in first if line.lower().startswith(("model", "flags", "features", "cpu part", "isa"))
+        ]
+    return described
 
 
 def read(key: str) -> bytes | None:

@@ -60,13 +60,13 @@ def _kept(key: tuple, jitted: Callable[[], Any], arguments: tuple, static: int) 
 
     JAX's own cache is looked up by the lowered code, and to trace and lower that is a third of a short run.
     """
-    name = repr([_named(part) for part in key])
+    device = jax.default_device.value or jax.local_devices()[0]
+    name = repr([*map(_named, key), device.platform, device.device_kind, device.client.platform_version])
     if " at 0x" in name:  # some part has no name that another process would know it by
         return functools.partial(jitted(), *arguments[:static])
     if content := cache.read(name):
         _load_lapack()
         code, results = pickle.loads(content)
-        device = jax.default_device.value or jax.local_devices()[0]
         given = jax.tree.structure((arguments[static:], {}))
         return deserialize_and_load(code, given, results, device.client, [device])
     compiled = jitted().lower(*arguments).compile()

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from ssl_prob import archive
-from ssl_prob.data.features import Features
+from ssl_prob.data.features import Features, Matrix
 from ssl_prob.data.labels import read_labels, read_responses
 from ssl_prob.errors import warn
 from ssl_prob.inference.estimate import Settings, is_labeled, weighted
@@ -19,8 +19,9 @@ from ssl_prob.program.bind import bind, require_finite
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.draw import mean_responses
 from ssl_prob.program.pool import Pool
-from ssl_prob.program.prior import Prior, digest, prior_of, restored_prior
+from ssl_prob.program.prior import Prior, log_prior, prior_of, restored_prior
 from ssl_prob.program.program import Program
+from ssl_prob.program.read import require_unchanged
 from ssl_prob.program.reread import densities, reread
 from ssl_prob.program.trace import Model
 
@@ -61,8 +62,8 @@ class Fit:
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class of each row; for a regression, the mean of y."""
         if not self._program.regression:
-            return self.classes[self._logits(self._pool(X)).argmax(1)]
-        pool = self._pool(X)
+            return self.classes[self._logits(self._to_predict(X)).argmax(1)]
+        pool = self._to_predict(X)
         return require_finite(mean_responses(pool, self.params), pool) if len(pool) else np.zeros(0)
 
     @in_float64
@@ -70,7 +71,7 @@ class Fit:
         """p(y | x), with one column for each of `classes`."""
         if self._program.regression:
             raise ValueError("This program is a regression, so it has no class probabilities. Use predict.")
-        return softmax(self._logits(self._pool(X)), axis=1)
+        return softmax(self._logits(self._to_predict(X)), axis=1)
 
     @in_float64
     def log_likelihood(self, X: Any, y: Any = None) -> float:
@@ -86,7 +87,7 @@ class Fit:
             return float(require_finite(np.array([value]), pool)[0])
         if not len(pool):
             return 0.0
-        logits = self._logits(pool)
+        logits = self._logits(pool.weighted)
         terms = np.where(labeled, logits[np.arange(len(pool)), codes], logsumexp(logits, axis=1))
         return float(np.sum(np.where(terms < IMPOSSIBLE / 2, -np.inf, terms) + pool.log_base))
 
@@ -109,7 +110,7 @@ class Fit:
             method: "laplace", a normal at the mode in unconstrained coordinates, or "nuts".
             draws, chains, warmup: `draws` are kept from each chain; NUTS first adapts for `warmup` steps.
             pointwise: what `loo` and `compare` leave out. "labels": log p(y | x) of each labeled row, which
-                compares any two models. "rows": every term of `log_likelihood`.
+                compares any two models. "rows": every term of `log_likelihood`, for a fit at `unlabeled_weight=1`.
         """
         sampling, pool = Sampling(method, draws, chains, warmup, pointwise, seed), self._pool(X)
         return to_arviz(self._prior_on(pool), pool, self._codes(y, len(pool)), self.params, self._settings, sampling)
@@ -141,6 +142,7 @@ class Fit:
     def _stored(self) -> dict[str, Any]:
         """What a saved file holds. Of the user's own program, that is its name and a few of its densities."""
         program, own, mark = self._program, not archive.is_record(self.model), self._missing_label
+        require_unchanged(program)
         return {
             "model": getattr(self.model, "__name__", type(self.model).__name__) if own else self.model,
             "probe": densities(program, self.params, self._origin) if own else None,
@@ -149,13 +151,18 @@ class Fit:
             "origin": self._origin,
             "settings": replace(self._settings, optimizer=None, batch_size=None),  # an optimiser is code
             "missing_label": mark if isinstance(mark, str | int | float | np.generic) else None,
-            "prior_digest": self._prior and digest(program, self.n_labeled + self.n_unlabeled),
+            "log_prior": float(log_prior(self._prior, self.params)) if own and self._prior else None,
             "prior_statistics": self._prior and jax.device_get(self._prior.statistics),
         }
 
     def _pool(self, X: Any) -> Pool:
-        x = self._features(X)
-        return bind(self._program, x, self._origin)
+        return self._bound(self._features(X))
+
+    def _to_predict(self, X: Any) -> Pool:
+        return self._bound(self._features.for_prediction(X))
+
+    def _bound(self, x: Matrix) -> Pool:
+        return bind(self._program, x, self._origin, names=column_names(self._features))
 
     def _codes(self, y: Any, n_rows: int) -> np.ndarray:
         """Class indices with -1 for unlabeled; for a regression, responses with NaN."""
@@ -166,7 +173,7 @@ class Fit:
     def _prior_on(self, pool: Pool) -> Prior:
         if self._prior is not None:
             return self._prior
-        warn("The saved prior does not suit this version of the program or of JAX, so it was evaluated again on X.")
+        warn("The saved prior does not suit the program as it is now, so the program's prior was evaluated again on X.")
         return prior_of(self._program, pool.x)
 
     def _logits(self, pool: Pool) -> np.ndarray:
@@ -177,6 +184,11 @@ class Fit:
         return logits
 
 
+def column_names(features: Features) -> tuple[str, ...]:
+    """An array's columns are known by their position."""
+    return features.names if getattr(features, "kind", None) in ("frame", "text") else ()
+
+
 _PLAIN = ("params", "classes", "converged", "history", "path", "n_labeled", "n_unlabeled")
 
 
@@ -185,11 +197,15 @@ def restored(stored: dict[str, Any], given: Model | None = None) -> Fit:
     """The inverse of `Fit._stored`."""
     features, n_classes = stored["features"], 2 if stored["classes"] is None else len(stored["classes"])
     program = reread(stored, given, features.levels, n_classes, features.integer)
-    n_rows, statistics = stored["n_labeled"] + stored["n_unlabeled"], list(stored["prior_statistics"] or ())
+    prior, statistics, expected = None, stored["prior_statistics"], stored.get("log_prior")
+    if statistics is not None:
+        prior = restored_prior(program, stored["n_labeled"] + stored["n_unlabeled"], statistics)
+    if prior and expected is not None and not np.isclose(log_prior(prior, stored["params"]), expected, equal_nan=True):
+        prior = None
     return Fit(
         model=program.call.model,
         **{name: stored[name] for name in _PLAIN},
         **{f"_{name}": stored[name] for name in ("features", "origin", "settings", "missing_label")},
         _program=program,
-        _prior=restored_prior(program, n_rows, stored["prior_digest"], statistics),
+        _prior=prior,
     )

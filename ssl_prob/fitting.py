@@ -1,6 +1,5 @@
 """From an estimate to a `Fit`, or to the reason why there is none."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,7 @@ def fit_pool(
     program = pool.path.program
     prior = prior_of(program, pool.x)
     result = estimate(prior, pool, codes, settings, warm)
-    _require_sound(result, prior, pool, features.names)
+    _require_sound(result, prior, pool)
     converged = _bounded(result.params, prior, pool, codes, settings) and _converged(result, settings)
     n_labeled = int(is_labeled(program, codes).sum())
     return Fit(
@@ -49,12 +48,12 @@ def fit_pool(
     )
 
 
-def _require_sound(result: Estimate, prior: Prior, pool: Pool, columns: Sequence[str]) -> None:
+def _require_sound(result: Estimate, prior: Prior, pool: Pool) -> None:
     if not np.isfinite(result.history[0]):
         if pool.path.gaps and np.isnan(prior.log_prob(centre(prior))):
             cause = "X has gaps, and a prior takes a statistic of x. Use jnp.nanmean, jnp.nanstd and the like there."
         else:
-            cause = next(misuses(prior.program, result.params, pool.x), None) or likely_cause(pool, columns)
+            cause = next(misuses(prior.program, result.params, pool.x), None) or likely_cause(pool)
         raise ValueError(f"The objective is {result.history[0]} where the fit starts. {cause}")
     if np.isnan(unconstrain(prior, result.params)).any():
         raise ValueError('The fit left the support of its prior. Try method="map", or a prior that is less flat.')
@@ -65,8 +64,8 @@ def _bounded(params: Params, prior: Prior, pool: Pool, codes: np.ndarray, settin
     if sites := collapsed(prior, params):
         warn(
             f"The prior of site '{sites[0]}' has shrunk to a point, which forces its entries together: the mode of a "
-            "centred hierarchy lies at a scale of zero. Write it as centre + scale * z with z ~ Normal(0, 1), or give "
-            "the scale a prior that stays away from zero, such as InverseGamma."
+            "centred hierarchy lies at a scale of zero. Give the scale a fixed value, or a prior that stays away from "
+            "zero, such as InverseGamma."
         )
         return False
     for name, tiny in vanished(prior, params).items():

@@ -1,4 +1,4 @@
-"""Write tests/fixtures/format-1 from made-up data: `python tests/make_fixtures.py`.
+"""Write the fixtures of the current format from made-up data: `python tests/make_fixtures.py`.
 
 Once a release has written a format, its fixtures must never be made again: they prove that later releases
 still open it. A new format gets a new folder.

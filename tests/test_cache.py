@@ -4,9 +4,15 @@ import json
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 import pytest
 from labeling import Job
+
+from ssl_prob import cache, compiling
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME")
 
@@ -75,3 +81,54 @@ def test_only_old_code_is_removed(tmp_path):
         os.utime(path, (0, 0))
     python("from ssl_prob import cache; cache.open_folder()", tmp_path)
     assert set(folder.iterdir()) == {new, other}
+
+
+CAPTURING = """
+import pathlib, jax, numpy as np, numpyro, numpyro.distributions as dist
+
+units = np.loadtxt(pathlib.Path(__file__).with_name("units.txt"))
+rescaled = jax.jit(lambda x: x * units)
+
+def model(x, y=None):
+    w = numpyro.sample("w", dist.Normal(0.0, 1.0).expand([2]).to_event(1))
+    with numpyro.plate("rows", x.shape[0]):
+        numpyro.sample("y", dist.Bernoulli(logits=rescaled(x) @ w), obs=y)
+"""
+
+
+def test_an_array_that_a_program_reads_from_a_file_sets_kept_code_aside(tmp_path):
+    (tmp_path / "mine.py").write_text(CAPTURING)
+    code = (
+        "import sys; from ssl_prob import cache; cache.open_folder(); import ssl_prob as sp;"
+        "from ssl_prob.workflow.programs import named_model;"
+        "print(sp.fit(named_model(sys.argv[1]), [[1.0, 2], [-1, 0]], [1, 0]).params['w'][0])"
+    )
+    weights = []
+    for units in ("1 1", "-1 1"):
+        (tmp_path / "units.txt").write_text(units)
+        weights.append(float(python(code, tmp_path, f"{tmp_path}/mine.py:model")))
+    assert weights[0] > 0.1 and weights[1] == pytest.approx(-weights[0])
+
+
+def test_code_from_another_processor_or_backend_is_not_loaded(tmp_path, monkeypatch):
+    def new_entries():
+        before = set(cache.folder.iterdir())
+        cache.stamp.cache_clear()
+        compiling.jit(jnp.negative)(np.ones(2, np.float32))
+        return len(set(cache.folder.iterdir()) - before)
+
+    monkeypatch.setattr(compiling, "_named", lambda part: "negative" if part is jnp.negative else part)
+    monkeypatch.setattr(compiling, "deserialize_and_load", lambda *given: jnp.negative)
+    monkeypatch.setattr(compiling, "serialize", lambda compiled: (b"code", None, None))
+    monkeypatch.setattr(cache, "folder", tmp_path)
+    monkeypatch.setattr(cache, "CPU_INFO", described := tmp_path / "cpuinfo")
+    described.write_text("cpu MHz : 2000\nflags : sse2 avx512f\n")
+    assert new_entries() == 1
+    described.write_text("cpu MHz : 3000\nflags : sse2 avx512f\n")
+    assert new_entries() == 0
+    described.write_text("cpu MHz : 3000\nflags : sse2\n")
+    assert new_entries() == 1
+    other = SimpleNamespace(platform="gpu", device_kind="other", client=jax.devices()[0].client)
+    monkeypatch.setattr(jax, "local_devices", lambda: [other])
+    assert new_entries() == 1
+    cache.stamp.cache_clear()

@@ -49,6 +49,7 @@ def test_few_labels_and_degenerate_columns(model):
     fit = sp.fit(model, X, [0, 1, 0, 1] + [None] * 26)
     assert fit.converged and all(np.isfinite(value).all() for value in fit.params.values())
     np.testing.assert_allclose(fit.predict_proba(X).sum(1), 1)
+    assert fit.predict(X[:4]).tolist() == [0, 1, 0, 1]
 
 
 def test_a_feature_that_was_always_one():
@@ -61,7 +62,8 @@ def test_a_new_category_or_word_is_ignored():
     fit = sp.fit(sp.models.categorical(), pd.DataFrame({"c": ["r", "r", "b"]}), ["A", "A", "B"])
     np.testing.assert_allclose(fit.predict_proba(pd.DataFrame({"c": ["new"]})), [[0.6, 0.4]], atol=1e-6)
     fit = sp.fit(sp.models.multinomial(), ["purr milk", "bark bone", "milk"], ["cat", "dog", None])
-    known, mixed, unknown = fit.predict_proba(["purr", "purr zebra", "zebra"])
+    with pytest.warns(FitWarning, match="row 2 of X.*nothing to go on"):
+        known, mixed, unknown = fit.predict_proba(["purr", "purr zebra", "zebra"])
     np.testing.assert_allclose(mixed, known)
     np.testing.assert_allclose(unknown, fit.params["share"])
 
@@ -72,6 +74,7 @@ def test_a_declared_class_without_labels():
         fit = sp.fit(GAUSSIAN, X, ["AB"[k] for k in truth[:12]] + [None] * 108, classes=["A", "B", "C"])
     probabilities = fit.predict_proba(X)
     assert probabilities.shape == (120, 3) and np.isfinite(probabilities).all()
+    assert np.mean(probabilities[:, :2].argmax(1) == truth) > 0.9
 
 
 @pytest.mark.parametrize("labeled", [0, 1])

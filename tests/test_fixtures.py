@@ -12,7 +12,7 @@ from labeling import read_csv, run
 
 import ssl_prob as sp
 
-FORMATS = [Path(__file__).parent / "fixtures" / "format-1"]
+FORMATS = [Path(__file__).parent / "fixtures" / f"format-{version}" for version in (1, 2)]
 pytestmark = pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
 
 

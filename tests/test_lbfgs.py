@@ -114,3 +114,7 @@ def test_the_history_holds_the_steps_that_were_taken_and_no_others(tol):
         part = maximise(valley, start, steps, tol)
         assert not part.converged and part.history == whole.history[: steps + 1]
         assert part.history[-1] == valley(part.u)[0]
+
+
+def test_a_function_without_a_bound_has_no_maximum():
+    assert not maximise(lambda u: (u.sum(), np.ones(2)), [0.0, 0.0]).converged

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import ssl_prob as sp
+from ssl_prob.archive import VERSION
 
 rng = np.random.default_rng(0)
 TRUTH = np.arange(40) % 2
@@ -84,7 +85,7 @@ def rewritten(path, target, **members):
 
 
 def test_a_newer_file_is_refused(saved, tmp_path):
-    newer = json.dumps({"format": "ssl-prob model", "version": 2})
+    newer = json.dumps({"format": "ssl-prob model", "version": VERSION + 1})
     with pytest.raises(ValueError, match="newer ssl-prob"):
         sp.load(rewritten(saved, tmp_path / "m", **{"model.json": newer}))
 

@@ -43,7 +43,7 @@ def test_a_variant_runs_through_every_verb_and_the_command_line(file, tmp_path):
     assert 12.5 < worth < 60 if fit.kind == "generative" else worth == pytest.approx(12)
 
 
-@pytest.mark.parametrize("name", ["gaussian_classes"])
+@pytest.mark.parametrize("name", ["gaussian_classes", "noisy_labels"])
 def test_a_variant_is_told_that_the_unlabeled_rows_help_where_they_do(name):
     program, truth = runpy.run_path(ROOT / "models" / f"{name}.py")[name], np.arange(300) % 2
     X = np.random.default_rng(0).normal(size=(300, 30)) + 0.7 * truth[:, None]  # each column says little
@@ -67,3 +67,10 @@ def test_the_short_scripts(script, options, last_line, monkeypatch, capsys):
     runpy.run_module(script, run_name="__main__")
     line = capsys.readouterr().out.splitlines()[-1]
     assert line.strip().startswith(last_line) and float(line.split()[-1].rstrip("%")) > 80
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_true_classes_behind_noisy_labels_keep_their_names(seed):
+    program, truth = runpy.run_path(ROOT / "models" / "noisy_labels.py")["noisy_labels"], np.arange(120) % 3
+    X = np.random.default_rng(seed).normal(size=(120, 3)) + 5 * np.eye(3)[truth]
+    assert np.mean(sp.fit(program, X, np.where(np.arange(120) < 12, truth, np.nan)).predict(X) == truth) > 0.95

@@ -76,7 +76,7 @@ def contest_of(fit: Fit | AutoFit, x: Matrix, codes: np.ndarray, chosen: np.ndar
         same = fit._digest == digest(x, codes) and fit._held_out.shape[1] == np.sum(copies.once(codes) != UNLABELED)
         alone = among(np.flatnonzero(fit._supervised).tolist(), stack)
         return Contest(learners, stack, alone, copies, fit._held_out if same else None)
-    pool = bind(fit._program, x, fit._origin)
+    pool = fit._bound(x)
     learner = _learner(fit, pool)
     if not fit._program.generative or not fit.unlabeled_weight:
         return Contest((learner,), choose, None, copies)

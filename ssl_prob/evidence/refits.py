@@ -31,7 +31,7 @@ class Learner(NamedTuple):
 
     def refit(self, codes: np.ndarray) -> np.ndarray:
         """log p(y | x) on every row, after a fit to `codes`. It starts afresh: a warm start remembers hidden labels."""
-        loose = min(TOL, 0.01 / self.prior.size)  # the prior's constant swells a wide model's objective
+        loose = min(TOL, 0.01 / max(self.prior.size, 1))  # the prior's constant swells a wide model's objective
         settings = replace(self.settings, tol=self.settings.tol and max(self.settings.tol, loose))
         result = estimate(self.prior, self.pool, hidden(codes, self.ignored), settings)
         logits = self.pool.class_logits(result.params)

@@ -56,6 +56,8 @@ def weighted(prior: Prior, pool: Pool, y: np.ndarray, settings: Settings) -> Obj
 def estimate(prior: Prior, pool: Pool, y: np.ndarray, settings: Settings, warm: Params | None = None) -> Estimate:
     """The best of the restarts. Convergence is reported, not warned about."""
     objective, rng = weighted(prior, pool, y, settings), np.random.default_rng(settings.seed)
+    if not prior.size:
+        return Estimate({}, [objective.expect({})[0]], True)
     runs = []
     for restart in range(settings.restarts):
         params = warm if warm is not None and not restart else start(objective, rng, resample=restart > 0)

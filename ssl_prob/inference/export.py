@@ -13,6 +13,7 @@ from ssl_prob.inference.estimate import Settings, is_labeled, weighted
 from ssl_prob.program.bind import require_finite
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior
+from ssl_prob.program.program import Program
 from ssl_prob.program.trace import LABEL, Params
 
 MAX_NUMBERS = 2**27  # in the draws of the parameters, and in those of the log-likelihoods: 1 GiB each
@@ -40,7 +41,10 @@ def to_arviz(
     prior: Prior, pool: Pool, codes: np.ndarray, params: Params, settings: Settings, sampling: Sampling
 ) -> Any:
     method, draws, chains, warmup, pointwise, seed = astuple(sampling)
+    prior.require_parameters()
     labeled = is_labeled(prior.program, codes)
+    if pointwise == "rows":
+        _check_rows(prior.program, settings.unlabeled_weight if not labeled.all() else 1.0)
     scored = np.flatnonzero(labeled | (pointwise == "rows" and prior.program.generative))
     if not len(scored):
         raise ValueError('No row is labeled. Pass the labels as y or, for a generative model, use pointwise="rows".')
@@ -72,6 +76,22 @@ def to_arviz(
     return _assemble(
         {name: by_chain(sites[name]) for name in params}, by_chain(terms), found.statistics, scored, codes[scored]
     )
+
+
+def _check_rows(program: Program, unlabeled_weight: float) -> None:
+    """Whether whole rows can be left out, and their terms compared between models."""
+    if program.generative and unlabeled_weight != 1:
+        raise ValueError(
+            f'pointwise="rows" needs a fit at unlabeled_weight=1, not {unlabeled_weight:g}: loo takes each row out of '
+            'a posterior that counted it once. Use pointwise="labels", or pass only the labeled rows.'
+        )
+    for name, site in program.observed.items():
+        if site.columns is None or site.scaled:
+            what = "is scaled" if site.scaled else "is a factor" if not site.size else "observes a function of x"
+            warn(
+                f"Site '{name}' {what}, so these terms need not be densities of x, and a comparison with another model "
+                'may be off by a Jacobian. Observe x itself, as with LogNormal for log(x), or use pointwise="labels".'
+            )
 
 
 def _assemble(sites: dict, terms: np.ndarray, statistics: dict, rows: np.ndarray, codes: np.ndarray) -> Any:

@@ -15,6 +15,7 @@ Function = Callable[[np.ndarray], tuple[float, np.ndarray]]  # u -> value, gradi
 Metric = np.ndarray  # T with Tᵀ(-H)T near the identity: a matrix, or a vector for a diagonal one
 
 ROUNDING = 1e-14  # the relative error of a function computed in float64
+UNBOUNDED = 1e30  # no maximum of a log density is so high
 ROUND = 150  # steps before the metric is measured again
 SMALL, MAX_DENSE = 128, 2048  # parameters
 
@@ -48,7 +49,7 @@ def maximise(
         steps = max(len(history) - 1, 0)
         u, values, stalled = ascend(function, u, metric, min(ROUND, max_steps - steps), tol)
         history += values[bool(history) :]
-        if not (np.isfinite(values[-1]) and np.isfinite(function(u)[1]).all()):
+        if not (-np.inf < values[-1] < UNBOUNDED and np.isfinite(function(u)[1]).all()):
             return Ascent(u, history, False)
         slack = 100 * tol * max(abs(values[-1]), 1)
         if bounding and stalled and np.sum((scale * function(u)[1]) ** 2) / 2 < slack:

@@ -115,7 +115,7 @@ def objective_of(
     prior: Prior, pool: Pool, y: np.ndarray, weight: np.ndarray, shares: np.ndarray | None = None, states: bool = False
 ) -> Objective:
     """With `states`, `y` names a joint state of the latents instead of a class."""
-    program = prior.program
+    program, pool = prior.program, pool.weighted
     used = np.flatnonzero(weight > 0)
     few = program.generative and len(pool) * pool.path.row_cost <= FEW_NUMBERS and pool.path.name == "exponential"
     if not few and len(used) > 0 and (len(used) <= len(pool) // 2 or not program.generative):

@@ -25,6 +25,8 @@ from ssl_prob.program.trace import Params
 
 MAX_DENSE = 4_000  # parameters for which a Hessian is formed
 MAX_RHAT = 1.05
+CHECKED_DRAWS = 256
+LEAST_ERROR = 5.0  # nats, in root mean square; the limit grows as the spread of a normal's own log density does
 
 
 class Target(NamedTuple):
@@ -72,6 +74,7 @@ def laplace(target: Target, params: Params, chains: int, draws: int, seed: int) 
         )
     if not converged:
         warn('The search for the posterior mode did not converge, so the normal may be off centre. Try method="nuts".')
+    _warn_unless_normal(target, mode, root)
     return Draws(mode + np.random.default_rng(seed).normal(size=(chains, draws, size)) @ root.T, {})
 
 
@@ -167,6 +170,21 @@ def _inverse_root(precision: np.ndarray) -> np.ndarray | None:
 def _flattest_site(prior: Prior, precision: np.ndarray) -> str:
     direction = prior.split(scaled_eigen(np.nan_to_num(precision, posinf=0, neginf=0))[1][:, 0])
     return max(direction, key=lambda name: np.sum(direction[name] ** 2))
+
+
+def _warn_unless_normal(target: Target, mode: np.ndarray, root: np.ndarray) -> None:
+    """Compare the two log densities, each from its peak, at the normal's own draws.
+
+    Importance weights would say it too, but with a hundred parameters they condemn even a good normal.
+    """
+    z = np.random.default_rng(0).normal(size=(CHECKED_DRAWS, len(mode)))
+    peak, *values = (float(_value_and_gradient(target, u)[0]) for u in (mode, *(mode + z @ root.T)))
+    errors = np.nan_to_num(peak - np.array(values) - np.square(z).sum(1) / 2, nan=np.inf).clip(max=1e100)
+    if (error := np.sqrt(np.mean(np.square(errors)))) > max(LEAST_ERROR, 2 * np.sqrt(len(mode))):
+        warn(
+            "The posterior is far from normal, so Laplace's method fails here: the log density of its draws is off by "
+            f'about {error:.2g} nats. Intervals and loo from them are not to be trusted. Use method="nuts".'
+        )
 
 
 def _warn_unless_mixed(prior: Prior, found: Draws) -> None:

@@ -6,6 +6,7 @@ import warnings
 import jax
 import numpy as np
 from numpyro.distributions import constraints
+from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array, issparse
 
 from ssl_prob.inference.em import em
@@ -89,6 +90,8 @@ def _states(pool: Pool, params: Params, classes: np.ndarray, rng: np.random.Gene
         counts = np.full((width, program.n_classes), 0.1)
         np.add.at(counts, (component[classes != UNLABELED], classes[classes != UNLABELED]), 1)
         drawn = (np.log(counts)[component] + rng.gumbel(size=(len(classes), program.n_classes))).argmax(1)
+        if width == program.n_classes:  # a component may be the true class behind a noisy label, so its number matters
+            component = linear_sum_assignment(counts / counts.sum(0), maximize=True)[1][component]
         return np.where(classes == UNLABELED, drawn, classes) * width + component
     best = pool.take(np.arange(min(len(pool), 64))).log_joint(params).max(0)
     possible = np.where(np.isnan(best), True, best > IMPOSSIBLE / 2).reshape(program.n_classes, width)

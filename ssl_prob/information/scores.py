@@ -35,6 +35,7 @@ class Point(NamedTuple):
 
 
 def point_at(prior: Prior, path: General, params: Params) -> Point:
+    prior.require_parameters()
     return Point(prior, path, params, np.asarray(unconstrain(prior, params)))
 
 

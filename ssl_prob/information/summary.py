@@ -13,6 +13,7 @@ from scipy.linalg import qr
 
 from ssl_prob.arguments import fraction, non_negative, positive
 from ssl_prob.compiling import jit
+from ssl_prob.errors import ProgramError
 from ssl_prob.information import worth
 from ssl_prob.information.curvature import columns_of
 from ssl_prob.information.dense import Dense, Sample, scaled_eigen, whitener
@@ -21,16 +22,20 @@ from ssl_prob.information.scores import Point
 from ssl_prob.information.wide import wide_information
 from ssl_prob.precision import in_float64
 from ssl_prob.program.prior import Prior
+from ssl_prob.program.read import require_unchanged
 from ssl_prob.program.rows import Matrix
 
 WIDE = 1024  # parameters, above which risks are computed without a matrix
+ASSUMED = "risks and errors assume that the model is right, and that labels are missing at random"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Information:
     """Fisher information for one row. Nothing is computed until it is asked for.
 
-    Methods that take `prior` add the prior's precision if it is true; `unlabeled_weight` is λ.
+    Every formula assumes that the model is right, and that labels are missing at random: whether a row has its label
+    depends on neither its class nor its x. Methods that take `prior` add the prior's precision if it is true;
+    `unlabeled_weight` is λ.
     """
 
     _point: Point
@@ -120,8 +125,17 @@ class Information:
 
     @in_float64
     def standard_errors(self, n_labeled: float, n_unlabeled: float, *, prior: bool = False) -> pd.DataFrame:
-        """Of each entry of each site, on its own scale; infinite where the rows do not determine it."""
+        """Of each entry of each site, on its own scale; infinite where the rows do not determine it.
+
+        They assume that labels are missing at random. If only some classes get labels, they are too small.
+        """
         _sample(n_labeled, n_unlabeled, 1, prior)
+        for name, site in self._point.prior.program.observed.items():
+            if site.scaled:
+                raise ProgramError(
+                    f"Site '{name}' is scaled, so the information does not give its fit's errors. "
+                    "Pass the program without the scale, or refit on resampled rows."
+                )
         point, labeled = self._point, n_labeled * self.joint + (self._dense.precision if prior else 0)
         jacobian, errors = np.asarray(_jacobian(point.prior, point.u)), {}
         for name, precision in {
@@ -164,7 +178,7 @@ class Information:
         program, size = self._point.prior.program, self._point.prior.size
         lines = [f"Fisher information of {size:,} parameters in the sites {', '.join(program.parameters)}"]
         if self._wide:
-            return f"{lines[0]}\n  matrix-free: ask for risk, equivalent_labels and their errors"
+            return f"{lines[0]}\n  matrix-free: ask for risk, equivalent_labels and their errors\n  {ASSUMED}"
         lines[0] += f" ({self.method})"
         if not program.generative:
             lines.append("  discriminative: unlabeled rows carry no information")
@@ -177,7 +191,7 @@ class Information:
                 f"  singular: {len(null)} direction(s) in {', '.join(involved[:6])}{', ...' * (len(involved) > 6)} "
                 "change no probability. Risks leave them out; see undetermined(with_labels=True)"
             )
-        return "\n".join(lines)
+        return "\n".join([*lines, f"  {ASSUMED}"])
 
     def _uses(self, sample: Sample) -> bool:
         """Whether the unlabeled rows count at all."""
@@ -190,12 +204,14 @@ class Information:
     @functools.cached_property
     @in_float64
     def _dense(self) -> Dense:
+        require_unchanged(self._point.path.program)
         return dense_information(self._point, self._x, self._observed, self._draws, self._seed)
 
     @functools.cached_property
     @in_float64
     def _engine(self) -> worth.Engine:
         if self._wide:
+            require_unchanged(self._point.path.program)
             return wide_information(self._point, self._x, self._observed, self._draws, self._seed)
         return self._dense
 

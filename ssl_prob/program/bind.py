@@ -1,27 +1,53 @@
 """Pair a program with data: check the rows against it and choose the path."""
 
-from collections.abc import Sequence
+import functools
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy.sparse import issparse
 
-from ssl_prob.program.density import CATEGORICAL, IMPOSSIBLE
-from ssl_prob.program.paths import lower
-from ssl_prob.program.pool import Pool
-from ssl_prob.program.program import Program
+from ssl_prob.errors import ProgramError, warn
+from ssl_prob.program.density import CATEGORICAL, IMPOSSIBLE, unwrapped
+from ssl_prob.program.made_up import column_at_fault, first_unsound_row
+from ssl_prob.program.paths import General, lower
+from ssl_prob.program.pool import BLOCK_NUMBERS, Pool
+from ssl_prob.program.program import Observed, Program
+from ssl_prob.program.read import require_unchanged
 from ssl_prob.program.rows import Matrix
+from ssl_prob.program.sparse import dense
+from ssl_prob.program.trace import observation
 
 
-def bind(program: Program, x: Matrix, origin: np.ndarray | None = None, *, training: bool = False) -> Pool:
+def bind(
+    program: Program,
+    x: Matrix,
+    origin: np.ndarray | None = None,
+    *,
+    training: bool = False,
+    names: tuple[str, ...] = (),
+) -> Pool:
+    """`origin` is that of an earlier fit, and `names` are the columns' own, if they have any."""
     if x.shape[1] != program.n_columns:
         raise ValueError(f"X has {x.shape[1]} columns, but the model was fitted on {program.n_columns}.")
-    _require_in_support(program, x, training)
+    if origin is not None:
+        require_unchanged(program)
+    elif program.objection:
+        raise ProgramError(program.objection)
     if issparse(x):
         origin = np.zeros(x.shape[1])  # any other would fill in the zeros
     elif origin is None:
         sample = x[:: max(1, len(x) // 256)]
         origin = np.ma.median(np.ma.masked_invalid(np.asarray(sample, float)), axis=0).filled(0.0)
-    return Pool(lower(program, origin, gap_columns(x)), x)
+    pool = Pool(lower(program, origin, gap_columns(x)), x, names=names)
+    if len(pool):
+        _require_nothing_made_up(pool)
+        _require_whole(pool)
+        for name, site in program.observed.items():
+            if training or not issubclass(site.distribution, CATEGORICAL):  # a new category at prediction is ignored
+                _require_in_support(pool, name, site)
+    return pool
 
 
 def gap_columns(x: Matrix) -> np.ndarray:
@@ -29,40 +55,119 @@ def gap_columns(x: Matrix) -> np.ndarray:
     return np.isnan(x.sum(0))
 
 
-def _require_in_support(program: Program, x: Matrix, training: bool) -> None:
-    for name, site in program.observed.items():
-        low, high = site.bounds
-        if not training and issubclass(site.distribution, CATEGORICAL):
-            continue  # a category first seen at prediction is ignored
-        if site.columns is None or not x.shape[0] or (low, high) == (-np.inf, np.inf):
-            continue
-        if issparse(x):
-            wrong = np.flatnonzero(((x.data < low) | (x.data > high)) & np.isin(x.indices, site.columns))
-            rows, columns = np.searchsorted(x.indptr, wrong, side="right") - 1, x.indices[wrong]
-        else:
-            lowest, highest = np.fmin.reduce(x), np.fmax.reduce(x)
-            columns = site.columns[((lowest < low) | (highest > high))[site.columns]][:1]
-            rows = np.flatnonzero((x[:, columns] < low) | (x[:, columns] > high))
-        if len(rows):
-            raise ValueError(
-                f"Site '{name}' ({site.distribution.__name__}) needs values from {low:g} to {high:g}, but X holds "
-                f"{x[rows[0], columns[0]]:g} in row {rows[0]}, column {columns[0]}. "
-                "Transform the data, or choose a model that suits it."
-            )
-
-
 def require_finite(by_row: np.ndarray, pool: Pool) -> np.ndarray:
     if (wrong := ~(np.isfinite(by_row) & (by_row > IMPOSSIBLE / 2))).any():
-        raise ValueError(f"The program gives row {wrong.argmax()} no finite probability. {likely_cause(pool)}")
+        cause = likely_cause(pool.take(np.flatnonzero(wrong)[:1]) if len(by_row) == len(pool) else pool)
+        raise ValueError(f"The program gives row {wrong.argmax()} no finite probability. {cause}")
     return by_row
 
 
-def likely_cause(pool: Pool, columns: Sequence[str] = ()) -> str:
+def likely_cause(pool: Pool) -> str:
     """Why a density may not be finite on these rows."""
-    if pool.path.gaps:
-        first = int(gap_columns(pool.x).argmax())
+    gaps = gap_columns(pool.x)
+    unobserved = gaps.copy()
+    for site in pool.path.program.observed.values():
+        unobserved[[] if site.columns is None else site.columns] = False
+    if gaps.any():
+        first = int((unobserved if unobserved.any() else gaps).argmax())
         return (
-            f"X has gaps, first in column {repr(columns[first]) if columns else first}, and a gap can be integrated "
+            f"X has gaps, first in {_column(pool, first)}, and a gap can be integrated "
             "out only where a site observes it. Fill the gaps in, or use a model such as gaussian() or mixed()."
         )
     return "Check that the data lies where its distributions allow, and that each scale is positive."
+
+
+def _column(pool: Pool, position: int) -> str:
+    return f"column {repr(pool.names[position]) if pool.names else position}"
+
+
+def _require_nothing_made_up(pool: Pool) -> None:
+    program = pool.path.program
+    if (i := first_unsound_row(program, pool.x, pool.path.gaps)) is None:
+        return
+    row = pool.x[[i]].toarray()[0] if issparse(pool.x) else np.asarray(pool.x[i], float)
+    j = column_at_fault(program, row, np.asarray(pool.path.origin))
+    if j is None:
+        raise ValueError(
+            f"On row {i} of X, the program indexes outside an array, where JAX takes another entry in silence. "
+            f"Give its arrays room for {program.n_classes} classes and for every code in X, counted from 0."
+        )
+    if np.isnan(row[j]):
+        raise ValueError(
+            f"In row {i} of X, {_column(pool, j)} has a gap, or a category that was not seen in training. The program "
+            "casts it, compares it or indexes with it, which would silently give it another value. Fill it in, leave "
+            "the row out, or say in the program what a gap means, with jnp.isnan or jnp.nan_to_num."
+        )
+    raise ValueError(
+        f"In row {i} of X, {_column(pool, j)} holds {row[j]:g}, with which the program indexes outside an array, where "
+        "JAX takes another entry in silence. Count the codes from 0 and give the array an entry for each, or leave "
+        "the row out."
+    )
+
+
+def _require_whole(pool: Pool) -> None:
+    """Codes, and what the lowered paths take as it is although the program would round it."""
+    program, x = pool.path.program, pool.x
+    wanted = np.full(program.n_columns, program.call.integer)
+    for site in program.observed.values():
+        if site.columns is not None and (
+            issubclass(site.distribution, CATEGORICAL) or (site.truncates and issparse(x))
+        ):
+            wanted[site.columns] = True
+    if wanted.any() and (found := _first(x, np.flatnonzero(wanted), lambda values: np.floor(values) < values)):
+        raise ValueError(
+            f"In row {found[0]} of X, {_column(pool, found[1])} holds {x[found]:g}, but the program takes whole "
+            "numbers there. Round the column, or choose a model that suits it."
+        )
+
+
+def _require_in_support(pool: Pool, name: str, site: Observed) -> None:
+    (low, high), x = site.bounds, pool.x
+    direct = site.columns is not None and not site.masked
+    if not site.size or ((low, high) == (-np.inf, np.inf) and (direct or not pool.path.gaps)):
+        return
+    values = x if direct else pool.unlowered.map(_counted(name))
+    if not direct and pool.path.gaps:  # the program may mark a gap by a value of its own
+        complete = ~np.isnan(x.sum(1))
+        if not site.masked and (lost := np.isnan(values).any(1) & complete).any():
+            warn(f"Site '{name}' observes NaN in row {lost.argmax()}, where X has no gap. That is taken as missing.")
+        values[~complete] = np.nan
+    columns = site.columns if site.columns is not None and direct else np.arange(site.size)
+    if found := _first(values, columns, lambda values: (values < low) | (values > high)):
+        column = "" if site.columns is None else f", {_column(pool, found[1] if direct else site.columns[found[1]])}"
+        raise ValueError(
+            f"Site '{name}' ({site.distribution.__name__}) needs values from {low:g} to {high:g}, but X "
+            f"{'holds' if column else 'gives it'} {values[found]:g} in row {found[0]}{column}. "
+            "Transform the data, or choose a model that suits it."
+        )
+
+
+def _first(x: Matrix, columns: np.ndarray, test: Any) -> tuple[int, int] | None:
+    """The row and column of a value in these columns that meets `test`. Of sparse x, only stored values count."""
+    if issparse(x):
+        entries = np.flatnonzero(test(x.data) & np.isin(x.indices, columns))
+        return (
+            (int(np.searchsorted(x.indptr, entries[0], "right")) - 1, x.indices[entries[0]]) if len(entries) else None
+        )
+    step = max(1, BLOCK_NUMBERS // x.shape[1])
+    for start in range(0, len(x), step):
+        if (met := test(x[start : start + step, columns])).any():
+            row, position = np.argwhere(met)[0]
+            return start + row, columns[position]
+    return None
+
+
+@functools.cache
+def _counted(name: str) -> Any:
+    """What the site observes in each row, with NaN where it is masked."""
+
+    def of_row(program: Program, row: jax.Array) -> jax.Array:
+        site = program.on_row(program.zeros(), row, program.first_state(), {})[name]
+        (distribution, mask, _), value = unwrapped(site), observation(site)
+        kept = True if mask is None else jnp.expand_dims(mask, tuple(range(-distribution.event_dim, 0)))
+        return jnp.where(kept, value, jnp.nan).reshape(-1)
+
+    def of_chunk(path: General, x: Any) -> jax.Array:
+        return jax.vmap(functools.partial(of_row, path.program))(dense(x))
+
+    return of_chunk

@@ -1,7 +1,7 @@
 """The log density of one site, with missing values integrated out."""
 
 import copy
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +9,13 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import gammaln
 
-from ssl_prob.program.trace import Message, core, in_numpyro, observation
+from ssl_prob.program.trace import Message, core, core_support, in_numpyro, observation
 
 MULTINOMIAL = (dist.MultinomialProbs, dist.MultinomialLogits)
 CATEGORICAL = (dist.CategoricalProbs, dist.CategoricalLogits)
 KINKED = (dist.BernoulliLogits, dist.BinomialLogits, dist.GeometricLogits)
+MIXTURES = (dist.MixtureGeneral, dist.MixtureSameFamily)
+DENSITY_SCOPE = "site_log_density"  # tells this module's equations from the program's own
 
 # The log probability of a state that the program rules out. Finite, so that 0 * it is 0.
 IMPOSSIBLE = -1e30
@@ -47,40 +49,118 @@ def multinomial_coefficient(counts: Array) -> Array:
     return gammaln(counts.sum(-1) + 1) - gammaln(counts + 1).sum(-1)
 
 
-def site_log_density(site: Message, *, latent: bool = False, gaps: bool = False) -> Array:
-    """The site's log density, summed over all its axes. With `gaps`, NaN means not observed."""
-    distribution, value = off_the_kink(core(site["fn"])), observation(site)
+class Unwrapped(NamedTuple):
+    """A site's distribution beneath `expand`, `to_event` and `mask`. The rest is shaped like its `log_prob`."""
+
+    distribution: Any
+    mask: Any
+    scale: Any
+
+
+def unwrapped(site: Message) -> Unwrapped:
+    distribution, mask, scale = site["fn"], None, site["scale"]
+    scale = None if isinstance(scale, int | float) and scale == 1 else scale
+    while isinstance(distribution, dist.Independent | dist.ExpandedDistribution | dist.MaskedDistribution):
+        if isinstance(distribution, dist.MaskedDistribution):
+            mask = distribution._mask if mask is None else mask & distribution._mask
+        elif isinstance(distribution, dist.Independent):
+            axes = tuple(range(-distribution.reinterpreted_batch_ndims, 0))
+            mask, scale = (None if part is None else jnp.expand_dims(part, axes) for part in (mask, scale))
+        distribution = distribution.base_dist
+    return Unwrapped(distribution, mask, scale)
+
+
+def has_density_of(distribution: Any, kinds: tuple[type, ...]) -> bool:
+    """A subclass may have changed the density."""
+    return any(type(distribution).log_prob is kind.log_prob for kind in kinds)  # type: ignore[attr-defined]
+
+
+def prior_log_density(site: Message) -> Array:
+    """Of a site outside the rows' plate."""
+    distribution, _, scale = unwrapped(site)
+    if site.get("is_observed") and isinstance(distribution, (*CATEGORICAL, *MULTINOMIAL, *KINKED)):
+        return site_log_density(site)
+    with in_numpyro(validate=isinstance(distribution, MIXTURES)):  # its components' supports may differ
+        terms = site["fn"].log_prob(site["value"])
+    return jnp.sum(terms if scale is None else terms * site["scale"])
+
+
+@jax.named_scope(DENSITY_SCOPE)
+def site_log_density(
+    site: Message, *, latent: bool = False, gaps: bool = False, weighted: bool = True, bounded: bool = True
+) -> Array:
+    """The site's log density, summed over all its axes.
+
+    Args:
+        gaps: NaN means not observed.
+        weighted: apply the site's mask and scale.
+        bounded: a value outside the support has no density, whatever the formula gives there.
+    """
+    (distribution, mask, scale), value = unwrapped(site), observation(site)
+    distribution, mask, scale = off_the_kink(distribution), mask if weighted else None, scale if weighted else None
+    # Some densities index with their value.
+    dtype = int if jnp.issubdtype(site.get("dtype", jnp.result_type(site["value"])), jnp.integer) else float
     with in_numpyro():
-        if isinstance(distribution, CATEGORICAL):
+        if mask is not None:  # what is masked may be anything, and a `where` afterwards would leave NaN gradients
+            kept = jnp.expand_dims(mask, tuple(range(-distribution.event_dim, 0)))
+            value = jnp.where(kept, value, _interior(distribution, value))
+        if has_density_of(distribution, CATEGORICAL):
             table = log_probs(distribution, IMPOSSIBLE if latent else None)
             # A gap, or a category beyond the table, matches nothing and so says nothing.
             matches = value[..., None] == jnp.arange(table.shape[-1])
-            if latent and table.size == matches.size:  # over all the states of a row, a matrix product
-                terms = table.reshape(-1) @ matches.reshape(-1).astype(table.dtype)
+            if latent and table.size == matches.size and mask is None and scale is None:
+                terms = table.reshape(-1) @ matches.reshape(-1).astype(table.dtype)  # over all states, a matrix product
             else:
-                terms = jnp.where(matches, table, 0.0)
-        elif isinstance(distribution, MULTINOMIAL):
+                terms = jnp.where(matches, table, 0.0).sum(-1)
+        elif has_density_of(distribution, MULTINOMIAL):
             # The total is the row's own, whatever the program declared.
             terms = (value * log_probs(distribution)).sum(-1) + multinomial_coefficient(value)
-        elif gaps and isinstance(distribution, dist.MultivariateNormal):
+        elif gaps and has_density_of(distribution, (dist.MultivariateNormal,)):
             terms = _observed_normal(distribution, value)
         elif gaps and not distribution.event_shape:
-            # Fill first: a `where` after `log_prob` alone would leave NaN gradients.
             missing = jnp.isnan(value)
             filled = jnp.where(missing, _interior(distribution, value), value)
-            terms = jnp.where(missing, 0.0, distribution.log_prob(filled))
-        elif isinstance(distribution, KINKED):
-            terms = distribution.log_prob(value)
+            terms = jnp.where(missing, 0.0, _log_prob(distribution, filled.astype(dtype), bounded))
         else:
-            terms = site["fn"].log_prob(site["value"])
-    return jnp.sum(terms if site["scale"] is None else terms * site["scale"])
+            terms = _log_prob(distribution, value.astype(dtype), bounded)
+    terms = terms if mask is None else jnp.where(mask, terms, 0.0)
+    return jnp.sum(terms if scale is None else terms * scale)
+
+
+def _log_prob(distribution: dist.Distribution, value: Array, bounded: bool) -> Array:
+    """NumPyro's validation would also reject a fractional count, and the 0 of an exponential distribution."""
+    support, composite = core_support(distribution), isinstance(distribution, (dist.TransformedDistribution, *MIXTURES))
+    if not bounded or distribution.event_shape or (support is dist.constraints.real and not composite):
+        return distribution.log_prob(value)
+    low, high = getattr(support, "lower_bound", -jnp.inf), getattr(support, "upper_bound", jnp.inf)
+    terms = distribution.log_prob(value)
+    if composite and not support.is_discrete:  # its own support may be wider than those of its parts
+        with in_numpyro(validate=True):
+            terms = jnp.where((value == low) | (value == high) | jnp.isnan(value), terms, distribution.log_prob(value))
+    return jnp.where((value < low) | (value > high), -jnp.inf, terms)
 
 
 def _interior(distribution: dist.Distribution, like: Array) -> Array:
     support = distribution.support
-    if support.is_discrete:
+    if support.is_discrete or distribution.event_shape:
         return jnp.asarray(support.feasible_like(like), float)
-    return jax.lax.stop_gradient(dist.biject_to(support)(jnp.zeros_like(like)))
+    return jax.lax.stop_gradient(bijection_of(distribution)(jnp.zeros_like(like)))
+
+
+def has_loose_support(distribution: Any) -> bool:
+    """NumPyro says that a shifted `HalfNormal`, say, may be any real number."""
+    if getattr(type(distribution), "support", None) is not dist.TransformedDistribution.support:
+        return False
+    domain = distribution.transforms[0].domain
+    real = getattr(domain, "base_constraint", domain) is dist.constraints.real
+    return real and core_support(distribution.base_dist) is not dist.constraints.real
+
+
+def bijection_of(distribution: dist.Distribution) -> dist.transforms.Transform:
+    """From unconstrained values onto where the distribution has a density."""
+    if has_loose_support(base := core(distribution)):
+        return dist.transforms.ComposeTransform([dist.biject_to(base.base_dist.support), *base.transforms])
+    return dist.biject_to(distribution.support)
 
 
 def _observed_normal(normal: dist.MultivariateNormal, value: Array) -> Array:

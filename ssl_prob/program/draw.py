@@ -33,7 +33,7 @@ def require_drawable(program: Program) -> None:
     remedy = "Rewrite it as a distribution over columns of x, or use the rows themselves with observed=True."
     covered = np.concatenate([[], *(site.columns for site in sites.values() if site.columns is not None)])
     for name, site in sites.items():
-        if issubclass(site.distribution, dist.Unit | dist.MaskedDistribution) or site.scaled:
+        if site.distribution is dist.Unit or site.masked or site.scaled:
             raise ProgramError(f"Site '{name}' is a factor, or is masked or scaled, so x cannot be drawn. {remedy}")
         if site.columns is None and (program.latents_read_x or any(other.reads_x for other in sites.values())):
             raise ProgramError(f"Site '{name}' observes a function of x, and another site reads x. {remedy}")
@@ -166,7 +166,7 @@ def mean_responses(pool: Pool, params: Params) -> np.ndarray:
 
 def has_polynomial_score(program: Program) -> bool:
     """Then three nodes that match y's moments give E[score²] exactly."""
-    return program.response in (dist.Normal, dist.Poisson)
+    return program.response is not None and program.response.distribution in (dist.Normal, dist.Poisson)
 
 
 def _response(path: General, params: Params, x: Array) -> dist.Distribution:

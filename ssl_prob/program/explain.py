@@ -21,13 +21,20 @@ def explained(error: Exception, call: Call, seen: list[str], n_columns: int) -> 
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     names = [frame.f_locals["name"] for frame in frames if frame.f_code is numpyro.sample.__code__]
     place = f"at site '{names[-1]}'" if names else f"after site '{seen[-1]}'" if seen else "before its first site"
-    if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
+    if isinstance(error, jax.errors.UnexpectedTracerError) or any(f.f_code.co_name == "digest" for f in frames):
+        remedy = (
+            "A value was kept from inside jax.jit, jax.vmap or a loop. Sample no site under those of JAX, "
+            "and compute a site's scale before NumPyro's scan."
+        )
+    elif isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
         remedy = (
             "x, y and the parameters are traced: use jax.numpy on them, index only JAX arrays with them, "
             "and take no size from their values. A keyword n_classes gets the number of classes."
         )
     elif "subsample" in str(error):
         remedy = "Here, leave subsample_size out of the plate, and pass batch_size to sp.fit."
+    elif "control flow primitive" in str(error):
+        remedy = "The plate over rows goes inside the step too."
     elif (given := call.receivers) != ("x", "y"):
         remedy = f"Its argument {given[0]!r} gets the rows, and {given[1]!r} the labels. Write it as model(x, y=None)."
     else:

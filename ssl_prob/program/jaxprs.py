@@ -1,23 +1,30 @@
 """Questions about a traced computation, and cuts through it."""
 
-from collections.abc import Callable, Iterable, Sequence
+import hashlib
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr, Jaxpr, Var, jaxprs_in_params
+import numpy as np
+import numpyro
+from jax.extend.core import ClosedJaxpr, Jaxpr, Var
 from jax.interpreters.partial_eval import dce_jaxpr
 
-CALLS = {"jit", "pjit", "closed_call", "custom_jvp_call"}
+CALLS = {"jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
+_PRODUCTS = {"mul", "div", "dot_general", *CALLS}
+_LIBRARIES = [Path(str(library.__file__)).parent for library in (jax, numpyro)]
 
 
 @dataclass(frozen=True)
 class Graph:
-    """A jaxpr that compares by its text, so an equal one traced later reuses compiled code."""
+    """A jaxpr that compares by its digest, so an equal one traced later reuses compiled code."""
 
-    text: str
-    jaxpr: Jaxpr = field(compare=False, repr=False)
+    digest: str
+    jaxpr: Any = field(compare=False, repr=False)
 
     def __call__(self, *inputs: Any) -> list[Any]:
         return jax.core.eval_jaxpr(self.jaxpr, (), *inputs)
@@ -53,32 +60,101 @@ def subgraph(jaxpr: Jaxpr, inputs: Sequence[Var], outputs: Sequence[Any]) -> Gra
     equations = needed(jaxpr, outputs, inputs)
     debug_info = jaxpr.debug_info._replace(arg_names=None, result_paths=None)
     part = Jaxpr([], list(inputs), list(outputs), equations, debug_info=debug_info)
-    return Graph(str(part), part)
+    return Graph(digest(part), part)
+
+
+def inner(eqn: Any) -> list[Any]:
+    """The jaxprs that an equation calls: a function, a loop's body or the branches of a condition."""
+    values = (item for value in eqn.params.values() for item in (value if isinstance(value, tuple) else [value]))
+    return [value for value in values if hasattr(value, "eqns")]
+
+
+def opened(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
+    """The jaxpr proper, and the arrays that it captured."""
+    return getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ())
+
+
+def digest(*parts: Any) -> str:
+    """Of jaxprs, arrays and plain values. A jaxpr's text will not do: it leaves out what an inner `jit` captured."""
+    hashed = hashlib.sha256()
+    for piece in _pieces(parts):
+        hashed.update(piece if isinstance(piece, bytes) else f"{piece};".encode())
+    return hashed.hexdigest()
+
+
+def _pieces(value: Any) -> Iterator[Any]:
+    if isinstance(value, tuple | list):
+        yield len(value)
+        for item in value:
+            yield from _pieces(item)
+    elif hasattr(value, "eqns"):
+        jaxpr, consts = opened(value)
+        number = {var: i for i, var in enumerate([*jaxpr.constvars, *jaxpr.invars])}
+        yield from _pieces([consts, [str(var.aval) for var in number]])
+        for eqn in jaxpr.eqns:
+            yield eqn.primitive.name
+            yield from _pieces(inner(eqn) if eqn.primitive.name in CALLS else sorted(eqn.params.items()))
+            yield from _pieces([number[a] if isinstance(a, Var) else (a.val, str(a.aval)) for a in eqn.invars])
+            number.update({var: len(number) + i for i, var in enumerate(eqn.outvars)})
+        yield from _pieces([number[atom] if isinstance(atom, Var) else [atom.val] for atom in jaxpr.outvars])
+    elif hasattr(value, "__array__") and not isinstance(value, type):
+        array = np.asarray(jax.random.key_data(value) if "key" in str(value.dtype) else value)
+        yield from (array.dtype, array.shape, array.tobytes())
+    else:
+        yield value if isinstance(value, int | str) else re.sub(" at 0x[0-9a-f]+", "", repr(value))
+
+
+def calls_python(jaxpr: Any) -> bool:
+    """Whether it has a callback or a derivative of the user's own, neither of which shows in a digest."""
+    for eqn in jaxpr.eqns:
+        name, called = eqn.primitive.name, inner(eqn)
+        if name in ("custom_jvp_call", "custom_vjp_call"):
+            source = Path(opened(called[0])[0].debug_info.func_filename or "")
+            if not any(map(source.is_relative_to, _LIBRARIES)):
+                return True
+        if name in ("pure_callback", "io_callback") or any(map(calls_python, called)):
+            return True
+    return False
+
+
+def evaluate(jaxpr: Any, inputs: Sequence[Any], step: Callable[[Any, list[Any]], Sequence[Any]]) -> list[Any]:
+    """Evaluate `jaxpr`, with `step` giving each equation's results from its inputs."""
+    jaxpr, consts = opened(jaxpr)
+    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *inputs], strict=True))
+
+    def value_of(atom: Any) -> Any:
+        return known[atom] if isinstance(atom, Var) else jnp.asarray(atom.val, atom.aval.dtype)
+
+    for eqn in jaxpr.eqns:
+        known.update(zip(eqn.outvars, step(eqn, list(map(value_of, eqn.invars))), strict=True))
+    return list(map(value_of, jaxpr.outvars))
+
+
+def applied(eqn: Any, inputs: Sequence[Any], within: Any) -> list[Any]:
+    """The results of one equation of the jaxpr `within`."""
+    given = {atom: value for atom, value in zip(eqn.invars, inputs, strict=True) if isinstance(atom, Var)}
+    debug_info = opened(within)[0].debug_info._replace(arg_names=None, result_paths=None)
+    alone = Jaxpr([], list(given), list(eqn.outvars), [eqn], debug_info=debug_info)
+    return jax.core.eval_jaxpr(alone, (), *given.values())
 
 
 def interpret(
     jaxpr: Any, inputs: Sequence[Any], special: Callable[[tuple], bool], rule: Callable[[Any, list[Any]], list[Any]]
 ) -> list[Any]:
     """Evaluate `jaxpr`, handing `rule` each equation that has a value of a `special` shape."""
-    known = dict(zip(jaxpr.invars, inputs, strict=True))
 
-    def value_of(atom: Any) -> Any:
-        return known[atom] if variables([atom]) else jnp.asarray(atom.val, atom.aval.dtype)
-
-    for eqn in jaxpr.eqns:
+    def step(eqn: Any, values: list[Any]) -> list[Any]:
         if eqn.primitive.name in CALLS:
-            values = interpret(next(iter(jaxprs_in_params(eqn.params))), list(map(value_of, eqn.invars)), special, rule)
-        elif any(special(atom.aval.shape) for atom in [*eqn.invars, *eqn.outvars]):
-            values = rule(eqn, list(map(value_of, eqn.invars)))
-        else:
-            given = list(dict.fromkeys(variables(eqn.invars)))
-            values = subgraph(jaxpr, given, eqn.outvars)(*map(value_of, given))
-        known.update(zip(eqn.outvars, values, strict=True))
-    return list(map(value_of, jaxpr.outvars))
+            return interpret(inner(eqn)[0], values, special, rule)
+        if any(special(atom.aval.shape) for atom in [*eqn.invars, *eqn.outvars]):
+            return rule(eqn, values)
+        return applied(eqn, values, jaxpr)
+
+    return evaluate(jaxpr, inputs, step)
 
 
-def dependencies(function: Callable[..., dict], **arguments: Any) -> dict[Any, set[str]]:
-    """For each entry of the returned dict, the names of the arguments it is computed from.
+def dependencies(function: Callable[..., dict], **arguments: Any) -> tuple[dict[Any, set[str]], set[str]]:
+    """The arguments that each entry of the returned dict is computed from, and those that meet themselves in a product.
 
     Read from the jaxpr, because a zero derivative would miss a dependence such as `x > 0`.
     """
@@ -89,7 +165,14 @@ def dependencies(function: Callable[..., dict], **arguments: Any) -> dict[Any, s
     for key in shapes:
         _, used = dce_jaxpr(closed.jaxpr, [owner == key for owner in outputs])
         found[key] = {name for name, is_used in zip(inputs, used[-len(inputs) :], strict=True) if is_used}
-    return found
+    products = set()
+    for name in arguments:
+        reached = downstream(
+            closed.jaxpr, [var for var, of in zip(closed.jaxpr.invars, inputs, strict=True) if of == name]
+        )
+        factors = (variables(eqn.invars) for eqn in closed.jaxpr.eqns if eqn.primitive.name in _PRODUCTS)
+        products |= {name for pair in factors if len(reached.intersection(pair)) > 1}
+    return found, products
 
 
 def _owners(tree: dict) -> list[Any]:

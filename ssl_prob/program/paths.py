@@ -69,7 +69,7 @@ class General:
         """What the program observes in each row."""
 
         def of_row(row: Array) -> SiteValues:
-            sites = run(self.program.call, self.program.zeros(), row[None], self.program.first_state())
+            sites = self.program.on_row(self.program.zeros(), row, self.program.first_state(), {})
             return {name: observation(sites[name]).reshape(-1) for name in self.program.observed}
 
         return jax.vmap(of_row)(x)
@@ -220,7 +220,7 @@ def lower(program: Program, origin: Any, gaps: np.ndarray | None = None) -> Gene
 
     path = General
     if not program.generative:
-        path = Linear if linear_cut(program) else General
+        path = Linear if linear_cut(program.weighted) else General
     elif not program.latents_read_x and all(lowers(s.family, s.columns) for s in program.observed.values()):
         path = Exponential
     return path(program, any_gaps, origin)

@@ -32,12 +32,19 @@ class Pool:
     path: General
     x: Matrix
     asked: Placement = field(default_factory=placement)
+    names: tuple[str, ...] = ()  # of the columns, for messages
 
     def __len__(self) -> int:
         return self.x.shape[0]
 
     def take(self, positions: np.ndarray) -> "Pool":
         return replace(self, x=self.x[positions])
+
+    @property
+    def weighted(self) -> "Pool":
+        """The same rows, with the program's own weights on their labels."""
+        program = self.path.program
+        return replace(self, path=replace(self.path, program=program.weighted)) if program.has_weights else self
 
     @property
     def unlowered(self) -> "Pool":

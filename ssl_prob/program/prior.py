@@ -2,9 +2,8 @@
 
 import contextlib
 import functools
-import hashlib
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -16,8 +15,9 @@ from jax import Array
 from scipy.sparse import issparse
 
 from ssl_prob.compiling import ONCE, jit, jit_with
+from ssl_prob.errors import ProgramError
 from ssl_prob.program.columns import evaluate_sparse
-from ssl_prob.program.density import site_log_density
+from ssl_prob.program.density import bijection_of, has_loose_support, prior_log_density
 from ssl_prob.program.jaxprs import Graph, downstream, needed, subgraph, variables
 from ssl_prob.program.pool import RESIDENT_NUMBERS
 from ssl_prob.program.program import Program
@@ -61,11 +61,12 @@ class Prior:
         return self.terms(params).spread
 
     @property
-    def hierarchical(self) -> bool:
-        """Whether one site's spread depends on another site."""
+    def hierarchical(self) -> list[str]:
+        """The sites whose spread depends on another site."""
         jaxpr = self.graph.jaxpr
-        spreads = jaxpr.outvars[-len(self.shapes) :]  # the last of `Terms`
-        return not downstream(jaxpr, jaxpr.invars[len(self.statistics) :]).isdisjoint(variables(spreads))
+        names, moved = sorted(self.program.parameters), downstream(jaxpr, jaxpr.invars[len(self.statistics) :])
+        spreads = zip(names[::-1], jaxpr.outvars[::-1], strict=False)  # the last of `Terms`
+        return [name for name, spread in spreads if moved.intersection(variables([spread]))]
 
     @property
     def slices(self) -> dict[str, slice]:
@@ -75,6 +76,13 @@ class Prior:
     @property
     def size(self) -> int:
         return sum(map(math.prod, self.shapes))
+
+    def require_parameters(self) -> None:
+        if not self.size:
+            raise ProgramError(
+                "The program has no parameters, so rows can teach it nothing: it has no information and no posterior. "
+                "Declare what is unknown with numpyro.sample, outside the plate."
+            )
 
     def split(self, u: Any) -> Params:
         pieces = zip(self.slices.items(), self.shapes, strict=True)
@@ -103,9 +111,8 @@ class Prior:
 
     def unconstrain(self, params: Params) -> Array:
         bijection = self.terms(params).bijection
-        u = jnp.concatenate(
-            [bijection[name].inv(jnp.asarray(params[name])).ravel() for name in self.program.parameters]
-        )
+        pieces = [bijection[name].inv(jnp.asarray(params[name])).ravel() for name in self.program.parameters]
+        u = jnp.concatenate(pieces or [jnp.zeros(0)])
         return jnp.nan_to_num(u, nan=jnp.nan, posinf=36.0, neginf=-36.0)  # a value on the boundary, to rounding
 
     def centre(self) -> Params:
@@ -119,29 +126,53 @@ class Prior:
 
 
 constrain, unconstrain = jit(Prior.constrain), jit(Prior.unconstrain, ONCE)
-centre, spread = jit(Prior.centre, ONCE), jit(Prior.spread, ONCE)
+centre, spread, log_prior = jit(Prior.centre, ONCE), jit(Prior.spread, ONCE), jit(Prior.log_prob, ONCE)
 
 
 def prior_of(program: Program, x: Matrix) -> Prior:
-    statistics, constants, assemble = _staged(program, x.shape[0])
-    if not _reads_x(statistics):
-        return assemble(statistics(*constants, np.zeros(())))
+    statistics, constants, fields = _staged(program, x.shape[0])
+    return Prior(program, *fields, _statistics(statistics, constants, x))
+
+
+def traced_prior(program: Program, x: Array) -> Prior:
+    """Inside a compiled function."""
+    statistics, constants, fields = _staged(program, x.shape[0])
+    return Prior(program, *fields, statistics(*constants, x))
+
+
+def restored_prior(program: Program, n_rows: int, saved: Sequence[Any]) -> Prior | None:
+    """The prior from its `saved` statistics, or None if they do not suit the program.
+
+    Versions of JAX trace the statistics of x alike, but differ in how often they list a constant among them.
+    """
+    graph, constants, fields = _staged(program, n_rows)
+    jaxpr = graph.jaxpr
+    of_x = downstream(jaxpr, jaxpr.invars[-1:])
+    if _shapes(saved) == [var.aval.shape for var in jaxpr.outvars]:
+        return Prior(program, *fields, list(saved))
+    fixed = [var for var in jaxpr.outvars if var not in of_x]
+    known = dict(zip(fixed, subgraph(jaxpr, jaxpr.invars[:-1], fixed)(*constants), strict=True))
+    rest = [value for value in saved if not any(np.array_equal(value, constant) for constant in known.values())]
+    wanted = [var for var in jaxpr.outvars if var in of_x]
+    if _shapes(rest) != [var.aval.shape for var in wanted]:
+        return None
+    known |= zip(wanted, rest, strict=True)
+    return Prior(program, *fields, [known[var] for var in jaxpr.outvars])
+
+
+def _shapes(arrays: Sequence[np.ndarray]) -> list[tuple[int, ...]]:
+    return [np.shape(array) for array in arrays]
+
+
+def _statistics(graph: Graph, constants: list[Any], x: Matrix) -> list[Array]:
+    if not _reads_x(graph):
+        return graph(*constants, np.zeros(()))
     if issparse(x) and x.shape[0] * x.shape[1] > MAX_DENSE_COPY:
-        return assemble(evaluate_sparse(statistics, constants, x))
+        return evaluate_sparse(graph, constants, x)
     if not issparse(x) and x.size > RESIDENT_NUMBERS:
         with contextlib.suppress(NeedsAllRows):
-            return assemble(evaluate_in_blocks(statistics, constants, x))
-    return assemble(_evaluate(statistics, constants, x.toarray() if issparse(x) else np.asarray(x, float)))
-
-
-def digest(program: Program, n_rows: int) -> str:
-    """Names the statistics that the prior takes from x, so that saved ones are never misread."""
-    return hashlib.sha256(_staged(program, n_rows)[0].text.encode()).hexdigest()
-
-
-def restored_prior(program: Program, n_rows: int, saved_digest: str, statistics: list[Any]) -> Prior | None:
-    """The prior from its saved `statistics`, or None if the program now traces differently."""
-    return _staged(program, n_rows)[2](statistics) if digest(program, n_rows) == saved_digest else None
+            return evaluate_in_blocks(graph, constants, x)
+    return _evaluate(graph, constants, x.toarray() if issparse(x) else np.asarray(x, float))
 
 
 def _reads_x(graph: Graph) -> bool:
@@ -155,22 +186,22 @@ def _evaluate(graph: Graph, constants: list[Any], x: Array) -> list[Array]:
 
 
 @functools.lru_cache(maxsize=128)
-def _staged(program: Program, n_rows: int) -> tuple[Graph, list[Any], Callable[[list[Array]], Prior]]:
+def _staged(program: Program, n_rows: int) -> tuple[Graph, list[Any], tuple[Any, Any, Any, Any]]:
     """Split the traced prior into the statistics it takes from x and the rest, a function of α."""
     supports, shapes = {}, {}
 
     def terms(params: Params, x: Array) -> Terms:
         sites = run(program.call, params, x, program.first_state())
-        found = Terms({name: site_log_density(sites[name]) for name in program.penalties}, {}, {}, {})
+        found = Terms({name: prior_log_density(sites[name]) for name in program.penalties}, {}, {}, {})
         for name, shape in program.parameters.items():
             site = sites[name] if sites[name]["type"] == "sample" else _flat_prior(sites[name])
             with in_numpyro():
                 mean = site.get("start", _moment(site["fn"], "mean"))
                 found.centre[name] = jnp.broadcast_to(jnp.asarray(mean, float), shape)
                 found.spread[name] = jnp.broadcast_to(jnp.sqrt(_moment(site["fn"], "variance")), shape)
-            found.log_prob[name] = site_log_density(site)
-            found.bijection[name] = dist.biject_to(site["fn"].support)
-            supports[name] = type(core_support(site["fn"]))
+            found.log_prob[name] = prior_log_density(site)
+            found.bijection[name] = bijection_of(site["fn"])
+            supports[name] = object if has_loose_support(core(site["fn"])) else type(core_support(site["fn"]))
             shapes[name] = tuple(found.bijection[name].inverse_shape(shape))
         return found
 
@@ -182,10 +213,8 @@ def _staged(program: Program, n_rows: int) -> tuple[Graph, list[Any], Callable[[
     used = [atom for eqn in needed(jaxpr, jaxpr.outvars, fixed) for atom in eqn.invars] + list(jaxpr.outvars)
     statistics = list(dict.fromkeys(atom for atom in variables(used) if atom in fixed))
     rest = subgraph(jaxpr, [*statistics, *alpha], jaxpr.outvars)
-    assemble = functools.partial(
-        Prior, program, rest, jax.tree.structure(returned), tuple(supports.values()), tuple(shapes.values())
-    )
-    return subgraph(jaxpr, [*jaxpr.constvars, rows], statistics), list(closed.consts), assemble
+    fields = rest, jax.tree.structure(returned), tuple(supports.values()), tuple(shapes.values())
+    return subgraph(jaxpr, [*jaxpr.constvars, rows], statistics), list(closed.consts), fields
 
 
 def _flat_prior(site: Message) -> Message:

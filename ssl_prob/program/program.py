@@ -1,7 +1,7 @@
 """What is known about a program once it has been read."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +11,7 @@ from jax import Array
 
 from ssl_prob.program.density import site_log_density
 from ssl_prob.program.families import Family
-from ssl_prob.program.trace import LABEL, Call, Message, Params, run
+from ssl_prob.program.trace import LABEL, Call, Message, Params, SiteValues, observation, run
 
 
 class Observed(NamedTuple):
@@ -26,11 +26,14 @@ class Observed(NamedTuple):
     discrete: bool
     bounds: tuple[float, float]
     scaled: bool  # its density is raised to a power
+    masked: bool
+    truncates: bool = False  # it observes its columns cast to integers
+    loses_gaps: bool = False  # that cast turns a gap into a number, so the gap must be put back
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Program:
-    """A program at one number of columns and classes. Equal programs are the same object."""
+    """A program at one number of columns and classes. Programs that compute the same thing are equal."""
 
     fingerprint: str  # of what it computes
     call: Call
@@ -39,14 +42,35 @@ class Program:
     penalties: tuple[str, ...]  # factors outside the plate, which belong to the prior
     latents: dict[str, int]  # discrete sites in the plate and their sizes; a class label comes first
     observed: dict[str, Observed]
-    latents_read_x: bool
-    x_reads_label: bool  # False if classes share their components
+    likelihood: str  # a digest of the sites in the plate
+    hazards: frozenset[str]  # the kinds of step at which JAX may make up a value
+    objection: str | None  # why a fit would be of another model
+    latents_read_x: bool = False
+    x_reads_label: bool = False  # False if classes share their components
     y_reads_row: bool = True  # x, or another latent
-    response: type | None = None  # the distribution of y
+    response: Observed | None = None  # the site y
+    multiplies: bool = False  # one parameter by another
+    weighs: bool = False  # see `weighted`
 
     def __repr__(self) -> str:
         """The same in every process, so that compiled code can be kept under it."""
-        return f"Program({self.fingerprint})"
+        return f"Program({self.fingerprint}, {self.weighs})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Program) and (self.fingerprint, self.weighs) == (other.fingerprint, other.weighs)
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
+    @property
+    def has_weights(self) -> bool:
+        """A scale or mask on the y of a discriminative program says how much a label counts, and not what it is."""
+        return not self.generative and self.response is not None and (self.response.scaled or self.response.masked)
+
+    @property
+    def weighted(self) -> "Program":
+        """With those weights in its densities, as the objective needs them and predictions do not."""
+        return replace(self, weighs=True) if self.has_weights else self
 
     @property
     def generative(self) -> bool:
@@ -80,21 +104,36 @@ class Program:
     def first_state(self) -> dict[str, Array]:
         return dict.fromkeys(self.latents, jnp.asarray(0))
 
-    def log_density(self, sites: dict[str, Message], gaps: bool = False) -> dict[str, Array]:
+    def on_row(self, params: Params, row: Array, state: dict[str, Array], values: SiteValues) -> dict[str, Message]:
+        """The sites of a run on one row."""
+        sites = run(self.call, params, row[None], state, values)
+        for name, facts in self.observed.items():
+            if facts.loses_gaps and name not in values:
+                value = observation(sites[name])
+                restored = jnp.where(jnp.isnan(row[facts.columns]).reshape(value.shape), jnp.nan, value)
+                sites[name] = sites[name] | {"value": restored, "dtype": int}
+        return sites
+
+    def log_density(self, sites: dict[str, Message], gaps: bool = False, bounded: bool = True) -> dict[str, Array]:
         """The terms of log p(row, state), by site."""
         return {
-            name: site_log_density(sites[name], latent=name in self.latents, gaps=gaps and name in self.observed)
+            name: site_log_density(
+                sites[name],
+                latent=name in self.latents,
+                gaps=gaps and name in self.observed,
+                weighted=name != LABEL or self.weighs or not self.has_weights,
+                bounded=bounded and name not in self.latents,
+            )
             for name in self.row_sites
         }
 
-    def log_joint(self, params: Params, row: Array, values: dict[str, Array], gaps: bool) -> Array:
+    def log_joint(self, params: Params, row: Array, values: SiteValues, gaps: bool, bounded: bool = True) -> Array:
         """log p(row, state) for every state, by running the program on that one row.
 
         Under `vmap`, whatever depends on the state alone is still computed once for all rows.
         """
 
         def in_state(state: dict[str, Array]) -> Array:
-            terms = self.log_density(run(self.call, params, row[None], state, values), gaps)
-            return sum(terms.values(), jnp.zeros(()))
+            return sum(self.log_density(self.on_row(params, row, state, values), gaps, bounded).values(), jnp.zeros(()))
 
         return jax.vmap(in_state, axis_size=self.n_states)(self.states)

@@ -12,9 +12,10 @@ from jax import Array
 
 from ssl_prob.compiling import ONCE, jit_with
 from ssl_prob.errors import ProgramError
-from ssl_prob.program.density import MULTINOMIAL
+from ssl_prob.program.density import MULTINOMIAL, unwrapped
 from ssl_prob.program.families import FAMILIES
 from ssl_prob.program.jaxprs import dependencies
+from ssl_prob.program.made_up import losing_gaps
 from ssl_prob.program.program import Observed, Program
 from ssl_prob.program.survey import Survey, survey
 from ssl_prob.program.trace import LABEL, Call, Message, Model, Params, core, core_support, observation, run
@@ -23,11 +24,21 @@ from ssl_prob.program.trace import LABEL, Call, Message, Model, Params, core, co
 def read(model: Model, n_columns: int, n_classes: int, integer: bool = False, binary: Survey | None = None) -> Program:
     """`integer` says that x holds integers, which a program may then index with. `binary` saves a survey."""
     try:
-        return _read(binary if binary and n_classes == 2 else _surveyed(Call(model, n_classes), n_columns))
+        return _program(binary if binary and n_classes == 2 else _surveyed(Call(model, n_classes), n_columns))
     except ProgramError:
         if not integer:
             raise
-        return _read(_surveyed(Call(model, n_classes, integer=True), n_columns))
+        return _program(_surveyed(Call(model, n_classes, integer=True), n_columns))
+
+
+def require_unchanged(program: Program) -> None:
+    """Before a function that was read earlier is traced again. Its prior was kept, and so may have changed."""
+    if not program.call.built_in and survey(program.call, program.n_columns).likelihood != program.likelihood:
+        raise ProgramError(
+            f"The sites {program.row_sites} no longer compute what they did when the program was first used: a "
+            "variable that it reads from outside has changed, as a loop's does. Put that back, or bind the value to "
+            "the program, as in `def model(x, y=None, df=df)`, and fit again."
+        )
 
 
 def require_program(model: Any) -> None:
@@ -83,29 +94,23 @@ def _surveyed(call: Call, n_columns: int) -> Survey:
 
 
 def _survey_once(call: Call, n_columns: int) -> Survey:
-    """A frozen dataclass is surveyed once; anything else may have changed since the last call."""
-    settings = getattr(call.model, "__dataclass_params__", None)
-    if settings is not None and settings.frozen and _hashable(call.model):
-        return _frozen_survey(call, n_columns)
-    return survey(call, n_columns)
+    """A built-in model is surveyed once; anything else may have changed since the last call."""
+    return (_kept_survey if call.built_in else survey)(call, n_columns)
 
 
-def _hashable(model: Model) -> bool:
-    try:
-        hash(model)
-    except TypeError:
-        return False
-    return True
+_kept_survey = functools.lru_cache(maxsize=128)(survey)
 
 
-_frozen_survey = functools.lru_cache(maxsize=128)(survey)
+def _program(found: Survey) -> Program:
+    """An equal function that was read earlier may have changed since, so only this one is ever called."""
+    return dataclasses.replace(_read(found), call=found.call)
 
 
 @functools.lru_cache(maxsize=128)
 def _read(found: Survey) -> Program:
     placeholder: Any = dict.fromkeys(found.observed)
     shape = found.fingerprint, found.call, found.n_columns, found.parameters, found.penalties, found.latents
-    draft = Program(*shape, placeholder, False, False)
+    draft = Program(*shape, placeholder, found.likelihood, found.hazards, found.objection)
     facts: dict[str, Observed] = {}
 
     def ingredients(params: Params, x: Array, label: dict, components: dict) -> dict:
@@ -115,7 +120,7 @@ def _read(found: Survey) -> Program:
             if site["type"] == "param":
                 continue
             # A multinomial's total is no leaf, so `total_count=x.sum(-1)` is not a dependence on x.
-            parts[name, "parameters"] = jax.tree.leaves(site["fn"])
+            parts[name, "parameters"] = jax.tree.leaves((site["fn"], site["scale"]))
             parts[name, "value"] = site["value"]
             parts[name, "scale"] = getattr(core(site["fn"]), "scale_tril", ())
             if name in (*found.observed, LABEL):
@@ -123,7 +128,7 @@ def _read(found: Survey) -> Program:
         return parts
 
     state = draft.first_state()
-    reads = dependencies(
+    reads, products = dependencies(
         ingredients,
         params=draft.zeros(),
         x=jax.ShapeDtypeStruct((1, found.n_columns), float),
@@ -131,7 +136,8 @@ def _read(found: Survey) -> Program:
         components={name: index for name, index in state.items() if name != LABEL},
     )
     _require_proper_dependence(found, reads)
-    columns = _probe(draft)
+    columns, truncating = _probe(draft)
+    losing = losing_gaps(draft, truncating) if truncating and "gap" in found.hazards else set()
     observed = {}
     for name in found.observed:
         reads_x = "x" in reads[name, "parameters"]
@@ -140,11 +146,14 @@ def _read(found: Survey) -> Program:
             family=None if reads_x else facts[name].family,
             shared_scale=not reads[name, "scale"] & {"label", "components"},
             reads_x=reads_x,
+            truncates=name in truncating,
+            loses_gaps=name in losing,
         )
     return dataclasses.replace(
         draft,
         observed=observed,
-        response=facts[LABEL].distribution,
+        multiplies="params" in products,
+        response=facts[LABEL],
         y_reads_row=bool(reads[LABEL, "parameters"] & {"x", "components"}),
         latents_read_x=any("x" in reads[name, "parameters"] for name in found.latents),
         x_reads_label=any("label" in reads[name, "parameters"] for name in [*found.observed, *found.latents]),
@@ -153,9 +162,9 @@ def _read(found: Survey) -> Program:
 
 def _facts(site: Message) -> Observed:
     """What one site shows by itself."""
-    distribution, support, value = core(site["fn"]), core_support(site["fn"]), observation(site)
+    (distribution, mask, scale), support, value = unwrapped(site), core_support(site["fn"]), observation(site)
     one_event = not distribution.event_shape or value.size == distribution.event_shape[-1]
-    family = FAMILIES.get(type(distribution)) if one_event and site["scale"] is None else None
+    family = FAMILIES.get(type(distribution)) if one_event and mask is None and scale is None else None
     if isinstance(distribution, MULTINOMIAL):
         bounds = (0.0, np.inf)
     elif isinstance(support, type(dist.constraints.boolean)):
@@ -172,7 +181,8 @@ def _facts(site: Message) -> Observed:
         False,
         support.is_discrete,
         bounds,
-        site["scale"] is not None,
+        scale is not None,
+        mask is not None,
     )
 
 
@@ -191,13 +201,13 @@ def _require_proper_dependence(found: Survey, reads: dict[tuple[str, str], set[s
             )
 
 
-def _probe(program: Program) -> dict[str, np.ndarray | None]:
-    """Check on a few made-up rows that they are independent, and find each site's columns."""
+def _probe(program: Program) -> tuple[dict[str, np.ndarray | None], tuple[str, ...]]:
+    """Check on a few made-up rows that they are independent. Find each site's columns, and which sites round them."""
     rng = np.random.default_rng(0)
     d = program.n_columns
     # Fractions and small counts: nearly every distribution has a finite density at one of them.
     batches = np.stack([rng.uniform(0.1, 0.9, (3, d)), rng.integers(0, 2, (3, d)), rng.integers(1, 4, (3, d))])
-    markers = np.stack([np.arange(d), rng.permutation(d) * 3 - d]).astype(float)
+    markers = np.stack([np.arange(d), rng.permutation(d) * 3 - d, 2**22 + np.arange(d), np.arange(d) + 0.25])
     params = {name: _plausible(rng, shape) for name, shape in program.parameters.items()}
 
     together, apart, seen = jax.device_get(_on_made_up_rows(program, params, batches, markers))
@@ -207,11 +217,13 @@ def _probe(program: Program) -> dict[str, np.ndarray | None]:
                 f"Site '{name}' depends on other rows (through a statistic such as x.mean(0), or their number). "
                 "Transform x before fitting, or use the statistic only in a prior."
             )
-    columns = {}
-    for name, (first, second) in seen.items():
-        index = np.clip(np.nan_to_num(first), 0, d - 1).astype(int)
-        columns[name] = index if np.array_equal(markers[:, index], [first, second]) else None
-    return columns
+    columns, truncating = {}, []
+    for name, values in seen.items():
+        index = np.clip(np.nan_to_num(values[0]), 0, d - 1).astype(int)
+        exact, cut = (np.array_equal(given[:, index], values) for given in (markers, np.trunc(markers)))
+        columns[name] = index if exact or cut else None
+        truncating += [name] * (cut and not exact)
+    return columns, tuple(truncating)
 
 
 @jit_with(small=ONCE, static=1)
@@ -219,7 +231,7 @@ def _on_made_up_rows(program: Program, params: Params, batches: Array, markers: 
     """The densities of each batch and of each of its rows alone, and what the sites observe of the markers."""
 
     def terms(x: Array) -> dict[str, Array]:
-        return program.log_density(run(program.call, params, x, program.first_state()))
+        return program.log_density(run(program.call, params, x, program.first_state()), bounded=False)
 
     def values(row: Array) -> dict[str, Array]:
         sites = run(program.call, params, row[None], program.first_state())

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from ssl_prob.compiling import ONCE, jit_with
-from ssl_prob.errors import ProgramError
+from ssl_prob.errors import ProgramError, warn
 from ssl_prob.program.program import Program
 from ssl_prob.program.read import read, require_program, specialised
 from ssl_prob.program.trace import Model, Params
@@ -38,6 +38,8 @@ def reread(
             raise ValueError("it gives other densities at the saved parameters")
     except (TypeError, ValueError) as error:
         raise ProgramError(f"The fit is of the program {name!r}, and this is another: {error}.") from error
+    if program.objection:
+        warn(f"This fit is not of the model that its program describes, so fit it again. {program.objection}")
     return program
 
 
@@ -48,4 +50,4 @@ def densities(program: Program, params: Params, origin: np.ndarray) -> np.ndarra
 
 @jit_with(small=ONCE, static=1)
 def _log_joint(program: Program, params: Params, rows: jax.Array) -> jax.Array:
-    return jax.vmap(lambda row: program.log_joint(params, row, {}, False))(rows)
+    return jax.vmap(lambda row: program.weighted.log_joint(params, row, {}, False, bounded=False))(rows)

@@ -1,20 +1,22 @@
 """A first, abstract run of a program: sort its sites by role and refuse what cannot be read."""
 
-import hashlib
 import math
+import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import numpyro
 from jax import Array
 
 from ssl_prob.errors import ProgramError
-from ssl_prob.program.density import site_log_density
+from ssl_prob.program.density import prior_log_density, site_log_density, unwrapped
 from ssl_prob.program.explain import ROWS, explained, shown
-from ssl_prob.program.trace import LABEL, Call, Message, observation
+from ssl_prob.program.hazards import GAPS, NOTHING, hazards, kinds
+from ssl_prob.program.jaxprs import calls_python, digest, needed, subgraph, variables
+from ssl_prob.program.trace import LABEL, Call, Message, core_support, observation
 
 MAX_STATES = 10_000
 
@@ -31,6 +33,9 @@ class Survey:
     penalties: tuple[str, ...] = field(compare=False)
     latents: dict[str, int] = field(compare=False)
     observed: tuple[str, ...] = field(compare=False)
+    likelihood: str = field(compare=False)  # a digest of the sites in the plate alone
+    hazards: frozenset[str] = field(compare=False)  # their kinds, in those sites
+    objection: str | None = field(compare=False)  # why a fit would be of another model
 
     @property
     def regression(self) -> bool:
@@ -41,6 +46,8 @@ def survey(call: Call, n_columns: int) -> Survey:
     parameters: dict[str, tuple[int, ...]] = {}
     latents: dict[str, int] = {}
     others: dict[str, bool] = {}  # observed site -> whether it is in the row plate
+    forms: dict[str, tuple[str, str]] = {}  # the types of each site's distribution and support
+    objections: list[str] = []
 
     def fill(site: Message) -> Any:
         name = site["name"]
@@ -62,14 +69,19 @@ def survey(call: Call, n_columns: int) -> Survey:
         parameters[name] = _parameter_shape(site)
         return jnp.full(parameters[name], float(mark))
 
-    def densities(x: Array, y: Array) -> list[Any]:
+    def densities(x: Array, y: Array) -> tuple[list[Any], list[Any]]:
         sites = call(x, y, fill)
         if LABEL not in sites:
             raise ProgramError(
                 f"The program has no site 'y' (its sites are {list(sites)}). "
                 'Declare the label as numpyro.sample("y", ..., obs=y) inside the plate over rows.'
             )
-        return [_summary(site) for site in sites.values()]
+        summaries = {name: _summary(site) for name, site in sites.items()}
+        samples = {name: site for name, site in sites.items() if site["type"] == "sample"}
+        forms.update({name: _form(site) for name, site in samples.items()})
+        objections.extend(_objections(samples, parameters, latents, any(others.values())))
+        in_rows = [summaries.pop(name) for name, site in samples.items() if _in_rows(site)]
+        return in_rows, list(summaries.values())
 
     def rows(n: int) -> tuple[jax.ShapeDtypeStruct, ...]:
         return jax.ShapeDtypeStruct((n, n_columns), float), jax.ShapeDtypeStruct((n,), int)
@@ -77,7 +89,8 @@ def survey(call: Call, n_columns: int) -> Survey:
     try:
         if call.receivers[1] != LABEL:  # if that is really a size, JAX would walk through all ROWS of it to say so
             jax.eval_shape(lambda x, y: call(x, y, _any_value) and None, *rows(3))
-        closed = jax.make_jaxpr(densities)(*rows(ROWS))
+        closed, (in_rows, _) = jax.make_jaxpr(densities, return_shape=True)(*rows(ROWS))
+        computed = digest(closed)  # it fails on a value that leaked out of an inner trace
     except ProgramError:
         raise
     except Exception as error:
@@ -86,11 +99,21 @@ def survey(call: Call, n_columns: int) -> Survey:
     observed = tuple(name for name, in_rows in others.items() if in_rows)
     penalties = tuple(name for name in others if name not in observed)
     latents = dict(sorted(latents.items(), key=lambda item: item[0] != LABEL))
-    _require_tractable(parameters, latents, observed)
-    digest = hashlib.sha256(f"{closed}{parameters}{latents}{others}".encode())
-    for constant in closed.consts:
-        digest.update(np.asarray(constant).tobytes())
-    return Survey(digest.hexdigest(), call, n_columns, parameters, penalties, latents, observed)
+    _require_tractable(latents, observed)
+    likelihood, found = _likelihood(closed, len(jax.tree.leaves(in_rows)))
+    shape = n_columns, parameters, penalties, latents, observed
+    # " at 0x" is how the compile cache knows what no other process can share.
+    fingerprint = digest(computed, shape, forms) + f" at 0x{uuid.uuid4().hex}" * calls_python(closed.jaxpr)
+    return Survey(fingerprint, call, *shape, likelihood, found, next(iter(objections), None))
+
+
+def _likelihood(closed: Any, n_outputs: int) -> tuple[str, frozenset[str]]:
+    """The digest and the hazards of what leads to the first outputs."""
+    jaxpr, outputs = closed.jaxpr, closed.jaxpr.outvars[:n_outputs]
+    used = set(variables([*outputs, *(atom for eqn in needed(jaxpr, outputs) for atom in eqn.invars)]))
+    captured = {var: value for var, value in zip(jaxpr.constvars, closed.consts, strict=True) if var in used}
+    graph = subgraph(jaxpr, [*captured, *jaxpr.invars[-2:]], outputs)
+    return digest(graph.digest, list(captured.values())), kinds(hazards(graph.jaxpr, [GAPS, NOTHING]))
 
 
 def _any_value(site: Message) -> Any:
@@ -158,7 +181,7 @@ def _summary(site: Message) -> Any:
         constraint = site["kwargs"].get("constraint", numpyro.distributions.constraints.real)
         return jnp.asarray(site["args"][0], float), numpyro.distributions.biject_to(constraint)(site["value"])
     try:
-        shape, density = observation(site).shape, site_log_density(site)
+        shape, density = observation(site).shape, (site_log_density if _in_rows(site) else prior_log_density)(site)
     except (TypeError, ValueError) as error:
         raise ProgramError(
             f"Site '{site['name']}' has a distribution of shape {shown(site['fn'].shape())} "
@@ -171,12 +194,40 @@ def _summary(site: Message) -> Any:
             f"Site '{site['name']}' broadcasts to shape {shown(shape)}, pairing every row with every other. "
             "Give its parameters and its value the same shape, and declare columns with .to_event(1)."
         )
-    return density
+    # A density need not show where its support lies: Uniform(0, 5) and Uniform(-5, 0) have the same formula.
+    return density, _arrays((site["fn"], site["fn"].support, site["value"]))
 
 
-def _require_tractable(parameters: dict, latents: dict[str, int], observed: tuple[str, ...]) -> None:
-    if not parameters:
-        raise ProgramError("The program has no parameters. Declare them with numpyro.sample outside the plate.")
+def _arrays(tree: Any) -> list[Any]:
+    """Its leaves, in the same order in every process, which that of a distribution's own leaves is not."""
+    found = []
+    for leaf in jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, numpyro.distributions.Distribution)):
+        if isinstance(leaf, numpyro.distributions.Distribution):
+            found += _arrays([vars(leaf).get(name) for name in sorted(leaf.gather_pytree_data_fields())])
+        elif isinstance(leaf, int | float) or hasattr(leaf, "dtype"):
+            found.append(leaf)
+    return found
+
+
+def _form(site: Message) -> tuple[str, str]:
+    return type(unwrapped(site).distribution).__qualname__, type(core_support(site["fn"])).__qualname__
+
+
+def _objections(sites: dict[str, Message], parameters: dict, latents: dict, generative: bool) -> Iterator[str]:
+    for name, site in sites.items():
+        if "_scan_current_index" in site["infer"] and (name in parameters or name in latents or name == LABEL):
+            remedy = "Sample all its steps at once, before the scan"
+            if name != LABEL and name in latents:
+                remedy = f'Write the steps as a Python loop, with a site for each: f"{name}_{{t}}"'
+            yield f"Site '{name}' is sampled inside scan, where only observed sites can be. {remedy}."
+        elif name in latents and unwrapped(site).scale is not None and (generative or len(latents) > 1):
+            yield (
+                f"Site '{name}' is scaled, but it is summed out, and a sum of scaled terms is no weighted likelihood. "
+                "To weigh rows, repeat them in X. To temper the model of x, scale only the sites that observe x."
+            )
+
+
+def _require_tractable(latents: dict[str, int], observed: tuple[str, ...]) -> None:
     if math.prod(latents.values()) > MAX_STATES:
         raise ProgramError(f"The sites {latents} have over {MAX_STATES:,} joint values to sum over. Use fewer.")
     if LABEL not in latents and (latents or observed):

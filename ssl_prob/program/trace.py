@@ -28,12 +28,12 @@ _running = threading.RLock()
 
 
 @contextlib.contextmanager
-def in_numpyro() -> Iterator[None]:
-    """Hold NumPyro's handlers, which all threads share, and turn its validation off.
+def in_numpyro(validate: bool = False) -> Iterator[None]:
+    """Hold NumPyro's handlers, which all threads share, and by default turn its validation off.
 
     That would make fractional counts a silent -inf. The data is checked elsewhere.
     """
-    with _running, numpyro.validation_enabled(False):
+    with _running, numpyro.validation_enabled(validate):
         yield
 
 
@@ -45,6 +45,11 @@ class Call:
     n_classes: int
     integer: bool = False  # x is handed over as integers, for programs that index with it
     vector: bool = False  # a single column is handed over with the shape (rows,)
+
+    @property
+    def built_in(self) -> bool:
+        """Such a program never changes, and the tests have compared it with NumPyro."""
+        return type(self.model).__module__.startswith("ssl_prob.")
 
     @property
     def receivers(self) -> tuple[str, str]:

@@ -19,7 +19,7 @@ WIDEST = 1e6  # the variance of a coordinate that its prior says nothing about
 
 def sites_behind(program: Program, function: Callable[[Params], Any]) -> tuple[str, ...]:
     """The sites of α that `function` reads, in program order."""
-    used = dependencies(lambda **params: {"": function(params)}, **program.zeros())[""]
+    used = dependencies(lambda **params: {"": function(params)}, **program.zeros())[0][""]
     return tuple(name for name in program.parameters if name in used)
 
 

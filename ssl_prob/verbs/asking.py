@@ -74,7 +74,8 @@ def _tasks(fit: Any, X: Any, labeled: np.ndarray, target: Any, asker: int) -> li
     def populations(X: Any) -> list[Population]:
         if isinstance(fit, Fit):
             return [Population(fit, fit._pool(X))]
-        pools, log_p = fit._pools(fit._features(X)), np.log(np.maximum(fit.predict_proba(X), 1e-300))
+        x = fit._features(X)
+        pools, log_p = fit._pools(x), np.log(np.maximum(fit._probabilities(x), 1e-300))
         return [Population(fit.members[i], pools[i], log_p) for i in weights]
 
     aims = [None] * len(weights) if target is None else populations(target)

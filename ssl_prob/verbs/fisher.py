@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from ssl_prob.arguments import whole
-from ssl_prob.errors import ProgramError
-from ssl_prob.fitted import Fit
+from ssl_prob.errors import ProgramError, warn
+from ssl_prob.fitted import Fit, column_names
 from ssl_prob.information.scores import Point, point_at
 from ssl_prob.information.summary import Information
 from ssl_prob.precision import in_float64
@@ -16,8 +16,10 @@ from ssl_prob.program.bind import bind, likely_cause
 from ssl_prob.program.draw import draw, require_drawable
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import constrain, prior_of
+from ssl_prob.program.program import Program
 from ssl_prob.program.read import read_to_match, specialised
 from ssl_prob.program.trace import Model
+from ssl_prob.program.verify import verify
 from ssl_prob.verbs.fit import features_for
 
 
@@ -32,7 +34,7 @@ def fisher(
     matrix_free: bool | None = None,
     seed: int = 0,
 ) -> Information:
-    """The Fisher information of one row at `params`.
+    """The Fisher information of one row at `params`, if the model is right and labels are missing at random.
 
     Args:
         X: what the program conditions on: p(x) for type 2; covariates, totals and gaps for type 1.
@@ -46,9 +48,11 @@ def fisher(
     features = features_for(model, X)
     x = features(X)
     program = read_to_match(specialised(model, features.levels), x.shape[1], dict(params), features.integer)
+    pool = bind(program, x, names=column_names(features))
+    verify(pool)
+    _require_unweighted(program)
     if not observed:
         require_drawable(program)
-    pool = bind(program, x)
     if pool.path.gaps and not program.generative:
         raise ValueError(likely_cause(pool))
     values = {name: np.asarray(params[name], float) for name in program.parameters}
@@ -84,6 +88,7 @@ def compare(
     for name, fit in fits.items():
         if not isinstance(fit, Fit):
             raise TypeError(f"{name!r} is not the fit of one program. Pass what sp.fit returned for a program.")
+        _require_unweighted(fit._program)
         info = information_of(fit, fit._pool(X))
         counts = (
             fit.n_labeled if n_labeled is None else n_labeled,
@@ -100,6 +105,25 @@ def compare(
             "method": info.method,
         }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
+
+
+def _require_unweighted(program: Program) -> None:
+    """The information gives an estimate's variance only where the objective is a log likelihood."""
+    if program.has_weights and program.response is not None and program.response.scaled:
+        raise ProgramError(
+            "Site 'y' is scaled, and the Fisher information does not give the errors of a weighted fit. For those of "
+            "unweighted rows, pass the program without the scale. If a weight counts equal rows, repeat them in X too."
+        )
+    if caveat := tempering(program):
+        warn(caveat)
+
+
+def tempering(program: Program) -> str | None:
+    scaled = next((name for name, site in program.observed.items() if site.scaled), None)
+    return scaled and (
+        f"Site '{scaled}' is scaled, so the objective is no likelihood, and risks and promises that come from its "
+        "information are only rough."
+    )
 
 
 def _require_in_support(point: Point) -> None:

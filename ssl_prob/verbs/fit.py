@@ -13,14 +13,17 @@ from ssl_prob.auto.search import WEIGHTS, best_weight, fit_auto
 from ssl_prob.data.features import Features, learn_features
 from ssl_prob.data.labels import check_pairing, read_labels, read_responses
 from ssl_prob.errors import warn
+from ssl_prob.fitted import column_names
 from ssl_prob.fitting import fit_pool
 from ssl_prob.inference.estimate import MAX_STEPS, TOL, Settings
+from ssl_prob.inference.hierarchy import misleading_modes
 from ssl_prob.precision import in_float64
 from ssl_prob.program.bind import bind
 from ssl_prob.program.faults import misuses
 from ssl_prob.program.program import Program
 from ssl_prob.program.read import as_binary, read, require_program, specialised
 from ssl_prob.program.trace import Model
+from ssl_prob.program.verify import verify
 from ssl_prob.verbs.options import method_for, optimizer_for, require_compatible, schedule_of, shares_of, warm_start
 
 
@@ -56,7 +59,8 @@ def fit(
         class_shares: hold the unlabeled rows' classes to these shares (a sequence in the order of the
             classes, or a mapping), or to those of the labeled rows ("labeled").
         classes: the classes in order, including any that has no label yet.
-        max_steps, tol: stop when the objective's relative change is below `tol`; 0 runs exactly `max_steps`.
+        max_steps, tol: stop when the objective's relative change is below `tol`; 0 runs `max_steps`, or until no
+            step can be taken.
         restarts: fit from this many starts and keep the highest objective.
         anneal: first soften the unlabeled rows' classes; True, or rising inverse temperatures below 1.
         hard: give each unlabeled row wholly to its best class, which is the label-and-retrain loop.
@@ -78,7 +82,8 @@ def fit(
     program, classes, codes = _read_with_labels(
         specialised(model, features.levels), features, y, x.shape[0], classes, missing_label
     )
-    pool = bind(program, x, training=True)
+    pool = bind(program, x, training=True, names=column_names(features))
+    verify(pool)
     settings = Settings(
         method_for(method, pool, stochastic=optimizer is not None or batch_size is not None),
         1.0 if searched else non_negative("unlabeled_weight", unlabeled_weight),
@@ -100,6 +105,10 @@ def fit(
         warn("Nothing links site 'y' to x, so every row gets the same prediction. Make one depend on the other.")
     for misuse in misuses(program, fitted.params, x):
         warn(misuse)
+    for finding in (
+        misleading_modes(fitted._prior_on(pool), pool, codes, settings, fitted.params) if fitted.converged else ()
+    ):
+        warn(finding)
     return fitted
 
 

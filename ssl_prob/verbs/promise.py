@@ -6,7 +6,7 @@ from ssl_prob.auto import AutoFit
 from ssl_prob.errors import note
 from ssl_prob.information.summary import WIDE
 from ssl_prob.verbs.case import Case
-from ssl_prob.verbs.fisher import information_of
+from ssl_prob.verbs.fisher import information_of, tempering
 
 DRAWS = 2048
 
@@ -16,7 +16,7 @@ def promise_of(case: Case) -> tuple[float, float, list[str]]:
     fit, contest, n_l, n_u = case.fit, case.contest, case.n_l, case.n_u
     members = fit.members if isinstance(fit, AutoFit) else (fit,)
     i = next((i for i, member in enumerate(members) if member.kind == "generative"), None)
-    if i is None or contest is None or not n_u * members[i].unlabeled_weight:
+    if i is None or contest is None or not n_u * members[i].unlabeled_weight or not members[i].params:
         return float(n_l), 0.0, []
     member, caveats = members[i], []
     if isinstance(fit, AutoFit):
@@ -27,6 +27,8 @@ def promise_of(case: Case) -> tuple[float, float, list[str]]:
             f"The promise is a large-sample figure, and {n_l:,} labels are few for {size:,} parameters. "
             "Read it as a best case, and go by the evidence."
         )
+    if caveat := tempering(member._program):
+        caveats.append(caveat)
     # The promise is rough at best, so a few draws will do where an exact sum is out of reach.
     information = information_of(member, contest.learners[i].pool, max(DRAWS, 6 * size) if 40 < size <= WIDE else None)
     options: dict[str, Any] = {"unlabeled_weight": member.unlabeled_weight, "prior": True}

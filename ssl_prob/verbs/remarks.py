@@ -56,7 +56,9 @@ def on_the_model(
         yield f"With {len(labeled)} labels, every figure here is rough."
     if isinstance(fit, AutoFit):
         return
-    if not fit._program.generative:
+    if not fit.params:
+        yield "The program has no parameters, so no row changes its predictions."
+    elif not fit._program.generative:
         finding = "A discriminative program learns nothing from unlabeled rows."
         yield note("discriminative", finding, 'To use them, try the model "auto".')
     elif not fit.unlabeled_weight:

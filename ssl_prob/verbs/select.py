@@ -101,6 +101,8 @@ def _resolved(name: str, fit: Any, request: Request) -> tuple[str, Strategy]:
         return "margin", STRATEGIES["margin"]._replace(choose=nearest)
     if name == "auto" and (fit is None or request.one_class):
         name = "varied"
+    if name == "auto" and not any(task.rows.fit.params for task in request.tasks):  # no label can change such a fit
+        name = "entropy"
     needs = STRATEGIES[name].needs
     if needs != "nothing" and not request.tasks:
         raise ValueError(f'Strategy {name!r} needs what sp.fit returns. Without that, leave strategy at "auto".')

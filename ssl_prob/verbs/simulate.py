@@ -169,7 +169,7 @@ def _classes(model: Any, X: Any, oracle: Any, tests: list[Any], options: dict[st
         return [None] * len(tests)
     pools = [[]] * len(tests) if callable(oracle) else by_column(oracle)
     labels = [[*test, *pool] for test, pool in zip(tests, pools, strict=False)]
-    return [read_labels([*column, None], len(column) + 1).classes for column in labels]
+    return [read_labels([*column, None], len(column) + 1, quiet=True).classes for column in labels]
 
 
 def _check(choosers: dict[str, Chooser], sizes: Sequence[int], first: Any, n_rows: int, runs: int, seed: int) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from ssl_prob.data.cells import GAPS, fold, listed, number, resembles, usual_spellings
-from ssl_prob.data.labels import doubts, placeholders
+from ssl_prob.data.doubts import doubts, placeholders
 
 MAX_CLASSES = 100
 
