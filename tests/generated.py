@@ -26,7 +26,7 @@ from scipy.special import log_softmax, logsumexp
 from ssl_prob.compiling import _compiler_options
 from ssl_prob.inference.estimate import Settings, weighted
 from ssl_prob.precision import in_float64
-from ssl_prob.program.bind import bind
+from ssl_prob.program.bind import bind, require_finite
 from ssl_prob.program.prior import constrain, prior_of
 from ssl_prob.program.read import read
 from ssl_prob.program.verify import verify
@@ -346,12 +346,14 @@ def outcome(seed):
         program = read(case.model, case.x.shape[1], max(case.n_classes, 2))
         pool = bind(program, case.x, training=True)
         verify(pool)
+        prior = prior_of(program, case.x)
+        params = constrain(prior, np.random.default_rng(seed).normal(0, 0.7, prior.size))
+        if "unknown group!!" in case.pieces and np.isnan(case.x[:, GROUP]).any():  # a product may carry the gap along
+            require_finite(pool.log_joint(params).max(1), pool)
     except ValueError as error:
-        named = "ite '" in str(error) or f"column {GROUP} " in str(error)
+        named = "ite '" in str(error) or f"column {GROUP}" in str(error)
         allowed = named and any(piece.endswith("!") for piece in case.pieces)
         return "refused" if allowed else f"wrongly refused: {case.pieces}: {error}"
-    prior = prior_of(program, case.x)
-    params = constrain(prior, np.random.default_rng(seed).normal(0, 0.7, prior.size))
     objective, log_p = brute_force(case, params)
     ours = weighted(prior, pool, case.y, Settings()).expect(params)[0]
     if not np.isclose(ours, objective, rtol=1e-8) or not np.isfinite(ours) or "unknown group!!" in case.pieces:

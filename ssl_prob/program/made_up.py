@@ -99,7 +99,7 @@ def _changes(program: Program, rows: Array) -> Array:
         # A comparison that is false for a gap, and so lets it through to be integrated out, does no harm.
         differ = [~jnp.isclose(value, actual, 1e-11, 1e-11) & (n >= n_gaps) for value, n in others]
         mended = (others[0][0] > IMPOSSIBLE / 2) & (others[1][0] > IMPOSSIBLE / 2)
-        return jnp.where(actual > IMPOSSIBLE / 2, differ[0] | differ[1], mended & jnp.isnan(actual))
+        return jnp.where(actual > IMPOSSIBLE / 2, differ[0] | differ[1], mended)
 
     in_states = jax.vmap(changes, (0, None), axis_size=program.n_states)
     return jax.vmap(in_states, (None, 0))(program.states, rows).any(1)
