@@ -6,6 +6,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
+import programs
 import pytest
 from scipy.sparse import csr_array
 from scipy.special import expit
@@ -132,3 +133,11 @@ def test_codes_are_whole_and_within_their_table():
         fit.predict([[0, 1, 0.5]])
     with pytest.raises(ValueError, match="'votes'.*from 0 to 1, but X gives it -1 in row"):
         sp.fit(annotators(lambda x: cast(x) - 1, categorical), np.nan_to_num(VOTES), Y)
+
+
+def test_a_gap_in_a_logit_is_no_certain_answer():
+    gappy = CLINIC.assign(dose=CLINIC["dose"].where(CLINIC.index != 41))
+    fit = sp.fit(programs.logistic, CLINIC, TRUTH[:60])
+    for verb in (fit.predict_proba, lambda rows: sp.fit(programs.logistic, rows, TRUTH[:60])):
+        with pytest.raises(ValueError, match="gaps, first in column 'dose'"):
+            verb(gappy)

@@ -134,6 +134,8 @@ def _log_prob(distribution: dist.Distribution, value: Array, bounded: bool) -> A
         return distribution.log_prob(value)
     low, high = getattr(support, "lower_bound", -jnp.inf), getattr(support, "upper_bound", jnp.inf)
     terms = distribution.log_prob(value)
+    if isinstance(distribution, dist.BernoulliLogits):  # NumPyro takes a logit of NaN for a certain 0
+        terms = jnp.where(jnp.isnan(distribution.logits), jnp.nan, terms)
     if composite and not support.is_discrete:  # its own support may be wider than those of its parts
         with in_numpyro(validate=True):
             terms = jnp.where((value == low) | (value == high) | jnp.isnan(value), terms, distribution.log_prob(value))

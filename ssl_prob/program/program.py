@@ -122,7 +122,7 @@ class Program:
                 latent=name in self.latents,
                 gaps=gaps and name in self.observed,
                 weighted=name != LABEL or self.weighs or not self.has_weights,
-                bounded=bounded and name not in self.latents,
+                bounded=bounded,
             )
             for name in self.row_sites
         }
