@@ -1,7 +1,8 @@
 """The saved format: a zip of one JSON document and NumPy arrays.
 
-A file holds the names of records and of their fields. So a field may be added with a default, but neither a field
-nor a record may ever be renamed or removed.
+A record is a class with a `saved_as`, which is its name in every file whatever the class is called. Its fields are
+stored under their own names, unless it has a `to_record`. A field may be added with a default; a stored name may
+never change or go.
 """
 
 import dataclasses
@@ -59,7 +60,7 @@ def read(path: Path, builders: Builders) -> tuple[Any, str | None]:
 
 def is_record(value: Any) -> bool:
     """Whether it is one of this package's own. A user's subclass is not."""
-    return type(value).__module__.startswith("ssl_prob.")
+    return "saved_as" in vars(type(value))
 
 
 def _encode(value: Any, arrays: dict[bytes, int]) -> Any:
@@ -76,14 +77,14 @@ def _encode(value: Any, arrays: dict[bytes, int]) -> Any:
         return [_encode(item, arrays) for item in value]
     if not is_record(value) and type(value) is not dict:
         raise TypeError(f"A {type(value).__name__} cannot be saved.")
-    return {type(value).__name__: {key: _encode(item, arrays) for key, item in _fields(value).items()}}
+    return {getattr(value, "saved_as", "dict"): {key: _encode(item, arrays) for key, item in _fields(value).items()}}
 
 
 def _fields(record: Any) -> dict[str, Any]:
     if isinstance(record, dict):
         return record
-    if hasattr(record, "_stored"):
-        return record._stored()
+    if hasattr(record, "to_record"):
+        return record.to_record()
     names = getattr(record, "_fields", None) or [field.name for field in dataclasses.fields(record)]
     return {name: getattr(record, name) for name in names}
 

@@ -30,6 +30,8 @@ from ssl_prob.program.trace import Model
 class Fit:
     """What `sp.fit` returns for one program."""
 
+    saved_as = "Fit"
+
     model: Model
     params: dict[str, np.ndarray]  # on each site's own scale
     classes: Any  # an array, in the order of `predict_proba`'s columns; None for a regression
@@ -121,7 +123,7 @@ class Fit:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """For scikit-learn and joblib. A traced program cannot be pickled, so it is read again."""
-        return restored, (self._stored() | {"model": self.model, "settings": self._settings},)
+        return restored, (self.to_record() | {"model": self.model, "settings": self._settings},)
 
     def __repr__(self) -> str:
         name = getattr(self.model, "__name__", None) or repr(self.model)
@@ -139,7 +141,7 @@ class Fit:
         )
 
     @in_float64
-    def _stored(self) -> dict[str, Any]:
+    def to_record(self) -> dict[str, Any]:
         """What a saved file holds. Of the user's own program, that is its name and a few of its densities."""
         program, own, mark = self._program, not archive.is_record(self.model), self._missing_label
         require_unchanged(program)
@@ -194,7 +196,7 @@ _PLAIN = ("params", "classes", "converged", "history", "path", "n_labeled", "n_u
 
 @in_float64
 def restored(stored: dict[str, Any], given: Model | None = None) -> Fit:
-    """The inverse of `Fit._stored`."""
+    """The inverse of `Fit.to_record`."""
     features, n_classes = stored["features"], 2 if stored["classes"] is None else len(stored["classes"])
     program = reread(stored, given, features.levels, n_classes, features.integer)
     prior, statistics, expected = None, stored["prior_statistics"], stored.get("log_prior")

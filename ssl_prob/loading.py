@@ -13,7 +13,7 @@ from ssl_prob.fitted import restored
 from ssl_prob.inference.estimate import Settings
 from ssl_prob.program.trace import Model
 
-RECORDS = (
+RECORDS: tuple[Any, ...] = (
     *(AutoFit, Column, Features, Settings, View),
     *(Affine, Averaged, Bent, Bumps, Kept, Lengths, Padded, TfIdf),
     *(getattr(models, name) for name in models.__all__),
@@ -26,7 +26,7 @@ def load(path: str | Path, model: Model | None = None) -> Any:
 
 
 def load_with_id_column(path: Path, model: Model | None) -> tuple[Any, str | None]:
-    builders = {record.__name__: record for record in RECORDS}
+    builders = {record.saved_as: record for record in RECORDS}
     fit, id_column = archive.read(path, builders | {"Fit": lambda **stored: restored(stored, model)})
     saved = "auto" if isinstance(fit, AutoFit) else fit.model
     if model is not None and (saved == "auto" or archive.is_record(saved)) and type(model) is not type(saved):

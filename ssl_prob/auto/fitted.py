@@ -25,6 +25,8 @@ BLOCK_ROWS = 2**15  # the members' features are written out for this many rows a
 class AutoFit:
     """What `sp.fit("auto", ...)` returns. Each member is a plain fit that takes the same X."""
 
+    saved_as = "AutoFit"
+
     names: tuple[str, ...]
     members: tuple[Fit, ...]
     weights: np.ndarray

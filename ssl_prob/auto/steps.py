@@ -18,6 +18,8 @@ class Step(Protocol):
 class Kept(NamedTuple):
     """Some of the columns."""
 
+    saved_as = "Kept"
+
     columns: np.ndarray
     dense: bool
 
@@ -31,6 +33,8 @@ class Kept(NamedTuple):
 class Affine(NamedTuple):
     """x M + shift, or column by column if M is a vector."""
 
+    saved_as = "Affine"
+
     matrix: np.ndarray
     shift: np.ndarray
 
@@ -40,6 +44,8 @@ class Affine(NamedTuple):
 
 class Bent(NamedTuple):
     """Each of `columns` through its own piecewise-linear curve, which is flat beyond its knots."""
+
+    saved_as = "Bent"
 
     columns: np.ndarray
     knots: np.ndarray
@@ -55,6 +61,8 @@ class Bent(NamedTuple):
 class Padded(NamedTuple):
     """Columns of zeros on the right, so that programs share one shape and compile once."""
 
+    saved_as = "Padded"
+
     width: int
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
@@ -63,6 +71,8 @@ class Padded(NamedTuple):
 
 class TfIdf(NamedTuple):
     """(1 + log count) · idf; a value below 1 is left as it is."""
+
+    saved_as = "TfIdf"
 
     idf: np.ndarray
 
@@ -73,6 +83,8 @@ class TfIdf(NamedTuple):
 
 class Lengths(NamedTuple):
     """Every row at one length, unless it is all zeros."""
+
+    saved_as = "Lengths"
 
     length: float = 1.0
 
@@ -86,6 +98,8 @@ class Lengths(NamedTuple):
 class Bumps(NamedTuple):
     """The Gaussian kernel between a row and each landmark."""
 
+    saved_as = "Bumps"
+
     landmarks: np.ndarray
     precision: float
 
@@ -96,6 +110,8 @@ class Bumps(NamedTuple):
 
 class Averaged(NamedTuple):
     """The mean of `values` over a row's nearest anchors."""
+
+    saved_as = "Averaged"
 
     anchors: np.ndarray
     values: np.ndarray
@@ -123,6 +139,8 @@ def affinities(x: np.ndarray, anchors: np.ndarray) -> csr_array:
 @dataclass(frozen=True, eq=False, repr=False)
 class View:
     """What one member sees of the user's `X`. It stands where a plain fit has its `Features`."""
+
+    saved_as = "View"
 
     base: Features
     steps: tuple[Step, ...]

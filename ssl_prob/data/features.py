@@ -36,6 +36,8 @@ WORDLESS = "no known word"  # the topic of a warning
 class Features:
     """The map from a user's `X` to a matrix, as plain data."""
 
+    saved_as = "Features"
+
     kind: Kind
     names: tuple[str, ...]  # the output columns; for text, the vocabulary
     levels: tuple[int, ...]  # for each output column its number of categories; 0 for a number or an indicator

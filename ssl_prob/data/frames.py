@@ -20,6 +20,8 @@ _TIMES = {"datetime64", "datetime", "date"}
 class Column(NamedTuple):
     """An input column: numeric, coded by position in `categories`, or documents."""
 
+    saved_as = "Column"
+
     name: str
     categories: tuple[str, ...] | None
     text: bool = False

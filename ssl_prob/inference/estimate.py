@@ -23,6 +23,8 @@ MAX_STEPS, TOL = 2000, 1e-9
 class Settings:
     """Everything that decides an estimate besides the program and the rows. `sp.fit` documents each."""
 
+    saved_as = "Settings"
+
     method: str = "em"
     unlabeled_weight: float = 1.0
     class_shares: tuple[float, ...] | str | None = None  # or "labeled"

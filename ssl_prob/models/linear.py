@@ -27,6 +27,8 @@ class logistic:
             intercept. By default the prior follows each column's centre and spread.
     """
 
+    saved_as = "logistic"
+
     prior_scale: float | None = None
 
     one_hot: ClassVar[bool] = True

@@ -33,6 +33,8 @@ class NaiveBayes:
 class multinomial(NaiveBayes):
     """Word counts, which may be fractional and sparse. A document's length says nothing about its class."""
 
+    saved_as = "multinomial"
+
     def __call__(self, x: Array, y: Array | None = None, n_classes: int = 2) -> None:
         mixture = per_class(self.components, n_classes)
         prior = dist.Dirichlet(jnp.full(x.shape[1], 1 + self.smoothing))
@@ -47,6 +49,8 @@ class multinomial(NaiveBayes):
 class bernoulli(NaiveBayes):
     """Columns of 0 and 1, dense or sparse."""
 
+    saved_as = "bernoulli"
+
     one_hot = True
 
     def __call__(self, x: Array, y: Array | None = None, n_classes: int = 2) -> None:
@@ -60,6 +64,8 @@ class bernoulli(NaiveBayes):
 @dataclass(frozen=True)
 class poisson(NaiveBayes):
     """Counts, dense or sparse, whose totals also tell the classes apart. Rates shrink towards the column's mean."""
+
+    saved_as = "poisson"
 
     def __call__(self, x: Array, y: Array | None = None, n_classes: int = 2) -> None:
         mixture = per_class(self.components, n_classes)
@@ -76,6 +82,8 @@ class mixed(NaiveBayes):
     `levels` is each column's number of categories, coded from 0, or 0 for a numeric column.
     One number stands for every column. A data frame's own categories fill it in.
     """
+
+    saved_as = "mixed"
 
     levels: int | tuple[int, ...] = 0
 
@@ -115,6 +123,8 @@ class mixed(NaiveBayes):
 @dataclass(frozen=True)
 class categorical(mixed):
     """Categorical columns only. For an array of codes 0, 1, ..., `levels` says how many there are."""
+
+    saved_as = "categorical"
 
     def __call__(self, x: Array, y: Array | None = None, n_classes: int = 2) -> None:
         numeric = np.flatnonzero(self._levels(x.shape[1]) == 0)

@@ -36,6 +36,8 @@ class gaussian:
         rank: the number of factors of "low_rank".
     """
 
+    saved_as = "gaussian"
+
     covariance: str = "tied"
     components: Components = 1
     shared: bool = False
