@@ -15,9 +15,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.semi_supervised import LabelSpreading, SelfTrainingClassifier
 
 import ssl_prob as sp
-from ssl_prob.evidence.refits import folds_of
-from ssl_prob.verbs.case import case_of
-from ssl_prob.verbs.value import evidence
+from ssl_prob.api.value import evidence
+from ssl_prob.api.value_input import value_input
+from ssl_prob.validation.refits import folds_of
 
 
 def peers(split: table_suite.Split, seed: int) -> dict[str, np.ndarray]:
@@ -68,9 +68,9 @@ def main() -> None:
 
 def reported(fit, split: table_suite.Split) -> dict[str, float]:
     """What `sp.value` says of the blend, against the test rows. Its baseline is the blend of the supervised members."""
-    value, contest = evidence(fit, split.X, split.y), case_of(fit, split.X, split.y, None).contest
-    codes = contest.copies.once(np.nan_to_num(split.y, nan=-1).astype(int))
-    alone = contest.alone(contest.held_out, codes[np.concatenate(folds_of(codes))])
+    value, comparison = evidence(fit, split.X, split.y), value_input(fit, split.X, split.y, None).comparison
+    codes = comparison.copies.once(np.nan_to_num(split.y, nan=-1).astype(int))
+    alone = comparison.alone(comparison.held_out, codes[np.concatenate(folds_of(codes))])
     baseline = alone(np.log([member.predict_proba(split.X_test) + 1e-300 for member in fit.members]))
     accuracy = np.mean(fit.predict(split.X_test) == split.y_test)
     gain = accuracy - np.mean(baseline.argmax(1) == split.y_test)

@@ -26,7 +26,7 @@ LABELS = (10, 30, 100, 1000)
 UNLABELED = 4
 
 
-class Case(NamedTuple):
+class ValueInput(NamedTuple):
     model: Callable
     truth: dict
     sample: Callable  # rng, labels -> x, y
@@ -64,16 +64,18 @@ def logistic(x, y=None):
         numpyro.sample("y", dist.Bernoulli(logits=x @ w), obs=y)
 
 
-def generative(model, truth, draw_x, share, flat, log_odds, nodes, weight) -> Case:
+def generative(model, truth, draw_x, share, flat, log_odds, nodes, weight) -> ValueInput:
     def sample(rng, n):
         y = (rng.random(n * (1 + UNLABELED)) < share).astype(int)
         return draw_x(rng, y), np.where(np.arange(len(y)) < n, y, np.nan)
 
     info = sp.fisher(model, truth, nodes)
-    return Case(model, truth, sample, flat, log_odds, weight, info.joint + UNLABELED * info.marginal, info.conditional)
+    return ValueInput(
+        model, truth, sample, flat, log_odds, weight, info.joint + UNLABELED * info.marginal, info.conditional
+    )
 
 
-def gaussian_mixture() -> Case:
+def gaussian_mixture() -> ValueInput:
     truth, nodes = {"share": 0.4, "mean": np.array([0.0, 2.5]), "scale": 1.0}, np.linspace(-7, 10, 400)[:, None]
     density = norm.pdf(nodes, truth["mean"]) @ [0.6, 0.4]
     return generative(
@@ -88,7 +90,7 @@ def gaussian_mixture() -> Case:
     )
 
 
-def naive_bayes() -> Case:
+def naive_bayes() -> ValueInput:
     probs = np.array([[0.2, 0.3, 0.7, 0.25, 0.6], [0.7, 0.8, 0.3, 0.6, 0.2]])
     truth, nodes = {"share": np.array([0.6, 0.4]), "probs": probs}, np.array([*itertools.product([0.0, 1], repeat=5)])
 
@@ -107,7 +109,7 @@ def naive_bayes() -> Case:
     )
 
 
-def resampled_logistic() -> Case:
+def resampled_logistic() -> ValueInput:
     """Labels are drawn from q, which holds the rows near the boundary three times over. The loss is under p."""
     truth = {"w": np.array([0.5, 1.5, -1.0, 0.5])}
     pool = np.c_[np.ones(2000), np.random.default_rng(0).normal(size=(2000, 3))]
@@ -118,10 +120,12 @@ def resampled_logistic() -> Case:
         return x, (rng.random(n) < expit(x @ truth["w"])).astype(int)
 
     i_q, i_p = (sp.fisher(logistic, truth, rows).conditional for rows in (q, pool))
-    return Case(logistic, truth, sample, lambda p: p["w"], lambda p: pool @ p["w"], np.full(2000, 1 / 2000), i_q, i_p)
+    return ValueInput(
+        logistic, truth, sample, lambda p: p["w"], lambda p: pool @ p["w"], np.full(2000, 1 / 2000), i_q, i_p
+    )
 
 
-def simulate(case: Case, n: int, samples: int) -> dict[str, float]:
+def simulate(case: ValueInput, n: int, samples: int) -> dict[str, float]:
     rng, true = np.random.default_rng(n), case.log_odds(case.truth)
     errors, losses = [], []
     for _ in range(samples):

@@ -20,7 +20,7 @@ from scipy.sparse import csr_array
 from sklearn.feature_extraction.text import TfidfTransformer
 
 import ssl_prob as sp
-from ssl_prob.selection.measures import break_even
+from ssl_prob.validation.measures import break_even
 
 NEGATIVE, POSITIVE, UNLABELED, WORDS, EARLY_STOP, WEIGHT = 40, 10, 7000, 1000, 3, 0.01
 PUBLISHED = {  # in the order of corpora.TOP_TEN

@@ -14,7 +14,7 @@ from scipy.stats import ttest_1samp
 from sklearn.feature_extraction.text import TfidfTransformer
 
 import ssl_prob as sp
-from ssl_prob.selection.measures import break_even
+from ssl_prob.validation.measures import break_even
 
 LABELS, C = 20, 10.0
 

@@ -11,7 +11,7 @@ import pandas as pd
 import table_suite
 
 import ssl_prob as sp
-from ssl_prob.verbs.value import evidence  # `sp.value` without the promise, which is not tested here
+from ssl_prob.api.value import evidence  # `sp.value` without the promise, which is not tested here
 
 ROUNDS, BATCH, RANDOM_SHARE = 5, 15, 0.25
 MODELS = {"auto": "auto", "logistic": sp.models.logistic(), "gaussian": sp.models.gaussian()}

@@ -9,7 +9,7 @@ import pandas as pd
 import table_suite
 
 import ssl_prob as sp
-from ssl_prob.verbs.value import evidence
+from ssl_prob.api.value import evidence
 
 LABELS, LARGE = 40, 0.02
 

@@ -5,32 +5,32 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ssl_prob import models, plots
-    from ssl_prob.classifier import Classifier, LabeledKFold
+    from ssl_prob.api.estimator import Classifier, LabeledKFold
+    from ssl_prob.api.fisher import compare, fisher
+    from ssl_prob.api.fit import fit
+    from ssl_prob.api.load import load
+    from ssl_prob.api.select import resampling, select
+    from ssl_prob.api.simulate import simulate
+    from ssl_prob.api.value import value
     from ssl_prob.errors import FitWarning, ProgramError
     from ssl_prob.inference import margin
-    from ssl_prob.loading import load
-    from ssl_prob.precision import computing
-    from ssl_prob.verbs.fisher import compare, fisher
-    from ssl_prob.verbs.fit import fit
-    from ssl_prob.verbs.select import resampling, select
-    from ssl_prob.verbs.simulate import simulate
-    from ssl_prob.verbs.value import value
+    from ssl_prob.runtime.precision import computing
 
 # Imported on first use, so that the command line starts without JAX.
 _HOMES = {
-    "Classifier": "classifier",
+    "Classifier": "api.estimator",
     "FitWarning": "errors",
-    "LabeledKFold": "classifier",
+    "LabeledKFold": "api.estimator",
     "ProgramError": "errors",
-    "computing": "precision",
-    "compare": "verbs.fisher",
-    "fisher": "verbs.fisher",
-    "fit": "verbs.fit",
-    "load": "loading",
-    "resampling": "verbs.select",
-    "select": "verbs.select",
-    "simulate": "verbs.simulate",
-    "value": "verbs.value",
+    "computing": "runtime.precision",
+    "compare": "api.fisher",
+    "fisher": "api.fisher",
+    "fit": "api.fit",
+    "load": "api.load",
+    "resampling": "api.select",
+    "select": "api.select",
+    "simulate": "api.simulate",
+    "value": "api.value",
 }
 __all__ = [
     "Classifier",

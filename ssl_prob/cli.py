@@ -42,7 +42,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, for s
 def demo() -> None:
     """Run the whole job on bundled real data, offline."""
     _prepare_process()
-    from ssl_prob.demo import run
+    from ssl_prob.labeling.demo import run
 
     run()
 
@@ -80,9 +80,9 @@ def advise(
     """
     _prepare_process()
     with _running(as_json) as progress:
-        from ssl_prob.workflow.advise import run_round
-        from ssl_prob.workflow.dataset import Source
-        from ssl_prob.workflow.wording import terminal_text
+        from ssl_prob.labeling.advise import run_round
+        from ssl_prob.labeling.dataset import Source
+        from ssl_prob.labeling.wording import terminal_text
 
         source = Source(file, label, id, text or (), ignore or (), classes or (), missing_label, encoding, decimal)
         folder = out or file.parent / f"{file.stem}_advice"
@@ -109,7 +109,7 @@ def predict(
     """Predict each row of FILE with a saved model, as CSV."""
     _prepare_process()
     with _running(as_json):
-        from ssl_prob.workflow.predict import predict_file, predictions_csv, write_predictions
+        from ssl_prob.labeling.predict import predict_file, predictions_csv, write_predictions
 
         predictions, notes = predict_file(saved, file, model, id, text, encoding, decimal)
         if out:
@@ -163,6 +163,6 @@ def _prepare_process() -> None:
     os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
     # The matrices are small, and OpenBLAS's idle threads spin against JAX's.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", os.environ.get("OMP_NUM_THREADS", "1"))
-    from ssl_prob import cache
+    from ssl_prob.runtime import cache
 
     cache.open_folder()

@@ -23,13 +23,13 @@ from numpyro.infer.reparam import LocScaleReparam, TransformReparam
 from numpyro.infer.util import compute_log_probs
 from scipy.special import log_softmax, logsumexp
 
-from ssl_prob.compiling import _compiler_options
 from ssl_prob.inference.estimate import Settings, weighted
-from ssl_prob.precision import in_float64
 from ssl_prob.program.bind import bind, require_finite
 from ssl_prob.program.prior import constrain, prior_of
 from ssl_prob.program.read import read
 from ssl_prob.program.verify import verify
+from ssl_prob.runtime.compiling import _compiler_options
+from ssl_prob.runtime.precision import in_float64
 
 N = 7  # rows; no other axis has this size
 REAL, POSITIVE, COUNT, FLAG, CODE, GROUP, WEIGHT, STEPS = slice(0, 2), 2, 3, 4, 5, 6, 7, slice(8, 10)

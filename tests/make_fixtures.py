@@ -13,7 +13,7 @@ import pandas as pd
 from labeling import Job
 
 import ssl_prob as sp
-from ssl_prob.archive import VERSION
+from ssl_prob.storage.archive import VERSION
 
 FOLDER = Path(__file__).parent / "fixtures" / f"format-{VERSION}"
 

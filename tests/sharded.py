@@ -9,7 +9,7 @@ import programs
 from scipy.sparse import csr_array
 
 import ssl_prob as sp
-from ssl_prob.program import processes
+from ssl_prob.runtime import processes
 from ssl_prob.selection import spaces, task
 
 ROWS = 1002
@@ -47,7 +47,7 @@ if __name__ == "__main__":
     crossing = mock.patch.object(processes, "_gathered", wraps=processes._gathered).start()
     with sp.computing(jax.make_mesh((4,), ("rows",))):
         found, fit = answers(), sp.fit(MODEL, X, Y)
-        blocks = fit._pool(X).own.blocks
+        blocks = fit.pool(X).own.blocks
         fit.predict(X[: 200 * (1 + int(index))])  # nothing crosses, so the processes may differ here
     with sp.computing(jax.local_devices()):
         found["local"] = sp.fit(MODEL, X, Y).history

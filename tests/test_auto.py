@@ -11,14 +11,14 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import ssl_prob as sp
-from ssl_prob.auto import fitted
-from ssl_prob.auto.steps import View
-from ssl_prob.auto.views import compact, learn_views
-from ssl_prob.data.features import learn_features
-from ssl_prob.evidence import refits
-from ssl_prob.precision import in_float64
-from ssl_prob.verbs.case import case_of
-from ssl_prob.verbs.value import evidence
+from ssl_prob.api.value import evidence
+from ssl_prob.api.value_input import value_input
+from ssl_prob.ensemble import fitted
+from ssl_prob.features.encoder import learn_features
+from ssl_prob.features.transforms import View
+from ssl_prob.features.views import compact, learn_views
+from ssl_prob.runtime.precision import in_float64
+from ssl_prob.validation import refits
 
 N = 400
 
@@ -71,10 +71,10 @@ def test_every_verb_takes_it(fit, tmp_path):
 def test_kept_predictions_are_those_of_a_new_cross_validation(fit):
     x, truth = moons()
     codes = np.where(np.arange(N) < 12, truth, -1)
-    contest = case_of(fit, x, first(truth, 12), None).contest
-    again = in_float64(refits.held_out)(contest.learners, codes, refits.folds_of(codes), contest.copies)
-    assert contest.held_out == pytest.approx(again, abs=1e-3)
-    assert case_of(fit, x, first(truth, 13), None).contest.held_out is None
+    comparison = value_input(fit, x, first(truth, 12), None).comparison
+    again = in_float64(refits.held_out)(comparison.learners, codes, refits.folds_of(codes), comparison.copies)
+    assert comparison.held_out == pytest.approx(again, abs=1e-3)
+    assert value_input(fit, x, first(truth, 13), None).comparison.held_out is None
 
 
 def test_a_row_is_predicted_alike_in_any_company(fit, monkeypatch):
@@ -152,7 +152,7 @@ def test_documents():
         p = fit.predict_proba([*documents, "", "unseen words"])
     assert np.mean(p[:N].argmax(1) == truth) > max(0.93, np.mean(fit.members[0].predict(documents) == truth) + 0.1)
     assert "multinomial" in fit.names and np.isfinite(p).all()
-    assert all(sparse.issparse(fit.members[i]._pool(documents).x) for i in (0, -1))
+    assert all(sparse.issparse(fit.members[i].pool(documents).x) for i in (0, -1))
     assert evidence(fit, documents, first(truth, 6)).gain > 0.05
 
 

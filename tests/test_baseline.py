@@ -5,9 +5,9 @@ import pytest
 from labeling import Job
 
 import ssl_prob as sp
-from ssl_prob.evidence.baseline import MISSED_CLASS, NO_BETTER, shortfalls
-from ssl_prob.evidence.gain import Opinion
-from ssl_prob.evidence.stopping import accuracy_of, stopping
+from ssl_prob.validation.baseline import MISSED_CLASS, NO_BETTER, shortfalls
+from ssl_prob.validation.gain import Predictions
+from ssl_prob.validation.stopping import accuracy_of, stopping
 
 
 @pytest.mark.parametrize(
@@ -29,7 +29,7 @@ def test_what_a_high_accuracy_may_hide(confusion, topics):
     k = len(confusion)
     truth, predicted = np.divmod(np.repeat(np.arange(k * k), np.ravel(confusion)), k)
     p, accuracy = np.eye(k)[predicted], accuracy_of(predicted == truth)
-    assert [note.topic for note in shortfalls(Opinion(p, p), truth, truth >= 0, accuracy, np.arange(k))] == topics
+    assert [note.topic for note in shortfalls(Predictions(p, p), truth, truth >= 0, accuracy, np.arange(k))] == topics
 
 
 def test_a_classifier_that_falls_short_is_told_to_stop_only_when_no_row_is_left():

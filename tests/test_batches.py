@@ -9,13 +9,13 @@ from scipy import sparse
 from sklearn.metrics import precision_score, recall_score
 
 import ssl_prob as sp
+from ssl_prob.api import select_input
 from ssl_prob.errors import FitWarning
 from ssl_prob.inference.margin import svm
 from ssl_prob.selection import task
 from ssl_prob.selection.coverage import unreached
-from ssl_prob.selection.measures import break_even, measures
 from ssl_prob.selection.strategies import STRATEGIES
-from ssl_prob.verbs import asking
+from ssl_prob.validation.measures import break_even, measures
 
 X, TRUTH, Y = programs.blobs(k=2, spread=1.5)
 
@@ -78,7 +78,7 @@ def test_a_blend_chooses_by_its_members(monkeypatch):
     p = blend.predict_proba(X)
     assert sp.select(blend, X, Y, 1, strategy="margin").indices == [18 + np.abs(p[18:, 0] - 0.5).argmin()]
     assert np.median(p[sp.select(blend, X, Y, 8).indices].min(1)) > np.median(p.min(1))
-    monkeypatch.setattr(asking, "BLEND_ROWS", 32)
+    monkeypatch.setattr(select_input, "BLEND_ROWS", 32)
     batch = sp.select(blend, X, Y, 4, candidates=np.arange(100, 120))
     assert len(batch) == 4 and batch.indices.min() >= 100 and "stands for the 120" in batch.notes[1]
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from labeling import Job
 
-from ssl_prob import cache, compiling
+from ssl_prob.runtime import cache, compiling
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME")
 
@@ -100,7 +100,7 @@ def test_an_array_that_a_program_reads_from_a_file_sets_kept_code_aside(tmp_path
     (tmp_path / "mine.py").write_text(CAPTURING)
     code = (
         "import sys; from ssl_prob import cache; cache.open_folder(); import ssl_prob as sp;"
-        "from ssl_prob.workflow.programs import named_model;"
+        "from ssl_prob.labeling.programs import named_model;"
         "print(sp.fit(named_model(sys.argv[1]), [[1.0, 2], [-1, 0]], [1, 0]).params['w'][0])"
     )
     weights = []

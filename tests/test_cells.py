@@ -12,11 +12,11 @@ import pytest
 from pyarrow import parquet
 from test_tables import CLEAN, TYPED, assert_clean, read
 
-from ssl_prob.data.features import learn_features
-from ssl_prob.data.lists import unlisted
-from ssl_prob.data.sheets import read_sheet
-from ssl_prob.data.tables import read_table
-from ssl_prob.workflow import predict
+from ssl_prob.features.encoder import learn_features
+from ssl_prob.features.lists import unlisted
+from ssl_prob.labeling import predict
+from ssl_prob.storage.sheets import read_sheet
+from ssl_prob.storage.tables import read_table
 
 nan = np.nan
 PLAIN = [str(n) for n in range(301, 341, 3)]
@@ -124,7 +124,7 @@ def read_again(tmp_path, monkeypatch):
     def again(training, later, name="new.csv"):
         features, given = learn_features(read(tmp_path, training).X), []
         fit = SimpleNamespace(_features=features, classes=None, predict=lambda X: given.append(X) or [0] * len(X))
-        monkeypatch.setattr("ssl_prob.loading.load_with_id_column", lambda *_: (fit, None))
+        monkeypatch.setattr("ssl_prob.api.load.load_with_id_column", lambda *_: (fit, None))
         (tmp_path / name).write_text(later, encoding="utf-8")
         notes = predict.predict_file(tmp_path / "model", tmp_path / name, None, None, None, "utf-8", None)[1]
         return features(given[0]), notes

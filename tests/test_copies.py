@@ -10,12 +10,12 @@ from labeling import Job
 from scipy.sparse import coo_matrix, csr_array
 
 import ssl_prob as sp
-from ssl_prob.auto import search
-from ssl_prob.evidence import refits
-from ssl_prob.evidence.copies import find_copies
-from ssl_prob.verbs.case import case_of
-from ssl_prob.verbs.value import evidence
-from ssl_prob.workflow.near_copies import columns_that_hide_copies
+from ssl_prob.api.value import evidence
+from ssl_prob.api.value_input import value_input
+from ssl_prob.ensemble import search
+from ssl_prob.labeling.near_copies import columns_that_hide_copies
+from ssl_prob.validation import refits
+from ssl_prob.validation.copies import find_copies
 
 
 def coin_flips(n_unlabeled=200, columns=30, seed=0):
@@ -81,7 +81,7 @@ def test_coin_flips_read_as_chance(model):
     if model == "auto":
         assert fit._held_out.shape[1] == 40
         older = dataclasses.replace(fit, _held_out=np.tile(fit._held_out, (1, 3, 1)))
-        assert case_of(older, x, y, None).contest.held_out is None
+        assert value_input(older, x, y, None).comparison.held_out is None
 
 
 def test_the_weight_of_unlabeled_rows_is_chosen_without_a_rows_copies(monkeypatch):

@@ -10,8 +10,8 @@ import pytest
 from labeling import Job
 
 import ssl_prob as sp
-from ssl_prob.data.labels import read_labels
-from ssl_prob.workflow.label_column import read_label_column
+from ssl_prob.features.labels import read_labels
+from ssl_prob.labeling.label_column import read_label_column
 
 HOURS = [1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 40]
 

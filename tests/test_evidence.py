@@ -8,12 +8,12 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 from scipy.stats import binom, norm
 
-from ssl_prob.auto.candidates import shrunk_shares
-from ssl_prob.evidence import blend, refits
-from ssl_prob.evidence.checks import resembles
-from ssl_prob.evidence.copies import find_copies
-from ssl_prob.evidence.gain import Gain, Opinion, gain_of, refereed, ridge
-from ssl_prob.evidence.stopping import accuracy_of, regret, stopping, supported_labels
+from ssl_prob.ensemble.members import shrunk_shares
+from ssl_prob.validation import blend, refits
+from ssl_prob.validation.checks import resembles
+from ssl_prob.validation.copies import find_copies
+from ssl_prob.validation.gain import Gain, Predictions, gain_of, reference_model, ridge
+from ssl_prob.validation.stopping import accuracy_of, regret, stopping, supported_labels
 
 
 def calibrated_guesses(n, seed=0):
@@ -69,7 +69,7 @@ def test_folds_hold_each_label_once_and_spread_the_classes():
 
 def test_a_large_pool_is_sampled_to_a_fixed_size():
     for n in (10, 500):
-        rows = refits.standing_for(labeled := np.arange(100_000) % (100_000 // n) == 0)
+        rows = refits.subsample(labeled := np.arange(100_000) % (100_000 // n) == 0)
         assert len(rows) == refits.MOST_ROWS and labeled[rows].sum() == n
 
 
@@ -83,7 +83,9 @@ def test_many_labels_overrule_a_wrong_referee():
     rng = np.random.default_rng(0)
     truth = rng.integers(2, size=20_000)
     first, second = (np.eye(2)[np.where(rng.random(len(truth)) < right, truth, 1 - truth)] for right in (0.9, 0.7))
-    gain = gain_of(Opinion(first, first), Opinion(second, second), Opinion(second, second), truth, truth >= 0)
+    gain = gain_of(
+        Predictions(first, first), Predictions(second, second), Predictions(second, second), truth, truth >= 0
+    )
     assert gain.verdict == "helps" and gain.interval[0] < 0.2 < gain.interval[1]
 
 
@@ -147,8 +149,8 @@ def test_the_gain_has_its_coverage():
         x, codes, truth = two_classes(rng, 20)
         learners, folds = (Means(x, 3), Means(x)), refits.folds_of(codes)
         order, log_p = np.concatenate(folds), refits.held_out(learners, codes, folds, find_copies(x, codes >= 0))
-        used, alone = (Opinion(np.exp(learners[i].refit(codes)), np.exp(log_p[i])) for i in range(2))
-        referee = refereed([alone, used, ridge((x - x.mean(0)) / 3, order, codes[order], 2)], codes[order])
+        used, alone = (Predictions(np.exp(learners[i].refit(codes)), np.exp(log_p[i])) for i in range(2))
+        referee = reference_model([alone, used, ridge((x - x.mean(0)) / 3, order, codes[order], 2)], codes[order])
         low, high = gain_of(used, alone, referee, codes[order], order >= 0).interval
         covered.append(low <= np.mean(used.pool.argmax(1) == truth) - np.mean(alone.pool.argmax(1) == truth) <= high)
     assert 0.88 <= np.mean(covered) <= 0.97

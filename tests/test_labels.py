@@ -3,8 +3,8 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from ssl_prob.data.labels import read_labels, read_responses
 from ssl_prob.errors import FitWarning
+from ssl_prob.features.labels import read_labels, read_responses
 
 
 @pytest.mark.parametrize(

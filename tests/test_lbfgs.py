@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import minimize, rosen, rosen_der
 
 from ssl_prob.inference import lbfgs
-from ssl_prob.precision import in_float64
+from ssl_prob.runtime.precision import in_float64
 
 
 @in_float64

@@ -9,7 +9,7 @@ import pytest
 
 import ssl_prob as sp
 from ssl_prob.inference import em, mstep
-from ssl_prob.precision import in_float64
+from ssl_prob.runtime.precision import in_float64
 
 X, TRUTH, _ = programs.blobs(d=2, k=2)
 N, MEMBER = len(X), np.eye(2)[TRUTH]

@@ -13,7 +13,6 @@ from scipy.stats import multivariate_normal
 
 import ssl_prob as sp
 from ssl_prob.inference.estimate import Settings, weighted
-from ssl_prob.precision import in_float64
 from ssl_prob.program import pool as pools
 from ssl_prob.program.bind import bind
 from ssl_prob.program.families import MultivariateNormal
@@ -21,6 +20,7 @@ from ssl_prob.program.paths import General
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import constrain, prior_of
 from ssl_prob.program.read import read
+from ssl_prob.runtime.precision import in_float64
 
 
 def with_gaps(x):

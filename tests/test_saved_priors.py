@@ -11,7 +11,7 @@ import programs
 import pytest
 
 import ssl_prob as sp
-from ssl_prob.precision import in_float64
+from ssl_prob.runtime.precision import in_float64
 
 FOLDER = Path(__file__).parent / "fixtures" / "format-1-priors"
 
@@ -23,7 +23,7 @@ def test_a_saved_prior_has_the_density_that_it_had(name, version):
     own = runpy.run_path(Path(__file__).parents[1] / "models" / "probit.py")["probit"] if name == "probit" else None
     fit = sp.load(FOLDER / f"{name}-{version}.sslprob", own)
     expected = json.loads((FOLDER / f"log-priors-{version}.json").read_text())[name]
-    assert float(fit._prior.log_prob(fit.params)) == pytest.approx(expected, rel=1e-12)
+    assert float(fit.prior.log_prob(fit.params)) == pytest.approx(expected, rel=1e-12)
 
 
 def test_a_prior_that_was_edited_since_is_not_passed_off_as_the_saved_one(tmp_path):

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import ssl_prob as sp
-from ssl_prob.archive import VERSION
+from ssl_prob.storage.archive import VERSION
 
 rng = np.random.default_rng(0)
 TRUTH = np.arange(40) % 2
@@ -55,8 +55,8 @@ def test_a_loaded_fit_is_the_same_fit(tmp_path, model, rows):
     for again in (sp.load(tmp_path / "model"), pickle.loads(pickle.dumps(fit))):
         np.testing.assert_array_equal(again.predict_proba(rows), fit.predict_proba(rows))
         assert again.predict(rows).tolist() == fit.predict(rows).tolist()
-        assert (repr(again), again._features, again._settings) == (repr(fit), fit._features, fit._settings)
-        np.testing.assert_equal(jax.device_get(again._prior.statistics), jax.device_get(fit._prior.statistics))
+        assert (repr(again), again.encoder, again.settings) == (repr(fit), fit.encoder, fit.settings)
+        np.testing.assert_equal(jax.device_get(again.prior.statistics), jax.device_get(fit.prior.statistics))
 
 
 def test_a_users_program_is_named_again(tmp_path):

@@ -19,11 +19,12 @@ from scipy.sparse import csr_array
 from test_paths import objective_at
 
 import ssl_prob as sp
-from ssl_prob import precision
 from ssl_prob.inference import objective as objectives
-from ssl_prob.precision import in_float64
-from ssl_prob.program import pool, prior, streaming
+from ssl_prob.program import pool, prior
 from ssl_prob.program.read import read
+from ssl_prob.runtime import precision
+from ssl_prob.runtime.internals import streaming
+from ssl_prob.runtime.precision import in_float64
 
 BLOBS, TWO, COUNTS = programs.blobs(), programs.blobs(k=2), programs.counts()
 
@@ -88,7 +89,7 @@ def test_float32_is_close_to_float64(model, x, y, single):
     double = expected.predict_proba(x)
     with sp.computing(dtype="float32"):
         fit = sp.fit(model, x, y)
-        rows = in_float64(lambda: fit._pool(x))()
+        rows = in_float64(lambda: fit.pool(x))()
         assert fit.converged
         np.testing.assert_allclose(expected.predict_proba(x), double, atol=1e-5)
     # Rounding ends the climb where a tol of about 1e-7 would.

@@ -47,8 +47,8 @@ def brute_force(tasks, free, n, cost=None, first=()):
 
 def by_autodiff(fit, x, y):
     with jax.enable_x64(True):
-        pool = fit._pool(x)
-        point = point_at(fit._prior, pool.path, fit.params)
+        pool = fit.pool(x)
+        point = point_at(fit.prior, pool.path, fit.params)
         g = np.concatenate(list(scores(point, *conditional_directions(point, equally_weighted(x)))))
         g, a = g.reshape(x.shape[0], -1, point.prior.size), prior_precision(point)
     each = g.mT @ g

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ssl_prob.data import tables
-from ssl_prob.data.cells import guard, unguard
-from ssl_prob.workflow.dataset import Source, read_dataset
+from ssl_prob.features.cells import guard, unguard
+from ssl_prob.labeling.dataset import Source, read_dataset
+from ssl_prob.storage import tables
 
 CLEAN = """id,size,mass,colour,kind
 007,1.5,3750,red,cat

@@ -6,9 +6,9 @@ import pytest
 from scipy.stats import norm
 
 import ssl_prob as sp
-from ssl_prob.evidence import refits
-from ssl_prob.verbs.case import case_of
-from ssl_prob.verbs.value import evidence
+from ssl_prob.api.value import evidence
+from ssl_prob.api.value_input import value_input
+from ssl_prob.validation import refits
 
 N, D = 1000, 6
 MODEL = sp.models.gaussian("diag")
@@ -72,7 +72,7 @@ def test_the_weight_is_chosen_on_held_out_labels():
     assert fit.unlabeled_weight <= 0.03 and np.mean(fit.predict(x) == truth) > 0.85
     assert "chosen on held-out labels" in repr(fit) and evidence(fit, x, y).verdict != "hurts"
     fit = sp.fit(MODEL, *(data := classes_apart(3, 24)[:2]), unlabeled_weight="auto")
-    assert fit.unlabeled_weight > 0 and len(case_of(fit, *data, None).contest.learners) == 7
+    assert fit.unlabeled_weight > 0 and len(value_input(fit, *data, None).comparison.learners) == 7
 
 
 @pytest.mark.parametrize(("distance", "n_labeled", "recommendation"), [(8, 200, "stop"), (1.5, 6, "go on")])
@@ -101,9 +101,9 @@ def test_a_sample_stands_for_a_large_pool(monkeypatch):
     x, y, _ = clusters_across_classes()
     fit = sp.fit(MODEL, x, y, unlabeled_weight=0.5)
     monkeypatch.setattr(refits, "MOST_ROWS", 520)
-    value, contest = evidence(fit, x, y), case_of(fit, x, y, None).contest
+    value, comparison = evidence(fit, x, y), value_input(fit, x, y, None).comparison
     assert value.n_unlabeled == 960 and value.verdict == "hurts"
-    assert len(contest.learners[1].pool) == 520 and contest.learners[1].settings.unlabeled_weight == 1
+    assert len(comparison.learners[1].pool) == 520 and comparison.learners[1].settings.unlabeled_weight == 1
 
 
 @pytest.mark.parametrize("n_labeled", [1, 2, 3, N])

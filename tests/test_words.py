@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 from sklearn.naive_bayes import MultinomialNB
 
-from ssl_prob.data.features import Features, learn_features
-from ssl_prob.data.text import words
 from ssl_prob.errors import FitWarning
+from ssl_prob.features.encoder import Features, learn_features
+from ssl_prob.features.words import words
 
 # What stands between words, then words about food, about sport, and about neither.
 SCRIPTS = {

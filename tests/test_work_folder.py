@@ -11,8 +11,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from ssl_prob.workflow import folder as files
-from ssl_prob.workflow.dataset import Source, read_dataset
+from ssl_prob.labeling import folder as files
+from ssl_prob.labeling.dataset import Source, read_dataset
 
 
 def read_csv(path):

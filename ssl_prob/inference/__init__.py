@@ -1,1 +1,1 @@
-"""Estimators and selection, on matrices and class indices."""
+"""The objective, its solvers, posteriors, and the fit of one program."""

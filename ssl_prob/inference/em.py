@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssl_prob.compiling import ONCE, jit, jit_with
 from ssl_prob.inference import lbfgs
 from ssl_prob.inference.mstep import expected_log_posterior, sweep
 from ssl_prob.inference.objective import Objective, Tilt, row_log_likelihood
@@ -17,8 +16,10 @@ from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.paths import General
 from ssl_prob.program.pool import coefficients
 from ssl_prob.program.prior import Prior, unconstrain
-from ssl_prob.program.rows import Rows, total
+from ssl_prob.program.rows import Rows
 from ssl_prob.program.trace import Params
+from ssl_prob.runtime.blocks import total
+from ssl_prob.runtime.compiling import ONCE, jit, jit_with
 
 INNER_STEPS = 30  # of L-BFGS in one M-step; EM needs only an improvement
 

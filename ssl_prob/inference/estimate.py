@@ -96,7 +96,7 @@ def _unswapped(objective: Objective, run: Estimate) -> Params | None:
     # Each class counts alike, or a common class would take the cluster that holds all of a rare one's labels.
     agreement, sizes = np.zeros((program.n_classes,) * 2), np.bincount(y[labeled])
     np.add.at(agreement, (predicted[own], y[own]), sizes.max(initial=1) / sizes[y[own]])
-    agreement = pool.team.summed(agreement) + 1e-3 * np.eye(program.n_classes)  # a tie keeps the names
+    agreement = pool.group.summed(agreement) + 1e-3 * np.eye(program.n_classes)  # a tie keeps the names
     _, names = linear_sum_assignment(agreement, maximize=True)
     if np.array_equal(names, np.arange(program.n_classes)):
         return None

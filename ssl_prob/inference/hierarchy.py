@@ -15,8 +15,9 @@ from ssl_prob.inference.estimate import Settings, weighted
 from ssl_prob.inference.objective import Objective
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, constrain, spread, unconstrain
-from ssl_prob.program.rows import MIN_ROWS, thinned
+from ssl_prob.program.rows import MIN_ROWS
 from ssl_prob.program.trace import Params
+from ssl_prob.runtime.blocks import thinned
 
 FEWEST_EFFECTS, MEASURED_EFFECTS = 3, 16
 STEP = 1e-4

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import optax
 
-from ssl_prob.compiling import jit, jit_with
+from ssl_prob.runtime.compiling import jit, jit_with
 
 Function = Callable[[np.ndarray], tuple[float, np.ndarray]]  # u -> value, gradient
 Metric = np.ndarray  # T with Tᵀ(-H)T near the identity: a matrix, or a vector for a diagonal one

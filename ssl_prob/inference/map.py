@@ -9,15 +9,15 @@ import optax
 from jax import Array
 from numpyro.distributions import constraints
 
-from ssl_prob.compiling import ONCE, jit_with
 from ssl_prob.inference.em import Estimate
 from ssl_prob.inference.lbfgs import maximise, measure
 from ssl_prob.inference.objective import Objective, Tilt, log_likelihood
 from ssl_prob.program.paths import General
-from ssl_prob.program.pool import BLOCK_NUMBERS
 from ssl_prob.program.prior import Prior, constrain
 from ssl_prob.program.rows import Rows, chunked_x, make_rows
 from ssl_prob.program.trace import Params
+from ssl_prob.runtime.blocks import BLOCK_NUMBERS
+from ssl_prob.runtime.compiling import ONCE, jit_with
 
 PATIENCE = 6  # passes without a gain that make a plateau
 SETTLED = 1e-3  # nats a row: on a plateau this close to the best pass, minibatch MAP has converged

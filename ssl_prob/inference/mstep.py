@@ -14,11 +14,11 @@ import numpy as np
 from jax import Array
 from numpyro.distributions import constraints
 
-from ssl_prob.compiling import jit
 from ssl_prob.program.families import MultivariateNormal
 from ssl_prob.program.paths import General
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.trace import Params
+from ssl_prob.runtime.compiling import jit
 
 Q = Callable[[Array], Array]  # of one site's value
 MAX_NEWTON_STEPS = 60

@@ -14,15 +14,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssl_prob.compiling import jit
 from ssl_prob.inference.lbfgs import ROUNDING
 from ssl_prob.inference.shares import share_offsets
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.paths import General
 from ssl_prob.program.pool import Pool, Weighted
 from ssl_prob.program.prior import Prior, constrain
-from ssl_prob.program.rows import UNLABELED, Rows, total
+from ssl_prob.program.rows import UNLABELED, Rows
 from ssl_prob.program.trace import Params
+from ssl_prob.runtime.blocks import total
+from ssl_prob.runtime.compiling import jit
 
 HARD = 1e12  # an inverse temperature at which the best class takes all
 FEW_NUMBERS = 2**19  # below this, carrying rows of weight zero is cheaper than compiling for a new shape
@@ -89,7 +90,7 @@ class Objective:
         free = (self.y == UNLABELED) & (self.weight > 0)
         logits, beta = self.pool.own.class_logits(params)[free[self.pool.stretch]], self.tilt.beta
         start = self._offsets.pop() if self._offsets else self.tilt.offsets
-        offsets = share_offsets(beta * logits, self.shares, beta * start, self.pool.team) / beta
+        offsets = share_offsets(beta * logits, self.shares, beta * start, self.pool.group) / beta
         self._offsets.append(offsets)
         return self.tilt._replace(offsets=offsets), -float(self.weight[free].sum() * self.shares @ offsets)
 
@@ -124,7 +125,7 @@ def objective_of(
         shares = None
     width = 1 if states else program.n_states // program.n_classes
     tilt = Tilt(np.zeros(program.n_classes), np.float64(1), np.int64(width))
-    base = float(pool.team.summed(weight[pool.stretch] @ pool.own.log_base)) if pool.path.has_base else 0.0
+    base = float(pool.group.summed(weight[pool.stretch] @ pool.own.log_base)) if pool.path.has_base else 0.0
     return Objective(prior, pool, y, weight, Weighted(pool, y, weight), base, tilt, shares)
 
 

@@ -20,8 +20,9 @@ from ssl_prob.inference.objective import Objective, Tilt, log_likelihood, row_lo
 from ssl_prob.information.dense import inverse_root, scaled_eigen
 from ssl_prob.program.paths import General
 from ssl_prob.program.prior import Prior
-from ssl_prob.program.rows import UNLABELED, Rows, total
+from ssl_prob.program.rows import UNLABELED, Rows
 from ssl_prob.program.trace import Params
+from ssl_prob.runtime.blocks import total
 
 MAX_DENSE = 4_000  # parameters for which a Hessian is formed
 MAX_RHAT = 1.05

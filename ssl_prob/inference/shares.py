@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from ssl_prob.program.processes import ALONE, Team
+from ssl_prob.runtime.processes import ONE_PROCESS, ProcessGroup
 
 MAX_STEPS = 200
 
 
-def share_offsets(logits: np.ndarray, shares: np.ndarray, start: np.ndarray, team: Team = ALONE) -> np.ndarray:
-    """The b for which softmax(logits + b) has the mean `shares` over the rows of the whole `team`.
+def share_offsets(
+    logits: np.ndarray, shares: np.ndarray, start: np.ndarray, group: ProcessGroup = ONE_PROCESS
+) -> np.ndarray:
+    """The b for which softmax(logits + b) has the mean `shares` over the rows of the whole `group`.
 
     It minimises the convex dual, mean logsumexp(logits + b) - shares·b. Sinkhorn scaling solves the
     same problem, but crawls when logits are in the hundreds, as those of naive Bayes are.
@@ -22,7 +24,7 @@ def share_offsets(logits: np.ndarray, shares: np.ndarray, start: np.ndarray, tea
         p = np.exp(np.maximum(shifted - top, -300.0))  # denormal numbers are slow
         sums = p.sum(0)
         p /= sums
-        n, value, first, second = team.summed((len(top), np.sum(top + np.log(sums)), p.sum(1), p @ p.T))
+        n, value, first, second = group.summed((len(top), np.sum(top + np.log(sums)), p.sum(1), p @ p.T))
         return float(value / n - shares @ b), first / n, second / n
 
     b, damping = start, 1e-3

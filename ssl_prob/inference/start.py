@@ -15,8 +15,9 @@ from ssl_prob.inference.objective import Objective, objective_of
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, centre, spread
-from ssl_prob.program.rows import UNLABELED, Matrix
+from ssl_prob.program.rows import UNLABELED
 from ssl_prob.program.trace import Params
+from ssl_prob.runtime.blocks import Matrix
 
 MAX_CLUSTERED = 20_000  # rows
 

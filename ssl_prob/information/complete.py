@@ -13,15 +13,15 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from scipy.sparse import issparse
 
-from ssl_prob.compiling import ONCE, jit, jit_with
 from ssl_prob.information.curvature import columns_of
 from ssl_prob.information.scores import Point
 from ssl_prob.program.draw import observed_values
 from ssl_prob.program.families import Coefficients, Multinomial
 from ssl_prob.program.paths import Exponential, General, Natural
 from ssl_prob.program.prior import Prior
-from ssl_prob.program.rows import Matrix
 from ssl_prob.program.trace import Params
+from ssl_prob.runtime.blocks import Matrix
+from ssl_prob.runtime.compiling import ONCE, jit, jit_with
 
 Amounts = dict[str, np.ndarray]  # for each site, an average row's total, or how often each value is present
 

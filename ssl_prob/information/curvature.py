@@ -14,10 +14,10 @@ from jax.flatten_util import ravel_pytree
 from numpyro.distributions import constraints
 from scipy.sparse.csgraph import connected_components
 
-from ssl_prob.compiling import jit_with
 from ssl_prob.information.scores import Point
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.trace import Params
+from ssl_prob.runtime.compiling import jit_with
 
 
 class Frame(NamedTuple):

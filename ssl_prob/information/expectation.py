@@ -11,7 +11,7 @@ from ssl_prob.information.nodes import MAX_CONDITIONS, drawn, grids
 from ssl_prob.information.sampling import priority_sample
 from ssl_prob.information.scores import Nodes, Point, conditional_directions, equally_weighted, log_joint, scores
 from ssl_prob.program.draw import has_polynomial_score
-from ssl_prob.program.rows import Matrix, thinned
+from ssl_prob.runtime.blocks import Matrix, thinned
 
 MAX_PARAMETERS = 6000
 

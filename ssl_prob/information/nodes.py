@@ -14,7 +14,7 @@ from ssl_prob.information.scores import Nodes, Point, equally_weighted, log_join
 from ssl_prob.program.density import MULTINOMIAL
 from ssl_prob.program.draw import draw, observed_values
 from ssl_prob.program.program import Observed
-from ssl_prob.program.rows import Matrix
+from ssl_prob.runtime.blocks import Matrix
 
 MAX_NODES = 2**18
 MAX_CONDITIONS = 2**15  # rows of a large pool that stand for its covariates, totals and gaps

@@ -12,16 +12,17 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from ssl_prob.compiling import ONCE, jit_with
 from ssl_prob.information.complete import Amounts, mean_statistics
 from ssl_prob.information.curvature import Frame, frame_at
 from ssl_prob.information.scores import Nodes, Point
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.paths import General
 from ssl_prob.program.prior import Prior
-from ssl_prob.program.rows import chunk_size, chunked, chunked_x, total
-from ssl_prob.program.sparse import for_jvp
+from ssl_prob.program.rows import chunk_size, chunked_x
 from ssl_prob.program.trace import Params
+from ssl_prob.runtime.blocks import chunked, total
+from ssl_prob.runtime.compiling import ONCE, jit_with
+from ssl_prob.runtime.sparse import for_jvp
 
 
 class Space(NamedTuple):

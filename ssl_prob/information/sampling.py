@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ssl_prob.program.processes import ALONE, Team
+from ssl_prob.runtime.processes import ONE_PROCESS, ProcessGroup
 
 
 def largest(values: np.ndarray, count: int) -> np.ndarray:
@@ -14,7 +14,7 @@ def largest(values: np.ndarray, count: int) -> np.ndarray:
 
 
 def priority_sample(
-    size: np.ndarray, count: int, rng: np.random.Generator, team: Team = ALONE
+    size: np.ndarray, count: int, rng: np.random.Generator, group: ProcessGroup = ONE_PROCESS
 ) -> tuple[np.ndarray, np.ndarray]:
     """`count` positions, drawn in proportion to `size`, and weights that leave any sum over them unbiased.
 
@@ -23,7 +23,7 @@ def priority_sample(
     if len(size) <= count:
         return np.arange(len(size)), np.ones(len(size))
     luck = 1 - rng.random(len(size))
-    drawn, sizes = team.leading(lambda size: largest(size / luck, count + 1), size)
+    drawn, sizes = group.leading(lambda size: largest(size / luck, count + 1), size)
     priority = sizes / luck[drawn]
     kept = np.arange(count + 1) != priority.argmin()
     return drawn[kept], np.maximum(1, priority.min() / np.maximum(sizes[kept], 1e-300))

@@ -13,14 +13,15 @@ from jax.flatten_util import ravel_pytree
 from scipy.sparse import issparse
 from scipy.special import softmax
 
-from ssl_prob.compiling import jit, jit_with
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.draw import responses
 from ssl_prob.program.paths import General
-from ssl_prob.program.pool import BLOCK_NUMBERS, coefficients
+from ssl_prob.program.pool import coefficients
 from ssl_prob.program.prior import Prior, unconstrain
-from ssl_prob.program.rows import Matrix, chunk_size, chunked, each_chunk
+from ssl_prob.program.rows import chunk_size, each_chunk
 from ssl_prob.program.trace import LABEL, Params, SiteValues
+from ssl_prob.runtime.blocks import BLOCK_NUMBERS, Matrix, chunked
+from ssl_prob.runtime.compiling import jit, jit_with
 
 RESPONSE_DRAWS = 16  # for each row of a regression that has no exact nodes
 

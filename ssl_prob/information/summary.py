@@ -12,18 +12,18 @@ from jax.flatten_util import ravel_pytree
 from scipy.linalg import qr
 
 from ssl_prob.arguments import fraction, non_negative, positive
-from ssl_prob.compiling import jit
 from ssl_prob.errors import ProgramError
-from ssl_prob.information import worth
+from ssl_prob.information import planning
 from ssl_prob.information.curvature import columns_of
 from ssl_prob.information.dense import Dense, Sample, scaled_eigen, whitener
 from ssl_prob.information.expectation import dense_information
 from ssl_prob.information.scores import Point
 from ssl_prob.information.wide import wide_information
-from ssl_prob.precision import in_float64
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.read import require_unchanged
-from ssl_prob.program.rows import Matrix
+from ssl_prob.runtime.blocks import Matrix
+from ssl_prob.runtime.compiling import jit
+from ssl_prob.runtime.precision import in_float64
 
 WIDE = 1024  # parameters, above which risks are computed without a matrix
 ASSUMED = "risks and errors assume that the model is right, and that labels are missing at random"
@@ -87,7 +87,7 @@ class Information:
         self, n_labeled: float, n_unlabeled: float = 0, *, unlabeled_weight: float = 1, prior: bool = False
     ) -> float:
         """The numerical standard error of `risk`."""
-        return worth.risk_error(self._engine, _sample(n_labeled, n_unlabeled, unlabeled_weight, prior))
+        return planning.risk_error(self._engine, _sample(n_labeled, n_unlabeled, unlabeled_weight, prior))
 
     @in_float64
     def equivalent_labels(
@@ -95,7 +95,7 @@ class Information:
     ) -> float:
         """How many labeled rows alone give the same risk."""
         sample = _sample(n_labeled, n_unlabeled, unlabeled_weight, prior)
-        return worth.equivalent_labels(self._engine, sample) if self._uses(sample) else sample.n_labeled
+        return planning.equivalent_labels(self._engine, sample) if self._uses(sample) else sample.n_labeled
 
     @in_float64
     def equivalent_labels_error(
@@ -103,7 +103,7 @@ class Information:
     ) -> float:
         """The numerical standard error of `equivalent_labels`."""
         sample = _sample(n_labeled, n_unlabeled, unlabeled_weight, prior)
-        return worth.equivalent_labels_error(self._engine, sample) if self._uses(sample) else 0.0
+        return planning.equivalent_labels_error(self._engine, sample) if self._uses(sample) else 0.0
 
     def gain_ratio(self, n_labeled: float, n_unlabeled: float, *, prior: bool = False) -> float:
         """The factor by which the unlabeled rows divide the risk."""
@@ -164,7 +164,7 @@ class Information:
 
         Never fewer than one a class: the information is local, and only labels can name the classes.
         """
-        return worth.labels_needed(self._engine, positive("risk", risk), _sample(0, n_unlabeled, 1, prior))
+        return planning.labels_needed(self._engine, positive("risk", risk), _sample(0, n_unlabeled, 1, prior))
 
     @in_float64
     def cheapest_mix(
@@ -172,7 +172,7 @@ class Information:
     ) -> dict[str, float]:
         """`n_labeled`, `n_unlabeled` and `cost` of the cheapest whole rows that reach `risk`."""
         prices = positive("labeled_price", labeled_price), positive("unlabeled_price", unlabeled_price)
-        return worth.cheapest_mix(self._engine, positive("risk", risk), *prices, bool(prior))
+        return planning.cheapest_mix(self._engine, positive("risk", risk), *prices, bool(prior))
 
     def __repr__(self) -> str:
         program, size = self._point.prior.program, self._point.prior.size
@@ -209,7 +209,7 @@ class Information:
 
     @functools.cached_property
     @in_float64
-    def _engine(self) -> worth.Engine:
+    def _engine(self) -> planning.Engine:
         if self._wide:
             require_unchanged(self._point.path.program)
             return wide_information(self._point, self._x, self._observed, self._draws, self._seed)

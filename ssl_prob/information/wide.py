@@ -21,7 +21,7 @@ from ssl_prob.information.nodes import MAX_CONDITIONS, drawn
 from ssl_prob.information.products import Mix, Space, exact_times, in_chunks, sampled_times, space_at
 from ssl_prob.information.sampling import priority_sample
 from ssl_prob.information.scores import Nodes, Point, conditional_directions, equally_weighted, log_joint
-from ssl_prob.program.rows import Matrix, thinned
+from ssl_prob.runtime.blocks import Matrix, thinned
 
 MAX_ROWS = 2**14  # of a type 2 pool, in one group
 

@@ -12,12 +12,12 @@ from ssl_prob.errors import ProgramError, warn
 from ssl_prob.program.density import CATEGORICAL, IMPOSSIBLE, unwrapped
 from ssl_prob.program.made_up import column_at_fault, first_unsound_row
 from ssl_prob.program.paths import General, lower
-from ssl_prob.program.pool import BLOCK_NUMBERS, Pool
+from ssl_prob.program.pool import Pool
 from ssl_prob.program.program import Observed, Program
 from ssl_prob.program.read import require_unchanged
-from ssl_prob.program.rows import Matrix
-from ssl_prob.program.sparse import dense
 from ssl_prob.program.trace import observation
+from ssl_prob.runtime.blocks import BLOCK_NUMBERS, Matrix
+from ssl_prob.runtime.sparse import dense
 
 
 def bind(

@@ -10,12 +10,12 @@ from jax import Array
 from jax.scipy.special import gammaln
 
 from ssl_prob.program.trace import Message, core, core_support, in_numpyro, observation
+from ssl_prob.runtime.internals.hazards import TRUSTED
 
 MULTINOMIAL = (dist.MultinomialProbs, dist.MultinomialLogits)
 CATEGORICAL = (dist.CategoricalProbs, dist.CategoricalLogits)
 KINKED = (dist.BernoulliLogits, dist.BinomialLogits, dist.GeometricLogits)
 MIXTURES = (dist.MixtureGeneral, dist.MixtureSameFamily)
-DENSITY_SCOPE = "site_log_density"  # tells this module's equations from the program's own
 
 # The log probability of a state that the program rules out. Finite, so that 0 * it is 0.
 IMPOSSIBLE = -1e30
@@ -85,7 +85,7 @@ def prior_log_density(site: Message) -> Array:
     return jnp.sum(terms if scale is None else terms * site["scale"])
 
 
-@jax.named_scope(DENSITY_SCOPE)
+@jax.named_scope(TRUSTED)
 def site_log_density(
     site: Message, *, latent: bool = False, gaps: bool = False, weighted: bool = True, bounded: bool = True
 ) -> Array:

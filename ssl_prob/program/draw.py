@@ -11,16 +11,16 @@ from jax import Array
 from scipy.sparse import csr_array, issparse, vstack
 from scipy.special import softmax
 
-from ssl_prob.compiling import ONCE, jit, jit_with
 from ssl_prob.errors import ProgramError
 from ssl_prob.program.density import MULTINOMIAL
 from ssl_prob.program.families import Multinomial, whole
 from ssl_prob.program.paths import Exponential, General
-from ssl_prob.program.pool import BLOCK_NUMBERS, Pool
+from ssl_prob.program.pool import Pool
 from ssl_prob.program.program import Program
-from ssl_prob.program.rows import Matrix
-from ssl_prob.program.sparse import dense
 from ssl_prob.program.trace import LABEL, Message, Params, core, observation, run
+from ssl_prob.runtime.blocks import BLOCK_NUMBERS, Matrix
+from ssl_prob.runtime.compiling import ONCE, jit, jit_with
+from ssl_prob.runtime.sparse import dense
 
 
 class Drawn(NamedTuple):

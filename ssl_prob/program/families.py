@@ -16,7 +16,7 @@ from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import gammaln
 
 from ssl_prob.program.density import CATEGORICAL, MULTINOMIAL, log_probs, off_the_kink
-from ssl_prob.program.sparse import Sparse
+from ssl_prob.runtime.sparse import Sparse
 
 Values = Array | Sparse
 Arrays = tuple[Array, ...]

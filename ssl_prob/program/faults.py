@@ -12,11 +12,11 @@ from jax.experimental import checkify
 from numpyro.distributions import constraints
 from scipy.sparse import issparse
 
-from ssl_prob.compiling import jit_with
 from ssl_prob.program.prior import Prior, centre, spread
 from ssl_prob.program.program import Program
-from ssl_prob.program.rows import Matrix, thinned
 from ssl_prob.program.trace import Params, core, run
+from ssl_prob.runtime.blocks import Matrix, thinned
+from ssl_prob.runtime.compiling import jit_with
 
 ROWS = 32
 SLACK = 1e-4  # an optimum may lie on the edge, and a program may floor its probabilities

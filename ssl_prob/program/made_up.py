@@ -9,13 +9,13 @@ import numpy as np
 from jax import Array
 from scipy.sparse import issparse
 
-from ssl_prob.compiling import ONCE, jit_with
 from ssl_prob.program.density import IMPOSSIBLE
-from ssl_prob.program.hazards import GAPS, hazards, with_made_up
 from ssl_prob.program.prior import traced_prior
 from ssl_prob.program.program import Program
-from ssl_prob.program.rows import CHUNK_NUMBERS, Matrix
 from ssl_prob.program.trace import LABEL, Params, observation, run
+from ssl_prob.runtime.blocks import CHUNK_NUMBERS, Matrix
+from ssl_prob.runtime.compiling import ONCE, jit_with
+from ssl_prob.runtime.internals.hazards import GAPS, hazards, with_made_up
 
 
 def first_unsound_row(program: Program, x: Matrix, gaps: bool) -> int | None:

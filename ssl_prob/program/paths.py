@@ -12,12 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssl_prob.program.cut import linear_cut
 from ssl_prob.program.density import site_log_density
 from ssl_prob.program.families import Arrays, Coefficients, Family, MultivariateNormal, Poisson, Values
+from ssl_prob.program.predictors import linear_predictors
 from ssl_prob.program.program import Program
-from ssl_prob.program.sparse import Sparse, dense
 from ssl_prob.program.trace import Params, SiteValues, core, in_numpyro, observation, run
+from ssl_prob.runtime.sparse import Sparse, dense
 
 
 @jax.tree_util.register_dataclass
@@ -105,7 +105,7 @@ class Linear(General):
 
     @property
     def _cut(self) -> Any:
-        return linear_cut(self.program)
+        return linear_predictors(self.program)
 
 
 class Natural(NamedTuple):
@@ -220,7 +220,7 @@ def lower(program: Program, origin: Any, gaps: np.ndarray | None = None) -> Gene
 
     path = General
     if not program.generative:
-        path = Linear if linear_cut(program.weighted) else General
+        path = Linear if linear_predictors(program.weighted) else General
     elif not program.latents_read_x and all(lowers(s.family, s.columns) for s in program.observed.values()):
         path = Exponential
     return path(program, any_gaps, origin)

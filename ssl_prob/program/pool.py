@@ -11,18 +11,18 @@ import numpy as np
 from jax import Array
 from scipy.sparse import issparse
 
-from ssl_prob.compiling import jit, jit_with
-from ssl_prob.precision import Placement, placement
-from ssl_prob.program import shards
 from ssl_prob.program.families import Normal, Values
 from ssl_prob.program.paths import General
-from ssl_prob.program.processes import ALONE, Team
-from ssl_prob.program.rows import MIN_ROWS, Matrix, Rows, chunk_size, chunked_x, make_rows, room
-from ssl_prob.program.shards import Block
+from ssl_prob.program.rows import MIN_ROWS, Rows, chunk_size, chunked_x, make_rows
 from ssl_prob.program.trace import Params
+from ssl_prob.runtime import shards
+from ssl_prob.runtime.blocks import BLOCK_NUMBERS, Matrix, room
+from ssl_prob.runtime.compiling import jit, jit_with
+from ssl_prob.runtime.precision import Placement, placement
+from ssl_prob.runtime.processes import ONE_PROCESS, ProcessGroup
+from ssl_prob.runtime.shards import Block
 
 RESIDENT_NUMBERS = 2**24  # a larger dense x is never copied whole
-BLOCK_NUMBERS = 2**21
 THREAD_ROWS = 512  # in a chunk that one core computes by itself
 MAX_OFFSET = 256  # of a column, in its standard deviations: float32 then keeps about five digits
 
@@ -74,20 +74,20 @@ class Pool:
     @property
     def whole(self) -> bool:
         """The rows are one float64 block on the default device."""
-        return not self.where.devices and self.team == ALONE and self.resident and len(self.blocks) == 1
+        return not self.where.devices and self.group == ONE_PROCESS and self.resident and len(self.blocks) == 1
 
     @property
-    def team(self) -> Team:
-        return Team(self.asked.processes) if len(self) >= MIN_ROWS * self.asked.processes else ALONE
+    def group(self) -> ProcessGroup:
+        return ProcessGroup(self.asked.processes) if len(self) >= MIN_ROWS * self.asked.processes else ONE_PROCESS
 
     @property
     def stretch(self) -> slice:
         """The rows that this process sums over and scores."""
-        return self.team.stretch(len(self))
+        return self.group.stretch(len(self))
 
     @property
     def own(self) -> "Pool":
-        return self if self.team == ALONE else self._own
+        return self if self.group == ONE_PROCESS else self._own
 
     @functools.cached_property
     def _own(self) -> "Pool":
@@ -177,8 +177,8 @@ class Weighted:
 
     def total(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
         """Σ over all blocks, wherever they lie, of `kernel(path, *arguments, rows)`."""
-        if self.pool.team != ALONE:
-            return self.pool.team.summed(self._own.total(kernel, *arguments))
+        if self.pool.group != ONE_PROCESS:
+            return self.pool.group.summed(self._own.total(kernel, *arguments))
         if self.pool.whole:
             return kernel(self.pool.path, *arguments, self._blocks[0].data())
         parts = (result for _, result in self.pool.run(kernel, arguments, self._blocks))

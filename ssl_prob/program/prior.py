@@ -14,16 +14,16 @@ import numpyro.distributions as dist
 from jax import Array
 from scipy.sparse import issparse
 
-from ssl_prob.compiling import ONCE, jit, jit_with
 from ssl_prob.errors import ProgramError
-from ssl_prob.program.columns import evaluate_sparse
 from ssl_prob.program.density import bijection_of, has_loose_support, prior_log_density
-from ssl_prob.program.jaxprs import Graph, downstream, needed, subgraph, variables
 from ssl_prob.program.pool import RESIDENT_NUMBERS
 from ssl_prob.program.program import Program
-from ssl_prob.program.rows import Matrix
-from ssl_prob.program.streaming import NeedsAllRows, evaluate_in_blocks
 from ssl_prob.program.trace import Message, Params, core, core_support, in_numpyro, run
+from ssl_prob.runtime.blocks import Matrix
+from ssl_prob.runtime.compiling import ONCE, jit, jit_with
+from ssl_prob.runtime.internals.jaxprs import Graph, downstream, needed, subgraph, variables
+from ssl_prob.runtime.internals.sparse_statistics import evaluate_sparse
+from ssl_prob.runtime.internals.streaming import NeedsAllRows, evaluate_in_blocks
 
 MAX_DENSE_COPY = 2**22  # numbers; a smaller sparse x is simply made dense for the prior
 

@@ -10,30 +10,32 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
-from ssl_prob.compiling import ONCE, jit_with
 from ssl_prob.errors import ProgramError
 from ssl_prob.program.density import MULTINOMIAL, unwrapped
 from ssl_prob.program.families import FAMILIES
-from ssl_prob.program.jaxprs import dependencies
 from ssl_prob.program.made_up import losing_gaps
 from ssl_prob.program.program import Observed, Program
-from ssl_prob.program.survey import Survey, survey
+from ssl_prob.program.structure import Structure, structure_of
 from ssl_prob.program.trace import LABEL, Call, Message, Model, Params, core, core_support, observation, run
+from ssl_prob.runtime.compiling import ONCE, jit_with
+from ssl_prob.runtime.internals.jaxprs import dependencies
 
 
-def read(model: Model, n_columns: int, n_classes: int, integer: bool = False, binary: Survey | None = None) -> Program:
+def read(
+    model: Model, n_columns: int, n_classes: int, integer: bool = False, binary: Structure | None = None
+) -> Program:
     """`integer` says that x holds integers, which a program may then index with. `binary` saves a survey."""
     try:
-        return _program(binary if binary and n_classes == 2 else _surveyed(Call(model, n_classes), n_columns))
+        return _program(binary if binary and n_classes == 2 else _structure(Call(model, n_classes), n_columns))
     except ProgramError:
         if not integer:
             raise
-        return _program(_surveyed(Call(model, n_classes, integer=True), n_columns))
+        return _program(_structure(Call(model, n_classes, integer=True), n_columns))
 
 
 def require_unchanged(program: Program) -> None:
     """Before a function that was read earlier is traced again. Its prior was kept, and so may have changed."""
-    if not program.call.built_in and survey(program.call, program.n_columns).likelihood != program.likelihood:
+    if not program.call.built_in and structure_of(program.call, program.n_columns).likelihood != program.likelihood:
         raise ProgramError(
             f"The sites {program.row_sites} no longer compute what they did when the program was first used: a "
             "variable that it reads from outside has changed, as a loop's does. Put that back, or bind the value to "
@@ -55,10 +57,10 @@ def specialised(model: Any, levels: tuple[int, ...]) -> Model:
     return model.for_columns(levels) if hasattr(model, "for_columns") else model
 
 
-def as_binary(model: Model, n_columns: int) -> Survey | None:
+def as_binary(model: Model, n_columns: int) -> Structure | None:
     """Shows whether y is a class at all. A program that fails with two classes may yet run with its own number."""
     try:
-        return _surveyed(Call(model, 2), n_columns)
+        return _structure(Call(model, 2), n_columns)
     except (ProgramError, TypeError):
         return None
 
@@ -70,7 +72,7 @@ def read_to_match(model: Model, n_columns: int, params: Params, integer: bool = 
     expected = None
     for n_classes in (2, *sizes):
         try:
-            found = _surveyed(Call(model, n_classes), n_columns).parameters
+            found = _structure(Call(model, n_classes), n_columns).parameters
         except ProgramError:
             continue
         if found.items() <= shapes.items():
@@ -82,32 +84,32 @@ def read_to_match(model: Model, n_columns: int, params: Params, integer: bool = 
     raise ValueError(f"params has the shapes {shapes}, but the program needs a value for each of {expected}.")
 
 
-def _surveyed(call: Call, n_columns: int) -> Survey:
+def _structure(call: Call, n_columns: int) -> Structure:
     """A program for one column may take it as a vector."""
     try:
-        return _survey_once(call, n_columns)
+        return _structure_once(call, n_columns)
     except ProgramError:
         if n_columns == 1:
             with contextlib.suppress(ProgramError):
-                return _survey_once(dataclasses.replace(call, vector=True), n_columns)
+                return _structure_once(dataclasses.replace(call, vector=True), n_columns)
         raise
 
 
-def _survey_once(call: Call, n_columns: int) -> Survey:
+def _structure_once(call: Call, n_columns: int) -> Structure:
     """A built-in model is surveyed once; anything else may have changed since the last call."""
-    return (_kept_survey if call.built_in else survey)(call, n_columns)
+    return (_kept_structure if call.built_in else structure_of)(call, n_columns)
 
 
-_kept_survey = functools.lru_cache(maxsize=128)(survey)
+_kept_structure = functools.lru_cache(maxsize=128)(structure_of)
 
 
-def _program(found: Survey) -> Program:
+def _program(found: Structure) -> Program:
     """An equal function that was read earlier may have changed since, so only this one is ever called."""
     return dataclasses.replace(_read(found), call=found.call)
 
 
 @functools.lru_cache(maxsize=128)
-def _read(found: Survey) -> Program:
+def _read(found: Structure) -> Program:
     placeholder: Any = dict.fromkeys(found.observed)
     shape = found.fingerprint, found.call, found.n_columns, found.parameters, found.penalties, found.latents
     draft = Program(*shape, placeholder, found.likelihood, found.hazards, found.objection)
@@ -186,7 +188,7 @@ def _facts(site: Message) -> Observed:
     )
 
 
-def _require_proper_dependence(found: Survey, reads: dict[tuple[str, str], set[str]]) -> None:
+def _require_proper_dependence(found: Structure, reads: dict[tuple[str, str], set[str]]) -> None:
     for name in [*found.parameters, *found.penalties]:
         if (reads.get((name, "parameters"), set()) | reads.get((name, "value"), set())) & {"label", "components"}:
             raise ProgramError(

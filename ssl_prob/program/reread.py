@@ -5,11 +5,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from ssl_prob.compiling import ONCE, jit_with
 from ssl_prob.errors import ProgramError, warn
 from ssl_prob.program.program import Program
 from ssl_prob.program.read import read, require_program, specialised
 from ssl_prob.program.trace import Model, Params
+from ssl_prob.runtime.compiling import ONCE, jit_with
 
 
 def reread(

@@ -8,15 +8,15 @@ import numpy as np
 from jax import Array
 from scipy.sparse import issparse
 
-from ssl_prob.compiling import ONCE, jit_with
 from ssl_prob.errors import ProgramError
 from ssl_prob.program.explain import shown
 from ssl_prob.program.paths import General
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import traced_prior
 from ssl_prob.program.program import Program
-from ssl_prob.program.rows import thinned
 from ssl_prob.program.trace import LABEL, Message, Params, in_numpyro
+from ssl_prob.runtime.blocks import thinned
+from ssl_prob.runtime.compiling import ONCE, jit_with
 
 ROWS, TRIALS = 3, 4
 FLOOR = -700.0  # the package and NumPyro put different floors under the log of a probability of 0

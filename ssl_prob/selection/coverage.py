@@ -7,7 +7,7 @@ from scipy.cluster.hierarchy import linkage
 from scipy.sparse import issparse
 from scipy.spatial.distance import squareform
 
-from ssl_prob.program.rows import Matrix
+from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.selection.dual import inner_products
 from ssl_prob.selection.linear import scaled
 from ssl_prob.selection.request import Choice, Request

@@ -40,7 +40,7 @@ def minimise(request: Request, discount: bool = False, in_turn: bool = False) ->
 def labeled_factors(request: Request, task: Task) -> Factors:
     request.note(*task.notes)
     rows = np.flatnonzero(task.labeled)
-    kept, weight = priority_sample(task.rows.doubt[rows], 2 * task.space.capacity, request.rng, task.rows.pool.team)
+    kept, weight = priority_sample(task.rows.doubt[rows], 2 * task.space.capacity, request.rng, task.rows.pool.group)
     if len(kept) < len(rows):
         request.note(f"A weighted sample of {len(kept):,} rows stands for the {len(rows):,} labeled ones.")
     return informative(*task.rows.contrasts(task.space, rows[kept])).weighted(weight)
@@ -59,7 +59,7 @@ def design(request: Request, task: Task, candidates: np.ndarray, pending: np.nda
     unlabeled, rest = ~task.labeled[candidates], np.ones(len(target.pool), bool)
     if task.target is None:
         rest[candidates[unlabeled]] = False
-    kept, boost = priority_sample(target.doubt[rest], space.capacity, request.rng, target.pool.team)
+    kept, boost = priority_sample(target.doubt[rest], space.capacity, request.rng, target.pool.group)
     if len(kept) < rest.sum():
         request.note(f"I_p was estimated from a weighted sample of the {len(rest):,} rows.")
     (own, own_trust), (others, trusted) = factors(task.rows, candidates), factors(target, np.flatnonzero(rest)[kept])

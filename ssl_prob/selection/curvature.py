@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssl_prob.compiling import jit_with
-from ssl_prob.program.jaxprs import dependencies
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.program import Program
 from ssl_prob.program.trace import Params
+from ssl_prob.runtime.compiling import jit_with
+from ssl_prob.runtime.internals.jaxprs import dependencies
 
 WIDEST = 1e6  # the variance of a coordinate that its prior says nothing about
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.sparse import issparse
 
-from ssl_prob.program.rows import Matrix
+from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.selection.factors import Design, Factors, stacked
 
 BLAS_ADVANTAGE = 400  # a dense product does about this many multiplications in the time of a sparse one

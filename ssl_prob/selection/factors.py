@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy.sparse import issparse, vstack
 
-from ssl_prob.program.rows import Matrix
+from ssl_prob.runtime.blocks import Matrix
 
 
 class Factors(NamedTuple):

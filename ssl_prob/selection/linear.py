@@ -9,16 +9,16 @@ import numpy as np
 from jax import Array
 from scipy.sparse import csr_array, issparse
 
-from ssl_prob.compiling import ONCE, jit_with
 from ssl_prob.inference.map import coordinates
 from ssl_prob.information.curvature import columns_of
 from ssl_prob.information.scores import Point
-from ssl_prob.program.cut import linear_cut
 from ssl_prob.program.pool import coefficients
+from ssl_prob.program.predictors import linear_predictors
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.program import Program
-from ssl_prob.program.rows import Matrix
 from ssl_prob.program.trace import LABEL, Params
+from ssl_prob.runtime.blocks import Matrix
+from ssl_prob.runtime.compiling import ONCE, jit_with
 from ssl_prob.selection.curvature import from_probes, inverse, prior_times, signs, sites_behind
 from ssl_prob.selection.dual import Pairing
 from ssl_prob.selection.factors import Factors
@@ -35,7 +35,7 @@ class Layout(NamedTuple):
 
 @functools.lru_cache(maxsize=128)
 def layout(program: Program) -> Layout:
-    cut: Any = linear_cut(program)
+    cut: Any = linear_predictors(program)
     predictors = jax.eval_shape(cut.weights, program.zeros()).shape[1]
     head = sites_behind(program, lambda params: cut.head(params, jnp.zeros(predictors), _values(program, 0.0)))
     return Layout(predictors, head, bool(set(head) & set(sites_behind(program, cut.weights))))
@@ -66,7 +66,7 @@ def _values(program: Program, response: Any) -> dict[str, Array]:
 @jit_with(small=0)
 def _slopes(prior: Prior, params: Params, h: Array, eta: Array, directions: Array, responses: Array) -> Array:
     program = prior.program
-    cut: Any = linear_cut(program)
+    cut: Any = linear_predictors(program)
 
     def along(eta: Array, h: Array, direction: Array, response: Array) -> Array:
         return direction @ cut.head(prior.moved(params, layout(program).head, h), eta, _values(program, response))
@@ -82,7 +82,7 @@ def jacobian(prior: Prior, u: Array) -> Array:
 
 
 def _weights(prior: Prior, u: Array) -> Array:
-    cut: Any = linear_cut(prior.program)
+    cut: Any = linear_predictors(prior.program)
     return cut.weights(prior.constrain(u))
 
 

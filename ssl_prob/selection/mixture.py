@@ -16,7 +16,6 @@ from jax import Array
 from scipy.linalg import solve_triangular
 from scipy.sparse import csr_array, issparse
 
-from ssl_prob.compiling import ONCE, jit_with
 from ssl_prob.information.complete import expected_statistics
 from ssl_prob.information.curvature import columns_of
 from ssl_prob.information.scores import Point
@@ -25,8 +24,9 @@ from ssl_prob.program.draw import observed_values
 from ssl_prob.program.paths import Exponential, Natural
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.program import Program
-from ssl_prob.program.rows import Matrix
 from ssl_prob.program.trace import Params
+from ssl_prob.runtime.blocks import Matrix
+from ssl_prob.runtime.compiling import ONCE, jit_with
 from ssl_prob.selection.curvature import inverse, negative_hessian, signs, sites_behind
 from ssl_prob.selection.dual import Pairing
 from ssl_prob.selection.factors import Factors

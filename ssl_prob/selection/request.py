@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ssl_prob.information.sampling import largest, priority_sample
-from ssl_prob.program.processes import ALONE, Team
-from ssl_prob.program.rows import Matrix
+from ssl_prob.runtime.blocks import Matrix
+from ssl_prob.runtime.processes import ONE_PROCESS, ProcessGroup
 from ssl_prob.selection.task import Task
 
 
@@ -35,7 +35,7 @@ class Choice(NamedTuple):
     gains: np.ndarray
 
 
-def best(request: Request, rows: np.ndarray, score: np.ndarray, team: Team = ALONE) -> Choice:
+def best(request: Request, rows: np.ndarray, score: np.ndarray, group: ProcessGroup = ONE_PROCESS) -> Choice:
     """The highest scores for their cost, with ties broken at random. `rows` starts with `request.first`."""
     given = len(request.first)
     order = given + request.rng.permutation(len(rows) - given)
@@ -43,7 +43,7 @@ def best(request: Request, rows: np.ndarray, score: np.ndarray, team: Team = ALO
     def rank(score: np.ndarray) -> np.ndarray:
         return np.r_[:given, order[np.argsort(-score[order] / request.cost[rows[order]], kind="stable")[: request.n]]]
 
-    kept, scores = team.leading(rank, score)
+    kept, scores = group.leading(rank, score)
     return Choice(rows[kept], scores)
 
 
@@ -55,10 +55,10 @@ def shortlist(request: Request, free: np.ndarray, count: int, alike: bool = Fals
     if len(free) <= count:
         return free
     request.note(f"The rows come from a shortlist of {count:,} of the {len(request.free):,} candidates.")
-    team, promise = request.tasks[0].rows.pool.team, np.zeros(len(free))
+    group, promise = request.tasks[0].rows.pool.group, np.zeros(len(free))
     for task in request.tasks:
-        promise += task.weight * task.promise[free] / (max(team.summed(task.promise.mean()), 1e-300) if alike else 1.0)
+        promise += task.weight * task.promise[free] / (max(group.summed(task.promise.mean()), 1e-300) if alike else 1.0)
     promise /= request.cost[free]
-    top = team.leading(lambda promise: largest(promise, count // 2), promise)[0]
+    top = group.leading(lambda promise: largest(promise, count // 2), promise)[0]
     rest = np.delete(np.arange(len(free)), top)
-    return free[np.sort(np.r_[top, rest[priority_sample(promise[rest], count - len(top), request.rng, team)[0]]])]
+    return free[np.sort(np.r_[top, rest[priority_sample(promise[rest], count - len(top), request.rng, group)[0]]])]

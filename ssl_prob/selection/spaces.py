@@ -12,8 +12,8 @@ from ssl_prob.errors import warn
 from ssl_prob.information.curvature import prior_precision
 from ssl_prob.information.scores import RESPONSE_DRAWS, Point, equally_weighted, log_joint, scores
 from ssl_prob.program.draw import has_polynomial_score
-from ssl_prob.program.rows import Matrix
 from ssl_prob.program.trace import LABEL
+from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.selection import linear, mixture
 from ssl_prob.selection.curvature import WIDEST, from_probes, prior_times, signs
 from ssl_prob.selection.dual import Dual, Kernel, Pairing

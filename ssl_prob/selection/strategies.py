@@ -72,7 +72,7 @@ def bald(request: Request) -> Choice:
 def _by_probabilities(request: Request, score: Callable[[np.ndarray], np.ndarray]) -> Choice:
     rows = np.r_[request.first, request.free]
     total = sum(task.weight * task.rows.by_row(score) * ~task.labeled for task in request.tasks)
-    return best(request, rows, np.asarray(total)[rows], request.tasks[0].rows.pool.team)
+    return best(request, rows, np.asarray(total)[rows], request.tasks[0].rows.pool.group)
 
 
 def _by_slopes(request: Request, scorer: Callable[[Task], Callable[[np.ndarray], np.ndarray]]) -> Choice:

@@ -1,6 +1,6 @@
 """A fitted program on a pool: how doubtful each row is, and the information in its label.
 
-A score for every row is zero beyond this process's stretch of them. `Team.leading` ranks such scores.
+A score for every row is zero beyond this process's stretch of them. `ProcessGroup.leading` ranks such scores.
 """
 
 import functools
@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import issparse
 from scipy.special import logsumexp, softmax
 
-from ssl_prob.fitted import Fit
+from ssl_prob.inference.fitted import Fit
 from ssl_prob.information.scores import RESPONSE_DRAWS, Point, label_factor, point_at
 from ssl_prob.program.bind import require_finite
 from ssl_prob.program.density import IMPOSSIBLE
@@ -31,12 +31,12 @@ class Population:
 
     @functools.cached_property
     def point(self) -> Point:
-        return point_at(self.fit._prior_on(self.pool), self.pool.path, self.fit.params)
+        return point_at(self.fit.prior_on(self.pool), self.pool.path, self.fit.params)
 
     @functools.cached_property
     def doubt(self) -> np.ndarray:
         """1 - Σ p², which is how much a label can say, apart from where its row lies."""
-        if self.fit._program.regression:
+        if self.fit.program.regression:
             return self.by_block(lambda rows: 1.0, len(self.pool))
 
         def gini(p: np.ndarray) -> np.ndarray:
@@ -46,7 +46,7 @@ class Population:
 
     def by_row(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """`function` of each row's class probabilities in falling order, in bounded memory."""
-        program = self.fit._program
+        program = self.fit.program
 
         def of_block(rows: slice) -> np.ndarray:
             p = softmax(self._log_joint(rows), axis=1).reshape(rows.stop - rows.start, program.n_classes, -1).sum(2)
@@ -67,7 +67,7 @@ class Population:
 
         Beyond `space.rank` rivals, the last stands for all the rest. A regression gives its factors and no odds.
         """
-        program, n, x = self.fit._program, len(rows), self.pool.x[rows]
+        program, n, x = self.fit.program, len(rows), self.pool.x[rows]
         if program.regression:
             some = x if n else self.pool.x[:1]
             y, weight = responses(self.pool.path, self.fit.params, some, RESPONSE_DRAWS, 0)
@@ -91,10 +91,10 @@ class Population:
     def _log_joint(self, rows: np.ndarray | slice) -> np.ndarray:
         if self.believed is not None:
             return self.believed[rows]
-        if len(self.pool) * self.fit._program.n_states <= TABLE:
+        if len(self.pool) * self.fit.program.n_states <= TABLE:
             return self._table[rows]
         part = Pool(self.pool.path, self.pool.x[rows])
-        return self._of(part) if len(part) else np.zeros((0, self.fit._program.n_states))
+        return self._of(part) if len(part) else np.zeros((0, self.fit.program.n_states))
 
     @functools.cached_property
     def _table(self) -> np.ndarray:
@@ -130,13 +130,13 @@ class Task:
     @functools.cached_property
     def space(self) -> Space:
         x, n_labeled = self.rows.pool.x, int(self.labeled.sum())
-        n = n_labeled + self.rows.fit._settings.unlabeled_weight * (x.shape[0] - n_labeled)
+        n = n_labeled + self.rows.fit.settings.unlabeled_weight * (x.shape[0] - n_labeled)
         n_rows = max(x.shape[0], len(self.target.pool) if self.target else 0)
         return space_at(self.rows.point, x, n, n_rows, self.marginal)
 
     @property
     def notes(self) -> tuple[str, ...]:
-        program = self.rows.fit._program
+        program = self.rows.fit.program
         drawn = program.regression and not has_polynomial_score(program)
         return (*self.space.notes, *[f"Each row's information is a mean over {RESPONSE_DRAWS} draws of y."] * drawn)
 
@@ -144,7 +144,7 @@ class Task:
     def promise(self) -> np.ndarray:
         """A cheap guess at each row's gain, for a shortlist. In a regression the outlying rows say most."""
         x = self.rows.pool.x
-        if not self.rows.fit._program.regression:
+        if not self.rows.fit.program.regression:
             return self.rows.doubt * ~self.labeled
         if issparse(x):
             return self.rows.by_block(lambda rows: (x[rows] * x[rows]).sum(1) + 1e-300, TABLE) * ~self.labeled

@@ -1,0 +1,131 @@
+"""The scikit-learn estimator, and the splitter that cross-validation with unlabeled rows needs."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array, issparse
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.model_selection import BaseCrossValidator
+from sklearn.utils import Tags, check_random_state, column_or_1d
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from ssl_prob.api.fit import fit
+from ssl_prob.features.columns import is_prose
+from ssl_prob.features.encoder import take_rows
+from ssl_prob.features.labels import is_known, read_labels
+from ssl_prob.validation.copies import Copies, find_copies
+from ssl_prob.validation.refits import stratified_parts
+
+
+class Classifier(ClassifierMixin, BaseEstimator):
+    """`sp.fit` as a scikit-learn classifier. Unlabeled rows stay in X, with None, NaN or `missing_label` in y.
+
+    The arguments are those of `sp.fit`. After fitting, `fit_` is its result, for `sp.value` and `sp.select`.
+    """
+
+    def __init__(
+        self,
+        model: Any = "auto",
+        missing_label: Any = None,
+        *,
+        classes: Any = None,
+        method: str = "auto",
+        unlabeled_weight: float | str = 1.0,
+        class_shares: Any = None,
+        seed: int = 0,
+    ) -> None:
+        self.model = model
+        self.missing_label = missing_label
+        self.classes = classes
+        self.method = method
+        self.unlabeled_weight = unlabeled_weight
+        self.class_shares = class_shares
+        self.seed = seed
+
+    def fit(self, X: Any, y: Any) -> Self:
+        if y is None:
+            raise ValueError("Classifier requires y to be passed, but the target y is None.")
+        if len(getattr(y, "shape", ())) == 2:
+            y = column_or_1d(y, warn=True)
+        options = self.get_params(deep=False)
+        fitted = fit(options.pop("model"), self._checked(X, reset=True), y, **options)
+        if fitted.classes is None:
+            raise ValueError("This program is a regression. Use sp.fit, or a program whose y is a class.")
+        self.fit_, self.classes_ = fitted, fitted.classes
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "fit_")
+        return self.fit_.predict(self._checked(X, reset=False))
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "fit_")
+        return self.fit_.predict_proba(self._checked(X, reset=False))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy on the labeled rows."""
+        predicted = self.predict(X)
+        classes, codes = read_labels(y, len(predicted), missing_label=self.missing_label, quiet=True)
+        if not (labeled := codes >= 0).any():
+            raise ValueError("None of these rows is labeled. To cross-validate, pass cv=sp.LabeledKFold().")
+        weights = None if sample_weight is None else take_rows(sample_weight, labeled)
+        return float(accuracy_score(classes[codes[labeled]], predicted[labeled], sample_weight=weights))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _checked(self, X: Any, reset: bool) -> Any:
+        """scikit-learn's own checks for a matrix of numbers. Frames and documents are read as `sp.fit` reads them."""
+        if hasattr(X, "columns"):
+            return validate_data(self, X, skip_check_array=True) if reset else X
+        rows = X if issparse(X) or isinstance(X, np.ndarray) else np.asarray(X, dtype=object)
+        if rows.dtype.kind in "OUT":
+            if any(isinstance(cell, str) for cell in rows.flat):
+                return rows
+            rows = np.array(rows.tolist()) if rows.size else rows.astype(float)
+        return validate_data(self, rows, reset=reset, accept_sparse="csr", ensure_all_finite="allow-nan")
+
+
+class LabeledKFold(BaseCrossValidator):
+    """Stratified folds of the labeled rows. Unlabeled rows are in every training set and in no test set.
+
+    Copies of a labeled row share a fold.
+    """
+
+    def __init__(self, n_splits: int = 5, *, missing_label: Any = None, random_state: Any = 0) -> None:
+        self.n_splits = n_splits
+        self.missing_label = missing_label
+        self.random_state = random_state
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        return self.n_splits
+
+    def _iter_test_indices(self, X: Any = None, y: Any = None, groups: Any = None) -> Iterator[np.ndarray]:
+        n_rows = 0 if y is None else len(y)
+        # The estimator warns of doubtful labels, as it alone knows the declared classes. But with no blank in y,
+        # `missing_label` may have been given to it and forgotten here.
+        quiet = self.missing_label is not None or not is_known(y, n_rows).all()
+        codes = read_labels(y, n_rows, missing_label=self.missing_label, quiet=quiet).codes
+        copies = _copies_in(X, codes >= 0)
+        labeled = np.flatnonzero(copies.once(codes) >= 0)
+        if not 2 <= self.n_splits <= len(labeled):
+            once = " Copies of a row count once." * bool(len(labeled) < np.sum(codes >= 0))
+            raise ValueError(f"n_splits must be from 2 to the {len(labeled)} labeled rows, not {self.n_splits}.{once}")
+        return map(copies.of, stratified_parts(codes, labeled, self.n_splits, check_random_state(self.random_state)))
+
+
+def _copies_in(X: Any, labeled: np.ndarray) -> Copies:
+    """X is whatever a pipeline's first step takes, so cells that are no numbers are compared as text."""
+    if issparse(X):
+        return find_copies(csr_array(X).sorted_indices(), labeled)
+    cells = np.asarray(X, dtype=None if hasattr(X, "shape") else object)
+    table = pd.DataFrame(cells.reshape(len(cells), -1)).infer_objects()
+    text = table.select_dtypes(exclude=["number", "bool"]).map(str)
+    numbers = [table.drop(columns=text.columns).to_numpy(float), *(pd.factorize(text[j])[0] for j in text)]
+    documents = any(cells.ndim == 1 or is_prose(text[j].drop_duplicates()) for j in text)
+    return find_copies(np.column_stack(numbers), labeled, documents)

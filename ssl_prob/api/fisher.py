@@ -1,0 +1,136 @@
+"""`sp.fisher` and `sp.compare`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ssl_prob.api.fit import features_for
+from ssl_prob.arguments import whole
+from ssl_prob.errors import ProgramError, warn
+from ssl_prob.inference.fitted import Fit, column_names
+from ssl_prob.information.scores import Point, point_at
+from ssl_prob.information.summary import Information
+from ssl_prob.program.bind import bind, likely_cause
+from ssl_prob.program.draw import draw, require_drawable
+from ssl_prob.program.pool import Pool
+from ssl_prob.program.prior import constrain, prior_of
+from ssl_prob.program.program import Program
+from ssl_prob.program.read import read_to_match, specialised
+from ssl_prob.program.trace import Model
+from ssl_prob.program.verify import verify
+from ssl_prob.runtime.precision import in_float64
+
+
+@in_float64
+def fisher(
+    model: Model,
+    params: Mapping[str, Any],
+    X: Any,
+    *,
+    observed: bool = False,
+    draws: int | None = None,
+    matrix_free: bool | None = None,
+    seed: int = 0,
+) -> Information:
+    """The Fisher information of one row at `params`, if the model is right and labels are missing at random.
+
+    Args:
+        X: what the program conditions on: p(x) for type 2; covariates, totals and gaps for type 1.
+        observed: average the scores over the rows of X instead of over the program's own p(x).
+        draws: use Monte Carlo with this many rows, even where a sum or a quadrature would do.
+        matrix_free: whether risks avoid dense matrices; by default, above 1,024 parameters.
+    """
+    if not isinstance(params, Mapping):
+        raise TypeError(f"params must map each site to its value, as fit.params does, not {type(params).__name__}.")
+    draws, seed = None if draws is None else whole("draws", draws, 64), whole("seed", seed)
+    features = features_for(model, X)
+    x = features(X)
+    program = read_to_match(specialised(model, features.levels), x.shape[1], dict(params), features.integer)
+    pool = bind(program, x, names=column_names(features))
+    verify(pool)
+    _require_unweighted(program)
+    if not observed:
+        require_drawable(program)
+    if pool.path.gaps and not program.generative:
+        raise ValueError(likely_cause(pool))
+    values = {name: np.asarray(params[name], float) for name in program.parameters}
+    point = point_at(prior_of(program, x), pool.path, values)
+    _require_in_support(point)
+    return Information(point, x, observed, draws, seed, matrix_free)
+
+
+def information_of(fit: Fit, pool: Pool, draws: int | None = None, seed: int = 0) -> Information:
+    """At a fit, with the prior it was fitted with. Where x cannot be drawn, the rows stand in for p(x)."""
+    point = point_at(fit.prior_on(pool), pool.path, fit.params)
+    try:
+        if fit.program.generative:
+            require_drawable(fit.program)
+            draw(pool.path, fit.params, pool.x[:1], np.random.default_rng(0))
+    except ProgramError:
+        return Information(point, pool.x, True)
+    return Information(point, pool.x, False, draws, seed)
+
+
+@in_float64
+def compare(
+    fits: Mapping[str, Fit], X: Any, n_labeled: float | None = None, n_unlabeled: float | None = None
+) -> pd.DataFrame:
+    """What each fitted program promises, with its prior, at these counts (by default, those it was fitted on).
+
+    Each row assumes that its own program is right; `sp.value` checks that on the data. So this is no ranking: a
+    program gains much where its labels alone do badly.
+    """
+    if not isinstance(fits, Mapping):
+        raise TypeError(f'fits must give each fit a name, as in {{"mine": fit, ...}}, not be a {type(fits).__name__}.')
+    rows = {}
+    for name, fit in fits.items():
+        if not isinstance(fit, Fit):
+            raise TypeError(f"{name!r} is not the fit of one program. Pass what sp.fit returned for a program.")
+        _require_unweighted(fit.program)
+        info = information_of(fit, fit.pool(X))
+        counts = (
+            fit.n_labeled if n_labeled is None else n_labeled,
+            fit.n_unlabeled if n_unlabeled is None else n_unlabeled,
+        )
+        rows[name] = {
+            "kind": fit.kind,
+            "parameters": info._point.prior.size,
+            "risk_labeled_only": info.risk(counts[0], 0, prior=True),
+            "risk": info.risk(*counts, prior=True),
+            "risk_error": info.risk_error(*counts, prior=True),
+            "gain_ratio": info.gain_ratio(*counts, prior=True),
+            "equivalent_labels": info.equivalent_labels(*counts, prior=True),
+            "method": info.method,
+        }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
+
+
+def _require_unweighted(program: Program) -> None:
+    """The information gives an estimate's variance only where the objective is a log likelihood."""
+    if program.has_weights and program.response is not None and program.response.scaled:
+        raise ProgramError(
+            "Site 'y' is scaled, and the Fisher information does not give the errors of a weighted fit. For those of "
+            "unweighted rows, pass the program without the scale. If a weight counts equal rows, repeat them in X too."
+        )
+    if caveat := tempering(program):
+        warn(caveat)
+
+
+def tempering(program: Program) -> str | None:
+    scaled = next((name for name, site in program.observed.items() if site.scaled), None)
+    return scaled and (
+        f"Site '{scaled}' is scaled, so the objective is no likelihood, and risks and promises that come from its "
+        "information are only rough."
+    )
+
+
+def _require_in_support(point: Point) -> None:
+    again = constrain(point.prior, point.u)
+    for name, value in point.params.items():
+        if not np.allclose(again[name], value, rtol=1e-4, atol=1e-6 * np.abs(value).max(initial=0)):
+            raise ValueError(
+                f"params[{name!r}] is outside the support of its site. Give values on the site's own scale: "
+                "positive scales, probabilities that sum to 1."
+            )

@@ -1,0 +1,175 @@
+"""`sp.fit`."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import optax
+
+from ssl_prob.api.fit_options import method_for, optimizer_for, require_compatible, schedule_of, shares_of, warm_start
+from ssl_prob.arguments import non_negative, whole
+from ssl_prob.ensemble.search import WEIGHTS, best_weight, fit_auto
+from ssl_prob.errors import warn
+from ssl_prob.features.encoder import Features, learn_features
+from ssl_prob.features.labels import check_pairing, read_labels, read_responses
+from ssl_prob.inference.estimate import MAX_STEPS, TOL, Settings
+from ssl_prob.inference.fitted import column_names
+from ssl_prob.inference.fitting import fit_pool
+from ssl_prob.inference.hierarchy import misleading_modes
+from ssl_prob.program.bind import bind
+from ssl_prob.program.faults import misuses
+from ssl_prob.program.program import Program
+from ssl_prob.program.read import as_binary, read, require_program, specialised
+from ssl_prob.program.trace import Model
+from ssl_prob.program.verify import verify
+from ssl_prob.runtime.precision import in_float64
+
+
+@in_float64
+def fit(
+    model: Model | str,
+    X: Any,
+    y: Any,
+    *,
+    method: str = "auto",
+    unlabeled_weight: float | str = 1.0,
+    class_shares: Sequence[float] | Mapping[Any, float] | str | None = None,
+    classes: Any = None,
+    missing_label: Any = None,
+    max_steps: int = MAX_STEPS,
+    tol: float = TOL,
+    seed: int = 0,
+    restarts: int = 1,
+    anneal: bool | Sequence[float] = False,
+    hard: bool = False,
+    optimizer: optax.GradientTransformation | None = None,
+    batch_size: int | None = None,
+    start: Any = None,
+) -> Any:
+    """Maximise log p(α) + Σ labeled log p(x, y | α) + λ Σ unlabeled log p(x | α).
+
+    Args:
+        model: a NumPyro program `model(x, y=None)`, or "auto", which takes only `classes`, `missing_label` and `seed`.
+        X: an array, a sparse matrix, a data frame or a list of documents.
+        y: one entry a row; None, NaN, `pd.NA`, "" and `missing_label` mean unlabeled.
+        method: "em", "map", or "auto": EM on the exponential path and MAP elsewhere.
+        unlabeled_weight: λ, or "auto" to choose it on held-out labels.
+        class_shares: hold the unlabeled rows' classes to these shares (a sequence in the order of the
+            classes, or a mapping), or to those of the labeled rows ("labeled").
+        classes: the classes in order, including any that has no label yet.
+        max_steps, tol: stop when the objective's relative change is below `tol`; 0 runs `max_steps`, or until no
+            step can be taken.
+        restarts: fit from this many starts and keep the highest objective.
+        anneal: first soften the unlabeled rows' classes; True, or rising inverse temperatures below 1.
+        hard: give each unlabeled row wholly to its best class, which is the label-and-retrain loop.
+        optimizer, batch_size: MAP on minibatches with any optax optimiser; a step is one pass over the rows.
+        start: an earlier fit or its `params`, to start from in place of the labeled rows.
+    """
+    if isinstance(model, str) and model == "auto":
+        _refuse_beside_auto(locals())
+        check_pairing(X, y)
+        features = learn_features(X, one_hot=True, fill=True)
+        x = features(X)
+        classes, codes = _labeled(y, x.shape[0], classes, missing_label)
+        _check_classes(classes, codes)
+        return fit_auto(features, x, classes, codes, missing_label, whole("seed", seed))
+    searched = isinstance(unlabeled_weight, str) and unlabeled_weight == "auto"
+    features = features_for(model, X)
+    check_pairing(X, y)
+    x = features(X)
+    program, classes, codes = _read_with_labels(
+        specialised(model, features.levels), features, y, x.shape[0], classes, missing_label
+    )
+    pool = bind(program, x, training=True, names=column_names(features))
+    verify(pool)
+    settings = Settings(
+        method_for(method, pool, stochastic=optimizer is not None or batch_size is not None),
+        1.0 if searched else non_negative("unlabeled_weight", unlabeled_weight),
+        shares_of(class_shares, classes),
+        whole("max_steps", max_steps, 1),
+        non_negative("tol", tol),
+        whole("seed", seed),
+        whole("restarts", restarts, 1),
+        schedule_of(anneal),
+        bool(hard),
+        optimizer_for(optimizer, batch_size),
+        None if batch_size is None else whole("batch_size", batch_size, 1),
+    )
+    require_compatible(settings, program)
+    if searched and program.generative:
+        settings = replace(settings, unlabeled_weight=best_weight(pool, codes, settings), weights_tried=WEIGHTS)
+    fitted = fit_pool(pool, codes, settings, features, classes, missing_label, warm_start(start, program))
+    if not (program.x_reads_label or program.y_reads_row):
+        warn("Nothing links site 'y' to x, so every row gets the same prediction. Make one depend on the other.")
+    for misuse in misuses(program, fitted.params, x):
+        warn(misuse)
+    for finding in (
+        misleading_modes(fitted.prior_on(pool), pool, codes, settings, fitted.params) if fitted.converged else ()
+    ):
+        warn(finding)
+    return fitted
+
+
+def features_for(model: Any, X: Any) -> Features:
+    """A model may ask for categories as indicator columns, and for its gaps to be filled."""
+    require_program(model)
+    return learn_features(X, one_hot=getattr(model, "one_hot", False), fill=getattr(model, "fill_gaps", False))
+
+
+def _read_with_labels(
+    model: Model, features: Features, y: Any, n_rows: int, declared: Any, missing_label: Any
+) -> tuple[Program, Any, np.ndarray]:
+    """The program, the classes and the coded labels. Only the program knows whether y is a class at all."""
+
+    binary = as_binary(model, len(features.names))
+
+    def program_for(n_classes: int) -> Program:
+        return read(model, len(features.names), max(n_classes, 2), features.integer, binary)
+
+    if binary and binary.regression:
+        responses = read_responses(y, n_rows, missing_label=missing_label)
+        if np.isnan(responses).all():
+            raise ValueError("No row has a response, and a regression learns nothing from x alone.")
+        return program_for(2), None, responses
+    classes, codes = _labeled(y, n_rows, declared, missing_label)
+    program = program_for(len(classes))
+    states = np.arange(program.n_classes)
+    if declared is None and len(classes) < len(states) and classes.dtype.kind in "biuf" and set(classes) < set(states):
+        classes, codes = read_labels(y, n_rows, classes=states.astype(classes.dtype), missing_label=missing_label)
+    if len(classes) not in (1, len(states)):
+        raise ValueError(
+            f"Site 'y' has {len(states)} values, but the labels have {len(classes)} classes: {classes.tolist()[:12]}. "
+            "Give the program a keyword n_classes and size 'y' by it, or name every class with classes=[...]."
+        )
+    _check_classes(classes, codes)
+    return program, classes, codes
+
+
+def _labeled(y: Any, n_rows: int, declared: Any, missing_label: Any) -> tuple[np.ndarray, np.ndarray]:
+    classes, codes = read_labels(y, n_rows, classes=declared, missing_label=missing_label)
+    if not len(classes):
+        raise ValueError("No row is labeled. Label a few rows of each class, or name the classes with classes=[...].")
+    return classes, codes
+
+
+def _check_classes(classes: np.ndarray, codes: np.ndarray) -> None:
+    if len(classes) == 1:
+        raise ValueError(
+            f"Every label is {classes.tolist()[0]!r}: one class is too few. Label another, or pass classes=[...]."
+        )
+    if absent := classes[np.bincount(codes[codes >= 0], minlength=len(classes)) == 0].tolist():
+        warn(f"No row is labeled {', '.join(map(repr, absent))}, so what is predicted there is a guess. Label one.")
+
+
+def _refuse_beside_auto(given: dict[str, Any]) -> None:
+    for name, default in inspect.unwrap(fit).__kwdefaults__.items():
+        chosen = given[name].item() if isinstance(given[name], np.generic) else given[name]
+        allowed = (default, "auto") if name == "unlabeled_weight" else (default,)
+        plain = isinstance(chosen, str | int | float | None)
+        if name not in ("classes", "missing_label", "seed") and not (plain and chosen in allowed):
+            raise ValueError(
+                f'The model "auto" decides {name} for each of its members, so it cannot take {name}={chosen!r}. '
+                "Leave it out, or name a program such as sp.models.gaussian()."
+            )

@@ -1,0 +1,42 @@
+"""What the unlabeled rows are worth if the model is right."""
+
+from typing import Any
+
+from ssl_prob.api.fisher import information_of, tempering
+from ssl_prob.api.value_input import ValueInput
+from ssl_prob.ensemble import AutoFit
+from ssl_prob.errors import note
+from ssl_prob.information.summary import WIDE
+
+DRAWS = 2048
+
+
+def promise_of(case: ValueInput) -> tuple[float, float, list[str]]:
+    """Equivalent labels, their error, and the limits of that figure. For "auto", its first generative member's."""
+    fit, comparison, n_l, n_u = case.fit, case.comparison, case.n_l, case.n_u
+    members = fit.members if isinstance(fit, AutoFit) else (fit,)
+    i = next((i for i, member in enumerate(members) if member.kind == "generative"), None)
+    if i is None or comparison is None or not n_u * members[i].unlabeled_weight or not members[i].params:
+        return float(n_l), 0.0, []
+    member, caveats = members[i], []
+    if isinstance(fit, AutoFit):
+        n_u = min(n_u, member.n_unlabeled)
+        caveats.append(f"The promise is that of the member {fit.names[i]!r}; the evidence is about the whole blend.")
+    if n_l < (size := comparison.learners[i].prior.size):
+        caveats.append(
+            f"The promise is a large-sample figure, and {n_l:,} labels are few for {size:,} parameters. "
+            "Read it as a best case, and go by the evidence."
+        )
+    if caveat := tempering(member.program):
+        caveats.append(caveat)
+    # The promise is rough at best, so a few draws will do where an exact sum is out of reach.
+    information = information_of(
+        member, comparison.learners[i].pool, max(DRAWS, 6 * size) if 40 < size <= WIDE else None
+    )
+    options: dict[str, Any] = {"unlabeled_weight": member.unlabeled_weight, "prior": True}
+    promise = information.equivalent_labels(n_l, n_u, **options)
+    error = information.equivalent_labels_error(n_l, n_u, **options)
+    notes: list[str] = [note("promise", caveat) for caveat in caveats]
+    if error > promise / 2:
+        notes.append("The promise could not be computed closely for this model: its numerical error is as large.")
+    return promise, error, notes

@@ -1,0 +1,137 @@
+"""The arguments of `sp.select`, checked and turned into a `Request`."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ssl_prob.api.fisher import information_of
+from ssl_prob.ensemble import AutoFit
+from ssl_prob.features.encoder import learn_features, row_mask, take_rows
+from ssl_prob.features.labels import check_pairing, is_known
+from ssl_prob.inference.fitted import Fit
+from ssl_prob.inference.margin import Hyperplane, rows_of, signs_of
+from ssl_prob.program.pool import Pool
+from ssl_prob.program.rows import UNLABELED
+from ssl_prob.selection.request import Request
+from ssl_prob.selection.task import Population, Task
+
+MEMBERS, ENOUGH_WEIGHT = 2, 0.75  # the members of a blend that are consulted
+BLEND_ROWS = 2**17  # a blend writes out its members' features, so a larger pool is sampled first
+
+
+def request_of(
+    fit: Any, X: Any, y: Any, seed: int, candidates: Any, cost: Any, target: Any, n: int = 0
+) -> tuple[Request, np.ndarray]:
+    """A request for no rows yet, and the position in X of each of its rows."""
+    rng, n_rows = np.random.default_rng(seed), count_rows(X)
+    allowed, cost = row_mask("candidates", candidates, n_rows), _costs(cost, n_rows)
+    positions, tasks, one_class = np.arange(n_rows), [], False
+    notes: dict[str, None] = {}
+    if fit is None or isinstance(fit, Hyperplane):
+        x = learn_features(X, one_hot=True)(X) if fit is None else rows_of(X)
+        labeled = (_any_labels(y, n_rows) if fit is None else signs_of(y, n_rows) != 0)[None]
+    else:
+        fits, columns = _by_task(fit, y)
+        for column in columns:
+            check_pairing(X, column)
+        codes = [f.codes(column, n_rows) for f, column in zip(fits, columns, strict=True)]
+        labeled = np.array([~np.isnan(c) if c.dtype.kind == "f" else c != UNLABELED for c in codes])
+        one_class = all(map(_has_one_class, fits, codes))
+        if any(isinstance(f, AutoFit) for f in fits):
+            notes["The blend's probabilities were used with the information of its leading linear members."] = None
+            if n_rows > 2 * max(BLEND_ROWS, n):
+                positions = np.flatnonzero(kept := _sampled(labeled, allowed, n, rng))
+                X, labeled, allowed, cost = take_rows(X, positions), labeled[:, kept], allowed[kept], cost[kept]
+                notes[f"A sample of {len(positions):,} rows stands for the {n_rows:,} of X."] = None
+        tasks = [task for i, f in enumerate(fits) for task in _tasks(f, X, labeled[i], target, i)]
+        x = tasks[0].rows.pool.x
+    free, none = np.flatnonzero(allowed & ~labeled.all(0)), np.zeros(0, int)
+    return Request(tasks, x, np.flatnonzero(labeled.all(0)), free, none, 0, cost, rng, one_class, notes), positions
+
+
+def _sampled(labeled: np.ndarray, allowed: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+    """A mask of the labeled rows and a uniform sample, with more candidates if that holds too few."""
+    free, kept = np.flatnonzero(allowed & ~labeled.all(0)), rng.random(len(allowed)) < BLEND_ROWS / len(allowed)
+    if kept[free].sum() < (wanted := min(len(free), max(n, BLEND_ROWS // 32))):
+        kept[rng.choice(free, wanted, replace=False)] = True
+    return kept | labeled.any(0)
+
+
+def _has_one_class(fit: Any, codes: np.ndarray) -> bool:
+    """Classes that share components are an exception: the criterion itself then asks for each component's label."""
+    if isinstance(fit, Fit) and (fit.classes is None or (fit.kind == "generative" and not fit.program.x_reads_label)):
+        return False
+    return len(np.unique(codes[codes != UNLABELED])) < 2
+
+
+def _tasks(fit: Any, X: Any, labeled: np.ndarray, target: Any, asker: int) -> list[Task]:
+    if target is not None and not count_rows(target):
+        raise ValueError("target has no rows. Give rows like those to be predicted, or leave it out.")
+    weights = _consulted(fit) if isinstance(fit, AutoFit) else {0: 1.0}
+
+    def populations(X: Any) -> list[Population]:
+        if isinstance(fit, Fit):
+            return [Population(fit, fit.pool(X))]
+        x = fit.encoder(X)
+        pools, log_p = fit.pools(x), np.log(np.maximum(fit._probabilities(x), 1e-300))
+        return [Population(fit.members[i], pools[i], log_p) for i in weights]
+
+    aims = [None] * len(weights) if target is None else populations(target)
+    return [
+        Task(rows, labeled, functools.partial(_marginal, rows.fit, rows.pool), aim, weight, asker)
+        for rows, aim, weight in zip(populations(X), aims, weights.values(), strict=True)
+    ]
+
+
+def _marginal(fit: Fit, pool: Pool) -> np.ndarray:
+    return information_of(fit, pool).marginal
+
+
+def _consulted(blend: AutoFit) -> dict[int, float]:
+    """The discriminative members with most weight. A generative one trusts its p(x), which the blend does not."""
+    linear = np.flatnonzero([member.kind == "discriminative" for member in blend.members])
+    weights = blend.weights + 1e-9
+    order = linear[np.argsort(-weights[linear], kind="stable")][:MEMBERS]
+    order = order[: np.searchsorted(np.cumsum(weights[order]), ENOUGH_WEIGHT * weights[linear].sum()) + 1]
+    return dict(zip(order.tolist(), weights[order] / weights[order].sum(), strict=True))
+
+
+def _by_task(fit: Any, y: Any) -> tuple[list[Any], list[Any]]:
+    fits = list(fit) if isinstance(fit, list | tuple) else [fit]
+    for f in fits or [fit]:
+        if not isinstance(f, Fit | AutoFit):
+            remedy = "Pass the estimator's fit_" if hasattr(f, "fit_") else "Pass None if there is no fit yet"
+            raise TypeError(f"fit must be what sp.fit returned, or a list of those, not {type(f).__name__}. {remedy}.")
+    if not isinstance(fit, list | tuple):
+        return fits, [y]
+    if np.shape(y)[1:] != (len(fits),):
+        raise ValueError(f"With {len(fits)} fits, y needs a column for each, but its shape is {np.shape(y)}.")
+    return fits, by_column(y)
+
+
+def by_column(y: Any) -> list[Any]:
+    """The labels of each task."""
+    if np.ndim(y) != 2:
+        return [y]
+    if isinstance(y, pd.DataFrame):
+        return [column for _, column in y.items()]
+    return list((y if isinstance(y, np.ndarray) else np.array(y, dtype=object)).T)
+
+
+def _any_labels(y: Any, n_rows: int) -> np.ndarray:
+    return np.all([is_known(column, n_rows) for column in by_column(y)], axis=0)
+
+
+def _costs(cost: Any, n_rows: int) -> np.ndarray:
+    if cost is None:
+        return np.ones(n_rows)
+    given = np.asarray(cost)
+    if given.dtype.kind not in "iuf" or given.shape != (n_rows,) or not np.all(np.isfinite(given) & (given > 0)):
+        raise ValueError(f"cost must hold a positive number for each of the {n_rows} rows of X.")
+    return given.astype(float)
+
+
+def count_rows(X: Any) -> int:
+    return X.shape[0] if hasattr(X, "shape") else len(X)

@@ -1,0 +1,80 @@
+"""The notes of `sp.value`: which checks failed, in plain words, and what to try."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ssl_prob.ensemble import AutoFit
+from ssl_prob.errors import note
+from ssl_prob.inference.fitted import Fit
+from ssl_prob.information.scores import point_at
+from ssl_prob.program.rows import UNLABELED
+from ssl_prob.runtime.blocks import Matrix
+from ssl_prob.selection.coverage import unreached
+from ssl_prob.validation.checks import LEVEL, labels_agree, resembles
+from ssl_prob.validation.refits import Learner
+
+FEW_LABELS = 20
+
+
+def on_the_rows(
+    x: Matrix, smooth: np.ndarray, codes: np.ndarray, random: np.ndarray, positions: np.ndarray
+) -> Iterator[str]:
+    """`smooth` are features whose mean describes a distribution; `positions` are the rows' own in the user's X."""
+    rng, free = np.random.default_rng(0), np.flatnonzero(codes == UNLABELED)
+    if not len(free):
+        return
+    if (p := resembles(smooth, np.flatnonzero(random), rng)) <= LEVEL:
+        yield note(
+            "picked labels",
+            f"The labeled rows do not look like a random draw from the pool (p = {p:.3f}), so the accuracy and the "
+            "gain may not hold on it.",
+            "If some were chosen, pass the rest as random_rows; if not, label more at random.",
+        )
+    known, cost = np.flatnonzero(codes != UNLABELED), np.ones(len(codes))
+    if centres := positions[unreached(x, known, free, 3, cost, rng)].tolist():
+        yield note(
+            "unreached cluster",
+            "A cluster of rows has no label, so its class is a guess, and may be one not seen yet.",
+            f"Label the row at position {', '.join(map(str, centres))} of X.",
+            centres,
+        )
+
+
+def on_the_copies(n_labeled: int, n_distinct: int) -> Iterator[str]:
+    if n_distinct < n_labeled:
+        yield (
+            f"Some labeled rows are copies of each other. Copies are held out together and counted once, so the "
+            f"{n_labeled:,} labels count as {n_distinct:,}."
+        )
+
+
+def on_the_model(
+    fit: Fit | AutoFit, learner: Learner, codes: np.ndarray, n_unlabeled: int, verdict: str
+) -> Iterator[str]:
+    labeled = np.flatnonzero(codes != UNLABELED)
+    if len(labeled) < FEW_LABELS:
+        yield f"With {len(labeled)} labels, every figure here is rough."
+    if isinstance(fit, AutoFit):
+        return
+    if not fit.params:
+        yield "The program has no parameters, so no row changes its predictions."
+    elif not fit.program.generative:
+        finding = "A discriminative program learns nothing from unlabeled rows."
+        yield note("discriminative", finding, 'To use them, try the model "auto".')
+    elif not fit.unlabeled_weight:
+        chosen = ", as held-out labels favoured no other" * bool(fit.settings.weights_tried)
+        yield f"This fit gives the unlabeled rows weight 0{chosen}, so they change nothing."
+    elif n_unlabeled:
+        point = point_at(learner.prior, learner.pool.path, fit.params)
+        p = labels_agree(point, learner.pool.x[labeled], codes[labeled], np.random.default_rng(0))
+        remedy = 'Try unlabeled_weight="auto", more components a class, or the model "auto".'
+        if p is not None and p <= LEVEL:
+            yield note(
+                "wrong model",
+                f"The labels pull the parameters away from where the unlabeled rows put them (p = {p:.3f}): the model "
+                "is probably wrong, and its promise with it.",
+                remedy,
+            )
+        elif verdict == "hurts":
+            yield note("wrong model", "Unlabeled rows hurt when the model's clusters are not the classes.", remedy)

@@ -1,5 +1,0 @@
-"""The model "auto": several programs on learned features, weighed on held-out labels."""
-
-from ssl_prob.auto.fitted import AutoFit
-
-__all__ = ["AutoFit"]

@@ -1,1 +1,0 @@
-"""Tables, text, labels and label sheets: everything between a user's data and a matrix."""

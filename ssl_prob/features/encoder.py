@@ -1,0 +1,289 @@
+"""Any accepted `X` as a float64 matrix, the same way at fitting and at prediction."""
+
+import functools
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ssl_prob.errors import note, warn
+from ssl_prob.features.cells import listed
+from ssl_prob.features.columns import (
+    Column,
+    beside_text,
+    columns_of,
+    encode,
+    indicator_limit,
+    is_integer,
+    is_prose,
+    learn_column,
+)
+from ssl_prob.features.lists import spread, spread_like
+from ssl_prob.features.words import WORD_RULE, count_words, learn_vocabulary
+
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
+Kind = Literal["array", "sparse", "frame", "text"]
+# The key in a frame's `attrs` of each column's style. They are one JSON string, as pandas copies `attrs` at every step.
+STYLES = "ssl_prob.styles"
+WORDLESS = "no known word"  # the topic of a warning
+
+
+@dataclass(frozen=True, repr=False)
+class Features:
+    """The map from a user's `X` to a matrix, as plain data."""
+
+    saved_as = "Features"
+
+    kind: Kind
+    names: tuple[str, ...]  # the output columns; for text, the vocabulary
+    levels: tuple[int, ...]  # for each output column its number of categories; 0 for a number or an indicator
+    integer: bool  # the input was all integers or codes
+    columns: tuple[Column, ...] = ()  # a frame's input columns
+    one_hot: bool = False
+    means: tuple[float, ...] = ()  # what fills a gap in each output column; empty if gaps stay
+    word_rule: int = 1  # how documents are split into words
+
+    def __call__(self, X: Any) -> Matrix:
+        kind, rows = _classify(X)
+        if self.kind == "text" and self.columns and kind in ("frame", "text"):
+            return self._count(rows, kind)
+        if (kind == "text") != (self.kind == "text"):
+            wanted = "a list of documents" if self.kind == "text" else "a table with one row a case"
+            raise ValueError(f"X must be {wanted}, as it was when the model was fitted.")
+        if kind == "text":
+            return count_words(rows, self.names, self.word_rule)
+        if self.kind == "frame" and kind != "sparse":
+            rows = self._encode(rows, by_name=hasattr(X, "columns"))
+        elif kind == "frame":
+            rows = np.hstack([encode(Column(name, None), c, False) for name, c in spread(columns_of(rows)).items()])
+        _check_width(rows.shape[1], len(self.names))
+        if "sparse" in (kind, self.kind):
+            return _canonical(rows, self.names)
+        matrix = _dense(rows, self.names)
+        if self.means and any(np.isnan(chunk).any() for _, chunk in _chunks(matrix)):
+            return np.where(np.isnan(matrix), self.means, matrix)
+        return matrix
+
+    def for_prediction(self, X: Any) -> Matrix:
+        """The matrix, with a warning about documents that hold no known word."""
+        x = self(X)
+        if rows := np.flatnonzero(self.wordless(x)).tolist():
+            warn(note(WORDLESS, self.about_wordless(f"row {listed(rows)} of X"), rows=rows))
+        return x
+
+    def wordless(self, x: Any) -> np.ndarray:
+        """Which rows of the matrix are documents with no word of the vocabulary."""
+        if self.kind != "text":
+            return np.zeros(x.shape[0], bool)
+        return np.diff(x[:, : len(self._vocabulary)].indptr) == 0
+
+    @property
+    def without_words(self) -> str:
+        """What is left to a prediction for such a row."""
+        return "nothing to go on" + " but the other columns" * any(not column.text for column in self.columns)
+
+    def about_wordless(self, where: str) -> str:
+        return (
+            f"The text of {where} is empty or has no word that the model knows, so there is {self.without_words}. "
+            "Do not rely on that prediction, however sure it looks."
+        )
+
+    def __repr__(self) -> str:
+        return f"Features({self.kind}, {len(self.names)} columns)"
+
+    def _encode(self, rows: Any, by_name: bool) -> np.ndarray:
+        names = [column.name for column in self.columns]
+        if not by_name:
+            _check_width(rows.shape[1], len(names))
+            rows = pd.DataFrame(rows).set_axis(names, axis=1)
+        given = self._named(rows)
+        return np.hstack([encode(column, given[column.name], self.one_hot) for column in self.columns])
+
+    def _count(self, rows: Any, kind: Kind) -> sparse.csr_array:
+        """Word counts, then the other columns' indicators; bare documents have gaps there."""
+        if kind == "text":
+            counts = count_words(rows, self._vocabulary, self.word_rule)
+            counts.resize(len(rows), len(self.names))
+            return counts
+        given = self._named(rows)
+        documents = _documents([given[c.name] for c in self.columns if c.text])
+        counts = count_words(documents, self._vocabulary, self.word_rule)
+        others = [sparse.csr_array(encode(c, given[c.name], True)) for c in self.columns if not c.text]
+        return _canonical(sparse.hstack([counts, *others], format="csr"), self.names)
+
+    @property
+    def _vocabulary(self) -> tuple[str, ...]:
+        return self.names[: len(self.names) - sum(len(column.indicators()) for column in self.columns)]
+
+    def _named(self, frame: Any) -> dict[str, pd.Series]:
+        given = spread_like(columns_of(frame), [column.name for column in self.columns])
+        if absent := [column.name for column in self.columns if column.name not in given]:
+            raise ValueError(f"X lacks columns that the model was fitted on: {listed(absent, 20)}.")
+        return given
+
+
+def learn_features(X: Any, *, one_hot: bool = False, fill: bool = False) -> Features:
+    """Learn the columns, categories or vocabulary of `X`: an array, a sparse matrix, a frame or documents.
+
+    A frame with columns of prose (or those named in its `attrs["text"]`) becomes word counts, and its other columns
+    indicators beside them. With `fill`, a gap becomes the mean that its column has here.
+    """
+    features = _learn(X, one_hot)
+    if not fill or features.kind in ("sparse", "text"):
+        return features
+    totals, counts = np.zeros((2, len(features.names)))
+    for _, chunk in _chunks(features(X)):
+        totals += np.nansum(chunk, axis=0, dtype=np.float64)
+        counts += (~np.isnan(chunk)).sum(axis=0)
+    return replace(features, means=tuple((totals / np.maximum(counts, 1)).tolist()))
+
+
+def _learn(X: Any, one_hot: bool) -> Features:
+    kind, rows = _classify(X)
+    if kind == "text":
+        words = learn_vocabulary(rows)
+        return Features(kind, words, (0,) * len(words), True, word_rule=WORD_RULE)
+    if 0 in rows.shape:
+        raise ValueError(f"X is empty: its shape is {rows.shape}.")
+    if kind != "frame":
+        width = rows.shape[1]
+        return Features(kind, _numbered(width), (0,) * width, rows.dtype.kind in "biu")
+    return _learn_frame(spread(columns_of(rows)), getattr(rows, "attrs", {}), one_hot)
+
+
+def _learn_frame(given: dict[str, pd.Series], attrs: dict[str, Any], one_hot: bool) -> Features:
+    declared, styles = attrs.get("text"), json.loads(attrs.get(STYLES, "{}"))
+    text = [name for name, values in given.items() if (is_prose(values) if declared is None else name in declared)]
+    limit = indicator_limit(values for name, values in given.items() if name not in text)
+
+    def learned(name: str, values: pd.Series) -> Column:
+        if name in text:
+            return Column(name, None, True)
+        column = beside_text(name, values, limit) if text else learn_column(name, values, limit if one_hot else None)
+        return replace(column, style=tuple(styles.get(name, ())))
+
+    columns = tuple(learned(name, values) for name, values in given.items())
+    if text:
+        words = learn_vocabulary(_documents([given[name] for name in text]))
+        words += tuple(name for column in columns for name in column.indicators())
+        return Features("text", words, (0,) * len(words), True, columns, word_rule=WORD_RULE)
+    outputs: list[tuple[str, int]] = []
+    for column in columns:
+        if one_hot and column.categories:
+            outputs += [(name, 0) for name in column.indicators()]
+        else:
+            outputs.append((column.name, len(column.categories or ())))
+    names, levels = zip(*outputs, strict=True)
+    return Features("frame", names, levels, all(is_integer(c, given[c.name]) for c in columns), columns, one_hot)
+
+
+@functools.lru_cache(maxsize=4)
+def _numbered(width: int) -> tuple[str, ...]:
+    return tuple(f"x{j}" for j in range(width))
+
+
+def row_index(X: Any) -> pd.Index | None:
+    """The index of a pandas frame or series."""
+    return X.index if isinstance(X, pd.DataFrame | pd.Series) else None
+
+
+def row_mask(name: str, rows: Any, n_rows: int) -> np.ndarray:
+    """The argument `name`, given as positions or as a mask, as a mask. None means every row."""
+    if rows is None:
+        return np.ones(n_rows, bool)
+    given = np.asarray(sorted(rows) if isinstance(rows, set) else rows)
+    if given.dtype == bool and given.shape == (n_rows,):
+        return given
+    whole = given.ndim == 1 and (given.dtype.kind in "iu" or not given.size)
+    if not whole or ((given < 0) | (given >= n_rows)).any():
+        raise ValueError(f"{name} must be positions in X, from 0 to {n_rows - 1}, or a mask of {n_rows} booleans.")
+    return np.bincount(given.astype(int), minlength=n_rows) > 0
+
+
+def take_rows(X: Any, positions: Any) -> Any:
+    """The rows of `X` at `positions` (integers or a mask), in the same kind of container."""
+    positions = np.asarray(positions)
+    positions = np.flatnonzero(positions) if positions.dtype == bool else positions.astype(np.intp)
+    if isinstance(X, pd.DataFrame | pd.Series):
+        return X.iloc[positions]
+    if isinstance(X, Sequence):
+        return [X[i] for i in positions]
+    return X.tocsr()[positions] if sparse.issparse(X) else X[positions]
+
+
+def _classify(X: Any) -> tuple[Kind, Any]:
+    """What `X` is, and its rows as a two-dimensional array, a sparse matrix, a frame or a list of strings."""
+    if sparse.issparse(X):
+        return "sparse", X.reshape(-1, 1) if X.ndim == 1 else X
+    if hasattr(X, "columns"):
+        return "frame", X
+    if isinstance(X, np.ma.MaskedArray):
+        X = np.ma.filled(X.astype(np.float64), np.nan)
+    rows = X if isinstance(X, np.memmap) else np.array(X, dtype=object) if _has_text(X) else np.asarray(X)
+    if rows.ndim not in (1, 2):
+        raise ValueError(
+            "X must be a table with one row a case (an array, a sparse matrix or a frame) or a list of documents, "
+            f"but it is a {type(X).__name__} of shape {rows.shape}."
+        )
+    if rows.dtype.kind in "biuf":
+        return "array", rows[:, None] if rows.ndim == 1 else rows
+    if rows.dtype.kind == "c":
+        raise ValueError("Complex data not supported: X must hold real numbers.")
+    if rows.ndim == 1 and _has_text(rows.tolist()):
+        return "text", ["" if gap else str(d) for d, gap in zip(rows, pd.isna(rows), strict=True)]
+    if rows.ndim == 1 and any(np.ndim(row) for row in rows):
+        return _classify(rows.tolist())
+    frame = pd.DataFrame(rows).infer_objects().add_prefix("x")
+    if all(pd.api.types.is_numeric_dtype(c) or c.isna().all() for _, c in frame.items()):
+        return "array", frame.to_numpy(dtype=np.float64, na_value=np.nan)
+    return "frame", frame
+
+
+def _documents(columns: list[pd.Series]) -> list[str]:
+    cells = (column.astype(object).where(column.notna(), "") for column in columns)
+    return ["\n".join(map(str, row)) for row in zip(*cells, strict=True)]
+
+
+def _has_text(X: Any) -> bool:
+    """NumPy would pad every string of a list to the longest, and turn the numbers beside them into text."""
+    return isinstance(X, list | tuple) and any(isinstance(v, str) or _has_text(v) for v in X)
+
+
+def _check_width(given: int, fitted: int) -> None:
+    if given != fitted:
+        raise ValueError(f"X has {given} columns, but the model was fitted on {fitted}. One case is one row: [[...]].")
+
+
+def _chunks(matrix: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """A mapped file may not fit in memory."""
+    step = max(1, 2**20 // matrix.shape[1])
+    return ((start, matrix[start : start + step]) for start in range(0, len(matrix), step))
+
+
+def _dense(rows: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
+    matrix = rows if isinstance(rows, np.memmap) else np.ascontiguousarray(rows, dtype=np.float64)
+    for start, chunk in _chunks(matrix):
+        if (infinite := np.isinf(chunk)).any():
+            row, column = np.argwhere(infinite)[0]
+            raise ValueError(f"X is infinite at row {start + row}, column {names[column]!r}. Use NaN for a gap.")
+    return matrix
+
+
+def _canonical(rows: Any, names: tuple[str, ...]) -> sparse.csr_array:
+    matrix = rows if isinstance(rows, sparse.csr_array) else sparse.csr_array(rows)
+    matrix = matrix.astype(np.float64, copy=False)
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    if not (finite := np.isfinite(matrix.data)).all():
+        entry = finite.argmin()
+        row, column = np.searchsorted(matrix.indptr, entry, side="right") - 1, names[matrix.indices[entry]]
+        raise ValueError(
+            f"X holds {matrix.data[entry]} at row {row}, column {column!r}. Sparse data can hold no NaN or infinity: "
+            "fill the value in, or fit on a dense array with NaN for each gap."
+        )
+    return matrix

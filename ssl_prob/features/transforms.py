@@ -1,0 +1,181 @@
+"""Learned maps from one matrix to another, as plain records of arrays. Each treats every row on its own."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+from scipy.sparse import csr_array, issparse
+
+from ssl_prob.features.encoder import Features, Matrix
+
+NEIGHBOURS = 24  # the furthest only sets the bandwidth
+
+
+class Step(Protocol):
+    def __call__(self, x: Any, /) -> Any: ...
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnSubset:
+    """Some of the columns."""
+
+    saved_as = "Kept"
+
+    columns: np.ndarray
+    dense: bool
+
+    def __call__(self, x: Matrix) -> Matrix:
+        kept: Any = x[:, self.columns]
+        if issparse(kept):
+            return kept.toarray() if self.dense else kept.sorted_indices()
+        return np.asarray(kept, float)
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    """x M + shift, or column by column if M is a vector."""
+
+    saved_as = "Affine"
+
+    matrix: np.ndarray
+    shift: np.ndarray
+
+    def __call__(self, x: Matrix) -> np.ndarray:
+        return (x * self.matrix if self.matrix.ndim == 1 else x @ self.matrix) + self.shift
+
+
+@dataclass(frozen=True, eq=False)
+class RankTransform:
+    """Each of `columns` through its own piecewise-linear curve, which is flat beyond its knots."""
+
+    saved_as = "Bent"
+
+    columns: np.ndarray
+    knots: np.ndarray
+    values: np.ndarray
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        x = x.copy()
+        for column, knots, values in zip(self.columns, self.knots, self.values, strict=True):
+            x[:, column] = np.interp(x[:, column], knots, values)
+        return x
+
+
+@dataclass(frozen=True, eq=False)
+class ZeroPadding:
+    """Columns of zeros on the right, so that programs share one shape and compile once."""
+
+    saved_as = "Padded"
+
+    width: int
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return np.pad(x, ((0, 0), (0, max(self.width - x.shape[1], 0))))
+
+
+@dataclass(frozen=True, eq=False)
+class TfIdf:
+    """(1 + log count) · idf; a value below 1 is left as it is."""
+
+    saved_as = "TfIdf"
+
+    idf: np.ndarray
+
+    def __call__(self, x: csr_array) -> csr_array:
+        damped = np.minimum(x.data, 1) + np.log(np.maximum(x.data, 1))
+        return csr_array((damped * self.idf[x.indices], x.indices, x.indptr), x.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class RowNormalizer:
+    """Every row at one length, unless it is all zeros."""
+
+    saved_as = "Lengths"
+
+    length: float = 1.0
+
+    def __call__(self, x: Any) -> Matrix:
+        factor = self.length / np.maximum(np.sqrt((x * x).sum(1)), 1e-9)
+        if issparse(x):
+            return csr_array((x.data * factor.repeat(np.diff(x.indptr)), x.indices, x.indptr), x.shape)
+        return x * factor[:, None]
+
+
+@dataclass(frozen=True, eq=False)
+class RbfFeatures:
+    """The Gaussian kernel between a row and each landmark."""
+
+    saved_as = "Bumps"
+
+    landmarks: np.ndarray
+    precision: float
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        squared = np.square(x).sum(1)[:, None] - 2 * x @ self.landmarks.T + np.square(self.landmarks).sum(1)
+        return np.exp(-self.precision / 2 * squared.clip(0, 600 / self.precision))
+
+
+@dataclass(frozen=True, eq=False)
+class NeighbourAverage:
+    """The mean of `values` over a row's nearest anchors."""
+
+    saved_as = "Averaged"
+
+    anchors: np.ndarray
+    values: np.ndarray
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        weights = affinities(x, self.anchors)
+        return weights @ self.values / (weights.sum(1)[:, None] + 1e-6)
+
+
+def nearest(x: np.ndarray, anchors: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distances to each row's nearest anchors, and their positions."""
+    from sklearn.neighbors import NearestNeighbors
+
+    return NearestNeighbors(n_neighbors=min(k, len(anchors)), algorithm="brute").fit(anchors).kneighbors(x)
+
+
+def affinities(x: np.ndarray, anchors: np.ndarray) -> csr_array:
+    """Rows x anchors. A weight falls to zero at the last neighbour, so it does not matter how ties are broken."""
+    distance, position = nearest(x, anchors, NEIGHBOURS)
+    weight = np.exp(-3 * np.square(distance / (distance[:, -1:] + 1e-6))) - np.exp(-3)
+    starts = np.arange(0, weight.size + 1, weight.shape[1])
+    return csr_array((weight.ravel(), position.ravel(), starts), (len(x), len(anchors)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class View:
+    """What one member sees of the user's `X`. It stands where a plain fit has its `Features`."""
+
+    saved_as = "View"
+
+    base: Features
+    steps: tuple[Step, ...]
+    width: int
+
+    integer: ClassVar[bool] = False
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(f"z{j}" for j in range(self.width))
+
+    @property
+    def levels(self) -> tuple[int, ...]:
+        return (0,) * self.width
+
+    def __call__(self, X: Any) -> Matrix:
+        return self.of_matrix(self.base(X))
+
+    def for_prediction(self, X: Any) -> Matrix:
+        return self.of_matrix(self.base.for_prediction(X))
+
+    def of_matrix(self, x: Matrix) -> Matrix:
+        if not x.shape[0]:
+            return np.zeros((0, self.width))
+        for step in self.steps:
+            x = step(x)
+        return x
+
+    def __repr__(self) -> str:
+        return f"View({self.base}, then {', '.join(type(step).__name__ for step in self.steps)})"

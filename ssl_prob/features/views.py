@@ -1,0 +1,164 @@
+"""Learn the features that the members see. No label is read, so holding labels out stays honest."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.fft import dct
+from scipy.linalg import eigh
+from scipy.sparse import csr_array, diags_array, issparse
+from scipy.sparse.linalg import ArpackError, eigsh
+from scipy.stats import rankdata
+
+from ssl_prob.features.encoder import Matrix
+from ssl_prob.features.transforms import (
+    Affine,
+    ColumnSubset,
+    NeighbourAverage,
+    RankTransform,
+    RbfFeatures,
+    RowNormalizer,
+    Step,
+    TfIdf,
+    affinities,
+    nearest,
+)
+
+WIDTH = 128  # principal components, topics or kernel features
+COMPACT = 20  # columns for the Gaussian members, whose parameters grow as its square
+LANDMARKS, ANCHORS, EIGENVECTORS = 400, 3000, 48
+KNOTS, MOST_WORDS = 128, 30_000
+
+
+class Transformed(NamedTuple):
+    """The rows after some steps."""
+
+    z: Any
+    steps: tuple[Step, ...] = ()
+
+    def then(self, step: Step) -> "Transformed":
+        return Transformed(step(self.z), (*self.steps, step))
+
+    def spread(self, variance: float = 1.0, matrix: np.ndarray | None = None) -> "Transformed":
+        """Times `matrix`, centred, and scaled as a whole so that the columns' variances add up to `variance`."""
+        matrix = np.ones(self.z.shape[1]) if matrix is None else matrix
+        z = Affine(matrix, np.zeros(()))(self.z)
+        factor = np.sqrt(variance / total) if (total := z.var(0).sum()) > 1e-18 else 0.0
+        step = Affine(factor * matrix, -factor * z.mean(0))
+        return Transformed(factor * z + step.shift, (*self.steps, step))
+
+
+class Views(NamedTuple):
+    plain: Transformed  # a table's scaled columns, or tf-idf
+    smooth: Transformed  # a table's kernel features, or the documents' topics
+    graph: Transformed
+
+
+def learn_views(x: Matrix, n_classes: int, seed: int = 0, *, words: bool = False) -> Views:
+    """A sparse matrix is read as words unless it is narrower than the features that would be made from it."""
+    rng = np.random.default_rng(seed)
+    if issparse(x) and (words or x.shape[1] > WIDTH):
+        plain = documents(x)
+        topics = plain.then(Affine(_principal(plain.z, WIDTH, seed), np.zeros(()))).then(RowNormalizer()).spread()
+        return Views(plain, topics, diffusion(topics, n_classes, rng))
+    plain = columns(x)
+    narrow = plain.spread(1.0, _principal(plain.z, WIDTH, seed)) if plain.z.shape[1] > WIDTH else plain
+    return Views(plain, kernel(narrow, rng), diffusion(locally_whitened(narrow, rng), n_classes, rng))
+
+
+def columns(x: Matrix) -> Transformed:
+    """Free of units, and moved towards their ranks as far as their tails are heavy."""
+    seen = Transformed(x).then(ColumnSubset(np.arange(x.shape[1]), True))
+    width = np.ptp(seen.z, axis=0)
+    varies = width > 1e-12 * np.abs(seen.z).max(0)
+    seen = Transformed(x).then(ColumnSubset(np.flatnonzero(varies) if varies.any() else np.zeros(1, int), True))
+    if not varies.any():
+        return seen.spread(0.0)
+    seen = seen.then(Affine(1 / width[varies], -seen.z.mean(0) / width[varies]))
+    kurtosis = np.mean(np.square(np.square(seen.z / seen.z.std(0))), axis=0)
+    heaviness = np.clip(np.log(kurtosis / 3) / np.log(4), 0, 1)  # from a normal's 3 to 12
+    if len(heavy := np.flatnonzero(heaviness)):
+        knots, values = zip(*(_towards_ranks(seen.z[:, j], heaviness[j]) for j in heavy), strict=True)
+        seen = seen.then(RankTransform(heavy, np.array(knots), np.array(values)))
+    return seen.spread(1.0, 1 / _unit(seen.z))
+
+
+def _towards_ranks(column: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
+    """Knots, and where each goes. One column at a time, since ranking a thousand indicators takes gigabytes."""
+    ordered = np.sort(column)
+    ranks, at = rankdata(ordered), np.linspace(0, len(ordered) - 1, KNOTS).round().astype(int)
+    return ordered[at], ((1 - share) * ordered / _unit(ordered) + share * ranks / _unit(ranks))[at]
+
+
+def documents(x: Any) -> Transformed:
+    """The columns that occur twice or more, in rows of length 1. Whole counts are weighted as tf-idf first."""
+    frequency = np.bincount(x.indices, minlength=x.shape[1])
+    commonest = np.argsort(-frequency, kind="stable")[: np.clip(np.sum(frequency >= 2), 2, MOST_WORDS)]
+    kept = np.sort(commonest) if x.shape[0] >= 50 or not x.nnz else np.flatnonzero(frequency)
+    seen = Transformed(x).then(ColumnSubset(kept, False))
+    if np.array_equal(x.data, np.abs(x.data.round())):
+        seen = seen.then(TfIdf(1 + np.log((1 + x.shape[0]) / (1 + frequency[kept]))))
+    return seen.then(RowNormalizer())
+
+
+def compact(plain: Transformed, seed: int) -> Transformed:
+    """The leading principal components, rotated to even out their variances, as a diagonal prior then shrinks all."""
+    if plain.z.shape[1] <= COMPACT:
+        return plain
+    return plain.spread(1.0, dct(_principal(plain.z, COMPACT, seed), type=4, norm="ortho"))
+
+
+def kernel(seen: Transformed, rng: np.random.Generator) -> Transformed:
+    """Nyström features: their inner products are those of a Gaussian kernel."""
+    bumps = RbfFeatures(_distinct(seen.z, LANDMARKS, rng), 1.5)
+    values, vectors = np.linalg.eigh(bumps(bumps.landmarks))
+    kept = np.flatnonzero(values > 1e-7 * values[-1])[-WIDTH:]
+    return seen.then(bumps).spread(1.0, vectors[:, kept] / np.sqrt(values[kept]))
+
+
+def locally_whitened(seen: Transformed, rng: np.random.Generator) -> Transformed:
+    """Shrink the directions in which neighbours differ: they mostly share a class, so those say little about it."""
+    anchors = _distinct(seen.z, ANCHORS, rng)
+    differences = (anchors[:, None] - anchors[nearest(anchors, anchors, 6)[1]]).reshape(-1, anchors.shape[1])
+    values, vectors = np.linalg.eigh(differences.T @ differences)
+    return seen.spread(1.0, vectors / np.sqrt(values + 0.3 * values.mean() + 1e-12))
+
+
+def diffusion(seen: Transformed, n_classes: int, rng: np.random.Generator) -> Transformed:
+    """Smooth eigenvectors of the neighbour graph, scaled so that inner products are a regularised inverse Laplacian."""
+    anchors = _distinct(seen.z, ANCHORS, rng)
+    edges = affinities(anchors, anchors)
+    edges = edges + edges.T - 2 * diags_array(edges.diagonal())
+    degree = edges.sum(1)
+    root = diags_array((degree + 0.01 * degree.mean() + 1e-9) ** -0.5)  # the extra keeps stray pairs off the top
+    values, vectors = _leading(csr_array(root @ edges @ root), max(EIGENVECTORS, min(2 * n_classes, WIDTH)), rng)
+    roughness = values[0] - values
+    coordinates = root @ vectors / np.sqrt(roughness + 0.15 * roughness[min(n_classes, len(values) - 1)] + 1e-4)
+    return seen.then(NeighbourAverage(anchors, coordinates - coordinates.mean(0))).then(RowNormalizer()).spread()
+
+
+def _unit(z: np.ndarray) -> np.ndarray:
+    """About the sd of a dense column, but half the typical value of a rare one, which an sd would blow up."""
+    return z.var(0) / np.abs(z - z.mean(0)).mean(0)
+
+
+def _distinct(z: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+    sample = z[rng.permutation(len(z))[: 2 * most]]
+    return sample[np.sort(np.unique(sample.round(9), axis=0, return_index=True)[1])[:most]]
+
+
+def _principal(z: Matrix, n: int, seed: int) -> np.ndarray:
+    from sklearn.utils.extmath import randomized_svd
+
+    return randomized_svd(z, min(n, *z.shape), n_iter=3, random_state=seed % 2**32)[2].T
+
+
+def _leading(matrix: csr_array, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The largest eigenvalues of a symmetric matrix, falling, with their vectors."""
+    size = matrix.shape[0]
+    try:
+        found = eigsh(matrix, n, which="LA", tol=1e-6, v0=rng.random(size)) if size > 8 * n else None
+    except ArpackError:
+        found = None
+    values, vectors = found or eigh(matrix.toarray(), subset_by_index=(max(size - n, 0), size - 1))
+    order = np.argsort(-values)
+    return values[order], vectors[:, order]

@@ -1,0 +1,215 @@
+"""A fitted program."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from ssl_prob.errors import warn
+from ssl_prob.features.encoder import Features, Matrix
+from ssl_prob.features.labels import read_labels, read_responses
+from ssl_prob.inference.estimate import Settings, is_labeled, weighted
+from ssl_prob.inference.export import Sampling, to_arviz
+from ssl_prob.program.bind import bind, require_finite
+from ssl_prob.program.density import IMPOSSIBLE
+from ssl_prob.program.draw import mean_responses
+from ssl_prob.program.pool import Pool
+from ssl_prob.program.prior import Prior, log_prior, prior_of, restored_prior
+from ssl_prob.program.program import Program
+from ssl_prob.program.read import require_unchanged
+from ssl_prob.program.reread import densities, reread
+from ssl_prob.program.trace import Model
+from ssl_prob.runtime.precision import in_float64
+from ssl_prob.storage import archive
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """What `sp.fit` returns for one program."""
+
+    saved_as = "Fit"
+
+    model: Model
+    params: dict[str, np.ndarray]  # on each site's own scale
+    classes: Any  # an array, in the order of `predict_proba`'s columns; None for a regression
+    converged: bool
+    history: np.ndarray  # the objective after each step
+    path: str  # "exponential", "linear" or "general"
+    n_labeled: int
+    n_unlabeled: int
+    # The rest is not public.
+    encoder: Features
+    program: Program
+    prior: Prior | None  # None if a saved prior could not be restored
+    origin: np.ndarray
+    settings: Settings
+    missing_label: Any = None
+
+    @property
+    def kind(self) -> str:
+        return "generative" if self.program.generative else "discriminative"
+
+    @property
+    def method(self) -> str:
+        return self.settings.method
+
+    @property
+    def unlabeled_weight(self) -> float:
+        """λ, as given or as chosen."""
+        return self.settings.unlabeled_weight
+
+    @in_float64
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable class of each row; for a regression, the mean of y."""
+        if not self.program.regression:
+            return self.classes[self.logits(self._to_predict(X)).argmax(1)]
+        pool = self._to_predict(X)
+        return require_finite(mean_responses(pool, self.params), pool) if len(pool) else np.zeros(0)
+
+    @in_float64
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """p(y | x), with one column for each of `classes`."""
+        if self.program.regression:
+            raise ValueError("This program is a regression, so it has no class probabilities. Use predict.")
+        return softmax(self.logits(self._to_predict(X)), axis=1)
+
+    @in_float64
+    def log_likelihood(self, X: Any, y: Any = None) -> float:
+        """Without the prior. Type 1: Σ labeled log p(x, y) + Σ rest log p(x). Type 2: Σ labeled log p(y | x)."""
+        pool = self.pool(X)
+        codes = self.codes(y, len(pool))
+        labeled = is_labeled(self.program, codes)
+        if not self.program.generative:
+            pool, codes, labeled = pool.take(np.flatnonzero(labeled)), codes[labeled], labeled[labeled]
+        if self.program.regression and len(pool):
+            prior = self.prior_on(pool)
+            value = weighted(prior, pool, codes, Settings()).expect(self.params)[0] - prior.log_prob(self.params)
+            return float(require_finite(np.array([value]), pool)[0])
+        if not len(pool):
+            return 0.0
+        logits = self.logits(pool.weighted)
+        terms = np.where(labeled, logits[np.arange(len(pool)), codes], logsumexp(logits, axis=1))
+        return float(np.sum(np.where(terms < IMPOSSIBLE / 2, -np.inf, terms) + pool.log_base))
+
+    @in_float64
+    def to_arviz(
+        self,
+        X: Any,
+        y: Any,
+        method: str = "laplace",
+        *,
+        draws: int = 1000,
+        chains: int = 4,
+        warmup: int = 500,
+        pointwise: str = "labels",
+        seed: int = 0,
+    ) -> Any:
+        """The posterior given these rows: InferenceData on ArviZ 0.x, a DataTree on 1.x.
+
+        Args:
+            method: "laplace", a normal at the mode in unconstrained coordinates, or "nuts".
+            draws, chains, warmup: `draws` are kept from each chain; NUTS first adapts for `warmup` steps.
+            pointwise: what `loo` and `compare` leave out. "labels": log p(y | x) of each labeled row, which
+                compares any two models. "rows": every term of `log_likelihood`, for a fit at `unlabeled_weight=1`.
+        """
+        sampling, pool = Sampling(method, draws, chains, warmup, pointwise, seed), self.pool(X)
+        return to_arviz(self.prior_on(pool), pool, self.codes(y, len(pool)), self.params, self.settings, sampling)
+
+    def save(self, path: str | Path) -> None:
+        """Write a file that `sp.load` opens."""
+        archive.write(self, Path(path))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For scikit-learn and joblib. A traced program cannot be pickled, so it is read again."""
+        return restored, (self.to_record() | {"model": self.model, "settings": self.settings},)
+
+    def __repr__(self) -> str:
+        name = getattr(self.model, "__name__", None) or repr(self.model)
+        target = "regression" if self.classes is None else f"{len(self.classes)} classes"
+        outcome = "converged" if self.converged else "NOT converged"
+        objective = f"; objective {self.history[-1]:,.6g}" if len(self.history) else ""
+        chosen = " (chosen on held-out labels)" * bool(self.settings.weights_tried)
+        weight = f" at weight {self.unlabeled_weight:.3g}{chosen}" if chosen or self.unlabeled_weight != 1 else ""
+        return (
+            f"Fit of {name} ({self.kind}, {target})\n"
+            f"  rows     {self.n_labeled:,} labeled, {self.n_unlabeled:,} unlabeled{weight}\n"
+            f"  method   {self.method.upper()} on the {self.path} path, {outcome} after {len(self.history)} steps"
+            f"{objective}\n"
+            f"  params   {', '.join(f'{site}{list(v.shape) if v.ndim else str()}' for site, v in self.params.items())}"
+        )
+
+    @in_float64
+    def to_record(self) -> dict[str, Any]:
+        """What a saved file holds. Of the user's own program, that is its name and a few of its densities."""
+        program, own, mark = self.program, not archive.is_record(self.model), self.missing_label
+        require_unchanged(program)
+        return {
+            "model": getattr(self.model, "__name__", type(self.model).__name__) if own else self.model,
+            "probe": densities(program, self.params, self.origin) if own else None,
+            **{name: getattr(self, name) for name in _PLAIN},
+            "features": self.encoder,
+            "origin": self.origin,
+            "settings": replace(self.settings, optimizer=None, batch_size=None),  # an optimiser is code
+            "missing_label": mark if isinstance(mark, str | int | float | np.generic) else None,
+            "log_prior": float(log_prior(self.prior, self.params)) if own and self.prior else None,
+            "prior_statistics": self.prior and jax.device_get(self.prior.statistics),
+        }
+
+    def pool(self, X: Any) -> Pool:
+        return self.bound(self.encoder(X))
+
+    def _to_predict(self, X: Any) -> Pool:
+        return self.bound(self.encoder.for_prediction(X))
+
+    def bound(self, x: Matrix) -> Pool:
+        return bind(self.program, x, self.origin, names=column_names(self.encoder))
+
+    def codes(self, y: Any, n_rows: int) -> np.ndarray:
+        """Class indices with -1 for unlabeled; for a regression, responses with NaN."""
+        if self.program.regression:
+            return read_responses(y, n_rows, missing_label=self.missing_label)
+        return read_labels(y, n_rows, classes=self.classes, missing_label=self.missing_label).codes
+
+    def prior_on(self, pool: Pool) -> Prior:
+        if self.prior is not None:
+            return self.prior
+        warn("The saved prior does not suit the program as it is now, so the program's prior was evaluated again on X.")
+        return prior_of(self.program, pool.x)
+
+    def logits(self, pool: Pool) -> np.ndarray:
+        if not len(pool):
+            return np.zeros((0, len(self.classes)))
+        logits = pool.class_logits(self.params)
+        require_finite(logits.max(1), pool)
+        return logits
+
+
+def column_names(features: Features) -> tuple[str, ...]:
+    """An array's columns are known by their position."""
+    return features.names if getattr(features, "kind", None) in ("frame", "text") else ()
+
+
+_PLAIN = ("params", "classes", "converged", "history", "path", "n_labeled", "n_unlabeled")
+
+
+@in_float64
+def restored(stored: dict[str, Any], given: Model | None = None) -> Fit:
+    """The inverse of `Fit.to_record`."""
+    features, n_classes = stored["features"], 2 if stored["classes"] is None else len(stored["classes"])
+    program = reread(stored, given, features.levels, n_classes, features.integer)
+    prior, statistics, expected = None, stored["prior_statistics"], stored.get("log_prior")
+    if statistics is not None:
+        prior = restored_prior(program, stored["n_labeled"] + stored["n_unlabeled"], statistics)
+    if prior and expected is not None and not np.isclose(log_prior(prior, stored["params"]), expected, equal_nan=True):
+        prior = None
+    return Fit(
+        model=program.call.model,
+        **{name: stored[name] for name in _PLAIN},
+        **{name: stored[name] for name in ("origin", "settings", "missing_label")},
+        encoder=features,
+        program=program,
+        prior=prior,
+    )

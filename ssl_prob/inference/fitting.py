@@ -1,0 +1,92 @@
+"""From an estimate to a `Fit`, or to the reason why there is none."""
+
+from typing import Any
+
+import numpy as np
+
+from ssl_prob.errors import note, warn
+from ssl_prob.inference.em import Estimate
+from ssl_prob.inference.estimate import Settings, estimate, is_labeled, weighted
+from ssl_prob.inference.fitted import Fit
+from ssl_prob.program.bind import likely_cause
+from ssl_prob.program.faults import collapsed, misuses, vanished
+from ssl_prob.program.pool import Pool
+from ssl_prob.program.prior import Prior, centre, prior_of, unconstrain
+from ssl_prob.program.trace import Params
+
+
+def fit_pool(
+    pool: Pool,
+    codes: np.ndarray,
+    settings: Settings,
+    features: Any,
+    classes: Any,
+    missing_label: Any = None,
+    warm: Params | None = None,
+) -> Fit:
+    program = pool.path.program
+    prior = prior_of(program, pool.x)
+    result = estimate(prior, pool, codes, settings, warm)
+    _require_sound(result, prior, pool)
+    converged = _bounded(result.params, prior, pool, codes, settings) and _converged(result, settings)
+    n_labeled = int(is_labeled(program, codes).sum())
+    return Fit(
+        program.call.model,
+        {name: np.array(result.params[name]) for name in program.parameters},
+        classes,
+        converged,
+        np.array(result.history[1:] or result.history),
+        pool.path.name,
+        n_labeled,
+        len(codes) - n_labeled,
+        features,
+        program,
+        prior,
+        np.asarray(pool.path.origin),
+        settings,
+        missing_label,
+    )
+
+
+def _require_sound(result: Estimate, prior: Prior, pool: Pool) -> None:
+    if not np.isfinite(result.history[0]):
+        if pool.path.gaps and np.isnan(prior.log_prob(centre(prior))):
+            cause = "X has gaps, and a prior takes a statistic of x. Use jnp.nanmean, jnp.nanstd and the like there."
+        else:
+            cause = next(misuses(prior.program, result.params, pool.x), None) or likely_cause(pool)
+        raise ValueError(f"The objective is {result.history[0]} where the fit starts. {cause}")
+    if np.isnan(unconstrain(prior, result.params)).any():
+        raise ValueError('The fit left the support of its prior. Try method="map", or a prior that is less flat.')
+
+
+def _bounded(params: Params, prior: Prior, pool: Pool, codes: np.ndarray, settings: Settings) -> bool:
+    """Whether no scale has run to zero, where a density has no bound and the objective no maximum. Warns if one has."""
+    if sites := collapsed(prior, params):
+        warn(
+            f"The prior of site '{sites[0]}' has shrunk to a point, which forces its entries together: the mode of a "
+            "centred hierarchy lies at a scale of zero. Give the scale a fixed value, or a prior that stays away from "
+            "zero, such as InverseGamma."
+        )
+        return False
+    for name, tiny in vanished(prior, params).items():
+        # A rate may rightly be zero, and then its size no longer matters.
+        objective, doubled = weighted(prior, pool, codes, settings), params | {name: params[name] * (1 + tiny)}
+        if not objective.expect(doubled)[0] > objective.expect(params)[0] - 0.1:
+            warn(
+                f"Site '{name}' has run to zero at {np.argwhere(tiny)[0].tolist()}, as a scale does on a column "
+                "that is constant within a class. Drop that column, or give the site a prior such as InverseGamma."
+            )
+            return False
+    return True
+
+
+def _converged(result: Estimate, settings: Settings) -> bool:
+    """Warns if not."""
+    if not result.converged and settings.tol > 0:
+        steps = len(result.history) - 1
+        finding = f"{settings.method.upper()} stopped after {steps} steps without converging."
+        remedy = "Raise max_steps or tol" if steps >= settings.max_steps else "Its last step did not improve the fit"
+        remedy += ". Try another learning rate" * (settings.optimizer is not None)
+        prior_remedy = "if a scale is heading for zero or a weight for infinity, give that site a firmer prior."
+        warn(note("unconverged", finding, f"{remedy}; {prior_remedy}"))
+    return bool(result.converged)

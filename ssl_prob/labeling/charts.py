@@ -1,0 +1,74 @@
+"""The geometry of the report's figures. The page draws them as SVG, so they need no script and no image."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
+
+from ssl_prob.features.encoder import learn_features
+
+WIDTH, HEIGHT = 720, 300
+LEFT, RIGHT, TOP, BOTTOM = 62, 700, 14, 256
+MAP_HEIGHT, MAP_POINTS = 420, 2000
+
+
+def curve_chart(past: list[dict[str, float]], forecast: list[dict[str, float]]) -> dict[str, Any] | None:
+    """Accuracy against labels. Each point has `labels`, `accuracy`, and perhaps `low` and `high`."""
+    points = past + forecast
+    if len(points) < 2:
+        return None
+    most = max(point["labels"] for point in points)
+    floor = min(0.8, math.floor(10 * min(point.get("low", point["accuracy"]) for point in points)) / 10)
+
+    def at(labels: float, accuracy: float) -> tuple[float, float]:
+        x = LEFT + (RIGHT - LEFT) * labels / most
+        return round(x, 1), round(BOTTOM - (BOTTOM - TOP) * (accuracy - floor) / (1 - floor), 1)
+
+    def line(points: list[dict[str, float]], key: str = "accuracy") -> list[tuple[float, float]]:
+        return [at(point["labels"], point[key]) for point in points if key in point]
+
+    percents = range(100, round(100 * floor) - 1, -_step(100 * (1 - floor)))
+    return {
+        "past": line(past),
+        "forecast": line(forecast),
+        "band": line(forecast, "low") + line(forecast, "high")[::-1],
+        "now": line(forecast or past[-1:])[0],
+        "x_ticks": [(at(n, 1)[0], f"{n:,}") for n in range(0, int(most) + 1, _step(most))],
+        "y_ticks": [(at(0, percent / 100)[1], f"{percent}%") for percent in percents],
+    }
+
+
+def pool_map(X: pd.DataFrame, labeled: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of the rows drawn, and where: their first two principal components, spread over the figure."""
+    rng = np.random.default_rng(0)
+    sample = rng.permutation(len(X))[:MAP_POINTS]
+    rows = np.unique(np.concatenate([sample, rng.permutation(labeled)[: MAP_POINTS // 4], chosen])).astype(int)
+    scores = _components(X.iloc[rows])
+    low, high = np.quantile(scores, [0.005, 0.995], axis=0)  # an outlier sits at the edge instead of setting the scale
+    unit = np.where(high > low, (scores - low) / np.where(high > low, high - low, 1), 0.5).clip(0, 1)
+    unit += rng.uniform(-0.008, 0.008, unit.shape)  # so that equal rows do not hide each other
+    return rows, np.round(20 + unit * [WIDTH - 40, MAP_HEIGHT - 40], 1)
+
+
+def _components(X: pd.DataFrame) -> np.ndarray:
+    from sklearn.feature_extraction.text import TfidfTransformer
+    from sklearn.utils.extmath import randomized_svd
+
+    features = learn_features(X, one_hot=True, fill=True)
+    x: Any = features(X)
+    if issparse(x):
+        # Uncentred, the first component is only what all documents share.
+        x, skip = TfidfTransformer(sublinear_tf=True).fit_transform(x), 1
+    else:
+        indicator = np.isin(x, (0, 1)).all(0)
+        x, skip = ((x - x.mean(0)) / np.where(indicator | (x.std(0) == 0), 1, x.std(0))).clip(-4, 4), 0
+    u, s, _ = randomized_svd(x, min(2 + skip, *x.shape), random_state=0)
+    scores = (u * s * (s > 1e-9 * s[0]))[:, skip:]
+    return np.pad(scores, ((0, 0), (0, 2 - scores.shape[1])))
+
+
+def _step(span: float) -> int:
+    """A round distance between ticks."""
+    return next(step * 10**power for power in range(9) for step in (1, 2, 5) if span <= 7 * step * 10**power)

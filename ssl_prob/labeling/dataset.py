@@ -1,0 +1,176 @@
+"""The user's file as ids, labels and features."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from ssl_prob.features.cells import listed
+from ssl_prob.features.columns import is_prose
+from ssl_prob.features.encoder import STYLES
+from ssl_prob.features.lists import number_lists, spread, unlisted
+from ssl_prob.labeling.label_column import read_label_column
+from ssl_prob.storage.footers import without_footer
+from ssl_prob.storage.parsing import Style, parse_columns
+from ssl_prob.storage.suspects import leaks, useless
+from ssl_prob.storage.tables import Table, find_column, read_file, require_column
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file, and how to read it."""
+
+    path: Path
+    label: str
+    id: str | None = None
+    text: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    classes: Sequence[str] = ()
+    missing_label: str | None = None
+    encoding: str = "utf-8-sig"
+    decimal: str | None = None
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Frames and series here are indexed by id, in the file's order."""
+
+    name: str
+    id_column: str
+    label_column: str
+    numbered: bool  # the file has no ids, so a row's position is its id
+    rows: pd.Series  # the row numbers that a spreadsheet shows
+    labels: dict[str, str]  # those in the file
+    content: pd.DataFrame  # the other cells, as text
+    X: pd.DataFrame
+    digest: str
+    notes: list[str]
+
+    def where(self, id_: str) -> str:
+        return f"{self.name}, row {self.rows[id_]}"
+
+
+class Ids(NamedTuple):
+    values: pd.Series
+    numbered: bool  # they are the rows' positions
+    faulty: list[int]  # the rows in which a column called id is empty or repeats, so that it does not serve
+
+
+def read_dataset(source: Source, declared: Iterable[str] = ()) -> Dataset:
+    """`declared` are the classes named in earlier rounds."""
+    path, declared = source.path, [*declared, *source.classes]
+    wanted = [source.label, source.id or "id", *source.text, *source.ignore]
+    file = read_cases(path, wanted, source.encoding, source.label)
+    table, notes = file.cells.copy(), [*file.notes]
+    if declared and find_column(table, source.label) is None:
+        notes.append(f"{path.name} has no column {source.label!r}, so it gives no labels.")
+        table[source.label] = ""
+    label = require_column(table, source.label, path, "With no labels yet, add it empty or name each class by --class.")
+    ids, numbered, faulty = read_ids(table, source.id, path, reserved=label)
+    if faulty:
+        notes.append(
+            f"Column {find_column(table, 'id')!r} is empty or repeats in row {listed(faulty, 5)}, so rows are known by "
+            "their position. If that row is no case, such as a row of units, delete it before you label."
+        )
+    text = [require_column(table, name, path) for name in source.text]
+    ignored = [require_column(table, name, path) for name in source.ignore]
+    if ids.name == label or {ids.name, label} & set(text):
+        raise ValueError("--label, --id and --text must name different columns.")
+    labels = read_label_column(unlisted(table[label]), source.missing_label, declared, notes)
+    content = table.drop(columns=[label, ids.name], errors="ignore")
+    stored_index = [name for name in file.index_columns if name in content and name not in [*text, *ignored]]
+    notes += [f"Column {name!r} is the index of a pandas frame; it is left out." for name in stored_index]
+    X = _features(
+        content.drop(columns=[*ignored, *stored_index], errors="ignore"), file, labels, text, source.decimal, notes
+    )
+    if X.columns.empty:
+        raise ValueError(" ".join([f"{path} has no column to learn from besides the label and the id.", *notes]))
+    index = pd.Index(ids, dtype=object)
+    digest = hashlib.sha256(pd.util.hash_pandas_object(content.set_axis(index)).to_numpy().tobytes()).hexdigest()
+    return Dataset(
+        path.name,
+        ids.name,
+        label,
+        numbered,
+        pd.Series(table.index, index),
+        labels.set_axis(index).dropna().to_dict(),
+        content.set_axis(index),
+        X.set_axis(index),
+        digest,
+        notes,
+    )
+
+
+def read_cases(path: Path, wanted: Sequence[str], encoding: str, label: str | None = None) -> Table:
+    """The file without its footer."""
+    file = read_file(path, wanted, encoding=encoding)
+    if file.cells.empty:
+        raise ValueError(f"{path} has no rows under its header.")
+    cells, notes = without_footer(file.cells, label and find_column(file.cells, label))
+    return file._replace(cells=cells, notes=file.notes + notes)
+
+
+def read_ids(table: pd.DataFrame, name: str | None, path: Path, reserved: str | None = None) -> Ids:
+    """The named column; else a column called id, if it is one; else 1, 2, 3..."""
+    found = find_column(table, "id") if name is None else require_column(table, name, path)
+    faulty = []
+    if found is not None and (name is not None or found != reserved):
+        ids = table[found]
+        if not (faulty := ids.index[(ids == "") | ids.duplicated()].tolist()):
+            return Ids(ids, False, [])
+        if name is not None:
+            rows = listed(ids.index[ids == (id_ := ids[faulty[0]])])
+            fault = f"the id {id_!r} in rows {rows}" if id_ else f"no id in row {rows}"
+            raise ValueError(f"{path} has {fault}. Give every row its own, or leave out --id.")
+    positions = [str(i) for i in range(1, len(table) + 1)]
+    return Ids(pd.Series(positions, table.index, name="row id" if found else "id"), True, faulty)
+
+
+def _features(
+    cells: pd.DataFrame, file: Table, labels: pd.Series, text: list[str], decimal: str | None, notes: list[str]
+) -> pd.DataFrame:
+    vectors, listing = _from_lists(cells.drop(columns=text, errors="ignore"), notes)
+    cells = cells.drop(columns=listing)
+    prose = [name for name, column in cells.items() if name not in text and is_prose(column[column != ""])]
+    if text:
+        notes += [f"Column {name!r} is free text and is left out. To use it, add --text {name!r}." for name in prose]
+    else:
+        notes += [f"Column {name!r} is read as documents. To leave it out, add --ignore {name!r}." for name in prose]
+    others = cells.drop(columns=[*text, *prose], errors="ignore")
+    X, styles, remarks = parse_columns(others, decimal, typed=file.typed, separator=file.separator)
+    notes += remarks
+    reasons = {
+        name: useless(name, values, labels.notna(), styles.get(name, Style()).unit) for name, values in X.items()
+    }
+    notes += [f"Column {name!r} {reason}." for name, reason in reasons.items() if reason]
+    X = X[[name for name, reason in reasons.items() if not reason]]
+    notes += [
+        f"Column {name!r} gives away the class of every labeled row, so it may leak the label. "
+        f"If it will not be known for new rows, add --ignore {name!r}."
+        for name, values in X.items()
+        if leaks(values, labels)
+    ]
+    documents = [name for name in text or prose if name in cells]
+    X = pd.concat([cells[documents], X, vectors], axis=1)
+    X.attrs = {"text": documents, STYLES: json.dumps(styles)}
+    return X
+
+
+def _from_lists(cells: pd.DataFrame, notes: list[str]) -> tuple[pd.DataFrame, list[str]]:
+    """The numeric columns that lists of numbers become, and the names of the columns that held the lists."""
+    lists = {
+        name: found for name, column in cells.items() if (found := number_lists(column)) is not None and any(found)
+    }
+    columns = spread(lists)
+    for name in [name for name in lists if name in columns]:
+        sizes = columns.pop(name).dropna().map(len)
+        sizes = sizes[sizes > 0].drop_duplicates()
+        notes.append(
+            f"Column {name!r} holds lists of different lengths ({listed(sizes, 2)} numbers in rows "
+            f"{listed(sizes.index, 2)}); it is left out. To use it, make them equally long."
+        )
+    return pd.DataFrame(columns, index=cells.index), list(lists)

@@ -1,0 +1,54 @@
+"""report.html: one page with no script and nothing to fetch."""
+
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from ssl_prob.labeling import charts, wording
+from ssl_prob.labeling.dataset import Dataset
+
+# Okabe and Ito's colours, which most colour-blind readers tell apart. Rarer classes share grey.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#b5a800", "#6a3d9a")
+GREY = "#8d949c"
+SHOWN_ROWS, SHOWN_COLUMNS = 25, 6
+
+
+def report_html(advice: dict[str, Any], data: Dataset, labels: dict[str, str], predicted: list[str] | None) -> bytes:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("ssl_prob.labeling", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["points"] = lambda points: " ".join(f"{x},{y}" for x, y in points)
+    ids, stopping = advice["batch"]["ids"], advice["stopping"]
+    page = environment.get_template("report.html.jinja").render(
+        advice=advice,
+        data=data,
+        answers=wording.answers(advice),
+        headline=wording.headline(advice),
+        chart=charts,
+        curve=stopping and charts.curve_chart(stopping["curve"], stopping["forecast"]),
+        pool=_pool(data, labels, predicted, ids),
+        columns=list(data.content)[:SHOWN_COLUMNS],
+        batch=[(id_, data.content.loc[id_].iloc[:SHOWN_COLUMNS].tolist()) for id_ in ids[:SHOWN_ROWS]],
+    )
+    return page.encode(errors="replace")
+
+
+def _pool(data: Dataset, labels: dict[str, str], predicted: list[str] | None, chosen: list[str]) -> dict[str, Any]:
+    ids = data.rows.index
+    rows, places = charts.pool_map(data.X, ids.get_indexer(list(labels)), ids.get_indexer(chosen))
+    names = [labels.get(ids[row]) or (predicted and predicted[row]) for row in rows]
+    found, counts = np.unique([name for name in names if name], return_counts=True)
+    colours = dict(zip(found[np.sort(np.argsort(-counts)[: len(COLOURS)])].tolist(), COLOURS, strict=False))
+    layers: dict[str, Any] = {"rest": [], "labeled": [], "chosen": []}
+    for row, (x, y), name in zip(rows, places, names, strict=True):
+        layer = "chosen" if ids[row] in chosen else "labeled" if ids[row] in labels else "rest"
+        layers[layer].append({"x": x, "y": y, "colour": colours.get(name, GREY), "id": ids[row], "name": name})
+    return layers | {
+        "legend": colours | ({"other classes": GREY} if len(found) > len(colours) else {}),
+        "size": len(rows),
+    }

@@ -1,0 +1,237 @@
+"""A first, abstract run of a program: sort its sites by role and refuse what cannot be read."""
+
+import math
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro
+from jax import Array
+
+from ssl_prob.errors import ProgramError
+from ssl_prob.program.density import prior_log_density, site_log_density, unwrapped
+from ssl_prob.program.explain import ROWS, explained, shown
+from ssl_prob.program.trace import LABEL, Call, Message, core_support, observation
+from ssl_prob.runtime.internals.hazards import GAPS, NOTHING, hazards, kinds
+from ssl_prob.runtime.internals.jaxprs import calls_python, digest, needed, subgraph, variables
+
+MAX_STATES = 10_000
+
+
+@dataclass(frozen=True)
+class Structure:
+    """Equal when two programs compute the same thing, so a closure does not recompile and a
+    function whose globals changed is not mistaken for its former self."""
+
+    fingerprint: str
+    call: Call = field(compare=False)
+    n_columns: int = field(compare=False)
+    parameters: dict[str, tuple[int, ...]] = field(compare=False)
+    penalties: tuple[str, ...] = field(compare=False)
+    latents: dict[str, int] = field(compare=False)
+    observed: tuple[str, ...] = field(compare=False)
+    likelihood: str = field(compare=False)  # a digest of the sites in the plate alone
+    hazards: frozenset[str] = field(compare=False)  # their kinds, in those sites
+    objection: str | None = field(compare=False)  # why a fit would be of another model
+
+    @property
+    def regression(self) -> bool:
+        return LABEL not in self.latents
+
+
+def structure_of(call: Call, n_columns: int) -> Structure:
+    parameters: dict[str, tuple[int, ...]] = {}
+    latents: dict[str, int] = {}
+    others: dict[str, bool] = {}  # observed site -> whether it is in the row plate
+    forms: dict[str, tuple[str, str]] = {}  # the types of each site's distribution and support
+    objections: list[str] = []
+
+    def fill(site: Message) -> Any:
+        name = site["name"]
+        mark = len(parameters) + len(latents) + 1  # tells the sites apart in the fingerprint
+        if mark + len(others) > (most := 1000 + 10 * n_columns):
+            raise ProgramError(
+                f"Site '{name}' is one of over {most:,}. In place of a Python loop over the rows, sample them "
+                'all at once under `with numpyro.plate("rows", x.shape[0]):`.'
+            )
+        if name == LABEL or (site["type"] == "sample" and _in_rows(site) and not site["is_observed"]):
+            _require_one_per_row(site)
+            if not site["fn"].has_enumerate_support:
+                return jnp.full(site["fn"].shape(), float(mark))
+            latents[name] = len(site["fn"].enumerate_support(expand=False))
+            return jnp.full(site["fn"].shape(), mark)
+        if site["type"] == "sample" and site["is_observed"]:
+            others[name] = _in_rows(site)
+            return None
+        parameters[name] = _parameter_shape(site)
+        return jnp.full(parameters[name], float(mark))
+
+    def densities(x: Array, y: Array) -> tuple[list[Any], list[Any]]:
+        sites = call(x, y, fill)
+        if LABEL not in sites:
+            raise ProgramError(
+                f"The program has no site 'y' (its sites are {list(sites)}). "
+                'Declare the label as numpyro.sample("y", ..., obs=y) inside the plate over rows.'
+            )
+        summaries = {name: _summary(site) for name, site in sites.items()}
+        samples = {name: site for name, site in sites.items() if site["type"] == "sample"}
+        forms.update({name: _form(site) for name, site in samples.items()})
+        objections.extend(_objections(samples, parameters, latents, any(others.values())))
+        in_rows = [summaries.pop(name) for name, site in samples.items() if _in_rows(site)]
+        return in_rows, list(summaries.values())
+
+    def rows(n: int) -> tuple[jax.ShapeDtypeStruct, ...]:
+        return jax.ShapeDtypeStruct((n, n_columns), float), jax.ShapeDtypeStruct((n,), int)
+
+    try:
+        if call.receivers[1] != LABEL:  # if that is really a size, JAX would walk through all ROWS of it to say so
+            jax.eval_shape(lambda x, y: call(x, y, _any_value) and None, *rows(3))
+        closed, (in_rows, _) = jax.make_jaxpr(densities, return_shape=True)(*rows(ROWS))
+        computed = digest(closed)  # it fails on a value that leaked out of an inner trace
+    except ProgramError:
+        raise
+    except Exception as error:
+        raise explained(error, call, [*parameters, *latents, *others], n_columns) from error
+
+    observed = tuple(name for name, in_rows in others.items() if in_rows)
+    penalties = tuple(name for name in others if name not in observed)
+    latents = dict(sorted(latents.items(), key=lambda item: item[0] != LABEL))
+    _require_tractable(latents, observed)
+    likelihood, found = _likelihood(closed, len(jax.tree.leaves(in_rows)))
+    shape = n_columns, parameters, penalties, latents, observed
+    # " at 0x" is how the compile cache knows what no other process can share.
+    fingerprint = digest(computed, shape, forms) + f" at 0x{uuid.uuid4().hex}" * calls_python(closed.jaxpr)
+    return Structure(fingerprint, call, *shape, likelihood, found, next(iter(objections), None))
+
+
+def _likelihood(closed: Any, n_outputs: int) -> tuple[str, frozenset[str]]:
+    """The digest and the hazards of what leads to the first outputs."""
+    jaxpr, outputs = closed.jaxpr, closed.jaxpr.outvars[:n_outputs]
+    used = set(variables([*outputs, *(atom for eqn in needed(jaxpr, outputs) for atom in eqn.invars)]))
+    captured = {var: value for var, value in zip(jaxpr.constvars, closed.consts, strict=True) if var in used}
+    graph = subgraph(jaxpr, [*captured, *jaxpr.invars[-2:]], outputs)
+    return digest(graph.digest, list(captured.values())), kinds(hazards(graph.jaxpr, [GAPS, NOTHING]))
+
+
+def _any_value(site: Message) -> Any:
+    if site["type"] == "param" or site["is_observed"]:
+        return None
+    return jnp.ones(
+        site["fn"].shape(site["kwargs"]["sample_shape"]), int if site["fn"].has_enumerate_support else float
+    )
+
+
+def _in_rows(site: Message) -> bool:
+    return any(frame.size == ROWS for frame in site["cond_indep_stack"])
+
+
+def _require_one_per_row(site: Message) -> None:
+    name = site["name"]
+    if site["type"] == "sample" and site["cond_indep_stack"] and not _in_rows(site):
+        plate = site["cond_indep_stack"][-1]
+        raise ProgramError(
+            f"Site '{name}' is in the plate '{plate.name}' of the fixed size {plate.size}, but the program is run on "
+            "any number of rows. Give the plate over rows the size x.shape[0]."
+        )
+    if site["type"] != "sample" or not _in_rows(site):
+        raise ProgramError(
+            f"Site '{name}' is not sampled in a plate over the rows. "
+            'Put it, and the sites that observe x, under `with numpyro.plate("rows", x.shape[0]):`.'
+        )
+    if name != LABEL and not site["fn"].has_enumerate_support:
+        raise ProgramError(
+            f"Site '{name}' is a latent variable for each row that cannot be summed out: only finite "
+            "discrete ones can. Pass obs=... if it is data, or integrate it out in the program."
+        )
+    if math.prod(site["fn"].shape()) != ROWS:
+        raise ProgramError(
+            f"Site '{name}' has shape {shown(site['fn'].shape())}, but it must hold one value a row. "
+            "Give its parameters the shape (n_rows,), or (n_rows, K) for a Categorical."
+        )
+
+
+def _parameter_shape(site: Message) -> tuple[int, ...]:
+    name = site["name"]
+    if site["type"] == "param":
+        start = site["args"][0]
+        if start is None or callable(start) or isinstance(start, dict):
+            raise ProgramError(f"Site '{name}' is a numpyro.param without an array as its initial value. Give it one.")
+        shape = jnp.shape(jnp.asarray(start))
+    elif site["fn"].support.is_discrete:
+        raise ProgramError(
+            f"Site '{name}' is discrete and outside the plate over rows, so it cannot be optimised. "
+            "Move it into the plate, or make it continuous."
+        )
+    else:
+        shape = site["fn"].shape(site["kwargs"]["sample_shape"])
+    if ROWS in shape:
+        raise ProgramError(
+            f"Site '{name}' has a continuous value for each row, which is not supported. "
+            "Integrate it out in the program, or give it a shape that does not grow with the rows."
+        )
+    return tuple(shape)
+
+
+def _summary(site: Message) -> Any:
+    """Everything about a site that affects a fit, as traced values."""
+    if site["type"] == "param":
+        constraint = site["kwargs"].get("constraint", numpyro.distributions.constraints.real)
+        return jnp.asarray(site["args"][0], float), numpyro.distributions.biject_to(constraint)(site["value"])
+    try:
+        shape, density = observation(site).shape, (site_log_density if _in_rows(site) else prior_log_density)(site)
+    except (TypeError, ValueError) as error:
+        raise ProgramError(
+            f"Site '{site['name']}' has a distribution of shape {shown(site['fn'].shape())} "
+            f"and a value of shape {shown(jnp.shape(site['value']))}: {shown(error)}"
+        ) from error
+    if site["is_observed"] and not _in_rows(site) and ROWS in shape:
+        raise ProgramError(f"Site '{site['name']}' observes the rows outside the plate over rows. Move it inside.")
+    if _in_rows(site) and shape.count(ROWS) != 1:
+        raise ProgramError(
+            f"Site '{site['name']}' broadcasts to shape {shown(shape)}, pairing every row with every other. "
+            "Give its parameters and its value the same shape, and declare columns with .to_event(1)."
+        )
+    # A density need not show where its support lies: Uniform(0, 5) and Uniform(-5, 0) have the same formula.
+    return density, _arrays((site["fn"], site["fn"].support, site["value"]))
+
+
+def _arrays(tree: Any) -> list[Any]:
+    """Its leaves, in the same order in every process, which that of a distribution's own leaves is not."""
+    found = []
+    for leaf in jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, numpyro.distributions.Distribution)):
+        if isinstance(leaf, numpyro.distributions.Distribution):
+            found += _arrays([vars(leaf).get(name) for name in sorted(leaf.gather_pytree_data_fields())])
+        elif isinstance(leaf, int | float) or hasattr(leaf, "dtype"):
+            found.append(leaf)
+    return found
+
+
+def _form(site: Message) -> tuple[str, str]:
+    return type(unwrapped(site).distribution).__qualname__, type(core_support(site["fn"])).__qualname__
+
+
+def _objections(sites: dict[str, Message], parameters: dict, latents: dict, generative: bool) -> Iterator[str]:
+    for name, site in sites.items():
+        if "_scan_current_index" in site["infer"] and (name in parameters or name in latents or name == LABEL):
+            remedy = "Sample all its steps at once, before the scan"
+            if name != LABEL and name in latents:
+                remedy = f'Write the steps as a Python loop, with a site for each: f"{name}_{{t}}"'
+            yield f"Site '{name}' is sampled inside scan, where only observed sites can be. {remedy}."
+        elif name in latents and unwrapped(site).scale is not None and (generative or len(latents) > 1):
+            yield (
+                f"Site '{name}' is scaled, but it is summed out, and a sum of scaled terms is no weighted likelihood. "
+                "To weigh rows, repeat them in X. To temper the model of x, scale only the sites that observe x."
+            )
+
+
+def _require_tractable(latents: dict[str, int], observed: tuple[str, ...]) -> None:
+    if math.prod(latents.values()) > MAX_STATES:
+        raise ProgramError(f"The sites {latents} have over {MAX_STATES:,} joint values to sum over. Use fewer.")
+    if LABEL not in latents and (latents or observed):
+        raise ProgramError(
+            f"Site 'y' is not a class label, so this is a regression, which cannot have the sites "
+            f"{[*latents, *observed]} in its plate. Remove them, or make 'y' Categorical or Bernoulli."
+        )

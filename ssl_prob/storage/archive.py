@@ -1,0 +1,101 @@
+"""The saved format: a zip of one JSON document and NumPy arrays.
+
+A record is a class with a `saved_as`, which is its name in every file whatever the class is called. Its fields are
+stored under their own names, unless it has a `to_record`. A field may be added with a default; a stored name may
+never change or go.
+"""
+
+import dataclasses
+import io
+import json
+import zipfile
+import zlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ssl_prob.errors import ProgramError
+from ssl_prob.runtime.files import write_atomically
+
+FORMAT, VERSION, DOCUMENT = "ssl-prob model", 2, "model.json"
+PACKED = 2**20  # bytes; a larger array is slow to compress, and its floats barely shrink
+
+Builders = Mapping[str, Callable[..., Any]]  # a record's name -> what makes it from its fields
+
+
+def write(fit: Any, path: Path, id_column: str | None = None) -> None:
+    """Whole or not at all. `id_column` is remembered for `ssl-prob predict`."""
+    arrays: dict[bytes, int] = {}
+    document = {"format": FORMAT, "version": VERSION, "id_column": id_column, "fit": _encode(fit, arrays)}
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(DOCUMENT), json.dumps(document), zipfile.ZIP_DEFLATED)
+        for array, number in arrays.items():
+            packing = zipfile.ZIP_DEFLATED if len(array) < PACKED else None
+            archive.writestr(zipfile.ZipInfo(f"{number}.npy"), array, packing)
+    write_atomically(path, content.getvalue())
+
+
+def read(path: Path, builders: Builders) -> tuple[Any, str | None]:
+    """The fit and its id column. The file can ask for nothing but `builders`."""
+    content = io.BytesIO(path.read_bytes())
+    try:
+        with zipfile.ZipFile(content) as archive:
+            document = json.loads(archive.read(DOCUMENT))
+            if document["format"] != FORMAT:
+                raise ValueError("it is of another format")
+            if document["version"] <= VERSION:
+                return _decode(document["fit"], archive, builders), document["id_column"]
+    except ProgramError as error:
+        raise ProgramError(f"{path}: {error}") from error.__cause__
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, LookupError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged, or is not a saved model ({error}). Save the fit again.") from error
+    raise ValueError(
+        f"{path} was saved by a newer ssl-prob (format {document['version']}; this one reads up to {VERSION}). "
+        "Upgrade to open it."
+    )
+
+
+def is_record(value: Any) -> bool:
+    """Whether it is one of this package's own. A user's subclass is not."""
+    return "saved_as" in vars(type(value))
+
+
+def _encode(value: Any, arrays: dict[bytes, int]) -> Any:
+    """JSON: a scalar as it is, a tuple as a list, and anything else as {kind: content}."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, np.generic):
+        return value.item()
+    if hasattr(value, "dtype"):
+        file = io.BytesIO()
+        np.save(file, np.array(value.tolist()) if value.dtype == object else np.asarray(value), allow_pickle=False)
+        return {"array": arrays.setdefault(file.getvalue(), len(arrays))}  # the members of "auto" share large ones
+    if type(value) in (tuple, list):
+        return [_encode(item, arrays) for item in value]
+    if not is_record(value) and type(value) is not dict:
+        raise TypeError(f"A {type(value).__name__} cannot be saved.")
+    return {getattr(value, "saved_as", "dict"): {key: _encode(item, arrays) for key, item in _fields(value).items()}}
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    if isinstance(record, dict):
+        return record
+    if hasattr(record, "to_record"):
+        return record.to_record()
+    names = getattr(record, "_fields", None) or [field.name for field in dataclasses.fields(record)]
+    return {name: getattr(record, name) for name in names}
+
+
+def _decode(value: Any, archive: zipfile.ZipFile, builders: Builders) -> Any:
+    if isinstance(value, list):
+        return tuple(_decode(item, archive, builders) for item in value)
+    if not isinstance(value, dict):
+        return value
+    [(kind, content)] = value.items()
+    if kind == "array":
+        return np.load(io.BytesIO(archive.read(f"{content}.npy")), allow_pickle=False)
+    fields = {key: _decode(item, archive, builders) for key, item in dict(content).items()}
+    return fields if kind == "dict" else builders[kind](**fields)

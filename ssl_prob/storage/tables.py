@@ -1,0 +1,232 @@
+"""A CSV, TSV, Excel, Parquet or JSON file as a frame of text cells."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from ssl_prob.features.cells import fold, listed, spell
+from ssl_prob.storage.records import read_json, read_parquet
+
+MAX_BYTES = 200 * 10**6
+MAX_ROWS = 1_000_000
+MAX_COLUMNS = 2_000
+MAX_CELLS = 20_000_000
+TITLE_ROWS = 30  # how far down the header may be
+
+DELIMITED = (".csv", ".tsv", ".tab", ".txt")
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+FORMATS = (*DELIMITED, *WORKBOOKS, ".parquet", ".jsonl", ".ndjson", ".json")
+# Text of these kinds would pass for a table of one column.
+_NO_TABLES = {
+    r"^TY  - ": "is a bibliography in RIS format. Export it from your reference manager as CSV",
+    r"\A\s*PMID- ": "is a bibliography in MEDLINE format. Export it from your reference manager as CSV",
+    r'\A\s*(\[\s*)?\{\s*"': "holds JSON. Give it the extension .json",
+}
+
+Rows = list[list[str]]
+
+
+class Table(NamedTuple):
+    """A file's cells, and what else the file says about them."""
+
+    cells: pd.DataFrame
+    notes: list[str]
+    typed: frozenset[str] = frozenset()  # the columns with fractions stored as numbers, not as text
+    index_columns: tuple[str, ...] = ()  # those that hold the index of a pandas frame
+    separator: str = ""
+
+
+def read_table(path: Path, wanted: Sequence[str], *, encoding: str = "utf-8-sig", sheet: bool = False) -> pd.DataFrame:
+    """The cells of `read_file`."""
+    return read_file(path, wanted, encoding=encoding, sheet=sheet).cells
+
+
+def read_file(path: Path, wanted: Sequence[str], *, encoding: str = "utf-8-sig", sheet: bool = False) -> Table:
+    """Stripped text cells, indexed by the row numbers that a spreadsheet shows. Empty rows are dropped.
+
+    The header is the row that names most of `wanted`, which also settles the separator and the worksheet.
+    A label `sheet` may have short rows and undecodable text, as only its ids and answers are read.
+    """
+    suffix = path.suffix.lower()
+    if (size := path.stat().st_size) > MAX_BYTES:
+        raise ValueError(f"{path} is {size / 1e6:,.0f} MB; the limit is {MAX_BYTES // 10**6} MB. {_TOO_LARGE}")
+    if suffix in DELIMITED:
+        return _delimited(path, wanted, encoding, sheet)
+    if suffix in WORKBOOKS:
+        return _workbook(path, wanted, sheet)
+    if suffix not in FORMATS:
+        raise ValueError(f"{path} is not a kind of table that can be read. Save it as one of {', '.join(FORMATS)}.")
+    if suffix == ".parquet":
+        names, columns, index = read_parquet(path, wanted, _check_size)
+    else:
+        names, columns, index = read_json(path, _text(path, encoding), _check_size)
+    names = [spell(name) for name in names]
+    cells = _frame(path, names, enumerate(_spelled(zip(*columns, strict=True)), 1))
+    return Table(cells, [], _typed(names, columns), index)
+
+
+def find_column(table: pd.DataFrame, name: str) -> str | None:
+    """The column's own name; letter case, spaces and underscores may differ."""
+    alike = [name] if name in table else [column for column in table if _name_key(column) == _name_key(name)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def require_column(table: pd.DataFrame, name: str, path: Path, remedy: str = "") -> str:
+    if (found := find_column(table, name)) is None:
+        raise ValueError(f"{path} has no column {name!r}. Its columns are {listed(table, 20)}. {remedy}".strip())
+    return found
+
+
+_TOO_LARGE = "Use a sample of it, or the Python library, which has no such limit."
+
+
+def _name_key(name: str) -> str:
+    return fold(name.replace("_", " "))
+
+
+def _header(rows: Rows, wanted: Sequence[str]) -> tuple[tuple[int, int], int]:
+    """How much the likeliest header among the first rows looks like one, and its position."""
+    keys = set(map(_name_key, wanted))
+
+    def likeness(row: list[str]) -> tuple[int, int]:
+        named = len(keys.intersection(_name_key(cell) for cell in row if len(cell) < 200))
+        width = max((j + 1 for j, cell in enumerate(row) if cell.strip()), default=0)
+        return named, min(width, 2) if named else width
+
+    scores = [likeness(row) for row in rows[:TITLE_ROWS]] or [(0, 0)]
+    return max(scores), scores.index(max(scores))
+
+
+def _text(path: Path, encoding: str, errors: str = "strict") -> str:
+    try:
+        return path.read_text(encoding=encoding, errors=errors)
+    except UnicodeError:
+        raise ValueError(
+            f'{path} is not {encoding.removesuffix("-sig").upper()} text. Save it as "CSV UTF-8", or name its '
+            "encoding, such as --encoding cp1252 or --encoding utf-16."
+        ) from None
+    except LookupError:
+        raise ValueError(f"There is no text encoding named {encoding!r}. Try cp1252, latin-1 or utf-16.") from None
+
+
+def _delimited(path: Path, wanted: Sequence[str], encoding: str, sheet: bool) -> Table:
+    text = _text(path, encoding, "replace" if sheet else "strict")
+    for pattern, message in _NO_TABLES.items():
+        if re.search(pattern, "\n".join(text[:2000].split("\n", 5)[:5]), re.MULTILINE):
+            raise ValueError(f"{path} {message}.")
+    csv.field_size_limit(MAX_BYTES)
+
+    def likeness(separator: str) -> tuple[int, int]:
+        return _header(list(islice(csv.reader(io.StringIO(text[: 2**20]), delimiter=separator), TITLE_ROWS)), wanted)[0]
+
+    separator = max(",;\t|", key=likeness)
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    rows: Rows = []
+    cells = 0
+    try:
+        for row in reader:
+            rows.append(row)
+            if (cells := cells + len(row)) > 2 * MAX_CELLS or len(rows) > 2 * MAX_ROWS:
+                _check_size(path, len(rows), cells // len(rows) + 1)
+    except csv.Error as error:
+        raise ValueError(
+            f"{path}, row {len(rows) + 1}: a quotation mark is out of place ({error}). "
+            'Put the whole cell in quotation marks and write each one inside it as "".'
+        ) from None
+    # Cleaning the cells is the slow part, so a file that is sure to be refused is refused first.
+    widths = [len(row) for row in rows[TITLE_ROWS:] if any(row)]
+    _check_size(path, len(widths), min(widths, default=0))
+    for row in rows:
+        row[:] = map(spell, row)
+    return Table(_framed(path, rows, wanted, short_rows=sheet), [], separator=separator)
+
+
+def _workbook(path: Path, wanted: Sequence[str], sheet: bool) -> Table:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+    try:
+        with path.open("rb") as file:
+            book = CalamineWorkbook.from_filelike(file)
+        found = [about for about in book.sheets_metadata if about.typ == SheetTypeEnum.WorkSheet]
+        sheets = {about.name: book.get_sheet_by_name(about.name) for about in found}
+    except CalamineError as error:
+        raise ValueError(f"{path} cannot be opened as a workbook ({error}). Save it again, unprotected.") from None
+    hidden = {about.name for about in found if about.visible != SheetVisibleEnum.Visible}
+    likeness = {
+        name: _header(_spelled(one.to_python(skip_empty_area=False, nrows=TITLE_ROWS)), wanted)[0]
+        for name, one in sheets.items()
+    }
+    best = max(sheets, key=lambda name: (likeness[name][0] > 0, name not in hidden, likeness[name]))
+    _check_size(path, sheets[best].height - 1, sheets[best].width)
+    values = sheets[best].to_python(skip_empty_area=False)
+    rows = _spelled(values)
+    start = _header(rows, wanted)[1]
+    cells = _framed(path, rows, wanted)
+    notes = [f"The worksheet {best!r} is read although it is hidden."] * (best in hidden)
+    if twins := [name for name in sheets if name != best and likeness[name][0] >= max(likeness[best][0], 1)]:
+        if sheet and set(twins) - hidden:
+            raise ValueError(f"{path} may have answers in worksheets {listed([best, *twins])}. Put them all in one.")
+        notes.append(
+            f"Only the worksheet {best!r} is read, not {listed(twins)}, which has such columns too. "
+            "To use those rows, copy them into it or save them as a file of their own."
+        )
+    return Table(cells, notes, _typed(rows[start], zip(*values[start + 1 :], strict=True)))
+
+
+def _spelled(rows: Iterable[Iterable[Any]]) -> Rows:
+    return [[spell(value) for value in row] for row in rows]
+
+
+def _typed(names: list[str], columns: Iterable[Sequence[Any]]) -> frozenset[str]:
+    return frozenset(
+        name or f"column {j + 1}"
+        for j, (name, values) in enumerate(zip(names, columns, strict=False))
+        if any(isinstance(value, Decimal) or (isinstance(value, float) and value % 1 > 0) for value in values)
+    )
+
+
+def _framed(path: Path, rows: Rows, wanted: Sequence[str], short_rows: bool = False) -> pd.DataFrame:
+    """The table under the header."""
+    start = _header(rows, wanted)[1]
+    names = rows[start] if rows else []
+    body = list(enumerate(rows[start + 1 :], start + 2))
+    width = len(names)
+    for number, row in body:
+        # Many writers leave off an empty last cell; anything else out of step would shift values between columns.
+        if any(row[width:]) or (len(row) < width - 1 and any(row) and not short_rows):
+            raise ValueError(
+                f"{path}, row {number} has {len(row)} cells, but the header in row {start + 1} has {width}. "
+                "Put quotation marks around a cell that holds the separator, and remove lines that are not data."
+            )
+        row[:] = row[:width] + [""] * (width - len(row))
+    return _frame(path, names, body)
+
+
+def _frame(path: Path, names: list[str], numbered: Iterable[tuple[int, list[str]]]) -> pd.DataFrame:
+    rows = {number: row for number, row in numbered if any(row)}
+    if not any(names):
+        raise ValueError(f"{path} is empty.")
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise ValueError(f"{path} has more than one column named {repeated[0]!r}. Give each its own name.")
+    _check_size(path, len(rows), len(names))
+    table = pd.DataFrame(list(rows.values()), index=list(rows), columns=range(len(names)), dtype=object)
+    kept = [j for j, name in enumerate(names) if name or (table[j] != "").any()]
+    return table[kept].set_axis([names[j] or f"column {j + 1}" for j in kept], axis=1)
+
+
+def _check_size(path: Path, n_rows: int, n_columns: int) -> None:
+    for count, limit, what in (
+        (n_rows, MAX_ROWS, "rows"),
+        (n_columns, MAX_COLUMNS, "columns"),
+        (n_rows * n_columns, MAX_CELLS, "cells"),
+    ):
+        if count > limit:
+            raise ValueError(f"{path} has more than the limit of {limit:,} {what}. {_TOO_LARGE}")

@@ -1,0 +1,104 @@
+"""Fit again with some labels hidden. A hidden row stays in the pool, so no shape changes and nothing recompiles."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import log_softmax
+
+from ssl_prob.inference.estimate import Settings, estimate
+from ssl_prob.program.pool import Pool
+from ssl_prob.program.prior import Prior
+from ssl_prob.program.rows import UNLABELED
+from ssl_prob.runtime.threads import together
+from ssl_prob.validation.blend import Rule
+from ssl_prob.validation.copies import Copies
+
+FOLDS, FEWER_FOLDS, MANY_LABELS = 10, 5, 200
+MOST_ROWS = 20_000  # that stand for a larger pool
+TOL = 1e-6  # a refit is only asked for its predictions
+
+
+class Learner(NamedTuple):
+    """A program on its rows, waiting for labels."""
+
+    prior: Prior
+    pool: Pool
+    settings: Settings
+    ignored: np.ndarray = np.zeros(0, int)  # rows whose labels it never sees
+
+    def refit(self, codes: np.ndarray) -> np.ndarray:
+        """log p(y | x) on every row, after a fit to `codes`. It starts afresh: a warm start remembers hidden labels."""
+        loose = min(TOL, 0.01 / max(self.prior.size, 1))  # the prior's constant swells a wide model's objective
+        settings = replace(self.settings, tol=self.settings.tol and max(self.settings.tol, loose))
+        result = estimate(self.prior, self.pool, hidden(codes, self.ignored), settings)
+        logits = self.pool.class_logits(result.params)
+        # A refit that failed on a row has no opinion about it.
+        logits = np.where(np.isfinite(logits.max(1, keepdims=True)), logits, 0.0)
+        return np.maximum(log_softmax(logits, axis=1), -1e12)
+
+    def weighted(self, unlabeled_weight: float) -> "Learner":
+        return self._replace(settings=replace(self.settings, unlabeled_weight=unlabeled_weight))
+
+
+class Comparison(NamedTuple):
+    """Learners, and the rules that make two classifiers of them: with the unlabeled rows, and without."""
+
+    learners: tuple[Learner, ...]
+    rule: Rule
+    alone: Rule | None  # None if the first makes no use of unlabeled rows
+    copies: Copies
+    held_out: np.ndarray | None = None  # if it is known already
+
+
+def hidden(codes: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    codes = codes.copy()
+    codes[rows] = UNLABELED
+    return codes
+
+
+def stratified_parts(codes: np.ndarray, rows: np.ndarray, n: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """`rows` in `n` parts, each with its share of every class."""
+    rows = rng.permutation(rows)
+    by_class = rows[np.argsort(codes[rows], kind="stable")]
+    return [by_class[part::n] for part in range(min(n, len(rows)))]
+
+
+def folds_of(codes: np.ndarray, seed: int = 0) -> list[np.ndarray]:
+    labeled = np.flatnonzero(codes != UNLABELED)
+    return stratified_parts(
+        codes, labeled, FOLDS if len(labeled) < MANY_LABELS else FEWER_FOLDS, np.random.default_rng(seed)
+    )
+
+
+def held_out(learners: tuple[Learner, ...], codes: np.ndarray, folds: list[np.ndarray], copies: Copies) -> np.ndarray:
+    """(learners, rows, classes), in the folds' order: log p(y | x) from a fit without the row's or a copy's label."""
+
+    def predicted(learn: Learner, fold: np.ndarray) -> np.ndarray:
+        return learn.refit(hidden(codes, copies.of(fold)))[fold]
+
+    found = together(partial(predicted, learn, fold) for fold in folds for learn in learners)
+    return np.array([np.concatenate(found[i :: len(learners)]) for i in range(len(learners))])
+
+
+def cross_blended(rule: Rule, log_p: np.ndarray, truth: np.ndarray, folds: list[np.ndarray]) -> np.ndarray:
+    """Blend each fold by weights chosen on the others, so that choosing them earns no credit."""
+    fold = np.repeat(np.arange(len(folds)), list(map(len, folds)))
+    parts = [rule(log_p[:, fold != f], truth[fold != f])(log_p[:, fold == f]) for f in range(len(folds))]
+    return np.concatenate(parts)
+
+
+def halves(codes: np.ndarray, copies: Copies, times: int, seed: int = 0) -> Iterator[np.ndarray]:
+    """The labels with half of them hidden, and then the other half, so many `times`."""
+    rng, labeled = np.random.default_rng(seed), np.flatnonzero(copies.once(codes) != UNLABELED)
+    return (hidden(codes, copies.of(half)) for _ in range(times) for half in stratified_parts(codes, labeled, 2, rng))
+
+
+def subsample(labeled: np.ndarray, seed: int = 0) -> np.ndarray:
+    """The positions of every labeled row, and of others at random up to a total that new labels do not change."""
+    others, room = np.flatnonzero(~labeled), max(MOST_ROWS - labeled.sum(), MOST_ROWS // 2)
+    if len(others) > room:
+        others = np.random.default_rng(seed).choice(others, room, replace=False)
+    return np.union1d(np.flatnonzero(labeled), others)
