@@ -1,4 +1,4 @@
-"""What the three short scripts share: a program from a file of models/, and rows to try it on."""
+"""What the three runners share: a program from a file of models/, and rows to try it on."""
 
 import argparse
 import runpy

@@ -1,4 +1,4 @@
-"""What every study shares: its options, progress, a table and a figure."""
+"""What the scripts share: their options, progress, a table and a figure."""
 
 import argparse
 from collections.abc import Iterable, Sequence

@@ -1,10 +1,11 @@
-"""The studies' loaders and arithmetic, on tiny archives made here."""
+"""The studies import, and their loaders and arithmetic are right on tiny archives made here."""
 
 import hashlib
 import io
 import tarfile
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from importlib import import_module
 from pathlib import Path
 from threading import Thread
 
@@ -16,12 +17,24 @@ from sklearn.metrics import mutual_info_score
 import ssl_prob as sp
 from ssl_prob.validation.measures import break_even
 
+ROOT = Path(__file__).parents[1]
+
 
 @pytest.fixture
 def study(monkeypatch, tmp_path):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "inference")
-    monkeypatch.setattr("corpora.CACHE", tmp_path / "cache")
-    return __import__
+    monkeypatch.syspath_prepend(ROOT)
+    monkeypatch.setattr("inference.studies.corpora.CACHE", tmp_path / "cache")
+    return lambda name: import_module(f"inference.studies.{name}")
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("inference/*/*.py")), ids=lambda path: path.stem)
+def test_a_script_imports_and_is_in_the_manual(script, study):
+    source = script.read_text(encoding="utf-8")
+    if "skactiveml" in source:
+        pytest.importorskip("skactiveml")
+    import_module(f"inference.{script.parent.name}.{script.stem}")
+    if "__main__" in source:
+        assert f"| `{script.stem}` |" in (ROOT / "docs" / "results" / "running.md").read_text(encoding="utf-8")
 
 
 def archive(path, files):

@@ -5,12 +5,12 @@ Each run starts from the suite's labels and adds five batches of 15, a quarter o
 doubled at random, to see what the forecast for that was worth.
 """
 
-import common
 import numpy as np
 import pandas as pd
-import table_suite
 
 import ssl_prob as sp
+from inference import common
+from inference.studies import table_suite
 from ssl_prob.api.value import evidence  # `sp.value` without the promise, which is not tested here
 
 ROUNDS, BATCH, RANDOM_SHARE = 5, 15, 0.25

@@ -6,13 +6,13 @@ come from a prototype that was scored on the same test stories: stems, sublinear
 variance of 30.
 """
 
-import common
-import corpora
 import pandas as pd
 from matplotlib.figure import Figure
 from sklearn.feature_extraction.text import TfidfTransformer
 
 import ssl_prob as sp
+from inference import common
+from inference.studies import corpora
 
 MODEL = sp.models.logistic(prior_scale=30**0.5)
 SIZES = (100, 150, 225, 337, 505, 757, 1000)

@@ -3,10 +3,8 @@
 "auto" gets each frame as it is. The peers get one-hot categories, means for gaps, and columns standardised on the pool.
 """
 
-import common
 import numpy as np
 import pandas as pd
-import table_suite
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
@@ -15,6 +13,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.semi_supervised import LabelSpreading, SelfTrainingClassifier
 
 import ssl_prob as sp
+from inference import common
+from inference.studies import table_suite
 from ssl_prob.api.value import evidence
 from ssl_prob.api.value_input import value_input
 from ssl_prob.validation.refits import folds_of

@@ -6,14 +6,13 @@ accuracy is on the 7,532 later posts. Two representations:
   tf-idf  sublinear tf-idf rows of length 1, with smoothing 0.1
 """
 
-import bag_of_words
-import common
-import corpora
 import numpy as np
 import pandas as pd
 from sklearn.feature_extraction.text import TfidfTransformer
 
 import ssl_prob as sp
+from inference import common
+from inference.studies import bag_of_words, corpora
 
 LABELED, UNLABELED = (20, 100, 300, 5500), (1000, 3000, 10_000)
 SWEEP_AT = 300  # labels, while the unlabeled count varies

@@ -8,8 +8,6 @@
 The peer is run at its defaults, and tuned for few labels: a weak penalty, classes weighed alike and no intercept.
 """
 
-import common
-import corpora
 import numpy as np
 import pandas as pd
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -17,6 +15,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import ssl_prob as sp
+from inference import common
+from inference.studies import corpora
 
 LABELS = {"newsgroups": 300, "skewed": 200, "reuters": 100, "webkb": 100}
 PEERS = {"logistic": {}, "logistic, tuned": {"C": 100, "class_weight": "balanced", "fit_intercept": False}}

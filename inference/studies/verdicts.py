@@ -3,12 +3,12 @@
 The true effect is the test accuracy of the fit minus that of the same program on the labeled rows alone.
 """
 
-import common
 import numpy as np
 import pandas as pd
-import table_suite
 
 import ssl_prob as sp
+from inference import common
+from inference.studies import table_suite
 from ssl_prob.api.value import evidence
 
 LABELS, LARGE = 40, 0.02

@@ -1,4 +1,4 @@
-"""What benchmark.py times. A workload prepares its data and returns a `Race`."""
+"""What speed.py times. A workload prepares its data and returns a `Race`."""
 
 import warnings
 from collections.abc import Callable
@@ -6,8 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import bag_of_words
-import corpora
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -19,6 +17,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.mixture import GaussianMixture
 
 import ssl_prob as sp
+from inference.studies import bag_of_words, corpora
 
 K = 10
 

@@ -17,12 +17,12 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import common
 import numpy as np
 import pandas as pd
-from workloads import WORKLOADS, gaussian_rows
 
 import ssl_prob as sp
+from inference import common
+from inference.benchmarks.workloads import WORKLOADS, gaussian_rows
 
 SLOW = 8  # seconds, beyond which a call is repeated only once
 

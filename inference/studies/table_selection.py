@@ -4,15 +4,15 @@ A run starts from two labels a class and takes five batches of 15. Every strateg
 splits, and a fully labeled test set judges it. Columns are standardised on the pool, as BADGE needs.
 """
 
-import common
 import numpy as np
 import pandas as pd
-import table_suite
 from skactiveml.base import SkactivemlClassifier
 from skactiveml.pool import Badge, UncertaintySampling
 from sklearn.preprocessing import StandardScaler
 
 import ssl_prob as sp
+from inference import common
+from inference.studies import table_suite
 
 BATCHES, BATCH = 5, 15
 MODELS = {"logistic": sp.models.logistic(), "gaussian": sp.models.gaussian(), "auto": "auto"}

@@ -5,8 +5,6 @@ the paper does. The paper gives no settings. These were fixed beforehand: stems,
 length 1, and C = 10. The figure shows the first draw with the paper's 5 labels in the class and 15 outside.
 """
 
-import common
-import corpora
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -14,6 +12,8 @@ from scipy.stats import ttest_1samp
 from sklearn.feature_extraction.text import TfidfTransformer
 
 import ssl_prob as sp
+from inference import common
+from inference.studies import corpora
 from ssl_prob.validation.measures import break_even
 
 LABELS, C = 20, 10.0

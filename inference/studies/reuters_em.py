@@ -11,15 +11,14 @@ EM back, the weight λ = 0.01 and a stop after 3 steps.
 
 from functools import partial
 
-import bag_of_words
-import common
-import corpora
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 from sklearn.feature_extraction.text import TfidfTransformer
 
 import ssl_prob as sp
+from inference import common
+from inference.studies import bag_of_words, corpora
 from ssl_prob.validation.measures import break_even
 
 NEGATIVE, POSITIVE, UNLABELED, WORDS, EARLY_STOP, WEIGHT = 40, 10, 7000, 1000, 3, 0.01

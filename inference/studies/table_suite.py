@@ -4,10 +4,11 @@ import argparse
 from pathlib import Path
 from typing import NamedTuple
 
-import common
 import numpy as np
 import pandas as pd
 from sklearn import datasets
+
+from inference import common
 
 FILES = ("satimage", "pendigits", "dry_bean", "spambase", "ionosphere", "waveform", "banknote", "wheat_seeds")
 BUNDLED = ("digits", "breast_cancer", "wine")

@@ -5,13 +5,12 @@ other pages, and 2,500 more of those are unlabeled. λ is chosen by leave-one-ou
 The vocabulary is the 300 words of highest mutual information with the class on the labeled pages.
 """
 
-import bag_of_words
-import common
-import corpora
 import numpy as np
 import pandas as pd
 
 import ssl_prob as sp
+from inference import common
+from inference.studies import bag_of_words, corpora
 
 LABELED, UNLABELED, WORDS = (4, 12, 40, 100, 240), 2500, 300
 WEIGHTS = (1.0, 0.3, 0.1, 0.03, 0.01, 0.0)  # a tie goes to the first

@@ -18,7 +18,7 @@ from scipy.sparse import csr_array
 from sklearn.datasets import fetch_file
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
 
-CACHE = Path(__file__).resolve().parents[1] / "results" / "corpora"
+CACHE = Path(__file__).resolve().parents[2] / "results" / "corpora"
 TOP_TEN = ("acq", "corn", "crude", "earn", "grain", "interest", "money-fx", "ship", "trade", "wheat")
 WEBKB_CLASSES = ("course", "faculty", "project", "student")
 UNIVERSITIES = ("cornell", "texas", "washington", "wisconsin")

@@ -11,7 +11,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import common
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -21,6 +20,7 @@ from scipy.special import expit, log_expit, logit
 from scipy.stats import norm
 
 import ssl_prob as sp
+from inference import common
 
 LABELS = (10, 30, 100, 1000)
 UNLABELED = 4
