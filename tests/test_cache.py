@@ -35,7 +35,7 @@ def python(code, cache, *arguments):
 
 def test_the_start_is_light_and_the_cache_private(tmp_path):
     code = (
-        "import sys; from ssl_prob import cache, cli; cli._prepare_process();"
+        "import sys; from ssl_prob import cli; from ssl_prob.runtime import cache; cli._prepare_process();"
         "print(sorted({'jax', 'numpy', 'pandas'} & set(sys.modules)), cache.folder)"
     )
     assert python(code, tmp_path) == f"[] {tmp_path}/ssl-prob\n"
@@ -64,7 +64,8 @@ def test_kept_code_gives_the_same_advice_and_damaged_code_is_made_again(tmp_path
 
 def test_an_edit_beside_a_users_program_sets_kept_code_aside(tmp_path):
     code = (
-        "import pathlib, sys; from ssl_prob import cache; cache.open_folder(); folder = pathlib.Path(sys.argv[1]);"
+        "import pathlib, sys; from ssl_prob.runtime import cache; cache.open_folder();"
+        "folder = pathlib.Path(sys.argv[1]);"
         "cache.depend_on(folder / 'mine.py'); print(cache.read('key')); cache.write('key', b'code')"
     )
     assert [python(code, tmp_path, tmp_path) for _ in range(2)] == ["None\n", "b'code'\n"]
@@ -79,7 +80,7 @@ def test_only_old_code_is_removed(tmp_path):
         path.touch()
     for path in (old, other):
         os.utime(path, (0, 0))
-    python("from ssl_prob import cache; cache.open_folder()", tmp_path)
+    python("from ssl_prob.runtime import cache; cache.open_folder()", tmp_path)
     assert set(folder.iterdir()) == {new, other}
 
 
@@ -99,7 +100,7 @@ def model(x, y=None):
 def test_an_array_that_a_program_reads_from_a_file_sets_kept_code_aside(tmp_path):
     (tmp_path / "mine.py").write_text(CAPTURING)
     code = (
-        "import sys; from ssl_prob import cache; cache.open_folder(); import ssl_prob as sp;"
+        "import sys; from ssl_prob.runtime import cache; cache.open_folder(); import ssl_prob as sp;"
         "from ssl_prob.labeling.programs import named_model;"
         "print(sp.fit(named_model(sys.argv[1]), [[1.0, 2], [-1, 0]], [1, 0]).params['w'][0])"
     )

@@ -33,7 +33,7 @@ def test_a_quadratic_is_maximised_whatever_its_units(size, decades):
     function, top, unit = quadratic(size, decades)
     found = maximise(function, np.zeros(size))
     assert found.converged and len(found.history) < 200
-    np.testing.assert_allclose(found.u / unit, top / unit, atol=1e-5)
+    np.testing.assert_allclose(found.params / unit, top / unit, atol=1e-5)
 
 
 def test_a_dense_metric_whitens_the_curvature():
@@ -47,7 +47,7 @@ def test_a_curved_valley_is_followed_about_as_fast_as_scipy_does():
     start = [-1.2, 1.0]
     found, peer = maximise(valley, start), minimize(rosen, start, jac=rosen_der, method="L-BFGS-B", tol=1e-13)
     assert found.converged and len(found.history) < 2 * peer.nit
-    np.testing.assert_allclose(found.u, [1, 1], atol=1e-6)
+    np.testing.assert_allclose(found.params, [1, 1], atol=1e-6)
 
 
 @pytest.mark.parametrize("bounding", [False, True])
@@ -61,20 +61,20 @@ def test_penalised_logistic_regression_is_scipys(bounding):
     peer = minimize(lambda w: -function(w)[0], np.zeros(4), jac=lambda w: -function(w)[1], tol=1e-10)
     found = maximise(function, np.zeros(4), bounding=bounding)
     assert found.converged
-    np.testing.assert_allclose(found.u, peer.x, atol=1e-5)
+    np.testing.assert_allclose(found.params, peer.x, atol=1e-5)
 
 
 def test_a_maximum_on_kinks_is_the_soft_threshold():
     centre = np.array([3.0, 0.5, -0.2, -2.0])
     found = maximise(lambda u: (-np.sum((u - centre) ** 2 / 2 + np.abs(u)), centre - u - np.sign(u)), np.ones(4))
-    np.testing.assert_allclose(found.u, [2, 0, 0, -1], atol=1e-4)
+    np.testing.assert_allclose(found.params, [2, 0, 0, -1], atol=1e-4)
 
 
 def test_a_function_with_no_curvature_reaches_the_median():
     x = np.random.default_rng(0).normal(size=(21, 4)) + [0, 10, -100, 1000]
     found = maximise(lambda u: (-np.abs(x - u).sum(), np.sign(x - u).sum(0)), np.zeros(4))
     assert found.converged
-    np.testing.assert_allclose(found.u, np.median(x, 0), atol=1e-4)
+    np.testing.assert_allclose(found.params, np.median(x, 0), atol=1e-4)
 
 
 @pytest.mark.parametrize("start", [1e-6, 1.0, 1e3])
@@ -88,7 +88,7 @@ def test_steps_into_a_region_of_nan_are_taken_back(start):
     found = maximise(function, np.full(4, start))
     assert found.converged and np.isfinite(found.history).all()
     assert start < 1 or np.isnan(tried).any()
-    np.testing.assert_allclose(found.u, counts, rtol=1e-4)
+    np.testing.assert_allclose(found.params, counts, rtol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -109,11 +109,11 @@ def test_the_history_holds_the_steps_that_were_taken_and_no_others(tol):
     start = np.array([-1.2, 1.0])
     whole = maximise(valley, start, 500, tol)
     assert whole.converged and len(whole.history) < 200 and np.diff(whole.history).min() > 0
-    assert whole.history[-1] == valley(whole.u)[0]
+    assert whole.history[-1] == valley(whole.params)[0]
     for steps in (0, 1, 7):
         part = maximise(valley, start, steps, tol)
         assert not part.converged and part.history == whole.history[: steps + 1]
-        assert part.history[-1] == valley(part.u)[0]
+        assert part.history[-1] == valley(part.params)[0]
 
 
 def test_a_function_without_a_bound_has_no_maximum():

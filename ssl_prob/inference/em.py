@@ -2,6 +2,7 @@
 
 import functools
 import logging
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ from jax import Array
 from ssl_prob.inference import lbfgs
 from ssl_prob.inference.mstep import expected_log_posterior, sweep
 from ssl_prob.inference.objective import Objective, Tilt, row_log_likelihood
+from ssl_prob.inference.solver import Estimate, Step, Stop, solve
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.paths import General
 from ssl_prob.program.pool import coefficients
@@ -26,47 +28,64 @@ INNER_STEPS = 30  # of L-BFGS in one M-step; EM needs only an improvement
 _log = logging.getLogger(__name__)
 
 
-class Estimate(NamedTuple):
+class EMState(NamedTuple):
     params: Params
-    history: list[float]  # the objective at the start and after each step
-    converged: bool
+    value: float
+    statistics: Any  # the E-step at `params`
+    tilt: Tilt
+    solvable: np.ndarray  # (sites,): those that a rule of the M-step is still thought to maximise
+    metrics: dict[tuple[str, ...], lbfgs.Metric]  # for L-BFGS on the other sites
+    steps: int
 
 
-def em(objective: Objective, params: Params, max_steps: int, tol: float) -> Estimate:
+@dataclass(frozen=True)
+class EM:
     """A step that falls by more than rounding is logged and refused. It is taken again by L-BFGS, or ends the fit."""
-    prior, path = objective.prior, objective.path
-    names = list(prior.program.parameters)
-    solvable = np.full(len(names), path.name == "exponential")
-    metrics: dict[tuple[str, ...], lbfgs.Metric] = {}
-    value, statistics, tilt = objective.expect(params)
-    mass = max(objective.weight.sum(), 1)
-    history, converged = [value], False
-    while np.isfinite(value) and len(history) <= max_steps:
-        new = params
-        if solvable.any():
-            new, still = sweep(prior, path, statistics, params, solvable)
-            solvable = np.asarray(still)
-            due = len(history) >= 32 and len(history).bit_count() == 1
-            if due and _coupled(objective, statistics, params, new, solvable):
-                solvable = np.zeros_like(solvable)
-        if rest := tuple(name for name, solved in zip(names, solvable, strict=True) if not solved):
-            if len(history).bit_count() == 1:  # curvature changes fast at first, then slowly
-                metrics.clear()
-            new = _numerical_m_step(objective, statistics, tilt, new, rest, metrics)
-        new_value, new_statistics, new_tilt = objective.expect(new)
-        slack = max(1e-9, 100 * objective.rounding) * max(abs(value), mass)
-        if not new_value >= value - slack or new_value == np.inf:
-            _log.info("EM refused step %d, which took the objective from %r to %r.", len(history), value, new_value)
-            if not solvable.any():
-                return Estimate(jax.device_get(params), history, False)
-            solvable = np.zeros_like(solvable)  # a rule misjudged the shape of Q
-            continue
-        converged = new_value - value <= tol * max(abs(value), 1)
-        params, value, statistics, tilt = new, new_value, new_statistics, new_tilt
-        history.append(value)
-        if converged and tol > 0:
-            break
-    return Estimate(jax.device_get(params), history, converged)
+
+    objective: Objective
+    tol: float
+
+    def init(self, params: Params) -> tuple[EMState, float]:
+        objective = self.objective
+        solvable = np.full(len(objective.prior.program.parameters), objective.path.name == "exponential")
+        state = EMState(params, *objective.expect(params), solvable, {}, 0)
+        return state, state.value
+
+    def step(self, state: EMState) -> Step[EMState]:
+        objective, old = self.objective, state.value
+        params, solvable, metrics = _m_step(objective, state)
+        value, statistics, tilt = objective.expect(params)
+        slack = max(1e-9, 100 * objective.rounding) * max(abs(old), objective.total_weight, 1)
+        if not value >= old - slack or value == np.inf:
+            _log.info("EM refused step %d, which took the objective from %r to %r.", state.steps + 1, old, value)
+            retry = state._replace(solvable=np.zeros_like(solvable), metrics=metrics)  # a rule may have misjudged Q
+            return Step(retry, None, stop=None if solvable.any() else Stop.NO_IMPROVEMENT)
+        converged = value - old <= self.tol * max(abs(old), 1)
+        state = EMState(params, value, statistics, tilt, solvable, metrics, state.steps + 1)
+        return Step(state, value, converged, Stop.CONVERGED if converged and self.tol > 0 else None)
+
+    def params(self, state: EMState) -> Params:
+        return jax.device_get(state.params)
+
+
+def em(objective: Objective, params: Params, max_steps: int, tol: float) -> Estimate[Params]:
+    return solve(EM(objective, tol), params, max_steps)
+
+
+def _m_step(objective: Objective, state: EMState) -> tuple[Params, np.ndarray, dict[tuple[str, ...], lbfgs.Metric]]:
+    """The new parameters, with the state's `solvable` and `metrics` brought up to date."""
+    prior, params, solvable, metrics = objective.prior, state.params, state.solvable, dict(state.metrics)
+    review = (state.steps + 1).bit_count() == 1  # curvature changes fast at first, then slowly
+    if solvable.any():
+        params, still = sweep(prior, objective.path, state.statistics, params, solvable)
+        solvable = np.asarray(still)
+        if review and state.steps >= 31 and _coupled(objective, state.statistics, state.params, params, solvable):
+            solvable = np.zeros_like(solvable)
+    if rest := tuple(name for name, solved in zip(prior.program.parameters, solvable, strict=True) if not solved):
+        if review:
+            metrics.clear()
+        params = _numerical_m_step(objective, state.statistics, state.tilt, params, rest, metrics)
+    return params, solvable, metrics
 
 
 def _coupled(objective: Objective, statistics: Any, old: Params, new: Params, solvable: np.ndarray) -> bool:
@@ -99,10 +118,10 @@ def _numerical_m_step(
     if path.name != "exponential":  # a density may have kinks, where a metric that is kept would mislead
         from_old = functools.partial(q_on_rows, coefficients(path, params))
         found = lbfgs.maximise(from_old, start, np.ones_like(start), INNER_STEPS, 1e-13, objective.rounding)
-        return _with(names, prior, params, found.u)
+        return _with(names, prior, params, found.params)
     if names not in metrics:
         metrics[names] = lbfgs.measure(q, start, np.ones_like(start), len(start) <= lbfgs.SMALL, objective.rounding)
-    return _with(names, prior, params, lbfgs.ascend(q, start, metrics[names], INNER_STEPS, 1e-13).u)
+    return _with(names, prior, params, solve(lbfgs.Round(q, metrics[names], 1e-13), start, INNER_STEPS).params)
 
 
 @jit_with(static=1)

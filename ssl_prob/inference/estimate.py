@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from ssl_prob.inference.em import Estimate, em
-from ssl_prob.inference.map import full_batch, minibatch
+from ssl_prob.inference.em import em
+from ssl_prob.inference.map import Minibatch, full_batch
 from ssl_prob.inference.objective import HARD, Objective, objective_of
+from ssl_prob.inference.solver import Estimate, Stop, solve
 from ssl_prob.inference.start import fit_to, start
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior
@@ -55,35 +56,36 @@ def weighted(prior: Prior, pool: Pool, y: np.ndarray, settings: Settings) -> Obj
     return objective.tempered(HARD) if settings.hard else objective
 
 
-def estimate(prior: Prior, pool: Pool, y: np.ndarray, settings: Settings, warm: Params | None = None) -> Estimate:
+def estimate(
+    prior: Prior, pool: Pool, y: np.ndarray, settings: Settings, warm: Params | None = None
+) -> Estimate[Params]:
     """The best of the restarts. Convergence is reported, not warned about."""
     objective, rng = weighted(prior, pool, y, settings), np.random.default_rng(settings.seed)
     if not prior.size:
-        return Estimate({}, [objective.expect({})[0]], True)
+        return Estimate({}, [objective.expect({})[0]], True, Stop.NO_PARAMETERS)
     runs = []
     for restart in range(settings.restarts):
         params = warm if warm is not None and not restart else start(objective, rng, resample=restart > 0)
         for beta in settings.anneal:
-            params = _climb(objective.tempered(beta), params, settings, rng, max_steps=20, tol=1e-6).params
-        runs.append(_climb(objective, params, settings, rng, settings.max_steps, settings.tol))
+            params = _maximise(objective.tempered(beta), params, settings, rng, max_steps=20, tol=1e-6).params
+        runs.append(_maximise(objective, params, settings, rng, settings.max_steps, settings.tol))
         if settings.tol > 0 and (swapped := _unswapped(objective, runs[-1])) is not None:
-            runs.append(_climb(objective, swapped, settings, rng, settings.max_steps, settings.tol))
+            runs.append(_maximise(objective, swapped, settings, rng, settings.max_steps, settings.tol))
     return max(runs, key=lambda run: np.nan_to_num(np.max(run.history), nan=-np.inf))
 
 
-def _climb(
+def _maximise(
     objective: Objective, params: Params, settings: Settings, rng: np.random.Generator, max_steps: int, tol: float
-) -> Estimate:
+) -> Estimate[Params]:
     if settings.method == "em":
         return em(objective, params, max_steps, tol)
     if settings.optimizer is None:
         return full_batch(objective, params, max_steps, tol)
-    return minibatch(
-        objective, params, settings.optimizer, settings.batch_size or len(objective.y), max_steps, tol, rng
-    )
+    batch_size = settings.batch_size or len(objective.y)
+    return solve(Minibatch(objective, settings.optimizer, batch_size, tol, rng), params, max_steps)
 
 
-def _unswapped(objective: Objective, run: Estimate) -> Params | None:
+def _unswapped(objective: Objective, run: Estimate[Params]) -> Params | None:
     """A new start, if the labeled rows agree better with the fitted classes under other names."""
     program, y = objective.prior.program, objective.y
     if not program.generative or not program.x_reads_label or not np.isfinite(run.history[-1]):

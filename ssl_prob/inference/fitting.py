@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from ssl_prob.errors import note, warn
-from ssl_prob.inference.em import Estimate
 from ssl_prob.inference.estimate import Settings, estimate, is_labeled, weighted
 from ssl_prob.inference.fitted import Fit
+from ssl_prob.inference.solver import Estimate, Stop
 from ssl_prob.program.bind import likely_cause
 from ssl_prob.program.faults import collapsed, misuses, vanished
 from ssl_prob.program.pool import Pool
@@ -28,14 +28,17 @@ def fit_pool(
     prior = prior_of(program, pool.x)
     result = estimate(prior, pool, codes, settings, warm)
     _require_sound(result, prior, pool)
-    converged = _bounded(result.params, prior, pool, codes, settings) and _converged(result, settings)
+    if not _bounded(result.params, prior, pool, codes, settings):
+        result = result._replace(converged=False, reason=Stop.UNBOUNDED)
+    elif not result.converged and settings.tol > 0:
+        _warn_unconverged(result, settings)
     n_labeled = int(is_labeled(program, codes).sum())
     return Fit(
         program.call.model,
         {name: np.array(result.params[name]) for name in program.parameters},
         classes,
-        converged,
-        np.array(result.history[1:] or result.history),
+        result.converged,
+        np.array(result.history[1:] or result.history),  # callers read history[-1] even if no step was taken
         pool.path.name,
         n_labeled,
         len(codes) - n_labeled,
@@ -48,7 +51,7 @@ def fit_pool(
     )
 
 
-def _require_sound(result: Estimate, prior: Prior, pool: Pool) -> None:
+def _require_sound(result: Estimate[Params], prior: Prior, pool: Pool) -> None:
     if not np.isfinite(result.history[0]):
         if pool.path.gaps and np.isnan(prior.log_prob(centre(prior))):
             cause = "X has gaps, and a prior takes a statistic of x. Use jnp.nanmean, jnp.nanstd and the like there."
@@ -80,13 +83,13 @@ def _bounded(params: Params, prior: Prior, pool: Pool, codes: np.ndarray, settin
     return True
 
 
-def _converged(result: Estimate, settings: Settings) -> bool:
-    """Warns if not."""
-    if not result.converged and settings.tol > 0:
-        steps = len(result.history) - 1
-        finding = f"{settings.method.upper()} stopped after {steps} steps without converging."
-        remedy = "Raise max_steps or tol" if steps >= settings.max_steps else "Its last step did not improve the fit"
-        remedy += ". Try another learning rate" * (settings.optimizer is not None)
-        prior_remedy = "if a scale is heading for zero or a weight for infinity, give that site a firmer prior."
-        warn(note("unconverged", finding, f"{remedy}; {prior_remedy}"))
-    return bool(result.converged)
+def _warn_unconverged(result: Estimate[Params], settings: Settings) -> None:
+    finding = f"{settings.method.upper()} stopped after {result.steps} steps without converging. {result.reason}"
+    if result.reason is Stop.MAX_STEPS:
+        remedy = "Raise max_steps or tol" + ", or try another learning rate" * (settings.optimizer is not None)
+    elif settings.optimizer is not None:
+        remedy = "Give the optimizer a smaller learning rate"
+    else:
+        remedy = 'Try method="map"' if settings.method == "em" else "Try another start, or more restarts"
+    prior_remedy = "if a scale is heading for zero or a weight for infinity, give that site a firmer prior."
+    warn(note("unconverged", finding, f"{remedy}; {prior_remedy}"))

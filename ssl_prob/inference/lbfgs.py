@@ -3,12 +3,16 @@
 The loop runs on the host, so only the function is compiled, and it may stream its rows.
 """
 
+import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import optax
+from jax import Array
 
+from ssl_prob.inference.solver import Estimate, Step, Stop, solve
 from ssl_prob.runtime.compiling import jit, jit_with
 
 Function = Callable[[np.ndarray], tuple[float, np.ndarray]]  # u -> value, gradient
@@ -20,10 +24,104 @@ ROUND = 150  # steps before the metric is measured again
 SMALL, MAX_DENSE = 128, 2048  # parameters
 
 
-class Ascent(NamedTuple):
-    u: np.ndarray
-    history: list[float]  # the value at the start and after each step
-    converged: bool
+class RoundState(NamedTuple):
+    origin: np.ndarray  # the parameters are u = origin + Tz
+    z: np.ndarray
+    gradient: np.ndarray  # in z
+    memory: optax.OptState
+    values: tuple[float, ...]  # at the origin and after each step
+
+
+@dataclass(frozen=True)
+class Round:
+    """L-BFGS in one fixed metric. It has converged when it stalls, which may be for a bad metric."""
+
+    function: Function
+    metric: Metric
+    tol: float
+
+    def init(self, u: np.ndarray) -> tuple[RoundState, float]:
+        z = np.zeros_like(u)
+        value, gradient = self._at(u, z)
+        return RoundState(u, z, gradient, _memory(z), (value,)), value
+
+    def step(self, state: RoundState) -> Step[RoundState]:
+        origin, z, gradient, memory, values = state
+        direction, memory = _direction(gradient, memory, z)
+        found = _wolfe_step(functools.partial(self._at, origin), z, values[-1], gradient, np.asarray(direction))
+        if found is None:
+            return Step(state, None, True, Stop.CONVERGED)
+        z, value, gradient = found
+        stalled = len(values) > 1 and value - values[-2] <= self.tol * max(abs(value), 1)
+        state = RoundState(origin, z, gradient, memory, (*values, value))
+        return Step(state, value, stalled, Stop.CONVERGED if stalled else None)
+
+    def params(self, state: RoundState) -> np.ndarray:
+        return state.origin + _times(self.metric, state.z)
+
+    def _at(self, origin: np.ndarray, z: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = self.function(origin + _times(self.metric, z))
+        return value, _times(self.metric.T, gradient)
+
+
+class LBFGSState(NamedTuple):
+    round: Round
+    within: RoundState
+    steps: int = 0
+    confirming: bool = False  # the round before this one stalled
+    ended: Stop | None = None  # why this round is over, if it is
+
+
+@dataclass(frozen=True)
+class LBFGS:
+    """Rounds of L-BFGS, each in a fresh metric. A stall can be bad scaling, so it counts only if the next confirms it.
+
+    With `tol=0` it ends only where no step gains anything.
+    """
+
+    function: Function
+    scale: np.ndarray  # (parameters,): a guess at each coordinate's units
+    tol: float
+    rounding: float = ROUNDING
+    bounding: bool = False  # the curvature is at least 1 / scale², so the gradient bounds what is left to gain
+
+    def init(self, u: np.ndarray) -> tuple[LBFGSState, float]:
+        metric = measure(self.function, u, self.scale, True, self.rounding) if len(u) <= SMALL else self.scale
+        first = Round(self.function, metric, self.tol and max(self.tol, self.rounding))
+        within, value = first.init(u)
+        return LBFGSState(first, within), value
+
+    def step(self, state: LBFGSState) -> Step[LBFGSState]:
+        state = self._next_round(state) if state.ended else state
+        within, value, _, ended = state.round.step(state.within)
+        ended = ended or (Stop.MAX_STEPS if len(within.values) > ROUND else None)
+        state = state._replace(within=within, steps=state.steps + (value is not None), ended=ended)
+        stop = self._stop(state) if ended else None
+        return Step(state, value, stop is Stop.CONVERGED, stop)
+
+    def params(self, state: LBFGSState) -> np.ndarray:
+        return state.round.params(state.within)
+
+    def _next_round(self, state: LBFGSState) -> LBFGSState:
+        u, stalled = self.params(state), state.ended is Stop.CONVERGED
+        # A Hessian costs a gradient for each parameter: pay that once the steps have cost about as much.
+        hard = not stalled or state.confirming
+        dense = len(u) <= SMALL or (hard and len(u) <= min(4 * (state.steps + 1), MAX_DENSE))
+        following = replace(state.round, metric=measure(self.function, u, self.scale, dense, self.rounding))
+        return LBFGSState(following, following.init(u)[0], state.steps, confirming=stalled)
+
+    def _stop(self, state: LBFGSState) -> Stop | None:
+        """Whether the end of this round is the end of the run."""
+        first, last = state.within.values[0], state.within.values[-1]
+        if last >= UNBOUNDED:
+            return Stop.UNBOUNDED
+        if not (np.isfinite(last) and np.isfinite(gradient := self.function(self.params(state))[1]).all()):
+            return Stop.NOT_FINITE
+        if state.ended is not Stop.CONVERGED:
+            return None
+        slack = 100 * state.round.tol * max(abs(last), 1)
+        bounded = self.bounding and np.sum((self.scale * gradient) ** 2) / 2 < slack
+        return Stop.CONVERGED if bounded or (state.confirming and last - first <= slack) else None
 
 
 def maximise(
@@ -34,67 +132,18 @@ def maximise(
     tol: float,
     rounding: float = ROUNDING,
     bounding: bool = False,
-) -> Ascent:
-    """Climb in rounds. A stall can be bad scaling, so it counts only if a fresh metric confirms it.
-
-    With `tol=0` the climb ends before `max_steps` only where no step gains anything.
-    `bounding` says that the curvature is at least 1 / scale², so that the gradient bounds what is left to gain.
-    """
-    function = _remembering(function)
-    metric = measure(function, u, scale, True, rounding) if len(u) <= SMALL else scale
-    history: list[float] = []
-    tol = tol and max(tol, rounding)
-    confirming = False
-    while True:
-        steps = max(len(history) - 1, 0)
-        u, values, stalled = ascend(function, u, metric, min(ROUND, max_steps - steps), tol)
-        history += values[bool(history) :]
-        if not (-np.inf < values[-1] < UNBOUNDED and np.isfinite(function(u)[1]).all()):
-            return Ascent(u, history, False)
-        slack = 100 * tol * max(abs(values[-1]), 1)
-        if bounding and stalled and np.sum((scale * function(u)[1]) ** 2) / 2 < slack:
-            return Ascent(u, history, True)
-        if confirming and stalled and values[-1] - values[0] <= slack:
-            return Ascent(u, history, True)
-        if len(history) > max_steps:
-            return Ascent(u, history, False)
-        # A Hessian costs a gradient for each parameter: pay that once the steps have cost about as much.
-        hard = not stalled or confirming
-        dense = len(u) <= SMALL or (hard and len(u) <= min(4 * len(history), MAX_DENSE))
-        metric, confirming = measure(function, u, scale, dense, rounding), stalled
-
-
-def ascend(function: Function, u: np.ndarray, metric: Metric, max_steps: int, tol: float) -> Ascent:
-    """One round of L-BFGS in the coordinates z of u + Tz."""
-
-    def inner(z: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = function(u + _times(metric, z))
-        return value, _times(metric.T, gradient)
-
-    z = np.zeros_like(u)
-    value, gradient = inner(z)
-    history, state = [value], _memory(z)
-    stalled = not np.isfinite(value)
-    while not stalled and len(history) <= max_steps:
-        direction, state = _direction(gradient, state, z)
-        found = _wolfe_step(inner, z, value, gradient, np.asarray(direction))
-        if found is None:
-            stalled = True
-            break
-        z, value, gradient = found
-        history.append(value)
-        stalled = len(history) > 2 and value - history[-3] <= tol * max(abs(value), 1)
-    return Ascent(u + _times(metric, z), history, stalled)
+) -> Estimate[np.ndarray]:
+    return solve(LBFGS(_remembering(function), scale, tol, rounding, bounding), u, max_steps)
 
 
 def _remembering(function: Function) -> Function:
     """Each round, and each metric, begins where the last call was."""
-    last: list[Any] = [None, None]
+    last: list[tuple[np.ndarray, tuple[float, np.ndarray]]] = []
 
     def remembered(u: np.ndarray) -> tuple[float, np.ndarray]:
-        if not np.array_equal(u, last[0]):
-            last[:] = u, function(u)
-        return last[1]
+        if not (last and np.array_equal(u, last[0][0])):
+            last[:] = [(u, function(u))]
+        return last[0][1]
 
     return remembered
 
@@ -113,12 +162,12 @@ def _lbfgs(size: int) -> optax.GradientTransformation:
 
 
 @jit
-def _memory(z: Any) -> Any:
+def _memory(z: Array) -> optax.OptState:
     return _lbfgs(len(z)).init(z)
 
 
 @jit_with(donate_argnums=1)
-def _direction(gradient: Any, state: Any, z: Any) -> tuple[Any, Any]:
+def _direction(gradient: Array, state: optax.OptState, z: Array) -> tuple[Array, optax.OptState]:
     descent, state = _lbfgs(len(z)).update(-gradient, state, z)
     return -descent, state
 

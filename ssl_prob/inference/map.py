@@ -1,6 +1,8 @@
 """Maximise the objective directly: by L-BFGS on all rows, or by any optax optimiser on minibatches."""
 
-from typing import Any
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +11,9 @@ import optax
 from jax import Array
 from numpyro.distributions import constraints
 
-from ssl_prob.inference.em import Estimate
 from ssl_prob.inference.lbfgs import maximise, measure
 from ssl_prob.inference.objective import Objective, Tilt, log_likelihood
+from ssl_prob.inference.solver import Estimate, Step, Stop
 from ssl_prob.program.paths import General
 from ssl_prob.program.prior import Prior, constrain
 from ssl_prob.program.rows import Rows, chunked_x, make_rows
@@ -23,11 +25,11 @@ PATIENCE = 6  # passes without a gain that make a plateau
 SETTLED = 1e-3  # nats a row: on a plateau this close to the best pass, minibatch MAP has converged
 
 
-def full_batch(objective: Objective, params: Params, max_steps: int, tol: float) -> Estimate:
+def full_batch(objective: Objective, params: Params, max_steps: int, tol: float) -> Estimate[Params]:
     u, scale, proper = jax.device_get(_coordinates(objective.prior, params))
     bounding = bool(proper) and objective.path.name == "linear"
-    u, history, converged = maximise(objective, u, scale, max_steps, tol, objective.rounding, bounding)
-    return Estimate(jax.device_get(constrain(objective.prior, u)), history, converged)
+    u, history, converged, reason = maximise(objective, u, scale, max_steps, tol, objective.rounding, bounding)
+    return Estimate(jax.device_get(constrain(objective.prior, u)), history, converged, reason)
 
 
 def coordinates(prior: Prior, params: Params) -> tuple[Array, Array]:
@@ -48,49 +50,76 @@ def _coordinates(prior: Prior, params: Params) -> tuple[Array, Array, Array]:
     return prior.unconstrain(params), jnp.where(known, scale, 1.0), known.all()
 
 
-def minibatch(
-    objective: Objective,
-    params: Params,
-    optimizer: optax.GradientTransformation,
-    batch_size: int,
-    max_steps: int,
-    tol: float,
-    rng: np.random.Generator,
-) -> Estimate:
-    """A step is one pass through the shuffled rows. The best pass is returned.
+class MinibatchState(NamedTuple):
+    z: Array  # (parameters,)
+    unit: np.ndarray  # (parameters,): u = unit * z
+    optimizer: optax.OptState
+    tilt: Tilt
+    best: Array  # z after the best pass
+    best_value: float
+    recent: tuple[float, ...]  # the objective after the last passes
+    damping: float = 1.0  # of the optimiser's updates
+    stale: int = 0  # passes since the last gain
+
+
+@dataclass(frozen=True)
+class Minibatch:
+    """A step is one pass through the shuffled rows. The answer is the best pass.
 
     The optimiser moves z = u / unit, in which a row's curvature is about 1, so that a learning rate depends
     on neither the units of x nor the number of rows. On a plateau that is still noisy, its updates shrink.
     """
-    prior, path, pool = objective.prior, objective.path, objective.pool
-    used = np.flatnonzero(objective.weight > 0)
-    size = min(batch_size, len(used))
-    block = size * max(1, BLOCK_NUMBERS // (size * pool.x.shape[1]))
-    u, scale = jax.device_get(coordinates(prior, params))
-    nearby = u + 1e-3 * scale * rng.normal(size=len(u))  # a start can sit on a kink, as that of a Laplace prior
-    unit = np.minimum(measure(objective, nearby, scale, False, objective.rounding) * np.sqrt(len(used)), scale)
-    z = best = jnp.asarray(u / unit)
-    state, damping, stale = optimizer.init(z), 1.0, 0
-    value, _, tilt = objective.expect(params)
-    history, converged = [value], False
-    while len(history) <= max_steps and np.isfinite(value) and not (converged and tol > 0):
-        order = rng.permutation(used)
-        for part in np.split(order, range(block, len(order), block)):
-            rows = make_rows(path, chunked_x(path, pool.x[part], size), objective.y[part], objective.weight[part], size)
-            z, state = _pass(optimizer, prior, path, rows, tilt, len(used), unit, damping, z, state)
-        value, _, tilt = objective.expect(constrain(prior, unit * z))
-        stale = 0 if value > max(history) + tol * max(abs(value), 1) else stale + 1
-        best = z if value >= max(history) else best
-        history.append(value)
-        converged = stale >= PATIENCE and max(history) - np.min(history[-PATIENCE:]) <= SETTLED * len(used)
-        if stale >= PATIENCE and tol > 0:
+
+    objective: Objective
+    optimizer: optax.GradientTransformation
+    batch_size: int
+    tol: float
+    rng: np.random.Generator
+
+    def init(self, params: Params) -> tuple[MinibatchState, float]:
+        objective = self.objective
+        u, scale = jax.device_get(coordinates(objective.prior, params))
+        nearby = u + 1e-3 * scale * self.rng.normal(size=len(u))  # a start can sit on a kink, as a Laplace prior's does
+        unit = np.minimum(
+            measure(objective, nearby, scale, False, objective.rounding) * np.sqrt(len(self._used)), scale
+        )
+        z = jnp.asarray(u / unit)
+        value, _, tilt = objective.expect(params)
+        return MinibatchState(z, unit, self.optimizer.init(z), tilt, z, value, (value,)), value
+
+    def step(self, state: MinibatchState) -> Step[MinibatchState]:
+        z, optimizer = self._epoch(state)
+        value, _, tilt = self.objective.expect(constrain(self.objective.prior, state.unit * z))
+        stale = 0 if value > state.best_value + self.tol * max(abs(value), 1) else state.stale + 1
+        best, best_value = (z, value) if value >= state.best_value else (state.best, state.best_value)
+        recent, damping = (*state.recent, value)[-PATIENCE:], state.damping
+        converged = stale >= PATIENCE and best_value - min(recent) <= SETTLED * len(self._used)
+        if stale >= PATIENCE and self.tol > 0:
             z, damping, stale = best, damping / 4, 0
-    return Estimate(jax.device_get(constrain(prior, unit * best)), history, bool(converged))
+        state = MinibatchState(z, state.unit, optimizer, tilt, best, best_value, recent, damping, stale)
+        return Step(state, value, converged, Stop.CONVERGED if converged and self.tol > 0 else None)
+
+    def params(self, state: MinibatchState) -> Params:
+        return jax.device_get(constrain(self.objective.prior, state.unit * state.best))
+
+    @functools.cached_property
+    def _used(self) -> np.ndarray:
+        return np.flatnonzero(self.objective.weight > 0)
+
+    def _epoch(self, state: MinibatchState) -> tuple[Array, optax.OptState]:
+        objective, n = self.objective, len(self._used)
+        prior, path, x, size = objective.prior, objective.path, objective.pool.x, min(self.batch_size, n)
+        block = size * max(1, BLOCK_NUMBERS // (size * x.shape[1]))
+        carry = state.z, state.optimizer
+        for part in np.split(self.rng.permutation(self._used), range(block, n, block)):
+            rows = make_rows(path, chunked_x(path, x[part], size), objective.y[part], objective.weight[part], size)
+            carry = _pass(self.optimizer, prior, path, rows, state.tilt, n, state.unit, state.damping, *carry)
+        return carry
 
 
 @jit_with(static=1)
 def _pass(
-    optimizer: Any,
+    optimizer: optax.GradientTransformation,
     prior: Prior,
     path: General,
     rows: Rows,
@@ -99,8 +128,8 @@ def _pass(
     unit: Array,
     damping: float,
     z: Array,
-    state: Any,
-) -> tuple[Array, Any]:
+    state: optax.OptState,
+) -> tuple[Array, optax.OptState]:
     def loss(z: Array, batch: Rows) -> Array:
         """Minus the objective for each row."""
         params = prior.constrain(unit * z)

@@ -5,6 +5,7 @@ Rows are a NumPy array or a SciPy sparse matrix, which stays sparse.
 """
 
 import math
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from scipy.stats import binomtest
 
 from ssl_prob.arguments import non_negative, positive
 from ssl_prob.errors import warn
+from ssl_prob.inference.solver import Step, Stop, solve
+from ssl_prob.runtime.blocks import Matrix
 
 __all__ = ["check_margin", "svm", "transductive_svm"]
 
@@ -134,29 +137,55 @@ def check_margin(supervised: Hyperplane, transductive: Hyperplane, X: Any, y: An
     )
 
 
-def _minimise(x: Any, sign: np.ndarray, cost: np.ndarray, start: Hyperplane, tolerance: float) -> Hyperplane:
-    """Newton's method: the loss is quadratic while the same rows violate the margin (Keerthi and DeCoste, 2005)."""
+class NewtonState(NamedTuple):
+    plane: Hyperplane
+    score: np.ndarray  # (rows,): x·w + intercept
 
-    def objective(w: np.ndarray, score: np.ndarray) -> float:
-        return 0.5 * w @ w + cost @ np.maximum(1 - sign * score, 0) ** 2
 
-    w, intercept = start
-    for _ in range(MAX_NEWTON_STEPS):
-        score = x @ w + intercept
-        active = sign * score < 1
-        dw, db, decrease = _newton_step(x[active], (sign - score)[active], 2 * cost[active], w)
-        value, change, size = objective(w, score), x @ dw + db, 1.0
-        while objective(w + size * dw, score + size * change) > value - 1e-4 * size * decrease and size > 1e-12:
+@dataclass(frozen=True)
+class Newton:
+    """The loss is quadratic while the same rows violate the margin (Keerthi and DeCoste, 2005).
+
+    A solver maximises, so the values are minus the loss.
+    """
+
+    x: Matrix
+    sign: np.ndarray  # (rows,)
+    cost: np.ndarray  # (rows,)
+    tolerance: float
+
+    def init(self, plane: Hyperplane) -> tuple[NewtonState, float]:
+        score = self.x @ plane.w + plane.intercept
+        return NewtonState(plane, score), -self._loss(plane.w, score)
+
+    def step(self, state: NewtonState) -> Step[NewtonState]:
+        (w, intercept), score = state
+        active = self.sign * score < 1
+        dw, db, decrease = _newton_step(self.x[active], (self.sign - score)[active], 2 * self.cost[active], w)
+        loss, change, size = self._loss(w, score), self.x @ dw + db, 1.0
+        while self._loss(w + size * dw, score + size * change) > loss - 1e-4 * size * decrease and size > 1e-12:
             size /= 2
-        w, intercept = w + size * dw, intercept + size * db
-        if decrease <= tolerance * value:
-            break
-    else:
-        warn(f"The SVM did not converge in {MAX_NEWTON_STEPS} steps. Scale the columns of X alike, or lower C.")
-    return Hyperplane(w, float(intercept))
+        converged = decrease <= self.tolerance * loss
+        state, value = self.init(Hyperplane(w + size * dw, float(intercept + size * db)))
+        return Step(state, value, converged, Stop.CONVERGED if converged else None)
+
+    def params(self, state: NewtonState) -> Hyperplane:
+        return state.plane
+
+    def _loss(self, w: np.ndarray, score: np.ndarray) -> float:
+        return 0.5 * w @ w + self.cost @ np.maximum(1 - self.sign * score, 0) ** 2
 
 
-def _newton_step(x: Any, residual: np.ndarray, weight: np.ndarray, w: np.ndarray) -> tuple[np.ndarray, float, float]:
+def _minimise(x: Matrix, sign: np.ndarray, cost: np.ndarray, start: Hyperplane, tolerance: float) -> Hyperplane:
+    found = solve(Newton(x, sign, cost, tolerance), start, MAX_NEWTON_STEPS)
+    if not found.converged:
+        warn(
+            f"The SVM did not converge in {found.steps} steps. {found.reason} Scale the columns of X alike, or lower C."
+        )
+    return found.params
+
+
+def _newton_step(x: Matrix, residual: np.ndarray, weight: np.ndarray, w: np.ndarray) -> tuple[np.ndarray, float, float]:
     """A weighted ridge regression. Centring x, which is never done in memory, eliminates the intercept."""
     total, xt = weight.sum() or 1.0, x.T
 
@@ -170,7 +199,7 @@ def _newton_step(x: Any, residual: np.ndarray, weight: np.ndarray, w: np.ndarray
     return dw, db, downhill @ dw + (weight @ residual) ** 2 / total
 
 
-def _training_rows(X: Any, y: Any, C: float) -> tuple[Any, np.ndarray]:
+def _training_rows(X: Any, y: Any, C: float) -> tuple[Matrix, np.ndarray]:
     positive("C", C)
     x = rows_of(X)
     sign = signs_of(y, x.shape[0])
@@ -179,8 +208,8 @@ def _training_rows(X: Any, y: Any, C: float) -> tuple[Any, np.ndarray]:
     return x, sign
 
 
-def rows_of(X: Any) -> Any:
-    x: Any = csr_array(X, dtype=float) if issparse(X) else np.asarray(X, float)
+def rows_of(X: Any) -> Matrix:
+    x: Matrix = csr_array(X, dtype=float) if issparse(X) else np.asarray(X, float)
     if x.ndim != 2:
         raise ValueError(f"X must be rows by columns, but its shape is {x.shape}.")
     if not np.isfinite(x.data if issparse(x) else x).all():

@@ -6,6 +6,7 @@ Its gradient with respect to a path's coefficients is the E-step: on the exponen
 gradient is the expected sufficient statistics.
 """
 
+import functools
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -79,6 +80,10 @@ class Objective:
     def rounding(self) -> float:
         """About the relative error of the objective and its gradient."""
         return 1e-7 if self.pool.where.single else ROUNDING
+
+    @functools.cached_property
+    def total_weight(self) -> float:
+        return float(self.weight.sum())
 
     def tempered(self, beta: float) -> "Objective":
         return replace(self, tilt=self.tilt._replace(beta=np.float64(beta)))

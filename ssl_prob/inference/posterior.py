@@ -146,8 +146,8 @@ def _mode(target: Target, params: Params) -> tuple[np.ndarray, np.ndarray, bool]
         return float(value), np.asarray(gradient)
 
     u, scale = jax.device_get(coordinates(target.prior, params))
-    mode, _, converged = maximise(function, u, scale, 5000, 1e-12)
-    return mode, scale, converged
+    found = maximise(function, u, scale, 5000, 1e-12)
+    return found.params, scale, found.converged
 
 
 def _precision(target: Target, mode: np.ndarray) -> np.ndarray:

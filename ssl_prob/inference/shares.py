@@ -1,10 +1,56 @@
 """Hold the E-step to given class shares."""
 
+from dataclasses import dataclass
+from typing import NamedTuple
+
 import numpy as np
 
+from ssl_prob.inference.solver import Step, Stop, solve
 from ssl_prob.runtime.processes import ONE_PROCESS, ProcessGroup
 
 MAX_STEPS = 200
+
+
+class DualState(NamedTuple):
+    offsets: np.ndarray  # (classes,)
+    value: float
+    mean: np.ndarray  # (classes,): of p over the rows
+    square: np.ndarray  # (classes, classes): the mean of p pᵀ
+    damping: float
+
+
+@dataclass(frozen=True)
+class DampedNewton:
+    """Maximises the concave dual, shares·b - mean logsumexp(logits + b). A refused trial counts as a step."""
+
+    logits: np.ndarray  # (classes, rows)
+    shares: np.ndarray  # (classes,)
+    group: ProcessGroup = ONE_PROCESS
+
+    def init(self, offsets: np.ndarray) -> tuple[DualState, float]:
+        state = self._at(offsets, 1e-3)
+        return state, state.value
+
+    def step(self, state: DualState) -> Step[DualState]:
+        offsets, value, mean, square, damping = state
+        if (excess := np.abs(mean - self.shares).max()) < 1e-10:
+            return Step(state, None, True, Stop.CONVERGED)
+        hessian = np.diag(mean + damping * excess + 1e-14) - square
+        trial = self._at(offsets - np.linalg.solve(hessian, mean - self.shares), damping / 4)
+        state = trial if trial.value >= value - 1e-15 * abs(value) else state._replace(damping=damping * 8)
+        return Step(state, state.value)
+
+    def params(self, state: DualState) -> np.ndarray:
+        return state.offsets - state.offsets.mean()
+
+    def _at(self, offsets: np.ndarray, damping: float) -> DualState:
+        shifted = self.logits + offsets[:, None]
+        top = shifted.max(0)
+        p = np.exp(np.maximum(shifted - top, -300.0))  # denormal numbers are slow
+        sums = p.sum(0)
+        p /= sums
+        n, total, first, second = self.group.summed((len(top), np.sum(top + np.log(sums)), p.sum(1), p @ p.T))
+        return DualState(offsets, float(self.shares @ offsets - total / n), first / n, second / n, damping)
 
 
 def share_offsets(
@@ -12,31 +58,7 @@ def share_offsets(
 ) -> np.ndarray:
     """The b for which softmax(logits + b) has the mean `shares` over the rows of the whole `group`.
 
-    It minimises the convex dual, mean logsumexp(logits + b) - shares·b. Sinkhorn scaling solves the
-    same problem, but crawls when logits are in the hundreds, as those of naive Bayes are.
+    Sinkhorn scaling solves the same problem, but crawls when logits are in the hundreds, as those of naive Bayes are.
     """
-    logits = np.ascontiguousarray((logits - logits.max(1, keepdims=True)).T)
-
-    def dual(b: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """Its value, and the means of p and of p pᵀ."""
-        shifted = logits + b[:, None]
-        top = shifted.max(0)
-        p = np.exp(np.maximum(shifted - top, -300.0))  # denormal numbers are slow
-        sums = p.sum(0)
-        p /= sums
-        n, value, first, second = group.summed((len(top), np.sum(top + np.log(sums)), p.sum(1), p @ p.T))
-        return float(value / n - shares @ b), first / n, second / n
-
-    b, damping = start, 1e-3
-    value, mean, square = dual(b)
-    for _ in range(MAX_STEPS):
-        excess = np.abs(mean - shares).max()
-        if excess < 1e-10:
-            break
-        hessian = np.diag(mean + damping * excess + 1e-14) - square
-        trial = b - np.linalg.solve(hessian, mean - shares)
-        if (found := dual(trial))[0] <= value + 1e-15 * abs(value):
-            b, (value, mean, square), damping = trial, found, damping / 4
-        else:
-            damping *= 8
-    return b - b.mean()
+    by_class = np.ascontiguousarray((logits - logits.max(1, keepdims=True)).T)
+    return solve(DampedNewton(by_class, shares, group), start, MAX_STEPS).params

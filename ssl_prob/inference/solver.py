@@ -1,0 +1,66 @@
+"""The one loop that drives every solver, after Optimistix and BlackJAX.
+
+A solver says how to take a step and when it has converged. `solve` keeps the history, applies the step limit, stops at
+a value that is not finite, and says why it stopped. It sees one number a step, which is to be maximised, and knows
+neither the objective nor what the parameters are.
+"""
+
+import math
+from enum import StrEnum
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+P = TypeVar("P")  # the parameters: an array, or any tree of them
+S = TypeVar("S")  # a solver's state
+
+
+class Stop(StrEnum):
+    """Why a solver stopped."""
+
+    CONVERGED = "The objective stopped improving, to within the tolerance."
+    NO_PARAMETERS = "There are no parameters to fit."
+    MAX_STEPS = "The limit on steps was reached."
+    NO_IMPROVEMENT = "The last step did not improve the fit."
+    NOT_FINITE = "The objective or its gradient is not finite."
+    UNBOUNDED = "The objective grows without bound."
+
+
+class Step(NamedTuple, Generic[S]):
+    state: S
+    value: float | None  # the objective there; None if no step was taken, which the solver must not repeat for ever
+    converged: bool = False  # by the solver's own test, which need not end the run: with tol=0 it goes on
+    stop: Stop | None = None
+
+
+class Solver(Protocol[P, S]):
+    """A state is used once, so a step may reuse its memory."""
+
+    def init(self, params: P, /) -> tuple[S, float]:
+        """The first state, and the objective at `params`."""
+
+    def step(self, state: S, /) -> Step[S]: ...
+
+    def params(self, state: S, /) -> P:
+        """The answer, were the run to end here."""
+
+
+class Estimate(NamedTuple, Generic[P]):
+    params: P
+    history: list[float]  # the objective at the start and after each step
+    converged: bool
+    reason: Stop
+
+    @property
+    def steps(self) -> int:
+        return len(self.history) - 1
+
+
+def solve(solver: Solver[P, S], start: P, max_steps: int) -> Estimate[P]:
+    state, first = solver.init(start)
+    history, converged, stop = [first], False, None
+    while stop is None and math.isfinite(history[-1]) and len(history) <= max_steps:
+        state, value, converged, stop = solver.step(state)
+        if value is not None:
+            history.append(value)
+    if not math.isfinite(history[-1]):
+        converged, stop = False, Stop.NOT_FINITE
+    return Estimate(solver.params(state), history, bool(converged), stop or Stop.MAX_STEPS)
