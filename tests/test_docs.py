@@ -12,20 +12,35 @@ from labeling import run
 import ssl_prob as sp
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", ROOT / "inference" / "README.md", *sorted(DOCS.rglob("*.md"))]
+run_page = runpy.run_path(str(DOCS / "run_pages.py"))["run_page"]
 
 
-def code_of(page):
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S))
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name)
-def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch, capsys):
+def pages_with_code():
+    for page in PAGES:
+        if re.search(r"^```(python|sh)$", page.read_text(encoding="utf-8"), re.M):
+            yield pytest.param(page, id=name_of(page), marks=[pytest.mark.slow] * page.is_relative_to(DOCS))
+
+
+def words_of(text):
+    return sorted(re.findall(r"[A-Za-z]+", text))
+
+
+@pytest.mark.parametrize("page", list(pages_with_code()))
+def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(compile(code_of(page), page.name, "exec"), {"__name__": "page"})
-    assert not re.search(r"\bnan\b", capsys.readouterr().out)
+    printed, refreshed = run_page(page)
+    assert not re.search(r"\bnan\b", printed)
+    # Figures, and so their order, may differ between machines. If words differ, run docs/run_pages.py.
+    assert words_of(refreshed) == words_of(page.read_text(encoding="utf-8"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
 def test_an_example_runs(example, monkeypatch, capsys):
     if "skactiveml" in example.read_text(encoding="utf-8"):
@@ -36,7 +51,7 @@ def test_an_example_runs(example, monkeypatch, capsys):
     assert printed and not re.search(r"\bnan\b", printed)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_every_link_leads_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         target = page.parent / path if path else page
@@ -44,6 +59,12 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_every_page_is_linked_from_an_index():
+    indexes = [DOCS / "index.md", DOCS / "results" / "index.md"]
+    links = {index.parent / path for index in indexes for path in re.findall(r"\]\(([^)#]+)", index.read_text("utf-8"))}
+    assert set(DOCS.rglob("*.md")) - {link.resolve() for link in links} == {DOCS / "index.md"}
 
 
 def test_the_demo_gives_the_three_answers():
@@ -69,5 +90,5 @@ def test_the_api_page_is_the_public_surface():
     public = {
         spelled(f"{prefix}.{n}", getattr(module, n)) for prefix, module in modules.items() for n in module.__all__
     }
-    listed = re.findall(r"^\| (`sp\.[^`]*`)", (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), re.M)
+    listed = re.findall(r"^\| (`sp\.[^`]*`)", (DOCS / "api.md").read_text(encoding="utf-8"), re.M)
     assert set(listed) == public

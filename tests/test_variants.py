@@ -1,4 +1,4 @@
-"""Every file of models/ is plain NumPyro, and runs through every verb, the command line and the short scripts."""
+"""Every file of models/ is plain NumPyro, and runs through every verb, the command line and the runners."""
 
 import ast
 import io
@@ -24,6 +24,7 @@ def test_a_variant_imports_only_numpyro_and_jax(file):
     assert {name.split(".")[0] for name in names} <= {"jax", "numpyro"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
 def test_a_variant_runs_through_every_verb_and_the_command_line(file, tmp_path):
     named, program = f"{file}:{file.stem}", runpy.run_path(file)[file.stem]
@@ -43,6 +44,7 @@ def test_a_variant_runs_through_every_verb_and_the_command_line(file, tmp_path):
     assert 12.5 < worth < 60 if fit.kind == "generative" else worth == pytest.approx(12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gaussian_classes", "noisy_labels"])
 def test_a_variant_is_told_that_the_unlabeled_rows_help_where_they_do(name):
     program, truth = runpy.run_path(ROOT / "models" / f"{name}.py")[name], np.arange(300) % 2
@@ -53,6 +55,7 @@ def test_a_variant_is_told_that_the_unlabeled_rows_help_where_they_do(name):
     assert gain > 0.05 and value.verdict == "helps" and value.interval[0] < gain < value.interval[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "options", "last_line"),
     [
@@ -61,7 +64,7 @@ def test_a_variant_is_told_that_the_unlabeled_rows_help_where_they_do(name):
         ("run_selection", ["--rounds", "1"], "11"),
     ],
 )
-def test_the_short_scripts(script, options, last_line, monkeypatch, capsys):
+def test_a_runner(script, options, last_line, monkeypatch, capsys):
     monkeypatch.syspath_prepend(ROOT / "inference")
     monkeypatch.setattr(sys, "argv", [script, str(ROOT / "models" / "gaussian_classes.py"), *options])
     runpy.run_module(script, run_name="__main__")

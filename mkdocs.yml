@@ -1,0 +1,60 @@
+site_name: ssl_prob
+site_description: Classification with many rows and few labels
+use_directory_urls: false # so that the site also opens from a folder
+exclude_docs: |
+  *.py
+  __pycache__/
+
+theme:
+  name: readthedocs
+extra_css: [site.css]
+
+markdown_extensions:
+  - toc:
+      permalink: true
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - Home: index.md
+  - Tutorials:
+      - Label a spreadsheet: tutorials/spreadsheet.md
+      - Write a model: tutorials/own-model.md
+  - Guides:
+      - guides/labeling.md
+      - guides/auto.md
+      - guides/built-in-models.md
+      - guides/writing-models.md
+      - guides/fitting.md
+      - guides/posteriors.md
+      - guides/verdict.md
+      - guides/stopping.md
+      - guides/svm.md
+      - guides/information.md
+      - guides/selection.md
+      - guides/learning-curves.md
+      - guides/saving.md
+      - guides/scikit-learn.md
+      - guides/scaling.md
+      - guides/extending.md
+  - Reference:
+      - glossary.md
+      - api.md
+      - reference/command-line.md
+      - reference/tables.md
+      - reference/programs.md
+      - reference/mathematics.md
+      - architecture.md
+      - contributing.md
+  - Results:
+      - Overview: results/index.md
+      - results/auto.md
+      - results/verdict.md
+      - results/selection.md
+      - results/information.md
+      - results/papers.md
+      - results/speed.md
+      - results/running.md
