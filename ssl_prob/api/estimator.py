@@ -14,8 +14,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ssl_prob.api.fit import fit
 from ssl_prob.features.columns import is_prose
-from ssl_prob.features.encoder import take_rows
-from ssl_prob.features.labels import is_known, read_labels
+from ssl_prob.features.encoder import Rows, take_rows
+from ssl_prob.features.labels import Targets, is_known, read_labels
 from ssl_prob.validation.copies import Copies, find_copies
 from ssl_prob.validation.refits import stratified_parts
 
@@ -36,6 +36,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         unlabeled_weight: float | str = 1.0,
         class_shares: Any = None,
         seed: int = 0,
+        members: Any = (),
     ) -> None:
         self.model = model
         self.missing_label = missing_label
@@ -44,8 +45,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.unlabeled_weight = unlabeled_weight
         self.class_shares = class_shares
         self.seed = seed
+        self.members = members
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Rows, y: Targets) -> Self:
         if y is None:
             raise ValueError("Classifier requires y to be passed, but the target y is None.")
         if len(getattr(y, "shape", ())) == 2:
@@ -57,15 +59,15 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.fit_, self.classes_ = fitted, fitted.classes
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Rows) -> np.ndarray:
         check_is_fitted(self, "fit_")
         return self.fit_.predict(self._checked(X, reset=False))
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Rows) -> np.ndarray:
         check_is_fitted(self, "fit_")
         return self.fit_.predict_proba(self._checked(X, reset=False))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Rows, y: Targets, sample_weight: Any = None) -> float:
         """The accuracy on the labeled rows."""
         predicted = self.predict(X)
         classes, codes = read_labels(y, len(predicted), missing_label=self.missing_label, quiet=True)
@@ -79,7 +81,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.sparse = tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    def _checked(self, X: Any, reset: bool) -> Any:
+    def _checked(self, X: Rows, reset: bool) -> Any:
         """scikit-learn's own checks for a matrix of numbers. Frames and documents are read as `sp.fit` reads them."""
         if hasattr(X, "columns"):
             return validate_data(self, X, skip_check_array=True) if reset else X
@@ -102,10 +104,10 @@ class LabeledKFold(BaseCrossValidator):
         self.missing_label = missing_label
         self.random_state = random_state
 
-    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+    def get_n_splits(self, X: Rows = None, y: Targets = None, groups: Any = None) -> int:
         return self.n_splits
 
-    def _iter_test_indices(self, X: Any = None, y: Any = None, groups: Any = None) -> Iterator[np.ndarray]:
+    def _iter_test_indices(self, X: Rows = None, y: Targets = None, groups: Any = None) -> Iterator[np.ndarray]:
         n_rows = 0 if y is None else len(y)
         # The estimator warns of doubtful labels, as it alone knows the declared classes. But with no blank in y,
         # `missing_label` may have been given to it and forgotten here.
@@ -119,7 +121,7 @@ class LabeledKFold(BaseCrossValidator):
         return map(copies.of, stratified_parts(codes, labeled, self.n_splits, check_random_state(self.random_state)))
 
 
-def _copies_in(X: Any, labeled: np.ndarray) -> Copies:
+def _copies_in(X: Rows, labeled: np.ndarray) -> Copies:
     """X is whatever a pipeline's first step takes, so cells that are no numbers are compared as text."""
     if issparse(X):
         return find_copies(csr_array(X).sorted_indices(), labeled)

@@ -3,23 +3,33 @@
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import optax
 
-from ssl_prob.api.fit_options import method_for, optimizer_for, require_compatible, schedule_of, shares_of, warm_start
+from ssl_prob.api.fit_options import (
+    members_of,
+    method_for,
+    optimizer_for,
+    require_compatible,
+    schedule_of,
+    shares_of,
+    warm_start,
+)
 from ssl_prob.arguments import non_negative, whole
 from ssl_prob.ensemble.search import WEIGHTS, best_weight, fit_auto
 from ssl_prob.errors import warn
-from ssl_prob.features.encoder import Features, learn_features
-from ssl_prob.features.labels import check_pairing, read_labels, read_responses
+from ssl_prob.features.encoder import Features, Rows, learn_features, take_rows
+from ssl_prob.features.labels import Targets, check_pairing, read_labels, read_responses
 from ssl_prob.inference.estimate import MAX_STEPS, TOL, Settings
-from ssl_prob.inference.fitted import column_names
+from ssl_prob.inference.fitted import Fit, column_names, name_of
 from ssl_prob.inference.fitting import fit_pool
 from ssl_prob.inference.hierarchy import misleading_modes
 from ssl_prob.program.bind import bind
 from ssl_prob.program.faults import misuses
+from ssl_prob.program.pool import Pool
 from ssl_prob.program.program import Program
 from ssl_prob.program.read import as_binary, read, require_program, specialised
 from ssl_prob.program.trace import Model
@@ -30,8 +40,8 @@ from ssl_prob.runtime.precision import in_float64
 @in_float64
 def fit(
     model: Model | str,
-    X: Any,
-    y: Any,
+    X: Rows,
+    y: Targets,
     *,
     method: str = "auto",
     unlabeled_weight: float | str = 1.0,
@@ -47,11 +57,13 @@ def fit(
     optimizer: optax.GradientTransformation | None = None,
     batch_size: int | None = None,
     start: Any = None,
+    members: Sequence[Model] | Mapping[str, Model] = (),
 ) -> Any:
     """Maximise log p(α) + Σ labeled log p(x, y | α) + λ Σ unlabeled log p(x | α).
 
     Args:
-        model: a NumPyro program `model(x, y=None)`, or "auto", which takes only `classes`, `missing_label` and `seed`.
+        model: a NumPyro program `model(x, y=None)`, or "auto", which takes only `members`, `classes`,
+            `missing_label` and `seed`.
         X: an array, a sparse matrix, a data frame or a list of documents.
         y: one entry a row; None, NaN, `pd.NA`, "" and `missing_label` mean unlabeled.
         method: "em", "map", or "auto": EM on the exponential path and MAP elsewhere.
@@ -66,6 +78,7 @@ def fit(
         hard: give each unlabeled row wholly to its best class, which is the label-and-retrain loop.
         optimizer, batch_size: MAP on minibatches with any optax optimiser; a step is one pass over the rows.
         start: an earlier fit or its `params`, to start from in place of the labeled rows.
+        members: your own programs for "auto" to weigh beside its own, as a list or by name.
     """
     if isinstance(model, str) and model == "auto":
         _refuse_beside_auto(locals())
@@ -74,7 +87,11 @@ def fit(
         x = features(X)
         classes, codes = _labeled(y, x.shape[0], classes, missing_label)
         _check_classes(classes, codes)
-        return fit_auto(features, x, classes, codes, missing_label, whole("seed", seed))
+        options = {"classes": classes, "missing_label": missing_label, "seed": whole("seed", seed)}
+        own = {name: partial(_member, program, X, y, options) for name, program in members_of(members).items()}
+        return fit_auto(features, x, classes, codes, missing_label, options["seed"], own)
+    if members_of(members):
+        raise ValueError('members are programs for "auto" to blend. Pass model="auto", or leave members out.')
     searched = isinstance(unlabeled_weight, str) and unlabeled_weight == "auto"
     features = features_for(model, X)
     check_pairing(X, y)
@@ -112,14 +129,25 @@ def fit(
     return fitted
 
 
-def features_for(model: Any, X: Any) -> Features:
+def _member(model: Model, X: Rows, y: Targets, options: dict[str, Any], rows: np.ndarray) -> tuple[Fit, Pool]:
+    """The user's program sees X as it would on its own."""
+    if len(rows) < len(y):
+        X, y = take_rows(X, rows), take_rows(y, rows)
+    binary = as_binary(model, len(features_for(model, X).names))
+    if binary and binary.regression:
+        raise ValueError(f'{name_of(model)} is a regression, and "auto" blends classifiers. Leave it out of members.')
+    member = fit(model, X, y, **options)
+    return member, member.pool(X)
+
+
+def features_for(model: Any, X: Rows) -> Features:
     """A model may ask for categories as indicator columns, and for its gaps to be filled."""
     require_program(model)
     return learn_features(X, one_hot=getattr(model, "one_hot", False), fill=getattr(model, "fill_gaps", False))
 
 
 def _read_with_labels(
-    model: Model, features: Features, y: Any, n_rows: int, declared: Any, missing_label: Any
+    model: Model, features: Features, y: Targets, n_rows: int, declared: Any, missing_label: Any
 ) -> tuple[Program, Any, np.ndarray]:
     """The program, the classes and the coded labels. Only the program knows whether y is a class at all."""
 
@@ -147,7 +175,7 @@ def _read_with_labels(
     return program, classes, codes
 
 
-def _labeled(y: Any, n_rows: int, declared: Any, missing_label: Any) -> tuple[np.ndarray, np.ndarray]:
+def _labeled(y: Targets, n_rows: int, declared: Any, missing_label: Any) -> tuple[np.ndarray, np.ndarray]:
     classes, codes = read_labels(y, n_rows, classes=declared, missing_label=missing_label)
     if not len(classes):
         raise ValueError("No row is labeled. Label a few rows of each class, or name the classes with classes=[...].")
@@ -168,7 +196,7 @@ def _refuse_beside_auto(given: dict[str, Any]) -> None:
         chosen = given[name].item() if isinstance(given[name], np.generic) else given[name]
         allowed = (default, "auto") if name == "unlabeled_weight" else (default,)
         plain = isinstance(chosen, str | int | float | None)
-        if name not in ("classes", "missing_label", "seed") and not (plain and chosen in allowed):
+        if name not in ("classes", "missing_label", "seed", "members") and not (plain and chosen in allowed):
             raise ValueError(
                 f'The model "auto" decides {name} for each of its members, so it cannot take {name}={chosen!r}. '
                 "Leave it out, or name a program such as sp.models.gaussian()."

@@ -1,5 +1,6 @@
 """The options of `sp.fit`, checked and put in the form that `Settings` keeps."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,11 @@ import optax
 from ssl_prob.arguments import one_of
 from ssl_prob.errors import warn
 from ssl_prob.inference.estimate import Settings
+from ssl_prob.inference.fitted import name_of
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.program import Program
-from ssl_prob.program.trace import Params
+from ssl_prob.program.read import require_program
+from ssl_prob.program.trace import Model, Params
 
 ANNEALING = (0.01, 0.03, 0.1, 0.3)  # inverse temperatures
 ADAM = optax.adam(0.02)  # one object, so that its steps compile once
@@ -46,6 +49,20 @@ def shares_of(given: Any, classes: Any) -> tuple[float, ...] | str | None:
     if shares.shape != (len(names),) or not np.all(np.isfinite(shares) & (shares > 0)):
         raise ValueError(f'class_shares must be "labeled", or a positive share for each of {names}, not {given!r}.')
     return tuple((shares / shares.sum()).tolist())
+
+
+def members_of(given: Model | Sequence[Model] | Mapping[str, Model] | None) -> dict[str, Model]:
+    if isinstance(given, Mapping):
+        named = [(str(name), model) for name, model in given.items()]
+    else:
+        models = [given] if callable(given) or isinstance(given, str) else given or ()
+        named = [(name_of(model), model) for model in models]  # type: ignore[arg-type]
+    for _, model in named:
+        require_program(model)
+    if len(dict(named)) < len(named):
+        names = [name for name, _ in named]
+        raise ValueError(f'Two of the members {names} have one name. Name each: members={{"first": ..., ...}}.')
+    return dict(named)
 
 
 def require_compatible(settings: Settings, program: Program) -> None:

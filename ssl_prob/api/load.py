@@ -1,5 +1,6 @@
 """`sp.load`, and the only records that a saved file can ask for. They name no code but the built-in models."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from ssl_prob.features.transforms import (
 )
 from ssl_prob.inference.estimate import Settings
 from ssl_prob.inference.fitted import restored
+from ssl_prob.inference.protocol import Fitted
 from ssl_prob.program.trace import Model
 from ssl_prob.storage import archive
 
@@ -31,15 +33,25 @@ RECORDS: tuple[Any, ...] = (
 )
 
 
-def load(path: str | Path, model: Model | None = None) -> Any:
-    """Open what `fit.save` wrote. A file holds no code, so a fit of your own program needs it again as `model`."""
+Programs = Model | Sequence[Model] | Mapping[str, Model] | None
+
+
+def load(path: str | Path, model: Programs = None) -> Any:
+    """Open what `fit.save` wrote. A file holds no code, so a fit of your own program needs it again as `model`.
+
+    For "auto" with your own members, `model` is what `members` was.
+    """
     return load_with_id_column(Path(path), model)[0]
 
 
-def load_with_id_column(path: Path, model: Model | None) -> tuple[Any, str | None]:
+def load_with_id_column(path: Path, model: Programs) -> tuple[Fitted, str | None]:
+    several = list(model.values()) if isinstance(model, Mapping) else model
+    given: list[Any] = list(several) if isinstance(several, list | tuple) else [model] * (model is not None)
     builders = {record.saved_as: record for record in RECORDS}
-    fit, id_column = archive.read(path, builders | {"Fit": lambda **stored: restored(stored, model)})
-    saved = "auto" if isinstance(fit, AutoFit) else fit.model
-    if model is not None and (saved == "auto" or archive.is_record(saved)) and type(model) is not type(saved):
-        warn(f"{path} holds a fit of the built-in model {saved!r}, so the model that you named is not used.")
+    fit, id_column = archive.read(path, builders | {"Fit": lambda **stored: restored(stored, given)})
+    used = {type(fit.specification), *(type(part.fit.model) for part in fit.parts)}
+    if all(archive.is_record(part.fit.model) for part in fit.parts) and not used.issuperset(map(type, given)):
+        warn(
+            f"{path} holds a fit of the built-in model {fit.specification!r}, so the model that you named is not used."
+        )
     return fit, id_column

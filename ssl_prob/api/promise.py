@@ -4,7 +4,6 @@ from typing import Any
 
 from ssl_prob.api.fisher import information_of, tempering
 from ssl_prob.api.value_input import ValueInput
-from ssl_prob.ensemble import AutoFit
 from ssl_prob.errors import note
 from ssl_prob.information.summary import WIDE
 
@@ -14,14 +13,14 @@ DRAWS = 2048
 def promise_of(case: ValueInput) -> tuple[float, float, list[str]]:
     """Equivalent labels, their error, and the limits of that figure. For "auto", its first generative member's."""
     fit, comparison, n_l, n_u = case.fit, case.comparison, case.n_l, case.n_u
-    members = fit.members if isinstance(fit, AutoFit) else (fit,)
+    members = [part.fit for part in fit.parts]
     i = next((i for i, member in enumerate(members) if member.kind == "generative"), None)
     if i is None or comparison is None or not n_u * members[i].unlabeled_weight or not members[i].params:
         return float(n_l), 0.0, []
-    member, caveats = members[i], []
-    if isinstance(fit, AutoFit):
+    name, member, caveats = fit.parts[i].name, members[i], []
+    if len(members) > 1:
         n_u = min(n_u, member.n_unlabeled)
-        caveats.append(f"The promise is that of the member {fit.names[i]!r}; the evidence is about the whole blend.")
+        caveats.append(f"The promise is that of the member {name!r}; the evidence is about the whole blend.")
     if n_l < (size := comparison.learners[i].prior.size):
         caveats.append(
             f"The promise is a large-sample figure, and {n_l:,} labels are few for {size:,} parameters. "

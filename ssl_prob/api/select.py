@@ -4,11 +4,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ssl_prob.api.select_input import count_rows, request_of
+from ssl_prob.api.own_strategy import OwnStrategy, Query, chosen_by
+from ssl_prob.api.select_input import Asker, costs_of, count_rows, labels_of, request_of
 from ssl_prob.arguments import fraction, one_of, whole
 from ssl_prob.errors import warn
-from ssl_prob.features.encoder import row_index
+from ssl_prob.features.encoder import Positions, Rows, row_index, row_mask
+from ssl_prob.features.labels import Targets
 from ssl_prob.inference.margin import Hyperplane
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.selection.request import Choice, Request, best
@@ -28,6 +31,7 @@ class Batch:
     index: Any  # the rows' names if X is a data frame, and otherwise their positions
     strategy: str
     notes: tuple[str, ...] = ()  # what was approximated; empty if the strategy ran exactly
+    _measure: str = "none"  # what the gains are
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -38,7 +42,7 @@ class Batch:
         rows = zip(self.index[:SHOWN], self.gains, self.random, strict=False)
         return "\n".join(
             [
-                f"Batch of {len(self):,} rows by {self.strategy!r} (gain: {STRATEGIES[self.strategy].gain})",
+                f"Batch of {len(self):,} rows by {self.strategy!r} (gain: {self._measure})",
                 *(f"  {name!s:>10}  {gain:<10.4g}{'  at random' * int(drawn)}".rstrip() for name, gain, drawn in rows),
                 *[f"  and {len(self) - SHOWN:,} more"] * (len(self) > SHOWN),
                 *(f"  {note}" for note in self.notes),
@@ -46,19 +50,18 @@ class Batch:
         )
 
 
-@in_float64
 def select(
-    fit: Any,
-    X: Any,
-    y: Any,
+    fit: Asker,
+    X: Rows,
+    y: Targets,
     n: int,
     *,
-    strategy: str = "auto",
+    strategy: str | OwnStrategy = "auto",
     seed: int = 0,
     random_share: float = 0.0,
-    candidates: Any = None,
-    cost: Any = None,
-    target: Any = None,
+    candidates: Positions | None = None,
+    cost: ArrayLike | None = None,
+    target: Rows = None,
 ) -> Batch:
     """The `n` unlabeled rows whose labels promise most, or all of them if fewer remain.
 
@@ -67,30 +70,67 @@ def select(
             of fits that share the batch, in which case `y` has a column for each.
         strategy: "fisher" greedily lowers ½ tr(A⁻¹ I_p), and "auto" also allows for an unsure fit and visits
             clusters that have no label. The others are "resample", "margin", "entropy", "trace", "committee",
-            "bald", "varied" and "random".
+            "bald", "varied" and "random". Your own is a function of one `query`, which has `fit`, `X`, `y`, `n`,
+            `candidates`, `cost` and `seed`. It returns `n` of the candidates, best first.
         random_share: draw this share of the batch uniformly, for an honest estimate of accuracy.
         candidates: choose only among these rows, given as positions or as a mask.
         cost: the price of each row's label. Rows are chosen by gain over cost.
         target: rows like those to be predicted, to take I_p from in place of X.
     """
-    strategy, n, seed = one_of("strategy", strategy, STRATEGIES), whole("n", n), whole("seed", seed)
-    random_share = fraction("random_share", random_share)
+    name = getattr(strategy, "__name__", type(strategy).__name__) if callable(strategy) else strategy
+    if not callable(strategy):
+        one_of("strategy", strategy, STRATEGIES)
+    n, seed, random_share = whole("n", n), whole("seed", seed), fraction("random_share", random_share)
     if target is not None and strategy not in ("auto", "fisher", "resample"):
-        raise ValueError(f'Strategy {strategy!r} does not look at a target. Use "auto", "fisher" or "resample".')
+        raise ValueError(f'Strategy {name!r} does not look at a target. Use "auto", "fisher" or "resample".')
+    if not callable(strategy):
+        return _built_in(name, fit, X, y, n, seed, random_share, candidates, cost, target)
+    unlabeled = (~labels_of(fit, X, y)[2]).any(axis=0).ravel()
+    free = np.flatnonzero(unlabeled & row_mask("candidates", candidates, len(unlabeled)))
+    drawn, free, n = _draw(free, n, random_share, np.random.default_rng(seed))
+    query = Query(fit, X, y, n, free, costs_of(cost, len(unlabeled)), seed)
+    indices = np.r_[chosen_by(strategy, query, drawn) if n else free[:0], drawn]
+    return Batch(indices, np.zeros(len(indices)), np.arange(len(indices)) >= n, _names(X, indices), name)
+
+
+@in_float64
+def _built_in(
+    name: str,
+    fit: Asker,
+    X: Rows,
+    y: Targets,
+    n: int,
+    seed: int,
+    random_share: float,
+    candidates: Positions | None,
+    cost: ArrayLike | None,
+    target: Rows,
+) -> Batch:
     request, positions = request_of(fit, X, y, seed, candidates, cost, target, n)
-    strategy, chooser = _resolved(strategy, fit, request)
-    # Drawn before anything is chosen, so that they are a fair sample. A fraction of a row is a chance of one.
-    n = min(n, len(request.free))
-    count = min(n, int(n * random_share + request.rng.random()))
-    first = request.rng.choice(request.free, count, replace=False)
-    request = replace(request, first=first, free=request.free[~np.isin(request.free, first)], n=n - count)
-    indices, gains = chooser.choose(request) if n else Choice(first, np.zeros(0))
-    indices, gains = positions[np.roll(indices, -count)], np.roll(gains, -count)
-    random, names = (np.arange(n) >= n - count) | (strategy == "random"), row_index(X)
-    return Batch(indices, gains, random, indices if names is None else names[indices], strategy, tuple(request.notes))
+    name, strategy = _resolved(name, fit, request)
+    drawn, free, n = _draw(request.free, n, random_share, request.rng)
+    request = replace(request, first=drawn, free=free, n=n)
+    indices, gains = strategy.choose(request) if n + len(drawn) else Choice(drawn, np.zeros(0))
+    indices, gains = positions[np.roll(indices, -len(drawn))], np.roll(gains, -len(drawn))
+    random = (np.arange(len(indices)) >= n) | (name == "random")
+    return Batch(indices, gains, random, _names(X, indices), name, tuple(request.notes), strategy.gain)
 
 
-def _resolved(name: str, fit: Any, request: Request) -> tuple[str, Strategy]:
+def _draw(free: np.ndarray, n: int, share: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, int]:
+    """The random rows of a batch, the other candidates, and how many of those to choose.
+
+    They are drawn before anything is chosen, so that they are a fair sample. A fraction of a row is a chance of one.
+    """
+    n = min(n, len(free))
+    drawn = rng.choice(free, min(n, int(n * share + rng.random())), replace=False)
+    return drawn, free[~np.isin(free, drawn)], n - len(drawn)
+
+
+def _names(X: Rows, positions: np.ndarray) -> Any:
+    return positions if (index := row_index(X)) is None else index[positions]
+
+
+def _resolved(name: str, fit: Asker, request: Request) -> tuple[str, Strategy]:
     """The strategy that will run, if it suits the fit."""
     if isinstance(fit, Hyperplane) and name in ("auto", "margin"):
 
@@ -134,15 +174,15 @@ class Resampling:
 
 @in_float64
 def resampling(
-    fit: Any,
-    X: Any,
-    y: Any,
+    fit: Asker,
+    X: Rows,
+    y: Targets,
     n: int | None = None,
     *,
     seed: int = 0,
-    candidates: Any = None,
-    cost: Any = None,
-    target: Any = None,
+    candidates: Positions | None = None,
+    cost: ArrayLike | None = None,
+    target: Rows = None,
 ) -> Resampling:
     """The distribution q over the unlabeled rows that minimises ½ tr((A + n I_q)⁻¹ I_p).
 

@@ -1,17 +1,19 @@
 """The arguments of `sp.select`, checked and turned into a `Request`."""
 
 import functools
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from ssl_prob.api.fisher import information_of
-from ssl_prob.ensemble import AutoFit
-from ssl_prob.features.encoder import learn_features, row_mask, take_rows
-from ssl_prob.features.labels import check_pairing, is_known
+from ssl_prob.features.encoder import Positions, Rows, learn_features, row_mask, take_rows
+from ssl_prob.features.labels import Targets, check_pairing, is_known
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.margin import Hyperplane, rows_of, signs_of
+from ssl_prob.inference.protocol import Fitted, Part, is_fitted
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.rows import UNLABELED
 from ssl_prob.selection.request import Request
@@ -20,26 +22,30 @@ from ssl_prob.selection.task import Population, Task
 MEMBERS, ENOUGH_WEIGHT = 2, 0.75  # the members of a blend that are consulted
 BLEND_ROWS = 2**17  # a blend writes out its members' features, so a larger pool is sampled first
 
+Asker: TypeAlias = Fitted | Sequence[Fitted] | Hyperplane | None  # what the rows are chosen for
+
 
 def request_of(
-    fit: Any, X: Any, y: Any, seed: int, candidates: Any, cost: Any, target: Any, n: int = 0
+    fit: Asker,
+    X: Rows,
+    y: Targets,
+    seed: int,
+    candidates: Positions | None,
+    cost: ArrayLike | None,
+    target: Rows,
+    n: int = 0,
 ) -> tuple[Request, np.ndarray]:
     """A request for no rows yet, and the position in X of each of its rows."""
     rng, n_rows = np.random.default_rng(seed), count_rows(X)
-    allowed, cost = row_mask("candidates", candidates, n_rows), _costs(cost, n_rows)
+    allowed, cost = row_mask("candidates", candidates, n_rows), costs_of(cost, n_rows)
     positions, tasks, one_class = np.arange(n_rows), [], False
     notes: dict[str, None] = {}
+    fits, codes, labeled = labels_of(fit, X, y)
     if fit is None or isinstance(fit, Hyperplane):
         x = learn_features(X, one_hot=True)(X) if fit is None else rows_of(X)
-        labeled = (_any_labels(y, n_rows) if fit is None else signs_of(y, n_rows) != 0)[None]
     else:
-        fits, columns = _by_task(fit, y)
-        for column in columns:
-            check_pairing(X, column)
-        codes = [f.codes(column, n_rows) for f, column in zip(fits, columns, strict=True)]
-        labeled = np.array([~np.isnan(c) if c.dtype.kind == "f" else c != UNLABELED for c in codes])
         one_class = all(map(_has_one_class, fits, codes))
-        if any(isinstance(f, AutoFit) for f in fits):
+        if any(len(f.parts) > 1 for f in fits):
             notes["The blend's probabilities were used with the information of its leading linear members."] = None
             if n_rows > 2 * max(BLEND_ROWS, n):
                 positions = np.flatnonzero(kept := _sampled(labeled, allowed, n, rng))
@@ -51,6 +57,18 @@ def request_of(
     return Request(tasks, x, np.flatnonzero(labeled.all(0)), free, none, 0, cost, rng, one_class, notes), positions
 
 
+def labels_of(fit: Asker, X: Rows, y: Targets) -> tuple[list[Fitted], list[np.ndarray], np.ndarray]:
+    """The fits, the coded labels of each, and a mask (tasks, rows) of the labeled rows."""
+    n_rows = count_rows(X)
+    if fit is None or isinstance(fit, Hyperplane):
+        return [], [], (_any_labels(y, n_rows) if fit is None else signs_of(y, n_rows) != 0)[None]
+    fits, columns = _by_task(fit, y)
+    for column in columns:
+        check_pairing(X, column)
+    codes = [f.codes(column, n_rows) for f, column in zip(fits, columns, strict=True)]
+    return fits, codes, np.array([~np.isnan(c) if c.dtype.kind == "f" else c != UNLABELED for c in codes])
+
+
 def _sampled(labeled: np.ndarray, allowed: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
     """A mask of the labeled rows and a uniform sample, with more candidates if that holds too few."""
     free, kept = np.flatnonzero(allowed & ~labeled.all(0)), rng.random(len(allowed)) < BLEND_ROWS / len(allowed)
@@ -59,24 +77,24 @@ def _sampled(labeled: np.ndarray, allowed: np.ndarray, n: int, rng: np.random.Ge
     return kept | labeled.any(0)
 
 
-def _has_one_class(fit: Any, codes: np.ndarray) -> bool:
+def _has_one_class(fit: Fitted, codes: np.ndarray) -> bool:
     """Classes that share components are an exception: the criterion itself then asks for each component's label."""
-    if isinstance(fit, Fit) and (fit.classes is None or (fit.kind == "generative" and not fit.program.x_reads_label)):
+    if fit.classes is None or all(p.fit.program.generative and not p.fit.program.x_reads_label for p in fit.parts):
         return False
     return len(np.unique(codes[codes != UNLABELED])) < 2
 
 
-def _tasks(fit: Any, X: Any, labeled: np.ndarray, target: Any, asker: int) -> list[Task]:
+def _tasks(fit: Fitted, X: Rows, labeled: np.ndarray, target: Rows, asker: int) -> list[Task]:
     if target is not None and not count_rows(target):
         raise ValueError("target has no rows. Give rows like those to be predicted, or leave it out.")
-    weights = _consulted(fit) if isinstance(fit, AutoFit) else {0: 1.0}
+    parts = fit.parts
+    weights = _consulted(parts)
 
-    def populations(X: Any) -> list[Population]:
-        if isinstance(fit, Fit):
-            return [Population(fit, fit.pool(X))]
-        x = fit.encoder(X)
-        pools, log_p = fit.pools(x), np.log(np.maximum(fit._probabilities(x), 1e-300))
-        return [Population(fit.members[i], pools[i], log_p) for i in weights]
+    def populations(X: Rows) -> list[Population]:
+        encoded = fit.encode(X)
+        pools = fit.pools(encoded)
+        log_p = np.log(np.maximum(fit.probabilities(encoded), 1e-300)) if len(parts) > 1 else None
+        return [Population(parts[i].fit, pools[i], log_p) for i in weights]
 
     aims = [None] * len(weights) if target is None else populations(target)
     return [
@@ -89,19 +107,23 @@ def _marginal(fit: Fit, pool: Pool) -> np.ndarray:
     return information_of(fit, pool).marginal
 
 
-def _consulted(blend: AutoFit) -> dict[int, float]:
+def _consulted(parts: Sequence[Part]) -> dict[int, float]:
     """The discriminative members with most weight. A generative one trusts its p(x), which the blend does not."""
-    linear = np.flatnonzero([member.kind == "discriminative" for member in blend.members])
-    weights = blend.weights + 1e-9
+    if len(parts) == 1:
+        return {0: 1.0}
+    # The blend's probabilities say nothing about a member's hidden states.
+    programs = [part.fit.program for part in parts]
+    linear = np.flatnonzero([not program.generative and program.n_states == program.n_classes for program in programs])
+    weights = np.array([part.weight for part in parts]) + 1e-9
     order = linear[np.argsort(-weights[linear], kind="stable")][:MEMBERS]
     order = order[: np.searchsorted(np.cumsum(weights[order]), ENOUGH_WEIGHT * weights[linear].sum()) + 1]
     return dict(zip(order.tolist(), weights[order] / weights[order].sum(), strict=True))
 
 
-def _by_task(fit: Any, y: Any) -> tuple[list[Any], list[Any]]:
+def _by_task(fit: Any, y: Targets) -> tuple[list[Any], list[Any]]:
     fits = list(fit) if isinstance(fit, list | tuple) else [fit]
     for f in fits or [fit]:
-        if not isinstance(f, Fit | AutoFit):
+        if not is_fitted(f):
             remedy = "Pass the estimator's fit_" if hasattr(f, "fit_") else "Pass None if there is no fit yet"
             raise TypeError(f"fit must be what sp.fit returned, or a list of those, not {type(f).__name__}. {remedy}.")
     if not isinstance(fit, list | tuple):
@@ -111,7 +133,7 @@ def _by_task(fit: Any, y: Any) -> tuple[list[Any], list[Any]]:
     return fits, by_column(y)
 
 
-def by_column(y: Any) -> list[Any]:
+def by_column(y: Targets) -> list[Any]:
     """The labels of each task."""
     if np.ndim(y) != 2:
         return [y]
@@ -120,11 +142,11 @@ def by_column(y: Any) -> list[Any]:
     return list((y if isinstance(y, np.ndarray) else np.array(y, dtype=object)).T)
 
 
-def _any_labels(y: Any, n_rows: int) -> np.ndarray:
+def _any_labels(y: Targets, n_rows: int) -> np.ndarray:
     return np.all([is_known(column, n_rows) for column in by_column(y)], axis=0)
 
 
-def _costs(cost: Any, n_rows: int) -> np.ndarray:
+def costs_of(cost: ArrayLike | None, n_rows: int) -> np.ndarray:
     if cost is None:
         return np.ones(n_rows)
     given = np.asarray(cost)
@@ -133,5 +155,5 @@ def _costs(cost: Any, n_rows: int) -> np.ndarray:
     return given.astype(float)
 
 
-def count_rows(X: Any) -> int:
+def count_rows(X: Rows) -> int:
     return X.shape[0] if hasattr(X, "shape") else len(X)

@@ -9,17 +9,21 @@ import numpy as np
 import pandas as pd
 
 from ssl_prob.api.fit import features_for, fit
+from ssl_prob.api.own_strategy import OwnStrategy
 from ssl_prob.api.select import select
 from ssl_prob.api.select_input import by_column, count_rows
 from ssl_prob.arguments import one_of, whole
 from ssl_prob.errors import FitWarning
-from ssl_prob.features.labels import is_known, read_labels
+from ssl_prob.features.encoder import Rows
+from ssl_prob.features.labels import Targets, is_known, read_labels
+from ssl_prob.inference.protocol import Fitted
 from ssl_prob.program.read import as_binary
+from ssl_prob.program.trace import Model
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.selection.strategies import STRATEGIES
 from ssl_prob.validation.measures import measures
 
-Chooser = str | Callable[[Any, Any, np.ndarray, int, int], Any]  # (fit, X, y, n, seed) -> positions
+Chooser = str | OwnStrategy
 ALL = "all"
 
 
@@ -58,45 +62,40 @@ class Curves:
 
 
 class Trial(NamedTuple):
-    model: Any
-    X: Any
+    model: Model | str
+    X: Rows
     ask: Callable[[np.ndarray], np.ndarray]  # positions -> (positions, tasks)
     classes: list[Any]  # of each task; None for a regression
     options: dict[str, Any]
 
-    def fitted(self, y: np.ndarray, task: int, start: Any = None) -> Any:
+    def fitted(self, y: np.ndarray, task: int, start: Fitted | None = None) -> Fitted:
         with warnings.catch_warnings():  # a random start may well lack a rare class
             warnings.filterwarnings("ignore", "No row is labeled", FitWarning)
             warm = None if isinstance(self.model, str) else start
             return fit(self.model, self.X, y[:, task], **{"classes": self.classes[task], "start": warm} | self.options)
 
     def rounds(
-        self, chooser: Chooser, tasks: list[int], y: np.ndarray, fits: list[Any], sizes: Sequence[int], seed: int
-    ) -> Iterator[list[Any]]:
+        self, chooser: Chooser, tasks: list[int], y: np.ndarray, fits: list[Fitted], sizes: Sequence[int], seed: int
+    ) -> Iterator[list[Fitted]]:
         """The fits of these tasks at each size, when they share their labeled rows."""
-        y, labeled = y.copy(), is_known(y[:, 0], len(y))
+        y = y.copy()
         yield fits
         for n, round_seed in zip(np.diff(sizes), np.random.SeedSequence(seed).generate_state(len(sizes)), strict=False):
             asker, known = (fits, y[:, tasks]) if len(tasks) > 1 else (fits[0], y[:, tasks[0]])
-            if isinstance(chooser, str):
-                rows = select(asker, self.X, known, int(n), strategy=chooser, seed=int(round_seed)).indices
-            else:
-                rows = np.asarray(chooser(asker, self.X, known, int(n), int(round_seed)))
-            if rows.shape != (n,) or len(set(rows.tolist())) < n or labeled[rows].any():
-                raise ValueError(f"A strategy must return {n} different unlabeled positions, not {rows.tolist()}.")
-            y[rows], labeled[rows] = self.ask(rows), True
+            rows = select(asker, self.X, known, int(n), strategy=chooser, seed=int(round_seed)).indices
+            y[rows] = self.ask(rows)
             yield (fits := [self.fitted(y, task, start) for task, start in zip(tasks, fits, strict=True)])
 
 
 def simulate(
-    model: Any,
-    X: Any,
+    model: Model | str,
+    X: Rows,
     oracle: Any,
-    X_test: Any,
-    y_test: Any,
+    X_test: Rows,
+    y_test: Targets,
     sizes: Sequence[int],
     *,
-    strategies: Sequence[str] | Mapping[str, Chooser] = ("auto", "random"),
+    strategies: Sequence[Chooser] | Mapping[str, Chooser] = ("auto", "random"),
     runs: int = 5,
     seed: int = 0,
     first: Any = None,
@@ -109,15 +108,12 @@ def simulate(
         oracle: the true label of each row of X, or a function from positions in X to their labels. It may have a
             column for each of several tasks, as `y_test` then does.
         sizes: the rising numbers of labels to fit at. In a run, every strategy starts from the same random rows.
-        strategies: names that `sp.select` knows, or a mapping from any name to one of those or to a function
-            `(fit, X, y, n, seed)` that returns positions.
+        strategies: what `sp.select` takes as its strategy, names and functions alike, as a list or by name.
         first: the positions of the first `sizes[0]` labels, in place of random ones.
         shared: several tasks share each batch; otherwise each selects for itself.
         options: for `sp.fit`.
     """
-    listed = [strategies] if isinstance(strategies, str) else strategies
-    choosers: dict[str, Any] = dict(listed) if isinstance(listed, Mapping) else {name: name for name in listed}
-    n_rows, tests = count_rows(X), by_column(y_test)
+    choosers, n_rows, tests = _by_name(strategies), count_rows(X), by_column(y_test)
     _check(choosers, sizes, first, n_rows, runs, seed)
     if not all(is_known(column, count_rows(X_test)).all() for column in tests):
         raise ValueError("y_test has blanks. Keep only its labeled rows.")
@@ -138,7 +134,17 @@ def simulate(
     return Curves(pd.DataFrame(records))
 
 
-def _scores(fits: list[Any], X: Any, tests: list[Any], names: list[Any]) -> dict[Any, dict[str, float]]:
+def _by_name(strategies: Chooser | Sequence[Chooser] | Mapping[str, Chooser]) -> dict[str, Chooser]:
+    if isinstance(strategies, Mapping):
+        return dict(strategies)
+    listed = [strategies] if isinstance(strategies, str) or callable(strategies) else list(strategies)
+    named = {getattr(s, "__name__", type(s).__name__) if callable(s) else s: s for s in listed}
+    if any(s not in named.values() for s in listed):
+        raise ValueError('Two strategies have one name. Name each: strategies={"first": ..., ...}.')
+    return named
+
+
+def _scores(fits: list[Fitted], X: Rows, tests: list[Targets], names: list[Any]) -> dict[Any, dict[str, float]]:
     parts = {ALL: slice(None)} | {name: slice(i, i + 1) for i, name in enumerate(names) if len(names) > 1}
     if fits[0].classes is None:
         squares = [np.square(f.predict(X) - np.asarray(y, float)) for f, y in zip(fits, tests, strict=True)]
@@ -162,7 +168,7 @@ def _asker(oracle: Any, n_rows: int, n_tasks: int) -> Callable[[np.ndarray], np.
 
 
 @in_float64
-def _classes(model: Any, X: Any, oracle: Any, tests: list[Any], options: dict[str, Any]) -> list[Any]:
+def _classes(model: Model | str, X: Rows, oracle: Any, tests: list[Targets], options: dict[str, Any]) -> list[Any]:
     """Declared from the start, so that a fit can begin where the last one ended."""
     binary = None if isinstance(model, str) else as_binary(model, len(features_for(model, X).names))
     if "classes" in options or (binary and binary.regression):

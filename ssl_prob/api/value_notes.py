@@ -4,15 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ssl_prob.ensemble import AutoFit
 from ssl_prob.errors import note
-from ssl_prob.inference.fitted import Fit
+from ssl_prob.inference.learner import Learner
+from ssl_prob.inference.protocol import Fitted
 from ssl_prob.information.scores import point_at
 from ssl_prob.program.rows import UNLABELED
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.selection.coverage import unreached
 from ssl_prob.validation.checks import LEVEL, labels_agree, resembles
-from ssl_prob.validation.refits import Learner
 
 FEW_LABELS = 20
 
@@ -49,14 +48,13 @@ def on_the_copies(n_labeled: int, n_distinct: int) -> Iterator[str]:
         )
 
 
-def on_the_model(
-    fit: Fit | AutoFit, learner: Learner, codes: np.ndarray, n_unlabeled: int, verdict: str
-) -> Iterator[str]:
+def on_the_model(fitted: Fitted, learner: Learner, codes: np.ndarray, n_unlabeled: int, verdict: str) -> Iterator[str]:
     labeled = np.flatnonzero(codes != UNLABELED)
     if len(labeled) < FEW_LABELS:
         yield f"With {len(labeled)} labels, every figure here is rough."
-    if isinstance(fit, AutoFit):
+    if len(fitted.parts) > 1:  # a blend makes up for a member's faults
         return
+    fit = fitted.parts[0].fit
     if not fit.params:
         yield "The program has no parameters, so no row changes its predictions."
     elif not fit.program.generative:

@@ -3,16 +3,18 @@
 import hashlib
 import weakref
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn
 
 import numpy as np
 from scipy.special import log_softmax
 
-from ssl_prob.features.encoder import Features, Matrix
-from ssl_prob.features.transforms import View
+from ssl_prob.ensemble.members import smooth_and_graph
+from ssl_prob.features.encoder import Features, Matrix, Rows
+from ssl_prob.features.labels import Targets
 from ssl_prob.inference.fitted import Fit
-from ssl_prob.program.bind import bind
+from ssl_prob.inference.protocol import Encoded, Part, Recipe
 from ssl_prob.program.pool import Pool
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.storage import archive
@@ -50,21 +52,27 @@ class AutoFit:
         """Of the members that are run to a tolerance. Those fitted by EM take a fixed number of steps."""
         return all(member.converged for member in self.members if member.settings.tol)
 
-    def predict(self, X: Any) -> np.ndarray:
+    @property
+    def stop_reason(self) -> str:
+        """That of the first member that did not converge, or else of the first member."""
+        part = next((p for p in self.parts if p.fit.settings.tol and not p.fit.converged), self.parts[0])
+        return part.fit.stop_reason and f"{part.name}: {part.fit.stop_reason}"
+
+    def predict(self, X: Rows) -> np.ndarray:
         """The most probable class of each row."""
         return self.classes[self.predict_proba(X).argmax(1)]
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Rows) -> np.ndarray:
         """The calibrated blend of the members' p(y | x), with one column for each of `classes`."""
-        return self._probabilities(self.encoder.for_prediction(X))
+        return self.probabilities([encoder.for_prediction(X) for encoder in self._encoders])
 
-    def log_likelihood(self, X: Any, y: Any = None) -> float:
+    def log_likelihood(self, X: Rows, y: Targets = None) -> float:
         """Σ labeled log p(y | x), as for a discriminative program: the blend has no density of x."""
-        p = self._probabilities(self.encoder(X))
+        p = self.probabilities(self.encode(X))
         codes = self.codes(y, len(p))
         return float(np.log(p[codes >= 0, codes[codes >= 0]]).sum())
 
-    def to_arviz(self, X: Any, y: Any, method: str = "laplace", **options: Any) -> Any:
+    def to_arviz(self, X: Rows, y: Targets, method: str = "laplace", **options: Any) -> Any:
         """The posterior of the member with most weight, since the blend has no parameters of its own."""
         return self.members[self.weights.argmax()].to_arviz(X, y, method, **options)
 
@@ -82,46 +90,72 @@ class AutoFit:
             f"  weight  {'member':24}  temperature  unlabeled rows",
         ]
         for i, member in enumerate(self.members):
-            em = f"{len(member.history)} EM steps at weight {member.unlabeled_weight:.2g}"
+            em = f"{len(member.history)} {member.method.upper()} steps at weight {member.unlabeled_weight:.2g}"
             use = "not used" if self._supervised[i] else em if member.kind == "generative" else "shape its features"
             warning = "; NOT converged" * (not member.converged and member.settings.tol > 0)
             lines.append(f"  {self.weights[i]:6.0%}  {self.names[i]:24}  {self._temperatures[i]:11.2f}  {use}{warning}")
         return "\n".join(lines)
 
     @property
-    def _views(self) -> list[View]:
-        return [cast(View, member.encoder) for member in self.members]
+    def specification(self) -> str:
+        return "auto"
 
     @property
     def encoder(self) -> Features:
-        return self._views[0].base
+        return self._encoders[0]
+
+    @cached_property
+    def _encoders(self) -> list[Features]:
+        """The built-in members share the first. A user's program may want its categories as codes, or its gaps."""
+        bases = [member.encoder.base for member in self.members]
+        return [base for i, base in enumerate(bases) if base not in bases[:i]]
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return tuple(map(Part, self.names, self.members, self.weights.tolist(), self._supervised))
+
+    def codes(self, y: Targets, n_rows: int) -> np.ndarray:
+        return self.members[0].codes(y, n_rows)
+
+    def encode(self, X: Rows) -> Encoded:
+        return [encoder(X) for encoder in self._encoders]
+
+    def pools(self, encoded: Encoded) -> list[Pool]:
+        known, seen = _last_seen.get(self, ("", []))
+        if known != (name := digest(encoded)):
+            seen = [m.encoder.of_matrix(encoded[self._encoders.index(m.encoder.base)]) for m in self.members]
+            if encoded[0].shape[0] <= BLOCK_ROWS:
+                _last_seen[self] = name, seen
+        return [member.bound(z) for member, z in zip(self.members, seen, strict=True)]
 
     @in_float64
-    def _probabilities(self, x: Matrix) -> np.ndarray:
-        blend, p = Blend(self.weights, self._temperatures), np.zeros((x.shape[0], len(self.classes)))
+    def probabilities(self, encoded: Encoded) -> np.ndarray:
+        blend, p = Blend(self.weights, self._temperatures), np.zeros((encoded[0].shape[0], len(self.classes)))
         for start in range(0, len(p), BLOCK_ROWS):
             block = slice(start, start + BLOCK_ROWS)
-            logits = [member.logits(pool) for member, pool in zip(self.members, self.pools(x[block]), strict=True)]
+            logits = list(map(Fit.logits, self.members, self.pools([x[block] for x in encoded])))
             p[block] = blend(log_softmax(np.array(logits), axis=-1)) ** (1 / self._temperature)
         return p / p.sum(1, keepdims=True)
 
-    def pools(self, x: Matrix) -> list[Pool]:
-        """Each member's rows, from the matrix that they all start with."""
-        known, seen = _last_seen.get(self, ("", []))
-        if known != (name := digest(x)):
-            seen = [view.of_matrix(x) for view in self._views]
-            if x.shape[0] <= BLOCK_ROWS:
-                _last_seen[self] = name, seen
-        return [bind(member.program, z, member.origin) for member, z in zip(self.members, seen, strict=True)]
+    def recipe(self, encoded: Encoded, codes: np.ndarray, chosen: np.ndarray, thinned: float) -> Recipe:
+        """The members were fitted on a sample like this one, so `thinned` does not apply."""
+        pools = self.pools(encoded)
+        return Recipe(
+            tuple(map(Fit.learner, self.members, pools)),
+            used=range(len(pools)),
+            alone=np.flatnonzero(self._supervised).tolist(),
+            stacked=True,
+            held_out=self._held_out if self._digest == digest(encoded[:1], codes) else None,
+            views=smooth_and_graph([pool.x for pool in pools]),
+        )
 
-    def codes(self, y: Any, n_rows: int) -> np.ndarray:
-        return self.members[0].codes(y, n_rows)
 
-
-def digest(x: Matrix, *more: np.ndarray) -> str:
-    hashed = hashlib.sha256(repr((x.shape, x.dtype.str)).encode())
-    for array in (*more, *((x,) if isinstance(x, np.ndarray) else (x.data, x.indices, x.indptr))):
-        hashed.update(np.ascontiguousarray(array).data)
+def digest(encoded: Encoded, *more: np.ndarray) -> str:
+    hashed = hashlib.sha256()
+    for x in encoded:
+        hashed.update(repr((x.shape, x.dtype.str)).encode())
+        for array in (*more, *((x,) if isinstance(x, np.ndarray) else (x.data, x.indices, x.indptr))):
+            hashed.update(np.ascontiguousarray(array).data)
     return hashed.hexdigest()
 
 

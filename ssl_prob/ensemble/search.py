@@ -1,5 +1,6 @@
 """Choices made on held-out labels: the weights of "auto", and λ for one program."""
 
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -13,43 +14,52 @@ from ssl_prob.features.views import learn_views
 from ssl_prob.inference.estimate import Settings
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.fitting import fit_pool
+from ssl_prob.inference.learner import Learner
 from ssl_prob.program.bind import bind
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import prior_of
 from ssl_prob.program.read import read
 from ssl_prob.program.rows import UNLABELED
 from ssl_prob.runtime.threads import together
-from ssl_prob.validation.blend import among, calibrated, choose, stack
+from ssl_prob.validation.blend import calibrated, choose, stack
 from ssl_prob.validation.copies import Copies, find_copies
-from ssl_prob.validation.refits import Comparison, Learner, folds_of, held_out, subsample
+from ssl_prob.validation.refits import folds_of, held_out, subsample
 
 WEIGHTS = (0.0, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)  # the values of λ that are tried
 TO_SHARPEN = 100  # labels
 
+OwnMember = Callable[[np.ndarray], tuple[Fit, Pool]]  # fits a user's program on the rows at these positions
+
 
 def fit_auto(
-    features: Features, x: Matrix, classes: np.ndarray, codes: np.ndarray, missing_label: Any, seed: int
+    features: Features,
+    x: Matrix,
+    classes: np.ndarray,
+    codes: np.ndarray,
+    missing_label: Any,
+    seed: int,
+    own: Mapping[str, OwnMember],
 ) -> AutoFit:
     n_unlabeled, rows = int(np.sum(codes == UNLABELED)), subsample(codes != UNLABELED, seed)
     x, codes = x[rows], codes[rows]
+    added = [fit_on(rows) for fit_on in own.values()]  # first, as a user's program may be refused
     views = learn_views(x, len(classes), seed, words=features.kind == "text")
     tried = candidates(views, np.bincount(codes[codes != UNLABELED], minlength=len(classes)), seed)
 
-    def fitted(candidate: Candidate) -> tuple[Fit, Learner]:
+    def fitted(candidate: Candidate) -> tuple[Fit, Pool]:
         _, model, (z, steps), settings, _ = candidate
         pool = bind(read(model, z.shape[1], len(classes)), z, training=True)
-        member = fit_pool(pool, codes, settings, View(features, steps, z.shape[1]), classes, missing_label)
-        return member, _learner(member, pool)
+        return fit_pool(pool, codes, settings, View(features, steps, z.shape[1]), classes, missing_label), pool
 
     # Backwards, as the generative members take longest to compile.
-    members, learners = zip(*together(partial(fitted, candidate) for candidate in tried[::-1])[::-1], strict=True)
-    log_p, truth = _tested(learners, codes, find_copies(x, codes != UNLABELED), seed)
+    members, pools = zip(*together(partial(fitted, candidate) for candidate in tried[::-1])[::-1], *added, strict=True)
+    log_p, truth = _tested(tuple(map(Fit.learner, members, pools)), codes, find_copies(x, codes != UNLABELED), seed)
     blend = stack(log_p, truth)
     # A mixture of calibrated members is too unsure, but it takes many labels to see by how much.
     temperature = float(calibrated(np.log(blend(log_p)[None] + 1e-300), truth)[0]) if len(truth) >= TO_SHARPEN else 1.0
-    names, supervised = tuple(c.name for c in tried), tuple(c.supervised for c in tried)
-    weighing = blend.temperatures, temperature, supervised, log_p, digest(x, codes)
-    return AutoFit(names, members, blend.weights, n_unlabeled, *weighing)
+    supervised = (*(c.supervised for c in tried), *(member.parts[0].supervised for member, _ in added))
+    weighing = blend.temperatures, temperature, supervised, log_p, digest([x], codes)
+    return AutoFit((*(c.name for c in tried), *own), members, blend.weights, n_unlabeled, *weighing)
 
 
 def best_weight(pool: Pool, codes: np.ndarray, settings: Settings) -> float:
@@ -60,36 +70,6 @@ def best_weight(pool: Pool, codes: np.ndarray, settings: Settings) -> float:
     learners = tuple(learner.weighted(thinned * weight) for weight in WEIGHTS)
     copies = find_copies(sample.x, codes[rows] != UNLABELED)
     return WEIGHTS[choose(*_tested(learners, codes[rows], copies, settings.seed)).weights.argmax()]
-
-
-def comparison_of(fit: Fit | AutoFit, x: Matrix, codes: np.ndarray, chosen: np.ndarray, thinned: float) -> Comparison:
-    """How `fit` is made again from other labels, and what it is compared with.
-
-    Args:
-        chosen: the labeled rows that were not drawn at random.
-        thinned: how many unlabeled rows each one of `x` stands for.
-    """
-    copies = find_copies(x, codes != UNLABELED)
-    if isinstance(fit, AutoFit):
-        learners = tuple(map(_learner, fit.members, fit.pools(x)))
-        # A model that an earlier version saved may have held copies out one by one.
-        same = fit._digest == digest(x, codes) and fit._held_out.shape[1] == np.sum(copies.once(codes) != UNLABELED)
-        alone = among(np.flatnonzero(fit._supervised).tolist(), stack)
-        return Comparison(learners, stack, alone, copies, fit._held_out if same else None)
-    pool = fit.bound(x)
-    learner = _learner(fit, pool)
-    if not fit.program.generative or not fit.unlabeled_weight:
-        return Comparison((learner,), choose, None, copies)
-    weights = fit.settings.weights_tried or (0.0, fit.unlabeled_weight)
-    learners = tuple(learner.weighted(thinned * weight) for weight in weights)
-    rule = among(list(range(len(weights))) if fit.settings.weights_tried else [1], choose)
-    # Chosen rows bias a labeled-only generative fit, which would flatter the pool. So it may leave them out.
-    spare = (learners[0]._replace(ignored=chosen),) * bool(len(chosen))
-    return Comparison(learners + spare, rule, among([0, len(learners)][: 1 + len(spare)], choose), copies)
-
-
-def _learner(fit: Fit, pool: Pool) -> Learner:
-    return Learner(fit.prior_on(pool), pool, fit.settings)
 
 
 def _tested(

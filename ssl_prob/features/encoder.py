@@ -4,7 +4,7 @@ import functools
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -26,10 +26,38 @@ from ssl_prob.features.lists import spread, spread_like
 from ssl_prob.features.words import WORD_RULE, count_words, learn_vocabulary
 
 Matrix: TypeAlias = np.ndarray | sparse.csr_array
+Rows: TypeAlias = Any  # a user's X: an array, a sparse matrix, a pandas or Polars frame, or a list of documents
+Positions: TypeAlias = Sequence[int] | Sequence[bool] | set[int] | np.ndarray  # of rows in X, or a mask over them
 Kind = Literal["array", "sparse", "frame", "text"]
 # The key in a frame's `attrs` of each column's style. They are one JSON string, as pandas copies `attrs` at every step.
 STYLES = "ssl_prob.styles"
 WORDLESS = "no known word"  # the topic of a warning
+
+
+class Encoder(Protocol):
+    """What stands between a user's `X` and a program's `x`: `base` reads X, and `of_matrix` transforms the result."""
+
+    @property
+    def base(self) -> "Features": ...
+
+    @property
+    def kind(self) -> Kind:
+        """What the columns come from. Those of an "array" are known only by their position."""
+
+    @property
+    def names(self) -> tuple[str, ...]: ...
+
+    @property
+    def levels(self) -> tuple[int, ...]: ...
+
+    @property
+    def integer(self) -> bool: ...
+
+    def __call__(self, X: Rows) -> Matrix: ...
+
+    def for_prediction(self, X: Rows) -> Matrix: ...
+
+    def of_matrix(self, x: Matrix) -> Matrix: ...
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,7 +75,7 @@ class Features:
     means: tuple[float, ...] = ()  # what fills a gap in each output column; empty if gaps stay
     word_rule: int = 1  # how documents are split into words
 
-    def __call__(self, X: Any) -> Matrix:
+    def __call__(self, X: Rows) -> Matrix:
         kind, rows = _classify(X)
         if self.kind == "text" and self.columns and kind in ("frame", "text"):
             return self._count(rows, kind)
@@ -68,11 +96,18 @@ class Features:
             return np.where(np.isnan(matrix), self.means, matrix)
         return matrix
 
-    def for_prediction(self, X: Any) -> Matrix:
+    def for_prediction(self, X: Rows) -> Matrix:
         """The matrix, with a warning about documents that hold no known word."""
         x = self(X)
         if rows := np.flatnonzero(self.wordless(x)).tolist():
             warn(note(WORDLESS, self.about_wordless(f"row {listed(rows)} of X"), rows=rows))
+        return x
+
+    @property
+    def base(self) -> "Features":
+        return self
+
+    def of_matrix(self, x: Matrix) -> Matrix:
         return x
 
     def wordless(self, x: Any) -> np.ndarray:
@@ -126,7 +161,7 @@ class Features:
         return given
 
 
-def learn_features(X: Any, *, one_hot: bool = False, fill: bool = False) -> Features:
+def learn_features(X: Rows, *, one_hot: bool = False, fill: bool = False) -> Features:
     """Learn the columns, categories or vocabulary of `X`: an array, a sparse matrix, a frame or documents.
 
     A frame with columns of prose (or those named in its `attrs["text"]`) becomes word counts, and its other columns
@@ -142,7 +177,7 @@ def learn_features(X: Any, *, one_hot: bool = False, fill: bool = False) -> Feat
     return replace(features, means=tuple((totals / np.maximum(counts, 1)).tolist()))
 
 
-def _learn(X: Any, one_hot: bool) -> Features:
+def _learn(X: Rows, one_hot: bool) -> Features:
     kind, rows = _classify(X)
     if kind == "text":
         words = learn_vocabulary(rows)
@@ -186,7 +221,7 @@ def _numbered(width: int) -> tuple[str, ...]:
     return tuple(f"x{j}" for j in range(width))
 
 
-def row_index(X: Any) -> pd.Index | None:
+def row_index(X: Rows) -> pd.Index | None:
     """The index of a pandas frame or series."""
     return X.index if isinstance(X, pd.DataFrame | pd.Series) else None
 
@@ -204,7 +239,7 @@ def row_mask(name: str, rows: Any, n_rows: int) -> np.ndarray:
     return np.bincount(given.astype(int), minlength=n_rows) > 0
 
 
-def take_rows(X: Any, positions: Any) -> Any:
+def take_rows(X: Rows, positions: Any) -> Any:
     """The rows of `X` at `positions` (integers or a mask), in the same kind of container."""
     positions = np.asarray(positions)
     positions = np.flatnonzero(positions) if positions.dtype == bool else positions.astype(np.intp)
@@ -215,7 +250,7 @@ def take_rows(X: Any, positions: Any) -> Any:
     return X.tocsr()[positions] if sparse.issparse(X) else X[positions]
 
 
-def _classify(X: Any) -> tuple[Kind, Any]:
+def _classify(X: Rows) -> tuple[Kind, Any]:
     """What `X` is, and its rows as a two-dimensional array, a sparse matrix, a frame or a list of strings."""
     if sparse.issparse(X):
         return "sparse", X.reshape(-1, 1) if X.ndim == 1 else X
@@ -248,7 +283,7 @@ def _documents(columns: list[pd.Series]) -> list[str]:
     return ["\n".join(map(str, row)) for row in zip(*cells, strict=True)]
 
 
-def _has_text(X: Any) -> bool:
+def _has_text(X: Rows) -> bool:
     """NumPy would pad every string of a list to the longest, and turn the numbers beside them into text."""
     return isinstance(X, list | tuple) and any(isinstance(v, str) or _has_text(v) for v in X)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import pandas as pd
 from ssl_prob.errors import warn
 from ssl_prob.features.doubts import doubts, placeholders
 
+Targets: TypeAlias = Any  # a user's y: a list, an array or a series with one entry a row, blank where it is unlabeled
 MANY_ROWS = 3  # that a placeholder must fill to get a warning beside blanks
 
 
@@ -20,7 +21,9 @@ class Labels(NamedTuple):
     codes: np.ndarray
 
 
-def read_labels(y: Any, n_rows: int, *, classes: Any = None, missing_label: Any = None, quiet: bool = False) -> Labels:
+def read_labels(
+    y: Targets, n_rows: int, *, classes: Any = None, missing_label: Any = None, quiet: bool = False
+) -> Labels:
     """Code `y`. None, NaN, `pd.NA`, a blank string and `missing_label` mean unlabeled.
 
     Labels that are probably no classes get a warning, unless they are declared in `classes` or the call is `quiet`.
@@ -46,7 +49,7 @@ def read_labels(y: Any, n_rows: int, *, classes: Any = None, missing_label: Any 
     return Labels(found, codes)
 
 
-def read_responses(y: Any, n_rows: int, *, missing_label: Any = None) -> np.ndarray:
+def read_responses(y: Targets, n_rows: int, *, missing_label: Any = None) -> np.ndarray:
     """A numeric `y` as floats, with NaN for an unlabeled row."""
     values, known = _entries(y, n_rows, missing_label)
     responses = np.full(n_rows, np.nan)
@@ -59,7 +62,7 @@ def read_responses(y: Any, n_rows: int, *, missing_label: Any = None) -> np.ndar
     return responses
 
 
-def check_pairing(X: Any, y: Any) -> None:
+def check_pairing(X: Any, y: Targets) -> None:
     """Rows and labels are paired by position."""
     if getattr(y, "ndim", 1) == 2 and y.shape[1] > 1:
         raise ValueError(f"y must hold one label a row, but its shape is {y.shape}. X comes before y.")
@@ -71,12 +74,12 @@ def check_pairing(X: Any, y: Any) -> None:
         )
 
 
-def is_known(y: Any, n_rows: int) -> np.ndarray:
+def is_known(y: Targets, n_rows: int) -> np.ndarray:
     """Which rows have a label or a response."""
     return _entries(y, n_rows, None)[1]
 
 
-def _entries(y: Any, n_rows: int, missing_label: Any) -> tuple[np.ndarray, np.ndarray]:
+def _entries(y: Targets, n_rows: int, missing_label: Any) -> tuple[np.ndarray, np.ndarray]:
     """One entry a row, and which of them are labels."""
     if y is None:
         return np.full(n_rows, np.nan), np.zeros(n_rows, dtype=bool)

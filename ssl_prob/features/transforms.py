@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
-from ssl_prob.features.encoder import Features, Matrix
+from ssl_prob.features.encoder import Features, Kind, Matrix
 
 NEIGHBOURS = 24  # the furthest only sets the bandwidth
 
@@ -155,6 +155,7 @@ class View:
     width: int
 
     integer: ClassVar[bool] = False
+    kind: ClassVar[Kind] = "array"
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """A fitted program."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,13 @@ import jax
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from ssl_prob.errors import warn
-from ssl_prob.features.encoder import Features, Matrix
-from ssl_prob.features.labels import read_labels, read_responses
+from ssl_prob.errors import ProgramError, warn
+from ssl_prob.features.encoder import Encoder, Matrix, Rows
+from ssl_prob.features.labels import Targets, read_labels, read_responses
 from ssl_prob.inference.estimate import Settings, is_labeled, weighted
 from ssl_prob.inference.export import Sampling, to_arviz
+from ssl_prob.inference.learner import Learner
+from ssl_prob.inference.protocol import Encoded, Part, Recipe
 from ssl_prob.program.bind import bind, require_finite
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.draw import mean_responses
@@ -41,12 +44,13 @@ class Fit:
     n_labeled: int
     n_unlabeled: int
     # The rest is not public.
-    encoder: Features
+    encoder: Encoder
     program: Program
     prior: Prior | None  # None if a saved prior could not be restored
     origin: np.ndarray
     settings: Settings
     missing_label: Any = None
+    stop_reason: str = ""  # public; empty in a file that was saved without one
 
     @property
     def kind(self) -> str:
@@ -62,7 +66,7 @@ class Fit:
         return self.settings.unlabeled_weight
 
     @in_float64
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Rows) -> np.ndarray:
         """The most probable class of each row; for a regression, the mean of y."""
         if not self.program.regression:
             return self.classes[self.logits(self._to_predict(X)).argmax(1)]
@@ -70,14 +74,14 @@ class Fit:
         return require_finite(mean_responses(pool, self.params), pool) if len(pool) else np.zeros(0)
 
     @in_float64
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Rows) -> np.ndarray:
         """p(y | x), with one column for each of `classes`."""
         if self.program.regression:
             raise ValueError("This program is a regression, so it has no class probabilities. Use predict.")
         return softmax(self.logits(self._to_predict(X)), axis=1)
 
     @in_float64
-    def log_likelihood(self, X: Any, y: Any = None) -> float:
+    def log_likelihood(self, X: Rows, y: Targets = None) -> float:
         """Without the prior. Type 1: Σ labeled log p(x, y) + Σ rest log p(x). Type 2: Σ labeled log p(y | x)."""
         pool = self.pool(X)
         codes = self.codes(y, len(pool))
@@ -97,8 +101,8 @@ class Fit:
     @in_float64
     def to_arviz(
         self,
-        X: Any,
-        y: Any,
+        X: Rows,
+        y: Targets,
         method: str = "laplace",
         *,
         draws: int = 1000,
@@ -127,14 +131,13 @@ class Fit:
         return restored, (self.to_record() | {"model": self.model, "settings": self.settings},)
 
     def __repr__(self) -> str:
-        name = getattr(self.model, "__name__", None) or repr(self.model)
         target = "regression" if self.classes is None else f"{len(self.classes)} classes"
         outcome = "converged" if self.converged else "NOT converged"
         objective = f"; objective {self.history[-1]:,.6g}" if len(self.history) else ""
         chosen = " (chosen on held-out labels)" * bool(self.settings.weights_tried)
         weight = f" at weight {self.unlabeled_weight:.3g}{chosen}" if chosen or self.unlabeled_weight != 1 else ""
         return (
-            f"Fit of {name} ({self.kind}, {target})\n"
+            f"Fit of {name_of(self.model)} ({self.kind}, {target})\n"
             f"  rows     {self.n_labeled:,} labeled, {self.n_unlabeled:,} unlabeled{weight}\n"
             f"  method   {self.method.upper()} on the {self.path} path, {outcome} after {len(self.history)} steps"
             f"{objective}\n"
@@ -150,6 +153,7 @@ class Fit:
             "model": getattr(self.model, "__name__", type(self.model).__name__) if own else self.model,
             "probe": densities(program, self.params, self.origin) if own else None,
             **{name: getattr(self, name) for name in _PLAIN},
+            "stop_reason": self.stop_reason,
             "features": self.encoder,
             "origin": self.origin,
             "settings": replace(self.settings, optimizer=None, batch_size=None),  # an optimiser is code
@@ -158,17 +162,45 @@ class Fit:
             "prior_statistics": self.prior and jax.device_get(self.prior.statistics),
         }
 
-    def pool(self, X: Any) -> Pool:
+    @property
+    def specification(self) -> Model:
+        return self.model
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return (Part(name_of(self.model), self, 1.0, not (self.program.generative and self.unlabeled_weight)),)
+
+    def encode(self, X: Rows) -> Encoded:
+        return (self.encoder(X),)
+
+    def pools(self, encoded: Encoded) -> list[Pool]:
+        return [self.bound(encoded[0])]
+
+    def probabilities(self, encoded: Encoded) -> np.ndarray:
+        return softmax(self.logits(self.bound(encoded[0])), axis=1)
+
+    def learner(self, pool: Pool) -> Learner:
+        return Learner(self.prior_on(pool), pool, self.settings)
+
+    def recipe(self, encoded: Encoded, codes: np.ndarray, chosen: np.ndarray, thinned: float) -> Recipe:
+        learner, tried = self.learner(self.bound(encoded[0])), self.settings.weights_tried
+        if self.parts[0].supervised:
+            return Recipe((learner,), used=[0])
+        learners = tuple(learner.weighted(thinned * weight) for weight in tried or (0.0, self.unlabeled_weight))
+        # Chosen rows bias a labeled-only generative fit, which would flatter the pool. So it may leave them out.
+        spare = (learners[0]._replace(ignored=chosen),) * bool(len(chosen))
+        return Recipe(learners + spare, range(len(tried)) or [1], [0, len(learners)][: 1 + len(spare)])
+
+    def pool(self, X: Rows) -> Pool:
         return self.bound(self.encoder(X))
 
-    def _to_predict(self, X: Any) -> Pool:
+    def _to_predict(self, X: Rows) -> Pool:
         return self.bound(self.encoder.for_prediction(X))
 
     def bound(self, x: Matrix) -> Pool:
         return bind(self.program, x, self.origin, names=column_names(self.encoder))
 
-    def codes(self, y: Any, n_rows: int) -> np.ndarray:
-        """Class indices with -1 for unlabeled; for a regression, responses with NaN."""
+    def codes(self, y: Targets, n_rows: int) -> np.ndarray:
         if self.program.regression:
             return read_responses(y, n_rows, missing_label=self.missing_label)
         return read_labels(y, n_rows, classes=self.classes, missing_label=self.missing_label).codes
@@ -187,17 +219,35 @@ class Fit:
         return logits
 
 
-def column_names(features: Features) -> tuple[str, ...]:
+def name_of(model: Model) -> str:
+    return getattr(model, "__name__", None) or repr(model)
+
+
+def column_names(features: Encoder) -> tuple[str, ...]:
     """An array's columns are known by their position."""
-    return features.names if getattr(features, "kind", None) in ("frame", "text") else ()
+    return features.names if features.kind in ("frame", "text") else ()
 
 
 _PLAIN = ("params", "classes", "converged", "history", "path", "n_labeled", "n_unlabeled")
 
 
 @in_float64
-def restored(stored: dict[str, Any], given: Model | None = None) -> Fit:
-    """The inverse of `Fit.to_record`."""
+def restored(stored: dict[str, Any], given: Sequence[Model] = ()) -> Fit:
+    """The inverse of `Fit.to_record`. A fit of a user's program finds that program among `given`."""
+    fits, refusals = [], []
+    for model in sorted(given, key=lambda model: name_of(model) != stored["model"]) or (None,):
+        try:
+            fits.append(_restored(stored, model))
+        except ProgramError as refusal:
+            refusals.append(refusal)
+        if fits and fits[-1].prior is not None:  # two programs may differ in nothing else
+            return fits[-1]
+    if not fits:
+        raise refusals[0]
+    return fits[0]
+
+
+def _restored(stored: dict[str, Any], given: Model | None) -> Fit:
     features, n_classes = stored["features"], 2 if stored["classes"] is None else len(stored["classes"])
     program = reread(stored, given, features.levels, n_classes, features.integer)
     prior, statistics, expected = None, stored["prior_statistics"], stored.get("log_prior")
@@ -209,6 +259,7 @@ def restored(stored: dict[str, Any], given: Model | None = None) -> Fit:
         model=program.call.model,
         **{name: stored[name] for name in _PLAIN},
         **{name: stored[name] for name in ("origin", "settings", "missing_label")},
+        stop_reason=stored.get("stop_reason", ""),
         encoder=features,
         program=program,
         prior=prior,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,9 @@ from ssl_prob.labeling.ledger import Ledger
 from ssl_prob.labeling.near_copies import columns_that_hide_copies
 from ssl_prob.labeling.programs import named_model
 from ssl_prob.validation import baseline
+
+if TYPE_CHECKING:  # advice that is known already is shown without importing JAX
+    from ssl_prob.inference.protocol import Fitted
 
 Progress = Callable[[str], None]
 RANDOM_SHARE = 0.25  # of a batch; chosen rows are the hard ones, so only random ones can measure accuracy
@@ -61,7 +64,7 @@ def consult(question: Question, progress: Progress, notes: list[str]) -> tuple[A
         value = sp.value(fit, X, y, random_rows=random)
         notes += columns_that_hide_copies(X, pd.notna(y))
         notes += [note for note in value.notes if topic_of(note) != _CAVEAT]
-        findings |= {"model": model, "kind": getattr(fit, "kind", "blend"), "members": _members(fit), **_valued(value)}
+        findings |= {"model": model, **_described(fit), **_valued(value)}
         recommendation = value.stopping.recommendation
         if topic_of(value.stopping.reason) == "too few random":  # nothing else stands in the way of "stop"
             share = 2 * RANDOM_SHARE
@@ -80,14 +83,13 @@ def consult(question: Question, progress: Progress, notes: list[str]) -> tuple[A
     return fit, _plain(findings)
 
 
-def _members(fit: Any) -> list[dict[str, Any]] | None:
-    """What "auto" chose, the heaviest first."""
-    if not hasattr(fit, "members"):
-        return None
-    return [
-        {"name": fit.names[i], "weight": fit.weights[i], "uses_unlabeled": not fit._supervised[i]}
-        for i in np.argsort(-fit.weights, kind="stable")
-    ]
+def _described(fit: "Fitted") -> dict[str, Any]:
+    """Of a blend, the members with the heaviest first."""
+    if len(fit.parts) == 1:
+        return {"kind": fit.parts[0].fit.kind}
+    parts = sorted(fit.parts, key=lambda part: -part.weight)
+    members = [{"name": part.name, "weight": part.weight, "uses_unlabeled": not part.supervised} for part in parts]
+    return {"kind": "blend", "members": members}
 
 
 def _valued(value: Any) -> dict[str, Any]:

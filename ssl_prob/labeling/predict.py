@@ -32,7 +32,7 @@ def predict_file(
     with collected(notes):
         program = named_model(model) if model else None
         fit, usual_id = load_with_id_column(saved / MODEL if saved.is_dir() else saved, program)
-    features = _features_of(fit)
+    features = fit.encoder.base
     names = dict.fromkeys(list_name(column.name) for column in features.columns)
     file = read_cases(path, [id_ or usual_id or "id", *names, *([text] if text else [])], encoding)
     ids = read_ids(file.cells, id_ or (usual_id and find_column(file.cells, usual_id)), path).values
@@ -55,7 +55,7 @@ def predictions_of(fit: Any, X: Any, ids: pd.Series | pd.Index) -> pd.DataFrame:
         table = pd.DataFrame(probabilities, columns=[f"p_{name}" for name in fit.classes])
         table.insert(0, "prediction", fit.classes[probabilities.argmax(1)])
     table.insert(0, ids.name, list(ids), allow_duplicates=True)
-    features = _features_of(fit)
+    features = fit.encoder.base
     if features.kind == "text" and (wordless := features.wordless(features(X))).any():
         marks = np.where(wordless, f"{WORDLESS}: {features.without_words}", "")
         table.insert(table.shape[1], "warning", marks, allow_duplicates=True)
@@ -82,10 +82,6 @@ def collected(notes: list[str]) -> Iterator[None]:
         yield
     messages = dict.fromkeys(w.message.args[0] for w in caught if isinstance(w.message, FitWarning))
     notes += [message for message in messages if topic_of(message) != WORDLESS]  # `predictions_of` says it by id
-
-
-def _features_of(fit: Any) -> Features:
-    return getattr(fit.encoder, "base", fit.encoder)  # a member of "auto" may be saved on its own
 
 
 def _named(file: Table, columns: Sequence[Column], path: Path, decimal: str | None) -> tuple[pd.DataFrame, list[str]]:

@@ -1,46 +1,20 @@
-"""Fit again with some labels hidden. A hidden row stays in the pool, so no shape changes and nothing recompiles."""
+"""Cross-validation: the same learners, fitted again with some labels hidden."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax
 
-from ssl_prob.inference.estimate import Settings, estimate
-from ssl_prob.program.pool import Pool
-from ssl_prob.program.prior import Prior
+from ssl_prob.inference.learner import Learner, hidden
+from ssl_prob.inference.protocol import Recipe
 from ssl_prob.program.rows import UNLABELED
 from ssl_prob.runtime.threads import together
-from ssl_prob.validation.blend import Rule
+from ssl_prob.validation.blend import Rule, among, choose, stack
 from ssl_prob.validation.copies import Copies
 
 FOLDS, FEWER_FOLDS, MANY_LABELS = 10, 5, 200
 MOST_ROWS = 20_000  # that stand for a larger pool
-TOL = 1e-6  # a refit is only asked for its predictions
-
-
-class Learner(NamedTuple):
-    """A program on its rows, waiting for labels."""
-
-    prior: Prior
-    pool: Pool
-    settings: Settings
-    ignored: np.ndarray = np.zeros(0, int)  # rows whose labels it never sees
-
-    def refit(self, codes: np.ndarray) -> np.ndarray:
-        """log p(y | x) on every row, after a fit to `codes`. It starts afresh: a warm start remembers hidden labels."""
-        loose = min(TOL, 0.01 / max(self.prior.size, 1))  # the prior's constant swells a wide model's objective
-        settings = replace(self.settings, tol=self.settings.tol and max(self.settings.tol, loose))
-        result = estimate(self.prior, self.pool, hidden(codes, self.ignored), settings)
-        logits = self.pool.class_logits(result.params)
-        # A refit that failed on a row has no opinion about it.
-        logits = np.where(np.isfinite(logits.max(1, keepdims=True)), logits, 0.0)
-        return np.maximum(log_softmax(logits, axis=1), -1e12)
-
-    def weighted(self, unlabeled_weight: float) -> "Learner":
-        return self._replace(settings=replace(self.settings, unlabeled_weight=unlabeled_weight))
 
 
 class Comparison(NamedTuple):
@@ -51,12 +25,16 @@ class Comparison(NamedTuple):
     alone: Rule | None  # None if the first makes no use of unlabeled rows
     copies: Copies
     held_out: np.ndarray | None = None  # if it is known already
+    views: Sequence[np.ndarray] = ()  # likewise
 
 
-def hidden(codes: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    codes = codes.copy()
-    codes[rows] = UNLABELED
-    return codes
+def comparison_of(recipe: Recipe, codes: np.ndarray, copies: Copies) -> Comparison:
+    rule, known = stack if recipe.stacked else choose, recipe.held_out
+    # A model that an earlier version saved may have held copies out one by one.
+    if known is not None and known.shape[1] != np.sum(copies.once(codes) != UNLABELED):
+        known = None
+    alone = among(list(recipe.alone), rule) if recipe.alone else None
+    return Comparison(recipe.learners, among(list(recipe.used), rule), alone, copies, known, recipe.views)
 
 
 def stratified_parts(codes: np.ndarray, rows: np.ndarray, n: int, rng: np.random.Generator) -> list[np.ndarray]:

@@ -1,0 +1,42 @@
+"""A program on its rows, to be fitted again with some labels hidden."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import log_softmax
+
+from ssl_prob.inference.estimate import Settings, estimate
+from ssl_prob.program.pool import Pool
+from ssl_prob.program.prior import Prior
+from ssl_prob.program.rows import UNLABELED
+
+TOL = 1e-6  # a refit is only asked for its predictions
+
+
+class Learner(NamedTuple):
+    """A hidden row stays in the pool, so no shape changes and nothing recompiles."""
+
+    prior: Prior
+    pool: Pool
+    settings: Settings
+    ignored: np.ndarray = np.zeros(0, int)  # rows whose labels it never sees
+
+    def refit(self, codes: np.ndarray) -> np.ndarray:
+        """log p(y | x) on every row, after a fit to `codes`. It starts afresh: a warm start remembers hidden labels."""
+        loose = min(TOL, 0.01 / max(self.prior.size, 1))  # the prior's constant swells a wide model's objective
+        settings = replace(self.settings, tol=self.settings.tol and max(self.settings.tol, loose))
+        result = estimate(self.prior, self.pool, hidden(codes, self.ignored), settings)
+        logits = self.pool.class_logits(result.params)
+        # A refit that failed on a row has no opinion about it.
+        logits = np.where(np.isfinite(logits.max(1, keepdims=True)), logits, 0.0)
+        return np.maximum(log_softmax(logits, axis=1), -1e12)
+
+    def weighted(self, unlabeled_weight: float) -> "Learner":
+        return self._replace(settings=replace(self.settings, unlabeled_weight=unlabeled_weight))
+
+
+def hidden(codes: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    codes = codes.copy()
+    codes[rows] = UNLABELED
+    return codes

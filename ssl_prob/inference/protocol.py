@@ -1,0 +1,93 @@
+"""What every verb may ask of a fit, whether of one program or of a blend."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from ssl_prob.features.encoder import Encoder, Matrix, Rows
+from ssl_prob.features.labels import Targets
+from ssl_prob.inference.learner import Learner
+from ssl_prob.program.pool import Pool
+from ssl_prob.program.trace import Model
+
+if TYPE_CHECKING:
+    from ssl_prob.inference.fitted import Fit
+
+Encoded: TypeAlias = Sequence[Matrix]  # the same rows under each encoder of a fit; the first is that of `fit.encoder`
+
+
+class Part(NamedTuple):
+    """One of the programs that make a fit's predictions."""
+
+    name: str
+    fit: "Fit"
+    weight: float
+    supervised: bool  # it takes no more from unlabeled rows than the columns' scales
+
+
+class Recipe(NamedTuple):
+    """How a fit is made again from other labels, with the unlabeled rows and without."""
+
+    learners: tuple[Learner, ...]
+    used: Sequence[int]  # the learners that make the fit
+    alone: Sequence[int] = ()  # those that stand for the labels alone; none if the fit uses nothing else
+    stacked: bool = False  # the learners are blended; otherwise the best is chosen
+    held_out: np.ndarray | None = None  # (learners, labeled rows, classes), if fitting has computed it
+    views: Sequence[np.ndarray] = ()  # the smooth and the graph features, if fitting has learned them
+
+
+class Fitted(Protocol):
+    """A fitted classifier or regression. Only the members down to `save` are public."""
+
+    @property
+    def classes(self) -> Any: ...
+
+    @property
+    def converged(self) -> bool: ...
+
+    @property
+    def stop_reason(self) -> str: ...
+
+    @property
+    def n_labeled(self) -> int: ...
+
+    @property
+    def n_unlabeled(self) -> int: ...
+
+    def predict(self, X: Rows) -> np.ndarray: ...
+
+    def predict_proba(self, X: Rows) -> np.ndarray: ...
+
+    def log_likelihood(self, X: Rows, y: Targets = None) -> float: ...
+
+    def save(self, path: str | Path) -> None: ...
+
+    @property
+    def specification(self) -> Model | str:
+        """What `sp.fit` was given as its model."""
+
+    @property
+    def encoder(self) -> Encoder: ...
+
+    @property
+    def parts(self) -> tuple[Part, ...]: ...
+
+    def codes(self, y: Targets, n_rows: int) -> np.ndarray:
+        """Class indices with -1 for unlabeled; for a regression, responses with NaN."""
+
+    def encode(self, X: Rows) -> Encoded: ...
+
+    def pools(self, encoded: Encoded) -> list[Pool]:
+        """The rows as each part sees them."""
+
+    def probabilities(self, encoded: Encoded) -> np.ndarray:
+        """(rows, classes)."""
+
+    def recipe(self, encoded: Encoded, codes: np.ndarray, chosen: np.ndarray, thinned: float) -> Recipe:
+        """`chosen` are the labeled rows that were not drawn at random. Each unlabeled row stands for `thinned`."""
+
+
+def is_fitted(value: object) -> bool:
+    return hasattr(type(value), "recipe")

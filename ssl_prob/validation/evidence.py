@@ -1,0 +1,85 @@
+"""What held-out labels show about a fit: its accuracy, its gain from unlabeled rows, and whether to label more."""
+
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ssl_prob.runtime.threads import together
+from ssl_prob.validation.baseline import baseline_of, shortfalls
+from ssl_prob.validation.blend import Blend, Rule
+from ssl_prob.validation.gain import Gain, Predictions, gain_of, reference_model, ridge
+from ssl_prob.validation.refits import Comparison, cross_blended, folds_of, halves, held_out
+from ssl_prob.validation.stopping import Accuracy, Stopping, accuracy_of, regret, stopping, supported_labels
+
+
+class Evidence(NamedTuple):
+    gain: Gain
+    supported_labels: float
+    accuracy: Accuracy
+    baseline: float
+    stopping: Stopping
+    shortfalls: tuple[str, ...]  # ways in which the classifier does no better than guessing
+    n_distinct: int  # labeled rows, with copies counted once
+
+
+class _Side(NamedTuple):
+    predictions: Predictions
+    room: float  # the accuracy that unlimited labels would add
+
+
+def evidence_of(
+    comparison: Comparison,
+    codes: np.ndarray,
+    random: np.ndarray,
+    views: Sequence[np.ndarray],
+    classes: np.ndarray,
+    counts: tuple[int, int],
+    seed: int,
+) -> Evidence:
+    """Cross-validate both sides of the comparison.
+
+    Args:
+        random: a mask of the rows whose labels are scored.
+        views: features of the rows for the reference model.
+        counts: the labeled and the unlabeled rows that these stand for.
+    """
+    n_labeled, n_unlabeled = counts
+    order, used, alone = _sides(comparison if n_unlabeled else comparison._replace(alone=None), codes, seed)
+    truth, scored = codes[order], random[order]
+    gain, supported = Gain(0.0, 0.0), float(n_labeled)
+    if alone is not None:
+        outsiders = [ridge(z, order, truth, len(classes)) for z in views]
+        reference = reference_model([alone.predictions, used.predictions, *outsiders], truth)
+        gain = gain_of(used.predictions, alone.predictions, reference, truth, scored)
+        wrong = np.mean(alone.predictions.held_out.argmax(1)[scored] != truth[scored])
+        supported = supported_labels(gain.shown, wrong, alone.room, n_labeled, n_unlabeled)
+    accuracy = accuracy_of(used.predictions.held_out.argmax(1)[scored] == truth[scored])
+    faults = tuple(shortfalls(used.predictions, truth, scored, accuracy, classes))
+    by_class = np.bincount(truth, minlength=len(classes))
+    advice = stopping(accuracy, used.room, by_class, n_unlabeled, gain.verdict == "hurts", bool(faults))
+    return Evidence(gain, supported, accuracy, baseline_of(truth[scored]), advice, faults, len(truth))
+
+
+def _sides(comparison: Comparison, codes: np.ndarray, seed: int) -> tuple[np.ndarray, _Side, _Side | None]:
+    """The scored rows in the order of their held-out predictions, and the fit with and without unlabeled rows."""
+    copies = comparison.copies
+    folds = folds_of(copies.once(codes), seed)
+    order = np.concatenate(folds)
+    times = 2 if len(order) < 100 else 1
+    log_p = held_out(comparison.learners, codes, folds, copies) if comparison.held_out is None else comparison.held_out
+
+    @cache
+    def refits(i: int) -> np.ndarray:
+        learn = comparison.learners[i].refit
+        return np.array(together(partial(learn, labels) for labels in (codes, *halves(codes, copies, times, seed))))
+
+    def side(rule: Rule) -> _Side:
+        weights, temperatures = rule(log_p, codes[order])
+        used = np.flatnonzero(weights)
+        blend = Blend(weights[used], temperatures[used])
+        whole, *rougher = (blend(members) for members in np.stack([refits(i) for i in used], axis=1))
+        return _Side(Predictions(whole, cross_blended(rule, log_p, codes[order], folds)), regret(whole, rougher))
+
+    return order, side(comparison.rule), None if comparison.alone is None else side(comparison.alone)
