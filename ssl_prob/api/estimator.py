@@ -24,6 +24,12 @@ class Classifier(ClassifierMixin, BaseEstimator):
     """`sp.fit` as a scikit-learn classifier. Unlabeled rows stay in X, with None, NaN or `missing_label` in y.
 
     The arguments are those of `sp.fit`. After fitting, `fit_` is its result, for `sp.value` and `sp.select`.
+
+    Example:
+        >>> import ssl_prob as sp
+        >>> X, y = [[0.0], [0.3], [0.6], [2.4], [4.7], [5.0]], ["a", None, None, None, None, "b"]
+        >>> sp.Classifier(sp.models.gaussian("tied")).fit(X, y).predict([[4.5]]).tolist()
+        ['b']
     """
 
     def __init__(
@@ -97,6 +103,12 @@ class LabeledKFold(BaseCrossValidator):
     """Stratified folds of the labeled rows. Unlabeled rows are in every training set and in no test set.
 
     Copies of a labeled row share a fold.
+
+    Example:
+        >>> import ssl_prob as sp
+        >>> X, y = [[0.0], [0.3], [0.6], [2.4], [4.7], [5.0]], ["a", None, None, None, None, "b"]
+        >>> [test.tolist() for train, test in sp.LabeledKFold(2).split(X, y)]
+        [[0], [5]]
     """
 
     def __init__(self, n_splits: int = 5, *, missing_label: Any = None, random_state: Any = 0) -> None:

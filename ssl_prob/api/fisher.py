@@ -41,6 +41,16 @@ def fisher(
         observed: average the scores over the rows of X instead of over the program's own p(x).
         draws: use Monte Carlo with this many rows, even where a sum or a quadrature would do.
         matrix_free: whether risks avoid dense matrices; by default, above 1,024 parameters.
+
+    Example:
+        >>> import ssl_prob as sp
+        >>> from sklearn.datasets import load_iris
+        >>> X, species = load_iris(return_X_y=True)
+        >>> y = [name if i % 5 == 0 else None for i, name in enumerate(species)]
+        >>> fit = sp.fit(sp.models.gaussian("tied"), X, y)
+        >>> info = sp.fisher(fit.model, fit.params, X)
+        >>> bool(info.risk(30, 1000) < info.risk(30, 0))
+        True
     """
     if not isinstance(params, Mapping):
         raise TypeError(f"params must map each site to its value, as fit.params does, not {type(params).__name__}.")
@@ -81,6 +91,15 @@ def compare(
 
     Each row assumes that its own program is right; `sp.value` checks that on the data. So this is no ranking: a
     program gains much where its labels alone do badly.
+
+    Example:
+        >>> import ssl_prob as sp
+        >>> from sklearn.datasets import load_iris
+        >>> X, species = load_iris(return_X_y=True)
+        >>> y = [name if i % 5 == 0 else None for i, name in enumerate(species)]
+        >>> fits = {"tied": sp.fit(sp.models.gaussian("tied"), X, y), "logistic": sp.fit(sp.models.logistic(), X, y)}
+        >>> sp.compare(fits, X)["kind"].tolist()
+        ['generative', 'discriminative']
     """
     if not isinstance(fits, Mapping):
         raise TypeError(f'fits must give each fit a name, as in {{"mine": fit, ...}}, not be a {type(fits).__name__}.')

@@ -79,6 +79,13 @@ def fit(
         optimizer, batch_size: MAP on minibatches with any optax optimiser; a step is one pass over the rows.
         start: an earlier fit or its `params`, to start from in place of the labeled rows.
         members: your own programs for "auto" to weigh beside its own, as a list or by name.
+
+    Example:
+        >>> import ssl_prob as sp
+        >>> X, y = [[0.0], [0.3], [0.6], [2.4], [4.7], [5.0]], ["a", None, None, None, None, "b"]
+        >>> fit = sp.fit(sp.models.gaussian("tied"), X, y)
+        >>> fit.predict([[1.0], [4.5]]).tolist()
+        ['a', 'b']
     """
     if isinstance(model, str) and model == "auto":
         _refuse_beside_auto(locals())

@@ -40,6 +40,14 @@ def load(path: str | Path, model: Programs = None) -> Any:
     """Open what `fit.save` wrote. A file holds no code, so a fit of your own program needs it again as `model`.
 
     For "auto" with your own members, `model` is what `members` was.
+
+    Example:
+        >>> import ssl_prob as sp
+        >>> X, y = [[0.0], [0.3], [0.6], [2.4], [4.7], [5.0]], ["a", None, None, None, None, "b"]
+        >>> fit = sp.fit(sp.models.gaussian("tied"), X, y)
+        >>> fit.save("model.sslprob")
+        >>> sp.load("model.sslprob").classes.tolist()
+        ['a', 'b']
     """
     return load_with_id_column(Path(path), model)[0]
 

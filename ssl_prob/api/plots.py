@@ -20,7 +20,15 @@ def risk_grid(
     prior: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
-    """The risk against the labeled rows, with a line for each number of unlabeled ones."""
+    """The risk against the labeled rows, with a line for each number of unlabeled ones.
+
+    Example:
+        >>> import ssl_prob as sp
+        >>> X, y = [[0.0], [0.3], [0.6], [2.4], [4.7], [5.0]], ["a", None, None, None, None, "b"]
+        >>> fit = sp.fit(sp.models.gaussian("tied"), X, y)
+        >>> info = sp.fisher(fit.model, fit.params, X)
+        >>> ax = sp.plots.risk_grid(info, [10, 100], [0, 1000])
+    """
     ax = _axes(ax, xlabel="labeled rows", ylabel="expected excess log loss", xscale="log", yscale="log")
     for count, risks in info.risk_grid(n_labeled, n_unlabeled, prior=prior).items():
         ax.plot(risks.index, risks.to_numpy(), marker="o", label=f"{count:,.0f}")
@@ -31,7 +39,15 @@ def risk_grid(
 def labels_needed(
     info: Information, risk: float, n_unlabeled: Sequence[float], *, prior: bool = False, ax: Axes | None = None
 ) -> Axes:
-    """The labels that reach `risk`, against the unlabeled rows beside them."""
+    """The labels that reach `risk`, against the unlabeled rows beside them.
+
+    Example:
+        >>> import ssl_prob as sp
+        >>> X, y = [[0.0], [0.3], [0.6], [2.4], [4.7], [5.0]], ["a", None, None, None, None, "b"]
+        >>> fit = sp.fit(sp.models.gaussian("tied"), X, y)
+        >>> info = sp.fisher(fit.model, fit.params, X)
+        >>> ax = sp.plots.labels_needed(info, 0.01, [0, 100, 1000])
+    """
     needed = [info.labels_needed(risk, count, prior=prior) for count in n_unlabeled]
     ax = _axes(ax, xlabel="unlabeled rows", ylabel=f"labels for a risk of {risk:g}")
     ax.plot(n_unlabeled, needed, marker="o")
@@ -48,7 +64,15 @@ def cheapest_mix(
     prior: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
-    """The cost of each mix that reaches `risk`, with the cheapest marked."""
+    """The cost of each mix that reaches `risk`, with the cheapest marked.
+
+    Example:
+        >>> import ssl_prob as sp
+        >>> X, y = [[0.0], [0.3], [0.6], [2.4], [4.7], [5.0]], ["a", None, None, None, None, "b"]
+        >>> fit = sp.fit(sp.models.gaussian("tied"), X, y)
+        >>> info = sp.fisher(fit.model, fit.params, X)
+        >>> ax = sp.plots.cheapest_mix(info, 0.01, labeled_price=1.0, unlabeled_price=0.01)
+    """
     best = info.cheapest_mix(risk, labeled_price, unlabeled_price, prior=prior)
     counts = np.linspace(0, max(2 * best["n_unlabeled"], best["n_labeled"]), 25)
     costs = [labeled_price * info.labels_needed(risk, n, prior=prior) + unlabeled_price * n for n in counts]
@@ -61,7 +85,15 @@ def cheapest_mix(
 
 
 def spectrum(info: Information, *, ax: Axes | None = None) -> Axes:
-    """What an unlabeled row is worth along each principal direction."""
+    """What an unlabeled row is worth along each principal direction.
+
+    Example:
+        >>> import ssl_prob as sp
+        >>> X, y = [[0.0], [0.3], [0.6], [2.4], [4.7], [5.0]], ["a", None, None, None, None, "b"]
+        >>> fit = sp.fit(sp.models.gaussian("tied"), X, y)
+        >>> info = sp.fisher(fit.model, fit.params, X)
+        >>> ax = sp.plots.spectrum(info)
+    """
     ax = _axes(ax, xlabel="direction", ylabel="worth of an unlabeled row, in labeled ones", ylim=(0, 1))
     ax.bar(1 + np.arange(len(info.spectrum)), info.spectrum[::-1])
     ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
@@ -69,7 +101,14 @@ def spectrum(info: Information, *, ax: Axes | None = None) -> Axes:
 
 
 def comparison(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
-    """The promises in a table from `sp.compare`."""
+    """The promises in a table from `sp.compare`.
+
+    Example:
+        >>> import ssl_prob as sp
+        >>> X, y = [[0.0], [0.3], [0.6], [2.4], [4.7], [5.0]], ["a", None, None, None, None, "b"]
+        >>> fit = sp.fit(sp.models.gaussian("tied"), X, y)
+        >>> ax = sp.plots.comparison(sp.compare({"tied": fit}, X))
+    """
     ax = _axes(ax, xlabel="equivalent labels, if the model is right")
     ax.bar_label(ax.barh(table.index.astype(str), table["equivalent_labels"]), fmt="{:,.0f}", padding=3)
     ax.invert_yaxis()

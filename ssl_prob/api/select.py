@@ -76,6 +76,13 @@ def select(
         candidates: choose only among these rows, given as positions or as a mask.
         cost: the price of each row's label. Rows are chosen by gain over cost.
         target: rows like those to be predicted, to take I_p from in place of X.
+
+    Example:
+        >>> import ssl_prob as sp
+        >>> X, y = [[0.0], [0.3], [0.6], [2.4], [4.7], [5.0]], ["a", None, None, None, None, "b"]
+        >>> fit = sp.fit(sp.models.gaussian("tied"), X, y)
+        >>> sp.select(fit, X, y, 1, strategy="margin").indices.tolist()
+        [3]
     """
     name = getattr(strategy, "__name__", type(strategy).__name__) if callable(strategy) else strategy
     if not callable(strategy):
@@ -188,6 +195,13 @@ def resampling(
 
     With no `n` this is equation (4) as the paper states it, ½ tr(I_q⁻¹ I_p). The other arguments are those of
     `sp.select`; with `cost`, the budget is that of `n` candidates of average cost.
+
+    Example:
+        >>> import ssl_prob as sp
+        >>> X, y = [[0.0], [0.3], [0.6], [2.4], [4.7], [5.0]], ["a", None, None, None, None, "b"]
+        >>> q = sp.resampling(sp.fit(sp.models.logistic(), X, y), X, y, n=2)
+        >>> round(float(q.weights.sum()), 6), len(q.sample(1))
+        (1.0, 1)
     """
     n, seed = None if n is None else whole("n", n, 1), whole("seed", seed)
     request, positions = request_of(fit, X, y, seed, candidates, cost, target)

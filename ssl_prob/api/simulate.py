@@ -112,6 +112,14 @@ def simulate(
         first: the positions of the first `sizes[0]` labels, in place of random ones.
         shared: several tasks share each batch; otherwise each selects for itself.
         options: for `sp.fit`.
+
+    Example:
+        >>> import ssl_prob as sp
+        >>> from sklearn.datasets import load_iris
+        >>> X, species = load_iris(return_X_y=True)
+        >>> curves = sp.simulate(sp.models.gaussian(), X[::2], species[::2], X[1::2], species[1::2], [9, 15], runs=1)
+        >>> curves.table().index.tolist()
+        [9, 15]
     """
     choosers, n_rows, tests = _by_name(strategies), count_rows(X), by_column(y_test)
     _check(choosers, sizes, first, n_rows, runs, seed)

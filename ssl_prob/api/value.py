@@ -70,6 +70,15 @@ def value(fit: Fitted, X: Rows, y: Targets, *, random_rows: Positions | None = N
         X, y: the rows and labels that `fit` was fitted on.
         random_rows: the labeled rows that were drawn at random, as positions in X or a mask; by default, all.
             Every label is used for fitting, but only these are scored.
+
+    Example:
+        >>> import ssl_prob as sp
+        >>> from sklearn.datasets import load_iris
+        >>> X, species = load_iris(return_X_y=True)
+        >>> y = [name if i % 5 == 0 else None for i, name in enumerate(species)]
+        >>> value = sp.value(sp.fit(sp.models.gaussian("tied"), X, y), X, y)
+        >>> value.n_unlabeled, bool(value.equivalent_labels > value.n_labeled)
+        (120, True)
     """
     case = value_input(fit, X, y, random_rows)
     jobs: list[Callable[[], Any]] = [partial(promise_of, case), partial(_evidence, case)]

@@ -65,7 +65,14 @@ class MarginCheck(NamedTuple):
 
 
 def svm(X: Any, y: Any, *, C: float = 1.0) -> Hyperplane:
-    """Minimise ½|w|² + C Σ max(0, 1 - y (x·w + b))² over the labeled rows. The intercept b is free."""
+    """Minimise ½|w|² + C Σ max(0, 1 - y (x·w + b))² over the labeled rows. The intercept b is free.
+
+    Example:
+        >>> import ssl_prob as sp
+        >>> X, y = [[0.0], [0.3], [0.6], [2.4], [4.7], [5.0]], [-1, 0, 0, 0, 0, 1]
+        >>> sp.margin.svm(X, y).predict([[1.0], [4.5]]).tolist()
+        [-1, 1]
+    """
     x, sign = _training_rows(X, y, C)
     x, sign = x[sign != 0], sign[sign != 0]
     return _minimise(x, sign, np.full(len(sign), C), Hyperplane(np.zeros(x.shape[1]), 0.0), TOLERANCE)
@@ -80,6 +87,12 @@ def transductive_svm(
     `positive_share` of the unlabeled rows (by default the labeled rows' share) start positive. Their
     weight then doubles step by step, and pairs swap labels while that lowers the objective.
     The result is a local minimum.
+
+    Example:
+        >>> import ssl_prob as sp
+        >>> X, y = [[0.0], [0.3], [0.6], [2.4], [4.7], [5.0]], [-1, 0, 0, 0, 0, 1]
+        >>> sp.margin.transductive_svm(X, y).predict([[0.3], [4.7]]).tolist()
+        [-1, 1]
     """
     x, sign = _training_rows(X, y, C)
     non_negative("unlabeled_weight", unlabeled_weight)
@@ -121,6 +134,13 @@ def check_margin(supervised: Hyperplane, transductive: Hyperplane, X: Any, y: An
 
     An emptier margin alone shows nothing: the method makes one whether or not the classes part there.
     So `y` must hold labels that neither SVM saw, drawn at random. Its other rows count only for `in_margin`.
+
+    Example:
+        >>> import ssl_prob as sp
+        >>> X, y = [[0.0], [0.3], [0.6], [2.4], [4.7], [5.0]], [-1, 0, 0, 0, 0, 1]
+        >>> alone, transductive = sp.margin.svm(X, y), sp.margin.transductive_svm(X, y)
+        >>> sp.margin.check_margin(alone, transductive, X, [0, -1, -1, 0, 1, 0]).wrong_margin
+        False
     """
     before, after = supervised.decision_function(X), transductive.decision_function(X)
     sign = signs_of(y, len(before))

@@ -25,6 +25,12 @@ class logistic:
     Args:
         prior_scale: the sd of a normal prior on the weights of the columns as given, and on the
             intercept. By default the prior follows each column's centre and spread.
+
+    Example:
+        >>> import ssl_prob as sp
+        >>> X, y = [[0.0, 1.0], [0.3, 0.8], [4.7, 3.1], [5.0, 3.0]], ["a", None, None, "b"]
+        >>> sp.fit(sp.models.logistic(), X, y).predict([[4.0, 2.5]]).tolist()
+        ['b']
     """
 
     saved_as = "logistic"

@@ -31,7 +31,14 @@ class NaiveBayes:
 
 @dataclass(frozen=True)
 class multinomial(NaiveBayes):
-    """Word counts, which may be fractional and sparse. A document's length says nothing about its class."""
+    """Word counts, which may be fractional and sparse. A document's length says nothing about its class.
+
+    Example:
+        >>> import ssl_prob as sp
+        >>> X, y = ["cheap pills", "cheap watches", "the meeting notes", "the meeting moved"], ["a", None, None, "b"]
+        >>> sp.fit(sp.models.multinomial(), X, y).predict(["notes of the meeting"]).tolist()
+        ['b']
+    """
 
     saved_as = "multinomial"
 
@@ -47,7 +54,14 @@ class multinomial(NaiveBayes):
 
 @dataclass(frozen=True)
 class bernoulli(NaiveBayes):
-    """Columns of 0 and 1, dense or sparse."""
+    """Columns of 0 and 1, dense or sparse.
+
+    Example:
+        >>> import ssl_prob as sp
+        >>> X, y = [[1, 0, 0], [1, 0, 1], [0, 1, 1], [0, 1, 0]], ["a", None, None, "b"]
+        >>> sp.fit(sp.models.bernoulli(), X, y).predict([[0, 1, 1]]).tolist()
+        ['b']
+    """
 
     saved_as = "bernoulli"
 
@@ -63,7 +77,14 @@ class bernoulli(NaiveBayes):
 
 @dataclass(frozen=True)
 class poisson(NaiveBayes):
-    """Counts, dense or sparse, whose totals also tell the classes apart. Rates shrink towards the column's mean."""
+    """Counts, dense or sparse, whose totals also tell the classes apart. Rates shrink towards the column's mean.
+
+    Example:
+        >>> import ssl_prob as sp
+        >>> X, y = [[5, 0, 1], [4, 1, 0], [0, 6, 2], [1, 5, 3]], ["a", None, None, "b"]
+        >>> sp.fit(sp.models.poisson(), X, y).predict([[0, 4, 2]]).tolist()
+        ['b']
+    """
 
     saved_as = "poisson"
 
@@ -81,6 +102,12 @@ class mixed(NaiveBayes):
 
     `levels` is each column's number of categories, coded from 0, or 0 for a numeric column.
     One number stands for every column. A data frame's own categories fill it in.
+
+    Example:
+        >>> import ssl_prob as sp
+        >>> X, y = [[0.0, 0], [0.3, 1], [4.7, 1], [5.0, 2]], ["a", None, None, "b"]
+        >>> sp.fit(sp.models.mixed(levels=(0, 3)), X, y).predict([[4.0, 2]]).tolist()
+        ['b']
     """
 
     saved_as = "mixed"
@@ -122,7 +149,14 @@ class mixed(NaiveBayes):
 
 @dataclass(frozen=True)
 class categorical(mixed):
-    """Categorical columns only. For an array of codes 0, 1, ..., `levels` says how many there are."""
+    """Categorical columns only. For an array of codes 0, 1, ..., `levels` says how many there are.
+
+    Example:
+        >>> import ssl_prob as sp
+        >>> X, y = [[0, 0], [0, 1], [2, 1], [2, 2]], ["a", None, None, "b"]
+        >>> sp.fit(sp.models.categorical(levels=3), X, y).predict([[2, 2]]).tolist()
+        ['b']
+    """
 
     saved_as = "categorical"
 

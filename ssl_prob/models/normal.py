@@ -34,6 +34,12 @@ class gaussian:
         components: how many a class, as one number or one for each class. With `shared`, how many in all.
         shared: the classes share the components, and each component has its own class probabilities.
         rank: the number of factors of "low_rank".
+
+    Example:
+        >>> import ssl_prob as sp
+        >>> X, y = [[0.0, 1.0], [0.3, 0.8], [4.7, 3.1], [5.0, 3.0]], ["a", None, None, "b"]
+        >>> sp.fit(sp.models.gaussian("tied"), X, y).predict([[4.0, 2.5]]).tolist()
+        ['b']
     """
 
     saved_as = "gaussian"

@@ -40,6 +40,13 @@ def computing(devices: jax.sharding.Mesh | Sequence[Any] | None = None, dtype: A
         devices: a mesh, or a list such as `jax.devices()`. If they span processes, each process must make
             the same calls on the same X.
         dtype: "float64", or "float32", which is the default on a TPU.
+
+    Example:
+        >>> import ssl_prob as sp
+        >>> X, y = [[0.0], [0.3], [0.6], [2.4], [4.7], [5.0]], ["a", None, None, None, None, "b"]
+        >>> with sp.computing(dtype="float32"):
+        ...     sp.fit(sp.models.gaussian("tied"), X, y).predict([[4.5]]).tolist()
+        ['b']
     """
     listed = () if devices is None else tuple(np.array(getattr(devices, "devices", devices)).flat)
     if devices is not None and not (listed and all(isinstance(device, jax.Device) for device in listed)):
