@@ -90,6 +90,7 @@ def regression(x, y=None):
 @pytest.mark.slow
 def test_a_right_program_leads_the_blend_and_is_saved_with_it(tmp_path):
     fit = sp.fit("auto", X, Y, members={"wide": spreads, "firm": firm})
+    assert fit.stop_reason.startswith("logistic: The objective stopped improving")
     assert fit.names[-2:] == ("wide", "firm") and fit.weights[-2:].sum() > 0.5
     assert np.allclose(fit.members[-2].params["scale"], sp.fit(spreads, X, Y).params["scale"])
     assert np.mean(fit.predict(X) == TRUTH) > max(0.9, np.mean(sp.fit("auto", X, Y).predict(X) == TRUTH))
@@ -102,6 +103,7 @@ def test_a_right_program_leads_the_blend_and_is_saved_with_it(tmp_path):
         pickle.loads(pickle.dumps(fit)),
     ):
         assert [member.model for member in again.members[-2:]] == [spreads, firm]
+        assert again.stop_reason == fit.stop_reason
         assert np.allclose(again.predict_proba(X), fit.predict_proba(X))
     with pytest.raises(sp.ProgramError, match="your own program 'spreads'"):
         sp.load(path)

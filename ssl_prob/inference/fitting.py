@@ -1,6 +1,6 @@
 """From an estimate to a `Fit`, or to the reason why there is none."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,12 +14,15 @@ from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, centre, prior_of, unconstrain
 from ssl_prob.program.trace import Params
 
+if TYPE_CHECKING:
+    from ssl_prob.features.encoder import Encoder
+
 
 def fit_pool(
     pool: Pool,
     codes: np.ndarray,
     settings: Settings,
-    features: Any,
+    features: "Encoder",
     classes: Any,
     missing_label: Any = None,
     warm: Params | None = None,
@@ -48,6 +51,7 @@ def fit_pool(
         np.asarray(pool.path.origin),
         settings,
         missing_label,
+        str(result.reason),
     )
 
 
