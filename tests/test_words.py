@@ -6,10 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.sparse import csr_array
+from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.naive_bayes import MultinomialNB
 
 from ssl_prob.errors import FitWarning
 from ssl_prob.features.encoder import Features, learn_features
+from ssl_prob.features.transforms import tf_idf
 from ssl_prob.features.words import words
 
 # What stands between words, then words about food, about sport, and about neither.
@@ -80,3 +83,10 @@ def test_documents_with_no_known_word_are_pointed_out():
     frame = pd.DataFrame({"body": [f"red fox jumps high w{i}" for i in range(10)], "n": range(10)})
     with pytest.warns(FitWarning, match="row 0 of X .* but the other columns"):
         learn_features(frame).for_prediction(pd.DataFrame({"body": ["", "fox"], "n": [1, 2]}))
+
+
+def test_tf_idf_is_scikit_learns():
+    counts = csr_array(np.random.default_rng(0).poisson(0.7, (30, 8)) * 1.0)
+    for sublinear in (True, False):
+        expected = TfidfTransformer(sublinear_tf=sublinear).fit_transform(counts).toarray()
+        np.testing.assert_allclose(tf_idf(counts, sublinear=sublinear).toarray(), expected)

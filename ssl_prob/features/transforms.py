@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import csr_array
 
 from ssl_prob.features.encoder import Features, Kind, Matrix
 
@@ -25,10 +25,10 @@ class ColumnSubset:
     dense: bool
 
     def __call__(self, x: Matrix) -> Matrix:
-        kept: Any = x[:, self.columns]
-        if issparse(kept):
-            return kept.toarray() if self.dense else kept.sorted_indices()
-        return np.asarray(kept, float)
+        kept = x[:, self.columns]
+        if isinstance(kept, np.ndarray):
+            return np.asarray(kept, float)
+        return kept.toarray() if self.dense else kept.sorted_indices()
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +83,24 @@ class TfIdf:
 
     def __call__(self, x: csr_array) -> csr_array:
         damped = np.minimum(x.data, 1) + np.log(np.maximum(x.data, 1))
-        return csr_array((damped * self.idf[x.indices], x.indices, x.indptr), x.shape)
+        return scale_columns(csr_array((damped, x.indices, x.indptr), x.shape), self.idf)
+
+
+def scale_columns(x: Matrix, factors: np.ndarray) -> Matrix:
+    if isinstance(x, np.ndarray):
+        return x * factors
+    return csr_array((x.data * factors[x.indices], x.indices, x.indptr), x.shape)
+
+
+def inverse_document_frequency(x: csr_array) -> np.ndarray:
+    """1 + log((1 + rows) / (1 + rows that hold the column)), as in scikit-learn."""
+    return 1 + np.log((1 + x.shape[0]) / (1 + np.bincount(x.indices, minlength=x.shape[1])))
+
+
+def tf_idf(x: csr_array, *, sublinear: bool = True) -> csr_array:
+    """These rows weighted by their own idf, each at length 1. Without `sublinear`, counts are not damped."""
+    idf = inverse_document_frequency(x)
+    return RowNormalizer()(TfIdf(idf)(x) if sublinear else scale_columns(x, idf))
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,11 +111,11 @@ class RowNormalizer:
 
     length: float = 1.0
 
-    def __call__(self, x: Any) -> Matrix:
+    def __call__(self, x: Matrix) -> Matrix:
         factor = self.length / np.maximum(np.sqrt((x * x).sum(1)), 1e-9)
-        if issparse(x):
-            return csr_array((x.data * factor.repeat(np.diff(x.indptr)), x.indices, x.indptr), x.shape)
-        return x * factor[:, None]
+        if isinstance(x, np.ndarray):
+            return x * factor[:, None]
+        return csr_array((x.data * factor.repeat(np.diff(x.indptr)), x.indices, x.indptr), x.shape)
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,6 +20,7 @@ from ssl_prob.features.transforms import (
     Step,
     TfIdf,
     affinities,
+    inverse_document_frequency,
     nearest,
 )
 
@@ -32,7 +33,7 @@ KNOTS, MOST_WORDS = 128, 30_000
 class Transformed(NamedTuple):
     """The rows after some steps."""
 
-    z: Any
+    z: Any  # a dense or a sparse matrix: which, the steps decide
     steps: tuple[Step, ...] = ()
 
     def then(self, step: Step) -> "Transformed":
@@ -89,14 +90,14 @@ def _towards_ranks(column: np.ndarray, share: float) -> tuple[np.ndarray, np.nda
     return ordered[at], ((1 - share) * ordered / _unit(ordered) + share * ranks / _unit(ranks))[at]
 
 
-def documents(x: Any) -> Transformed:
+def documents(x: csr_array) -> Transformed:
     """The columns that occur twice or more, in rows of length 1. Whole counts are weighted as tf-idf first."""
     frequency = np.bincount(x.indices, minlength=x.shape[1])
     commonest = np.argsort(-frequency, kind="stable")[: np.clip(np.sum(frequency >= 2), 2, MOST_WORDS)]
     kept = np.sort(commonest) if x.shape[0] >= 50 or not x.nnz else np.flatnonzero(frequency)
     seen = Transformed(x).then(ColumnSubset(kept, False))
     if np.array_equal(x.data, np.abs(x.data.round())):
-        seen = seen.then(TfIdf(1 + np.log((1 + x.shape[0]) / (1 + frequency[kept]))))
+        seen = seen.then(TfIdf(inverse_document_frequency(seen.z)))
     return seen.then(RowNormalizer())
 
 
@@ -109,10 +110,10 @@ def compact(plain: Transformed, seed: int) -> Transformed:
 
 def kernel(seen: Transformed, rng: np.random.Generator) -> Transformed:
     """Nyström features: their inner products are those of a Gaussian kernel."""
-    bumps = RbfFeatures(_distinct(seen.z, LANDMARKS, rng), 1.5)
-    values, vectors = np.linalg.eigh(bumps(bumps.landmarks))
+    rbf = RbfFeatures(_distinct(seen.z, LANDMARKS, rng), 1.5)
+    values, vectors = np.linalg.eigh(rbf(rbf.landmarks))
     kept = np.flatnonzero(values > 1e-7 * values[-1])[-WIDTH:]
-    return seen.then(bumps).spread(1.0, vectors[:, kept] / np.sqrt(values[kept]))
+    return seen.then(rbf).spread(1.0, vectors[:, kept] / np.sqrt(values[kept]))
 
 
 def locally_whitened(seen: Transformed, rng: np.random.Generator) -> Transformed:

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.sparse import issparse
 
 from ssl_prob.features.encoder import learn_features
+from ssl_prob.features.transforms import tf_idf
 
 WIDTH, HEIGHT = 720, 300
 LEFT, RIGHT, TOP, BOTTOM = 62, 700, 14, 256
@@ -53,14 +54,13 @@ def pool_map(X: pd.DataFrame, labeled: np.ndarray, chosen: np.ndarray) -> tuple[
 
 
 def _components(X: pd.DataFrame) -> np.ndarray:
-    from sklearn.feature_extraction.text import TfidfTransformer
     from sklearn.utils.extmath import randomized_svd
 
     features = learn_features(X, one_hot=True, fill=True)
     x: Any = features(X)
     if issparse(x):
         # Uncentred, the first component is only what all documents share.
-        x, skip = TfidfTransformer(sublinear_tf=True).fit_transform(x), 1
+        x, skip = tf_idf(x), 1
     else:
         indicator = np.isin(x, (0, 1)).all(0)
         x, skip = ((x - x.mean(0)) / np.where(indicator | (x.std(0) == 0), 1, x.std(0))).clip(-4, 4), 0
