@@ -15,7 +15,7 @@ import ssl_prob as sp
 from ssl_prob.inference.estimate import Settings, weighted
 from ssl_prob.program import pool as pools
 from ssl_prob.program.bind import bind
-from ssl_prob.program.families import MultivariateNormal
+from ssl_prob.program.families.multivariate_normal import MultivariateNormal
 from ssl_prob.program.paths import General
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import constrain, prior_of

@@ -17,9 +17,7 @@ from ssl_prob.errors import FitWarning
 from ssl_prob.information.curvature import prior_precision
 from ssl_prob.information.sampling import priority_sample
 from ssl_prob.information.scores import conditional_directions, equally_weighted, point_at, scores
-from ssl_prob.program import families
-from ssl_prob.selection import mixture, spaces
-from ssl_prob.selection.dual import ALL
+from ssl_prob.selection import spaces
 
 LOGISTIC = sp.models.logistic()
 
@@ -181,40 +179,6 @@ def test_wide_mixtures_come_close_to_the_exact_criterion(model, monkeypatch):
     assert judged.gains.sum() > 0.85 * exact.gains.sum()
     assert 0.3 < wide.gains.sum() / judged.gains.sum() < 1.5
     assert "Each component" in wide.notes[0] and exact.notes == ()
-
-
-@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
-@pytest.mark.parametrize(
-    ("family", "parameters", "dimension"),
-    [
-        (families.Normal(), [[0.5, -1, 2], [1, 2, 0.3]], 6),
-        (families.Bernoulli(), np.log([[0.2, 0.5, 0.9], [0.8, 0.5, 0.1]]), 3),
-        (families.Poisson(), [[0.3, 1, 4]], 3),
-        (families.Multinomial(), np.log([[0.2, 0.3, 0.5]]), 2),
-        (families.Categorical(), np.log([[[0.2, 0.3, 0.5]] * 3]), 6),
-    ],
-)
-def test_each_family_has_white_statistics(family, parameters, dimension, container):
-    """Their second moment is then a projection onto as many dimensions as the family has parameters."""
-    parameters = list(np.array(parameters, float))
-    values = 1.0 * family.draw(np.random.default_rng(0), parameters, np.full((100_000, 3), 1 / 3))
-    found = mixture._statistics(family, parameters, container(values) if family.sparse else values)
-    z = np.hstack([s.values + np.outer(s.amount, s.offset) for s in found])
-    expected = np.arange(z.shape[1]) >= z.shape[1] - dimension
-    np.testing.assert_allclose(np.linalg.eigvalsh(z.T @ z / len(z)), expected, atol=0.05)
-
-
-def test_the_kernels_of_correlated_normals_equal_their_scores_written_out():
-    rng = np.random.default_rng(0)
-    z, loc, a, rows = rng.normal(size=(5, 3)), rng.normal(size=(4, 3)), rng.normal(size=(5, 2, 4)), rng.uniform(1, 9, 4)
-    a -= a.mean(2, keepdims=True)
-    residual = z[:, None] - loc
-    means = a[..., None] * residual[:, None] / np.sqrt(rows)[:, None]
-    covariance = np.einsum("irk,ika,ikb->irab", a, residual, residual) / np.sqrt(2 * rows.sum())
-    g = np.hstack([means.reshape(10, -1), covariance.reshape(10, -1)])
-    np.testing.assert_allclose(mixture._tied(ALL, [z, z], (a, a), loc, np.eye(3), rows).reshape(10, 10), g @ g.T)
-    g = np.hstack([z, (z[:, :, None] * z[:, None] - np.eye(3)).reshape(5, 9) / np.sqrt(2)])
-    np.testing.assert_allclose(mixture._correlated(ALL, z, z).reshape(5, 5), g @ g.T)
 
 
 def curved(x, y=None):

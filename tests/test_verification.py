@@ -18,8 +18,9 @@ from scipy.stats import norm
 from sklearn.linear_model import LogisticRegression
 
 import ssl_prob as sp
-from ssl_prob.program import families, verify
+from ssl_prob.program import verify
 from ssl_prob.program.bind import bind
+from ssl_prob.program.families.poisson import Poisson
 from ssl_prob.program.read import read
 from ssl_prob.runtime.precision import in_float64
 
@@ -112,7 +113,7 @@ def test_a_program_may_expect_its_classes_from_one_or_as_signs(observed, y):
 
 
 def test_a_fault_in_a_fast_path_is_caught(monkeypatch):
-    monkeypatch.setattr(families.Poisson, "log_base", lambda self, values, member: jnp.zeros(values.shape[0]))
+    monkeypatch.setattr(Poisson, "log_base", lambda self, values, member: jnp.zeros(values.shape[0]))
 
     def counts(x, y=None):
         rate = numpyro.sample("only here", dist.Gamma(2.0, 1.0).expand([2, 6]).to_event(2))

@@ -115,7 +115,7 @@ def compare(
         )
         rows[name] = {
             "kind": fit.kind,
-            "parameters": info._point.prior.size,
+            "parameters": len(info.names),
             "risk_labeled_only": info.risk(counts[0], 0, prior=True),
             "risk": info.risk(*counts, prior=True),
             "risk_error": info.risk_error(*counts, prior=True),

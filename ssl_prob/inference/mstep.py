@@ -14,7 +14,6 @@ import numpy as np
 from jax import Array
 from numpyro.distributions import constraints
 
-from ssl_prob.program.families import MultivariateNormal
 from ssl_prob.program.paths import General
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.trace import Params
@@ -33,7 +32,7 @@ def sweep(prior: Prior, path: General, statistics: Any, params: Params, solvable
     """Maximise Q in each site that is still thought `solvable`, and say which still are."""
     params, solved = dict(params), {}
     supports = dict(zip(prior.program.parameters, prior.supports, strict=True))
-    blocks = {site.size for site in prior.program.observed.values() if isinstance(site.family, MultivariateNormal)}
+    blocks = {site.size for site in prior.program.observed.values() if site.correlated}
     real = type(constraints.real)
     for name in sorted(supports, key=lambda name: supports[name] is not real):  # a scale needs its location
 

@@ -16,7 +16,7 @@ from scipy.sparse import issparse
 from ssl_prob.information.curvature import columns_of
 from ssl_prob.information.scores import Point
 from ssl_prob.program.draw import observed_values
-from ssl_prob.program.families import Coefficients, Multinomial
+from ssl_prob.program.families import Coefficients
 from ssl_prob.program.paths import Exponential, General, Natural
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.trace import Params
@@ -35,7 +35,7 @@ def amounts_in(path: General, x: Matrix) -> Amounts:
     amounts = {}
     for name, site in path.program.observed.items():
         values = observed_values(path, x, name)
-        if isinstance(site.family, Multinomial):
+        if site.has_total:
             amounts[name] = np.array([values.sum() / x.shape[0]])
         else:
             amounts[name] = np.ones(site.size) if issparse(values) else np.mean(~np.isnan(values), axis=0)

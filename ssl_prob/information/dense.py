@@ -98,7 +98,8 @@ class Dense:
 
     @functools.cached_property
     def _basis(self) -> np.ndarray:
-        return whitener(self.complete)  # type: ignore[arg-type]
+        assert self.complete is not None
+        return whitener(self.complete)
 
 
 def _symmetric(matrix: np.ndarray) -> np.ndarray:

@@ -11,7 +11,6 @@ from scipy.sparse import issparse
 from scipy.special import expit, logit, logsumexp
 
 from ssl_prob.information.scores import Nodes, Point, equally_weighted, log_joint
-from ssl_prob.program.density import MULTINOMIAL
 from ssl_prob.program.draw import draw, observed_values
 from ssl_prob.program.program import Observed
 from ssl_prob.runtime.blocks import Matrix
@@ -68,7 +67,7 @@ def _conditions(point: Point, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     program, key = point.path.program, [np.zeros((len(x), 1))]
     for name, site in program.observed.items():
         values = observed_values(point.path, x, name)
-        key.append(values.sum(1, keepdims=True) if issubclass(site.distribution, MULTINOMIAL) else np.isnan(values))
+        key.append(values.sum(1, keepdims=True) if site.has_total else np.isnan(values))
     if program.latents_read_x or any(site.reads_x for site in program.observed.values()):
         key.append(np.delete(x, np.concatenate([site.columns for site in program.observed.values()]), axis=1))
     _, first, counts = np.unique(np.hstack(key), axis=0, return_index=True, return_counts=True)
@@ -87,7 +86,7 @@ def _grid(
             if not len(seen):
                 return None
             if site.discrete:
-                top = like[name].sum() if issubclass(site.distribution, MULTINOMIAL) else site.bounds[1]
+                top = like[name].sum() if site.has_total else site.bounds[1]
                 top = top if np.isfinite(top) else 4 * seen.max() + 20
                 low = site.bounds[0] if np.isfinite(site.bounds[0]) else 0
                 points = np.arange(low, min(top, low + budget) + 1.0)
@@ -102,7 +101,7 @@ def _grid(
         values[axis.site][:, axis.position], volume = axis.points[index], volume * axis.volume[index]
     x = np.tile(row, (n, 1)).astype(float)
     for name, site in sites.items():
-        if issubclass(site.distribution, MULTINOMIAL):
+        if site.has_total:
             volume = volume * (values[name].sum(1) == like[name].sum())
         if site.columns is not None:
             x[:, site.columns] = values.pop(name)

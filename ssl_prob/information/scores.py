@@ -4,7 +4,7 @@ A direction is a row x with a weight on each state; its score is Σ weight · �
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -15,7 +15,8 @@ from scipy.special import softmax
 
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.draw import responses
-from ssl_prob.program.paths import General
+from ssl_prob.program.families import Values
+from ssl_prob.program.paths import General, PathCoefficients
 from ssl_prob.program.pool import coefficients
 from ssl_prob.program.prior import Prior, unconstrain
 from ssl_prob.program.rows import chunk_size, each_chunk
@@ -32,7 +33,7 @@ class Point(NamedTuple):
     prior: Prior
     path: General
     params: Params
-    u: Any
+    u: np.ndarray  # (parameters,): `params` in unconstrained coordinates
 
 
 def point_at(prior: Prior, path: General, params: Params) -> Point:
@@ -43,11 +44,11 @@ def point_at(prior: Prior, path: General, params: Params) -> Point:
 class Nodes(NamedTuple):
     """Weighted rows that stand for p(x)."""
 
-    x: Matrix
-    values: dict[str, np.ndarray]
-    weight: np.ndarray
+    x: Matrix  # (nodes, columns)
+    values: dict[str, np.ndarray]  # (nodes, m), in place of what the program would observe
+    weight: np.ndarray  # (nodes,)
 
-    def take(self, rows: Any) -> "Nodes":
+    def take(self, rows: np.ndarray | slice) -> "Nodes":
         return Nodes(self.x[rows], {name: v[rows] for name, v in self.values.items()}, self.weight[rows])
 
 
@@ -67,7 +68,7 @@ def log_joint(point: Point, nodes: Nodes) -> np.ndarray:
 
 
 @jit
-def _log_joint(path: General, fixed: Any, x: Any, values: SiteValues) -> Array:
+def _log_joint(path: General, fixed: PathCoefficients, x: Values, values: SiteValues) -> Array:
     return path.log_joint(fixed, x, values) + path.log_base(x, values)[:, None]
 
 
@@ -97,8 +98,8 @@ def conditional_directions(point: Point, nodes: Nodes, seed: int = 0) -> tuple[N
     program, n = point.path.program, len(nodes.weight)
     if program.regression:
         y, weight = responses(point.path, point.params, nodes.x, RESPONSE_DRAWS, seed)
-        repeated = nodes.take(np.repeat(np.arange(n), len(weight)))._replace(values={LABEL: y.reshape(-1, 1)})
-        return repeated, np.tile(np.sqrt(weight), n)[:, None]
+        repeated = nodes.take(np.repeat(np.arange(n), y.shape[1]))._replace(values={LABEL: y.reshape(-1, 1)})
+        return repeated, np.sqrt(weight).reshape(-1, 1)
     directions = label_directions(softmax(log_joint(point, nodes), axis=1), program.n_classes)
     return nodes.take(np.repeat(np.arange(n), program.n_classes - 1)), directions.reshape(-1, program.n_states)
 
@@ -124,7 +125,9 @@ def scores(
             yield np.asarray(_statistics(point.path, fixed, *given))[: len(rows)] @ jacobian
 
 
-def _gradient(path: General, fixed: Any, row: Array, own: SiteValues, direction: Array) -> Any:
+def _gradient(
+    path: General, fixed: PathCoefficients, row: Array, own: SiteValues, direction: Array
+) -> PathCoefficients:
     """Of one row's direction, in the coefficients."""
     one = jax.tree.map(lambda v: v[None], own)
     return jax.vjp(lambda c: path.log_joint(c, row[None], one)[0], fixed)[1](direction)[0]
@@ -137,5 +140,5 @@ def _scores(prior: Prior, path: General, u: Array, x: Array, values: SiteValues,
 
 
 @jit_with(small=0)
-def _statistics(path: General, fixed: Any, x: Array, values: SiteValues, directions: Array) -> Array:
+def _statistics(path: General, fixed: PathCoefficients, x: Array, values: SiteValues, directions: Array) -> Array:
     return jax.vmap(lambda *row: ravel_pytree(_gradient(path, fixed, *row))[0])(x, values, directions)

@@ -3,11 +3,11 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
+from jax import Array
 from jax.flatten_util import ravel_pytree
 from scipy.linalg import qr
 
@@ -36,6 +36,23 @@ class Information:
     Every formula assumes that the model is right, and that labels are missing at random: whether a row has its label
     depends on neither its class nor its x. Methods that take `prior` add the prior's precision if it is true;
     `unlabeled_weight` is λ.
+
+    Examples:
+        Two equally likely classes, three standard deviations apart. 1,000 unlabeled rows make 100 labels worth 520.
+
+        >>> import numpy as np, numpyro, numpyro.distributions as dist, ssl_prob as sp
+        >>> def model(x, y=None):
+        ...     share = numpyro.sample("share", dist.Beta(1.0, 1.0))
+        ...     mean = numpyro.sample("mean", dist.Normal(0.0, 100.0).expand([2]).to_event(1))
+        ...     scale = numpyro.sample("scale", dist.HalfNormal(100.0))
+        ...     with numpyro.plate("rows", x.shape[0]):
+        ...         y = numpyro.sample("y", dist.Bernoulli(share), obs=y)
+        ...         numpyro.sample("x", dist.Normal(mean[y], scale), obs=x[:, 0])
+        >>> info = sp.fisher(model, {"share": 0.5, "mean": np.array([0.0, 3.0]), "scale": 1.0}, np.zeros((1, 1)))
+        >>> info.names
+        ['share', 'mean[0]', 'mean[1]', 'scale']
+        >>> round(info.equivalent_labels(100, 1000))
+        520
     """
 
     _point: Point
@@ -240,8 +257,8 @@ def _echelon(directions: np.ndarray, scale: np.ndarray) -> np.ndarray:
 
 
 @jit
-def _jacobian(prior: Prior, u: Any) -> Any:
-    def flat(u: Any) -> Any:
+def _jacobian(prior: Prior, u: Array) -> Array:
+    def flat(u: Array) -> Array:
         params = prior.constrain(u)
         return ravel_pytree([params[name] for name in prior.program.parameters])[0]
 

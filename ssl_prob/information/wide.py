@@ -18,7 +18,7 @@ from ssl_prob.information import krylov
 from ssl_prob.information.complete import Amounts, amounts_in
 from ssl_prob.information.dense import Sample
 from ssl_prob.information.nodes import MAX_CONDITIONS, drawn
-from ssl_prob.information.products import Mix, Space, exact_times, in_chunks, sampled_times, space_at
+from ssl_prob.information.products import Chunks, Mix, Space, exact_times, in_chunks, sampled_times, space_at
 from ssl_prob.information.sampling import priority_sample
 from ssl_prob.information.scores import Nodes, Point, conditional_directions, equally_weighted, log_joint
 from ssl_prob.runtime.blocks import Matrix, thinned
@@ -27,8 +27,8 @@ MAX_ROWS = 2**14  # of a type 2 pool, in one group
 
 
 class Group(NamedTuple):
-    chunks: tuple
-    probes: np.ndarray
+    chunks: Chunks
+    probes: np.ndarray  # (batch, size), with covariance I_conditional
 
 
 class Traces(NamedTuple):
@@ -103,7 +103,7 @@ class Wide:
         return np.asarray(exact_times(self.space, self.amounts, float(prior), float(n), v))
 
     def _sampled(self, group: Group, mix: Mix, v: np.ndarray) -> np.ndarray:
-        chunks, rows = group.chunks[2].shape
+        chunks, rows = group.chunks.weight.shape
         none = np.zeros((chunks, len(v), rows, self.point.path.program.n_states))
         return np.asarray(sampled_times(self.space, group.chunks, Mix(*map(float, mix)), v, none))
 
@@ -130,7 +130,8 @@ def wide_information(point: Point, x: Matrix, observed: bool, draws: int | None,
     x = thinned(x, MAX_CONDITIONS) if sampled else x
     exact = sampled and point.path.name == "exponential"
     n_groups, batch = 4 if size > 2**11 else 8, int(np.clip(2**14 // size, 1, 32))
-    cost = x.nnz / x.shape[0] if issparse(x) and program.observed and point.path.has_base else x.shape[1]
+    counts = issparse(x) and program.observed and point.path.has_base  # whose draws are as sparse as x
+    cost = x.nnz / x.shape[0] if counts else x.shape[1]
     per_group = -(-draws // n_groups) if draws else int(np.clip(2**22 // cost, 256, 2**14))
     groups = []
     for _ in range(n_groups):
@@ -148,11 +149,11 @@ def wide_information(point: Point, x: Matrix, observed: bool, draws: int | None,
                 nodes, posterior = _doubtful(nodes, posterior, rng)
             noise = _label_noise(posterior, program.n_classes, batch, rng)
         chunks = in_chunks(point.path, nodes)
-        n_chunks, rows = chunks[2].shape
+        n_chunks, rows = chunks.weight.shape
         extra = np.zeros((batch, n_chunks * rows, program.n_states))
         extra[:, : len(nodes.weight)] = noise * np.sqrt(nodes.weight)[:, None]
-        extra = extra.reshape(batch, n_chunks, rows, -1).swapaxes(0, 1)
-        probes = np.asarray(sampled_times(space, chunks, Mix(), np.zeros((batch, size)), extra))
+        by_chunk = extra.reshape(batch, n_chunks, rows, -1).swapaxes(0, 1)
+        probes = np.asarray(sampled_times(space, chunks, Mix(), np.zeros((batch, size)), by_chunk))
         if not np.isfinite(probes).all():
             raise ValueError(
                 "The program's score is not finite at these parameters. Check that they lie inside their supports."

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from ssl_prob.errors import ProgramError, warn
-from ssl_prob.program.density import CATEGORICAL, IMPOSSIBLE, unwrapped
+from ssl_prob.program.density import IMPOSSIBLE, unwrapped
 from ssl_prob.program.made_up import column_at_fault, first_unsound_row
 from ssl_prob.program.paths import General, lower
 from ssl_prob.program.pool import Pool
@@ -45,7 +45,7 @@ def bind(
         _require_nothing_made_up(pool)
         _require_whole(pool)
         for name, site in program.observed.items():
-            if training or not issubclass(site.distribution, CATEGORICAL):  # a new category at prediction is ignored
+            if training or not site.has_codes:  # a new category at prediction is ignored
                 _require_in_support(pool, name, site)
     return pool
 
@@ -110,9 +110,7 @@ def _require_whole(pool: Pool) -> None:
     program, x = pool.path.program, pool.x
     wanted = np.full(program.n_columns, program.call.integer)
     for site in program.observed.values():
-        if site.columns is not None and (
-            issubclass(site.distribution, CATEGORICAL) or (site.truncates and issparse(x))
-        ):
+        if site.columns is not None and (site.has_codes or (site.truncates and issparse(x))):
             wanted[site.columns] = True
     if wanted.any() and (found := _first(x, np.flatnonzero(wanted), lambda values: np.floor(values) < values)):
         raise ValueError(
@@ -133,10 +131,12 @@ def _require_in_support(pool: Pool, name: str, site: Observed) -> None:
             warn(f"Site '{name}' observes NaN in row {lost.argmax()}, where X has no gap. That is taken as missing.")
         values[~complete] = np.nan
     columns = site.columns if site.columns is not None and direct else np.arange(site.size)
-    if found := _first(values, columns, lambda values: (values < low) | (values > high)):
+    positive = site.family is not None and site.family.positive
+    if found := _first(values, columns, lambda values: (values <= 0) if positive else (values < low) | (values > high)):
+        needed = "above 0" if positive else f"from {low:g} to {high:g}"
         column = "" if site.columns is None else f", {_column(pool, found[1] if direct else site.columns[found[1]])}"
         raise ValueError(
-            f"Site '{name}' ({site.distribution.__name__}) needs values from {low:g} to {high:g}, but X "
+            f"Site '{name}' ({site.distribution.__name__}) needs values {needed}, but X "
             f"{'holds' if column else 'gives it'} {values[found]:g} in row {found[0]}{column}. "
             "Transform the data, or choose a model that suits it."
         )

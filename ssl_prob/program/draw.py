@@ -1,7 +1,8 @@
 """Draw rows from a generative program, keeping what it conditions on: covariates, totals and gaps."""
 
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +13,8 @@ from scipy.sparse import csr_array, issparse, vstack
 from scipy.special import softmax
 
 from ssl_prob.errors import ProgramError
-from ssl_prob.program.density import MULTINOMIAL
-from ssl_prob.program.families import Multinomial, whole
+from ssl_prob.program.families import FAMILIES, Values, family_of
+from ssl_prob.program.families.base import sample_like
 from ssl_prob.program.paths import Exponential, General
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.program import Program
@@ -50,10 +51,8 @@ def observed_values(path: General, x: Matrix, name: str) -> Matrix:
 
 def draw(path: General, params: Params, like: Matrix, rng: np.random.Generator) -> Drawn:
     """A row from p(x | α) for each row of `like`."""
-    sites = list(path.program.observed.values())
-    words = len(sites) == 1 and np.array_equal(sites[0].columns, np.arange(like.shape[1]))  # type: ignore[arg-type]
-    if issparse(like) and words and isinstance(path, Exponential) and isinstance(sites[0].family, Multinomial):
-        return Drawn(_documents(path, params, whole(rng, like.sum(1)), rng), {})
+    if issparse(like) and isinstance(path, Exponential) and (x := _sparse_rows(path, params, like, rng)) is not None:
+        return Drawn(x, {})
     size = max(1, min(4096, BLOCK_NUMBERS // path.row_cost))
     parts = []
     for start in range(0, like.shape[0], size):
@@ -96,15 +95,13 @@ def _block(path: General, params: Params, x: np.ndarray, size: int, rng: np.rand
 _parameters = jit(Exponential.parameters, ONCE)
 
 
-def _documents(path: Exponential, params: Params, lengths: np.ndarray, rng: np.random.Generator) -> csr_array:
+def _sparse_rows(path: Exponential, params: Params, like: csr_array, rng: np.random.Generator) -> csr_array | None:
+    """Without a dense copy, if one site observes all of x and its family can."""
+    (name, site), *others = path.program.observed.items()
+    if others or site.columns is None or not np.array_equal(site.columns, np.arange(like.shape[1])):
+        return None
     log_state, parameters = jax.device_get(_parameters(path, params))
-    ((log_probs,),) = parameters.values()
-    state = rng.choice(len(log_state), len(lengths), p=softmax(log_state))
-    row = np.repeat(np.arange(len(lengths)), lengths)
-    word, owner = np.zeros(len(row), int), state[row]
-    for s in np.unique(owner):
-        word[owner == s] = rng.choice(log_probs.shape[1], np.sum(owner == s), p=softmax(log_probs[s]))
-    return csr_array((np.ones(len(row)), (row, word)), (len(lengths), log_probs.shape[1]))
+    return path.families[name].draw_sparse(rng, parameters[name], softmax(log_state), like)
 
 
 @jit_with(small=ONCE, static=1)
@@ -116,10 +113,10 @@ def _ancestral(program: Program, params: Params, x: Array, seed: Array) -> dict[
     names = program.row_sites
 
     def of_row(row: Array, key: Array) -> dict[str, Array]:
-        def once(_: Any, carry: tuple) -> tuple:
+        def once(_: Array, carry: tuple) -> tuple:
             row, y, _ = carry
 
-            def fill(site: Message) -> Any:
+            def fill(site: Message) -> Array | None:
                 name = site["name"]
                 return _sample(site, jax.random.fold_in(key, names.index(name))) if name in names else params.get(name)
 
@@ -139,25 +136,23 @@ def _sample(site: Message, key: Array) -> Array:
     distribution = core(site["fn"])
     if not site["is_observed"] or site["name"] == LABEL:
         return site["fn"].sample(key)
-    like = observation(site)
-    if isinstance(distribution, MULTINOMIAL):
-        return jax.random.multinomial(key, like.sum(-1).round(), jnp.broadcast_to(distribution.probs, like.shape))
-    # `to_event` over a broadcast parameter declares fewer values than it observes.
-    return distribution.expand(like.shape[: like.ndim - len(distribution.event_shape)]).sample(key)
+    family = family_of(type(distribution))
+    return (family.sample if family else sample_like)(distribution, observation(site), key)
 
 
 @functools.cache
-def _observed(name: str) -> Any:
+def _observed(name: str) -> Callable[[General, Values], Array]:
     return lambda path, x: path.observations(dense(x))[name]
 
 
 def responses(path: General, params: Params, x: Matrix, draws: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Values of a regression's y for each row, and their weights: exact nodes, or else `draws` samples."""
+    """Values of a regression's y and their weights, each (rows, nodes): exact, or else `draws` samples."""
     pool = Pool(path, x).unlowered
     if has_polynomial_score(path.program):
-        return pool.map(_hermite, params), np.array([1, 4, 1]) / 6
+        both = pool.map(_exact_nodes, params)
+        return both[:, 0], both[:, 1]
     keys = jax.random.key_data(jax.random.split(jax.random.key(seed), draws))
-    return pool.map(_sampled, params, keys), np.full(draws, 1 / draws)
+    return pool.map(_sampled, params, keys), np.full((len(pool), draws), 1 / draws)
 
 
 def mean_responses(pool: Pool, params: Params) -> np.ndarray:
@@ -165,23 +160,25 @@ def mean_responses(pool: Pool, params: Params) -> np.ndarray:
 
 
 def has_polynomial_score(program: Program) -> bool:
-    """Then three nodes that match y's moments give E[score²] exactly."""
-    return program.response is not None and program.response.distribution in (dist.Normal, dist.Poisson)
+    """Then a few nodes that match y's moments give E[score²] exactly."""
+    family = program.response and FAMILIES.get(program.response.distribution)
+    return bool(family and family.has_response_nodes)
 
 
 def _response(path: General, params: Params, x: Array) -> dist.Distribution:
     return run(path.program.call, params, x, {})[LABEL]["fn"]
 
 
-def _mean(path: General, params: Params, x: Any) -> Array:
+def _mean(path: General, params: Params, x: Values) -> Array:
     return jax.vmap(lambda row: _response(path, params, row[None]).mean.reshape(()))(dense(x))
 
 
-def _hermite(path: General, params: Params, x: Any) -> Array:
-    y = _response(path, params, dense(x))
-    return y.mean.reshape(-1, 1) + jnp.sqrt(3 * y.variance).reshape(-1, 1) * jnp.array([-1.0, 0.0, 1.0])
+def _exact_nodes(path: General, params: Params, x: Values) -> Array:
+    assert path.program.response is not None
+    family = FAMILIES[path.program.response.distribution]
+    return jnp.stack(family.response_nodes(_response(path, params, dense(x))), axis=1)
 
 
-def _sampled(path: General, params: Params, keys: Array, x: Any) -> Array:
+def _sampled(path: General, params: Params, keys: Array, x: Values) -> Array:
     y = _response(path, params, dense(x))
     return jax.vmap(lambda key: y.sample(jax.random.wrap_key_data(key)).reshape(-1), out_axes=1)(keys).astype(float)

@@ -13,11 +13,13 @@ import numpy as np
 from jax import Array
 
 from ssl_prob.program.density import site_log_density
-from ssl_prob.program.families import Arrays, Coefficients, Family, MultivariateNormal, Poisson, Values
-from ssl_prob.program.predictors import linear_predictors
+from ssl_prob.program.families import Arrays, Coefficients, Family, Values
+from ssl_prob.program.predictors import LinearPredictors, linear_predictors
 from ssl_prob.program.program import Program
 from ssl_prob.program.trace import Params, SiteValues, core, in_numpyro, observation, run
 from ssl_prob.runtime.sparse import Sparse, dense
+
+PathCoefficients = Any  # a tree of arrays, whose form only the path that made it knows
 
 
 @jax.tree_util.register_dataclass
@@ -43,13 +45,13 @@ class General:
     def row_cost(self) -> int:
         """About how many numbers one dense row takes while it is computed."""
         d = self.program.n_columns
-        correlated = self.gaps and any(isinstance(s.family, MultivariateNormal) for s in self.program.observed.values())
+        correlated = self.gaps and any(site.correlated for site in self.program.observed.values())
         return self.program.n_states * (d * d if correlated else d)
 
-    def coefficients(self, params: Params) -> Any:
+    def coefficients(self, params: Params) -> PathCoefficients:
         return params
 
-    def log_joint(self, coefficients: Any, x: Values, values: SiteValues) -> Array:
+    def log_joint(self, coefficients: PathCoefficients, x: Values, values: SiteValues) -> Array:
         """(rows, states), up to `log_base`."""
         return jax.vmap(lambda row, v: self.program.log_joint(coefficients, row, v, self.gaps))(dense(x), values)
 
@@ -57,11 +59,11 @@ class General:
         """(rows,): the part of log p(x, state) that depends on neither α nor the state."""
         return jnp.zeros(x.shape[0])
 
-    def class_logits(self, coefficients: Any, x: Values, values: SiteValues) -> Array:
+    def class_logits(self, coefficients: PathCoefficients, x: Values, values: SiteValues) -> Array:
         """(rows, classes): `log_joint` with the components summed out."""
         return by_class(self.log_joint(coefficients, x, values), self.program.n_classes)
 
-    def expected_log_joint(self, statistics: Any, params: Params) -> Array:
+    def expected_log_joint(self, statistics: PathCoefficients, params: Params) -> Array:
         """⟨statistics, coefficients(α)⟩, which on the exponential path is E log p(x, state | α), up to `log_base`."""
         return sum(jax.tree.leaves(jax.tree.map(jnp.vdot, statistics, self.coefficients(params))), jnp.zeros(()))
 
@@ -96,16 +98,23 @@ class Linear(General):
     def row_cost(self) -> int:
         return self.program.n_columns + self.program.n_states
 
-    def coefficients(self, params: Params) -> Any:
+    def coefficients(self, params: Params) -> PathCoefficients:
         return params, self._cut.weights(params)
 
-    def log_joint(self, coefficients: Any, x: Values, values: SiteValues) -> Array:
+    def log_joint(self, coefficients: PathCoefficients, x: Values, values: SiteValues) -> Array:
         params, weights = coefficients
         return jax.vmap(self._cut.head, (None, 0, 0))(params, x @ weights, values)
 
     @property
-    def _cut(self) -> Any:
-        return linear_predictors(self.program)
+    def _cut(self) -> LinearPredictors:
+        return predictors_of(self.program)
+
+
+def predictors_of(program: Program) -> LinearPredictors:
+    """For a program on the linear path."""
+    found = linear_predictors(program)
+    assert found is not None
+    return found
 
 
 class Natural(NamedTuple):
@@ -133,12 +142,11 @@ class Exponential(General):
 
     @property
     def has_base(self) -> bool:
-        return any(isinstance(family, Poisson) for family in self.families.values())
+        return any(family.has_base for family in self.families.values())
 
     @property
     def row_cost(self) -> int:
-        sites = self.program.observed.values()
-        full = any(isinstance(site.family, MultivariateNormal) and not site.shared_scale for site in sites)
+        full = any(site.correlated and not site.shared_scale for site in self.program.observed.values())
         d, states = self.program.n_columns, self.program.n_states
         return d * states if full else d + states
 
@@ -156,9 +164,9 @@ class Exponential(General):
                 }
 
         log_state, parameters = jax.vmap(in_state)(program.states)
-        for name, site in program.observed.items():
-            if isinstance(site.family, MultivariateNormal) and site.shared_scale:
-                parameters[name] = (parameters[name][0], parameters[name][1][:1])
+        for name, family in self.families.items():
+            if program.observed[name].shared_scale:
+                parameters[name] = family.with_shared_scale(parameters[name])
         return log_state, parameters
 
     def origins(self) -> SiteValues:
@@ -180,7 +188,7 @@ class Exponential(General):
                 total = total + constant.sum(1)
             elif self.gaps and family.gaps:
                 seen = ~jnp.isnan(v)
-                v, total = jnp.where(seen, family.centred(v, origins[name]), 0.0), total + seen @ constant.T
+                v, total = jnp.where(seen, family.centred(v, origins[name]), family.neutral), total + seen @ constant.T
             else:
                 v, total = family.centred(v, origins[name]), total + constant.sum(1)
             total = total + family.log_prob(natural, v)
@@ -189,22 +197,22 @@ class Exponential(General):
     def log_base(self, x: Values, values: SiteValues) -> Array:
         total = jnp.zeros(x.shape[0])
         for name, v in self._values(x, values).items():
-            member = jnp.ones(self.program.observed[name].size)
+            family, member = self.families[name], jnp.ones(self.program.observed[name].size)
             if isinstance(v, Sparse):
-                total += self.families[name].log_base(v, self._widened(name, member))
+                total += family.log_base(v, self._widened(name, member))
             else:
-                total += self.families[name].log_base(jnp.nan_to_num(v), member)
+                total += family.log_base(jnp.nan_to_num(v, nan=family.neutral), member)
         return total
 
-    def _values(self, x: Values, values: SiteValues) -> dict[str, Any]:
+    def _values(self, x: Values, values: SiteValues) -> dict[str, Values]:
         if isinstance(x, Sparse) and self.takes_sparse:
             return dict.fromkeys(self.families, x)
-        return self.observations(dense(x)) | values
+        return {**self.observations(dense(x)), **values}
 
     def _widened(self, name: str, by_column: Array) -> Array:
         """Spread a site's last axis over all the columns of x, which is cheaper than slicing x."""
-        columns: Any = self.program.observed[name].columns
-        if np.array_equal(columns, np.arange(self.program.n_columns)):
+        columns = self.program.observed[name].columns
+        if columns is None or np.array_equal(columns, np.arange(self.program.n_columns)):
             return by_column
         return jnp.zeros((*by_column.shape[:-1], self.program.n_columns)).at[..., columns].add(by_column)
 

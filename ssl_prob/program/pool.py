@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from scipy.sparse import issparse
 
-from ssl_prob.program.families import Normal, Values
+from ssl_prob.program.families import Values
 from ssl_prob.program.paths import General
 from ssl_prob.program.rows import MIN_ROWS, Rows, chunk_size, chunked_x, make_rows
 from ssl_prob.program.trace import Params
@@ -150,8 +150,9 @@ class Pool:
         """Taken from x before it is rounded to float32. Lowered normal sites see only x minus the origin."""
         sites, centred = self.path.program.observed.values(), np.zeros(self.x.shape[1], bool)
         if self.path.name == "exponential" and all(site.columns is not None for site in sites):
-            for site in sorted(sites, key=lambda site: not isinstance(site.family, Normal)):
-                centred[site.columns] = isinstance(site.family, Normal)
+            located = [(bool(site.family and site.family.has_location), site.columns) for site in sites]
+            for has_location, columns in sorted(located, key=lambda pair: not pair[0]):
+                centred[columns] = has_location
         return np.where(centred, self.path.origin, 0.0)
 
     def _map(self, function: Callable[..., Array], arguments: tuple) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from ssl_prob.program.density import site_log_density
-from ssl_prob.program.families import Family
+from ssl_prob.program.families import Family, family_of
 from ssl_prob.program.trace import LABEL, Call, Message, Params, SiteValues, observation, run
 
 
@@ -21,7 +21,7 @@ class Observed(NamedTuple):
     columns: np.ndarray | None  # the columns of x it observes; None if it observes a function of them
     distribution: type
     family: Family | None  # set if its parameters depend on α and the state alone
-    shared_scale: bool  # a multivariate normal whose covariance is the same in every state
+    shared_scale: bool  # its family's `scale` is the same in every state
     reads_x: bool  # its parameters depend on x
     discrete: bool
     bounds: tuple[float, float]
@@ -29,6 +29,20 @@ class Observed(NamedTuple):
     masked: bool
     truncates: bool = False  # it observes its columns cast to integers
     loses_gaps: bool = False  # that cast turns a gap into a number, so the gap must be put back
+
+    @property
+    def correlated(self) -> bool:
+        return self.family is not None and self.family.correlated
+
+    @property
+    def has_total(self) -> bool:
+        """Its values are counts, conditional on their sum."""
+        return (kind := family_of(self.distribution)) is not None and kind.has_total
+
+    @property
+    def has_codes(self) -> bool:
+        """Its values name categories."""
+        return (kind := family_of(self.distribution)) is not None and kind.has_codes
 
 
 @dataclass(frozen=True, eq=False, repr=False)

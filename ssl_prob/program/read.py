@@ -11,8 +11,8 @@ import numpyro.distributions as dist
 from jax import Array
 
 from ssl_prob.errors import ProgramError
-from ssl_prob.program.density import MULTINOMIAL, unwrapped
-from ssl_prob.program.families import FAMILIES
+from ssl_prob.program.density import unwrapped
+from ssl_prob.program.families import FAMILIES, family_of
 from ssl_prob.program.made_up import losing_gaps
 from ssl_prob.program.program import Observed, Program
 from ssl_prob.program.structure import Structure, structure_of
@@ -124,7 +124,8 @@ def _read(found: Structure) -> Program:
             # A multinomial's total is no leaf, so `total_count=x.sum(-1)` is not a dependence on x.
             parts[name, "parameters"] = jax.tree.leaves((site["fn"], site["scale"]))
             parts[name, "value"] = site["value"]
-            parts[name, "scale"] = getattr(core(site["fn"]), "scale_tril", ())
+            family = FAMILIES.get(type(distribution := core(site["fn"])))
+            parts[name, "scale"] = family.scale(distribution) if family else ()
             if name in (*found.observed, LABEL):
                 facts[name] = _facts(site)
         return parts
@@ -167,7 +168,7 @@ def _facts(site: Message) -> Observed:
     (distribution, mask, scale), support, value = unwrapped(site), core_support(site["fn"]), observation(site)
     one_event = not distribution.event_shape or value.size == distribution.event_shape[-1]
     family = FAMILIES.get(type(distribution)) if one_event and mask is None and scale is None else None
-    if isinstance(distribution, MULTINOMIAL):
+    if (kind := family_of(type(distribution))) and kind.has_total:
         bounds = (0.0, np.inf)
     elif isinstance(support, type(dist.constraints.boolean)):
         bounds = (0.0, 1.0)

@@ -7,9 +7,9 @@ from scipy.cluster.hierarchy import linkage
 from scipy.sparse import issparse
 from scipy.spatial.distance import squareform
 
+from ssl_prob.features.transforms import tf_idf
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.selection.dual import inner_products
-from ssl_prob.selection.linear import scaled
 from ssl_prob.selection.request import Choice, Request
 
 SAMPLE = 2048  # rows that stand for the pool
@@ -22,9 +22,7 @@ SMALLEST = 0.01  # a cluster's share of the pool
 def embedded(x: Matrix) -> Matrix:
     """Dense columns in units of their spread, with gaps at the mean; sparse rows as tf-idf of length 1."""
     if issparse(x):
-        x = scaled(x, np.log((1 + x.shape[0]) / (1 + np.bincount(x.indices, minlength=x.shape[1]))) + 1)
-        x.data /= np.maximum(np.sqrt((x * x).sum(1)), 1e-300).repeat(np.diff(x.indptr))
-        return x
+        return tf_idf(x, sublinear=False)  # a program's x may hold weights already, and not counts
     seen = ~np.isnan(x := np.asarray(x, float))
     mean = np.nansum(x, 0) / np.maximum(seen.sum(0), 1)
     centred = np.where(seen, x - mean, 0.0)

@@ -3,12 +3,12 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.sparse import issparse
 
+from ssl_prob.program.families.kernels import Pairing
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.selection.factors import Design, Factors, stacked
 
@@ -26,13 +26,6 @@ def inner_products(first: Matrix, second: Matrix) -> np.ndarray:
     products = first[:, common].toarray() @ second[:, common].toarray().T
     products += (first[:, rare] @ second[:, rare].T).toarray()
     return products
-
-
-class Pairing(NamedTuple):
-    """Which pairs of rows a kernel is wanted for. The results of the two functions broadcast."""
-
-    rows: Callable[[Matrix, Matrix], np.ndarray]  # of (rows, d)
-    directions: Callable[[np.ndarray, np.ndarray], np.ndarray]  # of (rows, r, k)
 
 
 def _all_directions(first: np.ndarray, second: np.ndarray) -> np.ndarray:

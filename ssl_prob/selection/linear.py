@@ -1,27 +1,28 @@
 """Linear predictors η = x W(α): a label's information is x ⊗ a in W, and a few slopes in the sites after it."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import issparse
 
+from ssl_prob.features.transforms import scale_columns
 from ssl_prob.inference.map import coordinates
-from ssl_prob.information.curvature import columns_of
+from ssl_prob.information.curvature import columns_of, prior_curvature
 from ssl_prob.information.scores import Point
+from ssl_prob.program.families.kernels import Pairing
+from ssl_prob.program.paths import predictors_of
 from ssl_prob.program.pool import coefficients
-from ssl_prob.program.predictors import linear_predictors
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.program import Program
 from ssl_prob.program.trace import LABEL, Params
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.runtime.compiling import ONCE, jit_with
-from ssl_prob.selection.curvature import from_probes, inverse, prior_times, signs, sites_behind
-from ssl_prob.selection.dual import Pairing
 from ssl_prob.selection.factors import Factors
+from ssl_prob.selection.probes import from_probes, inverse, prior_times, signs, sites_behind
 
 CHUNK = 2048  # directions
 MAX_COUPLING = 2**25  # numbers in the prior's covariance between W and the head
@@ -35,7 +36,7 @@ class Layout(NamedTuple):
 
 @functools.lru_cache(maxsize=128)
 def layout(program: Program) -> Layout:
-    cut: Any = linear_predictors(program)
+    cut = predictors_of(program)
     predictors = jax.eval_shape(cut.weights, program.zeros()).shape[1]
     head = sites_behind(program, lambda params: cut.head(params, jnp.zeros(predictors), _values(program, 0.0)))
     return Layout(predictors, head, bool(set(head) & set(sites_behind(program, cut.weights))))
@@ -48,25 +49,25 @@ def factors(point: Point, x: Matrix, directions: np.ndarray, responses: np.ndarr
     params, weights = coefficients(point.path, point.params)
     flat = [np.repeat(x @ np.asarray(weights), r, axis=0), directions.reshape(-1, states), responses.ravel()]
     h = point.u[prior.positions(head)]
-    slopes: Any = np.empty((n * r, predictors + len(h)))
+    slopes: np.ndarray = np.empty((n * r, predictors + len(h)))
     for start in range(0, n * r, CHUNK):
         rows = np.arange(start, min(start + CHUNK, n * r))
         padded = (part[np.resize(rows, CHUNK)] for part in flat)
         slopes[rows] = np.asarray(_slopes(prior, params, h, *padded))[: len(rows)]
     slopes = slopes.reshape(n, r, predictors + len(h))
     if prior.program.regression and r > slopes.shape[2]:  # many draws of y span few directions
-        slopes = np.linalg.qr(slopes, mode="r")
+        slopes = np.asarray(np.linalg.qr(slopes, mode="r"))
     return Factors(x, slopes[..., :predictors], slopes[..., predictors:])
 
 
-def _values(program: Program, response: Any) -> dict[str, Array]:
+def _values(program: Program, response: float | Array) -> dict[str, Array]:
     return {LABEL: jnp.full(1, response)} if program.regression else {}
 
 
 @jit_with(small=0)
 def _slopes(prior: Prior, params: Params, h: Array, eta: Array, directions: Array, responses: Array) -> Array:
     program = prior.program
-    cut: Any = linear_predictors(program)
+    cut = predictors_of(program)
 
     def along(eta: Array, h: Array, direction: Array, response: Array) -> Array:
         return direction @ cut.head(prior.moved(params, layout(program).head, h), eta, _values(program, response))
@@ -82,7 +83,7 @@ def jacobian(prior: Prior, u: Array) -> Array:
 
 
 def _weights(prior: Prior, u: Array) -> Array:
-    cut: Any = linear_predictors(prior.program)
+    cut = predictors_of(prior.program)
     return cut.weights(prior.constrain(u))
 
 
@@ -101,23 +102,19 @@ class LinearKernel(NamedTuple):
     def between(self, pair: Pairing, first: Factors, second: Factors) -> np.ndarray:
         left, right = first.e @ self.head, second.e
         if self.coupling is not None:
-            left = np.concatenate([left + self._with_head(first), first.e], axis=2)
-            right = np.concatenate([right, self._with_head(second)], axis=2)
+            left = np.concatenate([left + _with_head(first, self.coupling), first.e], axis=2)
+            right = np.concatenate([right, _with_head(second, self.coupling)], axis=2)
         kernel = pair.directions(left, right)
         for s, variance in enumerate(self.variance.T):
             outputs = slice(None) if self.variance.shape[1] == 1 else slice(s, s + 1)
             term = pair.directions(first.a[..., outputs], second.a[..., outputs])
-            term *= pair.rows(scaled(first.x, variance), second.x)
+            term *= pair.rows(scale_columns(first.x, variance), second.x)
             kernel += term
         return kernel
 
-    def _with_head(self, rows: Factors) -> np.ndarray:
-        coupling: Any = self.coupling
-        return rows.a @ (rows.x @ coupling.reshape(len(coupling), -1)).reshape(len(rows.a), *coupling.shape[1:])
 
-
-def scaled(x: Matrix, by_column: np.ndarray) -> Matrix:
-    return csr_array((x.data * by_column[x.indices], x.indices, x.indptr), x.shape) if issparse(x) else x * by_column
+def _with_head(rows: Factors, coupling: np.ndarray) -> np.ndarray:
+    return rows.a @ (rows.x @ coupling.reshape(len(coupling), -1)).reshape(len(rows.a), *coupling.shape[1:])
 
 
 def kernel(point: Point) -> tuple[LinearKernel, bool]:
@@ -130,7 +127,8 @@ def kernel(point: Point) -> tuple[LinearKernel, bool]:
     probes[:, apart] = 0
     axes = np.zeros((len(apart), len(u)))
     axes[np.arange(len(apart)), apart] = 1
-    products, rows = np.split(np.asarray(prior_times(prior, u, np.vstack([probes, axes]))), [len(probes)])
+    both = np.vstack([probes, axes])
+    products, rows = np.split(np.asarray(prior_times(prior_curvature(point), u, both)), [len(probes)])
     # Given the other coordinates v, the head has the covariance `own` and the mean -`pull` v.
     own = inverse(rows[:, apart])
     pull = own @ rows
@@ -138,7 +136,7 @@ def kernel(point: Point) -> tuple[LinearKernel, bool]:
     precision, diagonal = from_probes(probes * (products - probes @ rows.T @ pull))
     flat = precision == 0
     flat[apart] = False
-    if flat.any():  # a Laplace prior has no curvature, but it has a spread
+    if flat.any():  # a Laplace prior, or a heavy tail, has no curvature, but it has a spread
         precision[flat] = np.asarray(coordinates(prior, point.params)[1])[flat] ** -2.0
     precision[apart] = np.inf
     pushed = np.asarray(_pushed(prior, u, np.vstack([probes / np.sqrt(precision), -pull / precision])))

@@ -9,16 +9,18 @@ from scipy.sparse import csr_array, issparse
 from scipy.special import softmax
 
 from ssl_prob.errors import warn
-from ssl_prob.information.curvature import prior_precision
+from ssl_prob.information.curvature import prior_curvature, prior_precision
 from ssl_prob.information.scores import RESPONSE_DRAWS, Point, equally_weighted, log_joint, scores
 from ssl_prob.program.draw import has_polynomial_score
+from ssl_prob.program.families.kernels import Pairing
+from ssl_prob.program.paths import Exponential
 from ssl_prob.program.trace import LABEL
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.selection import linear, mixture
-from ssl_prob.selection.curvature import WIDEST, from_probes, prior_times, signs
-from ssl_prob.selection.dual import Dual, Kernel, Pairing
+from ssl_prob.selection.dual import Dual, Kernel
 from ssl_prob.selection.factors import Factors, Posterior, explicit
 from ssl_prob.selection.primal import Primal
+from ssl_prob.selection.probes import WIDEST, from_probes, prior_times, signs
 
 MAX_PRIMAL = 1024  # parameters; twice that for several linear predictors, which are dear in the dual
 MAX_HEAD = 1024  # parameters beside a wide linear predictor
@@ -93,12 +95,12 @@ def _approximate(point: Point, x: Matrix, n: float, n_rows: int, rank: int) -> S
     sample = x[np.linspace(0, x.shape[0] - 1, min(x.shape[0], 1024)).astype(int)]
     nodes = equally_weighted(sample)
     states = softmax(log_joint(point, nodes), axis=1) if program.generative else np.zeros(0)
-    if point.path.name == "exponential":
-        kernel = mixture.kernel(point, sample, states, n)
+    if isinstance(point.path, Exponential):
+        kernel = mixture.kernel(point, point.path, sample, states, n)
         note = "Each component was taken to be known as well as if its rows were labeled."
         return _dual(kernel.factors, kernel.between, rank, n_rows, DUAL_RANK - 1, (note,))
     probes = signs(4, prior.size)
-    precision = from_probes(probes * np.asarray(prior_times(prior, point.u, probes)))[0]
+    precision = from_probes(probes * np.asarray(prior_times(prior_curvature(point), point.u, probes)))[0]
     if program.generative:
         some = slice(None, None, -(-len(states) // 256))
         squares = sum(np.square(block).sum(0) for block in scores(point, nodes.take(some), states[some]))

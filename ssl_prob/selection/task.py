@@ -71,7 +71,7 @@ class Population:
         if program.regression:
             some = x if n else self.pool.x[:1]
             y, weight = responses(self.pool.path, self.fit.params, some, RESPONSE_DRAWS, 0)
-            return space.factors(self.point, x, np.tile(np.sqrt(weight)[:, None], (n, 1, 1)), y[:n]), np.zeros((n, 0))
+            return space.factors(self.point, x, np.sqrt(weight)[:n, :, None], y[:n]), np.zeros((n, 0))
         log_joint = self._log_joint(rows)
         size = program.n_states // program.n_classes
         by_class = logsumexp(log_joint.reshape(n, program.n_classes, size), axis=2)
