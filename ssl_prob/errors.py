@@ -1,10 +1,9 @@
 """What the package raises, warns and remarks."""
 
-import sys
+import inspect
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from types import FrameType
 
 
 class ProgramError(ValueError):
@@ -36,7 +35,7 @@ def topic_of(message: str) -> str | None:
 def warn(message: str) -> None:
     """Issue a `FitWarning` that points at the caller's own line."""
     package = str(Path(__file__).parent)
-    frame: FrameType | None = sys._getframe()
+    frame = inspect.currentframe()
     level = outermost = 0
     while frame:
         level += 1

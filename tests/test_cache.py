@@ -13,6 +13,7 @@ import pytest
 from labeling import Job
 
 from ssl_prob.runtime import cache, compiling
+from ssl_prob.runtime.internals import executables
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME")
 
@@ -119,8 +120,8 @@ def test_code_from_another_processor_or_backend_is_not_loaded(tmp_path, monkeypa
         return len(set(cache.folder.iterdir()) - before)
 
     monkeypatch.setattr(compiling, "_named", lambda part: "negative" if part is jnp.negative else part)
-    monkeypatch.setattr(compiling, "deserialize_and_load", lambda *given: jnp.negative)
-    monkeypatch.setattr(compiling, "serialize", lambda compiled: (b"code", None, None))
+    monkeypatch.setattr(executables, "deserialize_and_load", lambda *given: jnp.negative)
+    monkeypatch.setattr(executables, "serialize", lambda compiled: (b"code", None, None))
     monkeypatch.setattr(cache, "folder", tmp_path)
     monkeypatch.setattr(cache, "CPU_INFO", described := tmp_path / "cpuinfo")
     described.write_text("cpu MHz : 2000\nflags : sse2 avx512f\n")

@@ -110,8 +110,8 @@ class Objective:
     def __call__(self, u: np.ndarray) -> tuple[float, np.ndarray]:
         """The objective and its gradient in unconstrained coordinates."""
         if self.shares is None and self.pool.whole:
-            value, gradient = _in_one_call(self.prior, self.path, u, next(self.rows()), self.tilt)
-            value = float(value) + self.base
+            without_base, gradient = _in_one_call(self.prior, self.path, u, next(self.rows()), self.tilt)
+            value = float(without_base) + self.base
             return -np.inf if value < IMPOSSIBLE * 1e-12 else value, np.asarray(gradient)
         value, gradient, _ = self.expect(constrain(self.prior, u))
         return value, np.asarray(_pull_back(self.prior, self.path, u, gradient))

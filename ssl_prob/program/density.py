@@ -10,6 +10,7 @@ from jax import Array
 from jax.scipy.special import gammaln
 
 from ssl_prob.program.trace import Message, core, core_support, in_numpyro, observation
+from ssl_prob.runtime.internals.distributions import mask_of
 from ssl_prob.runtime.internals.hazards import TRUSTED
 
 MULTINOMIAL = (dist.MultinomialProbs, dist.MultinomialLogits)
@@ -62,7 +63,7 @@ def unwrapped(site: Message) -> Unwrapped:
     scale = None if isinstance(scale, int | float) and scale == 1 else scale
     while isinstance(distribution, dist.Independent | dist.ExpandedDistribution | dist.MaskedDistribution):
         if isinstance(distribution, dist.MaskedDistribution):
-            mask = distribution._mask if mask is None else mask & distribution._mask
+            mask = mask_of(distribution) if mask is None else mask & mask_of(distribution)
         elif isinstance(distribution, dist.Independent):
             axes = tuple(range(-distribution.reinterpreted_batch_ndims, 0))
             mask, scale = (None if part is None else jnp.expand_dims(part, axes) for part in (mask, scale))

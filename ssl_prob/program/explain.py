@@ -3,10 +3,10 @@
 import traceback
 
 import jax
-import numpyro
 
 from ssl_prob.errors import ProgramError
 from ssl_prob.program.trace import Call
+from ssl_prob.runtime.internals.distributions import sites_being_sampled
 
 # A prime that no other axis is likely to have: it marks the row axis. No array of it is made.
 ROWS = 104_729
@@ -19,7 +19,7 @@ def shown(text: object) -> str:
 def explained(error: Exception, call: Call, seen: list[str], n_columns: int) -> ProgramError:
     """`seen` are the sites that ran."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    names = [frame.f_locals["name"] for frame in frames if frame.f_code is numpyro.sample.__code__]
+    names = sites_being_sampled(frames)
     place = f"at site '{names[-1]}'" if names else f"after site '{seen[-1]}'" if seen else "before its first site"
     if isinstance(error, jax.errors.UnexpectedTracerError) or any(f.f_code.co_name == "digest" for f in frames):
         remedy = (

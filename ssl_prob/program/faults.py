@@ -1,6 +1,5 @@
 """Mistakes that a program runs with in silence, and that show only at real parameters and rows."""
 
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.experimental import checkify
 from numpyro.distributions import constraints
 from scipy.sparse import issparse
 
@@ -17,6 +15,8 @@ from ssl_prob.program.program import Program
 from ssl_prob.program.trace import Params, core, run
 from ssl_prob.runtime.blocks import Matrix, thinned
 from ssl_prob.runtime.compiling import jit_with
+from ssl_prob.runtime.internals.distributions import given_arguments
+from ssl_prob.runtime.internals.experimental import with_index_check
 
 ROWS = 32
 SLACK = 1e-4  # an optimum may lie on the edge, and a program may floor its probabilities
@@ -47,15 +47,14 @@ def _misuses(program: Program, params: Params, rows: Array) -> tuple[dict[tuple[
         for name, distribution in (
             (name, core(site["fn"])) for name, site in sites.items() if site["type"] == "sample"
         ):
-            for argument, constraint in distribution.arg_constraints.items():
-                if argument in vars(distribution) and (broken := _broken(constraint, vars(distribution)[argument])):
+            for argument, constraint, value in given_arguments(distribution):
+                if broken := _broken(constraint, value):
                     found[name, argument, broken[0]] = broken[1].any()
         return found
 
-    in_states = jax.vmap(checkify.checkify(arguments, checkify.index_checks), (None, 0), axis_size=program.n_states)
-    error, invalid = jax.vmap(in_states, (0, None))(rows, program.states)
-    failed = [leaf.any() for leaf in jax.tree.leaves(error) if leaf.dtype == bool]
-    return jax.tree.map(jnp.any, invalid), functools.reduce(jnp.logical_or, failed, jnp.asarray(False))
+    in_states = jax.vmap(with_index_check(arguments), (None, 0), axis_size=program.n_states)
+    overrun, invalid = jax.vmap(in_states, (0, None))(rows, program.states)
+    return jax.tree.map(jnp.any, invalid), overrun.any()
 
 
 def _broken(constraint: Any, value: Any) -> tuple[str, Array] | None:

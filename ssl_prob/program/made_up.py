@@ -1,8 +1,5 @@
 """Find the rows on which a program's result rests on a value that JAX made up."""
 
-import functools
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,7 +12,7 @@ from ssl_prob.program.program import Program
 from ssl_prob.program.trace import LABEL, Params, observation, run
 from ssl_prob.runtime.blocks import CHUNK_NUMBERS, Matrix
 from ssl_prob.runtime.compiling import ONCE, jit_with
-from ssl_prob.runtime.internals.hazards import GAPS, hazards, with_made_up
+from ssl_prob.runtime.internals.hazards import variants
 
 
 def first_unsound_row(program: Program, x: Matrix, gaps: bool) -> int | None:
@@ -53,23 +50,12 @@ def losing_gaps(program: Program, names: tuple[str, ...]) -> set[str]:
 
 
 @jit_with(small=ONCE, static=2)
-def _observed_of_gaps(program: Program, names: tuple[str, ...], row: Array) -> list[Any]:
+def _observed_of_gaps(program: Program, names: tuple[str, ...], row: Array) -> list[list[Array]]:
     def observed(row: Array) -> list[Array]:
         sites = run(program.call, program.zeros(), row[None], program.first_state())
         return [observation(sites[name]) for name in names]
 
-    return [variant(row) for variant in _variants(observed, row)[1:]]
-
-
-def _variants(function: Any, *arguments: Any) -> list[Any]:
-    """`function` as it is, and with each of two other made-up values. Its last argument is a row of x."""
-    jaxpr = jax.make_jaxpr(function)(*arguments)
-    found = hazards(jaxpr, [GAPS])
-
-    def variant(found: Any, choice: int, *arguments: Any) -> list[Array]:
-        return with_made_up(jaxpr, found, choice, *jax.tree.leaves(arguments))
-
-    return [functools.partial(variant, *given) for given in (({}, 0), (found, 0), (found, 1))]
+    return [variant(row) for variant in variants(observed, row)[1:]]
 
 
 def _block_size(program: Program) -> int:
@@ -92,10 +78,10 @@ def _changes(program: Program, rows: Array) -> Array:
     rng = np.random.default_rng(0)
     prior = traced_prior(program, jnp.asarray(rng.uniform(0.5, 2.5, (3, program.n_columns))))
     params = prior.constrain(jnp.asarray(rng.normal(0, 0.3, prior.size)))
-    variants = _variants(results, params, program.first_state(), rows[0])
+    versions = variants(results, params, program.first_state(), rows[0])
 
     def changes(state: dict[str, Array], row: Array) -> Array:
-        (actual, n_gaps), *others = (variant(params, state, row) for variant in variants)
+        (actual, n_gaps), *others = (variant(params, state, row) for variant in versions)
         # A comparison that is false for a gap, and so lets it through to be integrated out, does no harm.
         differ = [~jnp.isclose(value, actual, 1e-11, 1e-11) & (n >= n_gaps) for value, n in others]
         mended = (others[0][0] > IMPOSSIBLE / 2) & (others[1][0] > IMPOSSIBLE / 2)

@@ -53,7 +53,7 @@ class Pool:
 
     def map(self, function: Callable[..., Array], *arguments: Any) -> np.ndarray:
         """`function(path, *arguments, chunk of x)`, which gives one entry a row, on all rows, here and in float64."""
-        return (self.plain if self.where.single else self)._map(function, arguments)
+        return _map(self.plain if self.where.single else self, function, arguments)
 
     def log_joint(self, params: Params) -> np.ndarray:
         """log p(x, state) for each row, up to `log_base`."""
@@ -61,7 +61,7 @@ class Pool:
 
     def class_logits(self, params: Params) -> np.ndarray:
         """log p(x, y) for each row and class, up to `log_base`; for type 2, log p(y | x)."""
-        return self._map(_class_logits, (coefficients(self.path, params),))
+        return _map(self, _class_logits, (coefficients(self.path, params),))
 
     @functools.cached_property
     def log_base(self) -> np.ndarray:
@@ -155,13 +155,6 @@ class Pool:
                 centred[columns] = has_location
         return np.where(centred, self.path.origin, 0.0)
 
-    def _map(self, function: Callable[..., Array], arguments: tuple) -> np.ndarray:
-        whole = np.zeros(0)
-        for part, result in self.run(functools.partial(_mapped, function), (arguments,), self.blocks):
-            whole = whole if len(whole) else np.zeros((len(self), *result.shape[2:]), result.dtype)
-            whole[part] = result.reshape(-1, *result.shape[2:])[: part.stop - part.start]
-        return whole
-
 
 @dataclass(frozen=True, eq=False)
 class Weighted:
@@ -174,15 +167,15 @@ class Weighted:
     def __call__(self) -> Iterator[Rows]:
         """Every row, block by block, in float64 on the default device."""
         plain = replace(self, pool=self.pool.plain) if self.pool.where.devices else self
-        return (block.data() for block in plain._blocks)
+        return (block.data() for block in plain.blocks)
 
     def total(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
         """Σ over all blocks, wherever they lie, of `kernel(path, *arguments, rows)`."""
         if self.pool.group != ONE_PROCESS:
             return self.pool.group.summed(self._own.total(kernel, *arguments))
         if self.pool.whole:
-            return kernel(self.pool.path, *arguments, self._blocks[0].data())
-        parts = (result for _, result in self.pool.run(kernel, arguments, self._blocks))
+            return kernel(self.pool.path, *arguments, self.blocks[0].data())
+        parts = (result for _, result in self.pool.run(kernel, arguments, self.blocks))
         return functools.reduce(functools.partial(jax.tree.map, np.add), parts)
 
     @functools.cached_property
@@ -190,13 +183,21 @@ class Weighted:
         return Weighted(self.pool.own, self.y[self.pool.stretch], self.weight[self.pool.stretch])
 
     @functools.cached_property
-    def _blocks(self) -> list[Block]:
+    def blocks(self) -> list[Block]:
         path, size, y, weight = self.pool.path, self.pool.size, self.y, self.weight
 
         def rows(block: Block) -> Rows:
             return make_rows(path, block.data(), y[block.part], weight[block.part], size)
 
         return [block._replace(data=self.pool.kept(rows, block)) for block in self.pool.blocks]
+
+
+def _map(pool: Pool, function: Callable[..., Array], arguments: tuple) -> np.ndarray:
+    whole = np.zeros(0)
+    for part, result in pool.run(functools.partial(_mapped, function), (arguments,), pool.blocks):
+        whole = whole if len(whole) else np.zeros((len(pool), *result.shape[2:]), result.dtype)
+        whole[part] = result.reshape(-1, *result.shape[2:])[: part.stop - part.start]
+    return whole
 
 
 @jit

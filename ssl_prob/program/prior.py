@@ -3,9 +3,9 @@
 import contextlib
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,10 +19,12 @@ from ssl_prob.program.density import bijection_of, has_loose_support, prior_log_
 from ssl_prob.program.pool import RESIDENT_NUMBERS
 from ssl_prob.program.program import Program
 from ssl_prob.program.trace import Message, Params, core, core_support, in_numpyro, run
+from ssl_prob.runtime.arrays import AnyArray
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.runtime.compiling import ONCE, jit, jit_with
-from ssl_prob.runtime.internals.jaxprs import Graph, downstream, needed, subgraph, variables
+from ssl_prob.runtime.internals.jaxprs import Graph
 from ssl_prob.runtime.internals.sparse_statistics import evaluate_sparse
+from ssl_prob.runtime.internals.splitting import AtStatistics, at_statistics
 from ssl_prob.runtime.internals.streaming import NeedsAllRows, evaluate_in_blocks
 
 MAX_DENSE_COPY = 2**22  # numbers; a smaller sparse x is simply made dense for the prior
@@ -32,7 +34,7 @@ class Terms(NamedTuple):
     """What the prior says about each site, given the values of all sites."""
 
     log_prob: dict[str, Array]
-    bijection: dict[str, Any]  # unconstrained -> the site's own scale
+    bijection: dict[str, dist.transforms.Transform]  # unconstrained -> the site's own scale
     centre: dict[str, Array]  # a starting value; not finite if the prior suggests none
     spread: dict[str, Array]
 
@@ -44,7 +46,7 @@ class Prior:
 
     program: Program = field(metadata={"static": True})
     graph: Graph = field(metadata={"static": True})
-    structure: Any = field(metadata={"static": True})
+    structure: jax.tree_util.PyTreeDef = field(metadata={"static": True})
     supports: tuple[type, ...] = field(metadata={"static": True})  # of one event, for each site
     shapes: tuple[tuple[int, ...], ...] = field(metadata={"static": True})  # unconstrained
     statistics: list[Array]  # of the training rows
@@ -63,10 +65,9 @@ class Prior:
     @property
     def hierarchical(self) -> list[str]:
         """The sites whose spread depends on another site."""
-        jaxpr = self.graph.jaxpr
-        names, moved = sorted(self.program.parameters), downstream(jaxpr, jaxpr.invars[len(self.statistics) :])
-        spreads = zip(names[::-1], jaxpr.outvars[::-1], strict=False)  # the last of `Terms`
-        return [name for name, spread in spreads if moved.intersection(variables([spread]))]
+        moved = self.graph.outputs_reading(slice(len(self.statistics), None))
+        spreads = zip(sorted(self.program.parameters)[::-1], moved[::-1], strict=False)  # the last of `Terms`
+        return [name for name, depends in spreads if depends]
 
     @property
     def slices(self) -> dict[str, slice]:
@@ -84,7 +85,7 @@ class Prior:
                 "Declare what is unknown with numpyro.sample, outside the plate."
             )
 
-    def split(self, u: Any) -> Params:
+    def split(self, u: AnyArray) -> Params:
         pieces = zip(self.slices.items(), self.shapes, strict=True)
         return {name: u[where].reshape(shape) for (name, where), shape in pieces}
 
@@ -130,42 +131,25 @@ centre, spread, log_prior = jit(Prior.centre, ONCE), jit(Prior.spread, ONCE), ji
 
 
 def prior_of(program: Program, x: Matrix) -> Prior:
-    statistics, constants, fields = _staged(program, x.shape[0])
-    return Prior(program, *fields, _statistics(statistics, constants, x))
+    split, build = _staged(program, x.shape[0])
+    return build(program, _statistics(split.statistics, split.constants, x))
 
 
 def traced_prior(program: Program, x: Array) -> Prior:
     """Inside a compiled function."""
-    statistics, constants, fields = _staged(program, x.shape[0])
-    return Prior(program, *fields, statistics(*constants, x))
+    split, build = _staged(program, x.shape[0])
+    return build(program, split.statistics(*split.constants, x))
 
 
-def restored_prior(program: Program, n_rows: int, saved: Sequence[Any]) -> Prior | None:
-    """The prior from its `saved` statistics, or None if they do not suit the program.
-
-    Versions of JAX trace the statistics of x alike, but differ in how often they list a constant among them.
-    """
-    graph, constants, fields = _staged(program, n_rows)
-    jaxpr = graph.jaxpr
-    of_x = downstream(jaxpr, jaxpr.invars[-1:])
-    if _shapes(saved) == [var.aval.shape for var in jaxpr.outvars]:
-        return Prior(program, *fields, list(saved))
-    fixed = [var for var in jaxpr.outvars if var not in of_x]
-    known = dict(zip(fixed, subgraph(jaxpr, jaxpr.invars[:-1], fixed)(*constants), strict=True))
-    rest = [value for value in saved if not any(np.array_equal(value, constant) for constant in known.values())]
-    wanted = [var for var in jaxpr.outvars if var in of_x]
-    if _shapes(rest) != [var.aval.shape for var in wanted]:
-        return None
-    known |= zip(wanted, rest, strict=True)
-    return Prior(program, *fields, [known[var] for var in jaxpr.outvars])
+def restored_prior(program: Program, n_rows: int, saved: Sequence[AnyArray]) -> Prior | None:
+    """The prior from its `saved` statistics, or None if they do not suit the program."""
+    split, build = _staged(program, n_rows)
+    statistics = split.restored(saved)
+    return None if statistics is None else build(program, statistics)
 
 
-def _shapes(arrays: Sequence[np.ndarray]) -> list[tuple[int, ...]]:
-    return [np.shape(array) for array in arrays]
-
-
-def _statistics(graph: Graph, constants: list[Any], x: Matrix) -> list[Array]:
-    if not _reads_x(graph):
+def _statistics(graph: Graph, constants: list[AnyArray], x: Matrix) -> list[Array]:
+    if not any(graph.outputs_reading(slice(-1, None))):
         return graph(*constants, np.zeros(()))
     if issparse(x) and x.shape[0] * x.shape[1] > MAX_DENSE_COPY:
         return evaluate_sparse(graph, constants, x)
@@ -175,18 +159,13 @@ def _statistics(graph: Graph, constants: list[Any], x: Matrix) -> list[Array]:
     return _evaluate(graph, constants, x.toarray() if issparse(x) else np.asarray(x, float))
 
 
-def _reads_x(graph: Graph) -> bool:
-    jaxpr = graph.jaxpr
-    return jaxpr.invars[-1] in variables([*jaxpr.outvars, *(atom for eqn in jaxpr.eqns for atom in eqn.invars)])
-
-
 @jit_with(small=ONCE, static=1)
-def _evaluate(graph: Graph, constants: list[Any], x: Array) -> list[Array]:
+def _evaluate(graph: Graph, constants: list[AnyArray], x: Array) -> list[Array]:
     return graph(*constants, x)
 
 
 @functools.lru_cache(maxsize=128)
-def _staged(program: Program, n_rows: int) -> tuple[Graph, list[Any], tuple[Any, Any, Any, Any]]:
+def _staged(program: Program, n_rows: int) -> tuple[AtStatistics, Callable[[Program, list], Prior]]:
     """Split the traced prior into the statistics it takes from x and the rest, a function of α."""
     supports, shapes = {}, {}
 
@@ -205,16 +184,9 @@ def _staged(program: Program, n_rows: int) -> tuple[Graph, list[Any], tuple[Any,
             shapes[name] = tuple(found.bijection[name].inverse_shape(shape))
         return found
 
-    x = jax.ShapeDtypeStruct((n_rows, program.n_columns), float)
-    closed, returned = jax.make_jaxpr(terms, return_shape=True)(program.zeros(), x)
-    jaxpr = closed.jaxpr
-    *alpha, rows = jaxpr.invars[-len(program.parameters) - 1 :]
-    fixed = downstream(jaxpr, [rows]).union(jaxpr.constvars) - downstream(jaxpr, alpha)
-    used = [atom for eqn in needed(jaxpr, jaxpr.outvars, fixed) for atom in eqn.invars] + list(jaxpr.outvars)
-    statistics = list(dict.fromkeys(atom for atom in variables(used) if atom in fixed))
-    rest = subgraph(jaxpr, [*statistics, *alpha], jaxpr.outvars)
-    fields = rest, jax.tree.structure(returned), tuple(supports.values()), tuple(shapes.values())
-    return subgraph(jaxpr, [*jaxpr.constvars, rows], statistics), list(closed.consts), fields
+    split = at_statistics(terms, program.zeros(), jax.ShapeDtypeStruct((n_rows, program.n_columns), float))
+    fields = split.rest, split.structure, tuple(supports.values()), tuple(shapes.values())
+    return split, lambda program, statistics: Prior(program, *fields, statistics)
 
 
 def _flat_prior(site: Message) -> Message:

@@ -15,8 +15,9 @@ from ssl_prob.errors import ProgramError
 from ssl_prob.program.density import prior_log_density, site_log_density, unwrapped
 from ssl_prob.program.explain import ROWS, explained, shown
 from ssl_prob.program.trace import LABEL, Call, Message, core_support, observation
-from ssl_prob.runtime.internals.hazards import GAPS, NOTHING, hazards, kinds
-from ssl_prob.runtime.internals.jaxprs import calls_python, digest, needed, subgraph, variables
+from ssl_prob.runtime.internals.distributions import in_scan, ordered_leaves
+from ssl_prob.runtime.internals.fingerprints import fingerprints
+from ssl_prob.runtime.internals.jaxprs import digest
 
 MAX_STATES = 10_000
 
@@ -89,8 +90,7 @@ def structure_of(call: Call, n_columns: int) -> Structure:
     try:
         if call.receivers[1] != LABEL:  # if that is really a size, JAX would walk through all ROWS of it to say so
             jax.eval_shape(lambda x, y: call(x, y, _any_value) and None, *rows(3))
-        closed, (in_rows, _) = jax.make_jaxpr(densities, return_shape=True)(*rows(ROWS))
-        computed = digest(closed)  # it fails on a value that leaked out of an inner trace
+        traced = fingerprints(densities, *rows(ROWS))
     except ProgramError:
         raise
     except Exception as error:
@@ -100,20 +100,10 @@ def structure_of(call: Call, n_columns: int) -> Structure:
     penalties = tuple(name for name in others if name not in observed)
     latents = dict(sorted(latents.items(), key=lambda item: item[0] != LABEL))
     _require_tractable(latents, observed)
-    likelihood, found = _likelihood(closed, len(jax.tree.leaves(in_rows)))
     shape = n_columns, parameters, penalties, latents, observed
     # " at 0x" is how the compile cache knows what no other process can share.
-    fingerprint = digest(computed, shape, forms) + f" at 0x{uuid.uuid4().hex}" * calls_python(closed.jaxpr)
-    return Structure(fingerprint, call, *shape, likelihood, found, next(iter(objections), None))
-
-
-def _likelihood(closed: Any, n_outputs: int) -> tuple[str, frozenset[str]]:
-    """The digest and the hazards of what leads to the first outputs."""
-    jaxpr, outputs = closed.jaxpr, closed.jaxpr.outvars[:n_outputs]
-    used = set(variables([*outputs, *(atom for eqn in needed(jaxpr, outputs) for atom in eqn.invars)]))
-    captured = {var: value for var, value in zip(jaxpr.constvars, closed.consts, strict=True) if var in used}
-    graph = subgraph(jaxpr, [*captured, *jaxpr.invars[-2:]], outputs)
-    return digest(graph.digest, list(captured.values())), kinds(hazards(graph.jaxpr, [GAPS, NOTHING]))
+    fingerprint = digest(traced.whole, shape, forms) + f" at 0x{uuid.uuid4().hex}" * traced.calls_python
+    return Structure(fingerprint, call, *shape, traced.likelihood, traced.hazards, next(iter(objections), None))
 
 
 def _any_value(site: Message) -> Any:
@@ -195,18 +185,7 @@ def _summary(site: Message) -> Any:
             "Give its parameters and its value the same shape, and declare columns with .to_event(1)."
         )
     # A density need not show where its support lies: Uniform(0, 5) and Uniform(-5, 0) have the same formula.
-    return density, _arrays((site["fn"], site["fn"].support, site["value"]))
-
-
-def _arrays(tree: Any) -> list[Any]:
-    """Its leaves, in the same order in every process, which that of a distribution's own leaves is not."""
-    found = []
-    for leaf in jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, numpyro.distributions.Distribution)):
-        if isinstance(leaf, numpyro.distributions.Distribution):
-            found += _arrays([vars(leaf).get(name) for name in sorted(leaf.gather_pytree_data_fields())])
-        elif isinstance(leaf, int | float) or hasattr(leaf, "dtype"):
-            found.append(leaf)
-    return found
+    return density, ordered_leaves((site["fn"], site["fn"].support, site["value"]))
 
 
 def _form(site: Message) -> tuple[str, str]:
@@ -215,7 +194,7 @@ def _form(site: Message) -> tuple[str, str]:
 
 def _objections(sites: dict[str, Message], parameters: dict, latents: dict, generative: bool) -> Iterator[str]:
     for name, site in sites.items():
-        if "_scan_current_index" in site["infer"] and (name in parameters or name in latents or name == LABEL):
+        if in_scan(site) and (name in parameters or name in latents or name == LABEL):
             remedy = "Sample all its steps at once, before the scan"
             if name != LABEL and name in latents:
                 remedy = f'Write the steps as a Python loop, with a site for each: f"{name}_{{t}}"'

@@ -4,95 +4,84 @@ On a CPU a small fit spends nearly all its time compiling, and unoptimised code 
 times faster. The effort follows from the size of the arguments, so results stay reproducible.
 """
 
-import contextlib
 import functools
 import inspect
-import pickle
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import TypeVar
 
 import jax
-from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
 from ssl_prob.runtime import cache
+from ssl_prob.runtime.arrays import Tree
+from ssl_prob.runtime.internals import executables
+from ssl_prob.runtime.internals.settings import default_device, x64_enabled
 
 SMALL = 2**14  # numbers in the arguments
 ONCE = 2**20  # the same, for code that runs about once a fit
 LARGE = 2**19
 
-Function = Callable[..., Any]
+R = TypeVar("R")  # arguments go unchecked: a compiled function takes NumPy's arrays for JAX's
 
 
-def jit(function: Function, small: int = SMALL, static: int = 0, **options: Any) -> Function:
+def jit(
+    function: Callable[..., R], small: int = SMALL, static: int = 0, donate_argnums: int | None = None
+) -> Callable[..., R]:
     """The first `static` arguments are no arrays, and each value of them has its own code."""
-    loaded: dict[Any, Function] = {}
+    loaded: dict[Hashable, Callable[..., R]] = {}
     loading = threading.Lock()
 
     @functools.cache
-    def jitted(effort: str) -> Any:
-        return jax.jit(function, static_argnums=range(static), compiler_options=_compiler_options(effort), **options)
+    def jitted(effort: str) -> jax.stages.Wrapped:
+        options = _compiler_options(effort)
+        return jax.jit(function, static_argnums=range(static), donate_argnums=donate_argnums, compiler_options=options)
 
     @functools.wraps(function)
-    def call(*arguments: Any) -> Any:
+    def call(*arguments: Tree) -> R:
         leaves, tree = jax.tree.flatten(arguments[static:])
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+        if executables.any_traced(leaves):
             return jitted("nested")(*arguments)
         size = sum(leaf.size for leaf in leaves if hasattr(leaf, "shape"))
         effort = "little" if size <= small else "some" if size <= LARGE else "full"
         if cache.folder is None:
             return jitted(effort)(*arguments)
-        key = (*arguments[:static], tree, *map(jax.typeof, leaves), jax.default_device.value, jax.enable_x64.value)
+        settings = default_device(), x64_enabled()
+        key = (*arguments[:static], tree, *map(jax.typeof, leaves), *settings)
         if key not in loaded:
             with loading:
-                loaded[key] = loaded.get(key) or _kept((function, *key), lambda: jitted(effort), arguments, static)
+                loaded[key] = loaded.get(key) or _cached((function, *key), lambda: jitted(effort), arguments, static)
         return loaded[key](*arguments[static:])
 
     return call
 
 
-def jit_with(**options: Any) -> Callable[[Function], Function]:
-    return functools.partial(jit, **options)
+def jit_with(
+    small: int = SMALL, static: int = 0, donate_argnums: int | None = None
+) -> Callable[[Callable[..., R]], Callable[..., R]]:
+    return lambda function: jit(function, small, static, donate_argnums)
 
 
-def _kept(key: tuple, jitted: Callable[[], Any], arguments: tuple, static: int) -> Function:
-    """The code that an earlier run left under `key`, or else new code.
-
-    JAX's own cache is looked up by the lowered code, and to trace and lower that is a third of a short run.
-    """
-    device = jax.default_device.value or jax.local_devices()[0]
-    name = repr([*map(_named, key), device.platform, device.device_kind, device.client.platform_version])
+def _cached(key: tuple, jitted: Callable[[], jax.stages.Wrapped], arguments: tuple, static: int) -> Callable:
+    """The code that an earlier run left under `key`, or else new code."""
+    device = default_device() or jax.local_devices()[0]
+    name = repr([*map(_named, key), *executables.describe(device)])
     if " at 0x" in name:  # some part has no name that another process would know it by
         return functools.partial(jitted(), *arguments[:static])
     if content := cache.read(name):
-        _load_lapack()
-        code, results = pickle.loads(content)
-        given = jax.tree.structure((arguments[static:], {}))
-        return deserialize_and_load(code, given, results, device.client, [device])
+        return executables.load(content, arguments[static:], device)
     compiled = jitted().lower(*arguments).compile()
-    with contextlib.suppress(ValueError, NotImplementedError, pickle.PicklingError, jax.errors.JaxRuntimeError):
-        cache.write(name, pickle.dumps(serialize(compiled)[::2]))  # or else the next run compiles it again
+    if content := executables.dump(compiled):  # or else the next run compiles it again
+        cache.write(name, content)
     return compiled
 
 
-@functools.cache
-def _load_lapack() -> None:
-    """JAX binds LAPACK when it first lowers a call to it. Stored code that ran before that would crash."""
-    jax.jit(jax.lax.linalg.cholesky).lower(jax.ShapeDtypeStruct((2, 2), "float32"))
+def _named(part: object) -> object:
+    if inspect.isfunction(part) and "<" not in part.__qualname__:  # neither a lambda nor a closure
+        return f"{part.__module__}.{part.__qualname__}"
+    return part
 
 
-def _named(part: Any) -> Any:
-    plain = inspect.isfunction(part) and "<" not in part.__qualname__  # neither a lambda nor a closure
-    return f"{part.__module__}.{part.__qualname__}" if plain else part
-
-
-@functools.cache
-def _compiler_options(effort: str) -> dict[str, Any] | None:
+def _compiler_options(effort: str) -> dict[str, bool | int] | None:
     if effort in ("nested", "full") or jax.default_backend() != "cpu":
         return None
-    options: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
-    try:
-        jax.jit(lambda: 0).lower().compile(options)
-    except jax.errors.JaxRuntimeError:  # later versions of XLA have no such choice
-        options = {}
-    return options | ({"xla_backend_optimization_level": 0} if effort == "little" else {})
+    return executables.quick_cpu_options(optimise=effort == "some")

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from ssl_prob.runtime.internals.lapack import unsplit
+from ssl_prob.runtime.internals.settings import default_device
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -70,7 +71,7 @@ def computing(devices: jax.sharding.Mesh | Sequence[Any] | None = None, dtype: A
 def _float64_device(where: Placement) -> Any:
     """A device chosen for float32 may have slow float64 or none, so its host is used if JAX_PLATFORMS allows it."""
     if not where.single:
-        return jax.default_device.value
+        return default_device()
     try:
         return jax.local_devices(backend="cpu")[0]
     except RuntimeError:

@@ -4,10 +4,14 @@ Sums are taken on the host in float64, in a fixed order, so every process gets t
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
+
+from ssl_prob.runtime.internals.experimental import all_gather
+
+T = TypeVar("T")
 
 GATHERED_NUMBERS = 2**20  # from one process at a time
 
@@ -22,7 +26,7 @@ class ProcessGroup(NamedTuple):
         i = jax.process_index() if self.size > 1 else 0
         return slice(n_rows * i // self.size, n_rows * (i + 1) // self.size)
 
-    def summed(self, tree: Any) -> Any:
+    def summed(self, tree: T) -> T:
         if self.size == 1:
             return tree
         leaves, structure = jax.tree.flatten(tree)
@@ -50,6 +54,4 @@ ONE_PROCESS = ProcessGroup()
 
 def _gathered(array: np.ndarray) -> np.ndarray:
     """Every process's float64 array. It travels as bits, which a TPU would otherwise round."""
-    from jax.experimental.multihost_utils import process_allgather
-
-    return np.array(process_allgather(array.view(np.uint32))).view(float)
+    return all_gather(array.view(np.uint32)).view(float)

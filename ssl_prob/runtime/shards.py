@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from ssl_prob.runtime.internals.settings import default_device
 from ssl_prob.runtime.precision import Placement
 
 MAX_THREADS = 32
@@ -50,7 +51,7 @@ def results(
 
     A CPU's cores each take whole blocks, which is twice as fast as letting XLA split every small product.
     """
-    arguments, host = jax.device_get(arguments) if where.devices else arguments, jax.default_device.value
+    arguments, host = jax.device_get(arguments) if where.devices else arguments, default_device()
 
     def compute(block: Block) -> tuple[slice, Any]:
         with on(block.device or host, where.single):

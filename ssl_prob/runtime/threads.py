@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import jax
 
+from ssl_prob.runtime.internals.settings import default_device
 from ssl_prob.runtime.precision import in_float64, placement
 
 T = TypeVar("T")
@@ -20,7 +21,7 @@ def together(jobs: Iterable[Callable[[], T]]) -> list[T]:
     jobs, cores = list(jobs), min(os.cpu_count() or 1, MOST)
     if len(jobs) < 2 or cores < 2 or placement().devices:  # devices are busy, and processes must keep in step
         return [job() for job in jobs]
-    device, threads = jax.default_device.value, ThreadPoolExecutor(cores)
+    device, threads = default_device(), ThreadPoolExecutor(cores)
 
     def run(job: Callable[[], T]) -> T:
         with jax.default_device(device):

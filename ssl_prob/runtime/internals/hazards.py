@@ -3,7 +3,8 @@
 Whether such a step matters shows by making up other values there. If the result changes, it rested on them.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ import numpy as np
 from jax import Array
 from jax.extend.core import Var
 
+from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.internals.jaxprs import CALLS, applied, evaluate, inner, opened
 
 TRUSTED = "handles_gaps"  # the equations under `jax.named_scope(TRUSTED)` are passed over
@@ -72,6 +74,20 @@ def _kind(eqn: Any, before: Any, levels: list[int]) -> str | None:
     if wraps and jnp.issubdtype(first.aval.dtype, jnp.integer) and np.all(getattr(before.invars[1], "val", 1) == 0):
         return "negative index"
     return None
+
+
+def variants(function: Callable[..., Tree], *arguments: Tree) -> list[Callable[..., list[Array]]]:
+    """`function` as it is, and with each of two other made-up values. Each gives the leaves of its result.
+
+    Its last argument is a row of x.
+    """
+    jaxpr = jax.make_jaxpr(function)(*arguments)
+    found = hazards(jaxpr, [GAPS])
+
+    def variant(found: Hazards, choice: int, *arguments: Tree) -> list[Array]:
+        return with_made_up(jaxpr, found, choice, *jax.tree.leaves(arguments))
+
+    return [functools.partial(variant, *given) for given in (({}, 0), (found, 0), (found, 1))]
 
 
 def with_made_up(jaxpr: Any, found: Hazards, choice: int, *inputs: Any) -> list[Any]:

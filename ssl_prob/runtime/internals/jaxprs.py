@@ -29,6 +29,11 @@ class Graph:
     def __call__(self, *inputs: Any) -> list[Any]:
         return jax.core.eval_jaxpr(self.jaxpr, (), *inputs)
 
+    def outputs_reading(self, inputs: slice) -> list[bool]:
+        """For each output, whether it is computed from any of these inputs."""
+        reached = downstream(self.jaxpr, self.jaxpr.invars[inputs])
+        return [isinstance(atom, Var) and atom in reached for atom in self.jaxpr.outvars]
+
 
 def variables(atoms: Iterable[Any]) -> list[Var]:
     return [atom for atom in atoms if isinstance(atom, Var)]

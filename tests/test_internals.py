@@ -1,0 +1,238 @@
+"""One check for each thing in JAX and NumPyro that the package relies on and they do not promise to keep.
+
+After an upgrade, run this file first. A failure names the thing and the file in ssl_prob/runtime/internals/ to mend.
+Each check imports that file itself, so that a failed import is reported in the same way.
+"""
+
+import importlib
+import re
+import traceback
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from numpyro.contrib.control_flow import scan
+from scipy.sparse import csr_array
+
+PACKAGE = Path(__file__).parents[1] / "ssl_prob"
+INTERNALS = PACKAGE / "runtime" / "internals"
+X = np.array([[1.0, 0.0], [0.0, 2.0], [4.0, 0.0], [0.0, 0.0], [3.0, 5.0]])
+SHAPE = jax.ShapeDtypeStruct(X.shape, float)
+CHECKS = []
+
+
+def relies_on(file, thing):
+    return lambda check: CHECKS.append(pytest.param(file, thing, check, id=f"{file}-{check.__name__}"))
+
+
+def run_check(file, thing, check):
+    try:
+        with jax.enable_x64(True):
+            check(importlib.import_module(f"ssl_prob.runtime.internals.{file}"))
+    except Exception as error:
+        raise AssertionError(
+            f"JAX {jax.__version__} or NumPyro {numpyro.__version__} has changed {thing}. "
+            f"Mend ssl_prob/runtime/internals/{file}.py."
+        ) from error
+
+
+@relies_on("settings", "the `value` of jax.default_device and jax.enable_x64")
+def current_values(settings):
+    with jax.default_device(device := jax.devices()[0]), jax.enable_x64(False):
+        assert settings.default_device() is device and settings.x64_enabled() is False
+    assert settings.x64_enabled() is True
+
+
+@relies_on("executables", "jax.core.Tracer")
+def tracers(executables):
+    seen = []
+    jax.eval_shape(lambda x: seen.append(executables.any_traced([1, x])), X)
+    assert seen == [True] and not executables.any_traced([X, jnp.asarray(X)])
+
+
+@relies_on("executables", "jax.experimental.serialize_executable, or a device's client")
+def stored_code(executables):
+    # A constant of its own keeps it out of JAX's cache, whose code cannot be stored again.
+    shift, device = np.random.default_rng().random(), jax.devices()[0]
+    content = executables.dump(jax.jit(lambda x: {"sum": x.sum() + shift}).lower(X).compile())
+    assert executables.load(content, (X,), device)(X)["sum"] == pytest.approx(X.sum() + shift)
+    assert all(isinstance(part, str) for part in executables.describe(device))
+
+
+@relies_on("executables", "the names of XLA's options for the CPU")
+def compiler_options(executables):
+    assert jax.jit(jnp.sum, compiler_options=executables.quick_cpu_options(optimise=False))(X) == X.sum()
+
+
+@relies_on("experimental", "jax.experimental.checkify, or the flags in its error")
+def index_checks(experimental):
+    overrun, values = jax.vmap(experimental.with_index_check(lambda i: jnp.arange(3.0)[i]))(np.array([2, 3]))
+    assert overrun.tolist() == [False, True] and values[0] == 2
+
+
+@relies_on("experimental", "jax.experimental.multihost_utils.process_allgather")
+def gathering(experimental):
+    assert experimental.all_gather(np.arange(3, dtype=np.uint32)).tolist() == [[0, 1, 2]]
+
+
+@relies_on("jaxprs", "jax.extend.core.Jaxpr, its debug_info, or jax.core.eval_jaxpr")
+def subgraphs(jaxprs):
+    jaxpr = jax.make_jaxpr(lambda a, b: (jnp.exp(a), a * b))(1.0, 2.0).jaxpr
+    assert jaxprs.subgraph(jaxpr, jaxpr.invars[:1], jaxpr.outvars[:1])(0.0) == [1.0]
+    assert jaxprs.subgraph(jaxpr, jaxpr.invars, jaxpr.outvars).outputs_reading(slice(1, 2)) == [False, True]
+
+
+@relies_on("jaxprs", "the names of the primitives that call a jaxpr (CALLS)")
+def calls(jaxprs):
+    own = jax.custom_vjp(jnp.sin)
+    own.defvjp(lambda x: (jnp.sin(x), x), lambda x, g: (g,))
+    for function in (jax.jit(lambda x: x + 1), jax.checkpoint(jnp.sin), jax.nn.relu, own):
+        (eqn,) = jax.make_jaxpr(function)(1.0).eqns
+        assert eqn.primitive.name in jaxprs.CALLS and jaxprs.inner(eqn), eqn.primitive.name
+
+
+@relies_on("jaxprs", "jax.interpreters.partial_eval.dce_jaxpr")
+def dependencies(jaxprs):
+    reads, products = jaxprs.dependencies(lambda a, b: {"step": a > 0, "square": b * (b + 1)}, a=1.0, b=2.0)
+    assert reads == {"step": {"a"}, "square": {"b"}} and products == {"b"}
+
+
+@relies_on("fingerprints", "where a jaxpr keeps the arrays that an inner jit captured")
+def captured_arrays(fingerprints):
+    def of(units, prior):
+        inner = jax.jit(lambda x: x * units)
+        return fingerprints.fingerprints(lambda x, y: ([inner(x)], [y + prior]), SHAPE, SHAPE)
+
+    first, same, other_units, other_prior = of(X, 1.0), of(X.copy(), 1.0), of(X + 1, 1.0), of(X, 2.0)
+    assert first == same and first.likelihood != other_units.likelihood
+    assert first.whole != other_prior.whole and first.likelihood == other_prior.likelihood
+
+
+@relies_on("jaxprs", "the primitives of callbacks, or debug_info.func_filename")
+def python_calls(jaxprs):
+    own = jax.custom_jvp(lambda x: 2 * x)
+    own.defjvp(lambda x, dx: (2 * x[0], dx[0]))
+    functions = (jax.nn.relu, own, lambda x: jax.pure_callback(np.sin, SHAPE, x))
+    assert [jaxprs.calls_python(jax.make_jaxpr(f)(X).jaxpr) for f in functions] == [False, True, True]
+
+
+@relies_on("splitting", "the order of a jaxpr's inputs and constants")
+def statistics(splitting):
+    split = splitting.at_statistics(lambda params, x: {"z": params["w"] * (x * X).sum(0)}, {"w": np.ones(2)}, SHAPE)
+    found = split.statistics(*split.constants, X)
+    np.testing.assert_allclose(split.rest(*split.restored(found), np.full(2, 3.0))[0], 3 * (X * X).sum(0))
+    assert split.restored([np.ones(7)]) is None
+
+
+@relies_on("splitting", "the primitive dot_general, which `@`, dot and einsum trace to")
+def products(splitting):
+    for product in (jnp.matmul, jnp.dot):
+        split = splitting.at_products(lambda w, _, x, product=product: jnp.tanh(product(x, w)), X.T, {}, 2)
+        np.testing.assert_allclose(split.head(X.T, X[4] @ split.weights(X.T), {}), np.tanh(X[4:] @ X.T))
+    assert splitting.at_products(lambda w, _, x: x**2 @ w, X.T, {}, 2) is None
+
+
+@relies_on("hazards", "how casts, comparisons and indexing are traced, or an equation's name_stack")
+def hazard_kinds(hazards):
+    def kinds(function):
+        return hazards.kinds(hazards.hazards(jax.make_jaxpr(function)(X[0]), [hazards.GAPS]))
+
+    assert kinds(lambda x: x > 0) == kinds(lambda x: x.astype(int)) == {"gap"}
+    assert kinds(lambda x: jnp.arange(3.0)[jnp.nan_to_num(x).astype(int)]) == {"index", "negative index"}
+    assert kinds(jnp.isnan) == kinds(jax.named_scope(hazards.TRUSTED)(lambda x: x > 0)) == set()
+
+
+@relies_on("hazards", "how an equation with an inner jaxpr is copied and evaluated")
+def made_up_values(hazards):
+    row = np.array([np.nan, 1.0])
+    variants = hazards.variants(lambda x: jax.lax.map(lambda value: value > 0, x), row)
+    assert [variant(row)[0].tolist() for variant in variants] == [[False, True], [False, True], [True, True]]
+
+
+def column_statistics():
+    """A graph of what priors usually take from x, its constants, and its values."""
+    from ssl_prob.runtime.internals.splitting import at_statistics
+
+    split = at_statistics(lambda _, x: (x.mean(0), x.std(0), x.max(0), jnp.nanmean(x, 0)), {}, SHAPE)
+    return split.statistics, split.constants, split.statistics(*split.constants, X)
+
+
+@relies_on("sparse_statistics", "the primitives that mean, std and max trace to")
+def on_sparse_rows(sparse_statistics):
+    graph, constants, expected = column_statistics()
+    np.testing.assert_allclose(sparse_statistics.evaluate_sparse(graph, constants, csr_array(X)), expected)
+
+
+@relies_on("streaming", "the primitives that mean, std and max trace to, or the parameters that hold their sizes")
+def on_blocks(streaming):
+    graph, constants, expected = column_statistics()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(streaming, "BLOCK_NUMBERS", 4)
+        np.testing.assert_allclose(streaming.evaluate_in_blocks(graph, constants, X), expected)
+
+
+@relies_on("lapack", "the table of lowering rules in jax._src.interpreters.mlir")
+def batches_in_pieces(lapack):
+    with lapack.unsplit():
+        lowered = jax.jit(lambda a: jnp.linalg.cholesky(a)).lower(jax.ShapeDtypeStruct((99, 31, 31), float))
+    assert ("while" in lowered.as_text()) == jax.__version__.startswith("0.10.")
+
+
+@relies_on("distributions", "MaskedDistribution._mask")
+def masks(distributions):
+    assert distributions.mask_of(dist.Normal(X[0]).mask(X[0] > 0)).tolist() == [True, False]
+
+
+@relies_on("distributions", "the attributes in which a distribution keeps its arguments")
+def arguments(distributions):
+    given = list(distributions.given_arguments(dist.Bernoulli(probs=0.25)))
+    assert given == [("probs", dist.constraints.unit_interval, 0.25)]
+
+
+@relies_on("distributions", "Distribution.gather_pytree_data_fields")
+def leaves(distributions):
+    assert distributions.ordered_leaves([dist.StudentT(3.0, 1.0, 2.0).to_event(0), 7])[-4:] == [3, 1, 2, 7]
+
+
+@relies_on("distributions", "the key _scan_current_index, with which scan marks its sites")
+def scanned_sites(distributions):
+    def model():
+        numpyro.sample("outside", dist.Normal(), obs=0.0)
+        scan(lambda carry, x: (carry, numpyro.sample("inside", dist.Normal(), obs=x)), 0.0, X[:, 0])
+
+    sites = numpyro.handlers.trace(model).get_trace()
+    assert distributions.in_scan(sites["inside"]) and not distributions.in_scan(sites["outside"])
+
+
+@relies_on("distributions", "the frame of numpyro.sample and its argument `name`")
+def failing_site(distributions):
+    with pytest.raises(Exception) as caught:  # noqa: B017, as it has no random key
+        numpyro.sample("broken", dist.Normal())
+    assert distributions.sites_being_sampled(frame for frame, _ in traceback.walk_tb(caught.tb)) == ["broken"]
+
+
+@pytest.mark.parametrize(("file", "thing", "check"), CHECKS)
+def test_what_is_relied_on_still_holds(file, thing, check):
+    run_check(file, thing, check)
+
+
+def test_a_failure_names_the_thing_and_the_file():
+    with pytest.raises(
+        AssertionError, match=r"has changed the mask\. Mend ssl_prob/runtime/internals/distributions.py"
+    ):
+        run_check("distributions", "the mask", lambda distributions: distributions.mask_of(dist.Normal()))
+
+
+def test_every_file_of_internals_is_checked():
+    assert {check.values[0] for check in CHECKS} == {path.stem for path in INTERNALS.glob("[a-z]*.py")}
+
+
+def test_no_other_file_walks_a_jaxpr():
+    """Ruff bans the imports, but cannot see attributes."""
+    walking = re.compile(r"\.(jaxpr|eqns|invars|outvars|constvars|aval|primitive)\b")
+    others = [path for path in PACKAGE.rglob("*.py") if path.parent != INTERNALS]
+    assert [path.name for path in others if walking.search(path.read_text(encoding="utf-8"))] == []
