@@ -86,11 +86,15 @@ def prior_log_density(site: Message) -> Array:
     return jnp.sum(terms if scale is None else terms * site["scale"])
 
 
+def site_log_density(site: Message, **options: bool) -> Array:
+    return jnp.sum(site_terms(site, **options))
+
+
 @jax.named_scope(TRUSTED)
-def site_log_density(
+def site_terms(
     site: Message, *, latent: bool = False, gaps: bool = False, weighted: bool = True, bounded: bool = True
 ) -> Array:
-    """The site's log density, summed over all its axes.
+    """The terms of the site's log density.
 
     Args:
         gaps: NaN means not observed.
@@ -125,7 +129,7 @@ def site_log_density(
         else:
             terms = _log_prob(distribution, value.astype(dtype), bounded)
     terms = terms if mask is None else jnp.where(mask, terms, 0.0)
-    return jnp.sum(terms if scale is None else terms * scale)
+    return terms if scale is None else terms * scale
 
 
 def _log_prob(distribution: dist.Distribution, value: Array, bounded: bool) -> Array:

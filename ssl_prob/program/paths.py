@@ -46,7 +46,8 @@ class General:
         """About how many numbers one dense row takes while it is computed."""
         d = self.program.n_columns
         correlated = self.gaps and any(site.correlated for site in self.program.observed.values())
-        return self.program.n_states * (d * d if correlated else d)
+        runs = 1 if self.program.integral is None else self.program.integral.cost
+        return runs * self.program.n_states * (d * d if correlated else d)
 
     def coefficients(self, params: Params) -> PathCoefficients:
         return params
@@ -226,6 +227,8 @@ def lower(program: Program, origin: Any, gaps: np.ndarray | None = None) -> Gene
             return family is not None
         return not (any_gaps if columns is None else gaps[columns].any())
 
+    if program.inner:
+        return General(program, any_gaps, origin)
     path = General
     if not program.generative:
         path = Linear if linear_predictors(program.weighted) else General

@@ -1,7 +1,8 @@
 """What is known about a program once it has been read."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -9,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssl_prob.program.density import site_log_density
+from ssl_prob.program.density import site_terms
 from ssl_prob.program.families import Family, family_of
-from ssl_prob.program.trace import LABEL, Call, Message, Params, SiteValues, observation, run
+from ssl_prob.program.inner import Integral, Integrand
+from ssl_prob.program.trace import LABEL, Call, Message, Params, SiteValues, Supplier, observation, run
 
 
 class Observed(NamedTuple):
@@ -65,6 +67,8 @@ class Program:
     response: Observed | None = None  # the site y
     multiplies: bool = False  # one parameter by another
     weighs: bool = False  # see `weighted`
+    inner: dict[str, tuple[int, ...]] = field(default_factory=dict)  # the row's other latents; shapes for one row
+    integral: Integral | None = None  # what removes those
 
     def __repr__(self) -> str:
         """The same in every process, so that compiled code can be kept under it."""
@@ -110,7 +114,7 @@ class Program:
 
     @property
     def row_sites(self) -> list[str]:
-        return list(dict.fromkeys([LABEL, *self.latents, *self.observed]))
+        return list(dict.fromkeys([LABEL, *self.latents, *self.inner, *self.observed]))
 
     def zeros(self) -> Params:
         return {name: np.zeros(shape) for name, shape in self.parameters.items()}
@@ -118,7 +122,9 @@ class Program:
     def first_state(self) -> dict[str, Array]:
         return dict.fromkeys(self.latents, jnp.asarray(0))
 
-    def on_row(self, params: Params, row: Array, state: dict[str, Array], values: SiteValues) -> dict[str, Message]:
+    def on_row(
+        self, params: Params, row: Array, state: dict[str, Array], values: Mapping[str, Array | Supplier]
+    ) -> dict[str, Message]:
         """The sites of a run on one row."""
         sites = run(self.call, params, row[None], state, values)
         for name, facts in self.observed.items():
@@ -130,8 +136,11 @@ class Program:
 
     def log_density(self, sites: dict[str, Message], gaps: bool = False, bounded: bool = True) -> dict[str, Array]:
         """The terms of log p(row, state), by site."""
+        return {name: jnp.sum(terms) for name, terms in self.log_terms(sites, gaps, bounded).items()}
+
+    def log_terms(self, sites: dict[str, Message], gaps: bool, bounded: bool) -> dict[str, Array]:
         return {
-            name: site_log_density(
+            name: site_terms(
                 sites[name],
                 latent=name in self.latents,
                 gaps=gaps and name in self.observed,
@@ -148,6 +157,8 @@ class Program:
         """
 
         def in_state(state: dict[str, Array]) -> Array:
+            if self.integral is not None:
+                return self.integral(Integrand(self, params, row, state, values, gaps, bounded))
             return sum(self.log_density(self.on_row(params, row, state, values), gaps, bounded).values(), jnp.zeros(()))
 
         return jax.vmap(in_state, axis_size=self.n_states)(self.states)

@@ -112,11 +112,12 @@ def _program(found: Structure) -> Program:
 def _read(found: Structure) -> Program:
     placeholder: Any = dict.fromkeys(found.observed)
     shape = found.fingerprint, found.call, found.n_columns, found.parameters, found.penalties, found.latents
-    draft = Program(*shape, placeholder, found.likelihood, found.hazards, found.objection)
+    draft = Program(*shape, placeholder, found.likelihood, found.hazards, found.objection, inner=found.inner)
     facts: dict[str, Observed] = {}
 
     def ingredients(params: Params, x: Array, label: dict, components: dict) -> dict:
-        sites = run(draft.call, params, x, label | components)
+        state = {name: index for name, index in (label | components).items() if name not in found.inner}
+        sites = run(draft.call, params, x, state, {name: components[name] for name in found.inner})
         parts: dict[tuple[str, str], Any] = {}
         for name, site in sites.items():
             if site["type"] == "param":
@@ -136,7 +137,8 @@ def _read(found: Structure) -> Program:
         params=draft.zeros(),
         x=jax.ShapeDtypeStruct((1, found.n_columns), float),
         label={name: index for name, index in state.items() if name == LABEL},
-        components={name: index for name, index in state.items() if name != LABEL},
+        components={name: index for name, index in state.items() if name != LABEL}
+        | {name: np.zeros(shape) for name, shape in found.inner.items()},
     )
     _require_proper_dependence(found, reads)
     columns, truncating = _probe(draft)
@@ -158,8 +160,10 @@ def _read(found: Structure) -> Program:
         multiplies="params" in products,
         response=facts[LABEL],
         y_reads_row=bool(reads[LABEL, "parameters"] & {"x", "components"}),
-        latents_read_x=any("x" in reads[name, "parameters"] for name in found.latents),
-        x_reads_label=any("label" in reads[name, "parameters"] for name in [*found.observed, *found.latents]),
+        latents_read_x=any("x" in reads[name, "parameters"] for name in [*found.latents, *found.inner]),
+        x_reads_label=any(
+            "label" in reads[name, "parameters"] for name in [*found.observed, *found.latents, *found.inner]
+        ),
     )
 
 

@@ -37,6 +37,7 @@ class Structure:
     likelihood: str = field(compare=False)  # a digest of the sites in the plate alone
     hazards: frozenset[str] = field(compare=False)  # their kinds, in those sites
     objection: str | None = field(compare=False)  # why a fit would be of another model
+    inner: dict[str, tuple[int, ...]] = field(compare=False)
 
     @property
     def regression(self) -> bool:
@@ -46,13 +47,14 @@ class Structure:
 def structure_of(call: Call, n_columns: int) -> Structure:
     parameters: dict[str, tuple[int, ...]] = {}
     latents: dict[str, int] = {}
+    inner: dict[str, tuple[int, ...]] = {}
     others: dict[str, bool] = {}  # observed site -> whether it is in the row plate
     forms: dict[str, tuple[str, str]] = {}  # the types of each site's distribution and support
     objections: list[str] = []
 
     def fill(site: Message) -> Any:
         name = site["name"]
-        mark = len(parameters) + len(latents) + 1  # tells the sites apart in the fingerprint
+        mark = len(parameters) + len(latents) + len(inner) + 1  # tells the sites apart in the fingerprint
         if mark + len(others) > (most := 1000 + 10 * n_columns):
             raise ProgramError(
                 f"Site '{name}' is one of over {most:,}. In place of a Python loop over the rows, sample them "
@@ -102,8 +104,8 @@ def structure_of(call: Call, n_columns: int) -> Structure:
     _require_tractable(latents, observed)
     shape = n_columns, parameters, penalties, latents, observed
     # " at 0x" is how the compile cache knows what no other process can share.
-    fingerprint = digest(traced.whole, shape, forms) + f" at 0x{uuid.uuid4().hex}" * traced.calls_python
-    return Structure(fingerprint, call, *shape, traced.likelihood, traced.hazards, next(iter(objections), None))
+    fingerprint = digest(traced.whole, shape, forms, inner) + f" at 0x{uuid.uuid4().hex}" * traced.calls_python
+    return Structure(fingerprint, call, *shape, traced.likelihood, traced.hazards, next(iter(objections), None), inner)
 
 
 def _any_value(site: Message) -> Any:

@@ -5,7 +5,7 @@ import inspect
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import jax.numpy as jnp
 import numpyro
@@ -19,6 +19,7 @@ Model = Callable[..., Any]
 Params = dict[str, Any]  # site name -> value on the site's own scale
 SiteValues = dict[str, Array]  # site -> (rows, m), in place of what the program would observe
 Message = dict[str, Any]  # NumPyro's record of one site
+Supplier = Callable[[Message], Array]  # a site's value, from its distribution
 
 LABEL = "y"
 _BY_POSITION = inspect.Parameter.POSITIONAL_ONLY
@@ -98,11 +99,11 @@ def run(
     params: Params,
     x: Array,
     state: Mapping[str, Array],
-    values: Mapping[str, Array] | None = None,
+    values: Mapping[str, Array | Supplier] | None = None,
 ) -> dict[str, Message]:
     """Run the program on the rows `x`, all in one `state` (an index for each discrete latent).
 
-    `values` replaces what the program observes at the named sites.
+    `values` replaces what the program observes at the named sites. Any other latent takes some feasible value.
     """
     values = values or {}
 
@@ -112,10 +113,16 @@ def run(
             support = site["fn"].enumerate_support(expand=False).reshape(-1)
             return jnp.broadcast_to(support[state[name]], site["fn"].batch_shape)
         if name in values:
-            return values[name].reshape(site["fn"].shape())
-        return jnp.asarray(params[name]) if name in params else None
+            return value(site) if callable(value := values[name]) else value.reshape(site["fn"].shape())
+        if name in params:
+            return jnp.asarray(params[name])
+        if site["type"] == "sample" and not site["is_observed"]:
+            return site["fn"].support.feasible_like(
+                jnp.zeros(site["fn"].shape(), int if site["fn"].support.is_discrete else float)
+            )
+        return None
 
-    y = values[LABEL].reshape(-1) if LABEL in values else jnp.full(len(x), state.get(LABEL, 0))
+    y = jnp.ravel(cast(Array, values[LABEL])) if LABEL in values else jnp.full(len(x), state.get(LABEL, 0))
     return call(x, y, fill)
 
 
