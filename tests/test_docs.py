@@ -61,6 +61,12 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_every_file_that_a_page_names_exists(page):
+    for path in re.findall(r"`(\w+/[\w/]+\.py)`", page.read_text(encoding="utf-8")):
+        assert (ROOT / path).exists() or (ROOT / "ssl_prob" / path).exists(), path
+
+
 def test_every_page_is_linked_from_an_index():
     indexes = [DOCS / "index.md", DOCS / "results" / "index.md"]
     links = {index.parent / path for index in indexes for path in re.findall(r"\]\(([^)#]+)", index.read_text("utf-8"))}
