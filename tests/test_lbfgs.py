@@ -50,8 +50,8 @@ def test_a_curved_valley_is_followed_about_as_fast_as_scipy_does():
     np.testing.assert_allclose(found.params, [1, 1], atol=1e-6)
 
 
-@pytest.mark.parametrize("bounding", [False, True])
-def test_penalised_logistic_regression_is_scipys(bounding):
+@pytest.mark.parametrize("strongly_concave", [False, True])
+def test_penalised_logistic_regression_is_scipys(strongly_concave):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(50, 4)) * [1, 30, 0.03, 1] + [0, 0, 0, 5]
 
@@ -59,7 +59,7 @@ def test_penalised_logistic_regression_is_scipys(bounding):
         return -np.logaddexp(0, -x @ w).sum() - w @ w / 2, x.T @ np.exp(-np.logaddexp(0, x @ w)) - w
 
     peer = minimize(lambda w: -function(w)[0], np.zeros(4), jac=lambda w: -function(w)[1], tol=1e-10)
-    found = maximise(function, np.zeros(4), bounding=bounding)
+    found = maximise(function, np.zeros(4), strongly_concave=strongly_concave)
     assert found.converged
     np.testing.assert_allclose(found.params, peer.x, atol=1e-5)
 

@@ -3,7 +3,7 @@
 import functools
 import logging
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,8 +20,11 @@ from ssl_prob.program.pool import coefficients
 from ssl_prob.program.prior import Prior, unconstrain
 from ssl_prob.program.rows import Rows
 from ssl_prob.program.trace import Params
+from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.blocks import total
 from ssl_prob.runtime.compiling import ONCE, jit, jit_with
+
+Metrics = dict[tuple[str, ...], lbfgs.Metric]  # by the sites that L-BFGS moves together
 
 INNER_STEPS = 30  # of L-BFGS in one M-step; EM needs only an improvement
 
@@ -31,10 +34,10 @@ _log = logging.getLogger(__name__)
 class EMState(NamedTuple):
     params: Params
     value: float
-    statistics: Any  # the E-step at `params`
+    statistics: Tree  # the E-step at `params`
     tilt: Tilt
     solvable: np.ndarray  # (sites,): those that a rule of the M-step is still thought to maximise
-    metrics: dict[tuple[str, ...], lbfgs.Metric]  # for L-BFGS on the other sites
+    metrics: Metrics
     steps: int
 
 
@@ -72,7 +75,7 @@ def em(objective: Objective, params: Params, max_steps: int, tol: float) -> Esti
     return solve(EM(objective, tol), params, max_steps)
 
 
-def _m_step(objective: Objective, state: EMState) -> tuple[Params, np.ndarray, dict[tuple[str, ...], lbfgs.Metric]]:
+def _m_step(objective: Objective, state: EMState) -> tuple[Params, np.ndarray, Metrics]:
     """The new parameters, with the state's `solvable` and `metrics` brought up to date."""
     prior, params, solvable, metrics = objective.prior, state.params, state.solvable, dict(state.metrics)
     review = (state.steps + 1).bit_count() == 1  # curvature changes fast at first, then slowly
@@ -88,7 +91,7 @@ def _m_step(objective: Objective, state: EMState) -> tuple[Params, np.ndarray, d
     return params, solvable, metrics
 
 
-def _coupled(objective: Objective, statistics: Any, old: Params, new: Params, solvable: np.ndarray) -> bool:
+def _coupled(objective: Objective, statistics: Tree, old: Params, new: Params, solvable: np.ndarray) -> bool:
     """Whether a second sweep gains nearly as much as the first, so that the sites are better moved together."""
     prior, path = objective.prior, objective.path
     again = sweep(prior, path, statistics, new, solvable)[0]
@@ -100,7 +103,7 @@ _q = jit(expected_log_posterior, ONCE)
 
 
 def _numerical_m_step(
-    objective: Objective, statistics: Any, tilt: Tilt, params: Params, names: tuple[str, ...], metrics: dict
+    objective: Objective, statistics: Tree, tilt: Tilt, params: Params, names: tuple[str, ...], metrics: Metrics
 ) -> Params:
     prior, path = objective.prior, objective.path
     start = np.asarray(unconstrain(prior, params))[prior.positions(names)]
@@ -109,7 +112,7 @@ def _numerical_m_step(
         value, gradient = _on_statistics(names, prior, path, statistics, params, v)
         return float(value), np.asarray(gradient)
 
-    def q_on_rows(old: Any, v: np.ndarray) -> tuple[float, np.ndarray]:
+    def q_on_rows(old: Tree, v: np.ndarray) -> tuple[float, np.ndarray]:
         new = coefficients(path, _with(names, prior, params, v))
         value, gradient = objective.rows.total(_on_rows, old, new, tilt)
         log_prior, gradient = _through_rows(names, prior, path, gradient, params, v)
@@ -130,17 +133,17 @@ def _with(names: tuple[str, ...], prior: Prior, params: Params, v: Array) -> Par
 
 
 @jit_with(static=1)
-def _on_statistics(names: tuple, prior: Prior, path: General, statistics: Any, params: Params, v: Array) -> tuple:
+def _on_statistics(names: tuple, prior: Prior, path: General, statistics: Tree, params: Params, v: Array) -> tuple:
     return jax.value_and_grad(
         lambda v: expected_log_posterior(prior, path, statistics, _with(names, prior, params, v))
     )(v)
 
 
 @jit
-def _on_rows(path: General, old: Any, new: Any, tilt: Tilt, rows: Rows) -> tuple[Array, Any]:
+def _on_rows(path: General, old: Tree, new: Tree, tilt: Tilt, rows: Rows) -> tuple[Array, Tree]:
     """Σ r log p(x, state) at the coefficients `new`, with the responsibilities r at `old` recomputed, not stored."""
 
-    def of_chunk(new: Any, chunk: Rows) -> Array:
+    def of_chunk(new: Tree, chunk: Rows) -> Array:
         before, after = (path.log_joint(c, chunk.x, chunk.values) for c in (old, new))
         r = jax.grad(lambda terms: chunk.weight @ row_log_likelihood(terms, chunk.label, tilt))(before)
         return jnp.vdot(r, jnp.maximum(after, IMPOSSIBLE))
@@ -149,6 +152,6 @@ def _on_rows(path: General, old: Any, new: Any, tilt: Tilt, rows: Rows) -> tuple
 
 
 @jit_with(static=1)
-def _through_rows(names: tuple, prior: Prior, path: General, gradient: Any, params: Params, v: Array) -> tuple:
+def _through_rows(names: tuple, prior: Prior, path: General, gradient: Tree, params: Params, v: Array) -> tuple:
     """The log prior, and Q's gradient in `v` from the rows' gradient in the coefficients."""
     return prior.log_prob(_with(names, prior, params, v)), _on_statistics(names, prior, path, gradient, params, v)[1]

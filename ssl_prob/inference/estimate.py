@@ -1,9 +1,9 @@
 """One estimate of α from class indices: the start, EM or MAP, restarts, and swapped clusters."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+import optax
 from scipy.optimize import linear_sum_assignment
 
 from ssl_prob.inference.em import em
@@ -35,7 +35,7 @@ class Settings:
     restarts: int = 1
     anneal: tuple[float, ...] = ()  # inverse temperatures to pass through before 1
     hard: bool = False
-    optimizer: Any = None
+    optimizer: optax.GradientTransformation | None = None
     batch_size: int | None = None
     weights_tried: tuple[float, ...] = ()  # if `unlabeled_weight` was chosen on the labels, a check must choose again
 
@@ -45,13 +45,12 @@ def is_labeled(program: Program, y: np.ndarray) -> np.ndarray:
 
 
 def weighted(prior: Prior, pool: Pool, y: np.ndarray, settings: Settings) -> Objective:
-    """The objective that `settings` define. Unlabeled rows say nothing about a type 2 program."""
+    """The objective that `settings` define. Unlabeled rows say nothing about a discriminative program."""
     program = prior.program
     labeled = is_labeled(program, y)
     weight = np.where(labeled, 1.0, settings.unlabeled_weight if program.generative else 0.0)
-    shares: Any = settings.class_shares
-    if isinstance(shares, str):
-        shares = np.maximum(np.bincount(y[labeled], minlength=program.n_classes), 0.5)
+    given = settings.class_shares
+    shares = np.maximum(np.bincount(y[labeled], minlength=program.n_classes), 0.5) if isinstance(given, str) else given
     objective = objective_of(prior, pool, y, weight, None if shares is None else np.asarray(shares) / np.sum(shares))
     return objective.tempered(HARD) if settings.hard else objective
 
@@ -69,7 +68,7 @@ def estimate(
         for beta in settings.anneal:
             params = _maximise(objective.tempered(beta), params, settings, rng, max_steps=20, tol=1e-6).params
         runs.append(_maximise(objective, params, settings, rng, settings.max_steps, settings.tol))
-        if settings.tol > 0 and (swapped := _unswapped(objective, runs[-1])) is not None:
+        if settings.tol > 0 and (swapped := _relabeled_start(objective, runs[-1])) is not None:
             runs.append(_maximise(objective, swapped, settings, rng, settings.max_steps, settings.tol))
     return max(runs, key=lambda run: np.nan_to_num(np.max(run.history), nan=-np.inf))
 
@@ -85,7 +84,7 @@ def _maximise(
     return solve(Minibatch(objective, settings.optimizer, batch_size, tol, rng), params, max_steps)
 
 
-def _unswapped(objective: Objective, run: Estimate[Params]) -> Params | None:
+def _relabeled_start(objective: Objective, run: Estimate[Params]) -> Params | None:
     """A new start, if the labeled rows agree better with the fitted classes under other names."""
     program, y = objective.prior.program, objective.y
     if not program.generative or not program.x_reads_label or not np.isfinite(run.history[-1]):

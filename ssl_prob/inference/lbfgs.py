@@ -1,6 +1,12 @@
 """Maximise a smooth function with optax's L-BFGS, in a metric that undoes the units of its arguments.
 
 The loop runs on the host, so only the function is compiled, and it may stream its rows.
+
+It is kept in place of SciPy's L-BFGS-B for reaching the maximum in any units, and not for speed. On the ten smooth
+problems of inference/benchmarks/lbfgs.py it always ends highest. SciPy's ends 0.1, 3.4 and 62 nats short on three whose
+priors ignore the columns' units, and in its place fails the tests of steps into NaN. Where both arrive, this one takes
+0.7 to 1.5 times the CPU time, and 3 times on one small mixture. Neither is reliable on a Laplace prior's kinks: from a
+start on them, this one has stalled 330 nats below SciPy's.
 """
 
 import functools
@@ -83,7 +89,7 @@ class LBFGS:
     scale: np.ndarray  # (parameters,): a guess at each coordinate's units
     tol: float
     rounding: float = ROUNDING
-    bounding: bool = False  # the curvature is at least 1 / scale², so the gradient bounds what is left to gain
+    strongly_concave: bool = False  # by at least 1 / scale², so the gradient bounds what is left to gain
 
     def init(self, u: np.ndarray) -> tuple[LBFGSState, float]:
         metric = measure(self.function, u, self.scale, True, self.rounding) if len(u) <= SMALL else self.scale
@@ -120,7 +126,7 @@ class LBFGS:
         if state.ended is not Stop.CONVERGED:
             return None
         slack = 100 * state.round.tol * max(abs(last), 1)
-        bounded = self.bounding and np.sum((self.scale * gradient) ** 2) / 2 < slack
+        bounded = self.strongly_concave and np.sum((self.scale * gradient) ** 2) / 2 < slack
         return Stop.CONVERGED if bounded or (state.confirming and last - first <= slack) else None
 
 
@@ -131,9 +137,9 @@ def maximise(
     max_steps: int,
     tol: float,
     rounding: float = ROUNDING,
-    bounding: bool = False,
+    strongly_concave: bool = False,
 ) -> Estimate[np.ndarray]:
-    return solve(LBFGS(_remembering(function), scale, tol, rounding, bounding), u, max_steps)
+    return solve(LBFGS(_remembering(function), scale, tol, rounding, strongly_concave), u, max_steps)
 
 
 def _remembering(function: Function) -> Function:

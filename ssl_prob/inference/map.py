@@ -27,8 +27,8 @@ SETTLED = 1e-3  # nats a row: on a plateau this close to the best pass, minibatc
 
 def full_batch(objective: Objective, params: Params, max_steps: int, tol: float) -> Estimate[Params]:
     u, scale, proper = jax.device_get(_coordinates(objective.prior, params))
-    bounding = bool(proper) and objective.path.name == "linear"
-    u, history, converged, reason = maximise(objective, u, scale, max_steps, tol, objective.rounding, bounding)
+    strongly_concave = bool(proper) and objective.path.name == "linear"
+    u, history, converged, reason = maximise(objective, u, scale, max_steps, tol, objective.rounding, strongly_concave)
     return Estimate(jax.device_get(constrain(objective.prior, u)), history, converged, reason)
 
 

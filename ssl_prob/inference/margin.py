@@ -6,9 +6,10 @@ Rows are a NumPy array or a SciPy sparse matrix, which stays sparse.
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, issparse
 from scipy.sparse.linalg import LinearOperator, cg
 from scipy.stats import binomtest
@@ -30,14 +31,14 @@ class Hyperplane(NamedTuple):
     w: np.ndarray
     intercept: float
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: Matrix) -> np.ndarray:
         """x·w + intercept. The margin is the band between -1 and 1."""
         x = rows_of(X)
         if x.shape[1] != len(self.w):
             raise ValueError(f"X has {x.shape[1]} columns, but the SVM was fitted on {len(self.w)}.")
         return x @ self.w + self.intercept
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Matrix) -> np.ndarray:
         return np.where(self.decision_function(X) > 0, 1, -1)
 
 
@@ -64,7 +65,7 @@ class MarginCheck(NamedTuple):
         )
 
 
-def svm(X: Any, y: Any, *, C: float = 1.0) -> Hyperplane:
+def svm(X: Matrix, y: ArrayLike, *, C: float = 1.0) -> Hyperplane:
     """Minimise ½|w|² + C Σ max(0, 1 - y (x·w + b))² over the labeled rows. The intercept b is free.
 
     Example:
@@ -79,7 +80,7 @@ def svm(X: Any, y: Any, *, C: float = 1.0) -> Hyperplane:
 
 
 def transductive_svm(
-    X: Any, y: Any, *, C: float = 1.0, unlabeled_weight: float = 1.0, positive_share: float | None = None
+    X: Matrix, y: ArrayLike, *, C: float = 1.0, unlabeled_weight: float = 1.0, positive_share: float | None = None
 ) -> Hyperplane:
     """Minimise the same loss over the unlabeled rows' labels too, each row counting `unlabeled_weight`.
 
@@ -129,7 +130,7 @@ def transductive_svm(
     return plane
 
 
-def check_margin(supervised: Hyperplane, transductive: Hyperplane, X: Any, y: Any) -> MarginCheck:
+def check_margin(supervised: Hyperplane, transductive: Hyperplane, X: Matrix, y: ArrayLike) -> MarginCheck:
     """Did transduction maximise the wrong margin?
 
     An emptier margin alone shows nothing: the method makes one whether or not the classes part there.
@@ -219,7 +220,7 @@ def _newton_step(x: Matrix, residual: np.ndarray, weight: np.ndarray, w: np.ndar
     return dw, db, downhill @ dw + (weight @ residual) ** 2 / total
 
 
-def _training_rows(X: Any, y: Any, C: float) -> tuple[Matrix, np.ndarray]:
+def _training_rows(X: Matrix, y: ArrayLike, C: float) -> tuple[Matrix, np.ndarray]:
     positive("C", C)
     x = rows_of(X)
     sign = signs_of(y, x.shape[0])
@@ -228,7 +229,7 @@ def _training_rows(X: Any, y: Any, C: float) -> tuple[Matrix, np.ndarray]:
     return x, sign
 
 
-def rows_of(X: Any) -> Matrix:
+def rows_of(X: Matrix) -> Matrix:
     x: Matrix = csr_array(X, dtype=float) if issparse(X) else np.asarray(X, float)
     if x.ndim != 2:
         raise ValueError(f"X must be rows by columns, but its shape is {x.shape}.")
@@ -237,7 +238,7 @@ def rows_of(X: Any) -> Matrix:
     return x
 
 
-def signs_of(y: Any, n_rows: int) -> np.ndarray:
+def signs_of(y: ArrayLike, n_rows: int) -> np.ndarray:
     try:
         sign = np.nan_to_num(np.array(y, float))
     except (TypeError, ValueError) as error:

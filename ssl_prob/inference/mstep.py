@@ -6,7 +6,6 @@ maximum. The sites that no rule solves are left to L-BFGS.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,18 +16,19 @@ from numpyro.distributions import constraints
 from ssl_prob.program.paths import General
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.trace import Params
+from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.compiling import jit
 
 Q = Callable[[Array], Array]  # of one site's value
 MAX_NEWTON_STEPS = 60
 
 
-def expected_log_posterior(prior: Prior, path: General, statistics: Any, params: Params) -> Array:
+def expected_log_posterior(prior: Prior, path: General, statistics: Tree, params: Params) -> Array:
     return path.expected_log_joint(statistics, params) + prior.log_prob(params)
 
 
 @jit
-def sweep(prior: Prior, path: General, statistics: Any, params: Params, solvable: Array) -> tuple[Params, Array]:
+def sweep(prior: Prior, path: General, statistics: Tree, params: Params, solvable: Array) -> tuple[Params, Array]:
     """Maximise Q in each site that is still thought `solvable`, and say which still are."""
     params, solved = dict(params), {}
     supports = dict(zip(prior.program.parameters, prior.supports, strict=True))

@@ -8,7 +8,7 @@ gradient is the expected sufficient statistics.
 
 import functools
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,10 +19,11 @@ from ssl_prob.inference.lbfgs import ROUNDING
 from ssl_prob.inference.shares import share_offsets
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.paths import General
-from ssl_prob.program.pool import Pool, Weighted
+from ssl_prob.program.pool import Pool, WeightedPool
 from ssl_prob.program.prior import Prior, constrain
 from ssl_prob.program.rows import UNLABELED, Rows
 from ssl_prob.program.trace import Params
+from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.blocks import total
 from ssl_prob.runtime.compiling import jit
 
@@ -33,13 +34,13 @@ FEW_NUMBERS = 2**19  # below this, carrying rows of weight zero is cheaper than 
 class Tilt(NamedTuple):
     """How the classes of an unlabeled row are weighed: (1/β) log Σ_y exp β(log p(x, y) + offset_y)."""
 
-    offsets: Any
-    beta: Any
-    width: Any  # states for each value of a label: a class's components, or 1 if labels name states
+    offsets: np.ndarray  # (classes,)
+    beta: np.float64
+    width: np.int64  # states for each value of a label: a class's components, or 1 if labels name states
 
 
 def row_log_likelihood(log_joint: Array, label: Array, tilt: Tilt) -> Array:
-    """log p(x, y) where there is a label, and log p(x) where there is none."""
+    """(rows,), from a `log_joint` of (rows, states): log p(x, y) where there is a label, and log p(x) where not."""
     # States first: sums over a few states then run along the rows, which vectorises.
     unlabeled, low, state = label == UNLABELED, label * tilt.width, jnp.arange(log_joint.shape[1])[:, None]
     allowed = unlabeled | ((low <= state) & (state < low + tilt.width))
@@ -51,7 +52,7 @@ def row_log_likelihood(log_joint: Array, label: Array, tilt: Tilt) -> Array:
     return top + jnp.log(jnp.exp(tilt.beta * (classes - top)).sum(0)) / tilt.beta
 
 
-def log_likelihood(path: General, coefficients: Any, chunk: Rows, tilt: Tilt) -> Array:
+def log_likelihood(path: General, coefficients: Tree, chunk: Rows, tilt: Tilt) -> Array:
     """The weighted sum over one chunk, without the path's `log_base`."""
     log_joint, program = path.log_joint(coefficients, chunk.x, chunk.values), path.program
     if program.generative or program.n_states > program.n_classes:
@@ -66,7 +67,7 @@ class Objective:
     pool: Pool
     y: np.ndarray  # class indices or UNLABELED; for a regression, responses
     weight: np.ndarray
-    rows: Weighted
+    rows: WeightedPool
     base: float
     tilt: Tilt
     shares: np.ndarray | None = None  # the unlabeled rows' classes are held to these
@@ -99,12 +100,12 @@ class Objective:
         self._offsets.append(offsets)
         return self.tilt._replace(offsets=offsets), -float(self.weight[free].sum() * self.shares @ offsets)
 
-    def expect(self, params: Params) -> tuple[float, Any, Tilt]:
+    def expect(self, params: Params) -> tuple[float, Tree, Tilt]:
         """The objective, its gradient with respect to the path's coefficients, and the tilt used."""
         tilt, lagrange = self.tilted(params)
         log_prior, coefficients = _prepare(self.prior, self.path, params)
-        value, gradient = self.rows.total(_e_step, coefficients, tilt)
-        value = float(value) + float(log_prior) + self.base + lagrange
+        of_rows, gradient = self.rows.total(_e_step, coefficients, tilt)
+        value = float(of_rows) + float(log_prior) + self.base + lagrange
         return -np.inf if value < IMPOSSIBLE * 1e-12 else value, gradient, tilt
 
     def __call__(self, u: np.ndarray) -> tuple[float, np.ndarray]:
@@ -131,21 +132,21 @@ def objective_of(
     width = 1 if states else program.n_states // program.n_classes
     tilt = Tilt(np.zeros(program.n_classes), np.float64(1), np.int64(width))
     base = float(pool.group.summed(weight[pool.stretch] @ pool.own.log_base)) if pool.path.has_base else 0.0
-    return Objective(prior, pool, y, weight, Weighted(pool, y, weight), base, tilt, shares)
+    return Objective(prior, pool, y, weight, WeightedPool(pool, y, weight), base, tilt, shares)
 
 
 @jit
-def _prepare(prior: Prior, path: General, params: Params) -> tuple[Array, Any]:
+def _prepare(prior: Prior, path: General, params: Params) -> tuple[Array, Tree]:
     return prior.log_prob(params), path.coefficients(params)
 
 
 @jit
-def _e_step(path: General, coefficients: Any, tilt: Tilt, rows: Rows) -> tuple[Array, Any]:
+def _e_step(path: General, coefficients: Tree, tilt: Tilt, rows: Rows) -> tuple[Array, Tree]:
     return total(lambda chunk: jax.value_and_grad(log_likelihood, 1)(path, coefficients, chunk, tilt), rows)
 
 
 @jit
-def _pull_back(prior: Prior, path: General, u: Array, gradient: Any) -> Array:
+def _pull_back(prior: Prior, path: General, u: Array, gradient: Tree) -> Array:
     return jax.vjp(lambda u: _prepare(prior, path, prior.constrain(u)), u)[1]((1.0, gradient))[0]
 
 

@@ -4,7 +4,7 @@ The target is the objective of a fit, plus the log Jacobian that carries it to t
 coordinates u. Laplace's method fits a normal at that target's mode; NUTS uses the same normal as its units.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,7 @@ from ssl_prob.program.paths import General
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.rows import UNLABELED, Rows
 from ssl_prob.program.trace import Params
+from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.blocks import total
 
 MAX_DENSE = 4_000  # parameters for which a Hessian is formed
@@ -84,7 +85,7 @@ def nuts(target: Target, params: Params, chains: int, draws: int, warmup: int, s
     mode, scale, _ = _mode(target, params)
     root = _inverse_root(_precision(target, mode)) if len(mode) <= MAX_DENSE else None
 
-    def position(z: Any) -> Any:
+    def position(z: Tree) -> Tree:
         return mode + (z * scale if root is None else z @ root.T)
 
     kernel = NUTS(potential_fn=lambda z: -log_posterior(target, position(z)), target_accept_prob=0.9)

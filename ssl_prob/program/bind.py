@@ -1,7 +1,7 @@
 """Pair a program with data: check the rows against it and choose the path."""
 
 import functools
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from scipy.sparse import issparse
 
 from ssl_prob.errors import ProgramError, warn
 from ssl_prob.program.density import IMPOSSIBLE, unwrapped
+from ssl_prob.program.families import Values
 from ssl_prob.program.made_up import column_at_fault, first_unsound_row
 from ssl_prob.program.paths import General, lower
 from ssl_prob.program.pool import Pool
@@ -142,7 +143,7 @@ def _require_in_support(pool: Pool, name: str, site: Observed) -> None:
         )
 
 
-def _first(x: Matrix, columns: np.ndarray, test: Any) -> tuple[int, int] | None:
+def _first(x: Matrix, columns: np.ndarray, test: Callable[[np.ndarray], np.ndarray]) -> tuple[int, int] | None:
     """The row and column of a value in these columns that meets `test`. Of sparse x, only stored values count."""
     if issparse(x):
         entries = np.flatnonzero(test(x.data) & np.isin(x.indices, columns))
@@ -158,7 +159,7 @@ def _first(x: Matrix, columns: np.ndarray, test: Any) -> tuple[int, int] | None:
 
 
 @functools.cache
-def _counted(name: str) -> Any:
+def _counted(name: str) -> Callable[[General, Values], jax.Array]:
     """What the site observes in each row, with NaN where it is masked."""
 
     def of_row(program: Program, row: jax.Array) -> jax.Array:
@@ -167,7 +168,7 @@ def _counted(name: str) -> Any:
         kept = True if mask is None else jnp.expand_dims(mask, tuple(range(-distribution.event_dim, 0)))
         return jnp.where(kept, value, jnp.nan).reshape(-1)
 
-    def of_chunk(path: General, x: Any) -> jax.Array:
+    def of_chunk(path: General, x: Values) -> jax.Array:
         return jax.vmap(functools.partial(of_row, path.program))(dense(x))
 
     return of_chunk

@@ -1,7 +1,7 @@
 """The log density of one site, with missing values integrated out."""
 
 import copy
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -37,7 +37,7 @@ def log_probs(distribution: dist.Distribution, zero: float | None = None) -> Arr
     return floored if zero is None else jnp.where(probs > 0, floored, zero)
 
 
-def off_the_kink(distribution: Any) -> Any:
+def off_the_kink(distribution: dist.Distribution) -> dist.Distribution:
     """NumPyro writes these smooth densities with |logits|, so their derivatives are wrong at exactly 0."""
     if not isinstance(distribution, KINKED):
         return distribution
@@ -53,9 +53,9 @@ def multinomial_coefficient(counts: Array) -> Array:
 class Unwrapped(NamedTuple):
     """A site's distribution beneath `expand`, `to_event` and `mask`. The rest is shaped like its `log_prob`."""
 
-    distribution: Any
-    mask: Any
-    scale: Any
+    distribution: dist.Distribution
+    mask: Array | None
+    scale: Array | None
 
 
 def unwrapped(site: Message) -> Unwrapped:
@@ -71,7 +71,7 @@ def unwrapped(site: Message) -> Unwrapped:
     return Unwrapped(distribution, mask, scale)
 
 
-def has_density_of(distribution: Any, kinds: tuple[type, ...]) -> bool:
+def has_density_of(distribution: dist.Distribution, kinds: tuple[type, ...]) -> bool:
     """A subclass may have changed the density."""
     return any(type(distribution).log_prob is kind.log_prob for kind in kinds)  # type: ignore[attr-defined]
 
@@ -154,7 +154,7 @@ def _interior(distribution: dist.Distribution, like: Array) -> Array:
     return jax.lax.stop_gradient(bijection_of(distribution)(jnp.zeros_like(like)))
 
 
-def has_loose_support(distribution: Any) -> bool:
+def has_loose_support(distribution: dist.Distribution) -> bool:
     """NumPyro says that a shifted `HalfNormal`, say, may be any real number."""
     if getattr(type(distribution), "support", None) is not dist.TransformedDistribution.support:
         return False

@@ -1,12 +1,12 @@
 """Mistakes that a program runs with in silence, and that show only at real parameters and rows."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 from numpyro.distributions import constraints
 from scipy.sparse import issparse
 
@@ -57,7 +57,7 @@ def _misuses(program: Program, params: Params, rows: Array) -> tuple[dict[tuple[
     return jax.tree.map(jnp.any, invalid), overrun.any()
 
 
-def _broken(constraint: Any, value: Any) -> tuple[str, Array] | None:
+def _broken(constraint: constraints.Constraint, value: ArrayLike) -> tuple[str, Array] | None:
     """What would be wrong, and where it is."""
     while isinstance(constraint, constraints.independent):
         constraint = constraint.base_constraint

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -16,11 +16,14 @@ from ssl_prob.program.paths import General
 from ssl_prob.program.rows import MIN_ROWS, Rows, chunk_size, chunked_x, make_rows
 from ssl_prob.program.trace import Params
 from ssl_prob.runtime import shards
-from ssl_prob.runtime.blocks import BLOCK_NUMBERS, Matrix, room
+from ssl_prob.runtime.arrays import Tree
+from ssl_prob.runtime.blocks import BLOCK_NUMBERS, Matrix, size_factor
 from ssl_prob.runtime.compiling import jit, jit_with
 from ssl_prob.runtime.precision import Placement, placement
 from ssl_prob.runtime.processes import ONE_PROCESS, ProcessGroup
 from ssl_prob.runtime.shards import Block
+
+T = TypeVar("T")
 
 RESIDENT_NUMBERS = 2**24  # a larger dense x is never copied whole
 THREAD_ROWS = 512  # in a chunk that one core computes by itself
@@ -51,16 +54,16 @@ class Pool:
         """The same rows on the general path, for functions that run the program itself."""
         return replace(self, path=General(self.path.program, self.path.gaps, self.path.origin))
 
-    def map(self, function: Callable[..., Array], *arguments: Any) -> np.ndarray:
+    def map(self, function: Callable[..., Array], *arguments: Tree) -> np.ndarray:
         """`function(path, *arguments, chunk of x)`, which gives one entry a row, on all rows, here and in float64."""
         return _map(self.plain if self.where.single else self, function, arguments)
 
     def log_joint(self, params: Params) -> np.ndarray:
-        """log p(x, state) for each row, up to `log_base`."""
+        """(rows, states): log p(x, state), up to `log_base`."""
         return self.map(_log_joint, coefficients(self.path, params))
 
     def class_logits(self, params: Params) -> np.ndarray:
-        """log p(x, y) for each row and class, up to `log_base`; for type 2, log p(y | x)."""
+        """(rows, classes): log p(x, y), up to `log_base`; for a discriminative program, log p(y | x)."""
         return _map(self, _class_logits, (coefficients(self.path, params),))
 
     @functools.cached_property
@@ -69,7 +72,7 @@ class Pool:
 
     @property
     def resident(self) -> bool:
-        return issparse(self.x) or self.x.size <= RESIDENT_NUMBERS * room()
+        return issparse(self.x) or self.x.size <= RESIDENT_NUMBERS * size_factor()
 
     @property
     def whole(self) -> bool:
@@ -124,26 +127,26 @@ class Pool:
             block._replace(data=self.kept(chunks, block.part)) for block in shards.layout(len(self), step, self.where)
         ]
 
-    def kept(self, make: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
+    def kept(self, make: Callable[..., T], *arguments: object) -> Callable[[], T]:
         """A block's arrays: made once if the rows are resident, and on every pass if not."""
         return (functools.cache if self.resident else lambda f: f)(functools.partial(make, *arguments))
 
-    def run(self, kernel: Callable[..., Any], arguments: tuple, blocks: list[Block]) -> Iterator[tuple[slice, Any]]:
+    def run(self, kernel: Callable[..., T], arguments: tuple, blocks: list[Block]) -> Iterator[tuple[slice, T]]:
         path = replace(self.path, origin=self.path.origin - self._shift) if self.where.single else self.path
         return shards.results(kernel, (path, *arguments), blocks, self.where)
 
     @functools.cached_property
     def size(self) -> int:
         size = chunk_size(self.path, self.x, shares=max(1, len(self.where.devices)))
-        return min(size, THREAD_ROWS) if self._pieces > 1 and room() == 1 else size
+        return min(size, THREAD_ROWS) if self._pieces > 1 and size_factor() == 1 else size
 
     @functools.cached_property
     def _pieces(self) -> int:
         """Blocks on each device. They follow from the rows alone, so the number of cores changes no result."""
         work = len(self) * self.path.row_cost / max(1, len(self.where.devices))
-        if issparse(self.x) or (self.resident and (room() > 1 or work < BLOCK_NUMBERS / 2)):
+        if issparse(self.x) or (self.resident and (size_factor() > 1 or work < BLOCK_NUMBERS / 2)):
             return 1
-        return 2 * math.ceil(min(work / BLOCK_NUMBERS / room(), len(self) / THREAD_ROWS) / 2)
+        return 2 * math.ceil(min(work / BLOCK_NUMBERS / size_factor(), len(self) / THREAD_ROWS) / 2)
 
     @functools.cached_property
     def _shift(self) -> np.ndarray:
@@ -157,7 +160,7 @@ class Pool:
 
 
 @dataclass(frozen=True, eq=False)
-class Weighted:
+class WeightedPool:
     """A pool with a label and a weight for each row."""
 
     pool: Pool
@@ -169,7 +172,7 @@ class Weighted:
         plain = replace(self, pool=self.pool.plain) if self.pool.where.devices else self
         return (block.data() for block in plain.blocks)
 
-    def total(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
+    def total(self, kernel: Callable[..., T], *arguments: Tree) -> T:
         """Σ over all blocks, wherever they lie, of `kernel(path, *arguments, rows)`."""
         if self.pool.group != ONE_PROCESS:
             return self.pool.group.summed(self._own.total(kernel, *arguments))
@@ -179,8 +182,8 @@ class Weighted:
         return functools.reduce(functools.partial(jax.tree.map, np.add), parts)
 
     @functools.cached_property
-    def _own(self) -> "Weighted":
-        return Weighted(self.pool.own, self.y[self.pool.stretch], self.weight[self.pool.stretch])
+    def _own(self) -> "WeightedPool":
+        return WeightedPool(self.pool.own, self.y[self.pool.stretch], self.weight[self.pool.stretch])
 
     @functools.cached_property
     def blocks(self) -> list[Block]:
@@ -201,7 +204,7 @@ def _map(pool: Pool, function: Callable[..., Array], arguments: tuple) -> np.nda
 
 
 @jit
-def coefficients(path: General, params: Params) -> Any:
+def coefficients(path: General, params: Params) -> Tree:
     return path.coefficients(params)
 
 
@@ -210,11 +213,11 @@ def _mapped(function: Callable[..., Array], path: General, arguments: tuple, x: 
     return jax.lax.map(lambda chunk: function(path, *arguments, chunk), x)
 
 
-def _log_joint(path: General, coefficients: Any, x: Values) -> Array:
+def _log_joint(path: General, coefficients: Tree, x: Values) -> Array:
     return path.log_joint(coefficients, x, {})
 
 
-def _class_logits(path: General, coefficients: Any, x: Values) -> Array:
+def _class_logits(path: General, coefficients: Tree, x: Values) -> Array:
     return path.class_logits(coefficients, x, {})
 
 

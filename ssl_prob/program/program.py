@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from ssl_prob.program.density import site_terms
 from ssl_prob.program.families import Family, family_of
 from ssl_prob.program.inner import Integral, Integrand
 from ssl_prob.program.trace import LABEL, Call, Message, Params, SiteValues, Supplier, observation, run
+from ssl_prob.runtime.arrays import Tree
 
 
 class Observed(NamedTuple):
@@ -108,7 +109,7 @@ class Program:
         return math.prod(self.latents.values())
 
     @property
-    def states(self) -> dict[str, Any]:
+    def states(self) -> dict[str, Tree]:
         grid = np.indices(tuple(self.latents.values())).reshape(len(self.latents), self.n_states)
         return dict(zip(self.latents, grid, strict=True))
 

@@ -17,6 +17,7 @@ from ssl_prob.program.made_up import losing_gaps
 from ssl_prob.program.program import Observed, Program
 from ssl_prob.program.structure import Structure, structure_of
 from ssl_prob.program.trace import LABEL, Call, Message, Model, Params, core, core_support, observation, run
+from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.compiling import ONCE, jit_with
 from ssl_prob.runtime.internals.jaxprs import dependencies
 
@@ -43,7 +44,7 @@ def require_unchanged(program: Program) -> None:
         )
 
 
-def require_program(model: Any) -> None:
+def require_program(model: object) -> None:
     if not callable(model):
         remedy = "Pass its `model`." if hasattr(model, "model") else "It is the first argument."
         given = repr(model) if isinstance(model, str) else f"a {type(model).__name__}"
@@ -118,7 +119,7 @@ def _read(found: Structure) -> Program:
     def ingredients(params: Params, x: Array, label: dict, components: dict) -> dict:
         state = {name: index for name, index in (label | components).items() if name not in found.inner}
         sites = run(draft.call, params, x, state, {name: components[name] for name in found.inner})
-        parts: dict[tuple[str, str], Any] = {}
+        parts: dict[tuple[str, str], Tree] = {}
         for name, site in sites.items():
             if site["type"] == "param":
                 continue

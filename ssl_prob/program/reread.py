@@ -18,7 +18,7 @@ def reread(
     """`stored` holds the model itself, or else the name and the `densities` of the one that must be `given`."""
     name, params = stored["model"], stored["params"]
 
-    def program_of(model: Any) -> Program:
+    def program_of(model: Model) -> Program:
         program = read(specialised(model, levels), len(levels), n_classes, integer)
         if program.parameters != (shapes := {site: np.shape(value) for site, value in params.items()}):
             raise ValueError(f"it has the sites {program.parameters}, but the saved ones are {shapes}")

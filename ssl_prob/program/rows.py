@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -13,7 +13,7 @@ from ssl_prob.program.families import Values
 from ssl_prob.program.paths import General
 from ssl_prob.program.trace import LABEL, SiteValues
 from ssl_prob.runtime import sparse
-from ssl_prob.runtime.blocks import CHUNK_NUMBERS, Matrix, chunked, room
+from ssl_prob.runtime.blocks import CHUNK_NUMBERS, Matrix, chunked, size_factor
 from ssl_prob.runtime.compiling import jit
 
 UNLABELED = -1
@@ -35,7 +35,7 @@ def chunk_size(path: General, x: Matrix, shares: int = 1) -> int:
     if issparse(x) and path.takes_sparse:
         return min(sparse.bucket(max(n, MIN_ROWS), 1 if n < 1024 else 4 if n < 4096 else 16), MAX_SPARSE_ROWS)
     # Wide rows exceed the cache anyway, and matrix products need some rows to be efficient.
-    limit = max(CHUNK_NUMBERS * room() // cost, min(512, 32 * CHUNK_NUMBERS // cost), 1)
+    limit = max(CHUNK_NUMBERS * size_factor() // cost, min(512, 32 * CHUNK_NUMBERS // cost), 1)
     return min(sparse.bucket(max(n, MIN_ROWS)), 1 << (limit.bit_length() - 1))
 
 
@@ -53,7 +53,7 @@ def make_rows(path: General, x: Values, y: np.ndarray, weight: np.ndarray, size:
     return Rows(x, values, chunked(label, size, None, int, n), chunked(weight, size, 0.0, float, n))
 
 
-def each_chunk(path: General, x: Matrix, size: int) -> Iterator[tuple[Any, int]]:
+def each_chunk(path: General, x: Matrix, size: int) -> Iterator[tuple[Values | np.ndarray, int]]:
     """Each chunk of `x` with its number of real rows, made one at a time."""
     for start in range(0, x.shape[0], size):
         part = x[start : start + size]
@@ -62,5 +62,5 @@ def each_chunk(path: General, x: Matrix, size: int) -> Iterator[tuple[Any, int]]
 
 
 @jit
-def _only(chunks: Any) -> Any:
+def _only(chunks: Values) -> Values:
     return jax.tree.map(operator.itemgetter(0), chunks)

@@ -4,7 +4,6 @@ import math
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +14,7 @@ from ssl_prob.errors import ProgramError
 from ssl_prob.program.density import prior_log_density, site_log_density, unwrapped
 from ssl_prob.program.explain import ROWS, explained, shown
 from ssl_prob.program.trace import LABEL, Call, Message, core_support, observation
+from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.internals.distributions import in_scan, ordered_leaves
 from ssl_prob.runtime.internals.fingerprints import fingerprints
 from ssl_prob.runtime.internals.jaxprs import digest
@@ -52,7 +52,7 @@ def structure_of(call: Call, n_columns: int) -> Structure:
     forms: dict[str, tuple[str, str]] = {}  # the types of each site's distribution and support
     objections: list[str] = []
 
-    def fill(site: Message) -> Any:
+    def fill(site: Message) -> Array | None:
         name = site["name"]
         mark = len(parameters) + len(latents) + len(inner) + 1  # tells the sites apart in the fingerprint
         if mark + len(others) > (most := 1000 + 10 * n_columns):
@@ -72,7 +72,7 @@ def structure_of(call: Call, n_columns: int) -> Structure:
         parameters[name] = _parameter_shape(site)
         return jnp.full(parameters[name], float(mark))
 
-    def densities(x: Array, y: Array) -> tuple[list[Any], list[Any]]:
+    def densities(x: Array, y: Array) -> tuple[list[Tree], list[Tree]]:
         sites = call(x, y, fill)
         if LABEL not in sites:
             raise ProgramError(
@@ -108,7 +108,7 @@ def structure_of(call: Call, n_columns: int) -> Structure:
     return Structure(fingerprint, call, *shape, traced.likelihood, traced.hazards, next(iter(objections), None), inner)
 
 
-def _any_value(site: Message) -> Any:
+def _any_value(site: Message) -> Array | None:
     if site["type"] == "param" or site["is_observed"]:
         return None
     return jnp.ones(
@@ -167,7 +167,7 @@ def _parameter_shape(site: Message) -> tuple[int, ...]:
     return tuple(shape)
 
 
-def _summary(site: Message) -> Any:
+def _summary(site: Message) -> Tree:
     """Everything about a site that affects a fit, as traced values."""
     if site["type"] == "param":
         constraint = site["kwargs"].get("constraint", numpyro.distributions.constraints.real)

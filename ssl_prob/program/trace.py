@@ -15,7 +15,7 @@ from numpyro import handlers
 
 from ssl_prob.errors import ProgramError
 
-Model = Callable[..., Any]
+Model = Callable[..., object]
 Params = dict[str, Any]  # site name -> value on the site's own scale
 SiteValues = dict[str, Array]  # site -> (rows, m), in place of what the program would observe
 Message = dict[str, Any]  # NumPyro's record of one site
@@ -76,7 +76,7 @@ class Call:
             )
         return found[0], found[1]
 
-    def __call__(self, x: Array, y: Array, fill: Callable[[Message], Any]) -> dict[str, Message]:
+    def __call__(self, x: Array, y: Array, fill: Callable[[Message], Array | None]) -> dict[str, Message]:
         """The sample and param sites of one run; `fill` gives a site's value, or None to leave it."""
         x = x[:, 0] if self.vector else x
         accepted, (rows, labels) = inspect.signature(self.model).parameters, self.receivers
@@ -85,7 +85,7 @@ class Call:
         args = [given.pop(name) for name in (rows, labels)[: 2 if labels in unnamed else len(unnamed)]]
         kwargs = {name: value for name, value in given.items() if name in accepted}
 
-        def substitute(site: Message) -> Any:
+        def substitute(site: Message) -> Array | None:
             return fill(site) if site["type"] in ("sample", "param") else None
 
         with in_numpyro():
@@ -107,7 +107,7 @@ def run(
     """
     values = values or {}
 
-    def fill(site: Message) -> Any:
+    def fill(site: Message) -> Array | None:
         name = site["name"]
         if name in state:
             support = site["fn"].enumerate_support(expand=False).reshape(-1)
@@ -126,14 +126,14 @@ def run(
     return call(x, y, fill)
 
 
-def core(distribution: dist.Distribution) -> Any:
+def core(distribution: dist.Distribution) -> dist.Distribution:
     """The distribution beneath `expand` and `to_event`."""
     while isinstance(distribution, dist.Independent | dist.ExpandedDistribution):
         distribution = distribution.base_dist
     return distribution
 
 
-def core_support(distribution: dist.Distribution) -> Any:
+def core_support(distribution: dist.Distribution) -> dist.constraints.Constraint:
     """The constraint on one event of the core distribution."""
     support = distribution.support
     while isinstance(support, dist.constraints.independent):

@@ -1,6 +1,6 @@
 """Compare what the package computes for a program with NumPyro's own evaluation of the plain function."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -106,7 +106,7 @@ def _trial(path: General, noise: Array, rows: Array, states: Array, labels: Arra
 def _by_numpyro(program: Program, params: Params, x: Array, y: Array, state: dict[str, Array]) -> tuple[dict, Array]:
     """The log density of each site from one run on all the rows, and what the site y observed."""
 
-    def fill(site: Message) -> Any:
+    def fill(site: Message) -> Array | None:
         name = site["name"]
         if name in state and not site["is_observed"]:
             return site["fn"].enumerate_support(expand=False).reshape(-1)[state[name]].reshape(site["fn"].shape())

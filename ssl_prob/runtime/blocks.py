@@ -3,16 +3,19 @@
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from scipy.sparse import csr_array, issparse
 
 from ssl_prob.runtime import sparse
+from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.precision import placement
 
+T = TypeVar("T")
 Matrix = Any  # a NumPy array or a SciPy CSR array, rows by columns
 
 BLOCK_NUMBERS = 2**21
@@ -20,14 +23,16 @@ CHUNK_NUMBERS = 2**18  # small enough for a chunk's work to stay in the cache
 ALIGNMENT = 64  # bytes; JAX computes on such an array in place
 
 
-def room() -> int:
+def size_factor() -> int:
     """How many times larger chunks and blocks are than on a CPU: an accelerator needs much work a launch."""
     devices = placement().devices
     return 1 if (devices[0].platform if devices else jax.default_backend()) == "cpu" else 16
 
 
-def chunked(array: Matrix, size: int, fill: Any = None, dtype: Any = None, least: int = 0) -> Any:
-    """Split the first axis into chunks, padded to `least` rows. Padding repeats row 0, whose density is finite."""
+def chunked(
+    array: Matrix, size: int, fill: float | None = None, dtype: DTypeLike | None = None, least: int = 0
+) -> Tree:
+    """(rows, ...) as (chunks, size, ...), padded to `least` rows. Padding repeats row 0, whose density is finite."""
     n = array.shape[0]
     length = max(n + -n % size, least)
     if issparse(array):
@@ -46,13 +51,13 @@ def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return raw[-raw.ctypes.data % ALIGNMENT :][:length].view(dtype).reshape(shape)
 
 
-def total(function: Callable[[Any], Any], chunks: Any) -> Any:
+def total(function: Callable[[Tree], T], chunks: Tree) -> T:
     """Σ over chunks of `function`, inside a compiled computation."""
     first = jax.tree.map(operator.itemgetter(0), chunks)
     if len(jax.tree.leaves(chunks)[0]) == 1:
         return function(first)
 
-    def add(sums: Any, chunk: Any) -> tuple[Any, None]:
+    def add(sums: T, chunk: Tree) -> tuple[T, None]:
         return jax.tree.map(jnp.add, sums, function(chunk)), None
 
     return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, jax.eval_shape(function, first)), chunks)[0]

@@ -4,10 +4,11 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import NamedTuple, ParamSpec, TypeVar
 
 import jax
 import numpy as np
+from jax.typing import DTypeLike
 
 from ssl_prob.runtime.internals.lapack import unsplit
 from ssl_prob.runtime.internals.settings import default_device
@@ -19,7 +20,7 @@ R = TypeVar("R")
 class Placement(NamedTuple):
     """For the passes over rows. Whatever concerns the parameters alone stays in float64."""
 
-    devices: tuple[Any, ...] = ()  # of this process; none means JAX's default
+    devices: tuple[jax.Device, ...] = ()  # of this process; none means JAX's default
     single: bool = False  # float32
     processes: int = 1  # that share the rows
 
@@ -34,7 +35,9 @@ def placement() -> Placement:
 
 
 @contextlib.contextmanager
-def computing(devices: jax.sharding.Mesh | Sequence[Any] | None = None, dtype: Any = None) -> Iterator[None]:
+def computing(
+    devices: jax.sharding.Mesh | Sequence[jax.Device] | None = None, dtype: DTypeLike | None = None
+) -> Iterator[None]:
     """Within this block, every verb shards its rows over `devices` and computes on them in `dtype`.
 
     Args:
@@ -68,7 +71,7 @@ def computing(devices: jax.sharding.Mesh | Sequence[Any] | None = None, dtype: A
         _placement.reset(token)
 
 
-def _float64_device(where: Placement) -> Any:
+def _float64_device(where: Placement) -> jax.Device | None:
     """A device chosen for float32 may have slow float64 or none, so its host is used if JAX_PLATFORMS allows it."""
     if not where.single:
         return default_device()

@@ -7,11 +7,12 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.internals.settings import default_device
 from ssl_prob.runtime.precision import Placement
 
@@ -20,8 +21,8 @@ MAX_THREADS = 32
 
 class Block(NamedTuple):
     part: slice  # of the rows
-    device: Any  # None for JAX's default
-    data: Any = None  # a function that gives the block's arrays; called on its device
+    device: jax.Device | None  # None for JAX's default
+    data: Callable[[], Tree] = tuple  # gives the block's arrays; called on its device
 
 
 def layout(n_rows: int, step: int, where: Placement) -> list[Block]:
@@ -37,7 +38,7 @@ def layout(n_rows: int, step: int, where: Placement) -> list[Block]:
 
 
 @contextlib.contextmanager
-def on(device: Any, single: bool) -> Iterator[None]:
+def on(device: jax.Device | None, single: bool) -> Iterator[None]:
     # Accelerators would otherwise multiply float32 with 8 to 11 bits.
     products = jax.default_matmul_precision("highest") if single else contextlib.nullcontext()
     with jax.default_device(device), jax.enable_x64(not single), products:
@@ -45,15 +46,15 @@ def on(device: Any, single: bool) -> Iterator[None]:
 
 
 def results(
-    kernel: Callable[..., Any], arguments: tuple, blocks: Iterable[Block], where: Placement
-) -> Iterator[tuple[slice, Any]]:
+    kernel: Callable[..., Tree], arguments: tuple, blocks: Iterable[Block], where: Placement
+) -> Iterator[tuple[slice, Tree]]:
     """`kernel(*arguments, block.data())` on the host, in order. Few blocks are under way, so memory stays bounded.
 
     A CPU's cores each take whole blocks, which is twice as fast as letting XLA split every small product.
     """
     arguments, host = jax.device_get(arguments) if where.devices else arguments, default_device()
 
-    def compute(block: Block) -> tuple[slice, Any]:
+    def compute(block: Block) -> tuple[slice, Tree]:
         with on(block.device or host, where.single):
             result = kernel(*arguments, block.data())
         return block.part, jax.tree.map(lambda a: np.asarray(a, float if a.dtype == np.float32 else a.dtype), result)

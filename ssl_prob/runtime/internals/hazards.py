@@ -5,16 +5,16 @@ Whether such a step matters shows by making up other values there. If the result
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import Var
+from jax.extend.core import JaxprEqn, Var
 
 from ssl_prob.runtime.arrays import Tree
-from ssl_prob.runtime.internals.jaxprs import CALLS, applied, evaluate, inner, opened
+from ssl_prob.runtime.internals.jaxprs import CALLS, AnyJaxpr, applied, evaluate, inner, opened, type_of
 
 TRUSTED = "handles_gaps"  # the equations under `jax.named_scope(TRUSTED)` are passed over
 COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge", "lt_to", "le_to"}
@@ -31,7 +31,7 @@ class Hazard(NamedTuple):
 Hazards = dict[int, Hazard]  # by the id of the equation
 
 
-def hazards(jaxpr: Any, carried: Sequence[int]) -> Hazards:
+def hazards(jaxpr: AnyJaxpr, carried: Sequence[int]) -> Hazards:
     """`carried` says how much of x each of the jaxpr's last inputs carries."""
     jaxpr = opened(jaxpr)[0]
     level = dict(zip(jaxpr.invars[::-1], carried[::-1], strict=False))
@@ -42,7 +42,7 @@ def hazards(jaxpr: Any, carried: Sequence[int]) -> Hazards:
             continue
         filled = eqn.params.get("name") == "nan_to_num"
         for var in eqn.outvars:
-            level[var] = max(levels) if jnp.issubdtype(var.aval.dtype, jnp.floating) and not filled else VALUES
+            level[var] = max(levels) if jnp.issubdtype(type_of(var).dtype, jnp.floating) and not filled else VALUES
         if not filled and any(inside := tuple(hazards(called, levels) for called in inner(eqn))):
             found[id(eqn)] = Hazard("call", inside)
         elif kind := _kind(eqn, before, levels):
@@ -55,12 +55,14 @@ def kinds(found: Hazards) -> frozenset[str]:
     return frozenset(hazard.kind for hazard in found.values()).union(*nested) - {"call"}
 
 
-def _kind(eqn: Any, before: Any, levels: list[int]) -> str | None:
-    name, first, result = eqn.primitive.name, eqn.invars[0], eqn.outvars[0].aval if eqn.outvars else None
-    if name == "convert_element_type" and levels[0] == GAPS and not jnp.issubdtype(result.dtype, jnp.inexact):  # type: ignore[union-attr]
+def _kind(eqn: JaxprEqn, before: JaxprEqn | None, levels: list[int]) -> str | None:
+    if not eqn.outvars:
+        return None
+    name, first, result = eqn.primitive.name, eqn.invars[0], type_of(eqn.outvars[0])
+    if name == "convert_element_type" and levels[0] == GAPS and not jnp.issubdtype(result.dtype, jnp.inexact):
         return "gap"
     if name in COMPARISONS and GAPS in levels and first is not eqn.invars[1]:  # x != x is how isnan is written
-        indicators = name == "eq" and result.size > eqn.invars[levels.index(GAPS)].aval.size  # type: ignore[union-attr]
+        indicators = name == "eq" and result.size > type_of(eqn.invars[levels.index(GAPS)]).size
         return None if indicators else "gap"  # a gap rightly matches no category
     if name == "dynamic_slice" and any(levels[1:]):
         return "index"
@@ -70,8 +72,9 @@ def _kind(eqn: Any, before: Any, levels: list[int]) -> str | None:
         chosen = (mode == "CLIP" and not sliced) or (mode == "FILL_OR_DROP" and fill is not None and abs(fill) < 2**30)
         return None if chosen else "index"
     # JAX counts a negative index from the end by where(i < 0, i + size, i).
-    wraps = name == "add" and before is not None and before.primitive.name == "lt" and before.invars[0] is first
-    if wraps and jnp.issubdtype(first.aval.dtype, jnp.integer) and np.all(getattr(before.invars[1], "val", 1) == 0):
+    if name != "add" or before is None or before.primitive.name != "lt" or before.invars[0] is not first:
+        return None
+    if jnp.issubdtype(type_of(first).dtype, jnp.integer) and np.all(getattr(before.invars[1], "val", 1) == 0):
         return "negative index"
     return None
 
@@ -90,10 +93,10 @@ def variants(function: Callable[..., Tree], *arguments: Tree) -> list[Callable[.
     return [functools.partial(variant, *given) for given in (({}, 0), (found, 0), (found, 1))]
 
 
-def with_made_up(jaxpr: Any, found: Hazards, choice: int, *inputs: Any) -> list[Any]:
+def with_made_up(jaxpr: AnyJaxpr, found: Hazards, choice: int, *inputs: Array) -> list[Array]:
     """The results if each hazard that strikes gave `choice`, which is 0 or 1."""
 
-    def step(eqn: Any, values: list[Any]) -> list[Any]:
+    def step(eqn: JaxprEqn, values: list[Array]) -> list[Array]:
         kind, inside = found.get(id(eqn), Hazard(""))
         if kind == "call" and eqn.primitive.name in CALLS:
             return with_made_up(inner(eqn)[0], inside[0], choice, *values)
@@ -105,7 +108,7 @@ def with_made_up(jaxpr: Any, found: Hazards, choice: int, *inputs: Any) -> list[
         elif kind == "index":
             values = [values[0], *_in_range(eqn, values[1:], choice)]
         elif kind == "negative index":
-            return [jnp.full(eqn.outvars[0].aval.shape, choice, eqn.outvars[0].aval.dtype)]
+            return [jnp.full(type_of(eqn.outvars[0]).shape, choice, type_of(eqn.outvars[0]).dtype)]
         results = applied(eqn, values, jaxpr)
         if kind == "gap":
             a, b = values[0], values[-1]
@@ -116,8 +119,8 @@ def with_made_up(jaxpr: Any, found: Hazards, choice: int, *inputs: Any) -> list[
     return evaluate(jaxpr, inputs, step)
 
 
-def _in_range(eqn: Any, indices: list[Array], choice: int) -> list[Array]:
-    last = np.array(eqn.invars[0].aval.shape) - eqn.params["slice_sizes"]
+def _in_range(eqn: JaxprEqn, indices: list[Array], choice: int) -> list[Array]:
+    last = np.array(type_of(eqn.invars[0]).shape) - eqn.params["slice_sizes"]
     lasts = [last[list(eqn.params["dimension_numbers"].start_index_map)]] if eqn.primitive.name == "gather" else last
     return [
         jnp.where((i < 0) | (i > end), np.minimum(choice, end), i).astype(i.dtype)
@@ -125,12 +128,12 @@ def _in_range(eqn: Any, indices: list[Array], choice: int) -> list[Array]:
     ]
 
 
-def _retraced(jaxpr: Any, found: Hazards, choice: int) -> Any:
+def _retraced(jaxpr: AnyJaxpr, found: Hazards, choice: int) -> AnyJaxpr:
     shapes = [
-        jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype, weak_type=v.aval.weak_type) for v in opened(jaxpr)[0].invars
+        jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in map(type_of, opened(jaxpr)[0].invars)
     ]
     return jax.make_jaxpr(lambda *inputs: with_made_up(jaxpr, found, choice, *inputs))(*shapes)
 
 
-def _swapped(value: Any, others: dict[int, Any]) -> Any:
+def _swapped(value: object, others: dict[int, AnyJaxpr]) -> object:
     return tuple(_swapped(item, others) for item in value) if type(value) is tuple else others.get(id(value), value)

@@ -5,14 +5,22 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-from jax.extend.core import ClosedJaxpr, Jaxpr, Var
+from jax import Array
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 from jax.interpreters.partial_eval import dce_jaxpr
+
+from ssl_prob.runtime.arrays import AnyArray, Tree
+
+AnyJaxpr: TypeAlias = Jaxpr | ClosedJaxpr
+Atom: TypeAlias = Var | Literal
+K = TypeVar("K")
+V = TypeVar("V")  # what stands for an array while a jaxpr is evaluated
 
 CALLS = {"jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
 _PRODUCTS = {"mul", "div", "dot_general", *CALLS}
@@ -24,9 +32,9 @@ class Graph:
     """A jaxpr that compares by its digest, so an equal one traced later reuses compiled code."""
 
     digest: str
-    jaxpr: Any = field(compare=False, repr=False)
+    jaxpr: Jaxpr = field(compare=False, repr=False)
 
-    def __call__(self, *inputs: Any) -> list[Any]:
+    def __call__(self, *inputs: AnyArray) -> list[Array]:
         return jax.core.eval_jaxpr(self.jaxpr, (), *inputs)
 
     def outputs_reading(self, inputs: slice) -> list[bool]:
@@ -35,11 +43,16 @@ class Graph:
         return [isinstance(atom, Var) and atom in reached for atom in self.jaxpr.outvars]
 
 
-def variables(atoms: Iterable[Any]) -> list[Var]:
+def variables(atoms: Iterable[Atom]) -> list[Var]:
     return [atom for atom in atoms if isinstance(atom, Var)]
 
 
-def needed(jaxpr: Jaxpr, outputs: Sequence[Any], given: Iterable[Var] = ()) -> list[Any]:
+def type_of(atom: Atom) -> jax.ShapeDtypeStruct:
+    """Its shape and dtype, which JAX's annotations do not promise an atom to have."""
+    return cast(jax.ShapeDtypeStruct, atom.aval)
+
+
+def needed(jaxpr: Jaxpr, outputs: Sequence[Atom], given: Iterable[Var] = ()) -> list[JaxprEqn]:
     """The equations that compute `outputs` once `given` are known."""
     known = set(given)
     wanted = set(variables(outputs)) - known
@@ -60,7 +73,7 @@ def downstream(jaxpr: Jaxpr, sources: Iterable[Var]) -> set[Var]:
     return reached
 
 
-def subgraph(jaxpr: Jaxpr, inputs: Sequence[Var], outputs: Sequence[Any]) -> Graph:
+def subgraph(jaxpr: Jaxpr, inputs: Sequence[Var], outputs: Sequence[Atom]) -> Graph:
     """The part of `jaxpr` that leads from `inputs` to `outputs`."""
     equations = needed(jaxpr, outputs, inputs)
     debug_info = jaxpr.debug_info._replace(arg_names=None, result_paths=None)
@@ -68,18 +81,18 @@ def subgraph(jaxpr: Jaxpr, inputs: Sequence[Var], outputs: Sequence[Any]) -> Gra
     return Graph(digest(part), part)
 
 
-def inner(eqn: Any) -> list[Any]:
+def inner(eqn: JaxprEqn) -> list[AnyJaxpr]:
     """The jaxprs that an equation calls: a function, a loop's body or the branches of a condition."""
     values = (item for value in eqn.params.values() for item in (value if isinstance(value, tuple) else [value]))
     return [value for value in values if hasattr(value, "eqns")]
 
 
-def opened(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
+def opened(jaxpr: AnyJaxpr) -> tuple[Jaxpr, Sequence[AnyArray]]:
     """The jaxpr proper, and the arrays that it captured."""
-    return getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ())
+    return cast(Jaxpr, getattr(jaxpr, "jaxpr", jaxpr)), getattr(jaxpr, "consts", ())
 
 
-def digest(*parts: Any) -> str:
+def digest(*parts: object) -> str:
     """Of jaxprs, arrays and plain values. A jaxpr's text will not do: it leaves out what an inner `jit` captured."""
     hashed = hashlib.sha256()
     for piece in _pieces(parts):
@@ -87,7 +100,7 @@ def digest(*parts: Any) -> str:
     return hashed.hexdigest()
 
 
-def _pieces(value: Any) -> Iterator[Any]:
+def _pieces(value: Any) -> Iterator[object]:
     if isinstance(value, tuple | list):
         yield len(value)
         for item in value:
@@ -109,7 +122,7 @@ def _pieces(value: Any) -> Iterator[Any]:
         yield value if isinstance(value, int | str) else re.sub(" at 0x[0-9a-f]+", "", repr(value))
 
 
-def calls_python(jaxpr: Any) -> bool:
+def calls_python(jaxpr: AnyJaxpr) -> bool:
     """Whether it has a callback or a derivative of the user's own, neither of which shows in a digest."""
     for eqn in jaxpr.eqns:
         name, called = eqn.primitive.name, inner(eqn)
@@ -122,20 +135,20 @@ def calls_python(jaxpr: Any) -> bool:
     return False
 
 
-def evaluate(jaxpr: Any, inputs: Sequence[Any], step: Callable[[Any, list[Any]], Sequence[Any]]) -> list[Any]:
+def evaluate(jaxpr: AnyJaxpr, inputs: Sequence[V], step: Callable[[JaxprEqn, list[V]], Sequence[V]]) -> list[V]:
     """Evaluate `jaxpr`, with `step` giving each equation's results from its inputs."""
     jaxpr, consts = opened(jaxpr)
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *inputs], strict=True))
 
-    def value_of(atom: Any) -> Any:
-        return known[atom] if isinstance(atom, Var) else jnp.asarray(atom.val, atom.aval.dtype)
+    def value_of(atom: Atom) -> Any:
+        return known[atom] if isinstance(atom, Var) else jnp.asarray(atom.val, type_of(atom).dtype)
 
     for eqn in jaxpr.eqns:
         known.update(zip(eqn.outvars, step(eqn, list(map(value_of, eqn.invars))), strict=True))
     return list(map(value_of, jaxpr.outvars))
 
 
-def applied(eqn: Any, inputs: Sequence[Any], within: Any) -> list[Any]:
+def applied(eqn: JaxprEqn, inputs: Sequence[V], within: AnyJaxpr) -> list[V]:
     """The results of one equation of the jaxpr `within`."""
     given = {atom: value for atom, value in zip(eqn.invars, inputs, strict=True) if isinstance(atom, Var)}
     debug_info = opened(within)[0].debug_info._replace(arg_names=None, result_paths=None)
@@ -144,21 +157,21 @@ def applied(eqn: Any, inputs: Sequence[Any], within: Any) -> list[Any]:
 
 
 def interpret(
-    jaxpr: Any, inputs: Sequence[Any], special: Callable[[tuple], bool], rule: Callable[[Any, list[Any]], list[Any]]
-) -> list[Any]:
+    jaxpr: AnyJaxpr, inputs: Sequence[V], special: Callable[[tuple], bool], rule: Callable[[JaxprEqn, list[V]], list[V]]
+) -> list[V]:
     """Evaluate `jaxpr`, handing `rule` each equation that has a value of a `special` shape."""
 
-    def step(eqn: Any, values: list[Any]) -> list[Any]:
+    def step(eqn: JaxprEqn, values: list[V]) -> list[V]:
         if eqn.primitive.name in CALLS:
             return interpret(inner(eqn)[0], values, special, rule)
-        if any(special(atom.aval.shape) for atom in [*eqn.invars, *eqn.outvars]):
+        if any(special(type_of(atom).shape) for atom in [*eqn.invars, *eqn.outvars]):
             return rule(eqn, values)
         return applied(eqn, values, jaxpr)
 
     return evaluate(jaxpr, inputs, step)
 
 
-def dependencies(function: Callable[..., dict], **arguments: Any) -> tuple[dict[Any, set[str]], set[str]]:
+def dependencies(function: Callable[..., dict[K, Tree]], **arguments: Tree) -> tuple[dict[K, set[str]], set[str]]:
     """The arguments that each entry of the returned dict is computed from, and those that meet themselves in a product.
 
     Read from the jaxpr, because a zero derivative would miss a dependence such as `x > 0`.
@@ -180,5 +193,5 @@ def dependencies(function: Callable[..., dict], **arguments: Any) -> tuple[dict[
     return found, products
 
 
-def _owners(tree: dict) -> list[Any]:
+def _owners(tree: dict) -> list:
     return [path[0].key for path, _ in jax.tree.leaves_with_path(tree)]

@@ -8,12 +8,15 @@ those batches are cut into pieces too small to be split. Delete this file with s
 import contextlib
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
 import jax
+from jax.extend.core import Primitive
 from jax.interpreters import mlir
+
+from ssl_prob.runtime.arrays import Tree
 
 SPLIT_AT = 200_000  # operations
 OPERATIONS = {"cholesky": 1, "triangular_solve": 1, "lu": 1, "geqrf": 2, "eigh": 12, "svd": 30}  # at most, by n³
@@ -42,7 +45,7 @@ def _wrap_rules() -> None:
             mlir.register_lowering(primitive, functools.partial(_lowered, primitive, entry.rule), platform="cpu")
 
 
-def _lowered(primitive: Any, usual: Any, context: Any, *operands: Any, **params: Any) -> Any:
+def _lowered(primitive: Primitive, usual: Callable, context: Any, *operands: object, **params: object) -> Sequence:
     if not _active.get():
         return usual(context, *operands, **params)
     *batch, m, n = context.avals_in[-1].shape
@@ -51,7 +54,7 @@ def _lowered(primitive: Any, usual: Any, context: Any, *operands: Any, **params:
     if math.prod(batch) <= piece:
         return usual(context, *operands, **params)
 
-    def in_pieces(*arrays: Any) -> Any:
+    def in_pieces(*arrays: jax.Array) -> Tree:
         flat = [array.reshape(-1, *array.shape[-2:]) for array in arrays]
         results = jax.lax.map(lambda one: primitive.bind(*one, **params), flat, batch_size=piece if piece > 1 else None)
         return jax.tree.map(lambda result: result.reshape(*batch, *result.shape[1:]), results)

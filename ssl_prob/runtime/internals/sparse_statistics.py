@@ -7,9 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend.core import JaxprEqn
 from scipy.sparse import csr_array
 
 from ssl_prob.errors import ProgramError
+from ssl_prob.runtime.arrays import AnyArray
 from ssl_prob.runtime.internals.jaxprs import Graph, interpret
 
 ELEMENTWISE = {
@@ -27,12 +29,12 @@ class Filled(NamedTuple):
     fill: Array
 
 
-def evaluate_sparse(graph: Graph, constants: Sequence[Any], x: csr_array) -> list[Any]:
+def evaluate_sparse(graph: Graph, constants: Sequence[AnyArray], x: csr_array) -> list[Array]:
     """`graph(*constants, x)` for graphs of elementwise steps followed by reductions over the rows."""
     n, d = x.shape
     n_filled = n - np.bincount(x.indices, minlength=d)
 
-    def like_x(value: Any) -> Filled:
+    def like_x(value: Filled | Array) -> Filled:
         if isinstance(value, Filled):
             return value
         if jnp.shape(value)[:-1] not in ((), (1,)):
@@ -47,7 +49,7 @@ def evaluate_sparse(graph: Graph, constants: Sequence[Any], x: csr_array) -> lis
         stored = by_column(value.stored, x.indices, d)
         return jnp.where(n_filled > 0, combine(stored, value.fill), stored)
 
-    def rule(eqn: Any, inputs: list[Any]) -> list[Any]:
+    def rule(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
         name = eqn.primitive.name
         if name == "broadcast_in_dim" and tuple(eqn.params["broadcast_dimensions"]) != (0,):
             return [like_x(inputs[0])]
@@ -65,7 +67,7 @@ def evaluate_sparse(graph: Graph, constants: Sequence[Any], x: csr_array) -> lis
         raise _unsupported(f"'{name}'")
 
     rows = Filled(jnp.asarray(x.data), jnp.zeros(d))
-    results = interpret(graph.jaxpr, [*constants, rows], lambda shape: shape == (n, d), rule)
+    results: list = interpret(graph.jaxpr, [*constants, rows], lambda shape: shape == (n, d), rule)
     if any(isinstance(result, Filled) for result in results):
         raise _unsupported("x together with a parameter")
     return results

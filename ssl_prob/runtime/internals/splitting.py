@@ -11,7 +11,7 @@ from jax import Array
 from jax.tree_util import PyTreeDef
 
 from ssl_prob.runtime.arrays import AnyArray, Tree
-from ssl_prob.runtime.internals.jaxprs import Graph, downstream, needed, subgraph, variables
+from ssl_prob.runtime.internals.jaxprs import Graph, downstream, needed, subgraph, type_of, variables
 
 
 class AtStatistics(NamedTuple):
@@ -28,14 +28,14 @@ class AtStatistics(NamedTuple):
         Versions of JAX trace the statistics of x alike, but differ in how often they list a constant among them.
         """
         jaxpr = self.statistics.jaxpr
-        if list(map(np.shape, saved)) == [var.aval.shape for var in jaxpr.outvars]:
+        if list(map(np.shape, saved)) == [type_of(var).shape for var in jaxpr.outvars]:
             return list(saved)
         of_x = downstream(jaxpr, jaxpr.invars[-1:])
         fixed = [var for var in jaxpr.outvars if var not in of_x]
         known = dict(zip(fixed, subgraph(jaxpr, jaxpr.invars[:-1], fixed)(*self.constants), strict=True))
         rest = [value for value in saved if not any(np.array_equal(value, constant) for constant in known.values())]
         wanted = [var for var in jaxpr.outvars if var in of_x]
-        if list(map(np.shape, rest)) != [var.aval.shape for var in wanted]:
+        if list(map(np.shape, rest)) != [type_of(var).shape for var in wanted]:
             return None
         values = known | dict(zip(wanted, rest, strict=True))
         return [values[var] for var in jaxpr.outvars]
@@ -90,7 +90,7 @@ def at_products(
         return None
 
     predictors = [eqn.outvars[0] for eqn in products]
-    shapes = [predictor.aval.shape for predictor in predictors]
+    shapes = [type_of(predictor).shape for predictor in predictors]
     before = subgraph(jaxpr, [*jaxpr.constvars, *alpha], operands)
     after = subgraph(jaxpr, [*jaxpr.constvars, *others, *predictors], jaxpr.outvars)
 
