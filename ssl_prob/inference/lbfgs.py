@@ -4,9 +4,11 @@ The loop runs on the host, so only the function is compiled, and it may stream i
 
 It is kept in place of SciPy's L-BFGS-B for reaching the maximum in any units, and not for speed. On the ten smooth
 problems of inference/benchmarks/lbfgs.py it always ends highest. SciPy's ends 0.1, 3.4 and 62 nats short on three whose
-priors ignore the columns' units, and in its place fails the tests of steps into NaN. Where both arrive, this one takes
-0.7 to 1.5 times the CPU time, and 3 times on one small mixture. Neither is reliable on a Laplace prior's kinks: from a
-start on them, this one has stalled 330 nats below SciPy's.
+priors ignore the columns' units, and it does not recover from steps into NaN as tests/test_lbfgs.py requires. Where
+both arrive, this one takes 0.7 to 1.5 times the CPU time, and 3 times on one small mixture.
+
+It can stall on a kink and call that converged: with a Laplace prior on unscaled columns it never leaves the start,
+330 nats below where SciPy's ends.
 """
 
 import functools

@@ -1,4 +1,9 @@
-"""The folder in which the command line keeps compiled code between runs. The library never opens it."""
+"""The folder in which the command line keeps compiled code between runs. The library never opens it.
+
+It is kept in place of JAX's persistent cache, which is looked up by the lowered code, so that every run must trace and
+lower each function again. A repeated `ssl-prob advise` takes 9.1 CPU-seconds with this one and 13.8 with JAX's; the
+first run takes 18.1 and 16.1 (inference/benchmarks/compile_cache.py).
+"""
 
 import contextlib
 import functools
