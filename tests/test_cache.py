@@ -45,6 +45,7 @@ def test_the_start_is_light_and_the_cache_private(tmp_path):
     assert python(code, tmp_path) == "[] None\n"
 
 
+@pytest.mark.slow
 def test_kept_code_gives_the_same_advice_and_damaged_code_is_made_again(tmp_path):
     job, program = Job(tmp_path), tmp_path / "mine.py"
     program.write_text(PROGRAM)
@@ -98,6 +99,7 @@ def model(x, y=None):
 """
 
 
+@pytest.mark.slow
 def test_an_array_that_a_program_reads_from_a_file_sets_kept_code_aside(tmp_path):
     (tmp_path / "mine.py").write_text(CAPTURING)
     code = (
