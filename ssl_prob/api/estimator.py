@@ -1,6 +1,6 @@
 """The scikit-learn estimator, and the splitter that cross-validation with unlabeled rows needs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from ssl_prob.api.fit import fit
 from ssl_prob.features.columns import is_prose
 from ssl_prob.features.encoder import Rows, take_rows
 from ssl_prob.features.labels import Targets, is_known, read_labels
+from ssl_prob.features.named import learn_flat
 from ssl_prob.validation.copies import Copies, find_copies
 from ssl_prob.validation.refits import stratified_parts
 
@@ -89,6 +90,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def _checked(self, X: Rows, reset: bool) -> Any:
         """scikit-learn's own checks for a matrix of numbers. Frames and documents are read as `sp.fit` reads them."""
+        if isinstance(X, Mapping):
+            return X
         if hasattr(X, "columns"):
             return validate_data(self, X, skip_check_array=True) if reset else X
         rows = X if issparse(X) or isinstance(X, np.ndarray) else np.asarray(X, dtype=object)
@@ -96,7 +99,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             if any(isinstance(cell, str) for cell in rows.flat):
                 return rows
             rows = np.array(rows.tolist()) if rows.size else rows.astype(float)
-        return validate_data(self, rows, reset=reset, accept_sparse="csr", ensure_all_finite="allow-nan")
+        return validate_data(self, rows, reset=reset, accept_sparse="csr", ensure_all_finite="allow-nan", allow_nd=True)
 
 
 class LabeledKFold(BaseCrossValidator):
@@ -118,6 +121,10 @@ class LabeledKFold(BaseCrossValidator):
 
     def get_n_splits(self, X: Rows = None, y: Targets = None, groups: Any = None) -> int:
         return self.n_splits
+
+    def split(self, X: Rows, y: Targets = None, groups: Any = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The positions of the training rows and of the test rows, for each fold."""
+        return super().split(learn_flat(X)(X) if isinstance(X, Mapping) else X, y, groups)
 
     def _iter_test_indices(self, X: Rows = None, y: Targets = None, groups: Any = None) -> Iterator[np.ndarray]:
         n_rows = 0 if y is None else len(y)

@@ -21,8 +21,9 @@ from ssl_prob.api.fit_options import (
 from ssl_prob.arguments import non_negative, whole
 from ssl_prob.ensemble.search import WEIGHTS, best_weight, fit_auto
 from ssl_prob.errors import warn
-from ssl_prob.features.encoder import Features, Rows, learn_features, take_rows
+from ssl_prob.features.encoder import Features, Rows, take_rows
 from ssl_prob.features.labels import Targets, check_pairing, read_labels, read_responses
+from ssl_prob.features.named import learn_flat, learn_named, names_in
 from ssl_prob.inference.estimate import MAX_STEPS, TOL, Settings
 from ssl_prob.inference.fitted import Fit, column_names, name_of
 from ssl_prob.inference.fitting import fit_pool
@@ -32,7 +33,9 @@ from ssl_prob.program.faults import misuses
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.program import Program
 from ssl_prob.program.read import as_binary, read, require_program, specialised
-from ssl_prob.program.trace import Model
+from ssl_prob.program.signature import receivers_of
+from ssl_prob.program.structure import Structure
+from ssl_prob.program.trace import Call, Model
 from ssl_prob.program.verify import verify
 from ssl_prob.runtime.precision import in_float64
 
@@ -64,7 +67,8 @@ def fit(
     Args:
         model: a NumPyro program `model(x, y=None)`, or "auto", which takes only `members`, `classes`,
             `missing_label` and `seed`.
-        X: an array, a sparse matrix, a data frame or a list of documents.
+        X: an array, a sparse matrix, a data frame, a list of documents, or a dict of those. An argument of the
+            program that has no default takes the column or entry of its name.
         y: one entry a row; None, NaN, `pd.NA`, "" and `missing_label` mean unlabeled.
         method: "em", "map", or "auto": EM on the exponential path and MAP elsewhere.
         unlabeled_weight: λ, or "auto" to choose it on held-out labels.
@@ -90,7 +94,7 @@ def fit(
     if isinstance(model, str) and model == "auto":
         _refuse_beside_auto(locals())
         check_pairing(X, y)
-        features = learn_features(X, one_hot=True, fill=True)
+        features = learn_flat(X, one_hot=True, fill=True)
         x = features(X)
         classes, codes = _labeled(y, x.shape[0], classes, missing_label)
         _check_classes(classes, codes)
@@ -140,7 +144,7 @@ def _member(model: Model, X: Rows, y: Targets, options: dict[str, Any], rows: np
     """The user's program sees X as it would on its own."""
     if len(rows) < len(y):
         X, y = take_rows(X, rows), take_rows(y, rows)
-    binary = as_binary(model, len(features_for(model, X).names))
+    binary = binary_on(model, X)
     if binary and binary.regression:
         raise ValueError(f'{name_of(model)} is a regression, and "auto" blends classifiers. Leave it out of members.')
     member = fit(model, X, y, **options)
@@ -150,7 +154,18 @@ def _member(model: Model, X: Rows, y: Targets, options: dict[str, Any], rows: np
 def features_for(model: Any, X: Rows) -> Features:
     """A model may ask for categories as indicator columns, and for its gaps to be filled."""
     require_program(model)
-    return learn_features(X, one_hot=getattr(model, "one_hot", False), fill=getattr(model, "fill_gaps", False))
+    one_hot, fill = getattr(model, "one_hot", False), getattr(model, "fill_gaps", False)
+    if Call(model, 2).built_in:
+        return learn_flat(X, one_hot=one_hot, fill=fill)
+    to = receivers_of(model, names_in(X))
+    for name in to.passed_over if hasattr(X, "columns") else ():
+        warn(f"The argument {name!r} has a default, so it does not get the column {name!r}. Remove the default.")
+    return learn_named(X, to.named, to.rows is not None, one_hot, fill)
+
+
+def binary_on(model: Model, X: Rows) -> Structure | None:
+    features = features_for(model, X)
+    return as_binary(model, len(features.names), features.layout)
 
 
 def _read_with_labels(
@@ -158,10 +173,10 @@ def _read_with_labels(
 ) -> tuple[Program, Any, np.ndarray]:
     """The program, the classes and the coded labels. Only the program knows whether y is a class at all."""
 
-    binary = as_binary(model, len(features.names))
+    binary = as_binary(model, len(features.names), features.layout)
 
     def program_for(n_classes: int) -> Program:
-        return read(model, len(features.names), max(n_classes, 2), features.integer, binary)
+        return read(model, len(features.names), max(n_classes, 2), features.integer, binary, features.layout)
 
     if binary and binary.regression:
         responses = read_responses(y, n_rows, missing_label=missing_label)

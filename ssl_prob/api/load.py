@@ -9,6 +9,7 @@ from ssl_prob.ensemble import AutoFit
 from ssl_prob.errors import warn
 from ssl_prob.features.columns import Column
 from ssl_prob.features.encoder import Features
+from ssl_prob.features.named import Entry, NamedFeatures
 from ssl_prob.features.transforms import (
     Affine,
     ColumnSubset,
@@ -24,10 +25,12 @@ from ssl_prob.inference.estimate import Settings
 from ssl_prob.inference.fitted import restored
 from ssl_prob.inference.protocol import Fitted
 from ssl_prob.program.trace import Model
+from ssl_prob.runtime.layout import Argument
 from ssl_prob.storage import archive
 
 RECORDS: tuple[Any, ...] = (
     *(AutoFit, Column, Features, Settings, View),
+    *(Argument, Entry, NamedFeatures),
     *(Affine, NeighbourAverage, RankTransform, RbfFeatures, ColumnSubset, RowNormalizer, ZeroPadding, TfIdf),
     *(getattr(models, name) for name in models.__all__),
 )

@@ -1,7 +1,7 @@
 """The arguments of `sp.select`, checked and turned into a `Request`."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,8 +9,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ssl_prob.api.fisher import information_of
-from ssl_prob.features.encoder import Positions, Rows, learn_features, row_mask, take_rows
+from ssl_prob.features.encoder import Positions, Rows, row_mask, take_rows
 from ssl_prob.features.labels import Targets, check_pairing, is_known
+from ssl_prob.features.named import learn_flat
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.margin import Hyperplane, rows_of, signs_of
 from ssl_prob.inference.protocol import Fitted, Part, is_fitted
@@ -42,7 +43,7 @@ def request_of(
     notes: dict[str, None] = {}
     fits, codes, labeled = labels_of(fit, X, y)
     if fit is None or isinstance(fit, Hyperplane):
-        x = learn_features(X, one_hot=True)(X) if fit is None else rows_of(X)
+        x = learn_flat(X, one_hot=True)(X) if fit is None else rows_of(X)
     else:
         one_class = all(map(_has_one_class, fits, codes))
         if any(len(f.parts) > 1 for f in fits):
@@ -156,4 +157,6 @@ def costs_of(cost: ArrayLike | None, n_rows: int) -> np.ndarray:
 
 
 def count_rows(X: Rows) -> int:
+    if isinstance(X, Mapping):
+        return max(map(count_rows, X.values()), default=0)
     return X.shape[0] if hasattr(X, "shape") else len(X)

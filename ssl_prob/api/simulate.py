@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ssl_prob.api.fit import features_for, fit
+from ssl_prob.api.fit import binary_on, fit
 from ssl_prob.api.own_strategy import OwnStrategy
 from ssl_prob.api.select import select
 from ssl_prob.api.select_input import by_column, count_rows
@@ -17,7 +17,6 @@ from ssl_prob.errors import FitWarning
 from ssl_prob.features.encoder import Rows
 from ssl_prob.features.labels import Targets, is_known, read_labels
 from ssl_prob.inference.protocol import Fitted
-from ssl_prob.program.read import as_binary
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.selection.strategies import STRATEGIES
@@ -178,7 +177,7 @@ def _asker(oracle: Any, n_rows: int, n_tasks: int) -> Callable[[np.ndarray], np.
 @in_float64
 def _classes(model: Model | str, X: Rows, oracle: Any, tests: list[Targets], options: dict[str, Any]) -> list[Any]:
     """Declared from the start, so that a fit can begin where the last one ended."""
-    binary = None if isinstance(model, str) else as_binary(model, len(features_for(model, X).names))
+    binary = None if isinstance(model, str) else binary_on(model, X)
     if "classes" in options or (binary and binary.regression):
         return [None] * len(tests)
     pools = [[]] * len(tests) if callable(oracle) else by_column(oracle)

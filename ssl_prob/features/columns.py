@@ -75,7 +75,7 @@ def learn_column(name: str, values: pd.Series, limit: int | None) -> Column:
     """With a `limit`, the categories are to become indicators, and only that many are kept."""
     if _is_numeric(values):
         return Column(name, None)
-    counts = _spelled(values).value_counts().sort_index()
+    counts = spelled(values).value_counts().sort_index()
     if doubt := _doubt_about_categories(name, values, counts):
         warn(doubt)
     if limit:
@@ -88,7 +88,7 @@ def learn_column(name: str, values: pd.Series, limit: int | None) -> Column:
             )
         counts = kept
     elif isinstance(values.dtype, pd.CategoricalDtype):
-        return Column(name, tuple(_spelled(values.cat.categories.to_series()).dropna().unique()))
+        return Column(name, tuple(spelled(values.cat.categories.to_series()).dropna().unique()))
     return Column(name, tuple(counts.index) or None)
 
 
@@ -99,7 +99,7 @@ def encode(column: Column, values: pd.Series, one_hot: bool) -> np.ndarray:
         return (np.searchsorted(column.edges, numbers) == np.arange(len(column.edges) + 1)) & ~np.isnan(numbers)
     if column.categories is None:
         return _numbers(column.name, values)[:, None]
-    codes = pd.Index(column.categories, dtype=object).get_indexer(_spelled(values))[:, None]
+    codes = pd.Index(column.categories, dtype=object).get_indexer(spelled(values))[:, None]
     return codes == np.arange(len(column.categories)) if one_hot else np.where(codes < 0, np.nan, codes)
 
 
@@ -129,7 +129,7 @@ def _numbers(name: str, values: pd.Series) -> np.ndarray:
         raise ValueError(f"Column {name!r} held numbers when the model was fitted. {error}.") from None
 
 
-def _spelled(values: pd.Series) -> pd.Series:
+def spelled(values: pd.Series) -> pd.Series:
     """Categories as text, so that 1 and the 1.0 of a column with gaps are the same one."""
 
     def spell(value: Any) -> str | None:

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol, TypeAlias
 
@@ -24,9 +24,10 @@ from ssl_prob.features.columns import (
 )
 from ssl_prob.features.lists import spread, spread_like
 from ssl_prob.features.words import WORD_RULE, count_words, learn_vocabulary
+from ssl_prob.runtime.layout import Layout
 
 Matrix: TypeAlias = np.ndarray | sparse.csr_array
-Rows: TypeAlias = Any  # a user's X: an array, a sparse matrix, a pandas or Polars frame, or a list of documents
+Rows: TypeAlias = Any  # a user's X: an array, a sparse matrix, a pandas or Polars frame, documents, or a dict of those
 Positions: TypeAlias = Sequence[int] | Sequence[bool] | set[int] | np.ndarray  # of rows in X, or a mask over them
 Kind = Literal["array", "sparse", "frame", "text"]
 # The key in a frame's `attrs` of each column's style. They are one JSON string, as pandas copies `attrs` at every step.
@@ -52,6 +53,9 @@ class Encoder(Protocol):
 
     @property
     def integer(self) -> bool: ...
+
+    @property
+    def layout(self) -> Layout: ...
 
     def __call__(self, X: Rows) -> Matrix: ...
 
@@ -90,7 +94,7 @@ class Features:
             rows = np.hstack([encode(Column(name, None), c, False) for name, c in spread(columns_of(rows)).items()])
         _check_width(rows.shape[1], len(self.names))
         if "sparse" in (kind, self.kind):
-            return _canonical(rows, self.names)
+            return canonical(rows, self.names)
         matrix = _dense(rows, self.names)
         if self.means and any(np.isnan(chunk).any() for _, chunk in _chunks(matrix)):
             return np.where(np.isnan(matrix), self.means, matrix)
@@ -106,6 +110,10 @@ class Features:
     @property
     def base(self) -> "Features":
         return self
+
+    @property
+    def layout(self) -> Layout:
+        return ()
 
     def of_matrix(self, x: Matrix) -> Matrix:
         return x
@@ -148,7 +156,7 @@ class Features:
         documents = _documents([given[c.name] for c in self.columns if c.text])
         counts = count_words(documents, self._vocabulary, self.word_rule)
         others = [sparse.csr_array(encode(c, given[c.name], True)) for c in self.columns if not c.text]
-        return _canonical(sparse.hstack([counts, *others], format="csr"), self.names)
+        return canonical(sparse.hstack([counts, *others], format="csr"), self.names)
 
     @property
     def _vocabulary(self) -> tuple[str, ...]:
@@ -245,6 +253,8 @@ def take_rows(X: Rows, positions: Any) -> Any:
     positions = np.flatnonzero(positions) if positions.dtype == bool else positions.astype(np.intp)
     if isinstance(X, pd.DataFrame | pd.Series):
         return X.iloc[positions]
+    if isinstance(X, Mapping):
+        return {key: take_rows(value, positions) for key, value in X.items()}
     if isinstance(X, Sequence):
         return [X[i] for i in positions]
     return X.tocsr()[positions] if sparse.issparse(X) else X[positions]
@@ -308,7 +318,7 @@ def _dense(rows: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
     return matrix
 
 
-def _canonical(rows: Any, names: tuple[str, ...]) -> sparse.csr_array:
+def canonical(rows: Any, names: tuple[str, ...]) -> sparse.csr_array:
     matrix = rows if isinstance(rows, sparse.csr_array) else sparse.csr_array(rows)
     matrix = matrix.astype(np.float64, copy=False)
     if not matrix.has_canonical_format:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ssl_prob.features.encoder import Features, Kind, Matrix
+from ssl_prob.runtime.layout import Layout
 
 NEIGHBOURS = 24  # the furthest only sets the bandwidth
 
@@ -173,6 +174,7 @@ class View:
 
     integer: ClassVar[bool] = False
     kind: ClassVar[Kind] = "array"
+    layout: ClassVar[Layout] = ()
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -249,7 +249,7 @@ def restored(stored: dict[str, Any], given: Sequence[Model] = ()) -> Fit:
 
 def _restored(stored: dict[str, Any], given: Model | None) -> Fit:
     features, n_classes = stored["features"], 2 if stored["classes"] is None else len(stored["classes"])
-    program = reread(stored, given, features.levels, n_classes, features.integer)
+    program = reread(stored, given, features.levels, n_classes, features.integer, features.layout)
     prior, statistics, expected = None, stored["prior_statistics"], stored.get("log_prior")
     if statistics is not None:
         prior = restored_prior(program, stored["n_labeled"] + stored["n_unlabeled"], statistics)

@@ -18,6 +18,7 @@ from ssl_prob.program.program import Observed, Program
 from ssl_prob.program.read import require_unchanged
 from ssl_prob.program.trace import observation
 from ssl_prob.runtime.blocks import BLOCK_NUMBERS, Matrix
+from ssl_prob.runtime.layout import columns_of_kind
 from ssl_prob.runtime.sparse import dense
 
 
@@ -93,11 +94,14 @@ def _require_nothing_made_up(pool: Pool) -> None:
             f"On row {i} of X, the program indexes outside an array, where JAX takes another entry in silence. "
             f"Give its arrays room for {program.n_classes} classes and for every code in X, counted from 0."
         )
+    cast = j in columns_of_kind(program.call.layout, "int", "bool")
     if np.isnan(row[j]):
         raise ValueError(
             f"In row {i} of X, {_column(pool, j)} has a gap, or a category that was not seen in training. The program "
             "casts it, compares it or indexes with it, which would silently give it another value. Fill it in, leave "
             "the row out, or say in the program what a gap means, with jnp.isnan or jnp.nan_to_num."
+            + " Integers hold no gap, so for that, fit on the column as floats and cast it in the program."
+            * cast
         )
     raise ValueError(
         f"In row {i} of X, {_column(pool, j)} holds {row[j]:g}, with which the program indexes outside an array, where "
@@ -110,6 +114,7 @@ def _require_whole(pool: Pool) -> None:
     """Codes, and what the lowered paths take as it is although the program would round it."""
     program, x = pool.path.program, pool.x
     wanted = np.full(program.n_columns, program.call.integer)
+    wanted[cast := columns_of_kind(program.call.layout, "int", "bool")] = True
     for site in program.observed.values():
         if site.columns is not None and (site.has_codes or (site.truncates and issparse(x))):
             wanted[site.columns] = True
@@ -117,6 +122,8 @@ def _require_whole(pool: Pool) -> None:
         raise ValueError(
             f"In row {found[0]} of X, {_column(pool, found[1])} holds {x[found]:g}, but the program takes whole "
             "numbers there. Round the column, or choose a model that suits it."
+            + " If it may hold fractions, fit on it as floats."
+            * (found[1] in cast)
         )
 
 

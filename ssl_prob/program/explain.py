@@ -35,11 +35,11 @@ def explained(error: Exception, call: Call, seen: list[str], n_columns: int) -> 
         remedy = "Here, leave subsample_size out of the plate, and pass batch_size to sp.fit."
     elif "control flow primitive" in str(error):
         remedy = "The plate over rows goes inside the step too."
-    elif (given := call.receivers) != ("x", "y"):
-        remedy = f"Its argument {given[0]!r} gets the rows, and {given[1]!r} the labels. Write it as model(x, y=None)."
+    elif (to := call.receivers).rows and (to.rows, to.labels) != ("x", "y"):
+        remedy = f"Its argument {to.rows!r} gets the rows, and {to.labels!r} the labels. Write it as model(x, y=None)."
     else:
         remedy = "Its plate must have the size x.shape[0], and a site over several columns needs .to_event(1)."
     cause = shown(error).strip().split("\n")[0].rstrip(".")
-    return ProgramError(
-        f"The program failed {place}, on x of shape (n_rows, {n_columns}): {type(error).__name__}: {cause}. {remedy}"
-    )
+    shapes = {argument.name: argument.shape for argument in call.layout} or {"x": (n_columns,)}
+    given = " and ".join(f"{name} of shape {shown((ROWS, *shape))}" for name, shape in shapes.items())
+    return ProgramError(f"The program failed {place}, on {given}: {type(error).__name__}: {cause}. {remedy}")

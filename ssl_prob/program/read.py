@@ -20,14 +20,21 @@ from ssl_prob.program.trace import LABEL, Call, Message, Model, Params, core, co
 from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.compiling import ONCE, jit_with
 from ssl_prob.runtime.internals.jaxprs import dependencies
+from ssl_prob.runtime.layout import Layout, readings, retyped
 
 
 def read(
-    model: Model, n_columns: int, n_classes: int, integer: bool = False, binary: Structure | None = None
+    model: Model,
+    n_columns: int,
+    n_classes: int,
+    integer: bool = False,
+    binary: Structure | None = None,
+    layout: Layout = (),
 ) -> Program:
     """`integer` says that x holds integers, which a program may then index with. `binary` saves a survey."""
+    call = Call(model, n_classes, layout=layout)
     try:
-        return _program(binary if binary and n_classes == 2 else _structure(Call(model, n_classes), n_columns))
+        return _with_measurements(_program(binary if binary and n_classes == 2 else _structure(call, n_columns)))
     except ProgramError:
         if not integer:
             raise
@@ -58,28 +65,28 @@ def specialised(model: Any, levels: tuple[int, ...]) -> Model:
     return model.for_columns(levels) if hasattr(model, "for_columns") else model
 
 
-def as_binary(model: Model, n_columns: int) -> Structure | None:
+def as_binary(model: Model, n_columns: int, layout: Layout = ()) -> Structure | None:
     """Shows whether y is a class at all. A program that fails with two classes may yet run with its own number."""
     try:
-        return _structure(Call(model, 2), n_columns)
+        return _structure(Call(model, 2, layout=layout), n_columns)
     except (ProgramError, TypeError):
         return None
 
 
-def read_to_match(model: Model, n_columns: int, params: Params, integer: bool = False) -> Program:
+def read_to_match(model: Model, n_columns: int, params: Params, integer: bool = False, layout: Layout = ()) -> Program:
     """Read the program at the number of classes that the shapes of `params` imply."""
     shapes = {name: np.shape(value) for name, value in params.items()}
     sizes = sorted({size + extra for shape in shapes.values() for size in shape for extra in (0, 1, 2)} - {0, 1, 2})
     expected = None
     for n_classes in (2, *sizes):
         try:
-            found = _structure(Call(model, n_classes), n_columns).parameters
+            found = _structure(Call(model, n_classes, layout=layout), n_columns).parameters
         except ProgramError:
             continue
         if found.items() <= shapes.items():
-            return read(model, n_columns, n_classes, integer)
+            return read(model, n_columns, n_classes, integer, layout=layout)
         expected = expected or found
-    program = read(model, n_columns, 2, integer)
+    program = read(model, n_columns, 2, integer, layout=layout)
     if program.parameters.items() <= shapes.items():
         return program
     raise ValueError(f"params has the shapes {shapes}, but the program needs a value for each of {expected}.")
@@ -87,6 +94,8 @@ def read_to_match(model: Model, n_columns: int, params: Params, integer: bool = 
 
 def _structure(call: Call, n_columns: int) -> Structure:
     """A program for one column may take it as a vector."""
+    if call.layout:
+        return _first_reading(call, n_columns)
     try:
         return _structure_once(call, n_columns)
     except ProgramError:
@@ -94,6 +103,29 @@ def _structure(call: Call, n_columns: int) -> Structure:
             with contextlib.suppress(ProgramError):
                 return _structure_once(dataclasses.replace(call, vector=True), n_columns)
         raise
+
+
+def _first_reading(call: Call, n_columns: int) -> Structure:
+    refusals = []
+    for layout in readings(call.layout):
+        try:
+            return structure_of(dataclasses.replace(call, layout=layout), n_columns)
+        except ProgramError as refusal:
+            refusals.append(refusal)
+    # That floats cannot index is not the program's fault, if it was given integers too.
+    raise next((refusal for refusal in refusals if "integer or boolean type" not in str(refusal)), refusals[0])
+
+
+def _with_measurements(program: Program) -> Program:
+    """Integers that a continuous site observes become floats, or the values drawn for that site would be cut."""
+    sites = [site for site in program.observed.values() if site.truncates and not site.discrete]
+    cut = {column for site in sites if site.columns is not None for column in site.columns}
+    layout = program.call.layout
+    if names := [a.name for a in layout if a.discrete and cut.intersection(a.columns)]:
+        with contextlib.suppress(ProgramError):
+            call = dataclasses.replace(program.call, layout=retyped(layout, names, "float"))
+            return _program(structure_of(call, program.n_columns))
+    return program
 
 
 def _structure_once(call: Call, n_columns: int) -> Structure:

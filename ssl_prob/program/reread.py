@@ -10,16 +10,17 @@ from ssl_prob.program.program import Program
 from ssl_prob.program.read import read, require_program, specialised
 from ssl_prob.program.trace import Model, Params
 from ssl_prob.runtime.compiling import ONCE, jit_with
+from ssl_prob.runtime.layout import Layout
 
 
 def reread(
-    stored: dict[str, Any], given: Model | None, levels: tuple[int, ...], n_classes: int, integer: bool
+    stored: dict[str, Any], given: Model | None, levels: tuple[int, ...], n_classes: int, integer: bool, layout: Layout
 ) -> Program:
     """`stored` holds the model itself, or else the name and the `densities` of the one that must be `given`."""
     name, params = stored["model"], stored["params"]
 
     def program_of(model: Model) -> Program:
-        program = read(specialised(model, levels), len(levels), n_classes, integer)
+        program = read(specialised(model, levels), len(levels), n_classes, integer, layout=layout)
         if program.parameters != (shapes := {site: np.shape(value) for site, value in params.items()}):
             raise ValueError(f"it has the sites {program.parameters}, but the saved ones are {shapes}")
         return program

@@ -90,7 +90,7 @@ def structure_of(call: Call, n_columns: int) -> Structure:
         return jax.ShapeDtypeStruct((n, n_columns), float), jax.ShapeDtypeStruct((n,), int)
 
     try:
-        if call.receivers[1] != LABEL:  # if that is really a size, JAX would walk through all ROWS of it to say so
+        if call.receivers.labels != LABEL:  # if that is really a size, JAX would walk through all ROWS of it to say so
             jax.eval_shape(lambda x, y: call(x, y, _any_value) and None, *rows(3))
         traced = fingerprints(densities, *rows(ROWS))
     except ProgramError:

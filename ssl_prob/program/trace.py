@@ -1,7 +1,6 @@
 """One run of a program with every site's value supplied."""
 
 import contextlib
-import inspect
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -13,7 +12,8 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro import handlers
 
-from ssl_prob.errors import ProgramError
+from ssl_prob.program.signature import Receivers, receivers_of, spelled
+from ssl_prob.runtime.layout import ROWS_ARGUMENT, Layout
 
 Model = Callable[..., object]
 Params = dict[str, Any]  # site name -> value on the site's own scale
@@ -22,7 +22,6 @@ Message = dict[str, Any]  # NumPyro's record of one site
 Supplier = Callable[[Message], Array]  # a site's value, from its distribution
 
 LABEL = "y"
-_BY_POSITION = inspect.Parameter.POSITIONAL_ONLY
 
 
 _running = threading.RLock()
@@ -46,6 +45,7 @@ class Call:
     n_classes: int
     integer: bool = False  # x is handed over as integers, for programs that index with it
     vector: bool = False  # a single column is handed over with the shape (rows,)
+    layout: Layout = ()  # in place of those two, where there are named arguments or several axes
 
     @property
     def built_in(self) -> bool:
@@ -53,37 +53,15 @@ class Call:
         return type(self.model).__module__.startswith("ssl_prob.")
 
     @property
-    def receivers(self) -> tuple[str, str]:
-        """The arguments that get the rows and the labels: x and y by name, and otherwise the first two."""
-        parameters = inspect.signature(self.model).parameters.values()
-        named = {p.name: p.default for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
-        empty = inspect.Parameter.empty
-        others = [
-            name
-            for name, default in named.items()
-            if name not in ("x", LABEL, "n_classes") and (default is None or default is empty)
-        ]
-        others += ["the first", "the second"] * any(p.kind == p.VAR_POSITIONAL for p in parameters)
-        found = [name if name in named else others.pop(0) if others else None for name in ("x", LABEL)]
-        if found[0] is None or found[1] is None:
-            raise ProgramError(
-                f"The program has the arguments {list(named)}, but it needs the rows and the labels: model(x, y=None)."
-            )
-        if extra := [name for name in others if named.get(name) is empty]:
-            raise ProgramError(
-                f"The program needs the argument {extra[0]!r}, but gets only x, y and a keyword n_classes. "
-                "Give it a default, or bind it with functools.partial."
-            )
-        return found[0], found[1]
+    def receivers(self) -> Receivers:
+        return receivers_of(self.model, [argument.name for argument in self.layout])
 
     def __call__(self, x: Array, y: Array, fill: Callable[[Message], Array | None]) -> dict[str, Message]:
         """The sample and param sites of one run; `fill` gives a site's value, or None to leave it."""
-        x = x[:, 0] if self.vector else x
-        accepted, (rows, labels) = inspect.signature(self.model).parameters, self.receivers
-        given = {rows: x.astype(int) if self.integer else x, labels: y, "n_classes": self.n_classes}
-        unnamed = [name for name in (rows, labels) if name not in accepted or accepted[name].kind == _BY_POSITION]
-        args = [given.pop(name) for name in (rows, labels)[: 2 if labels in unnamed else len(unnamed)]]
-        kwargs = {name: value for name, value in given.items() if name in accepted}
+        to, given = self.receivers, {argument.name: argument.taken_from(x) for argument in self.layout}
+        x = given.pop(ROWS_ARGUMENT, x[:, 0] if self.vector else x)
+        given |= {to.rows: x.astype(int) if self.integer else x} if to.rows else {}
+        args, kwargs = spelled(self.model, given | {to.labels: y, "n_classes": self.n_classes}, to)
 
         def substitute(site: Message) -> Array | None:
             return fill(site) if site["type"] in ("sample", "param") else None
