@@ -57,4 +57,5 @@ nav:
       - results/information.md
       - results/papers.md
       - results/speed.md
+      - Own cache and L-BFGS: results/own-parts.md
       - results/running.md
