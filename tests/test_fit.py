@@ -193,5 +193,6 @@ def test_a_bad_option_is_named(options, message):
 
 
 def test_data_outside_a_sites_support_is_located():
-    with pytest.raises(ValueError, match=rf"Site 'x' \(Multinomial.*row {np.argmax(BLOBS[0][:, 0] < 0)}, column 0"):
+    row, column = np.argwhere(BLOBS[0] < 0)[0]
+    with pytest.raises(ValueError, match=rf"Site 'x' \(Multinomial.*row {row}, column {column}"):
         sp.fit(sp.models.multinomial(), BLOBS[0], BLOBS[2])

@@ -10,6 +10,7 @@ from ssl_prob.api.fit import features_for
 from ssl_prob.arguments import whole
 from ssl_prob.errors import ProgramError, warn
 from ssl_prob.inference.fitted import Fit, column_names
+from ssl_prob.inference.integration import checked_integral
 from ssl_prob.information.scores import Point, point_at
 from ssl_prob.information.summary import Information
 from ssl_prob.program.bind import bind, likely_cause
@@ -69,6 +70,7 @@ def fisher(
     values = {name: np.asarray(params[name], float) for name in program.parameters}
     point = point_at(prior_of(program, x), pool.path, values)
     _require_in_support(point)
+    checked_integral(pool, values)
     return Information(point, x, observed, draws, seed, matrix_free)
 
 

@@ -51,6 +51,7 @@ class Fit:
     settings: Settings
     missing_label: Any = None
     stop_reason: str = ""  # public; empty in a file that was saved without one
+    integration: str = ""  # public: how latents were integrated out, and how well
 
     @property
     def kind(self) -> str:
@@ -136,11 +137,12 @@ class Fit:
         objective = f"; objective {self.history[-1]:,.6g}" if len(self.history) else ""
         chosen = " (chosen on held-out labels)" * bool(self.settings.weights_tried)
         weight = f" at weight {self.unlabeled_weight:.3g}{chosen}" if chosen or self.unlabeled_weight != 1 else ""
+        latents = f"  latents  {self.integration}\n" * bool(self.integration)
         return (
             f"Fit of {name_of(self.model)} ({self.kind}, {target})\n"
             f"  rows     {self.n_labeled:,} labeled, {self.n_unlabeled:,} unlabeled{weight}\n"
             f"  method   {self.method.upper()} on the {self.path} path, {outcome} after {len(self.history)} steps"
-            f"{objective}\n"
+            f"{objective}\n{latents}"
             f"  params   {', '.join(f'{site}{list(v.shape) if v.ndim else str()}' for site, v in self.params.items())}"
         )
 
@@ -154,6 +156,7 @@ class Fit:
             "probe": densities(program, self.params, self.origin) if own else None,
             **{name: getattr(self, name) for name in _PLAIN},
             "stop_reason": self.stop_reason,
+            "integration": self.integration,
             "features": self.encoder,
             "origin": self.origin,
             "settings": replace(self.settings, optimizer=None, batch_size=None),  # an optimiser is code
@@ -259,7 +262,7 @@ def _restored(stored: dict[str, Any], given: Model | None) -> Fit:
         model=program.call.model,
         **{name: stored[name] for name in _PLAIN},
         **{name: stored[name] for name in ("origin", "settings", "missing_label")},
-        stop_reason=stored.get("stop_reason", ""),
+        **{name: stored.get(name, "") for name in ("stop_reason", "integration")},
         encoder=features,
         program=program,
         prior=prior,

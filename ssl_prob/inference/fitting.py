@@ -7,6 +7,7 @@ import numpy as np
 from ssl_prob.errors import note, warn
 from ssl_prob.inference.estimate import Settings, estimate, is_labeled, weighted
 from ssl_prob.inference.fitted import Fit
+from ssl_prob.inference.integration import checked_integral
 from ssl_prob.inference.solver import Estimate, Stop
 from ssl_prob.program.bind import likely_cause
 from ssl_prob.program.faults import collapsed, misuses, vanished
@@ -52,6 +53,7 @@ def fit_pool(
         settings,
         missing_label,
         str(result.reason),
+        checked_integral(pool, result.params, codes),
     )
 
 

@@ -37,7 +37,8 @@ def start(objective: Objective, rng: np.random.Generator, resample: bool = False
     guess = y.copy()
     guess[others], weight[others] = np.arange(len(others)) % program.n_classes, 1e-3 / max(len(others), 1)
     if program.n_states == program.n_classes:
-        return fit_to(objective_of(prior, pool, guess, weight), params)
+        fitted = fit_to(objective_of(prior, pool, guess, weight), params)
+        return _off_the_centre(prior, fitted, rng) if program.inner else fitted
 
     rows = np.flatnonzero(labeled)
     rows = np.r_[rows, rng.permutation(np.flatnonzero(~labeled & (objective.weight > 0)))[:MAX_CLUSTERED]]
@@ -61,7 +62,7 @@ def _centre(objective: Objective, rng: np.random.Generator) -> Params:
     """The prior's centre, moved off any symmetry that a gradient could never leave."""
     prior, program = objective.prior, objective.prior.program
     params = jax.device_get(centre(prior))
-    if objective.path.name == "exponential" or program.n_states > program.n_classes:
+    if objective.path.name == "exponential" or program.n_states > program.n_classes or program.inner:
         return _jittered(prior, params, rng)
     u, scale = jax.device_get(coordinates(prior, params))
     for _ in range(2):  # equal class counts give an intercept no gradient either, but only until the rest moves
@@ -70,6 +71,13 @@ def _centre(objective: Objective, rng: np.random.Generator) -> Params:
             return params
         u = u + 1e-3 * scale * np.sign(gradient)
     return _jittered(prior, params, rng, stuck)
+
+
+def _off_the_centre(prior: Prior, params: Params, rng: np.random.Generator) -> Params:
+    """A few labels may leave a factor's loadings at zero, where no number of rows gives them a gradient."""
+    middle, sd = jax.device_get([centre(prior), spread(prior, params)])
+    near = [name for name in params if np.all(np.abs(params[name] - middle[name]) < 1e-3 * np.fmin(sd[name], 1.0))]
+    return _jittered(prior, params, rng, near)
 
 
 def _jittered(prior: Prior, params: Params, rng: np.random.Generator, names: list[str] | None = None) -> Params:

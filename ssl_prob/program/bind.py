@@ -76,7 +76,10 @@ def likely_cause(pool: Pool) -> str:
             f"X has gaps, first in {_column(pool, first)}, and a gap can be integrated "
             "out only where a site observes it. Fill the gaps in, or use a model such as gaussian() or mixed()."
         )
-    return "Check that the data lies where its distributions allow, and that each scale is positive."
+    cause = "Check that the data lies where its distributions allow, and that each scale is positive."
+    if inner := list(pool.path.program.inner):
+        return f"{cause} Which entries of {inner} meet in one term must not depend on the row."
+    return cause
 
 
 def _column(pool: Pool, position: int) -> str:

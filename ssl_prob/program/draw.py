@@ -13,12 +13,14 @@ from scipy.sparse import csr_array, issparse, vstack
 from scipy.special import softmax
 
 from ssl_prob.errors import ProgramError
+from ssl_prob.program.continuous import Continuous, from_prior
 from ssl_prob.program.families import FAMILIES, Values, family_of
 from ssl_prob.program.families.base import sample_like
+from ssl_prob.program.inner import Integrand
 from ssl_prob.program.paths import Exponential, General
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.program import Program
-from ssl_prob.program.trace import LABEL, Message, Params, core, observation, run
+from ssl_prob.program.trace import LABEL, Message, Params, Supplier, core, observation, run
 from ssl_prob.runtime.blocks import BLOCK_NUMBERS, Matrix
 from ssl_prob.runtime.compiling import ONCE, jit, jit_with
 from ssl_prob.runtime.sparse import dense
@@ -162,14 +164,18 @@ def mean_responses(pool: Pool, params: Params) -> np.ndarray:
 def has_polynomial_score(program: Program) -> bool:
     """Then a few nodes that match y's moments give E[score²] exactly."""
     family = program.response and FAMILIES.get(program.response.distribution)
-    return bool(family and family.has_response_nodes)
+    return bool(family and family.has_response_nodes and not program.inner)
 
 
-def _response(path: General, params: Params, x: Array) -> dist.Distribution:
-    return run(path.program.call, params, x, {})[LABEL]["fn"]
+def _response(path: General, params: Params, x: Array, inner: dict[str, Supplier] | None = None) -> dist.Distribution:
+    return run(path.program.call, params, x, {}, inner)[LABEL]["fn"]
 
 
 def _mean(path: General, params: Params, x: Values) -> Array:
+    if isinstance(integral := path.program.integral, Continuous):
+        return jax.vmap(lambda row: integral.mean_response(Integrand(path.program, params, row, {}, {}, False, False)))(
+            dense(x)
+        )
     return jax.vmap(lambda row: _response(path, params, row[None]).mean.reshape(()))(dense(x))
 
 
@@ -180,5 +186,7 @@ def _exact_nodes(path: General, params: Params, x: Values) -> Array:
 
 
 def _sampled(path: General, params: Params, keys: Array, x: Values) -> Array:
-    y = _response(path, params, dense(x))
-    return jax.vmap(lambda key: y.sample(jax.random.wrap_key_data(key)).reshape(-1), out_axes=1)(keys).astype(float)
+    def response(key: Array) -> Array:
+        return _response(path, params, dense(x), from_prior(path.program.inner, key)).sample(key).reshape(-1)
+
+    return jax.vmap(response, out_axes=1)(jax.random.wrap_key_data(keys)).astype(float)

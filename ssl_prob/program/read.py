@@ -11,6 +11,7 @@ import numpyro.distributions as dist
 from jax import Array
 
 from ssl_prob.errors import ProgramError
+from ssl_prob.program.coupling import continuous_integral
 from ssl_prob.program.density import unwrapped
 from ssl_prob.program.families import FAMILIES, family_of
 from ssl_prob.program.made_up import losing_gaps
@@ -190,6 +191,9 @@ def _read(found: Structure) -> Program:
     return dataclasses.replace(
         draft,
         observed=observed,
+        integral=continuous_integral(dataclasses.replace(draft, observed=observed, response=facts[LABEL]))
+        if found.inner and not found.objection
+        else None,
         multiplies="params" in products,
         response=facts[LABEL],
         y_reads_row=bool(reads[LABEL, "parameters"] & {"x", "components"}),

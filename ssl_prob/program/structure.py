@@ -60,7 +60,10 @@ def structure_of(call: Call, n_columns: int) -> Structure:
                 f"Site '{name}' is one of over {most:,}. In place of a Python loop over the rows, sample them "
                 'all at once under `with numpyro.plate("rows", x.shape[0]):`.'
             )
-        if name == LABEL or (site["type"] == "sample" and _in_rows(site) and not site["is_observed"]):
+        if name != LABEL and _is_row_latent(site) and not site["fn"].support.is_discrete:
+            inner[name] = _shape_in_one_row(site)
+            return jnp.full(site["fn"].shape(), float(mark))
+        if name == LABEL or _is_row_latent(site):
             _require_one_per_row(site)
             if not site["fn"].has_enumerate_support:
                 return jnp.full(site["fn"].shape(), float(mark))
@@ -83,6 +86,7 @@ def structure_of(call: Call, n_columns: int) -> Structure:
         samples = {name: site for name, site in sites.items() if site["type"] == "sample"}
         forms.update({name: _form(site) for name, site in samples.items()})
         objections.extend(_objections(samples, parameters, latents, any(others.values())))
+        objections.extend(_objections_to_integrating(samples, inner))
         in_rows = [summaries.pop(name) for name, site in samples.items() if _in_rows(site)]
         return in_rows, list(summaries.values())
 
@@ -96,7 +100,7 @@ def structure_of(call: Call, n_columns: int) -> Structure:
     except ProgramError:
         raise
     except Exception as error:
-        raise explained(error, call, [*parameters, *latents, *others], n_columns) from error
+        raise explained(error, call, [*parameters, *latents, *inner, *others], n_columns) from error
 
     observed = tuple(name for name, in_rows in others.items() if in_rows)
     penalties = tuple(name for name in others if name not in observed)
@@ -120,6 +124,19 @@ def _in_rows(site: Message) -> bool:
     return any(frame.size == ROWS for frame in site["cond_indep_stack"])
 
 
+def _is_row_latent(site: Message) -> bool:
+    return site["type"] == "sample" and _in_rows(site) and not site["is_observed"]
+
+
+def _shape_in_one_row(site: Message) -> tuple[int, ...]:
+    if (shape := site["fn"].shape(site["kwargs"]["sample_shape"])).count(ROWS) != 1 or site["kwargs"]["sample_shape"]:
+        raise ProgramError(
+            f"Site '{site['name']}' has shape {shown(shape)}, but it must have one axis for the rows. "
+            "Declare its other axes with .expand([k]).to_event(1)."
+        )
+    return tuple(1 if size == ROWS else size for size in shape)
+
+
 def _require_one_per_row(site: Message) -> None:
     name = site["name"]
     if site["type"] == "sample" and site["cond_indep_stack"] and not _in_rows(site):
@@ -135,8 +152,8 @@ def _require_one_per_row(site: Message) -> None:
         )
     if name != LABEL and not site["fn"].has_enumerate_support:
         raise ProgramError(
-            f"Site '{name}' is a latent variable for each row that cannot be summed out: only finite "
-            "discrete ones can. Pass obs=... if it is data, or integrate it out in the program."
+            f"Site '{name}' is a latent variable for each row that cannot be summed out: a discrete one needs a "
+            "finite set of values. Pass obs=... if it is data, or give it a Categorical up to some bound."
         )
     if math.prod(site["fn"].shape()) != ROWS:
         raise ProgramError(
@@ -161,8 +178,8 @@ def _parameter_shape(site: Message) -> tuple[int, ...]:
         shape = site["fn"].shape(site["kwargs"]["sample_shape"])
     if ROWS in shape:
         raise ProgramError(
-            f"Site '{name}' has a continuous value for each row, which is not supported. "
-            "Integrate it out in the program, or give it a shape that does not grow with the rows."
+            f"Site '{name}' has a continuous value for each row, but is outside the plate over rows. Sample it "
+            "in that plate, where it is integrated out, or give it a shape that does not grow with the rows."
         )
     return tuple(shape)
 
@@ -205,6 +222,21 @@ def _objections(sites: dict[str, Message], parameters: dict, latents: dict, gene
             yield (
                 f"Site '{name}' is scaled, but it is summed out, and a sum of scaled terms is no weighted likelihood. "
                 "To weigh rows, repeat them in X. To temper the model of x, scale only the sites that observe x."
+            )
+
+
+def _objections_to_integrating(sites: dict[str, Message], inner: dict[str, tuple[int, ...]]) -> Iterator[str]:
+    continuous = [name for name in inner if not sites[name]["fn"].support.is_discrete]
+    for name in continuous:
+        if in_scan(sites[name]):
+            yield (
+                f"Site '{name}' is continuous and sampled inside scan. Sample the noise of all steps at once before "
+                "the scan, with .expand([steps]).to_event(1), and build the path from it."
+            )
+        elif (found := unwrapped(sites[name])).mask is not None or found.scale is not None:
+            yield (
+                f"Site '{name}' is masked or scaled, but it is integrated out, so it needs its whole density. Mask or "
+                "scale only the sites that observe x. To weigh rows, pass sample_weight."
             )
 
 

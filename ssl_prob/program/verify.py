@@ -1,5 +1,7 @@
 """Compare what the package computes for a program with NumPyro's own evaluation of the plain function."""
 
+import zlib
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -9,6 +11,7 @@ from jax import Array
 from scipy.sparse import issparse
 
 from ssl_prob.errors import ProgramError
+from ssl_prob.program.density import bijection_of
 from ssl_prob.program.explain import shown
 from ssl_prob.program.paths import General
 from ssl_prob.program.pool import Pool
@@ -88,19 +91,30 @@ def _trial(path: General, noise: Array, rows: Array, states: Array, labels: Arra
     state = {name: jnp.asarray(index)[states] for name, index in program.states.items()}
     values = {LABEL: labels[:, None]} if program.regression else {}
 
-    def of_row(row: Array, state: dict[str, Array], values: dict[str, Array]) -> tuple[dict[str, Array], Array]:
-        sites = program.on_row(params, row, state, values)
-        return program.log_density(sites), sites[LABEL]["value"].reshape(())
+    def of_row(row: Array, state: dict[str, Array], values: dict[str, Array], key: Array) -> tuple[dict, Array, dict]:
+        sites = program.on_row(params, row, state, values | dict.fromkeys(program.inner, partial(_somewhere, key)))
+        inner = {name: sites[name]["value"] for name in program.inner}
+        return program.log_density(sites), sites[LABEL]["value"].reshape(()), inner
 
-    terms, meant = jax.vmap(of_row)(rows, state, values)
-    lowered = path.log_joint(path.coefficients(params), rows, values)[jnp.arange(ROWS), states]
-    numpyros, observed = _by_numpyro(program, params, rows, y, state)
+    terms, meant, inner = jax.vmap(of_row)(rows, state, values, jax.random.split(jax.random.key(0), ROWS))
+    if program.inner:  # the path gives their integral, which is checked at the fit
+        lowered = sum(terms.values(), jnp.zeros(ROWS))
+    else:
+        lowered = path.log_joint(path.coefficients(params), rows, values)[jnp.arange(ROWS), states]
+    numpyros, observed = _by_numpyro(program, params | inner, rows, y, state)
     return Trial(
         prior.terms(params).log_prob | jax.tree.map(jnp.sum, terms),
         numpyros,
         jnp.sum(lowered + path.log_base(rows, values)),
         jnp.allclose(observed.reshape(-1), meant),
     )
+
+
+def _somewhere(key: Array, site: Message) -> Array:
+    """A value of a continuous latent."""
+    bijection = bijection_of(site["fn"])
+    key = jax.random.fold_in(key, zlib.crc32(site["name"].encode()) >> 1)
+    return bijection(0.5 * jax.random.normal(key, bijection.inverse_shape(site["fn"].shape())))
 
 
 def _by_numpyro(program: Program, params: Params, x: Array, y: Array, state: dict[str, Array]) -> tuple[dict, Array]:
@@ -112,6 +126,9 @@ def _by_numpyro(program: Program, params: Params, x: Array, y: Array, state: dic
             return site["fn"].enumerate_support(expand=False).reshape(-1)[state[name]].reshape(site["fn"].shape())
         if name == LABEL and not site["is_observed"]:
             return y.reshape(site["fn"].shape())
+        if name in program.inner:  # stacked by row, while the plate may have put the rows on any axis
+            axis = np.argmax(np.not_equal(site["fn"].shape(), program.inner[name]))
+            return jnp.concatenate(list(params[name]), int(axis))
         return params.get(name)
 
     sites = {name: site for name, site in program.call(x, y, fill).items() if site["type"] == "sample"}

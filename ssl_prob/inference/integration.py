@@ -1,0 +1,84 @@
+"""Say how a fit's latents were integrated out, and check an approximate integral by importance sampling."""
+
+from typing import Protocol, cast, runtime_checkable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.sparse import issparse
+from scipy.special import softmax
+
+from ssl_prob.errors import note, warn
+from ssl_prob.program.density import IMPOSSIBLE
+from ssl_prob.program.inner import Integrand
+from ssl_prob.program.paths import General
+from ssl_prob.program.pool import Pool
+from ssl_prob.program.trace import LABEL, Params, SiteValues
+from ssl_prob.runtime.compiling import jit
+
+ROWS, GROUPS, DRAWS = 32, 4, 512  # draws in each group
+POOR = 0.05  # nats a row
+NO_DENSITY = 0.01  # of the prior's draws
+
+
+@runtime_checkable
+class Checkable(Protocol):
+    def importance(self, integrand: Integrand, key: Array, draws: int) -> tuple[Array, Array]: ...
+
+
+def checked_integral(pool: Pool, params: Params, y: np.ndarray | None = None) -> str:
+    """How the inner latents were removed, in words, with a warning if that was poor. `y` is a regression's."""
+    program = pool.path.program
+    if (integral := program.integral) is None:
+        return ""
+    method, names = integral.method, ", ".join(f"'{name}'" for name in program.inner)
+    if not isinstance(integral, Checkable) or (program.regression and y is None):
+        return method
+    known = np.flatnonzero(~np.isnan(y)) if program.regression and y is not None else np.arange(len(pool))
+    rows = np.resize(np.random.default_rng(0).permutation(known)[:ROWS], ROWS)
+    x = pool.x[rows].toarray() if issparse(pool.x) else np.asarray(pool.x[rows], float)
+    values = {LABEL: y[rows, None]} if program.regression and y is not None else {}
+    try:
+        ours, sampled, undefined = jax.device_get(_both(pool.path, params, x, values))
+    except NotImplementedError:
+        warn(
+            f"A distribution of the sites {names} has no `sample` method, so their integral is unchecked. Give it one."
+        )
+        return f"{method}; unchecked"
+    estimate = np.logaddexp.reduce(sampled, axis=2) - np.log(GROUPS)
+    weight = softmax(np.maximum(ours, estimate), axis=1)  # a state that the row rules out does not matter
+    error = float(np.sum(weight * np.abs(ours - estimate)) / ROWS)
+    noise = float(np.sum(weight * sampled.std(2, ddof=1)) / ROWS / np.sqrt(GROUPS))
+    if undefined.mean() > NO_DENSITY:
+        warn(
+            f"The program's density is NaN at {undefined.mean():.0%} of the prior's values of {names}, which were left "
+            "out of the integral. If a latent serves as a scale or a probability, give it a distribution to suit."
+        )
+    elif not error <= POOR + 2 * noise:
+        finding = (
+            f"The integral over {names} is poor: it differs from importance sampling by {error:.2f} nats a row, so "
+            "the estimates and the information may be off."
+        )
+        remedy = "Use fewer latents or a guide=. If their posterior has several modes, make the choice a discrete site."
+        warn(note("poor integral", finding, remedy))
+    return f"{method}; {error:.3f} nats a row from importance sampling, whose own error is {noise:.3f}"
+
+
+@jit
+def _both(path: General, params: Params, x: Array, values: SiteValues) -> tuple[Array, Array, Array]:
+    """log p(row, state) as fitted (rows, states), the same from each group of draws, and the share with no density."""
+    program = path.program
+    integral = cast(Checkable, program.integral)
+
+    def sampled(case: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        i, s, key = case
+        state = {name: jnp.asarray(index)[s] for name, index in program.states.items()}
+        integrand = Integrand(program, params, x[i], state, {n: v[i] for n, v in values.items()}, path.gaps, True)
+        return integral.importance(integrand, key, DRAWS)
+
+    shape = len(x), program.n_states, GROUPS
+    i, s, _ = np.indices(shape).reshape(3, -1)
+    estimates, undefined = jax.lax.map(sampled, (i, s, jax.random.split(jax.random.key(0), len(i))))
+    ours = jax.lax.map(lambda row: program.log_joint(params, *row, path.gaps), (x, values))
+    return jnp.maximum(ours, IMPOSSIBLE), jnp.maximum(estimates.reshape(shape), IMPOSSIBLE), undefined
