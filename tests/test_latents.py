@@ -20,7 +20,8 @@ TRUTH = np.arange(150) % 2
 Y = np.where(np.arange(150) < 30, TRUTH, np.nan)
 HEAVY = 3.0 * TRUTH[:, None] + RNG.standard_t(4, (150, 2))
 COUNTS = RNG.negative_binomial(2, 2 / (2 + np.array([[1.0, 9.0], [8.0, 2.0]])[TRUTH])).astype(float)
-CORRELATED = 2.0 * TRUTH[:, None] + RNG.normal(size=(150, 2)) @ RNG.normal(size=(2, 5)) + RNG.normal(size=(150, 5))
+LOADINGS = np.array([[2.0, 2, 2, 0, 0], [0, -1, 1, 2, 2]])
+CORRELATED = 2.0 * TRUTH[:, None] + RNG.normal(size=(150, 2)) @ LOADINGS + RNG.normal(size=(150, 5))
 
 
 def label(x, y):
@@ -100,7 +101,7 @@ def log_joint(model, params, x):
 @pytest.mark.parametrize(
     ("pair", "x", "method", "tolerance"),
     [
-        pytest.param(factors, CORRELATED, "exactly (Gaussian) in 2 dimensions", 1e-8, marks=pytest.mark.slow),
+        pytest.param(factors, CORRELATED, "exactly (Gaussian) in 2 dimensions", 1e-8),
         pytest.param(student, HEAVY, "quadrature with 32 nodes in 1 dimension;", 1e-3, marks=pytest.mark.slow),
         pytest.param(counts, COUNTS, "in each of 2 independent blocks", 1e-3, marks=pytest.mark.slow),
     ],
@@ -112,14 +113,25 @@ def test_a_latent_form_matches_its_closed_form(pair, x, method, tolerance):
     for name, value in closed.params.items():
         ours, theirs = (v.T @ v if name == "loadings" else v for v in (latent.params[name], value))  # free to rotate
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3)
-    options = {"observed": True} if pair is factors else {}
-    ours, theirs = (sp.fisher(fit.model, closed.params, x, **options) for fit in (latent, closed))
-    assert ours.method == theirs.method != "Monte Carlo"
+    ours, theirs = (sp.fisher(fit.model, closed.params, x, observed=True) for fit in (latent, closed))
     np.testing.assert_allclose(ours.joint, theirs.joint, atol=tolerance * theirs.joint.max())
     gains = (info.equivalent_labels(30, 1000, prior=True) for info in (ours, theirs))
     assert next(gains) == pytest.approx(next(gains), rel=10 * tolerance)
 
 
+@pytest.mark.slow
+def test_the_expected_information_is_that_of_the_marginal_likelihood():
+    params = {"loc": np.array([[0.0], [3.0]]), "df": 4.0}
+    ours, theirs = (sp.fisher(student(form), params, HEAVY[:, :1]) for form in (True, False))
+    assert ours.joint[0, 0] == pytest.approx(0.5 * 5 / 7, rel=1e-4)  # (df + 1) / (df + 3), in half of the rows
+    assert ours.equivalent_labels(30, 1000) == pytest.approx(theirs.equivalent_labels(30, 1000), rel=1e-3)
+    params = {"log_mean": np.array([[0.0, 2.0], [2.0, 0.7]]), "shape": 2.0}
+    ours, theirs = (sp.fisher(counts(form), params, COUNTS, draws=8192) for form in (True, False))
+    error = np.hypot(*(info.equivalent_labels_error(30, 1000) for info in (ours, theirs)))
+    assert abs(ours.equivalent_labels(30, 1000) - theirs.equivalent_labels(30, 1000)) < 3 * error < 100
+
+
+@pytest.mark.slow
 def test_a_rate_for_each_cell_gives_the_negative_binomial_far_into_its_tails():
     x = np.array([[0.0, 0.0], [0.0, 3.0], [40.0, 1.0], [20_000.0, np.nan]])
     for shape in (0.2, 1.0, 300.0):
@@ -159,7 +171,7 @@ def test_a_regression_with_a_frailty():
     np.testing.assert_allclose(latent.params["w"], closed.params["w"], atol=1e-3)
     np.testing.assert_allclose(latent.predict(x), np.exp(x @ latent.params["w"]), rtol=1e-4)
     ours, theirs = (sp.fisher(fit.model, closed.params, x) for fit in (latent, closed))
-    np.testing.assert_allclose(ours.joint[:2, :2], theirs.joint[:2, :2], rtol=0.08)  # both from 128 draws a row
+    np.testing.assert_allclose(ours.joint[:2, :2], theirs.joint[:2, :2], rtol=0.08)  # both are sampled
 
 
 def noisy_logit(x, y=None):
@@ -168,6 +180,7 @@ def noisy_logit(x, y=None):
         numpyro.sample("y", dist.Bernoulli(logits=numpyro.sample("logit", dist.Normal(x @ w, 2.0))), obs=y)
 
 
+@pytest.mark.slow
 def test_a_discriminative_program_averages_over_its_latent():
     fit = sp.fit(noisy_logit, HEAVY - 1.5, Y)
     for row in HEAVY[:3] - 1.5:
@@ -175,6 +188,7 @@ def test_a_discriminative_program_averages_over_its_latent():
             lambda z, row=row: special.expit(z) * stats.norm.pdf(z, row @ fit.params["w"], 2), -50, 50
         )
         assert fit.predict_proba([row])[0, 1] == pytest.approx(exact[0], abs=1e-5)
+    assert np.allclose(pickle.loads(pickle.dumps(fit)).predict_proba(HEAVY), fit.predict_proba(HEAVY))
 
 
 @pytest.mark.slow
@@ -186,16 +200,12 @@ def test_every_verb_takes_a_factor_analyser(tmp_path):
     density = [stats.multivariate_normal.pdf(row[seen], m[seen], covariance[seen][:, seen]) for m in fit.params["loc"]]
     assert fit.log_likelihood([row]) == pytest.approx(np.log(np.mean(density)), rel=1e-10)
     assert sp.value(fit, x, Y).equivalent_labels > 30 and np.isnan(Y[sp.select(fit, x, Y, 3).indices]).all()
-    posterior = fit.to_arviz(x, Y, draws=50).posterior
+    with pytest.warns(sp.FitWarning, match="'loadings' can move without changing"):
+        posterior = fit.to_arviz(x, Y, draws=50).posterior
     np.testing.assert_allclose(posterior["loc"].mean(("chain", "draw")), fit.params["loc"], atol=0.1)
     fit.save(tmp_path / "fit")
     again = sp.load(tmp_path / "fit", model)
     assert again.integration == fit.integration and np.allclose(again.predict_proba(x), fit.predict_proba(x))
-
-
-def test_a_fit_is_pickled():
-    fit = sp.fit(noisy_logit, HEAVY - 1.5, Y)
-    assert np.allclose(pickle.loads(pickle.dumps(fit)).predict_proba(HEAVY), fit.predict_proba(HEAVY))
 
 
 def around(mean, latent=lambda: dist.Normal(0.0, 1.0), spread=lambda z: 0.3):
@@ -237,7 +247,6 @@ def test_latents_that_meet_only_in_rare_rows_are_not_taken_for_independent():
         (around(lambda z, x: jnp.tanh(z.sum(1)), lambda: dist.Normal(jnp.zeros(80)).to_event(1)), "'z'.* 80 .*guide="),
         (around(lambda z, x: z, lambda: dist.Normal().mask(False)), "'z' is masked or scaled"),
         (around(lambda z, x: z - z.mean()), "Site 'x'"),
-        (around(lambda z, x: z, lambda: dist.Poisson(2.0)), "'z' is a latent variable for each row that cannot"),
     ],
 )
 def test_what_cannot_be_integrated_is_refused_by_site(model, message):

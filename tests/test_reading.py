@@ -37,10 +37,10 @@ def no_event(x, y=None):
         numpyro.sample("x", dist.Normal(mu[label(y)], 1.0), obs=x)
 
 
-def continuous_latent(x, y=None):
+def unbounded_latent(x, y=None):
     mu = mean()
     with numpyro.plate("rows", x.shape[0]):
-        shift = numpyro.sample("shift", dist.Normal(0.0, 1.0))
+        shift = numpyro.sample("shift", dist.Poisson(1.0))
         numpyro.sample("x", dist.Normal(mu[label(y)] + shift[:, None], 1.0).to_event(1), obs=x)
 
 
@@ -94,7 +94,7 @@ def size_second(x, k, labels=None):
         (misnamed, "no site 'y'.*'label'"),
         (no_plate, "'y' is not sampled in a plate"),
         (no_event, "site 'x'.*to_event"),
-        (continuous_latent, "'shift' is a latent variable for each row"),
+        (unbounded_latent, "'shift' is a latent variable for each row"),
         (centred_rows, "'y' depends on other rows"),
         (previous_row, "'x' depends on other rows"),
         (discrete_parameter, "'sign' is discrete"),

@@ -80,5 +80,5 @@ def _both(path: General, params: Params, x: Array, values: SiteValues) -> tuple[
     shape = len(x), program.n_states, GROUPS
     i, s, _ = np.indices(shape).reshape(3, -1)
     estimates, undefined = jax.lax.map(sampled, (i, s, jax.random.split(jax.random.key(0), len(i))))
-    ours = jax.lax.map(lambda row: program.log_joint(params, *row, path.gaps), (x, values))
+    ours = jax.lax.map(lambda row: program.log_joint(params, row[0], row[1], path.gaps), (x, values))
     return jnp.maximum(ours, IMPOSSIBLE), jnp.maximum(estimates.reshape(shape), IMPOSSIBLE), undefined

@@ -28,6 +28,7 @@ from ssl_prob.runtime.blocks import total
 MAX_DENSE = 4_000  # parameters for which a Hessian is formed
 MAX_RHAT = 1.05
 CHECKED_DRAWS = 256
+FLAT = 1e-4  # a curvature, in units where each coordinate's own is 1
 LEAST_ERROR = 5.0  # nats, in root mean square; the limit grows as the spread of a normal's own log density does
 
 
@@ -68,8 +69,8 @@ def laplace(target: Target, params: Params, chains: int, draws: int, seed: int) 
         )
     mode, _, converged = _mode(target, params)
     precision = _precision(target, mode)
-    root = _inverse_root(precision)
-    if root is None:
+    root = _across_symmetries(target, mode, precision)
+    if root is None and (root := _inverse_root(precision)) is None:
         raise ValueError(
             f"The posterior has no peak along site '{_flattest_site(target.prior, precision)}', so no normal fits "
             'it. Give that site a proper, smooth prior, add labels, or use method="nuts".'
@@ -77,7 +78,7 @@ def laplace(target: Target, params: Params, chains: int, draws: int, seed: int) 
     if not converged:
         warn('The search for the posterior mode did not converge, so the normal may be off centre. Try method="nuts".')
     _warn_unless_normal(target, mode, root)
-    return Draws(mode + np.random.default_rng(seed).normal(size=(chains, draws, size)) @ root.T, {})
+    return Draws(mode + np.random.default_rng(seed).normal(size=(chains, draws, root.shape[1])) @ root.T, {})
 
 
 def nuts(target: Target, params: Params, chains: int, draws: int, warmup: int, seed: int) -> Draws:
@@ -169,6 +170,28 @@ def _inverse_root(precision: np.ndarray) -> np.ndarray | None:
     return root if pivot >= 1e-7 else None
 
 
+def _across_symmetries(target: Target, mode: np.ndarray, precision: np.ndarray) -> np.ndarray | None:
+    """A root over the curved directions, if the flat ones lie along a ridge, as rotations of a factor's loadings do.
+
+    The prior curves along a ridge's tangent. That tells it from a parameter about which nothing is known.
+    """
+    if not np.isfinite(precision).all() or precision.diagonal().min() <= 0:
+        return None
+    scale = np.sqrt(precision.diagonal())
+    values, vectors = np.linalg.eigh(precision / scale / scale[:, None])
+    axes, flat = vectors / scale[:, None], values < FLAT
+    if not flat.any():
+        return None
+    of_prior = axes[:, flat].T @ _precision(target._replace(blocks=[]), mode) @ axes[:, flat]
+    if np.linalg.eigvalsh(of_prior)[0] <= 10 * np.abs(values[flat]).max() + 1e-10:
+        return None
+    warn(
+        f"Site '{_flattest_site(target.prior, precision)}' can move without changing the posterior, as a factor's "
+        "loadings can rotate. The draws hold that movement at the estimate, so read only what it does not change."
+    )
+    return axes[:, ~flat] / np.sqrt(values[~flat])
+
+
 def _flattest_site(prior: Prior, precision: np.ndarray) -> str:
     direction = prior.split(scaled_eigen(np.nan_to_num(precision, posinf=0, neginf=0))[1][:, 0])
     return max(direction, key=lambda name: np.sum(direction[name] ** 2))
@@ -179,7 +202,7 @@ def _warn_unless_normal(target: Target, mode: np.ndarray, root: np.ndarray) -> N
 
     Importance weights would say it too, but with a hundred parameters they condemn even a good normal.
     """
-    z = np.random.default_rng(0).normal(size=(CHECKED_DRAWS, len(mode)))
+    z = np.random.default_rng(0).normal(size=(CHECKED_DRAWS, root.shape[1]))
     peak, *values = (float(_value_and_gradient(target, u)[0]) for u in (mode, *(mode + z @ root.T)))
     errors = np.nan_to_num(peak - np.array(values) - np.square(z).sum(1) / 2, nan=np.inf).clip(max=1e100)
     if (error := np.sqrt(np.mean(np.square(errors)))) > max(LEAST_ERROR, 2 * np.sqrt(len(mode))):

@@ -36,7 +36,8 @@ def dense_information(point: Point, x: Matrix, observed: bool, draws: int | None
     if draws is None and (exact := grids(point, like, rng)):
         groups = [_sums(point, nodes, jacobian, rng) for nodes in exact]
         return Dense(point, "quadrature" if len(exact) > 1 else "exact sum", groups)
-    draws = draws or int(np.clip(2**32 // size**2, max(8 * size, 2**13), 2**17))
+    most = 2**15 if program.inner else 2**17  # each draw then costs an integral
+    draws = draws or int(np.clip(2**32 // size**2, max(8 * size, 2**13), most))
     groups = [
         _sums(point, drawn(point, like, -(-draws // n_groups), rng), jacobian, rng, True) for _ in range(n_groups)
     ]
