@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 from scipy.optimize import minimize, rosen, rosen_der
+from scipy.special import expit
+from sklearn.datasets import load_breast_cancer
+from sklearn.linear_model import LogisticRegression
 
 from ssl_prob.inference import lbfgs
 from ssl_prob.runtime.precision import in_float64
@@ -118,3 +121,17 @@ def test_the_history_holds_the_steps_that_were_taken_and_no_others(tol):
 
 def test_a_function_without_a_bound_has_no_maximum():
     assert not maximise(lambda u: (u.sum(), np.ones(2)), [0.0, 0.0]).converged
+
+
+def test_a_start_on_a_kink_is_not_taken_for_the_top():
+    """A lasso on columns in their own units, from zero."""
+    x, y = load_breast_cancer(return_X_y=True)
+
+    def lasso(w):
+        logits = x @ w
+        value = y @ logits - np.logaddexp(0, logits).sum() - np.abs(w).sum()
+        return value, x.T @ (y - expit(logits)) - np.where(w >= 0, 1, -1)
+
+    exact = LogisticRegression(l1_ratio=1, solver="liblinear", fit_intercept=False, tol=1e-6, max_iter=10**5).fit(x, y)
+    found = maximise(lasso, np.zeros(30), tol=1e-9)
+    assert found.history[-1] > lasso(exact.coef_[0])[0] - 3 and (np.diff(found.history) >= 0).all()

@@ -6,9 +6,6 @@ It is kept in place of SciPy's L-BFGS-B for reaching the maximum in any units, a
 problems of inference/benchmarks/lbfgs.py it always ends highest. SciPy's ends 0.1, 3.4 and 62 nats short on three whose
 priors ignore the columns' units, and it does not recover from steps into NaN as tests/test_lbfgs.py requires. Where
 both arrive, this one takes 0.7 to 1.5 times the CPU time, and 3 times on one small mixture.
-
-It can stall on a kink and call that converged: with a Laplace prior on unscaled columns it never leaves the start,
-330 nats below where SciPy's ends.
 """
 
 import functools
@@ -29,6 +26,7 @@ Metric = np.ndarray  # T with Tᵀ(-H)T near the identity: a matrix, or a vector
 ROUNDING = 1e-14  # the relative error of a function computed in float64
 UNBOUNDED = 1e30  # no maximum of a log density is so high
 ROUND = 150  # steps before the metric is measured again
+WORTHWHILE = 0.01  # nats that a new start beside a kink must gain
 SMALL, MAX_DENSE = 128, 2048  # parameters
 
 
@@ -141,7 +139,23 @@ def maximise(
     rounding: float = ROUNDING,
     strongly_concave: bool = False,
 ) -> Estimate[np.ndarray]:
-    return solve(LBFGS(_remembering(function), scale, tol, rounding, strongly_concave), u, max_steps)
+    """A stall on a kink, such as a Laplace prior has at 0, proves nothing. So it starts again from just beside one."""
+    solver, rng = LBFGS(_remembering(function), scale, tol, rounding, strongly_concave), np.random.default_rng(0)
+    found = solve(solver, u, max_steps)
+    while found.converged and _on_a_kink(solver.function, found.params, scale, rng.normal(size=len(u)), rounding):
+        beside = found.params + 1e-4 * scale * rng.normal(size=len(u))
+        again, reached = solve(solver, beside, max_steps - found.steps), found.history[-1]
+        if not again.history[-1] > reached + WORTHWHILE:
+            break
+        found = again._replace(history=found.history + [value for value in again.history[1:] if value > reached])
+    return found
+
+
+def _on_a_kink(function: Function, u: np.ndarray, scale: np.ndarray, direction: np.ndarray, rounding: float) -> bool:
+    """Whether the gradient jumps here. Where it is smooth, it changes by as much on either side."""
+    here, ahead, behind = (scale * function(u + side * rounding**0.5 * scale * direction)[1] for side in (0, 1, -1))
+    with np.errstate(invalid="ignore"):
+        return bool(np.any(np.abs(ahead + behind - 2 * here) > 0.01 + 1e-3 * np.abs(ahead - behind)))
 
 
 def _remembering(function: Function) -> Function:
