@@ -38,6 +38,7 @@ def fit():
     return sp.fit("auto", x, first(truth, 12))
 
 
+@pytest.mark.slow
 def test_it_finds_what_a_line_cannot(fit):
     (x, truth), (new, new_truth) = moons(), moons(1)
     peer = LogisticRegression().fit(x[:12], truth[:12])
@@ -57,6 +58,7 @@ def test_it_lists_plain_fits_and_blends_them(fit):
         _ = fit.params
 
 
+@pytest.mark.slow
 def test_every_verb_takes_it(fit, tmp_path):
     x, truth = moons()
     y = first(truth, 12)
@@ -93,6 +95,7 @@ def test_clusters_that_are_not_classes_do_no_harm():
     assert np.mean(fit.predict(new) == new_truth) > peer.score(new, new_truth) - 0.03
 
 
+@pytest.mark.slow
 def test_random_labels_are_not_learned():
     x, noise = moons()[0], np.random.default_rng(0).integers(2, size=N)
     fit = sp.fit("auto", x, first(noise, 60))
@@ -101,6 +104,7 @@ def test_random_labels_are_not_learned():
     assert fit.predict_proba(x).max(1).mean() < 0.65
 
 
+@pytest.mark.slow
 def test_with_many_labels_the_blend_is_calibrated():
     (x, truth), (new, new_truth) = (make_moons(N, noise=0.3, random_state=seed) for seed in (0, 1))
     fit = sp.fit("auto", np.tile(x, 2), first(truth, 120))
@@ -120,6 +124,7 @@ def test_a_frame_with_categories_and_gaps():
     assert np.isfinite(fit.predict_proba(frame.assign(kind="new"))).all()
 
 
+@pytest.mark.slow
 def test_hundreds_of_categories_decide_the_class():
     rng = np.random.default_rng(0)
     shop = rng.integers(300, size=3000)
@@ -143,6 +148,7 @@ def test_a_sample_stands_for_a_large_pool(monkeypatch):
     assert np.mean(fit.predict(x) == truth) > 0.95
 
 
+@pytest.mark.slow
 def test_documents():
     rng, truth = np.random.default_rng(0), np.arange(N) % 2
     words = np.where(rng.random((N, 14)) < 0.4, rng.integers(60, size=(N, 14)) + 60 * truth[:, None], 0)
@@ -194,6 +200,7 @@ def test_views_are_finite_and_repeat_on_the_same_rows(name, x):
         assert abs(again - z).max() < 1e-6 and abs(z).max() < 100
 
 
+@pytest.mark.slow
 def test_views_ignore_the_units_of_columns():
     x = np.c_[moons()[0], np.random.default_rng(0).lognormal(size=N)]
     for before, after in zip(learn_views(x, 2), learn_views(x * [1e-6, 1, 1e3, 1e9, 5] + 1e-3, 2), strict=True):

@@ -38,6 +38,7 @@ def test_a_classifier_that_falls_short_is_told_to_stop_only_when_no_row_is_left(
     assert [found.recommendation for found in said] == ["stop", "go on", "stop"]
 
 
+@pytest.mark.slow
 def test_a_rare_class_that_is_never_predicted(tmp_path):
     job, rare = Job(tmp_path, rows=1000), np.arange(1000) % 25 == 0
     job.table["size"] = np.random.default_rng(1).normal(size=1000) + 0.2 * rare

@@ -45,6 +45,7 @@ def test_contract(fit, strategy):
         assert not set(dear) & set(select(5, cost=np.where(np.isin(np.arange(120), dear), 1e9, 1)).indices)
 
 
+@pytest.mark.slow
 def test_random_rows_are_a_fair_sample(fit):
     options = {"strategy": "margin", "random_share": 0.3, "candidates": np.arange(20, 30)}
     batches = [sp.select(fit, X, Y, 5, seed=seed, **options) for seed in range(400)]
@@ -73,6 +74,7 @@ def test_a_pool_in_blocks_on_disk_gives_the_same_batch(fit, tmp_path, monkeypatc
     assert batch.indices.tolist() == expected.indices.tolist()
 
 
+@pytest.mark.slow
 def test_a_blend_chooses_by_its_members(monkeypatch):
     blend = sp.fit("auto", X, Y)
     p = blend.predict_proba(X)

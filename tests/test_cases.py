@@ -27,6 +27,7 @@ def blobs(labeled, rows=120):
     return X, np.where(np.arange(rows) < labeled, truth, np.nan), truth
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [GAUSSIAN, "auto"])
 def test_blanks_are_no_class(model):
     X = [[0.0], [5.0], [0.2], [4.8]]
@@ -35,6 +36,7 @@ def test_blanks_are_no_class(model):
     assert fit.predict(X).tolist() == ["cat", "dog", "cat", "dog"]
 
 
+@pytest.mark.slow
 def test_minus_one_is_a_class():
     X = [[0.0], [5.0], [0.2], [4.8]]
     assert sp.fit(GAUSSIAN, X, [-1, 1, None, None]).predict(X).tolist() == [-1, 1, -1, 1]
@@ -42,6 +44,7 @@ def test_minus_one_is_a_class():
         assert sp.fit(GAUSSIAN, X, [-1, 0, 1, 0]).classes.tolist() == [-1, 0, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [GAUSSIAN, sp.models.logistic()])
 def test_few_labels_and_degenerate_columns(model):
     X = np.random.default_rng(0).normal(size=(30, 50))
@@ -52,12 +55,14 @@ def test_few_labels_and_degenerate_columns(model):
     assert fit.predict(X[:4]).tolist() == [0, 1, 0, 1]
 
 
+@pytest.mark.slow
 def test_a_feature_that_was_always_one():
     fit = sp.fit(sp.models.bernoulli(smoothing=1), [[1], [1], [1]], ["A", "A", "B"])
     joint = np.array([0.6 / 4, 0.4 / 3])
     np.testing.assert_allclose(fit.predict_proba([[0]]), [joint / joint.sum()], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_new_category_or_word_is_ignored():
     fit = sp.fit(sp.models.categorical(), pd.DataFrame({"c": ["r", "r", "b"]}), ["A", "A", "B"])
     np.testing.assert_allclose(fit.predict_proba(pd.DataFrame({"c": ["new"]})), [[0.6, 0.4]], atol=1e-6)
@@ -88,6 +93,7 @@ def test_a_first_batch_is_varied(tmp_path, labeled):
     assert set(group[job.table["tag"].isin(read_csv(job.sheet)["tag"])]) == {0, 1, 2, 3}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["auto", "fisher"])
 def test_duplicate_candidates(strategy):
     X = np.array([-2, -1.5, 1.5, 2] + [-1, 0, 1] * 4)[:, None]
@@ -96,6 +102,7 @@ def test_duplicate_candidates(strategy):
     assert len(set(chosen)) == 8 and min(chosen) >= 4
 
 
+@pytest.mark.slow
 def test_the_last_rows(tmp_path):
     job = Job(tmp_path, labeled=117)
     assert sorted(job.advise(20)["batch"]["ids"]) == list(job.truth)[-3:]
@@ -104,6 +111,7 @@ def test_the_last_rows(tmp_path):
     assert read_csv(job.sheet).empty and job.labels() == job.truth
 
 
+@pytest.mark.slow
 def test_five_rounds_of_four(tmp_path):
     job, asked = Job(tmp_path), []
     for _ in range(5):
@@ -123,6 +131,7 @@ def test_a_frame_keeps_its_index_and_matches_columns_by_name():
     assert list(batch.index) == list(frame.index[batch.indices])
 
 
+@pytest.mark.slow
 def test_wide_sparse_counts_stay_sparse(monkeypatch):
     rng, (n, d) = np.random.default_rng(0), (5_000, 50_000)
     truth = np.arange(n) % 2
@@ -186,6 +195,7 @@ def test_a_missing_value_is_integrated_out(method):
     assert fit.converged and fit.params["mean"][0] == pytest.approx(4 / 2.01, abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [GAUSSIAN, sp.models.logistic()])
 def test_thirty_rounds_compile_once_and_keep_nothing(model):
     X, y, truth = blobs(12)
@@ -210,6 +220,7 @@ def test_thirty_rounds_compile_once_and_keep_nothing(model):
     assert held[1] <= held[0] + X.nbytes
 
 
+@pytest.mark.slow
 def test_a_reordered_and_partly_filled_sheet(tmp_path):
     job = Job(tmp_path, labeled=40)
     job.advise(20)
@@ -223,11 +234,13 @@ def test_a_reordered_and_partly_filled_sheet(tmp_path):
     assert outcomes[0] == outcomes[1] and job.labels().items() <= job.truth.items()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("labeled", "apart", "recommendation"), [(200, 8.0, "stop"), (6, 1.5, "go on")])
 def test_stop_or_go_on(tmp_path, labeled, apart, recommendation):
     assert Job(tmp_path, labeled, rows=1_000, apart=apart).advise(20)["recommendation"] == recommendation
 
 
+@pytest.mark.slow
 def test_ids_classes_and_formulas_survive(tmp_path):
     job = Job(tmp_path, classes=("NA", "EU"))
     job.table["remark"] = "=1+1"
@@ -241,6 +254,7 @@ def test_ids_classes_and_formulas_survive(tmp_path):
     assert list(predictions["tag"]) == list(job.truth) and set(predictions["prediction"]) == {"NA", "EU"}
 
 
+@pytest.mark.slow
 def test_a_sloppy_answer_and_a_wrong_one(tmp_path):
     job = Job(tmp_path)
     first, second = job.advise(2)["batch"]["ids"]

@@ -16,6 +16,7 @@ NAMES = np.array(["cat", "dog"])[TRUTH]
 Y = np.where(np.arange(120) < 12, NAMES, None)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ssl_prob.errors.FitWarning", "ignore::sklearn.exceptions.SkipTestWarning")
 def test_scikit_learns_checks():
     results = check_estimator(sp.Classifier(sp.models.gaussian()))
@@ -54,6 +55,7 @@ def test_frames(library):
     assert estimator.score(library.DataFrame(dict(reversed(columns.items()))), NAMES) > 0.97
 
 
+@pytest.mark.slow
 def test_documents_with_or_without_a_vectorizer():
     documents, y = ["purr milk", "bark bone", "milk nap", "bone walk"], ["cat", "dog", None, None]
     estimator = sp.Classifier(sp.models.multinomial())

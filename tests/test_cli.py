@@ -28,6 +28,7 @@ def job(tmp_path_factory):
     return job
 
 
+@pytest.mark.slow
 def test_the_files_of_a_round(job):
     assert all((job.out / name).exists() for name in job.advice["files"])
     sheet, predictions = read_csv(job.sheet), read_csv(job.out / "predictions.csv")
@@ -49,6 +50,7 @@ def test_the_advice_is_what_the_library_says(job):
     assert job.advice["stopping"]["forecast"] == [pytest.approx(point) for point in value.stopping.forecast]
 
 
+@pytest.mark.slow
 def test_only_random_answers_measure_accuracy(tmp_path):
     job = Job(tmp_path, apart=1.5)
     random = job.advise(8)["batch"]["random"]
@@ -58,6 +60,7 @@ def test_only_random_answers_measure_accuracy(tmp_path):
     assert (advice["labeled"], advice["new_answers"], advice["accuracy"]["n_rows"]) == (20, 8, 12 + sum(random))
 
 
+@pytest.mark.slow
 def test_the_loop_ends_by_itself(tmp_path):
     job = Job(tmp_path, labeled=0, apart=8.0)
     said = []
@@ -78,6 +81,7 @@ def test_skipped_and_empty_rows_are_not_asked_for(tmp_path):
     assert "nothing is left to ask" in job.run().stdout
 
 
+@pytest.mark.slow
 def test_only_news_is_fitted_again(tmp_path, monkeypatch):
     job, fits, fit = Job(tmp_path), [], sp.fit
     monkeypatch.setattr(sp, "fit", lambda *args, **options: fits.append(1) or fit(*args, **options))
@@ -94,6 +98,7 @@ def test_only_news_is_fitted_again(tmp_path, monkeypatch):
     assert len(job.advise(3)["batch"]["ids"]) == 3
 
 
+@pytest.mark.slow
 def test_warnings_name_ids_and_options(tmp_path):
     job = Job(tmp_path, labeled=30)
     job.table.loc[90:, "mass"] += 40
@@ -102,6 +107,7 @@ def test_warnings_name_ids_and_options(tmp_path):
     assert not re.search("of X|random_rows|unlabeled_weight", warnings)
 
 
+@pytest.mark.slow
 def test_auto_shows_what_it_chose(tmp_path):
     job = Job(tmp_path, model="auto")
     advice = job.advise()
@@ -133,6 +139,7 @@ def test_predict_repeats_the_predictions(job, tmp_path):
     assert "would be overwritten" in run("predict", job.out, other, "--out", other).stderr
 
 
+@pytest.mark.slow
 def test_a_saved_model_keeps_how_its_file_was_written(tmp_path):
     job = Job(tmp_path)
     job.table.to_csv(job.path, index=False, sep=";", decimal=",")
@@ -152,6 +159,7 @@ def test_predict_with_a_model_fitted_on_an_array(job, tmp_path):
     assert "2 unnamed columns" in run("predict", tmp_path / "model", job.path).stderr
 
 
+@pytest.mark.slow
 def test_a_users_program(tmp_path):
     (tmp_path / "mine.py").write_text(PROGRAM)
     job = Job(tmp_path, model=f"{tmp_path / 'mine.py'}:linear")
@@ -161,6 +169,7 @@ def test_a_users_program(tmp_path):
     assert again.stdout_bytes == (job.out / "predictions.csv").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_text_table(tmp_path):
     job, rng = Job(tmp_path, model="multinomial"), np.random.default_rng(0)
     words = {"cat": ["purr", "milk", "nap", "fur"], "dog": ["bark", "bone", "walk", "fur"]}
@@ -172,6 +181,7 @@ def test_a_text_table(tmp_path):
     assert run("predict", job.out, job.path).stdout_bytes == (job.out / "predictions.csv").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_text_with_no_known_word_is_marked(tmp_path):
     job = Job(tmp_path, model="multinomial")
     job.table["story"] = [{"cat": "purr milk", "dog": "bark bone"}[name] for name in job.truth.values()]

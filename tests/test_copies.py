@@ -65,6 +65,7 @@ def test_a_half_holds_all_the_copies_of_a_row_or_none():
         assert sorted((half[:120] >= 0).reshape(3, 40).sum(0)) == [0] * 20 + [3] * 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["auto", sp.models.gaussian("tied")])
 def test_coin_flips_read_as_chance(model):
     estimates = []
@@ -84,6 +85,7 @@ def test_coin_flips_read_as_chance(model):
         assert value_input(older, x, y, None).comparison.held_out is None
 
 
+@pytest.mark.slow
 def test_the_weight_of_unlabeled_rows_is_chosen_without_a_rows_copies(monkeypatch):
     accuracies, choose = [], search.choose
 
@@ -110,6 +112,7 @@ def test_a_table_of_few_distinct_rows_is_scored_on_every_label():
     assert accuracy.n_rows == 60 and accuracy.estimate > 0.95
 
 
+@pytest.mark.slow
 def test_a_column_of_annotators_is_named(tmp_path):
     job = Job(tmp_path, labeled=40)
     copies = [job.table[:40].assign(by=name, tag=name + job.table["tag"][:40]) for name in ("Ann", "Bo", "Cy")]

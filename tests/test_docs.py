@@ -31,6 +31,7 @@ def words_of(text):
     return sorted(re.findall(r"[A-Za-z]+", text))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", list(pages_with_code()))
 def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -73,6 +74,7 @@ def test_every_page_is_linked_from_an_index():
     assert set(DOCS.rglob("*.md")) - {link.resolve() for link in links} == {DOCS / "index.md"}
 
 
+@pytest.mark.slow
 def test_the_demo_gives_the_three_answers():
     output = run("demo").stdout
     without, using = map(float, re.findall(r"the unlabeled rows +([\d.]+)%", output))

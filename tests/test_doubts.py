@@ -109,6 +109,7 @@ def test_free_text():
         read_labels(list(string.ascii_lowercase), 26)
 
 
+@pytest.mark.slow
 def test_the_message_reaches_the_user_once_and_can_be_silenced(tmp_path):
     job = Job(tmp_path)
     job.table.loc[12:20, "pet"] = "Unknown"

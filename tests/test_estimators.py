@@ -157,6 +157,7 @@ def heavy_tails(x, y=None):
         numpyro.sample("x", dist.Cauchy(centre[y], 1.0), obs=x[:, 0] / 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("optimizer", "batch_size"),
     [(optax.adam(optax.cosine_decay_schedule(0.05, 400)), 32), (optax.lbfgs(), None)],  # 32 leaves a short last batch

@@ -127,6 +127,7 @@ def two_classes(rng, n_labeled, n_copies=1):
     return x, np.where(rows < n_labeled, truth, -1), truth
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_copies", [1, 3])
 def test_the_cross_validated_accuracy_has_its_coverage(n_copies):
     rng, covered = np.random.default_rng(0), []
@@ -143,6 +144,7 @@ def test_the_cross_validated_accuracy_has_its_coverage(n_copies):
     assert 0.88 <= np.mean(covered) <= 0.97
 
 
+@pytest.mark.slow
 def test_the_gain_has_its_coverage():
     rng, covered = np.random.default_rng(0), []
     for _ in range(200):
@@ -156,6 +158,7 @@ def test_the_gain_has_its_coverage():
     assert 0.88 <= np.mean(covered) <= 0.97
 
 
+@pytest.mark.slow
 def test_half_the_labels_tell_what_all_labels_would_gain():
     """Classes at ±1, and a threshold from the means of 40 labels: its excess error is known."""
     rng, grid = np.random.default_rng(0), np.random.default_rng(1).normal(size=20_000) + np.tile([-1, 1], 10_000)

@@ -45,6 +45,7 @@ def test_the_reference_table(distance, efficiency, alone, both, worth):
     assert variances[0] / variances[1] == pytest.approx(efficiency, abs=5e-5)
 
 
+@pytest.mark.slow
 def test_the_sandwich_risk_of_a_weighted_fit():
     assert reference(3.0).equivalent_labels(100, 1000, unlabeled_weight=0.1) == pytest.approx(195.04, abs=0.01)
 
@@ -81,6 +82,7 @@ def test_the_risk_does_not_depend_on_the_parameterisation(seed):
     assert first.risk(30, 700) == pytest.approx(second.risk(30, 700), rel=1e-7)
 
 
+@pytest.mark.slow
 def test_an_exact_sum_of_scores_is_the_enumerated_hessian():
     rng = np.random.default_rng(0)
     params = {"share": np.array([0.3, 0.7]), "probs": rng.uniform(0.1, 0.9, (2, 3))}
@@ -105,6 +107,7 @@ def test_an_exact_sum_of_scores_is_the_enumerated_hessian():
     np.testing.assert_allclose(info.marginal, marginal, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_a_kinked_density_has_the_information_of_its_score():
     info = sp.fisher(programs.laplace, {"centre": np.array([0.0, 2.0])}, ONE_COLUMN)
     np.testing.assert_allclose(info.joint, np.eye(2) / 2, atol=2e-3)
@@ -164,6 +167,7 @@ def test_the_priors_precision_is_its_curvature_on_the_sites_own_scale():
     assert info.risk(5, prior=True) == pytest.approx(expected, rel=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "data", "form"),
     [
@@ -184,6 +188,7 @@ def test_the_matrix_free_risk_is_the_dense_one_within_its_stated_error(model, da
         assert error < 0.1 * dense.risk(*counts, prior=True)
 
 
+@pytest.mark.slow
 def test_the_matrix_free_risk_holds_with_far_fewer_draws_than_unlabeled_rows():
     rng = np.random.default_rng(0)
     params = {"share": np.full(3, 1 / 3), "probs": rng.dirichlet(np.full(100, 2.0), 3)}

@@ -56,6 +56,7 @@ def objective_by_numpyro(fit, x, y):
     return objective
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_em_never_falls_and_reaches_the_optimum_of_map(case, caplog):
     model, (x, truth, y) = CASES[case]
@@ -73,6 +74,7 @@ def test_em_never_falls_and_reaches_the_optimum_of_map(case, caplog):
     np.testing.assert_allclose(em.predict_proba(x), direct.predict_proba(x), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_step_that_falls_is_logged_and_taken_again_or_ends_the_fit(monkeypatch, caplog):
     model, (x, _, y) = CASES["diag"]
     caplog.set_level(logging.INFO, "ssl_prob")
@@ -97,6 +99,7 @@ def test_a_fall_within_rounding_shows_in_the_history(monkeypatch):
     assert np.diff(sp.fit(model, x, y, start=best, max_steps=2, tol=0).history) < -1e-9
 
 
+@pytest.mark.slow
 def test_em_does_not_stall_on_the_kinks_of_a_laplace_density():
     def model(x, y=None):
         centre = numpyro.sample("centre", dist.Normal(0.0, 10.0).expand([2, x.shape[1]]).to_event(2))
@@ -126,6 +129,7 @@ def test_the_weighted_objective_and_its_optimum_are_scipys():
     np.testing.assert_allclose(np.hstack(list(fit.params.values())), best.x, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("data", "form"), [(TWO, np.asarray), (BLOBS, np.asarray), (COUNTS, csr_array)])
 def test_logistic_map_is_scikit_learns_with_a_constant_column(data, form):
     x, truth, _ = data
@@ -150,6 +154,7 @@ def test_a_built_in_model_ignores_the_units_of_the_columns(model):
     np.testing.assert_allclose(sp.fit(model, scaled, y, tol=1e-13).predict_proba(scaled), expected, atol=2e-4)
 
 
+@pytest.mark.slow
 def test_linear_and_poisson_regression():
     x, rng = BLOBS[0], np.random.default_rng(0)
     y = np.where(np.arange(120) < 60, x @ [1.0, -2.0, 0.5] + rng.normal(size=120), np.nan)

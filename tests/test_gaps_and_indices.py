@@ -40,6 +40,7 @@ def cast(x):
     return x.astype(int)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "program",
     [
@@ -56,6 +57,7 @@ def test_missing_votes_are_integrated_out(program):
     np.testing.assert_allclose(sp.fit(program, VOTES, Y, tol=1e-13).params["right"], expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_gap_that_the_program_fills_stays_filled():
     ours = sp.fit(annotators(lambda x: cast(jnp.where(jnp.isnan(x), 0, x))), VOTES, TRUTH).params["right"]
     np.testing.assert_allclose(ours, ((np.nan_to_num(VOTES) == TRUTH[:, None]).sum(0) + 1) / 3002, rtol=1e-6)
@@ -88,6 +90,7 @@ def with_site(value):
     return CLINIC.assign(site=CLINIC["site"].where(CLINIC.index != 41, value))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "program",
     [
@@ -127,6 +130,7 @@ def test_a_program_may_say_what_an_unknown_site_means(pick):
     np.testing.assert_allclose(p, expit(fit.params["slope"]))
 
 
+@pytest.mark.slow
 def test_codes_are_whole_and_within_their_table():
     fit = sp.fit(sp.models.categorical(levels=2), VOTES, Y)
     with pytest.raises(ValueError, match="row 0 of X, column 2 holds 0.5.*whole"):

@@ -34,6 +34,7 @@ def non_centred():
     return numpyro.sample("scale", dist.HalfNormal(2.0)) * z()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("effects", "message"),
     [
@@ -47,6 +48,7 @@ def test_a_joint_mode_of_a_scale_and_its_effects_gets_a_warning(effects, message
         sp.fit(random_effects(effects), GROUP, Y)
 
 
+@pytest.mark.slow
 def test_the_remedy_for_a_joint_mode_gives_the_exact_posterior():
     with pytest.warns(sp.FitWarning, match="joint mode misleads"):
         fit = sp.fit(random_effects(non_centred), GROUP, Y)
@@ -67,6 +69,7 @@ def horseshoe(x, y=None):
         numpyro.sample("y", dist.Bernoulli(logits=x @ w), obs=y)
 
 
+@pytest.mark.slow
 def test_laplaces_method_says_that_it_fails_on_a_horseshoe():
     x = np.random.default_rng(1).normal(size=(120, 12))
     y = np.random.default_rng(2).random(120) < expit(2 * x[:, 0] - 2 * x[:, 1])
@@ -79,6 +82,7 @@ def test_laplaces_method_says_that_it_fails_on_a_horseshoe():
 X, _, FEW = programs.blobs(d=1, k=2)
 
 
+@pytest.mark.slow
 def test_rows_are_left_out_only_of_a_posterior_that_counted_them_once():
     fit = sp.fit(programs.two_gaussians, X, FEW, unlabeled_weight=0)
     with pytest.raises(ValueError, match="needs a fit at unlabeled_weight=1"):
@@ -86,6 +90,7 @@ def test_rows_are_left_out_only_of_a_posterior_that_counted_them_once():
     assert az.loo(fit.to_arviz(X[:18], FEW[:18], pointwise="rows", draws=100)).n_data_points == 18
 
 
+@pytest.mark.slow
 def test_rows_of_a_transformed_x_are_not_compared_in_silence():
     fit = sp.fit(lambda x, y=None: programs.two_gaussians(jnp.log(x), y), np.exp(X), FEW)
     fit.to_arviz(np.exp(X), FEW, draws=10)

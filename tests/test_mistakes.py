@@ -31,6 +31,7 @@ def odds_as_probabilities(x, y=None):
         numpyro.sample("y", dist.Bernoulli(0.5 + x @ w), obs=y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "y", "message"),
     [
@@ -52,6 +53,7 @@ def hierarchy(scale):
     return gaussians(mean)
 
 
+@pytest.mark.slow
 def test_a_hierarchy_that_collapses_is_not_called_converged():
     noise = np.random.default_rng(0).normal(size=X.shape)
     with pytest.warns(sp.FitWarning, match="'mean' has shrunk to a point"):
@@ -59,6 +61,7 @@ def test_a_hierarchy_that_collapses_is_not_called_converged():
     assert sp.fit(hierarchy(dist.InverseGamma(2.0, 1.0)), noise, TRUTH).converged
 
 
+@pytest.mark.slow
 def test_a_scale_that_shrinks_onto_a_constant_column_is_not_called_converged():
     def free_scales(x, y=None):
         mean = numpyro.sample("mean", dist.Normal(0.0, 5.0).expand([3, 3]).to_event(2))
@@ -72,6 +75,7 @@ def test_a_scale_that_shrinks_onto_a_constant_column_is_not_called_converged():
             assert not sp.fit(free_scales, X * [1, 1, 0] + 0.7, Y, method=method).converged
 
 
+@pytest.mark.slow
 def test_a_prior_that_meets_a_gap_is_named():
     gappy = np.where(np.arange(3) == np.arange(len(X))[:, None], np.nan, X)
     with pytest.raises(ValueError, match="a prior takes a statistic of x.*nanmean"):
@@ -95,6 +99,7 @@ def test_an_ordered_category_keeps_its_order():
     np.testing.assert_allclose(fit.predict_proba(X), sp.fit(MODEL, X, Y).predict_proba(X))
 
 
+@pytest.mark.slow
 def test_a_question_mark_for_every_unlabeled_row_gets_a_warning():
     with pytest.warns(sp.FitWarning, match=r"missing_label='\?'"):
         sp.fit(MODEL, X, np.where(np.isnan(Y), "?", TRUTH.astype(str)))

@@ -68,6 +68,7 @@ def log_joint_by_numpyro(fit, x):
     return logsumexp(np.reshape(table, (K, components, N)), 1).T
 
 
+@pytest.mark.slow
 def test_it_is_lowered_and_learns(fitted):
     fit, x = fitted
     assert fit.path == ("linear" if fit.kind == "discriminative" else "exponential")
@@ -106,6 +107,7 @@ def test_four_labels_with_constant_and_repeated_columns_fit(fitted):
     assert probs.std(0).min() > 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [gaussian("full"), logistic()], ids=repr)
 def test_more_columns_than_rows_fit(model):
     x = np.random.default_rng(0).normal(size=(30, 50)) + 3 * (np.arange(30) % 2)[:, None]
@@ -154,6 +156,7 @@ def test_logistic_with_a_scale_is_ridge_logistic_regression():
     assert np.r_[params["w"], params["intercept"]] == pytest.approx(peer.coef_[0] / 2, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_gaps_in_correlated_columns_are_integrated_out():
     x = draw("real")
     x[np.random.default_rng(0).random(x.shape) < 0.2], x[-1] = np.nan, np.nan
@@ -172,6 +175,7 @@ def test_logistic_reads_a_gap_as_the_training_mean():
     assert fit.predict_proba(np.full((1, D), np.nan)) == pytest.approx(fit.predict_proba(x.mean(0)[None]))
 
 
+@pytest.mark.slow
 def test_mixed_reads_a_frame_and_ignores_gaps_and_new_categories():
     frame = pd.DataFrame({"size": [1.0, 2.0, np.nan, 8.0, 9.0], "colour": ["red", "red", "blue", "blue", None]})
     fit = sp.fit(mixed(), frame, ["a", "a", "a", "b", "b"])
@@ -187,6 +191,7 @@ def test_sparse_rows_give_the_dense_fit(model):
     assert sp.fit(model, sparse.csr_array(x), FEW).predict_proba(x) == pytest.approx(expected, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_constant_column_does_not_favour_the_larger_class():
     x, y = np.ones((N, D)), (np.arange(N) < 20).astype(int)
     assert sp.fit(gaussian("diag"), x, y).predict_proba(x)[0, 1] == pytest.approx(21 / 122, abs=0.005)

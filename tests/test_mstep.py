@@ -90,6 +90,7 @@ CONJUGATE = {  # prior, likelihood, rows, start, posterior mode
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CONJUGATE)
 def test_a_rule_reaches_the_conjugate_mode_in_one_step(case, monkeypatch):
     prior, likelihood, x, start, mode = CONJUGATE[case]
@@ -98,6 +99,7 @@ def test_a_rule_reaches_the_conjugate_mode_in_one_step(case, monkeypatch):
     np.testing.assert_allclose(found, mode, rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_a_site_that_no_rule_solves_is_left_to_lbfgs(monkeypatch):
     """With a floor under the probabilities, Q is not Σ c log θ."""
     model = one_site(lambda: dist.Dirichlet(jnp.ones((2, 2))), lambda probs, y, x: words(0.1 + 0.8 * probs, y, x))

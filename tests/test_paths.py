@@ -84,6 +84,7 @@ def test_the_general_path_has_numpyros_density(model):
     assert objective(u)[0] == pytest.approx(float(expected), rel=1e-10)
 
 
+@pytest.mark.slow
 @in_float64
 def test_streamed_rows_give_the_resident_answer(monkeypatch):
     x, _, y = programs.blobs(n=70_000, n_labeled=500)
@@ -98,6 +99,7 @@ def test_streamed_rows_give_the_resident_answer(monkeypatch):
         np.testing.assert_allclose(ours, oracle, rtol=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n", "m"), [(64, 18), (512, 17), (512, 24)])
 @in_float64
 def test_full_covariances_give_scipys_density_and_the_second_moments(n, m):

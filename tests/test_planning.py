@@ -61,6 +61,7 @@ def test_the_cheapest_mix_is_found_by_search_too(info, price):
     assert mix["cost"] <= min(feasible) + 1e-9
 
 
+@pytest.mark.slow
 def test_compare_lists_what_each_fit_promises():
     x, _, y = BLOBS
     fits = {"diag": sp.fit(sp.models.gaussian("diag"), x, y), "logistic": sp.fit(sp.models.logistic(), x, y)}

@@ -52,6 +52,7 @@ def drawn(method, weight):
     return sp.fit(unknown_share, x, y, unlabeled_weight=weight).to_arviz(x, y, method)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "weight"), [("laplace", 1.0), ("laplace", 0.2), ("nuts", 1.0)])
 def test_the_posterior_with_labels_summed_out_matches_quadrature(method, weight):
     x, y = two_clusters()
@@ -70,6 +71,7 @@ def test_laplace_includes_the_jacobian():
     assert quantiles == pytest.approx(expected, abs=0.004)
 
 
+@pytest.mark.slow
 def test_laplace_is_exact_for_ridge_regression():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(30, 3)) @ [[1, 1, 0], [0, 1, 0], [0, 0, 100]]
@@ -108,6 +110,7 @@ def test_loo_matches_refitting_without_each_label():
     assert (loo.elpd_loo if hasattr(loo, "elpd_loo") else loo.elpd) == pytest.approx(exact, abs=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter")
 @pytest.mark.filterwarnings("ignore:Passing a dict or None", "ignore:The inplace keyword")  # inside ArviZ 0.23
 def test_arviz_summarises_compares_and_plots_both_types():
@@ -128,6 +131,7 @@ def test_arviz_summarises_compares_and_plots_both_types():
     plt.close("all")
 
 
+@pytest.mark.slow
 def test_a_flat_site_is_named():
     def with_unused(x, y=None):
         numpyro.param("unused", jnp.zeros(2))

@@ -127,6 +127,7 @@ def test_the_rows_and_labels_find_their_arguments(model):
     np.testing.assert_allclose(sp.fit(model, X, Y).params["w"], sp.fit(programs.logistic, X, Y).params["w"])
 
 
+@pytest.mark.slow
 def test_a_program_for_one_column_may_take_it_as_a_vector():
     def vector(x, y=None):
         programs.two_gaussians(x[:, None], y)
@@ -135,6 +136,7 @@ def test_a_program_for_one_column_may_take_it_as_a_vector():
     np.testing.assert_allclose(ours.predict_proba(X[:, 0]), expected.predict_proba(X[:, :1]))
 
 
+@pytest.mark.slow
 def test_a_changed_global_is_a_changed_program():
     settings = {"scale": 1.0}
 

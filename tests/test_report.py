@@ -20,6 +20,7 @@ def test_users_text_is_escaped(job):
     assert "&lt;i&gt;cat" in page and not any(tag in page for tag in ("<script", "<i>cat", "<u>", "<b>bold", "http:"))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium on PATH")
 def test_the_page_in_a_browser(job):
     with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:

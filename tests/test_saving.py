@@ -40,6 +40,7 @@ def saved(tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "rows"),
     [
@@ -59,6 +60,7 @@ def test_a_loaded_fit_is_the_same_fit(tmp_path, model, rows):
         np.testing.assert_equal(jax.device_get(again.prior.statistics), jax.device_get(fit.prior.statistics))
 
 
+@pytest.mark.slow
 def test_a_users_program_is_named_again(tmp_path):
     fit = sp.fit(logit, X, Y)
     fit.save(tmp_path / "model")

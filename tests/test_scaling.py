@@ -47,6 +47,7 @@ def median_prior(x, y=None):
         numpyro.sample("y", dist.Bernoulli(logits=x @ w), obs=y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "passes"), [(sp.models.gaussian("pooled"), True), (sp.models.mixed(), True), (median_prior, False)]
 )
@@ -63,6 +64,7 @@ def test_a_prior_from_blocks_of_rows_is_the_prior_from_all(model, passes, stream
         np.testing.assert_allclose(ours, whole, rtol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int16])
 def test_a_mapped_file_gives_the_answer_of_the_array(tmp_path, dtype, streamed):
     x, y, model = (10 * BLOBS[0]).astype(dtype), BLOBS[2], sp.models.gaussian("diag")
@@ -73,6 +75,7 @@ def test_a_mapped_file_gives_the_answer_of_the_array(tmp_path, dtype, streamed):
     np.testing.assert_allclose(sp.fit(model, mapped, y).predict_proba(mapped), expected, atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "x", "y", "single"),
     [
@@ -132,6 +135,7 @@ def test_a_bad_placement_is_refused(options):
         pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "x", "y"),
     [
@@ -159,6 +163,7 @@ def test_the_row_kernels_lower_for_accelerators_without_callbacks(model, x, y, p
     assert ("f64" in text) == x64
 
 
+@pytest.mark.slow
 def test_two_processes_of_two_devices_give_the_answers_of_one_device(tmp_path):
     expected = sharded.answers()
     with socket.create_server(("127.0.0.1", 0)) as free:

@@ -129,6 +129,7 @@ def with_gaps():
     return x, truth, y
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "rows"),
     [
@@ -158,6 +159,7 @@ def test_the_dual_equals_the_primal_with_an_intercept_tied_to_the_weights(contai
         assert batch.notes == ()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [
@@ -241,6 +243,7 @@ def known_centres(x, y=None):
         numpyro.sample("x", dist.Normal(2.0 * z - 1, 1.0), obs=x[:, 0])
 
 
+@pytest.mark.slow
 def test_with_known_centres_the_chosen_row_lies_in_the_far_tail():
     rng = np.random.default_rng(0)
     x, y = (rng.choice([-1, 1], 120) + rng.normal(size=120))[:, None], [None] * 120

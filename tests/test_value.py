@@ -36,6 +36,7 @@ def says(value, words):
     return any(words in note for note in value.notes)
 
 
+@pytest.mark.slow
 def test_a_right_model_is_helped_and_seldom_flagged():
     found, effects = [], []
     for seed in range(6):
@@ -66,6 +67,7 @@ def test_the_promise_is_the_fisher_figure():
     assert value.equivalent_labels == pytest.approx(expected, rel=0.05) and says(value, "large-sample")
 
 
+@pytest.mark.slow
 def test_the_weight_is_chosen_on_held_out_labels():
     x, y, truth = clusters_across_classes()
     fit = sp.fit(MODEL, x, y, unlabeled_weight="auto")
@@ -120,6 +122,7 @@ def test_without_random_labels_nothing_is_claimed():
     assert (value.verdict, value.interval, value.accuracy) == ("unclear", (-1, 1), None) and says(value, "at random")
 
 
+@pytest.mark.slow
 def test_unlabeled_rows_are_worth_nothing_to_type_2():
     x, y, truth = classes_apart(3, 30)
     value = sp.value(sp.fit(programs.logistic, x - x.mean(0), y), x - x.mean(0), y)

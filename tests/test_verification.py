@@ -55,6 +55,7 @@ def hidden_markov(x, y=None, scanned=True):
         last, _ = step(last, x[:, t], f"_{t}")
 
 
+@pytest.mark.slow
 def test_a_chain_in_scan_is_refused_and_its_remedy_has_the_forward_algorithms_likelihood():
     x = np.random.default_rng(0).normal(1.0, 1.5, (len(Y), 6))
     with pytest.raises(sp.ProgramError, match="'state' is sampled inside scan.*Python loop"):
@@ -187,11 +188,13 @@ def test_a_shifted_prior_keeps_its_weights_where_it_has_a_density():
     assert w.min() == pytest.approx(0.5, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_programs_that_differ_only_in_a_bound_have_their_own_fits():
     above, below = (sp.fit(logistic(lambda y, a=a: dist.Uniform(a, a + 5.0)), X, Y).params["w"] for a in (0.0, -5.0))
     assert above.min() >= 0 and above[1] > 0.5 and below.max() <= 0 and below[0] < -0.5
 
 
+@pytest.mark.slow
 def test_an_array_that_an_inner_jit_captures_is_part_of_the_program():
     units = np.ones(3)
     program = logistic(features=lambda x: jax.jit(lambda v: v * units)(x))
@@ -200,6 +203,7 @@ def test_an_array_that_an_inner_jit_captures_is_part_of_the_program():
     np.testing.assert_allclose(sp.fit(program, X, Y).params["w"], sp.fit(logistic(), X * units, Y).params["w"])
 
 
+@pytest.mark.slow
 def test_a_derivative_of_the_users_own_is_part_of_the_program():
     def with_slope(slope):
         @jax.custom_jvp
@@ -282,6 +286,7 @@ def test_a_weighted_fit_gets_no_errors_from_the_information():
         info.standard_errors(10, 100)
 
 
+@pytest.mark.slow
 def test_sparse_rows_go_through_what_the_program_does_to_them():
     def capped(x, y=None):
         rate = numpyro.sample("rate", dist.Gamma(2.0, 1.0).expand([2, 2]).to_event(2))
