@@ -67,7 +67,8 @@ def fisher(
         require_drawable(program)
     if pool.path.gaps and not program.generative:
         raise ValueError(likely_cause(pool))
-    values = {name: np.asarray(params[name], float) for name in program.parameters}
+    leaves = program.trees.flat(params)
+    values = {name: np.asarray(leaves[name], float) for name in program.parameters}
     point = point_at(prior_of(program, x), pool.path, values)
     _require_in_support(point)
     checked_integral(pool, values)
@@ -76,11 +77,11 @@ def fisher(
 
 def information_of(fit: Fit, pool: Pool, draws: int | None = None, seed: int = 0) -> Information:
     """At a fit, with the prior it was fitted with. Where x cannot be drawn, the rows stand in for p(x)."""
-    point = point_at(fit.prior_on(pool), pool.path, fit.params)
+    point = point_at(fit.prior_on(pool), pool.path, fit.leaves)
     try:
         if fit.program.generative:
             require_drawable(fit.program)
-            draw(pool.path, fit.params, pool.x[:1], np.random.default_rng(0))
+            draw(pool.path, fit.leaves, pool.x[:1], np.random.default_rng(0))
     except ProgramError:
         return Information(point, pool.x, True)
     return Information(point, pool.x, False, draws, seed)

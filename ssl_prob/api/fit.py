@@ -122,7 +122,7 @@ def fit(
         whole("restarts", restarts, 1),
         schedule_of(anneal),
         bool(hard),
-        optimizer_for(optimizer, batch_size),
+        optimizer_for(optimizer, batch_size, program),
         None if batch_size is None else whole("batch_size", batch_size, 1),
     )
     require_compatible(settings, program)
@@ -131,10 +131,10 @@ def fit(
     fitted = fit_pool(pool, codes, settings, features, classes, missing_label, warm_start(start, program))
     if not (program.x_reads_label or program.y_reads_row):
         warn("Nothing links site 'y' to x, so every row gets the same prediction. Make one depend on the other.")
-    for misuse in misuses(program, fitted.params, x):
+    for misuse in misuses(program, fitted.leaves, x):
         warn(misuse)
     for finding in (
-        misleading_modes(fitted.prior_on(pool), pool, codes, settings, fitted.params) if fitted.converged else ()
+        misleading_modes(fitted.prior_on(pool), pool, codes, settings, fitted.leaves) if fitted.converged else ()
     ):
         warn(finding)
     return fitted

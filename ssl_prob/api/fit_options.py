@@ -4,19 +4,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import optax
 
 from ssl_prob.arguments import one_of
 from ssl_prob.errors import warn
 from ssl_prob.inference.estimate import Settings
 from ssl_prob.inference.fitted import name_of
+from ssl_prob.inference.map import default_optimizer
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.program import Program
 from ssl_prob.program.read import require_program
 from ssl_prob.program.trace import Model, Params
 
 ANNEALING = (0.01, 0.03, 0.1, 0.3)  # inverse temperatures
-ADAM = optax.adam(0.02)  # one object, so that its steps compile once
 
 
 def method_for(method: Any, pool: Pool, stochastic: bool) -> str:
@@ -34,10 +33,10 @@ def schedule_of(anneal: Any) -> tuple[float, ...]:
     return betas
 
 
-def optimizer_for(given: Any, batch_size: int | None) -> Any:
+def optimizer_for(given: Any, batch_size: int | None, program: Program) -> Any:
     if given is not None and not hasattr(given, "update"):
         raise ValueError(f"optimizer must be an optax optimiser, such as optax.adam(0.01), not {given!r}.")
-    return ADAM if given is None and batch_size is not None else given
+    return default_optimizer(program) if given is None and batch_size is not None else given
 
 
 def shares_of(given: Any, classes: Any) -> tuple[float, ...] | str | None:
@@ -77,7 +76,8 @@ def require_compatible(settings: Settings, program: Program) -> None:
 def warm_start(start: Any, program: Program) -> Params | None:
     if start is None:
         return None
-    params = {name: np.asarray(value, float) for name, value in getattr(start, "params", start).items()}
+    leaves = program.trees.flat(getattr(start, "params", start))
+    params = {name: np.asarray(value, float) for name, value in leaves.items()}
     if (shapes := {name: value.shape for name, value in params.items()}) != program.parameters:
         raise ValueError(f"start has the shapes {shapes}, but this program needs {program.parameters}.")
     return params

@@ -55,7 +55,7 @@ def on_the_model(fitted: Fitted, learner: Learner, codes: np.ndarray, n_unlabele
     if len(fitted.parts) > 1:  # a blend makes up for a member's faults
         return
     fit = fitted.parts[0].fit
-    if not fit.params:
+    if not fit.leaves:
         yield "The program has no parameters, so no row changes its predictions."
     elif not fit.program.generative:
         finding = "A discriminative program learns nothing from unlabeled rows."
@@ -64,7 +64,7 @@ def on_the_model(fitted: Fitted, learner: Learner, codes: np.ndarray, n_unlabele
         chosen = ", as held-out labels favoured no other" * bool(fit.settings.weights_tried)
         yield f"This fit gives the unlabeled rows weight 0{chosen}, so they change nothing."
     elif n_unlabeled:
-        point = point_at(learner.prior, learner.pool.path, fit.params)
+        point = point_at(learner.prior, learner.pool.path, fit.leaves)
         p = labels_agree(point, learner.pool.x[labeled], codes[labeled], np.random.default_rng(0))
         remedy = 'Try unlabeled_weight="auto", more components a class, or the model "auto".'
         if p is not None and p <= LEVEL:

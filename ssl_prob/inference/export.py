@@ -100,7 +100,7 @@ def _assemble(sites: dict, terms: np.ndarray, statistics: dict, rows: np.ndarray
     import xarray as xr
 
     groups = {
-        "posterior": az.dict_to_dataset(sites),
+        "posterior": az.dict_to_dataset({name.replace("/", "."): draws for name, draws in sites.items()}),
         "log_likelihood": az.dict_to_dataset({LABEL: terms}, dims={LABEL: ["row"]}, coords={"row": rows}),
         "observed_data": xr.Dataset({LABEL: ("row", codes)}, {"row": rows}),
     }

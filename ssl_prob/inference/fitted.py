@@ -36,7 +36,7 @@ class Fit:
     saved_as = "Fit"
 
     model: Model
-    params: dict[str, np.ndarray]  # on each site's own scale
+    params: dict[str, Any]  # on each site's own scale: an array, or a tree of them
     classes: Any  # an array, in the order of `predict_proba`'s columns; None for a regression
     converged: bool
     history: np.ndarray  # the objective after each step
@@ -52,6 +52,11 @@ class Fit:
     missing_label: Any = None
     stop_reason: str = ""  # public; empty in a file that was saved without one
     integration: str = ""  # public: how latents were integrated out, and how well
+
+    @property
+    def leaves(self) -> dict[str, np.ndarray]:
+        """`params` as the package computes with them: an array for each leaf of a tree."""
+        return self.program.trees.flat(self.params)
 
     @property
     def kind(self) -> str:
@@ -72,7 +77,7 @@ class Fit:
         if not self.program.regression:
             return self.classes[self.logits(self._to_predict(X)).argmax(1)]
         pool = self._to_predict(X)
-        return require_finite(mean_responses(pool, self.params), pool) if len(pool) else np.zeros(0)
+        return require_finite(mean_responses(pool, self.leaves), pool) if len(pool) else np.zeros(0)
 
     @in_float64
     def predict_proba(self, X: Rows) -> np.ndarray:
@@ -91,7 +96,7 @@ class Fit:
             pool, codes, labeled = pool.take(np.flatnonzero(labeled)), codes[labeled], labeled[labeled]
         if self.program.regression and len(pool):
             prior = self.prior_on(pool)
-            value = weighted(prior, pool, codes, Settings()).expect(self.params)[0] - prior.log_prob(self.params)
+            value = weighted(prior, pool, codes, Settings()).expect(self.leaves)[0] - prior.log_prob(self.leaves)
             return float(require_finite(np.array([value]), pool)[0])
         if not len(pool):
             return 0.0
@@ -121,7 +126,7 @@ class Fit:
                 compares any two models. "rows": every term of `log_likelihood`, for a fit at `unlabeled_weight=1`.
         """
         sampling, pool = Sampling(method, draws, chains, warmup, pointwise, seed), self.pool(X)
-        return to_arviz(self.prior_on(pool), pool, self.codes(y, len(pool)), self.params, self.settings, sampling)
+        return to_arviz(self.prior_on(pool), pool, self.codes(y, len(pool)), self.leaves, self.settings, sampling)
 
     def save(self, path: str | Path) -> None:
         """Write a file that `sp.load` opens."""
@@ -143,7 +148,7 @@ class Fit:
             f"  rows     {self.n_labeled:,} labeled, {self.n_unlabeled:,} unlabeled{weight}\n"
             f"  method   {self.method.upper()} on the {self.path} path, {outcome} after {len(self.history)} steps"
             f"{objective}\n{latents}"
-            f"  params   {', '.join(f'{site}{list(v.shape) if v.ndim else str()}' for site, v in self.params.items())}"
+            f"  params   {', '.join(f'{site}{list(v.shape) if v.ndim else str()}' for site, v in self.leaves.items())}"
         )
 
     @in_float64
@@ -153,7 +158,8 @@ class Fit:
         require_unchanged(program)
         return {
             "model": getattr(self.model, "__name__", type(self.model).__name__) if own else self.model,
-            "probe": densities(program, self.params, self.origin) if own else None,
+            "probe": densities(program, self.leaves, self.origin) if own else None,
+            "params": self.leaves,
             **{name: getattr(self, name) for name in _PLAIN},
             "stop_reason": self.stop_reason,
             "integration": self.integration,
@@ -161,7 +167,7 @@ class Fit:
             "origin": self.origin,
             "settings": replace(self.settings, optimizer=None, batch_size=None),  # an optimiser is code
             "missing_label": mark if isinstance(mark, str | int | float | np.generic) else None,
-            "log_prior": float(log_prior(self.prior, self.params)) if own and self.prior else None,
+            "log_prior": float(log_prior(self.prior, self.leaves)) if own and self.prior else None,
             "prior_statistics": self.prior and jax.device_get(self.prior.statistics),
         }
 
@@ -217,7 +223,7 @@ class Fit:
     def logits(self, pool: Pool) -> np.ndarray:
         if not len(pool):
             return np.zeros((0, len(self.classes)))
-        logits = pool.class_logits(self.params)
+        logits = pool.class_logits(self.leaves)
         require_finite(logits.max(1), pool)
         return logits
 
@@ -231,7 +237,7 @@ def column_names(features: Encoder) -> tuple[str, ...]:
     return features.names if features.kind in ("frame", "text") else ()
 
 
-_PLAIN = ("params", "classes", "converged", "history", "path", "n_labeled", "n_unlabeled")
+_PLAIN = ("classes", "converged", "history", "path", "n_labeled", "n_unlabeled")
 
 
 @in_float64
@@ -260,6 +266,7 @@ def _restored(stored: dict[str, Any], given: Model | None) -> Fit:
         prior = None
     return Fit(
         model=program.call.model,
+        params=program.trees.nested(stored["params"]),
         **{name: stored[name] for name in _PLAIN},
         **{name: stored[name] for name in ("origin", "settings", "missing_label")},
         **{name: stored.get(name, "") for name in ("stop_reason", "integration")},

@@ -39,7 +39,7 @@ def fit_pool(
     n_labeled = int(is_labeled(program, codes).sum())
     return Fit(
         program.call.model,
-        {name: np.array(result.params[name]) for name in program.parameters},
+        program.trees.nested({name: np.array(result.params[name]) for name in program.parameters}),
         classes,
         result.converged,
         np.array(result.history[1:] or result.history),  # callers read history[-1] even if no step was taken

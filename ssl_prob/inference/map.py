@@ -1,6 +1,7 @@
 """Maximise the objective directly: by L-BFGS on all rows, or by any optax optimiser on minibatches."""
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from ssl_prob.inference.objective import Objective, Tilt, log_likelihood
 from ssl_prob.inference.solver import Estimate, Step, Stop
 from ssl_prob.program.paths import General
 from ssl_prob.program.prior import Prior, constrain
+from ssl_prob.program.program import Program
 from ssl_prob.program.rows import Rows, chunked_x, make_rows
 from ssl_prob.program.trace import Params
 from ssl_prob.runtime.blocks import BLOCK_NUMBERS
@@ -23,6 +25,13 @@ from ssl_prob.runtime.compiling import ONCE, jit_with
 
 PATIENCE = 6  # passes without a gain that make a plateau
 SETTLED = 1e-3  # nats a row: on a plateau this close to the best pass, minibatch MAP has converged
+ADAM, SLOW_ADAM = optax.adam(0.02), optax.adam(0.003)  # made once, so that their steps compile once
+NETWORK = 1024  # weights, beyond which large steps ruin a network
+
+
+def default_optimizer(program: Program) -> optax.GradientTransformation:
+    weights = sum(math.prod(program.parameters[name]) for name in program.trees.seeded)
+    return SLOW_ADAM if weights > NETWORK else ADAM
 
 
 def full_batch(objective: Objective, params: Params, max_steps: int, tol: float) -> Estimate[Params]:
@@ -79,17 +88,14 @@ class Minibatch:
     def init(self, params: Params) -> tuple[MinibatchState, float]:
         objective = self.objective
         u, scale = jax.device_get(coordinates(objective.prior, params))
-        nearby = u + 1e-3 * scale * self.rng.normal(size=len(u))  # a start can sit on a kink, as a Laplace prior's does
-        unit = np.minimum(
-            measure(objective, nearby, scale, False, objective.rounding) * np.sqrt(len(self._used)), scale
-        )
+        unit = self._unit(u, scale)
         z = jnp.asarray(u / unit)
-        value, _, tilt = objective.expect(params)
+        value, tilt = self._value(params)
         return MinibatchState(z, unit, self.optimizer.init(z), tilt, z, value, (value,)), value
 
     def step(self, state: MinibatchState) -> Step[MinibatchState]:
         z, optimizer = self._epoch(state)
-        value, _, tilt = self.objective.expect(constrain(self.objective.prior, state.unit * z))
+        value, tilt = self._value(constrain(self.objective.prior, state.unit * z))
         stale = 0 if value > state.best_value + self.tol * max(abs(value), 1) else state.stale + 1
         best, best_value = (z, value) if value >= state.best_value else (state.best, state.best_value)
         recent, damping = (*state.recent, value)[-PATIENCE:], state.damping
@@ -101,6 +107,19 @@ class Minibatch:
 
     def params(self, state: MinibatchState) -> Params:
         return jax.device_get(constrain(self.objective.prior, state.unit * state.best))
+
+    def _value(self, params: Params) -> tuple[float, Tilt]:
+        value, _, tilt = self.objective.expect(params)
+        return value, tilt
+
+    def _unit(self, u: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        objective, prior = self.objective, self.objective.prior
+        nearby = u + 1e-3 * scale * self.rng.normal(size=len(u))  # a start can sit on a kink, as a Laplace prior's does
+        unit = np.minimum(
+            measure(objective, nearby, scale, False, objective.rounding) * np.sqrt(len(self._used)), scale
+        )
+        unit[prior.positions(prior.program.trees.seeded)] = 1.0  # a network's learning rate keeps its usual meaning
+        return unit
 
     @functools.cached_property
     def _used(self) -> np.ndarray:

@@ -16,10 +16,12 @@ from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, centre, spread
 from ssl_prob.program.rows import UNLABELED
+from ssl_prob.program.seeding import initial_values
 from ssl_prob.program.trace import Params
-from ssl_prob.runtime.blocks import Matrix
+from ssl_prob.runtime.blocks import Matrix, thinned
 
 MAX_CLUSTERED = 20_000  # rows
+SEEDING_ROWS = 4096  # that an initial value may take a statistic of
 
 _filtering = threading.Lock()  # two threads would restore each other's warning filters
 
@@ -29,7 +31,7 @@ def start(objective: Objective, rng: np.random.Generator, resample: bool = False
     prior, pool, y, program = objective.prior, objective.pool, objective.y, objective.prior.program
     params = _centre(objective, rng)
     if not program.generative:
-        return _jittered(prior, params, rng) if resample else params
+        return _jittered(prior, params, rng) if resample and not program.trees.seeded else params
     labeled = y != UNLABELED
     weight = objective.weight * labeled * (rng.exponential(size=len(y)) if resample else 1.0)
     # A trace of the pool in every class keeps the scale of one labeled row a class from collapsing.
@@ -58,10 +60,21 @@ def fit_to(objective: Objective, params: Params) -> Params:
     return full_batch(objective, params, 200, 1e-6).params
 
 
+def seeded(prior: Prior, pool: Pool, rng: np.random.Generator) -> Params:
+    """The program's own initial values, and for its other sites a point near the centre of their priors."""
+    program, params, rows = prior.program, jax.device_get(centre(prior)), thinned(pool.x, SEEDING_ROWS)
+    rows = np.asarray(rows.toarray() if issparse(rows) else rows, float)
+    own = jax.device_get(initial_values(program, rows, rng.integers(2**31)))
+    sd = jax.device_get(spread(prior, params | own))
+    return _jittered(prior, params, rng, [name for name in params if not np.isnan(sd[name]).all()]) | own
+
+
 def _centre(objective: Objective, rng: np.random.Generator) -> Params:
     """The prior's centre, moved off any symmetry that a gradient could never leave."""
     prior, program = objective.prior, objective.prior.program
     params = jax.device_get(centre(prior))
+    if program.trees.seeded:
+        return seeded(prior, objective.pool, rng)
     if objective.path.name == "exponential" or program.n_states > program.n_classes or program.inner:
         return _jittered(prior, params, rng)
     u, scale = jax.device_get(coordinates(prior, params))

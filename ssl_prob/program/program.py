@@ -14,6 +14,7 @@ from ssl_prob.program.density import site_terms
 from ssl_prob.program.families import Family, family_of
 from ssl_prob.program.inner import Integral, Integrand
 from ssl_prob.program.trace import LABEL, Call, Message, Params, SiteValues, Supplier, observation, run
+from ssl_prob.program.trees import NO_TREES, Trees
 from ssl_prob.runtime.arrays import Tree
 
 
@@ -116,6 +117,10 @@ class Program:
     @property
     def row_sites(self) -> list[str]:
         return list(dict.fromkeys([LABEL, *self.latents, *self.inner, *self.observed]))
+
+    @property
+    def trees(self) -> Trees:
+        return self.call.trees or NO_TREES
 
     def zeros(self) -> Params:
         return {name: np.zeros(shape) for name, shape in self.parameters.items()}

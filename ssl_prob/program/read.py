@@ -17,7 +17,9 @@ from ssl_prob.program.families import FAMILIES, family_of
 from ssl_prob.program.made_up import losing_gaps
 from ssl_prob.program.program import Observed, Program
 from ssl_prob.program.structure import Structure, structure_of
+from ssl_prob.program.survey import survey
 from ssl_prob.program.trace import LABEL, Call, Message, Model, Params, core, core_support, observation, run
+from ssl_prob.program.trees import shapes_in
 from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.compiling import ONCE, jit_with
 from ssl_prob.runtime.internals.jaxprs import dependencies
@@ -44,7 +46,7 @@ def read(
 
 def require_unchanged(program: Program) -> None:
     """Before a function that was read earlier is traced again. Its prior was kept, and so may have changed."""
-    if not program.call.built_in and structure_of(program.call, program.n_columns).likelihood != program.likelihood:
+    if not program.call.built_in and survey(program.call, program.n_columns).likelihood != program.likelihood:
         raise ProgramError(
             f"The sites {program.row_sites} no longer compute what they did when the program was first used: a "
             "variable that it reads from outside has changed, as a loop's does. Put that back, or bind the value to "
@@ -76,7 +78,7 @@ def as_binary(model: Model, n_columns: int, layout: Layout = ()) -> Structure | 
 
 def read_to_match(model: Model, n_columns: int, params: Params, integer: bool = False, layout: Layout = ()) -> Program:
     """Read the program at the number of classes that the shapes of `params` imply."""
-    shapes = {name: np.shape(value) for name, value in params.items()}
+    shapes = shapes_in(params)
     sizes = sorted({size + extra for shape in shapes.values() for size in shape for extra in (0, 1, 2)} - {0, 1, 2})
     expected = None
     for n_classes in (2, *sizes):
@@ -110,7 +112,7 @@ def _first_reading(call: Call, n_columns: int) -> Structure:
     refusals = []
     for layout in readings(call.layout):
         try:
-            return structure_of(dataclasses.replace(call, layout=layout), n_columns)
+            return survey(dataclasses.replace(call, layout=layout), n_columns)
         except ProgramError as refusal:
             refusals.append(refusal)
     # That floats cannot index is not the program's fault, if it was given integers too.
@@ -125,13 +127,13 @@ def _with_measurements(program: Program) -> Program:
     if names := [a.name for a in layout if a.discrete and cut.intersection(a.columns)]:
         with contextlib.suppress(ProgramError):
             call = dataclasses.replace(program.call, layout=retyped(layout, names, "float"))
-            return _program(structure_of(call, program.n_columns))
+            return _program(survey(call, program.n_columns))
     return program
 
 
 def _structure_once(call: Call, n_columns: int) -> Structure:
     """A built-in model is surveyed once; anything else may have changed since the last call."""
-    return (_kept_structure if call.built_in else structure_of)(call, n_columns)
+    return (_kept_structure if call.built_in else survey)(call, n_columns)
 
 
 _kept_structure = functools.lru_cache(maxsize=128)(structure_of)

@@ -13,6 +13,7 @@ from jax import Array
 from numpyro import handlers
 
 from ssl_prob.program.signature import Receivers, receivers_of, spelled
+from ssl_prob.program.trees import NO_TREES, Trees
 from ssl_prob.runtime.layout import ROWS_ARGUMENT, Layout
 
 Model = Callable[..., object]
@@ -46,6 +47,12 @@ class Call:
     integer: bool = False  # x is handed over as integers, for programs that index with it
     vector: bool = False  # a single column is handed over with the shape (rows,)
     layout: Layout = ()  # in place of those two, where there are named arguments or several axes
+    trees: Trees | None = NO_TREES  # None runs it as NumPyro would, with whole trees as sites
+    hidden: tuple[str, ...] = ()  # terms that a guided program has only for labeled rows
+
+    @property
+    def guide(self) -> Model | None:
+        return getattr(self.model, "guide", None)
 
     @property
     def built_in(self) -> bool:
@@ -56,7 +63,7 @@ class Call:
     def receivers(self) -> Receivers:
         return receivers_of(self.model, [argument.name for argument in self.layout])
 
-    def __call__(self, x: Array, y: Array, fill: Callable[[Message], Array | None]) -> dict[str, Message]:
+    def __call__(self, x: Array, y: Array | None, fill: Callable[[Message], Array | None]) -> dict[str, Message]:
         """The sample and param sites of one run; `fill` gives a site's value, or None to leave it."""
         to, given = self.receivers, {argument.name: argument.taken_from(x) for argument in self.layout}
         x = given.pop(ROWS_ARGUMENT, x[:, 0] if self.vector else x)
@@ -67,7 +74,8 @@ class Call:
             return fill(site) if site["type"] in ("sample", "param") else None
 
         with in_numpyro():
-            filled = handlers.substitute(self.model, substitute_fn=substitute)
+            model = handlers.block(self.model, hide=list(self.hidden)) if self.hidden else self.model
+            filled = handlers.substitute(self.trees.around(model) if self.trees else model, substitute_fn=substitute)
             sites = handlers.trace(filled).get_trace(*args, **kwargs)
         return {name: site for name, site in sites.items() if site["type"] in ("sample", "param")}
 

@@ -31,7 +31,7 @@ class Population:
 
     @functools.cached_property
     def point(self) -> Point:
-        return point_at(self.fit.prior_on(self.pool), self.pool.path, self.fit.params)
+        return point_at(self.fit.prior_on(self.pool), self.pool.path, self.fit.leaves)
 
     @functools.cached_property
     def doubt(self) -> np.ndarray:
@@ -70,7 +70,7 @@ class Population:
         program, n, x = self.fit.program, len(rows), self.pool.x[rows]
         if program.regression:
             some = x if n else self.pool.x[:1]
-            y, weight = responses(self.pool.path, self.fit.params, some, RESPONSE_DRAWS, 0)
+            y, weight = responses(self.pool.path, self.fit.leaves, some, RESPONSE_DRAWS, 0)
             return space.factors(self.point, x, np.sqrt(weight)[:n, :, None], y[:n]), np.zeros((n, 0))
         log_joint = self._log_joint(rows)
         size = program.n_states // program.n_classes
@@ -101,7 +101,7 @@ class Population:
         return self._of(self.pool)
 
     def _of(self, pool: Pool) -> np.ndarray:
-        table = pool.log_joint(self.fit.params)
+        table = pool.log_joint(self.fit.leaves)
         require_finite(table.max(1), pool)
         return np.maximum(table, IMPOSSIBLE, dtype=float)
 
