@@ -28,6 +28,7 @@ nav:
       - guides/auto.md
       - guides/built-in-models.md
       - guides/writing-models.md
+      - guides/named-data.md
       - guides/latents.md
       - guides/fitting.md
       - guides/posteriors.md

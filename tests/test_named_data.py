@@ -1,5 +1,6 @@
 """Named arguments and rows with several axes give what the same program gives on one matrix."""
 
+import io
 import pickle
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 import polars as pl
 import programs
 import pytest
+from labeling import Job, read_csv, run
 from scipy.sparse import csr_array
 from scipy.special import expit
 
@@ -165,3 +167,118 @@ def test_rows_keep_their_axes(tmp_path):
     for wrong in (CUBE[0], CUBE.reshape(N, 2, 3), CUBE.reshape(N, 6)):
         with pytest.raises(ValueError, match=r"fitted on rows of shape \(3, 2\)"):
             fit.predict(wrong)
+
+
+def test_integer_rows_stay_integers():
+    def tokens(x, y=None):
+        table = numpyro.sample("table", dist.Normal(0.0, 1.0).expand([4]).to_event(1))
+        kinds.add((x.dtype.kind, x.shape[1:]))
+        with numpyro.plate("rows", x.shape[0]):
+            numpyro.sample("y", dist.Bernoulli(logits=table[x].sum((1, 2))), obs=y)
+
+    kinds, codes = set(), np.arange(N * 6).reshape(N, 3, 2) % 4
+    fit = sp.fit(tokens, codes.astype(np.uint8), Y)
+    assert kinds == {("i", (3, 2))}
+    codes[7, 2, 1] = 4
+    with pytest.raises(ValueError, match=r"row 7 of X, column 'x\[2, 1\]' holds 4"):
+        fit.predict(codes)
+
+
+@pytest.mark.parametrize("model", [sp.models.gaussian(), pytest.param("auto", marks=pytest.mark.slow)])
+def test_built_in_models_take_everything_flat(model, tmp_path):
+    X, columns = {"offset": OFFSET, "x": CUBE}, np.c_[CUBE.reshape(N, 6), OFFSET]
+    sp.fit(model, X, Y).save(tmp_path / "fit")
+    expected = sp.fit(model, columns, Y).predict_proba(columns)
+    np.testing.assert_allclose(sp.load(tmp_path / "fit").predict_proba(X), expected, atol=1e-9)
+
+
+def measured(height, count, y=None):
+    mean = numpyro.sample("mean", dist.Normal(0.0, 10.0).expand([2]).to_event(1))
+    rate = numpyro.sample("rate", dist.Gamma(2.0, 1.0).expand([2]).to_event(1))
+    with numpyro.plate("rows", len(height)):
+        y = numpyro.sample("y", dist.Bernoulli(0.5), obs=y)
+        numpyro.sample("height", dist.Normal(mean[y], 1.0), obs=height)
+        numpyro.sample("count", dist.Poisson(rate[y]), obs=count)
+
+
+MEASURED = pd.DataFrame({"count": rng.poisson(1 + 3 * TRUTH), "height": rng.integers(3, size=N) + TRUTH})
+
+
+def test_a_site_may_observe_an_argument_and_its_gaps_are_integrated_out():
+    fit = sp.fit(measured, MEASURED, TRUTH)
+    rate = (MEASURED["count"].groupby(TRUTH).sum() + 1) / (np.bincount(TRUTH) + 1)
+    np.testing.assert_allclose(fit.params["rate"], rate, rtol=1e-5)
+    odds = np.diff(-0.5 * (1.5 - fit.params["mean"]) ** 2)
+    np.testing.assert_allclose(fit.predict_proba({"height": [1.5], "count": [np.nan]})[:, 1], expit(odds))
+    assert fit.path == "exponential"
+
+
+@pytest.mark.slow
+def test_the_information_is_that_of_the_same_program_on_a_matrix():
+    params = {"mean": np.array([0.0, 1.0]), "rate": np.array([1.0, 4.0])}
+    ours = sp.fisher(measured, params, MEASURED, draws=2000)
+    plain = sp.fisher(lambda x, y=None: measured(x[:, 0], x[:, 1], y), params, M**2, draws=2000)
+    np.testing.assert_allclose(ours.marginal, plain.marginal)
+
+
+@pytest.mark.slow
+def test_a_dict_goes_through_every_verb():
+    columns = np.c_[M, CODES, OFFSET]
+
+    def results(model, X):
+        fit, test = sp.Classifier(model).fit(X, Y).fit_, take_rows(X, np.arange(20))
+        return [
+            sp.fisher(model, fit.params, X).joint,
+            sp.value(fit, X, Y).accuracy.estimate,
+            sp.select(fit, X, Y, 3, target=test).indices,
+            sp.select(None, X, Y, 3).indices,
+            sp.resampling(fit, X, Y, 3).weights,
+            fit.to_arviz(X, Y, draws=10).posterior["effect"].values,
+            [rows for _, rows in sp.LabeledKFold(2).split(X, Y)][0],
+            sp.simulate(model, X, TRUTH, test, TRUTH[:20], [10, 14], runs=1).runs["accuracy"],
+        ]
+
+    for ours, expected in zip(results(grouped, DICT), results(flat, columns), strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_member_of_auto_gets_its_named_data(fit):
+    blend = sp.fit("auto", FRAME, Y, members=[grouped])
+    np.testing.assert_allclose(blend.members[-1].predict_proba(FRAME), fit.predict_proba(FRAME))
+    assert np.mean(blend.predict(FRAME) == TRUTH) > 0.7
+
+
+def test_documents_beside_a_named_column():
+    frame = pd.DataFrame({"group": NAMES, "text": [f"a note on case {i} of kind {k}{k}" for i, k in enumerate(TRUTH)]})
+    features = features_for(lambda x, group, y=None: None, frame)
+    x = features(frame).toarray()
+    np.testing.assert_array_equal(x[:, features.names.index("kind")], 1)
+    np.testing.assert_array_equal(features.layout[1].taken_from(x), CODES)
+
+
+PROGRAM = """
+import numpyro
+import numpyro.distributions as dist
+
+def model(x, shop, visit_no, y=None):
+    w = numpyro.sample("w", dist.Normal(0.0, 3.0).expand([x.shape[1]]).to_event(1))
+    effect = numpyro.sample("effect", dist.Normal(0.0, 3.0).expand([3]).to_event(1))
+    drift = numpyro.sample("drift", dist.Normal(0.0, 0.01).expand([60]).to_event(1))
+    with numpyro.plate("rows", x.shape[0]):
+        numpyro.sample("y", dist.Bernoulli(logits=x @ w + effect[shop] + drift[visit_no]), obs=y)
+"""
+
+
+@pytest.mark.slow
+def test_the_command_line_hands_over_named_columns(tmp_path):
+    (tmp_path / "mine.py").write_text(PROGRAM)
+    job = Job(tmp_path, labeled=24, rows=N, apart=5.0, model=(named := f"{tmp_path / 'mine.py'}:model"))
+    job.table = job.table.assign(shop=NAMES, visit_no=np.arange(N))  # the second looks like an id
+    assert job.advise()["accuracy"]["estimate"] > 0.8
+    predicted = read_csv(io.StringIO(run("predict", job.out, job.path, "--model", named).stdout))
+    assert predicted.equals(read_csv(job.out / "predictions.csv"))
+    job.table.assign(shop="south").to_csv(job.path, index=False)
+    assert "'shop' has a gap, or a category" in " ".join(
+        run("predict", job.out, job.path, "--model", named).output.split()
+    )

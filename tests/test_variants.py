@@ -14,6 +14,7 @@ import ssl_prob as sp
 
 ROOT = Path(__file__).parents[1]
 FILES = sorted((ROOT / "models").glob("*.py"))
+OWN_DATA = {"annotators", "zero_inflated"}  # these run through every verb in tests of their own
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
@@ -25,7 +26,7 @@ def test_a_variant_imports_only_numpyro_and_jax(file):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
+@pytest.mark.parametrize("file", [f for f in FILES if f.stem not in OWN_DATA], ids=lambda file: file.stem)
 def test_a_variant_runs_through_every_verb_and_the_command_line(file, tmp_path):
     named, program = f"{file}:{file.stem}", runpy.run_path(file)[file.stem]
     job = Job(tmp_path, rows=60, apart=4.0, model=named)

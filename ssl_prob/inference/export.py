@@ -9,6 +9,7 @@ import numpy as np
 from ssl_prob.arguments import one_of, whole
 from ssl_prob.errors import warn
 from ssl_prob.inference import posterior
+from ssl_prob.inference.derived import derived_draws
 from ssl_prob.inference.estimate import Settings, is_labeled, weighted
 from ssl_prob.program.bind import require_finite
 from ssl_prob.program.pool import Pool
@@ -73,9 +74,9 @@ def to_arviz(
     def by_chain(values: np.ndarray) -> np.ndarray:
         return np.array(values).reshape(chains, draws, *values.shape[1:])
 
-    return _assemble(
-        {name: by_chain(sites[name]) for name in params}, by_chain(terms), found.statistics, scored, codes[scored]
-    )
+    derived, axes = derived_draws(prior.program, sites, chains * draws, pool.x, MAX_NUMBERS)
+    kept = {name: by_chain(values) for name, values in ({name: sites[name] for name in params} | derived).items()}
+    return _assemble(kept, axes, by_chain(terms), found.statistics, scored, codes[scored])
 
 
 def _check_rows(program: Program, unlabeled_weight: float) -> None:
@@ -94,13 +95,13 @@ def _check_rows(program: Program, unlabeled_weight: float) -> None:
             )
 
 
-def _assemble(sites: dict, terms: np.ndarray, statistics: dict, rows: np.ndarray, codes: np.ndarray) -> Any:
+def _assemble(sites: dict, axes: dict, terms: np.ndarray, statistics: dict, rows: np.ndarray, codes: np.ndarray) -> Any:
     """ArviZ 0.x and 1.x read `from_dict`'s arguments differently, but agree on a tree of datasets."""
     import arviz as az
     import xarray as xr
 
     groups = {
-        "posterior": az.dict_to_dataset({name.replace("/", "."): draws for name, draws in sites.items()}),
+        "posterior": az.dict_to_dataset(_renamed(sites), dims=_renamed(axes)),
         "log_likelihood": az.dict_to_dataset({LABEL: terms}, dims={LABEL: ["row"]}, coords={"row": rows}),
         "observed_data": xr.Dataset({LABEL: ("row", codes)}, {"row": rows}),
     }
@@ -108,3 +109,8 @@ def _assemble(sites: dict, terms: np.ndarray, statistics: dict, rows: np.ndarray
         groups["sample_stats"] = az.dict_to_dataset(statistics)
     tree = xr.DataTree.from_dict(groups)
     return az.from_datatree(tree) if hasattr(az, "from_datatree") else tree
+
+
+def _renamed(by_site: dict[str, Any]) -> dict[str, Any]:
+    """A slash, which NumPyro puts after a scope, means a path in a tree of datasets."""
+    return {name.replace("/", "."): value for name, value in by_site.items()}

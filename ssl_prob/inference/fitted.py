@@ -1,7 +1,7 @@
 """A fitted program."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from ssl_prob.inference.learner import Learner
 from ssl_prob.inference.protocol import Encoded, Part, Recipe
 from ssl_prob.program.bind import bind, require_finite
 from ssl_prob.program.density import IMPOSSIBLE
+from ssl_prob.program.deterministic import at_estimate
 from ssl_prob.program.draw import mean_responses
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, log_prior, prior_of, restored_prior
@@ -52,6 +53,7 @@ class Fit:
     missing_label: Any = None
     stop_reason: str = ""  # public; empty in a file that was saved without one
     integration: str = ""  # public: how latents were integrated out, and how well
+    deterministic: dict[str, np.ndarray] = field(default_factory=dict)  # public: those that only `params` decide
 
     @property
     def leaves(self) -> dict[str, np.ndarray]:
@@ -143,12 +145,13 @@ class Fit:
         chosen = " (chosen on held-out labels)" * bool(self.settings.weights_tried)
         weight = f" at weight {self.unlabeled_weight:.3g}{chosen}" if chosen or self.unlabeled_weight != 1 else ""
         latents = f"  latents  {self.integration}\n" * bool(self.integration)
+        derived = f"\n  derived  {_shapes(self.deterministic)}" * bool(self.deterministic)
         return (
             f"Fit of {name_of(self.model)} ({self.kind}, {target})\n"
             f"  rows     {self.n_labeled:,} labeled, {self.n_unlabeled:,} unlabeled{weight}\n"
             f"  method   {self.method.upper()} on the {self.path} path, {outcome} after {len(self.history)} steps"
             f"{objective}\n{latents}"
-            f"  params   {', '.join(f'{site}{list(v.shape) if v.ndim else str()}' for site, v in self.leaves.items())}"
+            f"  params   {_shapes(self.leaves)}{derived}"
         )
 
     @in_float64
@@ -228,6 +231,10 @@ class Fit:
         return logits
 
 
+def _shapes(sites: dict[str, np.ndarray]) -> str:
+    return ", ".join(f"{site}{list(value.shape) if value.ndim else ''}" for site, value in sites.items())
+
+
 def name_of(model: Model) -> str:
     return getattr(model, "__name__", None) or repr(model)
 
@@ -273,4 +280,5 @@ def _restored(stored: dict[str, Any], given: Model | None) -> Fit:
         encoder=features,
         program=program,
         prior=prior,
+        deterministic=at_estimate(program, stored["params"], stored["n_labeled"] + stored["n_unlabeled"]),
     )

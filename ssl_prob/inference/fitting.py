@@ -10,6 +10,7 @@ from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.integration import checked_integral
 from ssl_prob.inference.solver import Estimate, Stop
 from ssl_prob.program.bind import likely_cause
+from ssl_prob.program.deterministic import at_estimate
 from ssl_prob.program.faults import collapsed, misuses, vanished
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, centre, prior_of, unconstrain
@@ -54,6 +55,7 @@ def fit_pool(
         missing_label,
         str(result.reason),
         checked_integral(pool, result.params, codes),
+        deterministic=at_estimate(program, result.params, len(codes)),
     )
 
 

@@ -18,7 +18,7 @@ from ssl_prob.storage import archive
 def run_round(source: Source, folder: Path, model: str, n: int, accept_changes: bool, progress: Progress) -> Advice:
     """Take in the answers, give the three answers, and hand out the next sheet."""
     progress(f"Reading {source.path.name}")
-    data = read_dataset(source, files.read_ledger(folder).classes)
+    data = read_dataset(source, files.read_ledger(folder).classes, model)
     with files.locked(folder, source.path):
         before = files.read_ledger(folder)
         (ledger, _, notes), sheets = files.take_in(folder, before, data, source.classes, accept_changes)

@@ -14,6 +14,7 @@ from ssl_prob.features.columns import is_prose
 from ssl_prob.features.encoder import STYLES
 from ssl_prob.features.lists import number_lists, spread, unlisted
 from ssl_prob.labeling.label_column import read_label_column
+from ssl_prob.labeling.programs import named_columns
 from ssl_prob.storage.footers import without_footer
 from ssl_prob.storage.parsing import Style, parse_columns
 from ssl_prob.storage.suspects import leaks, useless
@@ -60,8 +61,8 @@ class Ids(NamedTuple):
     faulty: list[int]  # the rows in which a column called id is empty or repeats, so that it does not serve
 
 
-def read_dataset(source: Source, declared: Iterable[str] = ()) -> Dataset:
-    """`declared` are the classes named in earlier rounds."""
+def read_dataset(source: Source, declared: Iterable[str] = (), model: str = "auto") -> Dataset:
+    """`declared` are the classes named in earlier rounds. A column that `model` names is kept, whatever it is like."""
     path, declared = source.path, [*declared, *source.classes]
     wanted = [source.label, source.id or "id", *source.text, *source.ignore]
     file = read_cases(path, wanted, source.encoding, source.label)
@@ -85,7 +86,13 @@ def read_dataset(source: Source, declared: Iterable[str] = ()) -> Dataset:
     stored_index = [name for name in file.index_columns if name in content and name not in [*text, *ignored]]
     notes += [f"Column {name!r} is the index of a pandas frame; it is left out." for name in stored_index]
     X = _features(
-        content.drop(columns=[*ignored, *stored_index], errors="ignore"), file, labels, text, source.decimal, notes
+        content.drop(columns=[*ignored, *stored_index], errors="ignore"),
+        file,
+        labels,
+        text,
+        source.decimal,
+        model,
+        notes,
     )
     if X.columns.empty:
         raise ValueError(" ".join([f"{path} has no column to learn from besides the label and the id.", *notes]))
@@ -131,7 +138,13 @@ def read_ids(table: pd.DataFrame, name: str | None, path: Path, reserved: str | 
 
 
 def _features(
-    cells: pd.DataFrame, file: Table, labels: pd.Series, text: list[str], decimal: str | None, notes: list[str]
+    cells: pd.DataFrame,
+    file: Table,
+    labels: pd.Series,
+    text: list[str],
+    decimal: str | None,
+    model: str,
+    notes: list[str],
 ) -> pd.DataFrame:
     vectors, listing = _from_lists(cells.drop(columns=text, errors="ignore"), notes)
     cells = cells.drop(columns=listing)
@@ -146,8 +159,10 @@ def _features(
     reasons = {
         name: useless(name, values, labels.notna(), styles.get(name, Style()).unit) for name, values in X.items()
     }
+    if any(reasons.values()):
+        reasons |= dict.fromkeys(named_columns(model, [*cells, *listing]), None)
     notes += [f"Column {name!r} {reason}." for name, reason in reasons.items() if reason]
-    X = X[[name for name, reason in reasons.items() if not reason]]
+    X = X[[name for name in X if not reasons[name]]]
     notes += [
         f"Column {name!r} gives away the class of every labeled row, so it may leak the label. "
         f"If it will not be known for new rows, add --ignore {name!r}."

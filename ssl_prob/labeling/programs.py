@@ -1,11 +1,14 @@
 """What --model names."""
 
+import contextlib
 import importlib
 import importlib.util
 import sys
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from ssl_prob.program.signature import receivers_of
 from ssl_prob.runtime import cache
 
 
@@ -35,3 +38,11 @@ def named_model(name: str) -> Any:
         own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == spec.name]
         raise ValueError(f"{file} defines no function {function!r}. It has: {', '.join(own) or 'none'}.")
     return program
+
+
+def named_columns(name: str, columns: Collection[str]) -> tuple[str, ...]:
+    """Those that the model takes as arguments. What is wrong with it is said later, once the answers are safe."""
+    with contextlib.suppress(ValueError):
+        if ":" in name:
+            return receivers_of(named_model(name), columns).named
+    return ()

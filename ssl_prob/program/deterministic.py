@@ -1,0 +1,113 @@
+"""A program's `numpyro.deterministic` sites: what each depends on, and its values.
+
+They are no part of a program's fingerprint, so they are traced anew each time and nothing here is kept by program.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpyro import handlers
+from scipy.sparse import issparse
+
+from ssl_prob.program.explain import ROWS
+from ssl_prob.program.program import Program
+from ssl_prob.program.trace import LABEL, Message, Params, in_numpyro, run
+from ssl_prob.runtime.arrays import AnyArray
+from ssl_prob.runtime.blocks import Matrix
+from ssl_prob.runtime.compiling import ONCE, jit_with
+from ssl_prob.runtime.internals.jaxprs import Graph, dependencies
+from ssl_prob.runtime.internals.splitting import at_statistics
+
+
+class Deterministic(NamedTuple):
+    shape: tuple[int, ...]  # with ROWS for the number of rows
+    reads_x: bool
+    reads_latent: bool  # y, or a site that is summed or integrated out, so it has no one value
+
+    @property
+    def of_parameters(self) -> bool:
+        return not (self.reads_x or self.reads_latent or ROWS in self.shape)
+
+    def size(self, n_rows: int) -> int:
+        return int(np.prod([n_rows if size == ROWS else size for size in self.shape]))
+
+
+def deterministic_sites(program: Program) -> dict[str, Deterministic]:
+    """In program order."""
+    if program.call.built_in:
+        return {}
+    shapes: dict[str, tuple[int, ...]] = {}
+    hidden: set[str] = {LABEL, *program.inner}
+
+    def survey(params: Params, x: Array) -> None:
+        sites = _trace(program, params, x)
+        shapes.update({name: value.shape for name, value in _values(sites).items()})
+        hidden.update(name for name, site in sites.items() if site["type"] == "sample" and not site["is_observed"])
+
+    def values(params: Params, x: Array, latent: Array) -> dict[str, Array]:
+        return _values(_trace(program, params, x, latent, hidden - set(params)))
+
+    params, x = program.zeros(), jax.ShapeDtypeStruct((ROWS, program.n_columns), float)
+    jax.eval_shape(survey, params, x)
+    reads = dependencies(values, params=params, x=x, latent=np.zeros((), int))[0] if shapes else {}
+    return {name: Deterministic(shape, "x" in reads[name], "latent" in reads[name]) for name, shape in shapes.items()}
+
+
+def at_estimate(program: Program, params: Params, n_rows: int) -> dict[str, np.ndarray]:
+    """The sites that depend on the parameters alone."""
+    names = [name for name, site in deterministic_sites(program).items() if site.of_parameters]
+    one = {name: np.asarray(value)[None] for name, value in params.items()}
+    rows = np.broadcast_to(0.0, (n_rows, program.n_columns))
+    return {name: values[0, ...] for name, values in at_draws(program, names, one, 1, rows).items()}
+
+
+def at_draws(program: Program, names: Sequence[str], draws: Params, n_draws: int, x: Matrix) -> dict[str, np.ndarray]:
+    """These sites, with a first axis for the draws. `x` is made dense only if one of them reads it."""
+    if not names:
+        return {}
+
+    def values(params: Params, x: Array) -> list[Array]:
+        found = _values(_trace(program, params, x))
+        return [found[name] for name in names]
+
+    split = at_statistics(values, program.zeros(), jax.ShapeDtypeStruct(x.shape, float))
+    rows = np.zeros(())
+    if any(split.statistics.outputs_reading(slice(-1, None))):
+        rows = x.toarray() if issparse(x) else np.asarray(x, float)
+    leaves = [draws[name] for name in sorted(program.parameters)]
+    found = _for_each_draw(split.statistics, split.rest, n_draws, split.constants, rows, leaves)
+    return {name: np.array(value) for name, value in zip(names, found, strict=True)}
+
+
+@jit_with(small=ONCE, static=3)
+def _for_each_draw(
+    statistics: Graph, rest: Graph, n_draws: int, constants: list[AnyArray], x: Array, draws: list[Array]
+) -> list[Array]:
+    fixed = statistics(*constants, x)
+    return jax.lax.scan(lambda _, params: (None, rest(*fixed, *params)), None, draws, n_draws)[1]
+
+
+def _trace(
+    program: Program, params: Params, x: Array, latent: Array | int = 0, hidden: Collection[str] = ()
+) -> dict[str, Message]:
+    """Every site of a run in which the labels and the `hidden` sites are computed from `latent`."""
+
+    def supply(site: Message) -> Array:
+        support = site["fn"].support
+        return support.feasible_like(jnp.zeros(site["fn"].shape(), int if support.is_discrete else float)) + latent
+
+    state = dict.fromkeys(program.latents, jnp.asarray(latent))
+    response = {LABEL: jnp.full(len(x), latent + 1.0)} if program.regression else {}
+    with in_numpyro(), handlers.trace() as sites:
+        run(program.call, params, x, state, {name: supply for name in hidden if name != LABEL} | response)
+    return sites
+
+
+def _values(sites: dict[str, Message]) -> dict[str, Array]:
+    """Of the deterministic sites that hold an array. NumPyro lets them hold anything."""
+    values = {name: site["value"] for name, site in sites.items() if site["type"] == "deterministic"}
+    return {name: jnp.asarray(v) for name, v in values.items() if isinstance(v, AnyArray | np.generic | int | float)}
