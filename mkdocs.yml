@@ -31,6 +31,7 @@ nav:
       - guides/named-data.md
       - guides/latents.md
       - guides/fitting.md
+      - guides/weights.md
       - guides/posteriors.md
       - guides/verdict.md
       - guides/stopping.md

@@ -54,13 +54,13 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.seed = seed
         self.members = members
 
-    def fit(self, X: Rows, y: Targets) -> Self:
+    def fit(self, X: Rows, y: Targets, sample_weight: Any = None) -> Self:
         if y is None:
             raise ValueError("Classifier requires y to be passed, but the target y is None.")
         if len(getattr(y, "shape", ())) == 2:
             y = column_or_1d(y, warn=True)
         options = self.get_params(deep=False)
-        fitted = fit(options.pop("model"), self._checked(X, reset=True), y, **options)
+        fitted = fit(options.pop("model"), self._checked(X, reset=True), y, sample_weight=sample_weight, **options)
         if fitted.classes is None:
             raise ValueError("This program is a regression. Use sp.fit, or a program whose y is a class.")
         self.fit_, self.classes_ = fitted, fitted.classes

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from ssl_prob.api.fit import features_for
 from ssl_prob.arguments import whole
 from ssl_prob.errors import ProgramError, warn
+from ssl_prob.features.weights import counted
 from ssl_prob.inference.fitted import Fit, column_names
 from ssl_prob.inference.integration import checked_integral
 from ssl_prob.information.scores import Point, point_at
@@ -34,6 +36,7 @@ def fisher(
     draws: int | None = None,
     matrix_free: bool | None = None,
     seed: int = 0,
+    sample_weight: ArrayLike | None = None,
 ) -> Information:
     """The Fisher information of one row at `params`, if the model is right and labels are missing at random.
 
@@ -42,6 +45,7 @@ def fisher(
         observed: average the scores over the rows of X instead of over the program's own p(x).
         draws: use Monte Carlo with this many rows, even where a sum or a quadrature would do.
         matrix_free: whether risks avoid dense matrices; by default, above 1,024 parameters.
+        sample_weight: how many cases each row of X stands for. The information is still that of one case.
 
     Example:
         >>> import ssl_prob as sp
@@ -56,7 +60,8 @@ def fisher(
     if not isinstance(params, Mapping):
         raise TypeError(f"params must map each site to its value, as fit.params does, not {type(params).__name__}.")
     draws, seed = None if draws is None else whole("draws", draws, 64), whole("seed", seed)
-    features = features_for(model, X)
+    X, _, frequency, _ = counted(X, None, sample_weight)
+    features = features_for(model, X, frequency)
     x = features(X)
     model = specialised(model, features.levels)
     program = read_to_match(model, x.shape[1], dict(params), features.integer, features.layout)
@@ -69,10 +74,10 @@ def fisher(
         raise ValueError(likely_cause(pool))
     leaves = program.trees.flat(params)
     values = {name: np.asarray(leaves[name], float) for name in program.parameters}
-    point = point_at(prior_of(program, x), pool.path, values)
+    point = point_at(prior_of(program, x, frequency), pool.path, values)
     _require_in_support(point)
     checked_integral(pool, values)
-    return Information(point, x, observed, draws, seed, matrix_free)
+    return Information(point, x, observed, draws, seed, matrix_free, frequency)
 
 
 def information_of(fit: Fit, pool: Pool, draws: int | None = None, seed: int = 0) -> Information:
@@ -83,13 +88,18 @@ def information_of(fit: Fit, pool: Pool, draws: int | None = None, seed: int = 0
             require_drawable(fit.program)
             draw(pool.path, fit.leaves, pool.x[:1], np.random.default_rng(0))
     except ProgramError:
-        return Information(point, pool.x, True)
-    return Information(point, pool.x, False, draws, seed)
+        return Information(point, pool.x, True, _frequency=pool.frequency)
+    return Information(point, pool.x, False, draws, seed, _frequency=pool.frequency)
 
 
 @in_float64
 def compare(
-    fits: Mapping[str, Fit], X: Any, n_labeled: float | None = None, n_unlabeled: float | None = None
+    fits: Mapping[str, Fit],
+    X: Any,
+    n_labeled: float | None = None,
+    n_unlabeled: float | None = None,
+    *,
+    sample_weight: ArrayLike | None = None,
 ) -> pd.DataFrame:
     """What each fitted program promises, with its prior, at these counts (by default, those it was fitted on).
 
@@ -112,7 +122,8 @@ def compare(
         if not isinstance(fit, Fit):
             raise TypeError(f"{name!r} is not the fit of one program. Pass what sp.fit returned for a program.")
         _require_unweighted(fit.program)
-        info = information_of(fit, fit.pool(X))
+        given = fit.counted(X, None, sample_weight)
+        info = information_of(fit, fit.pool(given.X).counted(given.frequency))
         counts = (
             fit.n_labeled if n_labeled is None else n_labeled,
             fit.n_unlabeled if n_unlabeled is None else n_unlabeled,

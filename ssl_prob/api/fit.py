@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import optax
+from numpy.typing import ArrayLike
 
 from ssl_prob.api.fit_options import (
     members_of,
@@ -21,9 +22,10 @@ from ssl_prob.api.fit_options import (
 from ssl_prob.arguments import non_negative, whole
 from ssl_prob.ensemble.search import WEIGHTS, best_weight, fit_auto
 from ssl_prob.errors import warn
-from ssl_prob.features.encoder import Features, Rows, take_rows
+from ssl_prob.features.encoder import Features, Rows, count_rows, take_rows
 from ssl_prob.features.labels import Targets, check_pairing, read_labels, read_responses
 from ssl_prob.features.named import learn_flat, learn_named, names_in
+from ssl_prob.features.weights import counted
 from ssl_prob.inference.estimate import MAX_STEPS, TOL, Settings
 from ssl_prob.inference.fitted import Fit, column_names, name_of
 from ssl_prob.inference.fitting import fit_pool
@@ -37,6 +39,7 @@ from ssl_prob.program.signature import receivers_of
 from ssl_prob.program.structure import Structure
 from ssl_prob.program.trace import Call, Model
 from ssl_prob.program.verify import verify
+from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.precision import in_float64
 
 
@@ -46,6 +49,7 @@ def fit(
     X: Rows,
     y: Targets,
     *,
+    sample_weight: ArrayLike | None = None,
     method: str = "auto",
     unlabeled_weight: float | str = 1.0,
     class_shares: Sequence[float] | Mapping[Any, float] | str | None = None,
@@ -65,11 +69,12 @@ def fit(
     """Maximise log p(α) + Σ labeled log p(x, y | α) + λ Σ unlabeled log p(x | α).
 
     Args:
-        model: a NumPyro program `model(x, y=None)`, or "auto", which takes only `members`, `classes`,
-            `missing_label` and `seed`.
+        model: a NumPyro program `model(x, y=None)`, or "auto", which takes only `sample_weight`, `members`,
+            `classes`, `missing_label` and `seed`.
         X: an array, a sparse matrix, a data frame, a list of documents, or a dict of those. An argument of the
             program that has no default takes the column or entry of its name.
         y: one entry a row; None, NaN, `pd.NA`, "" and `missing_label` mean unlabeled.
+        sample_weight: how many equal cases each row stands for. A whole number is as good as repeating the row.
         method: "em", "map", or "auto": EM on the exponential path and MAP elsewhere.
         unlabeled_weight: λ, or "auto" to choose it on held-out labels.
         class_shares: hold the unlabeled rows' classes to these shares (a sequence in the order of the
@@ -91,26 +96,30 @@ def fit(
         >>> fit.predict([[1.0], [4.5]]).tolist()
         ['a', 'b']
     """
+    weighted_rows = 0 if sample_weight is None else count_rows(X)
+    X, y, frequency, kept = counted(X, y, sample_weight)
+    weighted_rows *= frequency is not None or kept is not None
     if isinstance(model, str) and model == "auto":
         _refuse_beside_auto(locals())
         check_pairing(X, y)
-        features = learn_flat(X, one_hot=True, fill=True)
+        features = learn_flat(X, one_hot=True, fill=True, frequency=frequency)
         x = features(X)
         classes, codes = _labeled(y, x.shape[0], classes, missing_label)
         _check_classes(classes, codes)
         options = {"classes": classes, "missing_label": missing_label, "seed": whole("seed", seed)}
         own = {name: partial(_member, program, X, y, options) for name, program in members_of(members).items()}
-        return fit_auto(features, x, classes, codes, missing_label, options["seed"], own)
+        blend = fit_auto(features, x, classes, codes, missing_label, options["seed"], own, frequency)
+        return replace(blend, members=tuple(replace(member, weighted_rows=weighted_rows) for member in blend.members))
     if members_of(members):
         raise ValueError('members are programs for "auto" to blend. Pass model="auto", or leave members out.')
     searched = isinstance(unlabeled_weight, str) and unlabeled_weight == "auto"
-    features = features_for(model, X)
+    features = features_for(model, X, frequency)
     check_pairing(X, y)
     x = features(X)
     program, classes, codes = _read_with_labels(
         specialised(model, features.levels), features, y, x.shape[0], classes, missing_label
     )
-    pool = bind(program, x, training=True, names=column_names(features))
+    pool = bind(program, x, training=True, names=column_names(features)).counted(frequency)
     verify(pool)
     settings = Settings(
         method_for(method, pool, stochastic=optimizer is not None or batch_size is not None),
@@ -137,30 +146,32 @@ def fit(
         misleading_modes(fitted.prior_on(pool), pool, codes, settings, fitted.leaves) if fitted.converged else ()
     ):
         warn(finding)
-    return fitted
+    return replace(fitted, weighted_rows=weighted_rows)
 
 
-def _member(model: Model, X: Rows, y: Targets, options: dict[str, Any], rows: np.ndarray) -> tuple[Fit, Pool]:
+def _member(
+    model: Model, X: Rows, y: Targets, options: dict[str, Any], rows: np.ndarray, frequency: Frequency
+) -> tuple[Fit, Pool]:
     """The user's program sees X as it would on its own."""
-    if len(rows) < len(y):
+    if not np.array_equal(rows, np.arange(len(y))):
         X, y = take_rows(X, rows), take_rows(y, rows)
     binary = binary_on(model, X)
     if binary and binary.regression:
         raise ValueError(f'{name_of(model)} is a regression, and "auto" blends classifiers. Leave it out of members.')
-    member = fit(model, X, y, **options)
-    return member, member.pool(X)
+    member = fit(model, X, y, sample_weight=frequency, **options)
+    return member, member.pool(X).counted(frequency)
 
 
-def features_for(model: Any, X: Rows) -> Features:
+def features_for(model: Any, X: Rows, frequency: Frequency = None) -> Features:
     """A model may ask for categories as indicator columns, and for its gaps to be filled."""
     require_program(model)
     one_hot, fill = getattr(model, "one_hot", False), getattr(model, "fill_gaps", False)
     if Call(model, 2).built_in:
-        return learn_flat(X, one_hot=one_hot, fill=fill)
+        return learn_flat(X, one_hot=one_hot, fill=fill, frequency=frequency)
     to = receivers_of(model, names_in(X))
     for name in to.passed_over if hasattr(X, "columns") else ():
         warn(f"The argument {name!r} has a default, so it does not get the column {name!r}. Remove the default.")
-    return learn_named(X, to.named, to.rows is not None, one_hot, fill)
+    return learn_named(X, to.named, to.rows is not None, one_hot, fill, frequency)
 
 
 def binary_on(model: Model, X: Rows) -> Structure | None:
@@ -218,7 +229,9 @@ def _refuse_beside_auto(given: dict[str, Any]) -> None:
         chosen = given[name].item() if isinstance(given[name], np.generic) else given[name]
         allowed = (default, "auto") if name == "unlabeled_weight" else (default,)
         plain = isinstance(chosen, str | int | float | None)
-        if name not in ("classes", "missing_label", "seed", "members") and not (plain and chosen in allowed):
+        if name not in ("sample_weight", "classes", "missing_label", "seed", "members") and not (
+            plain and chosen in allowed
+        ):
             raise ValueError(
                 f'The model "auto" decides {name} for each of its members, so it cannot take {name}={chosen!r}. '
                 "Leave it out, or name a program such as sp.models.gaussian()."

@@ -23,7 +23,7 @@ def promise_of(case: ValueInput) -> tuple[float, float, list[str]]:
         caveats.append(f"The promise is that of the member {name!r}; the evidence is about the whole blend.")
     if n_l < (size := comparison.learners[i].prior.size):
         caveats.append(
-            f"The promise is a large-sample figure, and {n_l:,} labels are few for {size:,} parameters. "
+            f"The promise is a large-sample figure, and {n_l:,.0f} labels are few for {size:,} parameters. "
             "Read it as a best case, and go by the evidence."
         )
     if caveat := tempering(member.program):

@@ -7,14 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ssl_prob.api.own_strategy import OwnStrategy, Query, chosen_by
-from ssl_prob.api.select_input import Asker, costs_of, count_rows, labels_of, request_of
+from ssl_prob.api.select_input import Asker, costs_of, labels_of, request_of, weighed
 from ssl_prob.arguments import fraction, one_of, whole
 from ssl_prob.errors import warn
-from ssl_prob.features.encoder import Positions, Rows, row_index, row_mask
+from ssl_prob.features.encoder import Positions, Rows, count_rows, row_index, row_mask
 from ssl_prob.features.labels import Targets
 from ssl_prob.inference.margin import Hyperplane
+from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.precision import in_float64
-from ssl_prob.selection.request import Choice, Request, best
+from ssl_prob.selection.request import Choice, Request, at_random, best
 from ssl_prob.selection.resampling import GAP, optimum
 from ssl_prob.selection.strategies import STRATEGIES, Strategy
 
@@ -62,6 +63,7 @@ def select(
     candidates: Positions | None = None,
     cost: ArrayLike | None = None,
     target: Rows = None,
+    sample_weight: ArrayLike | None = None,
 ) -> Batch:
     """The `n` unlabeled rows whose labels promise most, or all of them if fewer remain.
 
@@ -76,6 +78,7 @@ def select(
         candidates: choose only among these rows, given as positions or as a mask.
         cost: the price of each row's label. Rows are chosen by gain over cost.
         target: rows like those to be predicted, to take I_p from in place of X.
+        sample_weight: as in `sp.fit`; a weighted fit needs it. A label that is asked for counts as one case.
 
     Example:
         >>> import ssl_prob as sp
@@ -91,11 +94,12 @@ def select(
     if target is not None and strategy not in ("auto", "fisher", "resample"):
         raise ValueError(f'Strategy {name!r} does not look at a target. Use "auto", "fisher" or "resample".')
     if not callable(strategy):
-        return _built_in(name, fit, X, y, n, seed, random_share, candidates, cost, target)
-    unlabeled = (~labels_of(fit, X, y)[2]).any(axis=0).ravel()
-    free = np.flatnonzero(unlabeled & row_mask("candidates", candidates, len(unlabeled)))
-    drawn, free, n = _draw(free, n, random_share, np.random.default_rng(seed))
-    query = Query(fit, X, y, n, free, costs_of(cost, len(unlabeled)), seed)
+        return _built_in(name, fit, X, y, n, seed, random_share, candidates, cost, target, sample_weight)
+    given = weighed(fit, X, y, sample_weight)
+    free = np.flatnonzero((~labels_of(fit, given.X, given.y)[2]).any(axis=0).ravel())
+    free = free[row_mask("candidates", candidates, count_rows(X))[given.in_x(free)]]
+    drawn, free, n = _draw(free, n, random_share, np.random.default_rng(seed), given.frequency)
+    drawn, query = given.in_x(drawn), Query(fit, X, y, n, given.in_x(free), costs_of(cost, count_rows(X)), seed)
     indices = np.r_[chosen_by(strategy, query, drawn) if n else free[:0], drawn]
     return Batch(indices, np.zeros(len(indices)), np.arange(len(indices)) >= n, _names(X, indices), name)
 
@@ -112,10 +116,11 @@ def _built_in(
     candidates: Positions | None,
     cost: ArrayLike | None,
     target: Rows,
+    sample_weight: ArrayLike | None,
 ) -> Batch:
-    request, positions = request_of(fit, X, y, seed, candidates, cost, target, n)
+    request, positions = request_of(fit, X, y, seed, candidates, cost, target, n, sample_weight)
     name, strategy = _resolved(name, fit, request)
-    drawn, free, n = _draw(request.free, n, random_share, request.rng)
+    drawn, free, n = _draw(request.free, n, random_share, request.rng, request.frequency)
     request = replace(request, first=drawn, free=free, n=n)
     indices, gains = strategy.choose(request) if n + len(drawn) else Choice(drawn, np.zeros(0))
     indices, gains = positions[np.roll(indices, -len(drawn))], np.roll(gains, -len(drawn))
@@ -123,13 +128,15 @@ def _built_in(
     return Batch(indices, gains, random, _names(X, indices), name, tuple(request.notes), strategy.gain)
 
 
-def _draw(free: np.ndarray, n: int, share: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, int]:
+def _draw(
+    free: np.ndarray, n: int, share: float, rng: np.random.Generator, frequency: Frequency
+) -> tuple[np.ndarray, np.ndarray, int]:
     """The random rows of a batch, the other candidates, and how many of those to choose.
 
     They are drawn before anything is chosen, so that they are a fair sample. A fraction of a row is a chance of one.
     """
     n = min(n, len(free))
-    drawn = rng.choice(free, min(n, int(n * share + rng.random())), replace=False)
+    drawn = at_random(free, min(n, int(n * share + rng.random())), rng, frequency)
     return drawn, free[~np.isin(free, drawn)], n - len(drawn)
 
 
@@ -190,6 +197,7 @@ def resampling(
     candidates: Positions | None = None,
     cost: ArrayLike | None = None,
     target: Rows = None,
+    sample_weight: ArrayLike | None = None,
 ) -> Resampling:
     """The distribution q over the unlabeled rows that minimises ½ tr((A + n I_q)⁻¹ I_p).
 
@@ -204,7 +212,7 @@ def resampling(
         (1.0, 1)
     """
     n, seed = None if n is None else whole("n", n, 1), whole("seed", seed)
-    request, positions = request_of(fit, X, y, seed, candidates, cost, target)
+    request, positions = request_of(fit, X, y, seed, candidates, cost, target, sample_weight=sample_weight)
     if not request.tasks:
         raise ValueError("Equation (4) needs what sp.fit returns.")
     if not len(request.free):

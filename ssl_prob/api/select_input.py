@@ -1,7 +1,7 @@
 """The arguments of `sp.select`, checked and turned into a `Request`."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,14 +9,16 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ssl_prob.api.fisher import information_of
-from ssl_prob.features.encoder import Positions, Rows, row_mask, take_rows
+from ssl_prob.features.encoder import Positions, Rows, count_rows, row_mask, take_rows
 from ssl_prob.features.labels import Targets, check_pairing, is_known
 from ssl_prob.features.named import learn_flat
+from ssl_prob.features.weights import Counted, counted
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.margin import Hyperplane, rows_of, signs_of
 from ssl_prob.inference.protocol import Fitted, Part, is_fitted
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.rows import UNLABELED
+from ssl_prob.runtime.frequency import Frequency, taken
 from ssl_prob.selection.request import Request
 from ssl_prob.selection.task import Population, Task
 
@@ -35,12 +37,16 @@ def request_of(
     cost: ArrayLike | None,
     target: Rows,
     n: int = 0,
+    sample_weight: ArrayLike | None = None,
 ) -> tuple[Request, np.ndarray]:
     """A request for no rows yet, and the position in X of each of its rows."""
     rng, n_rows = np.random.default_rng(seed), count_rows(X)
     allowed, cost = row_mask("candidates", candidates, n_rows), costs_of(cost, n_rows)
     positions, tasks, one_class = np.arange(n_rows), [], False
     notes: dict[str, None] = {}
+    X, y, frequency, present = weighed(fit, X, y, sample_weight)
+    if present is not None:
+        positions, allowed, cost, n_rows = present, allowed[present], cost[present], len(present)
     fits, codes, labeled = labels_of(fit, X, y)
     if fit is None or isinstance(fit, Hyperplane):
         x = learn_flat(X, one_hot=True)(X) if fit is None else rows_of(X)
@@ -49,13 +55,28 @@ def request_of(
         if any(len(f.parts) > 1 for f in fits):
             notes["The blend's probabilities were used with the information of its leading linear members."] = None
             if n_rows > 2 * max(BLEND_ROWS, n):
-                positions = np.flatnonzero(kept := _sampled(labeled, allowed, n, rng))
-                X, labeled, allowed, cost = take_rows(X, positions), labeled[:, kept], allowed[kept], cost[kept]
+                kept = _sampled(labeled, allowed, n, rng)
+                X, labeled, allowed, cost = take_rows(X, kept), labeled[:, kept], allowed[kept], cost[kept]
+                positions, frequency = positions[kept], taken(frequency, kept)
                 notes[f"A sample of {len(positions):,} rows stands for the {n_rows:,} of X."] = None
-        tasks = [task for i, f in enumerate(fits) for task in _tasks(f, X, labeled[i], target, i)]
+        tasks = [task for i, f in enumerate(fits) for task in _tasks(f, X, labeled[i], target, i, frequency)]
         x = tasks[0].rows.pool.x
     free, none = np.flatnonzero(allowed & ~labeled.all(0)), np.zeros(0, int)
-    return Request(tasks, x, np.flatnonzero(labeled.all(0)), free, none, 0, cost, rng, one_class, notes), positions
+    known = np.flatnonzero(labeled.all(0))
+    return Request(tasks, x, known, free, none, 0, cost, rng, one_class, notes, frequency), positions
+
+
+def weighed(fit: Asker, X: Rows, y: Targets, sample_weight: ArrayLike | None) -> Counted:
+    """The rows whose weight is above 0. Here y may have a column for each task."""
+    given = counted(X, None, sample_weight)
+    if not (fit is None or isinstance(fit, Hyperplane)):
+        for each, column in zip(*_by_task(fit, y), strict=True):
+            each.parts[0].fit.counted(X, column, sample_weight)
+    if given.positions is None or y is None:
+        return given._replace(y=y)
+    for column in by_column(y):
+        is_known(column, count_rows(X))
+    return given._replace(y=take_rows(y, given.positions))
 
 
 def labels_of(fit: Asker, X: Rows, y: Targets) -> tuple[list[Fitted], list[np.ndarray], np.ndarray]:
@@ -85,22 +106,22 @@ def _has_one_class(fit: Fitted, codes: np.ndarray) -> bool:
     return len(np.unique(codes[codes != UNLABELED])) < 2
 
 
-def _tasks(fit: Fitted, X: Rows, labeled: np.ndarray, target: Rows, asker: int) -> list[Task]:
+def _tasks(fit: Fitted, X: Rows, labeled: np.ndarray, target: Rows, asker: int, frequency: Frequency) -> list[Task]:
     if target is not None and not count_rows(target):
         raise ValueError("target has no rows. Give rows like those to be predicted, or leave it out.")
     parts = fit.parts
     weights = _consulted(parts)
 
-    def populations(X: Rows) -> list[Population]:
+    def populations(X: Rows, frequency: Frequency = None) -> list[Population]:
         encoded = fit.encode(X)
         pools = fit.pools(encoded)
         log_p = np.log(np.maximum(fit.probabilities(encoded), 1e-300)) if len(parts) > 1 else None
-        return [Population(parts[i].fit, pools[i], log_p) for i in weights]
+        return [Population(parts[i].fit, pools[i].counted(frequency), log_p) for i in weights]
 
     aims = [None] * len(weights) if target is None else populations(target)
     return [
         Task(rows, labeled, functools.partial(_marginal, rows.fit, rows.pool), aim, weight, asker)
-        for rows, aim, weight in zip(populations(X), aims, weights.values(), strict=True)
+        for rows, aim, weight in zip(populations(X, frequency), aims, weights.values(), strict=True)
     ]
 
 
@@ -154,9 +175,3 @@ def costs_of(cost: ArrayLike | None, n_rows: int) -> np.ndarray:
     if given.dtype.kind not in "iuf" or given.shape != (n_rows,) or not np.all(np.isfinite(given) & (given > 0)):
         raise ValueError(f"cost must hold a positive number for each of the {n_rows} rows of X.")
     return given.astype(float)
-
-
-def count_rows(X: Rows) -> int:
-    if isinstance(X, Mapping):
-        return max(map(count_rows, X.values()), default=0)
-    return X.shape[0] if hasattr(X, "shape") else len(X)

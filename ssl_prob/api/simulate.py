@@ -11,10 +11,10 @@ import pandas as pd
 from ssl_prob.api.fit import binary_on, fit
 from ssl_prob.api.own_strategy import OwnStrategy
 from ssl_prob.api.select import select
-from ssl_prob.api.select_input import by_column, count_rows
+from ssl_prob.api.select_input import by_column
 from ssl_prob.arguments import one_of, whole
 from ssl_prob.errors import FitWarning
-from ssl_prob.features.encoder import Rows
+from ssl_prob.features.encoder import Rows, count_rows
 from ssl_prob.features.labels import Targets, is_known, read_labels
 from ssl_prob.inference.protocol import Fitted
 from ssl_prob.program.trace import Model

@@ -1,5 +1,6 @@
 """`sp.value`."""
 
+import math
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ssl_prob.api import value_notes
 from ssl_prob.api.promise import promise_of
@@ -39,8 +41,8 @@ class Value:
     accuracy: Accuracy | None  # None for a regression, or with no random label
     stopping: Stopping
     notes: tuple[str, ...]  # checks that failed, with what to try, and limits of the figures above
-    n_labeled: int
-    n_unlabeled: int
+    n_labeled: float  # an int, unless the rows' weights are fractions
+    n_unlabeled: float
     baseline: float | None = None  # the accuracy of always guessing the commonest class, on the same labels
 
     def __repr__(self) -> str:
@@ -63,13 +65,16 @@ class Value:
 
 
 @in_float64
-def value(fit: Fitted, X: Rows, y: Targets, *, random_rows: Positions | None = None) -> Value:
+def value(
+    fit: Fitted, X: Rows, y: Targets, *, random_rows: Positions | None = None, sample_weight: ArrayLike | None = None
+) -> Value:
     """What the unlabeled rows of `X` are worth to `fit`, how accurate it is, and whether to label more.
 
     Args:
         X, y: the rows and labels that `fit` was fitted on.
         random_rows: the labeled rows that were drawn at random, as positions in X or a mask; by default, all.
             Every label is used for fitting, but only these are scored.
+        sample_weight: as in `sp.fit`. A weighted fit needs it.
 
     Example:
         >>> import ssl_prob as sp
@@ -80,7 +85,7 @@ def value(fit: Fitted, X: Rows, y: Targets, *, random_rows: Positions | None = N
         >>> value.n_unlabeled, bool(value.equivalent_labels > value.n_labeled)
         (120, True)
     """
-    case = value_input(fit, X, y, random_rows)
+    case = value_input(fit, X, y, random_rows, sample_weight)
     jobs: list[Callable[[], Any]] = [partial(promise_of, case), partial(_evidence, case)]
     (promise, error, caveats), found = together(jobs) if case.x.size <= SIDE_BY_SIDE else [job() for job in jobs]
     return replace(found, equivalent_labels=promise, equivalent_labels_error=error, notes=(*found.notes, *caveats))
@@ -93,7 +98,7 @@ def evidence(fit: Fitted, X: Rows, y: Targets, random_rows: Positions | None = N
 
 
 def _evidence(case: ValueInput) -> Value:
-    fit, rows, x, codes, random, n_l, n_u, seed, comparison = case
+    fit, rows, x, codes, random, n_l, n_u, seed, comparison, frequency = case
     if comparison is None or not random.any():
         return _unmeasured(case)
     distinct = comparison.copies.once(codes)
@@ -104,7 +109,7 @@ def _evidence(case: ValueInput) -> Value:
     if not (views := comparison.views):
         learned = learn_views(numbers, len(fit.classes), seed, words=fit.encoder.kind == "text")
         views = learned.smooth.z, learned.graph.z
-    found = evidence_of(comparison, codes, random, views, fit.classes, (n_l, n_u), seed)
+    found = evidence_of(comparison, codes, random, views, fit.classes, (math.ceil(n_l), math.ceil(n_u)), seed)
     return replace(
         _unmeasured(case),
         supported_labels=found.supported_labels,
@@ -116,8 +121,9 @@ def _evidence(case: ValueInput) -> Value:
         stopping=found.stopping,
         notes=(
             *found.shortfalls,
-            *value_notes.on_the_copies(n_l, found.n_distinct),
-            *value_notes.on_the_model(fit, comparison.learners[0], distinct, n_u, found.gain.verdict),
+            *value_notes.on_the_copies(int(np.sum(codes != UNLABELED)), found.n_distinct),
+            *value_notes.on_the_weights(frequency),
+            *value_notes.on_the_model(fit, comparison.learners[0], distinct, math.ceil(n_u), found.gain.verdict),
             *value_notes.on_the_rows(numbers, views[0], codes, random, rows),
         ),
     )
@@ -133,5 +139,15 @@ def _unmeasured(case: ValueInput) -> Value:
         finding = "No label was drawn at random, so none can measure the accuracy."
         why = remark = note("too few random", finding, "Label some rows at random.")
     return Value(
-        1.0 * n_l, 0.0, 1.0 * n_l, "unclear", 0.0, interval, None, without_evidence(n_u, why), (remark,), n_l, n_u
+        1.0 * n_l,
+        0.0,
+        1.0 * n_l,
+        "unclear",
+        0.0,
+        interval,
+        None,
+        without_evidence(math.ceil(n_u), why),
+        (remark,),
+        n_l,
+        n_u,
     )

@@ -3,15 +3,17 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ssl_prob.features.encoder import Matrix, Positions, Rows, row_mask
+from ssl_prob.features.encoder import Matrix, Positions, Rows, count_rows, row_mask
 from ssl_prob.features.labels import Targets, check_pairing
 from ssl_prob.inference.estimate import is_labeled
 from ssl_prob.inference.protocol import Fitted, is_fitted
 from ssl_prob.program.rows import UNLABELED
+from ssl_prob.runtime.frequency import Frequency, cases
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.validation.copies import find_copies
-from ssl_prob.validation.refits import Comparison, comparison_of, subsample
+from ssl_prob.validation.refits import Comparison, comparison_of, stand_ins
 
 
 class ValueInput(NamedTuple):
@@ -22,28 +24,34 @@ class ValueInput(NamedTuple):
     x: Matrix
     codes: np.ndarray
     random: np.ndarray  # a mask of the labels that were drawn at random
-    n_l: int
-    n_u: int  # in X
+    n_l: float
+    n_u: float  # in X
     seed: int
     comparison: Comparison | None  # None for a regression
+    frequency: Frequency  # what each of these rows still stands for
 
 
 @in_float64
-def value_input(fit: Fitted, X: Rows, y: Targets, random_rows: Positions | None) -> ValueInput:
+def value_input(
+    fit: Fitted, X: Rows, y: Targets, random_rows: Positions | None, sample_weight: ArrayLike | None = None
+) -> ValueInput:
     if not is_fitted(fit):
         remedy = " Pass the estimator's fit_." * hasattr(fit, "fit_")
         raise TypeError(f"fit must be what sp.fit returned, not {type(fit).__name__}.{remedy}")
     check_pairing(X, y)
-    first, encoded = fit.parts[0].fit, fit.encode(X)
+    first, drawn = fit.parts[0].fit, row_mask("random_rows", random_rows, count_rows(X))
+    X, y, frequency, _ = given = first.counted(X, y, sample_weight)
+    encoded = fit.encode(X)
     if not (n_rows := encoded[0].shape[0]):
         raise ValueError("X has no rows. Pass the rows that the model was fitted on.")
     codes, seed = fit.codes(y, n_rows), first.settings.seed
     labeled = is_labeled(first.program, codes)
-    random = labeled & row_mask("random_rows", random_rows, len(codes))
-    n_l, n_u, rows = int(labeled.sum()), int((~labeled).sum()), subsample(labeled, seed)
+    random = labeled & drawn[given.in_x(np.arange(n_rows))]
+    n_l, n_u = cases(frequency, labeled), cases(frequency, ~labeled)
+    rows, frequency = stand_ins(labeled, frequency, seed)
     encoded, codes, chosen = [x[rows] for x in encoded], codes[rows], np.flatnonzero((labeled & ~random)[rows])
     comparison = None
     if fit.classes is not None:
-        recipe = fit.recipe(encoded, codes, chosen, max(n_u, 1) / max(len(rows) - n_l, 1))
+        recipe = fit.recipe(encoded, codes, chosen, (n_u or 1) / (cases(frequency, ~labeled[rows]) or 1), frequency)
         comparison = comparison_of(recipe, codes, find_copies(encoded[0], codes != UNLABELED))
-    return ValueInput(fit, rows, encoded[0], codes, random[rows], n_l, n_u, seed, comparison)
+    return ValueInput(fit, given.in_x(rows), encoded[0], codes, random[rows], n_l, n_u, seed, comparison, frequency)

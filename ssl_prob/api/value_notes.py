@@ -10,6 +10,7 @@ from ssl_prob.inference.protocol import Fitted
 from ssl_prob.information.scores import point_at
 from ssl_prob.program.rows import UNLABELED
 from ssl_prob.runtime.blocks import Matrix
+from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.selection.coverage import unreached
 from ssl_prob.validation.checks import LEVEL, labels_agree, resembles
 
@@ -45,6 +46,14 @@ def on_the_copies(n_labeled: int, n_distinct: int) -> Iterator[str]:
         yield (
             f"Some labeled rows are copies of each other. Copies are held out together and counted once, so the "
             f"{n_labeled:,} labels count as {n_distinct:,}."
+        )
+
+
+def on_the_weights(frequency: Frequency) -> Iterator[str]:
+    if frequency is not None:
+        yield (
+            "The weights are fractions, or too large to repeat the rows. Every refit and the promise use them in full, "
+            "but the accuracy and the gain are measured on rows repeated only roughly in proportion."
         )
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import log_softmax
 
 from ssl_prob.ensemble.members import smooth_and_graph
@@ -16,6 +17,7 @@ from ssl_prob.features.labels import Targets
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.protocol import Encoded, Part, Recipe
 from ssl_prob.program.pool import Pool
+from ssl_prob.runtime.frequency import Frequency, or_ones
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.storage import archive
 from ssl_prob.validation.blend import Blend
@@ -32,7 +34,7 @@ class AutoFit:
     names: tuple[str, ...]
     members: tuple[Fit, ...]
     weights: np.ndarray
-    n_unlabeled: int
+    n_unlabeled: float
     _temperatures: np.ndarray  # a member's log probabilities are divided by its own before they are blended
     _temperature: float  # of the blend itself
     _supervised: tuple[bool, ...]  # the member takes no more from unlabeled rows than the columns' scales
@@ -44,7 +46,7 @@ class AutoFit:
         return self.members[0].classes
 
     @property
-    def n_labeled(self) -> int:
+    def n_labeled(self) -> float:
         return self.members[0].n_labeled
 
     @property
@@ -66,11 +68,12 @@ class AutoFit:
         """The calibrated blend of the members' p(y | x), with one column for each of `classes`."""
         return self.probabilities([encoder.for_prediction(X) for encoder in self._encoders])
 
-    def log_likelihood(self, X: Rows, y: Targets = None) -> float:
+    def log_likelihood(self, X: Rows, y: Targets = None, *, sample_weight: ArrayLike | None = None) -> float:
         """Σ labeled log p(y | x), as for a discriminative program: the blend has no density of x."""
+        X, y, frequency, _ = self.members[0].counted(X, y, sample_weight, new_rows=True)
         p = self.probabilities(self.encode(X))
         codes = self.codes(y, len(p))
-        return float(np.log(p[codes >= 0, codes[codes >= 0]]).sum())
+        return float(or_ones(frequency, len(p))[codes >= 0] @ np.log(p[codes >= 0, codes[codes >= 0]]))
 
     def to_arviz(self, X: Rows, y: Targets, method: str = "laplace", **options: Any) -> Any:
         """The posterior of the member with most weight, since the blend has no parameters of its own."""
@@ -137,24 +140,29 @@ class AutoFit:
             p[block] = blend(log_softmax(np.array(logits), axis=-1)) ** (1 / self._temperature)
         return p / p.sum(1, keepdims=True)
 
-    def recipe(self, encoded: Encoded, codes: np.ndarray, chosen: np.ndarray, thinned: float) -> Recipe:
+    def recipe(
+        self, encoded: Encoded, codes: np.ndarray, chosen: np.ndarray, thinned: float, frequency: Frequency = None
+    ) -> Recipe:
         """The members were fitted on a sample like this one, so `thinned` does not apply."""
-        pools = self.pools(encoded)
+        pools = [pool.counted(frequency) for pool in self.pools(encoded)]
         return Recipe(
             tuple(map(Fit.learner, self.members, pools)),
             used=range(len(pools)),
             alone=np.flatnonzero(self._supervised).tolist(),
             stacked=True,
-            held_out=self._held_out if self._digest == digest(encoded[:1], codes) else None,
+            held_out=self._held_out if self._digest == digest(encoded[:1], codes, frequency) else None,
             views=smooth_and_graph([pool.x for pool in pools]),
         )
 
 
-def digest(encoded: Encoded, *more: np.ndarray) -> str:
+def digest(encoded: Encoded, *more: np.ndarray | None) -> str:
     hashed = hashlib.sha256()
     for x in encoded:
         hashed.update(repr((x.shape, x.dtype.str)).encode())
-        for array in (*more, *((x,) if isinstance(x, np.ndarray) else (x.data, x.indices, x.indptr))):
+        for array in (
+            *(array for array in more if array is not None),
+            *((x,) if isinstance(x, np.ndarray) else (x.data, x.indices, x.indptr)),
+        ):
             hashed.update(np.ascontiguousarray(array).data)
     return hashed.hexdigest()
 

@@ -20,15 +20,16 @@ from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import prior_of
 from ssl_prob.program.read import read
 from ssl_prob.program.rows import UNLABELED
+from ssl_prob.runtime.frequency import Frequency, cases
 from ssl_prob.runtime.threads import together
 from ssl_prob.validation.blend import calibrated, choose, stack
 from ssl_prob.validation.copies import Copies, find_copies
-from ssl_prob.validation.refits import folds_of, held_out, subsample
+from ssl_prob.validation.refits import folds_of, held_out, stand_ins
 
 WEIGHTS = (0.0, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)  # the values of λ that are tried
 TO_SHARPEN = 100  # labels
 
-OwnMember = Callable[[np.ndarray], tuple[Fit, Pool]]  # fits a user's program on the rows at these positions
+OwnMember = Callable[[np.ndarray, Frequency], tuple[Fit, Pool]]  # fits a user's program on the rows at these positions
 
 
 def fit_auto(
@@ -39,16 +40,18 @@ def fit_auto(
     missing_label: Any,
     seed: int,
     own: Mapping[str, OwnMember],
+    frequency: Frequency = None,
 ) -> AutoFit:
-    n_unlabeled, rows = int(np.sum(codes == UNLABELED)), subsample(codes != UNLABELED, seed)
+    n_unlabeled = cases(frequency, codes == UNLABELED)
+    rows, frequency = stand_ins(codes != UNLABELED, frequency, seed)
     x, codes = x[rows], codes[rows]
-    added = [fit_on(rows) for fit_on in own.values()]  # first, as a user's program may be refused
+    added = [fit_on(rows, frequency) for fit_on in own.values()]  # first, as a user's program may be refused
     views = learn_views(x, len(classes), seed, words=features.kind == "text")
     tried = candidates(views, np.bincount(codes[codes != UNLABELED], minlength=len(classes)), seed)
 
     def fitted(candidate: Candidate) -> tuple[Fit, Pool]:
         _, model, (z, steps), settings, _ = candidate
-        pool = bind(read(model, z.shape[1], len(classes)), z, training=True)
+        pool = bind(read(model, z.shape[1], len(classes)), z, training=True).counted(frequency)
         return fit_pool(pool, codes, settings, View(features, steps, z.shape[1]), classes, missing_label), pool
 
     # Backwards, as the generative members take longest to compile.
@@ -58,15 +61,15 @@ def fit_auto(
     # A mixture of calibrated members is too unsure, but it takes many labels to see by how much.
     temperature = float(calibrated(np.log(blend(log_p)[None] + 1e-300), truth)[0]) if len(truth) >= TO_SHARPEN else 1.0
     supervised = (*(c.supervised for c in tried), *(member.parts[0].supervised for member, _ in added))
-    weighing = blend.temperatures, temperature, supervised, log_p, digest([x], codes)
+    weighing = blend.temperatures, temperature, supervised, log_p, digest([x], codes, frequency)
     return AutoFit((*(c.name for c in tried), *own), members, blend.weights, n_unlabeled, *weighing)
 
 
 def best_weight(pool: Pool, codes: np.ndarray, settings: Settings) -> float:
-    rows = subsample(codes != UNLABELED, settings.seed)
-    sample = pool if len(rows) == len(pool) else pool.take(rows)
-    thinned = max(np.sum(codes == UNLABELED), 1) / max(np.sum(codes[rows] == UNLABELED), 1)
-    learner = Learner(prior_of(pool.path.program, sample.x), sample, settings)
+    rows, frequency = stand_ins(codes != UNLABELED, pool.frequency, settings.seed)
+    sample = (pool if np.array_equal(rows, np.arange(len(pool))) else pool.take(rows)).counted(frequency)
+    thinned = (cases(pool.frequency, codes == UNLABELED) or 1) / (cases(frequency, codes[rows] == UNLABELED) or 1)
+    learner = Learner(prior_of(pool.path.program, sample.x, frequency), sample, settings)
     learners = tuple(learner.weighted(thinned * weight) for weight in WEIGHTS)
     copies = find_copies(sample.x, codes[rows] != UNLABELED)
     return WEIGHTS[choose(*_tested(learners, codes[rows], copies, settings.seed)).weights.argmax()]

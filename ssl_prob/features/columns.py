@@ -11,6 +11,7 @@ import pandas as pd
 from ssl_prob.errors import warn
 from ssl_prob.features.lists import is_list
 from ssl_prob.features.words import length_in_words
+from ssl_prob.runtime.frequency import Frequency, or_ones
 
 FEWEST_INDICATORS, MOST_INDICATORS = 100, 1_000  # the range of the limit on one column's
 INDICATOR_CELLS = 50_000_000  # indicators are dense, so a long table gets fewer
@@ -51,14 +52,17 @@ def indicator_limit(columns: Iterable[pd.Series]) -> int:
     return int(np.clip(INDICATOR_CELLS // max(sum(map(len, many)), 1), FEWEST_INDICATORS, MOST_INDICATORS))
 
 
-def beside_text(name: str, values: pd.Series, limit: int) -> Column:
+def beside_text(name: str, values: pd.Series, limit: int | None, frequency: Frequency = None) -> Column:
     """A column as indicators, which can stand among word counts."""
-    column = learn_column(name, values, limit)
+    column = learn_column(name, values, limit, frequency)
     if column.categories:
         return column
     numbers = _numbers(name, values)
-    numbers = numbers[np.isfinite(numbers)]
-    edges = np.unique(np.quantile(numbers, [0.2, 0.4, 0.6, 0.8], method="lower")) if len(numbers) else np.zeros(1)
+    order = np.argsort(numbers)
+    if not len(order := order[np.isfinite(numbers[order])]):
+        return replace(column, edges=(0.0,))
+    ends = np.cumsum(np.ceil(or_ones(frequency, len(numbers)))[order])
+    edges = np.unique(numbers[order[np.searchsorted(ends, np.array([0.2, 0.4, 0.6, 0.8]) * (ends[-1] - 1), "right")]])
     return replace(column, edges=tuple(edges.tolist()))
 
 
@@ -71,7 +75,7 @@ def columns_of(frame: Any) -> dict[str, pd.Series]:
     return {c.name: pd.Series(c.to_numpy() if c.dtype.is_float() else c.to_list()) for c in frame.iter_columns()}
 
 
-def learn_column(name: str, values: pd.Series, limit: int | None) -> Column:
+def learn_column(name: str, values: pd.Series, limit: int | None, frequency: Frequency = None) -> Column:
     """With a `limit`, the categories are to become indicators, and only that many are kept."""
     if _is_numeric(values):
         return Column(name, None)
@@ -79,6 +83,8 @@ def learn_column(name: str, values: pd.Series, limit: int | None) -> Column:
     if doubt := _doubt_about_categories(name, values, counts):
         warn(doubt)
     if limit:
+        if frequency is not None:
+            counts = pd.Series(np.ceil(frequency).astype(int)).groupby(spelled(values)).sum()
         limit = FEWEST_INDICATORS if len(counts) > 0.9 * counts.sum() else limit  # an id's indicators are only noise
         kept = counts.nlargest(limit).sort_index()
         if len(kept) < len(counts):

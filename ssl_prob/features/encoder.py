@@ -24,6 +24,7 @@ from ssl_prob.features.columns import (
 )
 from ssl_prob.features.lists import spread, spread_like
 from ssl_prob.features.words import WORD_RULE, count_words, learn_vocabulary
+from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.layout import Layout
 
 Matrix: TypeAlias = np.ndarray | sparse.csr_array
@@ -169,36 +170,37 @@ class Features:
         return given
 
 
-def learn_features(X: Rows, *, one_hot: bool = False, fill: bool = False) -> Features:
+def learn_features(X: Rows, *, one_hot: bool = False, fill: bool = False, frequency: Frequency = None) -> Features:
     """Learn the columns, categories or vocabulary of `X`: an array, a sparse matrix, a frame or documents.
 
     A frame with columns of prose (or those named in its `attrs["text"]`) becomes word counts, and its other columns
     indicators beside them. With `fill`, a gap becomes the mean that its column has here.
     """
-    features = _learn(X, one_hot)
+    features = _learn(X, one_hot, frequency)
     if not fill or features.kind in ("sparse", "text"):
         return features
     totals, counts = np.zeros((2, len(features.names)))
-    for _, chunk in _chunks(features(X)):
-        totals += np.nansum(chunk, axis=0, dtype=np.float64)
-        counts += (~np.isnan(chunk)).sum(axis=0)
-    return replace(features, means=tuple((totals / np.maximum(counts, 1)).tolist()))
+    for start, chunk in _chunks(features(X)):
+        weight = 1 if frequency is None else frequency[start : start + len(chunk), None]
+        totals += np.nansum(weight * chunk, axis=0, dtype=np.float64)
+        counts += (weight * ~np.isnan(chunk)).sum(axis=0)
+    return replace(features, means=tuple((totals / np.where(counts, counts, 1)).tolist()))
 
 
-def _learn(X: Rows, one_hot: bool) -> Features:
+def _learn(X: Rows, one_hot: bool, frequency: Frequency) -> Features:
     kind, rows = _classify(X)
     if kind == "text":
-        words = learn_vocabulary(rows)
+        words = learn_vocabulary(rows, frequency)
         return Features(kind, words, (0,) * len(words), True, word_rule=WORD_RULE)
     if 0 in rows.shape:
         raise ValueError(f"X is empty: its shape is {rows.shape}.")
     if kind != "frame":
         width = rows.shape[1]
         return Features(kind, _numbered(width), (0,) * width, rows.dtype.kind in "biu")
-    return _learn_frame(spread(columns_of(rows)), getattr(rows, "attrs", {}), one_hot)
+    return _learn_frame(spread(columns_of(rows)), getattr(rows, "attrs", {}), one_hot, frequency)
 
 
-def _learn_frame(given: dict[str, pd.Series], attrs: dict[str, Any], one_hot: bool) -> Features:
+def _learn_frame(given: dict[str, pd.Series], attrs: dict[str, Any], one_hot: bool, frequency: Frequency) -> Features:
     declared, styles = attrs.get("text"), json.loads(attrs.get(STYLES, "{}"))
     text = [name for name, values in given.items() if (is_prose(values) if declared is None else name in declared)]
     limit = indicator_limit(values for name, values in given.items() if name not in text)
@@ -206,12 +208,13 @@ def _learn_frame(given: dict[str, pd.Series], attrs: dict[str, Any], one_hot: bo
     def learned(name: str, values: pd.Series) -> Column:
         if name in text:
             return Column(name, None, True)
-        column = beside_text(name, values, limit) if text else learn_column(name, values, limit if one_hot else None)
+        learn, most = (beside_text, limit) if text else (learn_column, limit if one_hot else None)
+        column = learn(name, values, most, frequency)
         return replace(column, style=tuple(styles.get(name, ())))
 
     columns = tuple(learned(name, values) for name, values in given.items())
     if text:
-        words = learn_vocabulary(_documents([given[name] for name in text]))
+        words = learn_vocabulary(_documents([given[name] for name in text]), frequency)
         words += tuple(name for column in columns for name in column.indicators())
         return Features("text", words, (0,) * len(words), True, columns, word_rule=WORD_RULE)
     outputs: list[tuple[str, int]] = []
@@ -232,6 +235,12 @@ def _numbered(width: int) -> tuple[str, ...]:
 def row_index(X: Rows) -> pd.Index | None:
     """The index of a pandas frame or series."""
     return X.index if isinstance(X, pd.DataFrame | pd.Series) else None
+
+
+def count_rows(X: Rows) -> int:
+    if isinstance(X, Mapping):
+        return max(map(count_rows, X.values()), default=0)
+    return X.shape[0] if hasattr(X, "shape") else len(X if hasattr(X, "__len__") else np.asarray(X))
 
 
 def row_mask(name: str, rows: Any, n_rows: int) -> np.ndarray:

@@ -14,6 +14,7 @@ from ssl_prob.features.cells import listed
 from ssl_prob.features.columns import columns_of, spelled
 from ssl_prob.features.encoder import Features, Matrix, Rows, canonical, learn_features
 from ssl_prob.features.lists import list_name
+from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.layout import ROWS_ARGUMENT, Argument, Kind, Layout
 
 
@@ -89,23 +90,30 @@ def names_in(X: Rows) -> list[str]:
     return [name for column in getattr(X, "columns", ()) for name in {str(column), list_name(str(column))}]
 
 
-def learn_flat(X: Rows, *, one_hot: bool = False, fill: bool = False) -> Features:
+def learn_flat(X: Rows, *, one_hot: bool = False, fill: bool = False, frequency: Frequency = None) -> Features:
     """Everything in X as the columns of x."""
     if not (isinstance(X, Mapping) or _has_axes(X)):
-        return learn_features(X, one_hot=one_hot, fill=fill)
+        return learn_features(X, one_hot=one_hot, fill=fill, frequency=frequency)
     keys: Sequence[str | None] = [None]
     if isinstance(X, Mapping):
         keys = sorted(names_in(X), key=lambda key: key != ROWS_ARGUMENT)
-    return _joined([_learn(X, key, one_hot, fill) for key in keys], ())
+    return _joined([_learn(X, key, one_hot, fill, frequency=frequency) for key in keys], ())
 
 
-def learn_named(X: Rows, named: Sequence[str], takes_rows: bool, one_hot: bool = False, fill: bool = False) -> Features:
+def learn_named(
+    X: Rows,
+    named: Sequence[str],
+    takes_rows: bool,
+    one_hot: bool = False,
+    fill: bool = False,
+    frequency: Frequency = None,
+) -> Features:
     """The `named` columns or entries as arguments of their own, and the rest as x, if the program `takes_rows`."""
     if not (named or isinstance(X, Mapping) or _has_axes(X)):
-        return learn_features(X, one_hot=one_hot, fill=fill)
+        return learn_features(X, one_hot=one_hot, fill=fill, frequency=frequency)
     # A name of several words is a category. But a program without x has no other way to get documents.
-    own = [_learn(X, name, prose=not takes_rows) for name in named]
-    rest = _rest(X, named, one_hot, fill) if takes_rows else []
+    own = [_learn(X, name, prose=not takes_rows, frequency=frequency) for name in named]
+    rest = _rest(X, named, one_hot, fill, frequency) if takes_rows else []
     layout, start = [], sum(len(entry.names) for entry in rest)
     if len(rest) == 1 and (len(rest[0].shape or ()) > 1 or (rest[0].key == ROWS_ARGUMENT and own)):
         layout.append(_argument(ROWS_ARGUMENT, 0, rest[0], X))
@@ -135,7 +143,7 @@ def _codes(features: Features, name: str, columns: Collection[int]) -> bool:
     return any(features.names[j] == name and features.levels[j] for j in columns)
 
 
-def _rest(X: Rows, named: Sequence[str], one_hot: bool, fill: bool) -> list[Entry]:
+def _rest(X: Rows, named: Sequence[str], one_hot: bool, fill: bool, frequency: Frequency) -> list[Entry]:
     if isinstance(X, Mapping):
         keys = [key for key in names_in(X) if key not in named]
         if ROWS_ARGUMENT in keys and (unused := [key for key in keys if key != ROWS_ARGUMENT]):
@@ -144,16 +152,18 @@ def _rest(X: Rows, named: Sequence[str], one_hot: bool, fill: bool) -> list[Entr
                 "An argument gets the entry of its name only if it has no default."
             )
             keys = [ROWS_ARGUMENT]
-        return [_learn(X, key, one_hot, fill) for key in keys]
+        return [_learn(X, key, one_hot, fill, frequency=frequency) for key in keys]
     if not named:
-        return [_learn(X, None, one_hot, fill)]
+        return [_learn(X, None, one_hot, fill, frequency=frequency)]
     others = {name: values for name, values in columns_of(X).items() if not {name, list_name(name)} & set(named)}
     if not others:
         return []
-    return [Entry(None, None, learn_features(_framed(others, X), one_hot=one_hot, fill=fill))]
+    return [Entry(None, None, learn_features(_framed(others, X), one_hot=one_hot, fill=fill, frequency=frequency))]
 
 
-def _learn(X: Rows, key: str | None, one_hot: bool = False, fill: bool = False, prose: bool = True) -> Entry:
+def _learn(
+    X: Rows, key: str | None, one_hot: bool = False, fill: bool = False, prose: bool = True, frequency: Frequency = None
+) -> Entry:
     value, shape = X if key is None else _entry(X, key), None
     if _is_column(value):
         table = _framed({key: _series(value)}, X, prose)
@@ -161,9 +171,10 @@ def _learn(X: Rows, key: str | None, one_hot: bool = False, fill: bool = False, 
         table = value
     elif (array := _array(value)).dtype.kind in "OUT":
         table, shape = _framed({key: pd.Series(array.ravel())}, None, False), array.shape[1:]
+        frequency = None if frequency is None else frequency.repeat(math.prod(shape))
     else:
         table, shape = array.reshape(len(array), math.prod(array.shape[1:])), array.shape[1:]
-    features = learn_features(table, one_hot=one_hot, fill=fill)
+    features = learn_features(table, one_hot=one_hot, fill=fill, frequency=frequency)
     if features.kind in ("array", "sparse"):
         places = np.ndindex(shape or len(features.names))
         features = replace(features, names=tuple(f"{key or ROWS_ARGUMENT}{list(place)}" for place in places))

@@ -8,6 +8,8 @@ import numpy as np
 import regex
 from scipy import sparse
 
+from ssl_prob.runtime.frequency import Frequency, or_ones
+
 MAX_WORDS = 30_000
 WORD_RULE = 2  # a saved vocabulary names the rule that made it, so a rule is never changed, only followed by another
 _NEGATIONS = {"no", "not", "nor", "never", "nothing", "cannot", "without"}
@@ -44,7 +46,7 @@ def length_in_words(document: str) -> float:
     )
 
 
-def learn_vocabulary(documents: Sequence[str]) -> tuple[str, ...]:
+def learn_vocabulary(documents: Sequence[str], frequency: Frequency = None) -> tuple[str, ...]:
     """The words found in two or more documents, less English stop words; a tiny corpus keeps every word."""
     from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
 
@@ -54,9 +56,10 @@ def learn_vocabulary(documents: Sequence[str]) -> tuple[str, ...]:
     except ValueError:
         raise ValueError("The documents hold no word of two or more letters.") from None
     found = counter.get_feature_names_out()
-    frequency = np.bincount(present.indices, minlength=len(found))
+    weight = np.ceil(or_ones(frequency, len(documents)))  # a fraction of a document still shows that its words occur
+    frequency = present.T @ weight
     stop_words = ENGLISH_STOP_WORDS - _NEGATIONS
-    useful = np.array([word not in stop_words for word in found]) & (frequency >= (2 if len(documents) >= 50 else 1))
+    useful = np.array([word not in stop_words for word in found]) & (frequency >= (2 if weight.sum() >= 50 else 1))
     kept = np.flatnonzero(useful) if useful.any() else np.arange(len(found))
     commonest = kept[np.argsort(-frequency[kept], kind="stable")[:MAX_WORDS]]
     return tuple(found[np.sort(commonest)])

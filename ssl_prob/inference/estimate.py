@@ -48,9 +48,10 @@ def weighted(prior: Prior, pool: Pool, y: np.ndarray, settings: Settings) -> Obj
     """The objective that `settings` define. Unlabeled rows say nothing about a discriminative program."""
     program = prior.program
     labeled = is_labeled(program, y)
-    weight = np.where(labeled, 1.0, settings.unlabeled_weight if program.generative else 0.0)
-    given = settings.class_shares
-    shares = np.maximum(np.bincount(y[labeled], minlength=program.n_classes), 0.5) if isinstance(given, str) else given
+    weight = pool.counts * np.where(labeled, 1.0, settings.unlabeled_weight if program.generative else 0.0)
+    shares = settings.class_shares
+    if isinstance(shares, str):
+        shares = tuple(count or 0.5 for count in np.bincount(y[labeled], weight[labeled], program.n_classes))
     objective = objective_of(prior, pool, y, weight, None if shares is None else np.asarray(shares) / np.sum(shares))
     return objective.tempered(HARD) if settings.hard else objective
 
@@ -95,8 +96,8 @@ def _relabeled_start(objective: Objective, run: Estimate[Params]) -> Params | No
     pool, predicted, own = objective.pool, np.zeros_like(y), np.zeros_like(labeled)
     predicted[pool.stretch], own[pool.stretch] = pool.own.class_logits(run.params).argmax(1), labeled[pool.stretch]
     # Each class counts alike, or a common class would take the cluster that holds all of a rare one's labels.
-    agreement, sizes = np.zeros((program.n_classes,) * 2), np.bincount(y[labeled])
-    np.add.at(agreement, (predicted[own], y[own]), sizes.max(initial=1) / sizes[y[own]])
+    agreement, sizes = np.zeros((program.n_classes,) * 2), np.bincount(y[labeled], pool.counts[labeled])
+    np.add.at(agreement, (predicted[own], y[own]), pool.counts[own] * sizes.max(initial=1) / sizes[y[own]])
     agreement = pool.group.summed(agreement) + 1e-3 * np.eye(program.n_classes)  # a tie keeps the names
     _, names = linear_sum_assignment(agreement, maximize=True)
     if np.array_equal(names, np.arange(program.n_classes)):

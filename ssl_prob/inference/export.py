@@ -16,6 +16,7 @@ from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.program import Program
 from ssl_prob.program.trace import LABEL, Params
+from ssl_prob.runtime.frequency import repeats
 
 MAX_NUMBERS = 2**27  # in the draws of the parameters, and in those of the log-likelihoods: 1 GiB each
 
@@ -71,12 +72,25 @@ def to_arviz(
     if not np.isfinite(terms).all():
         warn('Some draws give a row no finite likelihood, so loo will fail. Use method="nuts", or firmer priors.')
 
+    if pool.frequency is not None:
+        terms, scored, codes = _by_case(terms, scored, codes, pool.frequency)
+
     def by_chain(values: np.ndarray) -> np.ndarray:
         return np.array(values).reshape(chains, draws, *values.shape[1:])
 
     derived, axes = derived_draws(prior.program, sites, chains * draws, pool.x, MAX_NUMBERS)
     kept = {name: by_chain(values) for name, values in ({name: sites[name] for name in params} | derived).items()}
     return _assemble(kept, axes, by_chain(terms), found.statistics, scored, codes[scored])
+
+
+def _by_case(
+    terms: np.ndarray, scored: np.ndarray, codes: np.ndarray, frequency: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A term for each case, as if the rows were repeated. Failing that, a row's term is that of all its cases."""
+    rows = repeats(frequency, MAX_NUMBERS // 8)
+    if rows is None or len(terms) * frequency[scored].sum() > MAX_NUMBERS // 4:
+        return terms * frequency[scored], scored, codes
+    return terms.repeat(frequency[scored].astype(int), axis=1), np.flatnonzero(np.isin(rows, scored)), codes[rows]
 
 
 def _check_rows(program: Program, unlabeled_weight: float) -> None:

@@ -7,11 +7,13 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import logsumexp, softmax
 
 from ssl_prob.errors import ProgramError, warn
-from ssl_prob.features.encoder import Encoder, Matrix, Rows
+from ssl_prob.features.encoder import Encoder, Matrix, Rows, count_rows
 from ssl_prob.features.labels import Targets, read_labels, read_responses
+from ssl_prob.features.weights import Counted, counted
 from ssl_prob.inference.estimate import Settings, is_labeled, weighted
 from ssl_prob.inference.export import Sampling, to_arviz
 from ssl_prob.inference.learner import Learner
@@ -26,6 +28,7 @@ from ssl_prob.program.program import Program
 from ssl_prob.program.read import require_unchanged
 from ssl_prob.program.reread import densities, reread
 from ssl_prob.program.trace import Model
+from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.storage import archive
 
@@ -42,8 +45,8 @@ class Fit:
     converged: bool
     history: np.ndarray  # the objective after each step
     path: str  # "exponential", "linear" or "general"
-    n_labeled: int
-    n_unlabeled: int
+    n_labeled: float  # the sum of those rows' weights: an int, unless they are fractions
+    n_unlabeled: float
     # The rest is not public.
     encoder: Encoder
     program: Program
@@ -54,6 +57,8 @@ class Fit:
     stop_reason: str = ""  # public; empty in a file that was saved without one
     integration: str = ""  # public: how latents were integrated out, and how well
     deterministic: dict[str, np.ndarray] = field(default_factory=dict)  # public: those that only `params` decide
+    prior_rows: int = 0  # what the prior took for the number of rows; 0 in a file that was saved without it
+    weighted_rows: int = 0  # of the X that it was fitted on, if that had a sample_weight
 
     @property
     def leaves(self) -> dict[str, np.ndarray]:
@@ -89,9 +94,10 @@ class Fit:
         return softmax(self.logits(self._to_predict(X)), axis=1)
 
     @in_float64
-    def log_likelihood(self, X: Rows, y: Targets = None) -> float:
+    def log_likelihood(self, X: Rows, y: Targets = None, *, sample_weight: ArrayLike | None = None) -> float:
         """Without the prior. Type 1: Σ labeled log p(x, y) + Σ rest log p(x). Type 2: Σ labeled log p(y | x)."""
-        pool = self.pool(X)
+        X, y, frequency, _ = self.counted(X, y, sample_weight, new_rows=True)
+        pool = self.pool(X).counted(frequency)
         codes = self.codes(y, len(pool))
         labeled = is_labeled(self.program, codes)
         if not self.program.generative:
@@ -104,7 +110,7 @@ class Fit:
             return 0.0
         logits = self.logits(pool.weighted)
         terms = np.where(labeled, logits[np.arange(len(pool)), codes], logsumexp(logits, axis=1))
-        return float(np.sum(np.where(terms < IMPOSSIBLE / 2, -np.inf, terms) + pool.log_base))
+        return float(pool.counts @ (np.where(terms < IMPOSSIBLE / 2, -np.inf, terms) + pool.log_base))
 
     @in_float64
     def to_arviz(
@@ -118,6 +124,7 @@ class Fit:
         warmup: int = 500,
         pointwise: str = "labels",
         seed: int = 0,
+        sample_weight: ArrayLike | None = None,
     ) -> Any:
         """The posterior given these rows: InferenceData on ArviZ 0.x, a DataTree on 1.x.
 
@@ -126,8 +133,10 @@ class Fit:
             draws, chains, warmup: `draws` are kept from each chain; NUTS first adapts for `warmup` steps.
             pointwise: what `loo` and `compare` leave out. "labels": log p(y | x) of each labeled row, which
                 compares any two models. "rows": every term of `log_likelihood`, for a fit at `unlabeled_weight=1`.
+            sample_weight: as in `sp.fit`. A weighted fit needs it.
         """
-        sampling, pool = Sampling(method, draws, chains, warmup, pointwise, seed), self.pool(X)
+        X, y, frequency, _ = self.counted(X, y, sample_weight)
+        sampling, pool = Sampling(method, draws, chains, warmup, pointwise, seed), self.pool(X).counted(frequency)
         return to_arviz(self.prior_on(pool), pool, self.codes(y, len(pool)), self.leaves, self.settings, sampling)
 
     def save(self, path: str | Path) -> None:
@@ -166,6 +175,8 @@ class Fit:
             **{name: getattr(self, name) for name in _PLAIN},
             "stop_reason": self.stop_reason,
             "integration": self.integration,
+            "prior_rows": self.prior_rows,
+            "weighted_rows": self.weighted_rows,
             "features": self.encoder,
             "origin": self.origin,
             "settings": replace(self.settings, optimizer=None, batch_size=None),  # an optimiser is code
@@ -194,14 +205,26 @@ class Fit:
     def learner(self, pool: Pool) -> Learner:
         return Learner(self.prior_on(pool), pool, self.settings)
 
-    def recipe(self, encoded: Encoded, codes: np.ndarray, chosen: np.ndarray, thinned: float) -> Recipe:
-        learner, tried = self.learner(self.bound(encoded[0])), self.settings.weights_tried
+    def recipe(
+        self, encoded: Encoded, codes: np.ndarray, chosen: np.ndarray, thinned: float, frequency: Frequency = None
+    ) -> Recipe:
+        learner, tried = self.learner(self.bound(encoded[0]).counted(frequency)), self.settings.weights_tried
         if self.parts[0].supervised:
             return Recipe((learner,), used=[0])
         learners = tuple(learner.weighted(thinned * weight) for weight in tried or (0.0, self.unlabeled_weight))
         # Chosen rows bias a labeled-only generative fit, which would flatter the pool. So it may leave them out.
         spare = (learners[0]._replace(ignored=chosen),) * bool(len(chosen))
         return Recipe(learners + spare, range(len(tried)) or [1], [0, len(learners)][: 1 + len(spare)])
+
+    def counted(self, X: Rows, y: Targets, sample_weight: ArrayLike | None, new_rows: bool = False) -> Counted:
+        """A verb's rows and weights. The fit keeps no weights, so they must be given again, unless to `new_rows`."""
+        if sample_weight is None and self.weighted_rows:
+            remedy = "Pass sample_weight here too; if each of these rows is one case, pass ones."
+            if not new_rows:
+                raise ValueError(f"This fit was made with sample_weight, and these rows have none. {remedy}")
+            if count_rows(X) == self.weighted_rows:
+                warn(f"This fit was made on as many rows with sample_weight, but each of these counts once. {remedy}")
+        return counted(X, y, sample_weight)
 
     def pool(self, X: Rows) -> Pool:
         return self.bound(self.encoder(X))
@@ -221,7 +244,7 @@ class Fit:
         if self.prior is not None:
             return self.prior
         warn("The saved prior does not suit the program as it is now, so the program's prior was evaluated again on X.")
-        return prior_of(self.program, pool.x)
+        return prior_of(self.program, pool.x, pool.frequency)
 
     def logits(self, pool: Pool) -> np.ndarray:
         if not len(pool):
@@ -268,7 +291,8 @@ def _restored(stored: dict[str, Any], given: Model | None) -> Fit:
     program = reread(stored, given, features.levels, n_classes, features.integer, features.layout)
     prior, statistics, expected = None, stored["prior_statistics"], stored.get("log_prior")
     if statistics is not None:
-        prior = restored_prior(program, stored["n_labeled"] + stored["n_unlabeled"], statistics)
+        n_rows = stored.get("prior_rows") or stored["n_labeled"] + stored["n_unlabeled"]
+        prior = restored_prior(program, n_rows, statistics)
     if prior and expected is not None and not np.isclose(log_prior(prior, stored["params"]), expected, equal_nan=True):
         prior = None
     return Fit(
@@ -277,6 +301,8 @@ def _restored(stored: dict[str, Any], given: Model | None) -> Fit:
         **{name: stored[name] for name in _PLAIN},
         **{name: stored[name] for name in ("origin", "settings", "missing_label")},
         **{name: stored.get(name, "") for name in ("stop_reason", "integration")},
+        prior_rows=stored.get("prior_rows", 0),
+        weighted_rows=stored.get("weighted_rows", 0),
         encoder=features,
         program=program,
         prior=prior,

@@ -13,8 +13,9 @@ from ssl_prob.program.bind import likely_cause
 from ssl_prob.program.deterministic import at_estimate
 from ssl_prob.program.faults import collapsed, misuses, vanished
 from ssl_prob.program.pool import Pool
-from ssl_prob.program.prior import Prior, centre, prior_of, unconstrain
+from ssl_prob.program.prior import Prior, centre, prior_of, rows_seen, unconstrain
 from ssl_prob.program.trace import Params
+from ssl_prob.runtime.frequency import cases
 
 if TYPE_CHECKING:
     from ssl_prob.features.encoder import Encoder
@@ -30,14 +31,14 @@ def fit_pool(
     warm: Params | None = None,
 ) -> Fit:
     program = pool.path.program
-    prior = prior_of(program, pool.x)
+    prior = prior_of(program, pool.x, pool.frequency)
     result = estimate(prior, pool, codes, settings, warm)
     _require_sound(result, prior, pool)
     if not _bounded(result.params, prior, pool, codes, settings):
         result = result._replace(converged=False, reason=Stop.UNBOUNDED)
     elif not result.converged and settings.tol > 0:
         _warn_unconverged(result, settings)
-    n_labeled = int(is_labeled(program, codes).sum())
+    labeled, prior_rows = is_labeled(program, codes), rows_seen(program, pool.x, pool.frequency)
     return Fit(
         program.call.model,
         program.trees.nested({name: np.array(result.params[name]) for name in program.parameters}),
@@ -45,8 +46,8 @@ def fit_pool(
         result.converged,
         np.array(result.history[1:] or result.history),  # callers read history[-1] even if no step was taken
         pool.path.name,
-        n_labeled,
-        len(codes) - n_labeled,
+        cases(pool.frequency, labeled),
+        cases(pool.frequency, ~labeled),
         features,
         program,
         prior,
@@ -55,7 +56,8 @@ def fit_pool(
         missing_label,
         str(result.reason),
         checked_integral(pool, result.params, codes),
-        deterministic=at_estimate(program, result.params, len(codes)),
+        deterministic=at_estimate(program, result.params, prior_rows),
+        prior_rows=prior_rows,
     )
 
 

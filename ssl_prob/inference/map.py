@@ -99,7 +99,7 @@ class Minibatch:
         stale = 0 if value > state.best_value + self.tol * max(abs(value), 1) else state.stale + 1
         best, best_value = (z, value) if value >= state.best_value else (state.best, state.best_value)
         recent, damping = (*state.recent, value)[-PATIENCE:], state.damping
-        converged = stale >= PATIENCE and best_value - min(recent) <= SETTLED * len(self._used)
+        converged = stale >= PATIENCE and best_value - min(recent) <= SETTLED * self._cases
         if stale >= PATIENCE and self.tol > 0:
             z, damping, stale = best, damping / 4, 0
         state = MinibatchState(z, state.unit, optimizer, tilt, best, best_value, recent, damping, stale)
@@ -115,9 +115,7 @@ class Minibatch:
     def _unit(self, u: np.ndarray, scale: np.ndarray) -> np.ndarray:
         objective, prior = self.objective, self.objective.prior
         nearby = u + 1e-3 * scale * self.rng.normal(size=len(u))  # a start can sit on a kink, as a Laplace prior's does
-        unit = np.minimum(
-            measure(objective, nearby, scale, False, objective.rounding) * np.sqrt(len(self._used)), scale
-        )
+        unit = np.minimum(measure(objective, nearby, scale, False, objective.rounding) * np.sqrt(self._cases), scale)
         unit[prior.positions(prior.program.trees.seeded)] = 1.0  # a network's learning rate keeps its usual meaning
         return unit
 
@@ -125,14 +123,18 @@ class Minibatch:
     def _used(self) -> np.ndarray:
         return np.flatnonzero(self.objective.weight > 0)
 
+    @functools.cached_property
+    def _cases(self) -> float:
+        return float(self.objective.pool.counts[self._used].sum())
+
     def _epoch(self, state: MinibatchState) -> tuple[Array, optax.OptState]:
         objective, n = self.objective, len(self._used)
         prior, path, x, size = objective.prior, objective.path, objective.pool.x, min(self.batch_size, n)
         block = size * max(1, BLOCK_NUMBERS // (size * x.shape[1]))
-        carry = state.z, state.optimizer
+        carry, weight = (state.z, state.optimizer), objective.weight * (n / self._cases)
         for part in np.split(self.rng.permutation(self._used), range(block, n, block)):
-            rows = make_rows(path, chunked_x(path, x[part], size), objective.y[part], objective.weight[part], size)
-            carry = _pass(self.optimizer, prior, path, rows, state.tilt, n, state.unit, state.damping, *carry)
+            rows = make_rows(path, chunked_x(path, x[part], size), objective.y[part], weight[part], size)
+            carry = _pass(self.optimizer, prior, path, rows, state.tilt, self._cases, state.unit, state.damping, *carry)
         return carry
 
 
@@ -143,7 +145,7 @@ def _pass(
     path: General,
     rows: Rows,
     tilt: Tilt,
-    n: int,
+    n: float,
     unit: Array,
     damping: float,
     z: Array,

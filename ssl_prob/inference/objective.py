@@ -26,6 +26,7 @@ from ssl_prob.program.trace import Params
 from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.blocks import total
 from ssl_prob.runtime.compiling import jit
+from ssl_prob.runtime.frequency import taken
 
 HARD = 1e12  # an inverse temperature at which the best class takes all
 FEW_NUMBERS = 2**19  # below this, carrying rows of weight zero is cheaper than compiling for a new shape
@@ -96,7 +97,8 @@ class Objective:
         free = (self.y == UNLABELED) & (self.weight > 0)
         logits, beta = self.pool.own.class_logits(params)[free[self.pool.stretch]], self.tilt.beta
         start = self._offsets.pop() if self._offsets else self.tilt.offsets
-        offsets = share_offsets(beta * logits, self.shares, beta * start, self.pool.group) / beta
+        frequency = taken(taken(self.pool.frequency, self.pool.stretch), free[self.pool.stretch])
+        offsets = share_offsets(beta * logits, self.shares, beta * start, self.pool.group, frequency) / beta
         self._offsets.append(offsets)
         return self.tilt._replace(offsets=offsets), -float(self.weight[free].sum() * self.shares @ offsets)
 

@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ssl_prob.features.encoder import Encoder, Matrix, Rows
 from ssl_prob.features.labels import Targets
 from ssl_prob.inference.learner import Learner
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.trace import Model
+from ssl_prob.runtime.frequency import Frequency
 
 if TYPE_CHECKING:
     from ssl_prob.inference.fitted import Fit
@@ -51,16 +53,16 @@ class Fitted(Protocol):
     def stop_reason(self) -> str: ...
 
     @property
-    def n_labeled(self) -> int: ...
+    def n_labeled(self) -> float: ...
 
     @property
-    def n_unlabeled(self) -> int: ...
+    def n_unlabeled(self) -> float: ...
 
     def predict(self, X: Rows) -> np.ndarray: ...
 
     def predict_proba(self, X: Rows) -> np.ndarray: ...
 
-    def log_likelihood(self, X: Rows, y: Targets = None) -> float: ...
+    def log_likelihood(self, X: Rows, y: Targets = None, *, sample_weight: ArrayLike | None = None) -> float: ...
 
     def save(self, path: str | Path) -> None: ...
 
@@ -85,7 +87,9 @@ class Fitted(Protocol):
     def probabilities(self, encoded: Encoded) -> np.ndarray:
         """(rows, classes)."""
 
-    def recipe(self, encoded: Encoded, codes: np.ndarray, chosen: np.ndarray, thinned: float) -> Recipe:
+    def recipe(
+        self, encoded: Encoded, codes: np.ndarray, chosen: np.ndarray, thinned: float, frequency: Frequency = None
+    ) -> Recipe:
         """`chosen` are the labeled rows that were not drawn at random. Each unlabeled row stands for `thinned`."""
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ssl_prob.inference.solver import Step, Stop, solve
+from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.processes import ONE_PROCESS, ProcessGroup
 
 MAX_STEPS = 200
@@ -26,6 +27,7 @@ class DampedNewton:
     logits: np.ndarray  # (classes, rows)
     shares: np.ndarray  # (classes,)
     group: ProcessGroup = ONE_PROCESS
+    frequency: Frequency = None
 
     def init(self, offsets: np.ndarray) -> tuple[DualState, float]:
         state = self._at(offsets, 1e-3)
@@ -49,16 +51,23 @@ class DampedNewton:
         p = np.exp(np.maximum(shifted - top, -300.0))  # denormal numbers are slow
         sums = p.sum(0)
         p /= sums
-        n, total, first, second = self.group.summed((len(top), np.sum(top + np.log(sums)), p.sum(1), p @ p.T))
+        count, terms, weighed = len(top), top + np.log(sums), p
+        if self.frequency is not None:
+            count, terms, weighed = self.frequency.sum(), terms * self.frequency, p * self.frequency
+        n, total, first, second = self.group.summed((count, terms.sum(), weighed.sum(1), weighed @ p.T))
         return DualState(offsets, float(self.shares @ offsets - total / n), first / n, second / n, damping)
 
 
 def share_offsets(
-    logits: np.ndarray, shares: np.ndarray, start: np.ndarray, group: ProcessGroup = ONE_PROCESS
+    logits: np.ndarray,
+    shares: np.ndarray,
+    start: np.ndarray,
+    group: ProcessGroup = ONE_PROCESS,
+    frequency: Frequency = None,
 ) -> np.ndarray:
     """The b for which softmax(logits + b) has the mean `shares` over the rows of the whole `group`.
 
     Sinkhorn scaling solves the same problem, but crawls when logits are in the hundreds, as those of naive Bayes are.
     """
     by_class = np.ascontiguousarray((logits - logits.max(1, keepdims=True)).T)
-    return solve(DampedNewton(by_class, shares, group), start, MAX_STEPS).params
+    return solve(DampedNewton(by_class, shares, group, frequency), start, MAX_STEPS).params

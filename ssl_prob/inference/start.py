@@ -2,6 +2,7 @@
 
 import threading
 import warnings
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -13,12 +14,13 @@ from ssl_prob.inference.em import em
 from ssl_prob.inference.map import coordinates, full_batch
 from ssl_prob.inference.objective import Objective, objective_of
 from ssl_prob.program.density import IMPOSSIBLE
-from ssl_prob.program.pool import Pool
+from ssl_prob.program.pool import Pool, WeightedPool
 from ssl_prob.program.prior import Prior, centre, spread
 from ssl_prob.program.rows import UNLABELED
 from ssl_prob.program.seeding import initial_values
 from ssl_prob.program.trace import Params
-from ssl_prob.runtime.blocks import Matrix, thinned
+from ssl_prob.runtime.blocks import Matrix
+from ssl_prob.runtime.frequency import Frequency, repeats_of, representative, taken
 
 MAX_CLUSTERED = 20_000  # rows
 SEEDING_ROWS = 4096  # that an initial value may take a statistic of
@@ -32,6 +34,10 @@ def start(objective: Objective, rng: np.random.Generator, resample: bool = False
     params = _centre(objective, rng)
     if not program.generative:
         return _jittered(prior, params, rng) if resample and not program.trees.seeded else params
+    if pool.frequency is not None and (cases := repeats_of(pool.x, pool.frequency)) is not None:
+        # The random draws below are then those of the repeated rows, and so is the optimum that they lead to.
+        pool, y, weight = pool.take(cases).counted(None), y[cases], (objective.weight / pool.frequency)[cases]
+        objective = replace(objective, pool=pool, y=y, weight=weight, rows=WeightedPool(pool, y, weight))
     labeled = y != UNLABELED
     weight = objective.weight * labeled * (rng.exponential(size=len(y)) if resample else 1.0)
     # A trace of the pool in every class keeps the scale of one labeled row a class from collapsing.
@@ -62,7 +68,11 @@ def fit_to(objective: Objective, params: Params) -> Params:
 
 def seeded(prior: Prior, pool: Pool, rng: np.random.Generator) -> Params:
     """The program's own initial values, and for its other sites a point near the centre of their priors."""
-    program, params, rows = prior.program, jax.device_get(centre(prior)), thinned(pool.x, SEEDING_ROWS)
+    program, params, rows = (
+        prior.program,
+        jax.device_get(centre(prior)),
+        representative(pool.x, pool.frequency, SEEDING_ROWS),
+    )
     rows = np.asarray(rows.toarray() if issparse(rows) else rows, float)
     own = jax.device_get(initial_values(program, rows, rng.integers(2**31)))
     sd = jax.device_get(spread(prior, params | own))
@@ -108,7 +118,7 @@ def _states(pool: Pool, params: Params, classes: np.ndarray, rng: np.random.Gene
     width = program.n_states // program.n_classes
     points = _comparable(pool.x)
     if not program.x_reads_label:
-        component = _clusters(points, width, rng)
+        component = _clusters(points, width, rng, pool.frequency)
         counts = np.full((width, program.n_classes), 0.1)
         np.add.at(counts, (component[classes != UNLABELED], classes[classes != UNLABELED]), 1)
         drawn = (np.log(counts)[component] + rng.gumbel(size=(len(classes), program.n_classes))).argmax(1)
@@ -121,7 +131,9 @@ def _states(pool: Pool, params: Params, classes: np.ndarray, rng: np.random.Gene
     for k in np.unique(classes):
         members, components = np.flatnonzero(classes == k), np.flatnonzero(possible[k])
         if len(components):
-            states[members] += components[_clusters(points[members], len(components), rng)]
+            states[members] += components[
+                _clusters(points[members], len(components), rng, taken(pool.frequency, members))
+            ]
     return states
 
 
@@ -134,7 +146,7 @@ def _comparable(x: Matrix) -> Matrix:
     return ((masked - masked.mean(0)) / masked.std(0)).filled(0.0)
 
 
-def _clusters(points: Matrix, k: int, rng: np.random.Generator) -> np.ndarray:
+def _clusters(points: Matrix, k: int, rng: np.random.Generator, frequency: Frequency = None) -> np.ndarray:
     if points.shape[0] <= k or k == 1:
         return np.arange(points.shape[0]) % k
     from sklearn.cluster import KMeans
@@ -142,4 +154,6 @@ def _clusters(points: Matrix, k: int, rng: np.random.Generator) -> np.ndarray:
     if issparse(points):
         points = csr_array((points.data, points.indices.astype(np.int32), points.indptr.astype(np.int32)), points.shape)
     with _filtering, warnings.catch_warnings(action="ignore"):  # too few distinct rows do a start no harm
-        return KMeans(k, n_init=1, max_iter=20, random_state=rng.integers(2**31)).fit_predict(points)
+        return KMeans(k, n_init=1, max_iter=20, random_state=rng.integers(2**31)).fit_predict(
+            points, sample_weight=frequency
+        )

@@ -9,29 +9,33 @@ from ssl_prob.information.complete import complete_information
 from ssl_prob.information.dense import Dense
 from ssl_prob.information.nodes import MAX_CONDITIONS, drawn, grids
 from ssl_prob.information.sampling import priority_sample
-from ssl_prob.information.scores import Nodes, Point, conditional_directions, equally_weighted, log_joint, scores
+from ssl_prob.information.scores import Nodes, Point, conditional_directions, log_joint, scores
 from ssl_prob.program.draw import has_polynomial_score
-from ssl_prob.runtime.blocks import Matrix, thinned
+from ssl_prob.runtime.blocks import Matrix
+from ssl_prob.runtime.frequency import Frequency, or_ones, representative
 
 MAX_PARAMETERS = 6000
 
 
-def dense_information(point: Point, x: Matrix, observed: bool, draws: int | None, seed: int) -> Dense:
+def dense_information(
+    point: Point, x: Matrix, observed: bool, draws: int | None, seed: int, frequency: Frequency = None
+) -> Dense:
     program, size, rng = point.path.program, point.prior.size, np.random.default_rng(seed)
     if size > MAX_PARAMETERS:
         raise MemoryError(
             f"The program has {size:,} parameters, so one dense information matrix takes {8e-9 * size**2:,.1f} GB; "
             f"the limit is {MAX_PARAMETERS:,} parameters. risk and equivalent_labels work without it."
         )
-    n_groups, like = 8 if size <= 512 else 4 if size <= 2048 else 2, thinned(x, MAX_CONDITIONS)
+    n_groups, like = 8 if size <= 512 else 4 if size <= 2048 else 2, representative(x, frequency, MAX_CONDITIONS)
     jacobian, complete = complete_information(point, like) if point.path.name == "exponential" else (None, None)
     if observed or not program.generative:
         sampled = program.regression and not has_polynomial_score(program)
         step = max(1, 2**22 // (program.n_states * program.n_classes + program.n_columns * program.n_classes))
         groups = [np.zeros((2, size, size)) for _ in range(n_groups if sampled else 1)]
+        weight = or_ones(frequency, x.shape[0])
+        rows = Nodes(x, {}, weight / weight.sum())
         for group, start in itertools.product(groups, range(0, x.shape[0], step)):
-            block = x[start : start + step]
-            group += block.shape[0] / x.shape[0] * _sums(point, equally_weighted(block), jacobian, rng)
+            group += _sums(point, rows.take(slice(start, start + step)), jacobian, rng)
         return Dense(point, "Monte Carlo" if sampled else "observed" if observed else "exact sum", groups)
     if draws is None and (exact := grids(point, like, rng)):
         groups = [_sums(point, nodes, jacobian, rng) for nodes in exact]

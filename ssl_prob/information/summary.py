@@ -23,6 +23,7 @@ from ssl_prob.program.prior import Prior
 from ssl_prob.program.read import require_unchanged
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.runtime.compiling import jit
+from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.precision import in_float64
 
 WIDE = 1024  # parameters, above which risks are computed without a matrix
@@ -61,6 +62,7 @@ class Information:
     _draws: int | None = None
     _seed: int = 0
     _matrix_free: bool | None = None
+    _frequency: Frequency = None
 
     @property
     def names(self) -> list[str]:
@@ -222,14 +224,14 @@ class Information:
     @in_float64
     def _dense(self) -> Dense:
         require_unchanged(self._point.path.program)
-        return dense_information(self._point, self._x, self._observed, self._draws, self._seed)
+        return dense_information(self._point, self._x, self._observed, self._draws, self._seed, self._frequency)
 
     @functools.cached_property
     @in_float64
     def _engine(self) -> planning.Engine:
         if self._wide:
             require_unchanged(self._point.path.program)
-            return wide_information(self._point, self._x, self._observed, self._draws, self._seed)
+            return wide_information(self._point, self._x, self._observed, self._draws, self._seed, self._frequency)
         return self._dense
 
     @functools.cached_property

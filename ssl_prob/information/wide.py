@@ -20,8 +20,9 @@ from ssl_prob.information.dense import Sample
 from ssl_prob.information.nodes import MAX_CONDITIONS, drawn
 from ssl_prob.information.products import Chunks, Mix, Space, exact_times, in_chunks, sampled_times, space_at
 from ssl_prob.information.sampling import priority_sample
-from ssl_prob.information.scores import Nodes, Point, conditional_directions, equally_weighted, log_joint
-from ssl_prob.runtime.blocks import Matrix, thinned
+from ssl_prob.information.scores import Nodes, Point, conditional_directions, log_joint
+from ssl_prob.runtime.blocks import Matrix
+from ssl_prob.runtime.frequency import Frequency, or_ones, representative
 
 MAX_ROWS = 2**14  # of a type 2 pool, in one group
 
@@ -124,10 +125,12 @@ class Wide:
         return {}
 
 
-def wide_information(point: Point, x: Matrix, observed: bool, draws: int | None, seed: int) -> Wide:
+def wide_information(
+    point: Point, x: Matrix, observed: bool, draws: int | None, seed: int, frequency: Frequency = None
+) -> Wide:
     program, space, rng = point.path.program, space_at(point), np.random.default_rng(seed)
     size, sampled = len(space.zero), program.generative and not observed
-    x = thinned(x, MAX_CONDITIONS) if sampled else x
+    x = representative(x, frequency, MAX_CONDITIONS) if sampled else x
     exact = sampled and point.path.name == "exponential"
     n_groups, batch = 4 if size > 2**11 else 8, int(np.clip(2**14 // size, 1, 32))
     counts = issparse(x) and program.observed and point.path.has_base  # whose draws are as sparse as x
@@ -138,7 +141,9 @@ def wide_information(point: Point, x: Matrix, observed: bool, draws: int | None,
         if sampled:
             nodes = drawn(point, x, per_group, rng)
         else:
-            nodes = equally_weighted(x[np.sort(rng.permutation(x.shape[0])[:MAX_ROWS])])
+            kept = np.sort(rng.permutation(x.shape[0])[:MAX_ROWS])
+            weight = or_ones(frequency, x.shape[0])[kept]
+            nodes = Nodes(x[kept], {}, weight / weight.sum())
         if program.regression:
             nodes, root = conditional_directions(point, nodes, int(rng.integers(2**31)))
             nodes = nodes._replace(weight=nodes.weight * root[:, 0] ** 2)

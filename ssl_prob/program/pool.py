@@ -19,6 +19,7 @@ from ssl_prob.runtime import shards
 from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.blocks import BLOCK_NUMBERS, Matrix, size_factor
 from ssl_prob.runtime.compiling import jit, jit_with
+from ssl_prob.runtime.frequency import Frequency, or_ones, taken
 from ssl_prob.runtime.precision import Placement, placement
 from ssl_prob.runtime.processes import ONE_PROCESS, ProcessGroup
 from ssl_prob.runtime.shards import Block
@@ -36,12 +37,21 @@ class Pool:
     x: Matrix
     asked: Placement = field(default_factory=placement)
     names: tuple[str, ...] = ()  # of the columns, for messages
+    frequency: Frequency = None
 
     def __len__(self) -> int:
         return self.x.shape[0]
 
     def take(self, positions: np.ndarray) -> "Pool":
-        return replace(self, x=self.x[positions])
+        return replace(self, x=self.x[positions], frequency=taken(self.frequency, positions))
+
+    def counted(self, frequency: Frequency) -> "Pool":
+        """The same rows, each standing for so many cases."""
+        return self if frequency is self.frequency else replace(self, frequency=frequency)
+
+    @property
+    def counts(self) -> np.ndarray:
+        return or_ones(self.frequency, len(self))
 
     @property
     def weighted(self) -> "Pool":

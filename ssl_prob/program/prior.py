@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -16,16 +17,18 @@ from scipy.sparse import issparse
 
 from ssl_prob.errors import ProgramError
 from ssl_prob.program.density import bijection_of, has_loose_support, prior_log_density
+from ssl_prob.program.explain import ROWS
 from ssl_prob.program.pool import RESIDENT_NUMBERS
 from ssl_prob.program.program import Program
 from ssl_prob.program.trace import Message, Params, core, core_support, in_numpyro, run
 from ssl_prob.runtime.arrays import AnyArray
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.runtime.compiling import ONCE, jit, jit_with
+from ssl_prob.runtime.frequency import Frequency, repeats_of
 from ssl_prob.runtime.internals.jaxprs import Graph
 from ssl_prob.runtime.internals.sparse_statistics import evaluate_sparse
 from ssl_prob.runtime.internals.splitting import AtStatistics, at_statistics
-from ssl_prob.runtime.internals.streaming import NeedsAllRows, evaluate_in_blocks
+from ssl_prob.runtime.internals.streaming import NeedsAllRows, evaluate_in_blocks, sizes_in
 
 MAX_DENSE_COPY = 2**22  # numbers; a smaller sparse x is simply made dense for the prior
 
@@ -130,9 +133,27 @@ constrain, unconstrain = jit(Prior.constrain), jit(Prior.unconstrain, ONCE)
 centre, spread, log_prior = jit(Prior.centre, ONCE), jit(Prior.spread, ONCE), jit(Prior.log_prob, ONCE)
 
 
-def prior_of(program: Program, x: Matrix) -> Prior:
-    split, build = _staged(program, x.shape[0])
-    return build(program, _statistics(split.statistics, split.constants, x))
+def prior_of(program: Program, x: Matrix, frequency: Frequency = None) -> Prior:
+    """With a `frequency`, the prior that the rows would give if each were repeated so often."""
+    split, build = _staged(program, n_rows := rows_seen(program, x, frequency))
+    if frequency is None or not any(split.statistics.outputs_reading(slice(-1, None))):
+        return build(program, _statistics(split.statistics, split.constants, x))
+    if (rows := repeats_of(x, frequency)) is not None:
+        return build(program, _statistics(split.statistics, split.constants, x[rows]))
+    return build(program, _weighted_statistics(program, split, x, frequency * (n_rows / frequency.sum())))
+
+
+def rows_seen(program: Program, x: Matrix, frequency: Frequency) -> int:
+    """What the prior takes for `x.shape[0]`: the whole number nearest to the sum of the frequencies.
+
+    Where rows are not written out, their axis is known by its length, so that must be no other axis's.
+    """
+    if frequency is None:
+        return x.shape[0]
+    if (rows := repeats_of(x, frequency)) is not None:
+        return len(rows)
+    taken = sizes_in(_staged(program, ROWS)[0].statistics) - {ROWS}
+    return next(n for n in itertools.count(max(round(frequency.sum()), 2)) if n not in taken)
 
 
 def traced_prior(program: Program, x: Array) -> Prior:
@@ -157,6 +178,24 @@ def _statistics(graph: Graph, constants: list[AnyArray], x: Matrix) -> list[Arra
         with contextlib.suppress(NeedsAllRows):
             return evaluate_in_blocks(graph, constants, x)
     return _evaluate(graph, constants, x.toarray() if issparse(x) else np.asarray(x, float))
+
+
+def _weighted_statistics(program: Program, split: AtStatistics, x: Matrix, frequency: np.ndarray) -> list[Array]:
+    if issparse(x) and x.shape[0] * x.shape[1] > MAX_DENSE_COPY:
+        with contextlib.suppress(ProgramError):
+            return evaluate_sparse(split.statistics, split.constants, x, frequency)
+    try:
+        return evaluate_in_blocks(split.statistics, split.constants, x, frequency)
+    except NeedsAllRows as step:
+        of_x = np.flatnonzero(split.statistics.outputs_reading(slice(-1, None)))
+        reading = np.any([split.rest.outputs_reading(slice(i, i + 1)) for i in of_x], axis=0)
+        names = sorted([*program.parameters, *program.penalties])  # their log densities are the first of `Terms`
+        sites = [name for name, reads in zip(names, reading, strict=False) if reads] or names
+        raise ProgramError(
+            f"The prior of one of the sites {sites} takes a statistic of x ({step}) that needs the rows written out, "
+            "and this sample_weight is fractional or too large for that. Such a prior may use sums, means, variances, "
+            "covariances, extremes and quantiles of x; compute anything else beforehand."
+        ) from None
 
 
 @jit_with(small=ONCE, static=1)

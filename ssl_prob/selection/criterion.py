@@ -40,10 +40,11 @@ def minimise(request: Request, discount: bool = False, in_turn: bool = False) ->
 def labeled_factors(request: Request, task: Task) -> Factors:
     request.note(*task.notes)
     rows = np.flatnonzero(task.labeled)
-    kept, weight = priority_sample(task.rows.doubt[rows], 2 * task.space.capacity, request.rng, task.rows.pool.group)
+    counts, group = task.rows.pool.counts[rows], task.rows.pool.group
+    kept, weight = priority_sample(counts * task.rows.doubt[rows], 2 * task.space.capacity, request.rng, group)
     if len(kept) < len(rows):
         request.note(f"A weighted sample of {len(kept):,} rows stands for the {len(rows):,} labeled ones.")
-    return informative(*task.rows.contrasts(task.space, rows[kept])).weighted(weight)
+    return informative(*task.rows.contrasts(task.space, rows[kept])).weighted(weight * counts[kept])
 
 
 def design(request: Request, task: Task, candidates: np.ndarray, pending: np.ndarray, discount: bool = False) -> Design:
@@ -59,11 +60,13 @@ def design(request: Request, task: Task, candidates: np.ndarray, pending: np.nda
     unlabeled, rest = ~task.labeled[candidates], np.ones(len(target.pool), bool)
     if task.target is None:
         rest[candidates[unlabeled]] = False
-    kept, boost = priority_sample(target.doubt[rest], space.capacity, request.rng, target.pool.group)
+    counts = target.pool.counts
+    kept, boost = priority_sample((counts * target.doubt)[rest], space.capacity, request.rng, target.pool.group)
     if len(kept) < rest.sum():
         request.note(f"I_p was estimated from a weighted sample of the {len(rest):,} rows.")
     (own, own_trust), (others, trusted) = factors(task.rows, candidates), factors(target, np.flatnonzero(rest)[kept])
-    weight = np.r_[own_trust * (task.target is None), trusted * boost] * task.weight / len(rest)
+    own_counts = counts[candidates] if task.target is None else 0.0
+    weight = np.r_[own_trust * own_counts, trusted * boost * counts[rest][kept]] * task.weight / counts.sum()
     if len(pending := pending[~task.labeled[pending]]):
         posterior = space.posterior(joined(labeled, informative(*task.rows.contrasts(space, pending))))
     return posterior.design(joined(own.weighted(unlabeled * 1.0), others), len(candidates), weight)

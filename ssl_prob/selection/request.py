@@ -7,6 +7,7 @@ import numpy as np
 
 from ssl_prob.information.sampling import largest, priority_sample
 from ssl_prob.runtime.blocks import Matrix
+from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.processes import ONE_PROCESS, ProcessGroup
 from ssl_prob.selection.task import Task
 
@@ -23,6 +24,7 @@ class Request:
     rng: np.random.Generator
     one_class: bool = False  # no fit has seen two classes yet, nor found clusters without labels
     notes: dict[str, None] = field(default_factory=dict)  # what was approximated, each said once
+    frequency: Frequency = None  # of each row
 
     def note(self, *sentences: str) -> None:
         self.notes.update(dict.fromkeys(sentences))
@@ -33,6 +35,12 @@ class Choice(NamedTuple):
 
     indices: np.ndarray
     gains: np.ndarray
+
+
+def at_random(rows: np.ndarray, n: int, rng: np.random.Generator, frequency: Frequency) -> np.ndarray:
+    """`n` different rows, each with a chance in proportion to the cases that it stands for."""
+    chance = None if frequency is None or not len(rows) else frequency[rows] / frequency[rows].sum()
+    return rng.choice(rows, n, replace=False, p=chance)
 
 
 def best(request: Request, rows: np.ndarray, score: np.ndarray, group: ProcessGroup = ONE_PROCESS) -> Choice:

@@ -9,7 +9,7 @@ from scipy.special import entr, ndtri
 
 from ssl_prob.selection.coverage import unreached, varied
 from ssl_prob.selection.criterion import labeled_factors, minimise
-from ssl_prob.selection.request import Choice, Request, best, shortlist
+from ssl_prob.selection.request import Choice, Request, at_random, best, shortlist
 from ssl_prob.selection.resampling import optimum
 from ssl_prob.selection.task import Task, informative, probabilities
 
@@ -36,7 +36,7 @@ def resample(request: Request) -> Choice:
 
 
 def random(request: Request) -> Choice:
-    indices = np.r_[request.first, request.rng.choice(request.free, request.n, replace=False)]
+    indices = np.r_[request.first, at_random(request.free, request.n, request.rng, request.frequency)]
     return Choice(indices, np.zeros(len(indices)))
 
 

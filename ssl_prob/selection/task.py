@@ -129,8 +129,8 @@ class Task:
 
     @functools.cached_property
     def space(self) -> Space:
-        x, n_labeled = self.rows.pool.x, int(self.labeled.sum())
-        n = n_labeled + self.rows.fit.settings.unlabeled_weight * (x.shape[0] - n_labeled)
+        x, counts = self.rows.pool.x, self.rows.pool.counts
+        n = counts[self.labeled].sum() + self.rows.fit.settings.unlabeled_weight * counts[~self.labeled].sum()
         n_rows = max(x.shape[0], len(self.target.pool) if self.target else 0)
         return space_at(self.rows.point, x, n, n_rows, self.marginal)
 

@@ -9,12 +9,14 @@ import numpy as np
 from ssl_prob.inference.learner import Learner, hidden
 from ssl_prob.inference.protocol import Recipe
 from ssl_prob.program.rows import UNLABELED
+from ssl_prob.runtime.frequency import Frequency, pieces
 from ssl_prob.runtime.threads import together
 from ssl_prob.validation.blend import Rule, among, choose, stack
 from ssl_prob.validation.copies import Copies
 
 FOLDS, FEWER_FOLDS, MANY_LABELS = 10, 5, 200
 MOST_ROWS = 20_000  # that stand for a larger pool
+MOST_PIECES = 2**20  # of weighted unlabeled rows, from which those are drawn
 
 
 class Comparison(NamedTuple):
@@ -80,3 +82,21 @@ def subsample(labeled: np.ndarray, seed: int = 0) -> np.ndarray:
     if len(others) > room:
         others = np.random.default_rng(seed).choice(others, room, replace=False)
     return np.union1d(np.flatnonzero(labeled), others)
+
+
+def stand_ins(labeled: np.ndarray, frequency: Frequency, seed: int = 0) -> tuple[np.ndarray, Frequency]:
+    """`subsample` of the rows as if they were repeated, and what each position then still stands for.
+
+    A fraction, or a frequency too large to write out, is cut into pieces that keep its weight in a fit. Unlabeled
+    pieces keep only their relative weights, as they are a sample in any case.
+    """
+    if frequency is None:
+        return subsample(labeled, seed), None
+    parts, left = np.zeros(len(labeled), int), frequency.copy()
+    parts[labeled], _ = pieces(frequency[labeled], MOST_ROWS)
+    parts[~labeled], unit = pieces(frequency[~labeled], MOST_PIECES)
+    left[~labeled] /= unit
+    rows = np.repeat(np.arange(len(labeled)), parts)
+    rows = rows[subsample(labeled[rows], seed)]
+    left = (left / parts)[rows]
+    return rows, None if (left == 1).all() else left

@@ -12,7 +12,8 @@ from scipy.sparse import csr_array
 
 from ssl_prob.errors import ProgramError
 from ssl_prob.runtime.arrays import AnyArray
-from ssl_prob.runtime.internals.jaxprs import Graph, interpret
+from ssl_prob.runtime.frequency import Frequency
+from ssl_prob.runtime.internals.jaxprs import Graph, interpret, type_of
 
 ELEMENTWISE = {
     *("abs", "add", "and", "convert_element_type", "div", "eq", "exp", "ge", "gt", "integer_pow", "is_finite"),
@@ -29,10 +30,16 @@ class Filled(NamedTuple):
     fill: Array
 
 
-def evaluate_sparse(graph: Graph, constants: Sequence[AnyArray], x: csr_array) -> list[Array]:
-    """`graph(*constants, x)` for graphs of elementwise steps followed by reductions over the rows."""
-    n, d = x.shape
-    n_filled = n - np.bincount(x.indices, minlength=d)
+def evaluate_sparse(
+    graph: Graph, constants: Sequence[AnyArray], x: csr_array, frequency: Frequency = None
+) -> list[Array]:
+    """`graph(*constants, x)` for graphs of elementwise steps followed by reductions over the rows.
+
+    With a `frequency`, the graph was traced on as many rows as that adds up to.
+    """
+    n, d = type_of(graph.jaxpr.invars[-1]).shape
+    weight = None if frequency is None else frequency.repeat(np.diff(x.indptr))
+    n_filled = x.shape[0] - np.bincount(x.indices, minlength=d)
 
     def like_x(value: Filled | Array) -> Filled:
         if isinstance(value, Filled):
@@ -43,6 +50,10 @@ def evaluate_sparse(graph: Graph, constants: Sequence[AnyArray], x: csr_array) -
         return Filled(fill[x.indices], fill)
 
     def over_rows(name: str, value: Filled) -> Array:
+        if name == "reduce_sum" and weight is not None:
+            stored, fill = (jnp.asarray(part, float) for part in value)
+            sums = jax.ops.segment_sum(weight * (stored - fill[x.indices]), x.indices, d) + n * fill
+            return (sums if value.fill.dtype.kind == "f" else sums.round()).astype(value.fill.dtype)
         if name == "reduce_sum":
             return jax.ops.segment_sum(value.stored, x.indices, d) + n_filled * value.fill
         by_column, combine = EXTREMES[name]
@@ -57,7 +68,7 @@ def evaluate_sparse(graph: Graph, constants: Sequence[AnyArray], x: csr_array) -
             return [
                 Filled(*(eqn.primitive.bind(*part, **eqn.params) for part in zip(*map(like_x, inputs), strict=True)))
             ]
-        if name == "reduce_sum" and tuple(eqn.params["axes"]) == (1,):
+        if name == "reduce_sum" and tuple(eqn.params["axes"]) == (1,) and frequency is None:
             stored, fill = inputs[0]
             row = np.repeat(np.arange(n), np.diff(x.indptr))
             return [jax.ops.segment_sum(stored - fill[x.indices], row, n) + fill.sum()]

@@ -1,7 +1,8 @@
 """Evaluate a prior's statistics of x, such as `x.std(0)`, in passes over rows that may not fit in memory."""
 
 import functools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -9,10 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.extend.core import JaxprEqn
+from scipy.sparse import issparse
 
 from ssl_prob.runtime.arrays import AnyArray
-from ssl_prob.runtime.blocks import BLOCK_NUMBERS
-from ssl_prob.runtime.internals.jaxprs import Graph, interpret, type_of
+from ssl_prob.runtime.blocks import BLOCK_NUMBERS, Matrix
+from ssl_prob.runtime.frequency import Frequency, taken
+from ssl_prob.runtime.internals.jaxprs import AnyJaxpr, Graph, inner, interpret, type_of
+from ssl_prob.runtime.internals.order_statistics import Sorted, on_sorted, sorted_rows
 from ssl_prob.runtime.internals.sparse_statistics import ELEMENTWISE
 
 COMBINED: dict[str, np.ufunc] = {
@@ -24,40 +28,83 @@ COMBINED: dict[str, np.ufunc] = {
     "reduce_or": np.logical_or,
 }
 ROW_BY_ROW = {*ELEMENTWISE, *COMBINED, "broadcast_in_dim", "concatenate", "gather", "slice", "squeeze", "transpose"}
-SIZES = ("shape", "limit_indices", "slice_sizes")  # the parameters of those that name the number of rows
+ROW_BY_ROW |= {"clamp", "copy", "cos", "expm1", "floor", "logistic", "round", "sin", "stop_gradient", "tanh"}
+SIZES = ("shape", "limit_indices", "slice_sizes", "new_sizes")  # the parameters of those that name the number of rows
 
 ByRow = Callable[[Array], Array]  # a value with a row axis, as a function of a block of x
 
 
 class NeedsAllRows(Exception):
-    """The statistic is no sum or extreme over rows: a median, say."""
+    """The statistic is no sum or extreme over rows: a median, say. The argument names the step."""
 
 
-def evaluate_in_blocks(graph: Graph, constants: Sequence[AnyArray], x: np.ndarray) -> list[Array]:
-    """`graph(*constants, x)` with one pass for each reduction over the rows."""
-    n, d = x.shape
+def evaluate_in_blocks(
+    graph: Graph, constants: Sequence[AnyArray], x: Matrix, frequency: Frequency = None
+) -> list[Array]:
+    """`graph(*constants, x)` with one pass for each reduction over the rows.
+
+    With a `frequency`, the graph was traced on as many rows as that adds up to.
+    """
+    n, d = type_of(graph.jaxpr.invars[-1]).shape
     step = max(1, BLOCK_NUMBERS // d)
 
-    def on_block(eqn: JaxprEqn, inputs: list[Any], block: Array) -> Array:
+    def passed(function: Callable[[Array, Array | None], Array]) -> Iterator[np.ndarray]:
+        compiled = jax.jit(function)
+        for rows in (slice(start, start + step) for start in range(0, x.shape[0], step)):
+            block = x[rows].toarray() if issparse(x) else np.asarray(x[rows], float)
+            yield np.asarray(compiled(block, taken(frequency, rows)))
+
+    def on_block(eqn: JaxprEqn, inputs: list[Any], block: Array, weight: Array | None = None) -> Array:
         sizes = {k: tuple(len(block) if s == n else s for s in v) for k, v in eqn.params.items() if k in SIZES}
-        return eqn.primitive.bind(*(v(block) if callable(v) else v for v in inputs), **eqn.params | sizes)
+        values = [v(block) if callable(v) else v for v in inputs]
+        if weight is not None and COMBINED[eqn.primitive.name] is np.add:
+            shape = type_of(eqn.invars[0]).shape
+            values = [jnp.asarray(v, float) for v in values]
+            values[0] *= weight.reshape([-1 if s == n else 1 for s in shape])
+            sizes |= {"preferred_element_type": None} if eqn.primitive.name == "dot_general" else {}  # type: ignore[dict-item]
+        return eqn.primitive.bind(*values, **eqn.params | sizes)
 
     def rule(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
-        name = eqn.primitive.name
-        if name not in ROW_BY_ROW or (name == "gather" and n not in eqn.params["slice_sizes"]):
-            raise NeedsAllRows
+        name, result = eqn.primitive.name, type_of(eqn.outvars[0])
+        if any(isinstance(value, Sorted) for value in inputs):
+            if (found := on_sorted(eqn, inputs)) is None:
+                raise NeedsAllRows(name)
+            return [found]
+        sorts_rows = name == "sort" and len(inputs) == 1 and result.shape[eqn.params["dimension"]] == n
+        if sorts_rows and frequency is not None:
+            whole = np.concatenate(list(passed(lambda block, _: inputs[0](block))), eqn.params["dimension"])
+            return [sorted_rows(whole, frequency, eqn.params["dimension"])]
+        if not _keeps_rows_apart(eqn, n):
+            raise NeedsAllRows(name)
         by_row: ByRow = functools.partial(on_block, eqn, inputs)
-        if type_of(eqn.outvars[0]).shape.count(n) == 1:
+        if result.shape.count(n) == 1:
             return [by_row]
-        if name not in COMBINED or n in type_of(eqn.outvars[0]).shape:
-            raise NeedsAllRows
-        compiled = jax.jit(by_row)
-        parts = (np.asarray(compiled(np.asarray(x[start : start + step], float))) for start in range(0, n, step))
-        return [jnp.asarray(functools.reduce(COMBINED[name], parts))]
+        if name not in COMBINED or n in result.shape:
+            raise NeedsAllRows(name)
+        total = functools.reduce(COMBINED[name], passed(functools.partial(on_block, eqn, inputs)))
+        return [jnp.asarray(np.round(total) if result.dtype.kind in "iu" else total, result.dtype)]
 
     if n == d or any(n in np.shape(constant) for constant in constants):
-        raise NeedsAllRows
+        raise NeedsAllRows("a value for each row")
     results: list = interpret(graph.jaxpr, [*constants, lambda block: block], lambda shape: n in shape, rule)
-    if any(map(callable, results)):
-        raise NeedsAllRows
+    if any(callable(result) or isinstance(result, Sorted) for result in results):
+        raise NeedsAllRows("x together with a parameter")
     return results
+
+
+def sizes_in(graph: Graph) -> set[int]:
+    """The length of every axis of every value in it."""
+
+    def of(jaxpr: AnyJaxpr) -> Iterator[int]:
+        for eqn in jaxpr.eqns:
+            yield from (size for atom in [*eqn.invars, *eqn.outvars] for size in type_of(atom).shape)
+            yield from (size for called in inner(eqn) for size in of(called))
+
+    return {*of(graph.jaxpr), *(size for var in graph.jaxpr.invars for size in type_of(var).shape)}
+
+
+def _keeps_rows_apart(eqn: JaxprEqn, n: int) -> bool:
+    if eqn.primitive.name == "reshape":
+        before, after = (type_of(atom).shape for atom in (eqn.invars[0], eqn.outvars[0]))
+        return n in before and n in after and math.prod(before[: before.index(n)]) == math.prod(after[: after.index(n)])
+    return eqn.primitive.name in ROW_BY_ROW and (eqn.primitive.name != "gather" or n in eqn.params["slice_sizes"])
