@@ -1,6 +1,6 @@
 """The scikit-learn estimator, and the splitter that cross-validation with unlabeled rows needs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ssl_prob.api.fit import fit
 from ssl_prob.features.columns import is_prose
-from ssl_prob.features.encoder import Rows, take_rows
+from ssl_prob.features.encoder import Rows, is_dict, take_rows
 from ssl_prob.features.labels import Targets, is_known, read_labels
 from ssl_prob.features.named import learn_flat
 from ssl_prob.validation.copies import Copies, find_copies
@@ -90,7 +90,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def _checked(self, X: Rows, reset: bool) -> Any:
         """scikit-learn's own checks for a matrix of numbers. Frames and documents are read as `sp.fit` reads them."""
-        if isinstance(X, Mapping):
+        if is_dict(X):
             return X
         if hasattr(X, "columns"):
             return validate_data(self, X, skip_check_array=True) if reset else X
@@ -124,7 +124,7 @@ class LabeledKFold(BaseCrossValidator):
 
     def split(self, X: Rows, y: Targets = None, groups: Any = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The positions of the training rows and of the test rows, for each fold."""
-        return super().split(learn_flat(X)(X) if isinstance(X, Mapping) else X, y, groups)
+        return super().split(learn_flat(X)(X) if is_dict(X) else X, y, groups)
 
     def _iter_test_indices(self, X: Rows = None, y: Targets = None, groups: Any = None) -> Iterator[np.ndarray]:
         n_rows = 0 if y is None else len(y)

@@ -237,8 +237,13 @@ def row_index(X: Rows) -> pd.Index | None:
     return X.index if isinstance(X, pd.DataFrame | pd.Series) else None
 
 
+def is_dict(X: Rows) -> bool:
+    """Of named data. SciPy's DOK matrices are dicts too."""
+    return isinstance(X, Mapping) and not sparse.issparse(X)
+
+
 def count_rows(X: Rows) -> int:
-    if isinstance(X, Mapping):
+    if is_dict(X):
         return max(map(count_rows, X.values()), default=0)
     return X.shape[0] if hasattr(X, "shape") else len(X if hasattr(X, "__len__") else np.asarray(X))
 
@@ -262,7 +267,7 @@ def take_rows(X: Rows, positions: Any) -> Any:
     positions = np.flatnonzero(positions) if positions.dtype == bool else positions.astype(np.intp)
     if isinstance(X, pd.DataFrame | pd.Series):
         return X.iloc[positions]
-    if isinstance(X, Mapping):
+    if is_dict(X):
         return {key: take_rows(value, positions) for key, value in X.items()}
     if isinstance(X, Sequence):
         return [X[i] for i in positions]

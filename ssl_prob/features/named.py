@@ -12,7 +12,7 @@ from scipy import sparse
 from ssl_prob.errors import warn
 from ssl_prob.features.cells import listed
 from ssl_prob.features.columns import columns_of, spelled
-from ssl_prob.features.encoder import Features, Matrix, Rows, canonical, learn_features
+from ssl_prob.features.encoder import Features, Matrix, Rows, canonical, is_dict, learn_features
 from ssl_prob.features.lists import list_name
 from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.layout import ROWS_ARGUMENT, Argument, Kind, Layout
@@ -67,7 +67,7 @@ class NamedFeatures(Features):
         return self.arguments
 
     def __call__(self, X: Rows) -> Matrix:
-        if isinstance(X, Mapping) and self.entries[0].key is None and self.entries[0].shape is None:
+        if is_dict(X) and self.entries[0].key is None and self.entries[0].shape is None:
             X = pd.DataFrame({key: _series(value) for key, value in X.items()})
         for key in (entry.key for entry in self.entries if entry.key):
             _require_entry(X, key)
@@ -85,17 +85,17 @@ class NamedFeatures(Features):
 
 def names_in(X: Rows) -> list[str]:
     """What X offers a program by name."""
-    if isinstance(X, Mapping):
+    if is_dict(X):
         return list(map(str, X))
     return [name for column in getattr(X, "columns", ()) for name in {str(column), list_name(str(column))}]
 
 
 def learn_flat(X: Rows, *, one_hot: bool = False, fill: bool = False, frequency: Frequency = None) -> Features:
     """Everything in X as the columns of x."""
-    if not (isinstance(X, Mapping) or _has_axes(X)):
+    if not (is_dict(X) or _has_axes(X)):
         return learn_features(X, one_hot=one_hot, fill=fill, frequency=frequency)
     keys: Sequence[str | None] = [None]
-    if isinstance(X, Mapping):
+    if is_dict(X):
         keys = sorted(names_in(X), key=lambda key: key != ROWS_ARGUMENT)
     return _joined([_learn(X, key, one_hot, fill, frequency=frequency) for key in keys], ())
 
@@ -109,7 +109,7 @@ def learn_named(
     frequency: Frequency = None,
 ) -> Features:
     """The `named` columns or entries as arguments of their own, and the rest as x, if the program `takes_rows`."""
-    if not (named or isinstance(X, Mapping) or _has_axes(X)):
+    if not (named or is_dict(X) or _has_axes(X)):
         return learn_features(X, one_hot=one_hot, fill=fill, frequency=frequency)
     # A name of several words is a category. But a program without x has no other way to get documents.
     own = [_learn(X, name, prose=not takes_rows, frequency=frequency) for name in named]
@@ -144,7 +144,7 @@ def _codes(features: Features, name: str, columns: Collection[int]) -> bool:
 
 
 def _rest(X: Rows, named: Sequence[str], one_hot: bool, fill: bool, frequency: Frequency) -> list[Entry]:
-    if isinstance(X, Mapping):
+    if is_dict(X):
         keys = [key for key in names_in(X) if key not in named]
         if ROWS_ARGUMENT in keys and (unused := [key for key in keys if key != ROWS_ARGUMENT]):
             warn(
@@ -220,7 +220,7 @@ def _require_entry(X: Rows, key: str) -> None:
 
 
 def _entry(X: Rows, key: str) -> Any:
-    if not isinstance(X, Mapping):
+    if not is_dict(X):
         own = [column for column in X.columns if str(column) == key]
         own = own or [column for column in X.columns if list_name(str(column)) == key]
         return columns_of(X[own]).get(key, X[own])  # a file's column of lists has been spread already
