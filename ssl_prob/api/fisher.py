@@ -17,6 +17,7 @@ from ssl_prob.information.scores import Point, point_at
 from ssl_prob.information.summary import Information
 from ssl_prob.program.bind import bind, likely_cause
 from ssl_prob.program.draw import draw, require_drawable
+from ssl_prob.program.guide import with_guide
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import constrain, prior_of
 from ssl_prob.program.program import Program
@@ -32,6 +33,7 @@ def fisher(
     params: Mapping[str, Any],
     X: Any,
     *,
+    guide: Model | None = None,
     observed: bool = False,
     draws: int | None = None,
     matrix_free: bool | None = None,
@@ -42,6 +44,8 @@ def fisher(
 
     Args:
         X: what the program conditions on: p(x) for type 2; covariates, totals and gaps for type 1.
+        guide: the one that `params` were fitted with, unless `model` is `fit.model`, which carries it. The scores
+            are then those of the lower bound.
         observed: average the scores over the rows of X instead of over the program's own p(x).
         draws: use Monte Carlo with this many rows, even where a sum or a quadrature would do.
         matrix_free: whether risks avoid dense matrices; by default, above 1,024 parameters.
@@ -60,6 +64,7 @@ def fisher(
     if not isinstance(params, Mapping):
         raise TypeError(f"params must map each site to its value, as fit.params does, not {type(params).__name__}.")
     draws, seed = None if draws is None else whole("draws", draws, 64), whole("seed", seed)
+    model = with_guide(model, guide)
     X, _, frequency, _ = counted(X, None, sample_weight)
     features = features_for(model, X, frequency)
     x = features(X)

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import optax
@@ -32,6 +32,7 @@ from ssl_prob.inference.fitting import fit_pool
 from ssl_prob.inference.hierarchy import misleading_modes
 from ssl_prob.program.bind import bind
 from ssl_prob.program.faults import misuses
+from ssl_prob.program.guide import with_guide
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.program import Program
 from ssl_prob.program.read import as_binary, read, require_program, specialised
@@ -64,6 +65,7 @@ def fit(
     optimizer: optax.GradientTransformation | None = None,
     batch_size: int | None = None,
     start: Any = None,
+    guide: Model | None = None,
     members: Sequence[Model] | Mapping[str, Model] = (),
 ) -> Any:
     """Maximise log p(α) + Σ labeled log p(x, y | α) + λ Σ unlabeled log p(x | α).
@@ -87,6 +89,8 @@ def fit(
         hard: give each unlabeled row wholly to its best class, which is the label-and-retrain loop.
         optimizer, batch_size: MAP on minibatches with any optax optimiser; a step is one pass over the rows.
         start: an earlier fit or its `params`, to start from in place of the labeled rows.
+        guide: an amortised guide `guide(x, y=None)` for each row's continuous latents. The fit then maximises the
+            evidence lower bound, on minibatches. If the guide has a site y, that is the classifier.
         members: your own programs for "auto" to weigh beside its own, as a list or by name.
 
     Example:
@@ -112,6 +116,7 @@ def fit(
         return replace(blend, members=tuple(replace(member, weighted_rows=weighted_rows) for member in blend.members))
     if members_of(members):
         raise ValueError('members are programs for "auto" to blend. Pass model="auto", or leave members out.')
+    model = with_guide(cast(Model, model), guide)
     searched = isinstance(unlabeled_weight, str) and unlabeled_weight == "auto"
     features = features_for(model, X, frequency)
     check_pairing(X, y)

@@ -65,6 +65,10 @@ def members_of(given: Model | Sequence[Model] | Mapping[str, Model] | None) -> d
 
 
 def require_compatible(settings: Settings, program: Program) -> None:
+    if program.call.guide is not None and (
+        settings.method == "em" or settings.hard or settings.anneal or settings.class_shares is not None
+    ):
+        raise ValueError('A guide is fitted by gradients alone. Leave out method="em", class_shares, anneal and hard.')
     if settings.optimizer is not None and settings.method == "em":
         raise ValueError('optimizer and batch_size belong to method="map".')
     if settings.hard and settings.class_shares is not None:

@@ -24,6 +24,7 @@ from ssl_prob.features.transforms import (
 from ssl_prob.inference.estimate import Settings
 from ssl_prob.inference.fitted import restored
 from ssl_prob.inference.protocol import Fitted
+from ssl_prob.program.guide import with_guide
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.layout import Argument
 from ssl_prob.storage import archive
@@ -39,10 +40,10 @@ RECORDS: tuple[Any, ...] = (
 Programs = Model | Sequence[Model] | Mapping[str, Model] | None
 
 
-def load(path: str | Path, model: Programs = None) -> Any:
+def load(path: str | Path, model: Programs = None, guide: Model | None = None) -> Any:
     """Open what `fit.save` wrote. A file holds no code, so a fit of your own program needs it again as `model`.
 
-    For "auto" with your own members, `model` is what `members` was.
+    For "auto" with your own members, `model` is what `members` was. A fit with a `guide` needs that again too.
 
     Example:
         >>> import ssl_prob as sp
@@ -52,7 +53,7 @@ def load(path: str | Path, model: Programs = None) -> Any:
         >>> sp.load("model.sslprob").classes.tolist()
         ['a', 'b']
     """
-    return load_with_id_column(Path(path), model)[0]
+    return load_with_id_column(Path(path), model and with_guide(model, guide))[0]  # type: ignore[arg-type]
 
 
 def load_with_id_column(path: Path, model: Programs) -> tuple[Fitted, str | None]:

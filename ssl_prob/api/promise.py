@@ -5,7 +5,7 @@ from typing import Any
 from ssl_prob.api.fisher import information_of, tempering
 from ssl_prob.api.value_input import ValueInput
 from ssl_prob.errors import note
-from ssl_prob.information.summary import WIDE
+from ssl_prob.information.summary import WIDE, of_the_bound
 
 DRAWS = 2048
 
@@ -28,6 +28,7 @@ def promise_of(case: ValueInput) -> tuple[float, float, list[str]]:
         )
     if caveat := tempering(member.program):
         caveats.append(caveat)
+    caveats += of_the_bound(comparison.learners[i].prior)
     # The promise is rough at best, so a few draws will do where an exact sum is out of reach.
     information = information_of(
         member, comparison.learners[i].pool, max(DRAWS, 6 * size) if 40 < size <= WIDE else None

@@ -110,12 +110,13 @@ def _tasks(fit: Fitted, X: Rows, labeled: np.ndarray, target: Rows, asker: int, 
     if target is not None and not count_rows(target):
         raise ValueError("target has no rows. Give rows like those to be predicted, or leave it out.")
     parts = fit.parts
-    weights = _consulted(parts)
+    weights, program = _consulted(parts), parts[0].fit.program
+    by_guide = program.trees.classifies and program.n_states == program.n_classes  # its q(y | x) is what predicts
 
     def populations(X: Rows, frequency: Frequency = None) -> list[Population]:
         encoded = fit.encode(X)
         pools = fit.pools(encoded)
-        log_p = np.log(np.maximum(fit.probabilities(encoded), 1e-300)) if len(parts) > 1 else None
+        log_p = np.log(np.maximum(fit.probabilities(encoded), 1e-300)) if len(parts) > 1 or by_guide else None
         return [Population(parts[i].fit, pools[i].counted(frequency), log_p) for i in weights]
 
     aims = [None] * len(weights) if target is None else populations(target)

@@ -11,6 +11,7 @@ from ssl_prob.inference.map import Minibatch, full_batch
 from ssl_prob.inference.objective import HARD, Objective, objective_of
 from ssl_prob.inference.solver import Estimate, Stop, solve
 from ssl_prob.inference.start import fit_to, start
+from ssl_prob.inference.variational import maximise_bound
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.program import Program
@@ -65,6 +66,10 @@ def estimate(
         return Estimate({}, [objective.expect({})[0]], True, Stop.NO_PARAMETERS)
     runs = []
     for restart in range(settings.restarts):
+        if prior.program.call.guide is not None:
+            options = settings.optimizer, settings.batch_size, settings.max_steps, settings.tol
+            runs.append(maximise_bound(objective, None if restart else warm, *options, rng))
+            continue
         params = warm if warm is not None and not restart else start(objective, rng, resample=restart > 0)
         for beta in settings.anneal:
             params = _maximise(objective.tempered(beta), params, settings, rng, max_steps=20, tol=1e-6).params

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from ssl_prob.arguments import one_of, whole
-from ssl_prob.errors import warn
+from ssl_prob.errors import ProgramError, warn
 from ssl_prob.inference import posterior
 from ssl_prob.inference.derived import derived_draws
 from ssl_prob.inference.estimate import Settings, is_labeled, weighted
@@ -44,6 +44,11 @@ def to_arviz(
 ) -> Any:
     method, draws, chains, warmup, pointwise, seed = astuple(sampling)
     prior.require_parameters()
+    if prior.program.call.guide is not None:
+        raise ProgramError(
+            f"The sites {list(prior.program.inner)} are drawn from a guide, so the fit maximised a lower bound. That "
+            "is no likelihood, and a guide's weights have no posterior. If the latents are few, fit without the guide."
+        )
     labeled = is_labeled(prior.program, codes)
     if pointwise == "rows":
         _check_rows(prior.program, settings.unlabeled_weight if not labeled.all() else 1.0)

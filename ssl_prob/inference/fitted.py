@@ -18,6 +18,7 @@ from ssl_prob.inference.estimate import Settings, is_labeled, weighted
 from ssl_prob.inference.export import Sampling, to_arviz
 from ssl_prob.inference.learner import Learner
 from ssl_prob.inference.protocol import Encoded, Part, Recipe
+from ssl_prob.inference.variational import class_bounds
 from ssl_prob.program.bind import bind, require_finite
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.deterministic import at_estimate
@@ -108,7 +109,7 @@ class Fit:
             return float(require_finite(np.array([value]), pool)[0])
         if not len(pool):
             return 0.0
-        logits = self.logits(pool.weighted)
+        logits = self.logits(pool.weighted) if self.program.call.guide is None else class_bounds(pool, self.leaves)
         terms = np.where(labeled, logits[np.arange(len(pool)), codes], logsumexp(logits, axis=1))
         return float(pool.counts @ (np.where(terms < IMPOSSIBLE / 2, -np.inf, terms) + pool.log_base))
 
@@ -170,6 +171,7 @@ class Fit:
         require_unchanged(program)
         return {
             "model": getattr(self.model, "__name__", type(self.model).__name__) if own else self.model,
+            **({"guide": name_of(program.call.guide)} if program.call.guide else {}),
             "probe": densities(program, self.leaves, self.origin) if own else None,
             "params": self.leaves,
             **{name: getattr(self, name) for name in _PLAIN},
@@ -203,6 +205,8 @@ class Fit:
         return softmax(self.logits(self.bound(encoded[0])), axis=1)
 
     def learner(self, pool: Pool) -> Learner:
+        if self.program.call.guide is not None:  # a network can go on improving, so a refit gets this fit's passes
+            return Learner(self.prior_on(pool), pool, replace(self.settings, max_steps=len(self.history)))
         return Learner(self.prior_on(pool), pool, self.settings)
 
     def recipe(

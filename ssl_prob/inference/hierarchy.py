@@ -25,7 +25,8 @@ REMEDY = 'For the scale, read fit.to_arviz(X, y, method="nuts"); for predictions
 
 
 def misleading_modes(prior: Prior, pool: Pool, y: np.ndarray, settings: Settings, params: Params) -> Iterator[str]:
-    program = prior.program
+    if (program := prior.program).call.guide is not None:
+        return
     kinds = zip(program.parameters, prior.supports, strict=True)
     effects = [name for name, kind in kinds if kind is type(constraints.real) and params[name].size >= FEWEST_EFFECTS]
     if effects and program.multiplies and not program.call.built_in and (pair := _non_centred(prior, pool, effects)):

@@ -6,9 +6,10 @@ import numpy as np
 from scipy.optimize import brentq, minimize_scalar
 
 from ssl_prob.information.dense import Dense, Sample
+from ssl_prob.information.diagonal import Diagonal
 from ssl_prob.information.wide import Wide
 
-Engine = Dense | Wide
+Engine = Dense | Wide | Diagonal
 
 MANY = 1e12  # rows
 

@@ -16,9 +16,11 @@ from ssl_prob.errors import ProgramError
 from ssl_prob.information import planning
 from ssl_prob.information.curvature import columns_of
 from ssl_prob.information.dense import Dense, Sample, scaled_eigen, whitener
+from ssl_prob.information.diagonal import diagonal_information
 from ssl_prob.information.expectation import dense_information
 from ssl_prob.information.scores import Point
 from ssl_prob.information.wide import wide_information
+from ssl_prob.program.guide import BY_THE_BOUND
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.read import require_unchanged
 from ssl_prob.runtime.blocks import Matrix
@@ -196,8 +198,11 @@ class Information:
     def __repr__(self) -> str:
         program, size = self._point.prior.program, self._point.prior.size
         lines = [f"Fisher information of {size:,} parameters in the sites {', '.join(program.parameters)}"]
+        lines += [f"  {caveat}" for caveat in of_the_bound(self._point.prior)]
         if self._wide:
-            return f"{lines[0]}\n  matrix-free: ask for risk, equivalent_labels and their errors\n  {ASSUMED}"
+            return "\n".join(
+                [*lines, "  matrix-free: ask for risk, equivalent_labels and their errors", f"  {ASSUMED}"]
+            )
         lines[0] += f" ({self.method})"
         if not program.generative:
             lines.append("  discriminative: unlabeled rows carry no information")
@@ -231,7 +236,8 @@ class Information:
     def _engine(self) -> planning.Engine:
         if self._wide:
             require_unchanged(self._point.path.program)
-            return wide_information(self._point, self._x, self._observed, self._draws, self._seed, self._frequency)
+            build = diagonal_information if by_diagonals(self._point.prior) else wide_information
+            return build(self._point, self._x, self._observed, self._draws, self._seed, self._frequency)
         return self._dense
 
     @functools.cached_property
@@ -239,6 +245,16 @@ class Information:
         basis = whitener(self.joint)
         values, vectors = np.linalg.eigh(basis.T @ self.marginal @ basis)
         return np.clip(values, 0, 1), basis @ vectors
+
+
+def by_diagonals(prior: Prior) -> bool:
+    return prior.program.call.guide is not None and prior.size > WIDE
+
+
+def of_the_bound(prior: Prior) -> list[str]:
+    """What is approximate in the information of a program with a guide."""
+    diagonal = "It was computed matrix-free and approximated by its diagonal, which tends to flatter unlabeled rows."
+    return [BY_THE_BOUND, *[diagonal] * by_diagonals(prior)] * (prior.program.call.guide is not None)
 
 
 def _entries(shapes: dict[str, tuple[int, ...]]) -> list[str]:

@@ -152,7 +152,7 @@ def wide_information(
             posterior = softmax(log_joint(point, nodes), axis=1)
             if exact:
                 nodes, posterior = _doubtful(nodes, posterior, rng)
-            noise = _label_noise(posterior, program.n_classes, batch, rng)
+            noise = label_noise(posterior, program.n_classes, batch, rng)
         chunks = in_chunks(point.path, nodes)
         n_chunks, rows = chunks.weight.shape
         extra = np.zeros((batch, n_chunks * rows, program.n_states))
@@ -175,7 +175,7 @@ def _doubtful(nodes: Nodes, posterior: np.ndarray, rng: np.random.Generator) -> 
     return chosen._replace(weight=chosen.weight * boost), posterior[kept]
 
 
-def _label_noise(posterior: np.ndarray, n_classes: int, batch: int, rng: np.random.Generator) -> np.ndarray:
+def label_noise(posterior: np.ndarray, n_classes: int, batch: int, rng: np.random.Generator) -> np.ndarray:
     """Random directions whose scores have the covariance I_conditional(x)."""
     r = posterior.reshape(len(posterior), n_classes, -1)
     p = r.sum(2)

@@ -14,6 +14,7 @@ from jax import Array
 
 from ssl_prob.program.density import site_log_density
 from ssl_prob.program.families import Arrays, Coefficients, Family, Values
+from ssl_prob.program.guide import bound_of
 from ssl_prob.program.predictors import LinearPredictors, linear_predictors
 from ssl_prob.program.program import Program
 from ssl_prob.program.trace import Params, SiteValues, core, in_numpyro, observation, run
@@ -61,7 +62,9 @@ class General:
         return jnp.zeros(x.shape[0])
 
     def class_logits(self, coefficients: PathCoefficients, x: Values, values: SiteValues) -> Array:
-        """(rows, classes): `log_joint` with the components summed out."""
+        """(rows, classes): `log_joint` with the components summed out, or a guide's own log q(y | x)."""
+        if (bound := bound_of(self.program)) and bound.classifies:
+            return jax.vmap(lambda row: bound.log_classifier(self.program, coefficients, row))(dense(x))
         return by_class(self.log_joint(coefficients, x, values), self.program.n_classes)
 
     def expected_log_joint(self, statistics: PathCoefficients, params: Params) -> Array:

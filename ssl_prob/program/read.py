@@ -193,7 +193,8 @@ def _read(found: Structure) -> Program:
     return dataclasses.replace(
         draft,
         observed=observed,
-        integral=continuous_integral(dataclasses.replace(draft, observed=observed, response=facts[LABEL]))
+        integral=found.integral
+        or continuous_integral(dataclasses.replace(draft, observed=observed, response=facts[LABEL]))
         if found.inner and not found.objection
         else None,
         multiplies="params" in products,

@@ -32,6 +32,8 @@ def reread(
             f"The fit is of your own program {name!r}, and a saved file holds no code. "
             f"Name it again: sp.load(path, model={name}), or --model FILE.py:{name}."
         )
+    if (guide := stored.get("guide")) and getattr(given, "guide", None) is None:
+        raise ProgramError(f"The fit was made with a guide. Name it again: sp.load(path, model={name}, guide={guide}).")
     try:
         require_program(given)
         program = program_of(given)

@@ -13,6 +13,7 @@ from jax import Array
 from ssl_prob.errors import ProgramError
 from ssl_prob.program.density import prior_log_density, site_log_density, unwrapped
 from ssl_prob.program.explain import ROWS, explained, shown
+from ssl_prob.program.inner import Integral
 from ssl_prob.program.trace import LABEL, Call, Message, core_support, observation
 from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.internals.distributions import in_scan, ordered_leaves
@@ -38,6 +39,7 @@ class Structure:
     hazards: frozenset[str] = field(compare=False)  # their kinds, in those sites
     objection: str | None = field(compare=False)  # why a fit would be of another model
     inner: dict[str, tuple[int, ...]] = field(compare=False)
+    integral: Integral | None = field(default=None, compare=False)  # if the user gave one, as a guide
 
     @property
     def regression(self) -> bool:

@@ -13,6 +13,7 @@ from scipy.sparse import issparse
 from ssl_prob.errors import ProgramError
 from ssl_prob.program.density import bijection_of
 from ssl_prob.program.explain import shown
+from ssl_prob.program.matching import verify_guide
 from ssl_prob.program.paths import General
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import traced_prior
@@ -36,6 +37,7 @@ def verify(pool: Pool) -> None:
     """Refuse the program unless the two agree, on a few of these rows and at random parameters."""
     if not pool.path.program.call.built_in:
         compare(pool)
+        verify_guide(pool.path.program, np.resize(_complete_rows(pool), (ROWS, pool.x.shape[1])))
 
 
 def compare(pool: Pool) -> list[Trial]:

@@ -16,6 +16,7 @@ from ssl_prob.information.scores import RESPONSE_DRAWS, Point, label_factor, poi
 from ssl_prob.program.bind import require_finite
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.draw import has_polynomial_score, responses
+from ssl_prob.program.guide import BY_THE_BOUND
 from ssl_prob.program.pool import Pool
 from ssl_prob.selection.factors import Factors
 from ssl_prob.selection.spaces import Space, space_at
@@ -138,7 +139,12 @@ class Task:
     def notes(self) -> tuple[str, ...]:
         program = self.rows.fit.program
         drawn = program.regression and not has_polynomial_score(program)
-        return (*self.space.notes, *[f"Each row's information is a mean over {RESPONSE_DRAWS} draws of y."] * drawn)
+        guided = [BY_THE_BOUND] * (program.call.guide is not None)
+        return (
+            *guided,
+            *self.space.notes,
+            *[f"Each row's information is a mean over {RESPONSE_DRAWS} draws of y."] * drawn,
+        )
 
     @functools.cached_property
     def promise(self) -> np.ndarray:

@@ -65,9 +65,10 @@ def evidence_of(
 def _sides(comparison: Comparison, codes: np.ndarray, seed: int) -> tuple[np.ndarray, _Side, _Side | None]:
     """The scored rows in the order of their held-out predictions, and the fit with and without unlabeled rows."""
     copies = comparison.copies
-    folds = folds_of(copies.once(codes), seed)
+    dear = comparison.held_out is None and any(one.prior.program.call.guide for one in comparison.learners)
+    folds = folds_of(copies.once(codes), seed, dear)
     order = np.concatenate(folds)
-    times = 2 if len(order) < 100 else 1
+    times = 2 if len(order) < 100 and not dear else 1
     log_p = held_out(comparison.learners, codes, folds, copies) if comparison.held_out is None else comparison.held_out
 
     @cache

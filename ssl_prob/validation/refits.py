@@ -46,10 +46,11 @@ def stratified_parts(codes: np.ndarray, rows: np.ndarray, n: int, rng: np.random
     return [by_class[part::n] for part in range(min(n, len(rows)))]
 
 
-def folds_of(codes: np.ndarray, seed: int = 0) -> list[np.ndarray]:
+def folds_of(codes: np.ndarray, seed: int = 0, dear: bool = False) -> list[np.ndarray]:
+    """`dear` says that a refit takes long."""
     labeled = np.flatnonzero(codes != UNLABELED)
     return stratified_parts(
-        codes, labeled, FOLDS if len(labeled) < MANY_LABELS else FEWER_FOLDS, np.random.default_rng(seed)
+        codes, labeled, FOLDS if len(labeled) < MANY_LABELS and not dear else FEWER_FOLDS, np.random.default_rng(seed)
     )
 
 
