@@ -44,6 +44,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         class_shares: Any = None,
         seed: int = 0,
         members: Any = (),
+        integrate: Any = (),
     ) -> None:
         self.model = model
         self.missing_label = missing_label
@@ -53,6 +54,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.class_shares = class_shares
         self.seed = seed
         self.members = members
+        self.integrate = integrate
 
     def fit(self, X: Rows, y: Targets, sample_weight: Any = None) -> Self:
         if y is None:

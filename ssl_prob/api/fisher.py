@@ -42,6 +42,8 @@ def fisher(
 ) -> Information:
     """The Fisher information of one row at `params`, if the model is right and labels are missing at random.
 
+    Random effects count as parameters, so it is the information in a row given its group's effects.
+
     Args:
         X: what the program conditions on: p(x) for type 2; covariates, totals and gaps for type 1.
         guide: the one that `params` were fitted with, unless `model` is `fit.model`, which carries it. The scores
@@ -143,6 +145,8 @@ def compare(
             "equivalent_labels": info.equivalent_labels(*counts, prior=True),
             "method": info.method,
         }
+    if any(fit.settings.integrate for fit in fits.values()):
+        rows = {name: row | {"conditional_on": ", ".join(fits[name].settings.integrate)} for name, row in rows.items()}
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
 
 

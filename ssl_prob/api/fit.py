@@ -26,6 +26,8 @@ from ssl_prob.features.encoder import Features, Rows, count_rows, take_rows
 from ssl_prob.features.labels import Targets, check_pairing, read_labels, read_responses
 from ssl_prob.features.named import learn_flat, learn_named, names_in
 from ssl_prob.features.weights import counted
+from ssl_prob.inference.effects.fitted import with_effects
+from ssl_prob.inference.effects.sites import integrated_sites
 from ssl_prob.inference.estimate import MAX_STEPS, TOL, Settings
 from ssl_prob.inference.fitted import Fit, column_names, name_of
 from ssl_prob.inference.fitting import fit_pool
@@ -51,6 +53,7 @@ def fit(
     y: Targets,
     *,
     sample_weight: ArrayLike | None = None,
+    integrate: str | Sequence[str] = (),
     method: str = "auto",
     unlabeled_weight: float | str = 1.0,
     class_shares: Sequence[float] | Mapping[Any, float] | str | None = None,
@@ -77,6 +80,8 @@ def fit(
             program that has no default takes the column or entry of its name.
         y: one entry a row; None, NaN, `pd.NA`, "" and `missing_label` mean unlabeled.
         sample_weight: how many equal cases each row stands for. A whole number is as good as repeating the row.
+        integrate: sites outside the plate over rows, such as random effects, to integrate out of the likelihood.
+            Their scale is then estimated as in a mixed model, and a new group gets the average over their prior.
         method: "em", "map", or "auto": EM on the exponential path and MAP elsewhere.
         unlabeled_weight: λ, or "auto" to choose it on held-out labels.
         class_shares: hold the unlabeled rows' classes to these shares (a sequence in the order of the
@@ -126,8 +131,9 @@ def fit(
     )
     pool = bind(program, x, training=True, names=column_names(features)).counted(frequency)
     verify(pool)
+    sites = integrated_sites(integrate, program)
     settings = Settings(
-        method_for(method, pool, stochastic=optimizer is not None or batch_size is not None),
+        method_for(method, pool, direct=optimizer is not None or batch_size is not None or bool(sites)),
         1.0 if searched else non_negative("unlabeled_weight", unlabeled_weight),
         shares_of(class_shares, classes),
         whole("max_steps", max_steps, 1),
@@ -138,11 +144,13 @@ def fit(
         bool(hard),
         optimizer_for(optimizer, batch_size, program),
         None if batch_size is None else whole("batch_size", batch_size, 1),
+        integrate=sites,
     )
     require_compatible(settings, program)
     if searched and program.generative:
         settings = replace(settings, unlabeled_weight=best_weight(pool, codes, settings), weights_tried=WEIGHTS)
     fitted = fit_pool(pool, codes, settings, features, classes, missing_label, warm_start(start, program))
+    fitted = with_effects(fitted, pool, codes)
     if not (program.x_reads_label or program.y_reads_row):
         warn("Nothing links site 'y' to x, so every row gets the same prediction. Make one depend on the other.")
     for misuse in misuses(program, fitted.leaves, x):
@@ -181,7 +189,7 @@ def features_for(model: Any, X: Rows, frequency: Frequency = None) -> Features:
 
 def binary_on(model: Model, X: Rows) -> Structure | None:
     features = features_for(model, X)
-    return as_binary(model, len(features.names), features.layout)
+    return as_binary(model, len(features.names), features.layout, features.integer)
 
 
 def _read_with_labels(
@@ -189,7 +197,7 @@ def _read_with_labels(
 ) -> tuple[Program, Any, np.ndarray]:
     """The program, the classes and the coded labels. Only the program knows whether y is a class at all."""
 
-    binary = as_binary(model, len(features.names), features.layout)
+    binary = as_binary(model, len(features.names), features.layout, features.integer)
 
     def program_for(n_classes: int) -> Program:
         return read(model, len(features.names), max(n_classes, 2), features.integer, binary, features.layout)
@@ -233,6 +241,8 @@ def _refuse_beside_auto(given: dict[str, Any]) -> None:
     for name, default in inspect.unwrap(fit).__kwdefaults__.items():
         chosen = given[name].item() if isinstance(given[name], np.generic) else given[name]
         allowed = (default, "auto") if name == "unlabeled_weight" else (default,)
+        if name == "integrate" and (chosen is None or not np.size(chosen)):
+            continue
         plain = isinstance(chosen, str | int | float | None)
         if name not in ("sample_weight", "classes", "missing_label", "seed", "members") and not (
             plain and chosen in allowed

@@ -18,10 +18,10 @@ from ssl_prob.program.trace import Model, Params
 ANNEALING = (0.01, 0.03, 0.1, 0.3)  # inverse temperatures
 
 
-def method_for(method: Any, pool: Pool, stochastic: bool) -> str:
+def method_for(method: Any, pool: Pool, direct: bool) -> str:
     if one_of("method", method, ("auto", "em", "map")) != "auto":
         return method
-    return "em" if pool.path.name == "exponential" and not stochastic else "map"
+    return "em" if pool.path.name == "exponential" and not direct else "map"
 
 
 def schedule_of(anneal: Any) -> tuple[float, ...]:
@@ -71,6 +71,12 @@ def require_compatible(settings: Settings, program: Program) -> None:
         raise ValueError('A guide is fitted by gradients alone. Leave out method="em", class_shares, anneal and hard.')
     if settings.optimizer is not None and settings.method == "em":
         raise ValueError('optimizer and batch_size belong to method="map".')
+    whole_pass = settings.method == "map" and settings.optimizer is None
+    if settings.integrate and (not whole_pass or settings.hard or settings.class_shares is not None):
+        raise ValueError(
+            f"The sites {list(settings.integrate)} are integrated out over all rows at once, so leave out "
+            'method="em", optimizer, batch_size, hard and class_shares.'
+        )
     if settings.hard and settings.class_shares is not None:
         raise ValueError("Hard assignments cannot be held to class_shares. Use one or the other.")
     if not program.generative and (settings.hard or settings.anneal or settings.class_shares is not None):

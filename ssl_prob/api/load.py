@@ -21,6 +21,8 @@ from ssl_prob.features.transforms import (
     View,
     ZeroPadding,
 )
+from ssl_prob.inference.effects import fitted as effects
+from ssl_prob.inference.effects.groups import Effects, Grouping
 from ssl_prob.inference.estimate import Settings
 from ssl_prob.inference.fitted import restored
 from ssl_prob.inference.protocol import Fitted
@@ -32,6 +34,7 @@ from ssl_prob.storage import archive
 RECORDS: tuple[Any, ...] = (
     *(AutoFit, Column, Features, Settings, View),
     *(Argument, Entry, NamedFeatures),
+    *(Effects, Grouping),
     *(Affine, NeighbourAverage, RankTransform, RbfFeatures, ColumnSubset, RowNormalizer, ZeroPadding, TfIdf),
     *(getattr(models, name) for name in models.__all__),
 )
@@ -60,6 +63,7 @@ def load_with_id_column(path: Path, model: Programs) -> tuple[Fitted, str | None
     several = list(model.values()) if isinstance(model, Mapping) else model
     given: list[Any] = list(several) if isinstance(several, list | tuple) else [model] * (model is not None)
     builders = {record.saved_as: record for record in RECORDS}
+    builders["MixedFit"] = lambda **stored: effects.restored(stored, given)
     fit, id_column = archive.read(path, builders | {"Fit": lambda **stored: restored(stored, given)})
     used = {type(fit.specification), *(type(part.fit.model) for part in fit.parts)}
     if all(archive.is_record(part.fit.model) for part in fit.parts) and not used.issuperset(map(type, given)):

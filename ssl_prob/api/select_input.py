@@ -61,6 +61,8 @@ def request_of(
                 notes[f"A sample of {len(positions):,} rows stands for the {n_rows:,} of X."] = None
         tasks = [task for i, f in enumerate(fits) for task in _tasks(f, X, labeled[i], target, i, frequency)]
         x = tasks[0].rows.pool.x
+        for sites in filter(None, (task.rows.fit.settings.integrate for task in tasks)):
+            notes[f"The effects {list(sites)} count as parameters, with their prior at its fitted scale."] = None
     free, none = np.flatnonzero(allowed & ~labeled.all(0)), np.zeros(0, int)
     known = np.flatnonzero(labeled.all(0))
     return Request(tasks, x, known, free, none, 0, cost, rng, one_class, notes, frequency), positions

@@ -64,6 +64,11 @@ def on_the_model(fitted: Fitted, learner: Learner, codes: np.ndarray, n_unlabele
     if len(fitted.parts) > 1:  # a blend makes up for a member's faults
         return
     fit = fitted.parts[0].fit
+    if sites := list(fit.settings.integrate):
+        yield (
+            f"Each refit estimates the spread of the effects {sites} again. Rows are held out singly, so the accuracy "
+            "is for further rows of these groups, and the promise is conditional on their effects."
+        )
     if not fit.leaves:
         yield "The program has no parameters, so no row changes its predictions."
     elif not fit.program.generative:

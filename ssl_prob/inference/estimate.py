@@ -1,16 +1,18 @@
 """One estimate of α from class indices: the start, EM or MAP, restarts, and swapped clusters."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import optax
 from scipy.optimize import linear_sum_assignment
 
+from ssl_prob.inference.effects.maximise import maximise_marginal
 from ssl_prob.inference.em import em
 from ssl_prob.inference.map import Minibatch, full_batch
 from ssl_prob.inference.objective import HARD, Objective, objective_of
 from ssl_prob.inference.solver import Estimate, Stop, solve
-from ssl_prob.inference.start import fit_to, start
+from ssl_prob.inference.start import RoughFit, fit_to, start
 from ssl_prob.inference.variational import maximise_bound
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior
@@ -39,6 +41,7 @@ class Settings:
     optimizer: optax.GradientTransformation | None = None
     batch_size: int | None = None
     weights_tried: tuple[float, ...] = ()  # if `unlabeled_weight` was chosen on the labels, a check must choose again
+    integrate: tuple[str, ...] = ()  # sites outside the plate over rows
 
 
 def is_labeled(program: Program, y: np.ndarray) -> np.ndarray:
@@ -64,17 +67,17 @@ def estimate(
     objective, rng = weighted(prior, pool, y, settings), np.random.default_rng(settings.seed)
     if not prior.size:
         return Estimate({}, [objective.expect({})[0]], True, Stop.NO_PARAMETERS)
-    runs = []
+    runs, rough = [], partial(_roughly, settings)
     for restart in range(settings.restarts):
         if prior.program.call.guide is not None:
             options = settings.optimizer, settings.batch_size, settings.max_steps, settings.tol
             runs.append(maximise_bound(objective, None if restart else warm, *options, rng))
             continue
-        params = warm if warm is not None and not restart else start(objective, rng, resample=restart > 0)
+        params = warm if warm is not None and not restart else start(objective, rng, restart > 0, rough)
         for beta in settings.anneal:
             params = _maximise(objective.tempered(beta), params, settings, rng, max_steps=20, tol=1e-6).params
         runs.append(_maximise(objective, params, settings, rng, settings.max_steps, settings.tol))
-        if settings.tol > 0 and (swapped := _relabeled_start(objective, runs[-1])) is not None:
+        if settings.tol > 0 and (swapped := _relabeled_start(objective, runs[-1], rough)) is not None:
             runs.append(_maximise(objective, swapped, settings, rng, settings.max_steps, settings.tol))
     return max(runs, key=lambda run: np.nan_to_num(np.max(run.history), nan=-np.inf))
 
@@ -82,6 +85,8 @@ def estimate(
 def _maximise(
     objective: Objective, params: Params, settings: Settings, rng: np.random.Generator, max_steps: int, tol: float
 ) -> Estimate[Params]:
+    if settings.integrate:
+        return maximise_marginal(settings.integrate, objective, params, max_steps, tol)
     if settings.method == "em":
         return em(objective, params, max_steps, tol)
     if settings.optimizer is None:
@@ -90,7 +95,14 @@ def _maximise(
     return solve(Minibatch(objective, settings.optimizer, batch_size, tol, rng), params, max_steps)
 
 
-def _relabeled_start(objective: Objective, run: Estimate[Params]) -> Params | None:
+def _roughly(settings: Settings, objective: Objective, params: Params) -> Params:
+    """Even a rough joint mode may put the scale of random effects at zero."""
+    if settings.integrate:
+        return maximise_marginal(settings.integrate, objective, params, 200, 1e-6).params
+    return fit_to(objective, params)
+
+
+def _relabeled_start(objective: Objective, run: Estimate[Params], rough: RoughFit) -> Params | None:
     """A new start, if the labeled rows agree better with the fitted classes under other names."""
     program, y = objective.prior.program, objective.y
     if not program.generative or not program.x_reads_label or not np.isfinite(run.history[-1]):
@@ -108,4 +120,4 @@ def _relabeled_start(objective: Objective, run: Estimate[Params]) -> Params | No
     if np.array_equal(names, np.arange(program.n_classes)):
         return None
     renamed = np.where(labeled, y, names[predicted])
-    return fit_to(objective_of(objective.prior, objective.pool, renamed, objective.weight), run.params)
+    return rough(objective_of(objective.prior, objective.pool, renamed, objective.weight), run.params)

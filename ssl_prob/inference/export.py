@@ -10,6 +10,7 @@ from ssl_prob.arguments import one_of, whole
 from ssl_prob.errors import ProgramError, warn
 from ssl_prob.inference import posterior
 from ssl_prob.inference.derived import derived_draws
+from ssl_prob.inference.effects import posterior as effects
 from ssl_prob.inference.estimate import Settings, is_labeled, weighted
 from ssl_prob.program.bind import require_finite
 from ssl_prob.program.pool import Pool
@@ -66,10 +67,13 @@ def to_arviz(
     objective = weighted(prior, pool, codes, Settings(unlabeled_weight=settings.unlabeled_weight))
     require_finite(np.array([objective.expect(params)[0]]), pool)
     target = posterior.Target.of(objective)
-    if method == "laplace":
+    if method == "laplace" and settings.integrate:
+        found = effects.laplace(settings.integrate, objective, params, chains, draws, seed)
+    elif method == "laplace":
         found = posterior.laplace(target, params, chains, draws, seed)
     else:
-        found = posterior.nuts(target, params, chains, draws, warmup, seed)
+        around = effects.units(settings.integrate, objective, params) if settings.integrate else None
+        found = posterior.nuts(target, around or posterior.units(target, params), chains, draws, warmup, seed)
 
     u = found.u.reshape(chains * draws, -1)
     sites = jax.device_get(posterior.constrained(prior, u))

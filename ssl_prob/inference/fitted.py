@@ -250,6 +250,10 @@ class Fit:
         warn("The saved prior does not suit the program as it is now, so the program's prior was evaluated again on X.")
         return prior_of(self.program, pool.x, pool.frequency)
 
+    def log_joint(self, pool: Pool) -> np.ndarray:
+        """(rows, states), up to a term for each row."""
+        return pool.log_joint(self.leaves)
+
     def logits(self, pool: Pool) -> np.ndarray:
         if not len(pool):
             return np.zeros((0, len(self.classes)))

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ssl_prob.errors import note, warn
+from ssl_prob.inference.effects.marginal import marginal_value
 from ssl_prob.inference.estimate import Settings, estimate, is_labeled, weighted
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.integration import checked_integral
+from ssl_prob.inference.objective import Objective
 from ssl_prob.inference.solver import Estimate, Stop
 from ssl_prob.program.bind import likely_cause
 from ssl_prob.program.deterministic import at_estimate
@@ -74,23 +76,28 @@ def _require_sound(result: Estimate[Params], prior: Prior, pool: Pool) -> None:
 
 def _bounded(params: Params, prior: Prior, pool: Pool, codes: np.ndarray, settings: Settings) -> bool:
     """Whether no scale has run to zero, where a density has no bound and the objective no maximum. Warns if one has."""
-    if sites := collapsed(prior, params):
+    if sites := [name for name in collapsed(prior, params) if name not in settings.integrate]:
         warn(
             f"The prior of site '{sites[0]}' has shrunk to a point, which forces its entries together: the mode of a "
-            "centred hierarchy lies at a scale of zero. Give the scale a fixed value, or a prior that stays away from "
-            "zero, such as InverseGamma."
+            "centred hierarchy lies at a scale of zero. Pass "
+            f'integrate=["{sites[0]}"] to estimate the scale as mixed-model software does. Or give it a fixed value, '
+            "or a prior that stays away from zero, such as InverseGamma."
         )
         return False
     for name, tiny in vanished(prior, params).items():
         # A rate may rightly be zero, and then its size no longer matters.
         objective, doubled = weighted(prior, pool, codes, settings), params | {name: params[name] * (1 + tiny)}
-        if not objective.expect(doubled)[0] > objective.expect(params)[0] - 0.1:
+        if not _value(objective, doubled, settings) > _value(objective, params, settings) - 0.1:
             warn(
                 f"Site '{name}' has run to zero at {np.argwhere(tiny)[0].tolist()}, as a scale does on a column "
                 "that is constant within a class. Drop that column, or give the site a prior such as InverseGamma."
             )
             return False
     return True
+
+
+def _value(objective: Objective, params: Params, settings: Settings) -> float:
+    return marginal_value(settings.integrate, objective, params) if settings.integrate else objective.expect(params)[0]
 
 
 def _warn_unconverged(result: Estimate[Params], settings: Settings) -> None:

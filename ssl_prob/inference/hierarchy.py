@@ -21,7 +21,7 @@ from ssl_prob.runtime.blocks import thinned
 
 FEWEST_EFFECTS, MEASURED_EFFECTS = 3, 16
 STEP = 1e-4
-REMEDY = 'For the scale, read fit.to_arviz(X, y, method="nuts"); for predictions, fix it at that value and fit again.'
+REMEDY = 'Pass integrate=["{}"] to integrate them out, or read the scale from fit.to_arviz(X, y, method="nuts").'
 
 
 def misleading_modes(prior: Prior, pool: Pool, y: np.ndarray, settings: Settings, params: Params) -> Iterator[str]:
@@ -29,10 +29,12 @@ def misleading_modes(prior: Prior, pool: Pool, y: np.ndarray, settings: Settings
         return
     kinds = zip(program.parameters, prior.supports, strict=True)
     effects = [name for name, kind in kinds if kind is type(constraints.real) and params[name].size >= FEWEST_EFFECTS]
+    effects = [name for name in effects if name not in settings.integrate]
     if effects and program.multiplies and not program.call.built_in and (pair := _non_centred(prior, pool, effects)):
         yield (
             f"Site '{pair[0]}' scales the effects '{pair[1]}', and the joint mode misleads in such a hierarchy: the "
-            f"rows decide only their product, so the scale may be far off, and with it their shrinkage. {REMEDY}"
+            f"rows decide only their product, so the scale may be far off, and with it their shrinkage. "
+            + REMEDY.format(pair[1])
         )
         return
     for name in (name for name in effects if name in prior.hierarchical):
@@ -40,7 +42,8 @@ def misleading_modes(prior: Prior, pool: Pool, y: np.ndarray, settings: Settings
         if _undetermined(weighted(prior, pool, y, settings), params, name) > 2 * np.sqrt(2 * params[name].size):
             yield (
                 f"The rows say little about each entry of site '{name}', and the joint mode misleads in such a "
-                f"hierarchy: the scale of their prior comes out too small, and they are shrunk too far. {REMEDY}"
+                f"hierarchy: the scale of their prior comes out too small, and they are shrunk too far. "
+                + REMEDY.format(name)
             )
 
 

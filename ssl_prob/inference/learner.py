@@ -4,12 +4,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax
+from scipy.special import log_softmax, logsumexp
 
-from ssl_prob.inference.estimate import Settings, estimate
+from ssl_prob.inference.effects.average import predictions
+from ssl_prob.inference.effects.groups import effects_of
+from ssl_prob.inference.estimate import Settings, estimate, weighted
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.rows import UNLABELED
+from ssl_prob.program.trace import Params
 
 TOL = 1e-6  # a refit is only asked for its predictions
 
@@ -27,10 +30,18 @@ class Learner(NamedTuple):
         loose = min(TOL, 0.01 / max(self.prior.size, 1))  # the prior's constant swells a wide model's objective
         settings = replace(self.settings, tol=self.settings.tol and max(self.settings.tol, loose))
         result = estimate(self.prior, self.pool, hidden(codes, self.ignored), settings)
-        logits = self.pool.class_logits(result.params)
+        logits = self._logits(result.params, hidden(codes, self.ignored))
         # A refit that failed on a row has no opinion about it.
         logits = np.where(np.isfinite(logits.max(1, keepdims=True)), logits, 0.0)
         return np.maximum(log_softmax(logits, axis=1), -1e12)
+
+    def _logits(self, params: Params, codes: np.ndarray) -> np.ndarray:
+        """A group whose rows were all hidden is new to the refit."""
+        if not self.settings.integrate:
+            return self.pool.class_logits(params)
+        effects = effects_of(self.settings.integrate, weighted(self.prior, self.pool, codes, self.settings), params)
+        table = predictions(effects, self.prior, self.pool, params)
+        return logsumexp(table.reshape(len(table), self.prior.program.n_classes, -1), axis=2)
 
     def weighted(self, unlabeled_weight: float) -> "Learner":
         return self._replace(settings=replace(self.settings, unlabeled_weight=unlabeled_weight))

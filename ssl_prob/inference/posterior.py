@@ -4,6 +4,7 @@ The target is the objective of a fit, plus the log Jacobian that carries it to t
 coordinates u. Laplace's method fits a normal at that target's mode; NUTS uses the same normal as its units.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -49,6 +50,14 @@ class Draws(NamedTuple):
     statistics: dict[str, np.ndarray]  # each (chains, draws), under ArviZ's names
 
 
+class Units(NamedTuple):
+    """NUTS moves z, with u = centre + root z, or u = centre + scale · z if there is no root."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+    root: np.ndarray | None
+
+
 def log_posterior(target: Target, u: Array) -> Array:
     """log p(u | rows), up to the evidence."""
     prior, path = target.prior, target.path
@@ -77,14 +86,19 @@ def laplace(target: Target, params: Params, chains: int, draws: int, seed: int) 
         )
     if not converged:
         warn('The search for the posterior mode did not converge, so the normal may be off centre. Try method="nuts".')
-    _warn_unless_normal(target, mode, root)
+    warn_unless_normal(lambda u: float(_value_and_gradient(target, u)[0]), mode, root)
     return Draws(mode + np.random.default_rng(seed).normal(size=(chains, draws, root.shape[1])) @ root.T, {})
 
 
-def nuts(target: Target, params: Params, chains: int, draws: int, warmup: int, seed: int) -> Draws:
-    """NumPyro's NUTS. Every chain starts near the mode at `params`, since a mixture's other modes swap classes."""
+def units(target: Target, params: Params) -> Units:
+    """At the mode nearest to `params`, since a mixture's other modes swap classes."""
     mode, scale, _ = _mode(target, params)
-    root = _inverse_root(_precision(target, mode)) if len(mode) <= MAX_DENSE else None
+    return Units(mode, scale, _inverse_root(_precision(target, mode)) if len(mode) <= MAX_DENSE else None)
+
+
+def nuts(target: Target, around: Units, chains: int, draws: int, warmup: int, seed: int) -> Draws:
+    """NumPyro's NUTS. Every chain starts near the centre."""
+    mode, scale, root = around
 
     def position(z: Tree) -> Tree:
         return mode + (z * scale if root is None else z @ root.T)
@@ -197,13 +211,13 @@ def _flattest_site(prior: Prior, precision: np.ndarray) -> str:
     return max(direction, key=lambda name: np.sum(direction[name] ** 2))
 
 
-def _warn_unless_normal(target: Target, mode: np.ndarray, root: np.ndarray) -> None:
+def warn_unless_normal(log_density: Callable[[np.ndarray], float], mode: np.ndarray, root: np.ndarray) -> None:
     """Compare the two log densities, each from its peak, at the normal's own draws.
 
     Importance weights would say it too, but with a hundred parameters they condemn even a good normal.
     """
     z = np.random.default_rng(0).normal(size=(CHECKED_DRAWS, root.shape[1]))
-    peak, *values = (float(_value_and_gradient(target, u)[0]) for u in (mode, *(mode + z @ root.T)))
+    peak, *values = map(log_density, (mode, *(mode + z @ root.T)))
     errors = np.nan_to_num(peak - np.array(values) - np.square(z).sum(1) / 2, nan=np.inf).clip(max=1e100)
     if (error := np.sqrt(np.mean(np.square(errors)))) > max(LEAST_ERROR, 2 * np.sqrt(len(mode))):
         warn(

@@ -2,6 +2,7 @@
 
 import threading
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 
 import jax
@@ -22,16 +23,20 @@ from ssl_prob.program.trace import Params
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.runtime.frequency import Frequency, repeats_of, representative, taken
 
+RoughFit = Callable[[Objective, Params], Params]  # such as `fit_to`
+
 MAX_CLUSTERED = 20_000  # rows
 SEEDING_ROWS = 4096  # that an initial value may take a statistic of
 
 _filtering = threading.Lock()  # two threads would restore each other's warning filters
 
 
-def start(objective: Objective, rng: np.random.Generator, resample: bool = False) -> Params:
+def start(
+    objective: Objective, rng: np.random.Generator, resample: bool = False, rough: RoughFit | None = None
+) -> Params:
     """With `resample`, the labeled rows get random weights, so that restarts differ."""
     prior, pool, y, program = objective.prior, objective.pool, objective.y, objective.prior.program
-    params = _centre(objective, rng)
+    params, rough = _centre(objective, rng), rough or fit_to
     if not program.generative:
         return _jittered(prior, params, rng) if resample and not program.trees.seeded else params
     if pool.frequency is not None and (cases := repeats_of(pool.x, pool.frequency)) is not None:
@@ -45,18 +50,18 @@ def start(objective: Objective, rng: np.random.Generator, resample: bool = False
     guess = y.copy()
     guess[others], weight[others] = np.arange(len(others)) % program.n_classes, 1e-3 / max(len(others), 1)
     if program.n_states == program.n_classes:
-        fitted = fit_to(objective_of(prior, pool, guess, weight), params)
+        fitted = rough(objective_of(prior, pool, guess, weight), params)
         return _off_the_centre(prior, fitted, rng) if program.inner else fitted
 
     rows = np.flatnonzero(labeled)
     rows = np.r_[rows, rng.permutation(np.flatnonzero(~labeled & (objective.weight > 0)))[:MAX_CLUSTERED]]
     classes, sample = y[rows], pool.take(rows)
     if program.x_reads_label:
-        params = fit_to(objective_of(prior, pool, guess, weight), params)
+        params = rough(objective_of(prior, pool, guess, weight), params)
         classes = np.where(labeled[rows], classes, sample.class_logits(params).argmax(1))
     states, weight = np.zeros_like(y), np.zeros(len(y))
     states[rows], weight[rows] = _states(sample, params, classes, rng), objective.weight[rows]
-    return fit_to(objective_of(prior, pool, states, weight, states=True), params)
+    return rough(objective_of(prior, pool, states, weight, states=True), params)
 
 
 def fit_to(objective: Objective, params: Params) -> Params:

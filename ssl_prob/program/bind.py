@@ -21,6 +21,8 @@ from ssl_prob.runtime.blocks import BLOCK_NUMBERS, Matrix
 from ssl_prob.runtime.layout import columns_of_kind
 from ssl_prob.runtime.sparse import dense
 
+NEW_GROUPS = " To predict groups that training did not see, name their random effects in sp.fit(..., integrate=[...])."
+
 
 def bind(
     program: Program,
@@ -103,13 +105,13 @@ def _require_nothing_made_up(pool: Pool) -> None:
             f"In row {i} of X, {_column(pool, j)} has a gap, or a category that was not seen in training. The program "
             "casts it, compares it or indexes with it, which would silently give it another value. Fill it in, leave "
             "the row out, or say in the program what a gap means, with jnp.isnan or jnp.nan_to_num."
-            + " Integers hold no gap, so for that, fit on the column as floats and cast it in the program."
-            * cast
+            + " Integers hold no gap, so for that, fit on the column as floats and cast it in the program." * cast
+            + NEW_GROUPS
         )
     raise ValueError(
         f"In row {i} of X, {_column(pool, j)} holds {row[j]:g}, with which the program indexes outside an array, where "
         "JAX takes another entry in silence. Count the codes from 0 and give the array an entry for each, or leave "
-        "the row out."
+        "the row out." + NEW_GROUPS
     )
 
 

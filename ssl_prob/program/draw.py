@@ -158,7 +158,7 @@ def responses(path: General, params: Params, x: Matrix, draws: int, seed: int) -
 
 
 def mean_responses(pool: Pool, params: Params) -> np.ndarray:
-    return pool.unlowered.map(_mean, params)
+    return pool.unlowered.map(mean_response, params)
 
 
 def has_polynomial_score(program: Program) -> bool:
@@ -171,7 +171,7 @@ def _response(path: General, params: Params, x: Array, inner: dict[str, Supplier
     return run(path.program.call, params, x, {}, inner)[LABEL]["fn"]
 
 
-def _mean(path: General, params: Params, x: Values) -> Array:
+def mean_response(path: General, params: Params, x: Values) -> Array:
     if isinstance(integral := path.program.integral, Continuous):
         return jax.vmap(lambda row: integral.mean_response(Integrand(path.program, params, row, {}, {}, False, False)))(
             dense(x)

@@ -26,10 +26,12 @@ def explained(error: Exception, call: Call, seen: list[str], n_columns: int) -> 
             "A value was kept from inside jax.jit, jax.vmap or a loop. Sample no site under those of JAX, "
             "and compute a site's scale before NumPyro's scan."
         )
-    elif isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
+    elif isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError) or "concrete values" in str(error):
         remedy = (
             "x, y and the parameters are traced: use jax.numpy on them, index only JAX arrays with them, "
-            "and take no size from their values. A keyword n_classes gets the number of classes."
+            "and take no size from their values. A keyword n_classes gets the number of classes. In place of "
+            "group.max() + 1 or len(np.unique(group)), give the number of groups as a default, such as n_groups=40, "
+            "or bind it with functools.partial."
         )
     elif "subsample" in str(error):
         remedy = "Here, leave subsample_size out of the plate, and pass batch_size to sp.fit."

@@ -29,6 +29,12 @@ def first_unsound_row(program: Program, x: Matrix, gaps: bool) -> int | None:
     return None
 
 
+def unsound_rows(program: Program, x: np.ndarray) -> np.ndarray:
+    """A mask of all such rows."""
+    size = _block_size(program)
+    return np.concatenate([_unsound(program, x[start : start + size]) for start in range(0, len(x), size)])
+
+
 def column_at_fault(program: Program, row: np.ndarray, typical: np.ndarray) -> int | None:
     """By bisection, between a sound row and this one."""
     starts = np.stack([np.nan_to_num(typical), np.zeros_like(row), np.ones_like(row)])

@@ -68,12 +68,13 @@ def specialised(model: Any, levels: tuple[int, ...]) -> Model:
     return model.for_columns(levels) if hasattr(model, "for_columns") else model
 
 
-def as_binary(model: Model, n_columns: int, layout: Layout = ()) -> Structure | None:
+def as_binary(model: Model, n_columns: int, layout: Layout = (), integer: bool = False) -> Structure | None:
     """Shows whether y is a class at all. A program that fails with two classes may yet run with its own number."""
-    try:
+    with contextlib.suppress(ProgramError, TypeError):
         return _structure(Call(model, 2, layout=layout), n_columns)
-    except (ProgramError, TypeError):
-        return None
+    with contextlib.suppress(ProgramError, TypeError):
+        return _structure(Call(model, 2, integer=True), n_columns) if integer else None
+    return None
 
 
 def read_to_match(model: Model, n_columns: int, params: Params, integer: bool = False, layout: Layout = ()) -> Program:

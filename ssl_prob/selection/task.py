@@ -102,7 +102,7 @@ class Population:
         return self._of(self.pool)
 
     def _of(self, pool: Pool) -> np.ndarray:
-        table = pool.log_joint(self.fit.leaves)
+        table = self.fit.log_joint(pool)
         require_finite(table.max(1), pool)
         return np.maximum(table, IMPOSSIBLE, dtype=float)
 
