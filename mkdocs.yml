@@ -32,6 +32,7 @@ nav:
       - guides/latents.md
       - guides/fitting.md
       - guides/weights.md
+      - guides/missing-labels.md
       - guides/posteriors.md
       - guides/verdict.md
       - guides/stopping.md

@@ -15,7 +15,7 @@ import ssl_prob as sp
 ROOT = Path(__file__).parents[1]
 FILES = sorted((ROOT / "models").glob("*.py"))
 # These run through every verb in tests of their own.
-OWN_DATA = {"annotators", "random_effects", "semi_supervised_vae", "zero_inflated"}
+OWN_DATA = {"annotators", "positive_unlabeled", "random_effects", "semi_supervised_vae", "zero_inflated"}
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)

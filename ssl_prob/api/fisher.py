@@ -13,6 +13,7 @@ from ssl_prob.errors import ProgramError, warn
 from ssl_prob.features.weights import counted
 from ssl_prob.inference.fitted import Fit, column_names
 from ssl_prob.inference.integration import checked_integral
+from ssl_prob.information.not_at_random import InformationNotAtRandom
 from ssl_prob.information.scores import Point, point_at
 from ssl_prob.information.summary import Information
 from ssl_prob.program.bind import bind, likely_cause
@@ -40,7 +41,9 @@ def fisher(
     seed: int = 0,
     sample_weight: ArrayLike | None = None,
 ) -> Information:
-    """The Fisher information of one row at `params`, if the model is right and labels are missing at random.
+    """The Fisher information of one row at `params`, if the model is right.
+
+    Labels are taken to be missing at random, unless the program has a site `labeled`.
 
     Random effects count as parameters, so it is the information in a row given its group's effects.
 
@@ -84,7 +87,7 @@ def fisher(
     point = point_at(prior_of(program, x, frequency), pool.path, values)
     _require_in_support(point)
     checked_integral(pool, values)
-    return Information(point, x, observed, draws, seed, matrix_free, frequency)
+    return _kind(point)(point, x, observed, draws, seed, matrix_free, frequency)
 
 
 def information_of(fit: Fit, pool: Pool, draws: int | None = None, seed: int = 0) -> Information:
@@ -95,8 +98,8 @@ def information_of(fit: Fit, pool: Pool, draws: int | None = None, seed: int = 0
             require_drawable(fit.program)
             draw(pool.path, fit.leaves, pool.x[:1], np.random.default_rng(0))
     except ProgramError:
-        return Information(point, pool.x, True, _frequency=pool.frequency)
-    return Information(point, pool.x, False, draws, seed, _frequency=pool.frequency)
+        return _kind(point)(point, pool.x, True, _frequency=pool.frequency)
+    return _kind(point)(point, pool.x, False, draws, seed, _frequency=pool.frequency)
 
 
 @in_float64
@@ -150,12 +153,16 @@ def compare(
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
 
 
+def _kind(point: Point) -> type[Information]:
+    return InformationNotAtRandom if point.prior.program.indicator else Information
+
+
 def _require_unweighted(program: Program) -> None:
     """The information gives an estimate's variance only where the objective is a log likelihood."""
     if program.has_weights and program.response is not None and program.response.scaled:
         raise ProgramError(
             "Site 'y' is scaled, and the Fisher information does not give the errors of a weighted fit. For those of "
-            "unweighted rows, pass the program without the scale. If a weight counts equal rows, repeat them in X too."
+            "unweighted rows, pass the program without the scale. If a weight counts equal rows, use sample_weight."
         )
     if caveat := tempering(program):
         warn(caveat)

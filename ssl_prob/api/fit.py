@@ -10,6 +10,7 @@ import numpy as np
 import optax
 from numpy.typing import ArrayLike
 
+from ssl_prob.api import missing
 from ssl_prob.api.fit_options import (
     members_of,
     method_for,
@@ -28,7 +29,7 @@ from ssl_prob.features.named import learn_flat, learn_named, names_in
 from ssl_prob.features.weights import counted
 from ssl_prob.inference.effects.fitted import with_effects
 from ssl_prob.inference.effects.sites import integrated_sites
-from ssl_prob.inference.estimate import MAX_STEPS, TOL, Settings
+from ssl_prob.inference.estimate import MAX_STEPS, TOL, Settings, is_labeled
 from ssl_prob.inference.fitted import Fit, column_names, name_of
 from ssl_prob.inference.fitting import fit_pool
 from ssl_prob.inference.hierarchy import misleading_modes
@@ -38,7 +39,7 @@ from ssl_prob.program.guide import with_guide
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.program import Program
 from ssl_prob.program.read import as_binary, read, require_program, specialised
-from ssl_prob.program.signature import receivers_of
+from ssl_prob.program.signature import INDICATOR, receivers_of
 from ssl_prob.program.structure import Structure
 from ssl_prob.program.trace import Call, Model
 from ssl_prob.program.verify import verify
@@ -147,9 +148,11 @@ def fit(
         integrate=sites,
     )
     require_compatible(settings, program)
+    missing.check_before_fitting(X, pool, is_labeled(program, codes), settings, searched)
     if searched and program.generative:
         settings = replace(settings, unlabeled_weight=best_weight(pool, codes, settings), weights_tried=WEIGHTS)
     fitted = fit_pool(pool, codes, settings, features, classes, missing_label, warm_start(start, program))
+    missing.require_possible_labels(fitted, pool, codes)
     fitted = with_effects(fitted, pool, codes)
     if not (program.x_reads_label or program.y_reads_row):
         warn("Nothing links site 'y' to x, so every row gets the same prediction. Make one depend on the other.")
@@ -171,6 +174,10 @@ def _member(
     binary = binary_on(model, X)
     if binary and binary.regression:
         raise ValueError(f'{name_of(model)} is a regression, and "auto" blends classifiers. Leave it out of members.')
+    if binary and INDICATOR in binary.latents:
+        raise ValueError(
+            f"{name_of(model)} has a site 'labeled', and \"auto\" takes labels as random. Fit it by itself."
+        )
     member = fit(model, X, y, sample_weight=frequency, **options)
     return member, member.pool(X).counted(frequency)
 
@@ -181,6 +188,7 @@ def features_for(model: Any, X: Rows, frequency: Frequency = None) -> Features:
     one_hot, fill = getattr(model, "one_hot", False), getattr(model, "fill_gaps", False)
     if Call(model, 2).built_in:
         return learn_flat(X, one_hot=one_hot, fill=fill, frequency=frequency)
+    X = missing.without_indicator(model, X)
     to = receivers_of(model, names_in(X))
     for name in to.passed_over if hasattr(X, "columns") else ():
         warn(f"The argument {name!r} has a default, so it does not get the column {name!r}. Remove the default.")
@@ -212,12 +220,15 @@ def _read_with_labels(
     states = np.arange(program.n_classes)
     if declared is None and len(classes) < len(states) and classes.dtype.kind in "biuf" and set(classes) < set(states):
         classes, codes = read_labels(y, n_rows, classes=states.astype(classes.dtype), missing_label=missing_label)
+    if program.indicator and (len(classes), len(states)) == (1, 2):
+        both = missing.both_classes(program, classes.item())
+        classes, codes = read_labels(y, n_rows, classes=both, missing_label=missing_label)
     if len(classes) not in (1, len(states)):
         raise ValueError(
             f"Site 'y' has {len(states)} values, but the labels have {len(classes)} classes: {classes.tolist()[:12]}. "
             "Give the program a keyword n_classes and size 'y' by it, or name every class with classes=[...]."
         )
-    _check_classes(classes, codes)
+    _check_classes(classes, codes, missing.never_labeled(program))
     return program, classes, codes
 
 
@@ -228,12 +239,12 @@ def _labeled(y: Targets, n_rows: int, declared: Any, missing_label: Any) -> tupl
     return classes, codes
 
 
-def _check_classes(classes: np.ndarray, codes: np.ndarray) -> None:
+def _check_classes(classes: np.ndarray, codes: np.ndarray, never_labeled: np.ndarray | bool = False) -> None:
     if len(classes) == 1:
         raise ValueError(
             f"Every label is {classes.tolist()[0]!r}: one class is too few. Label another, or pass classes=[...]."
         )
-    if absent := classes[np.bincount(codes[codes >= 0], minlength=len(classes)) == 0].tolist():
+    if absent := classes[np.bincount(codes[codes >= 0], minlength=len(classes)) + never_labeled == 0].tolist():
         warn(f"No row is labeled {', '.join(map(repr, absent))}, so what is predicted there is a guess. Label one.")
 
 

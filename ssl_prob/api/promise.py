@@ -3,6 +3,7 @@
 from typing import Any
 
 from ssl_prob.api.fisher import information_of, tempering
+from ssl_prob.api.missing import AS_PROMISE
 from ssl_prob.api.value_input import ValueInput
 from ssl_prob.errors import note
 from ssl_prob.information.summary import WIDE, of_the_bound
@@ -14,7 +15,7 @@ def promise_of(case: ValueInput) -> tuple[float, float, list[str]]:
     """Equivalent labels, their error, and the limits of that figure. For "auto", its first generative member's."""
     fit, comparison, n_l, n_u = case.fit, case.comparison, case.n_l, case.n_u
     members = [part.fit for part in fit.parts]
-    i = next((i for i, member in enumerate(members) if member.kind == "generative"), None)
+    i = next((i for i, member in enumerate(members) if member.program.uses_unlabeled), None)
     if i is None or comparison is None or not n_u * members[i].unlabeled_weight or not members[i].params:
         return float(n_l), 0.0, []
     name, member, caveats = fit.parts[i].name, members[i], []
@@ -26,6 +27,7 @@ def promise_of(case: ValueInput) -> tuple[float, float, list[str]]:
             f"The promise is a large-sample figure, and {n_l:,.0f} labels are few for {size:,} parameters. "
             "Read it as a best case, and go by the evidence."
         )
+    caveats += [AS_PROMISE] * member.program.indicator
     if caveat := tempering(member.program):
         caveats.append(caveat)
     caveats += of_the_bound(comparison.learners[i].prior)

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ssl_prob.api.fisher import information_of
+from ssl_prob.api.missing import ASKED
 from ssl_prob.features.encoder import Positions, Rows, count_rows, row_mask, take_rows
 from ssl_prob.features.labels import Targets, check_pairing, is_known
 from ssl_prob.features.named import learn_flat
@@ -52,6 +53,8 @@ def request_of(
         x = learn_flat(X, one_hot=True)(X) if fit is None else rows_of(X)
     else:
         one_class = all(map(_has_one_class, fits, codes))
+        if any(f.parts[0].fit.program.indicator for f in fits):
+            notes[ASKED] = None
         if any(len(f.parts) > 1 for f in fits):
             notes["The blend's probabilities were used with the information of its leading linear members."] = None
             if n_rows > 2 * max(BLEND_ROWS, n):
@@ -105,7 +108,7 @@ def _has_one_class(fit: Fitted, codes: np.ndarray) -> bool:
     """Classes that share components are an exception: the criterion itself then asks for each component's label."""
     if fit.classes is None or all(p.fit.program.generative and not p.fit.program.x_reads_label for p in fit.parts):
         return False
-    return len(np.unique(codes[codes != UNLABELED])) < 2
+    return len(np.unique(codes[codes != UNLABELED])) < 2 and not fit.parts[0].fit.program.indicator
 
 
 def _tasks(fit: Fitted, X: Rows, labeled: np.ndarray, target: Rows, asker: int, frequency: Frequency) -> list[Task]:
@@ -129,7 +132,8 @@ def _tasks(fit: Fitted, X: Rows, labeled: np.ndarray, target: Rows, asker: int, 
 
 
 def _marginal(fit: Fit, pool: Pool) -> np.ndarray:
-    return information_of(fit, pool).marginal
+    """What each row has told already. That includes its label only if the program says which rows have one."""
+    return getattr(information_of(fit, pool), "observed_data" if fit.program.indicator else "marginal")
 
 
 def _consulted(parts: Sequence[Part]) -> dict[int, float]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ssl_prob.api import value_notes
+from ssl_prob.api import missing, value_notes
 from ssl_prob.api.promise import promise_of
 from ssl_prob.api.value_input import ValueInput, value_input
 from ssl_prob.errors import note
@@ -99,7 +99,7 @@ def evidence(fit: Fitted, X: Rows, y: Targets, random_rows: Positions | None = N
 
 def _evidence(case: ValueInput) -> Value:
     fit, rows, x, codes, random, n_l, n_u, seed, comparison, frequency = case
-    if comparison is None or not random.any():
+    if comparison is None or not random.any() or fit.parts[0].fit.program.indicator:
         return _unmeasured(case)
     distinct = comparison.copies.once(codes)
     if np.sum(distinct != UNLABELED) < 2:
@@ -135,6 +135,8 @@ def _unmeasured(case: ValueInput) -> Value:
     if case.comparison is None:
         why, remark = "A regression has no accuracy.", "A regression learns nothing from unlabeled rows."
         interval = (0.0, 0.0)
+    elif case.fit.parts[0].fit.program.indicator:
+        why = remark = missing.NO_ACCURACY
     elif n_l >= 2 and not case.random.any():
         finding = "No label was drawn at random, so none can measure the accuracy."
         why = remark = note("too few random", finding, "Label some rows at random.")

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ssl_prob.api.missing import require_no_indicator_as_data
 from ssl_prob.features.encoder import Matrix, Positions, Rows, count_rows, row_mask
 from ssl_prob.features.labels import Targets, check_pairing
 from ssl_prob.inference.estimate import is_labeled
@@ -53,5 +54,7 @@ def value_input(
     comparison = None
     if fit.classes is not None:
         recipe = fit.recipe(encoded, codes, chosen, (n_u or 1) / (cases(frequency, ~labeled[rows]) or 1), frequency)
+        for learner in recipe.learners:
+            require_no_indicator_as_data(learner.pool, codes != UNLABELED)
         comparison = comparison_of(recipe, codes, find_copies(encoded[0], codes != UNLABELED))
     return ValueInput(fit, given.in_x(rows), encoded[0], codes, random[rows], n_l, n_u, seed, comparison, frequency)

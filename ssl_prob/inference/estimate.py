@@ -49,14 +49,15 @@ def is_labeled(program: Program, y: np.ndarray) -> np.ndarray:
 
 
 def weighted(prior: Prior, pool: Pool, y: np.ndarray, settings: Settings) -> Objective:
-    """The objective that `settings` define. Unlabeled rows say nothing about a discriminative program."""
+    """The objective that `settings` define. Unlabeled rows say nothing about p(y | x) if they are missing at random."""
     program = prior.program
     labeled = is_labeled(program, y)
-    weight = pool.counts * np.where(labeled, 1.0, settings.unlabeled_weight if program.generative else 0.0)
+    weight = pool.counts * np.where(labeled, 1.0, settings.unlabeled_weight if program.uses_unlabeled else 0.0)
     shares = settings.class_shares
     if isinstance(shares, str):
         shares = tuple(count or 0.5 for count in np.bincount(y[labeled], weight[labeled], program.n_classes))
     objective = objective_of(prior, pool, y, weight, None if shares is None else np.asarray(shares) / np.sum(shares))
+    objective = objective.with_indicator()
     return objective.tempered(HARD) if settings.hard else objective
 
 

@@ -17,7 +17,7 @@ from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.program import Program
 from ssl_prob.program.trace import LABEL, Params
-from ssl_prob.runtime.frequency import repeats
+from ssl_prob.runtime.frequency import repeats, repeats_of
 
 MAX_NUMBERS = 2**27  # in the draws of the parameters, and in those of the log-likelihoods: 1 GiB each
 
@@ -53,7 +53,7 @@ def to_arviz(
     labeled = is_labeled(prior.program, codes)
     if pointwise == "rows":
         _check_rows(prior.program, settings.unlabeled_weight if not labeled.all() else 1.0)
-    scored = np.flatnonzero(labeled | (pointwise == "rows" and prior.program.generative))
+    scored = np.flatnonzero(labeled | (pointwise == "rows" and prior.program.generative) | prior.program.indicator)
     if not len(scored):
         raise ValueError('No row is labeled. Pass the labels as y or, for a generative model, use pointwise="rows".')
     if chains * draws * max(prior.size, len(scored)) > MAX_NUMBERS:
@@ -83,6 +83,8 @@ def to_arviz(
 
     if pool.frequency is not None:
         terms, scored, codes = _by_case(terms, scored, codes, pool.frequency)
+        if (cases := repeats_of(pool.x, pool.frequency)) is not None:  # for the deterministic sites
+            pool = pool.take(cases)
 
     def by_chain(values: np.ndarray) -> np.ndarray:
         return np.array(values).reshape(chains, draws, *values.shape[1:])

@@ -101,9 +101,9 @@ class Fit:
         pool = self.pool(X).counted(frequency)
         codes = self.codes(y, len(pool))
         labeled = is_labeled(self.program, codes)
-        if not self.program.generative:
+        if not self.program.uses_unlabeled:
             pool, codes, labeled = pool.take(np.flatnonzero(labeled)), codes[labeled], labeled[labeled]
-        if self.program.regression and len(pool):
+        if (self.program.regression or self.program.indicator) and len(pool):
             prior = self.prior_on(pool)
             value = weighted(prior, pool, codes, Settings()).expect(self.leaves)[0] - prior.log_prob(self.leaves)
             return float(require_finite(np.array([value]), pool)[0])
@@ -193,7 +193,7 @@ class Fit:
 
     @property
     def parts(self) -> tuple[Part, ...]:
-        return (Part(name_of(self.model), self, 1.0, not (self.program.generative and self.unlabeled_weight)),)
+        return (Part(name_of(self.model), self, 1.0, not (self.program.uses_unlabeled and self.unlabeled_weight)),)
 
     def encode(self, X: Rows) -> Encoded:
         return (self.encoder(X),)
@@ -298,8 +298,8 @@ def _restored(stored: dict[str, Any], given: Model | None) -> Fit:
     features, n_classes = stored["features"], 2 if stored["classes"] is None else len(stored["classes"])
     program = reread(stored, given, features.levels, n_classes, features.integer, features.layout)
     prior, statistics, expected = None, stored["prior_statistics"], stored.get("log_prior")
+    n_rows = stored.get("prior_rows") or stored["n_labeled"] + stored["n_unlabeled"]
     if statistics is not None:
-        n_rows = stored.get("prior_rows") or stored["n_labeled"] + stored["n_unlabeled"]
         prior = restored_prior(program, n_rows, statistics)
     if prior and expected is not None and not np.isclose(log_prior(prior, stored["params"]), expected, equal_nan=True):
         prior = None
@@ -314,5 +314,5 @@ def _restored(stored: dict[str, Any], given: Model | None) -> Fit:
         encoder=features,
         program=program,
         prior=prior,
-        deterministic=at_estimate(program, stored["params"], stored["n_labeled"] + stored["n_unlabeled"]),
+        deterministic=at_estimate(program, stored["params"], n_rows),
     )

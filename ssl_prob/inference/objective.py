@@ -38,6 +38,7 @@ class Tilt(NamedTuple):
     offsets: np.ndarray  # (classes,)
     beta: np.float64
     width: np.int64  # states for each value of a label: a class's components, or 1 if labels name states
+    labeled: np.ndarray | None = None  # (states,): whether each has a label, if the program says so
 
 
 def row_log_likelihood(log_joint: Array, label: Array, tilt: Tilt) -> Array:
@@ -45,6 +46,8 @@ def row_log_likelihood(log_joint: Array, label: Array, tilt: Tilt) -> Array:
     # States first: sums over a few states then run along the rows, which vectorises.
     unlabeled, low, state = label == UNLABELED, label * tilt.width, jnp.arange(log_joint.shape[1])[:, None]
     allowed = unlabeled | ((low <= state) & (state < low + tilt.width))
+    if tilt.labeled is not None:
+        allowed &= tilt.labeled[:, None] != unlabeled
     classes = jnp.where(allowed, jnp.maximum(log_joint.T, IMPOSSIBLE), IMPOSSIBLE)
     if len(classes) > len(tilt.offsets):
         classes = jax.nn.logsumexp(classes.reshape(len(tilt.offsets), -1, len(label)), axis=1)
@@ -89,6 +92,12 @@ class Objective:
 
     def tempered(self, beta: float) -> "Objective":
         return replace(self, tilt=self.tilt._replace(beta=np.float64(beta)))
+
+    def with_indicator(self) -> "Objective":
+        """With the chance that each row has or lacks its label, which is otherwise summed out."""
+        program = self.prior.program
+        labeled = np.arange(program.n_states) % 2 == 1 if program.indicator else None
+        return replace(self, tilt=self.tilt._replace(labeled=labeled))
 
     def tilted(self, params: Params) -> tuple[Tilt, float]:
         """The tilt that meets the class shares at `params`, and its Lagrange term."""

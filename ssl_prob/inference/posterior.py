@@ -144,7 +144,8 @@ def _pointwise(prior: Prior, path: General, rows: Rows, tilt: Tilt, u: Array, co
             term = row_log_likelihood(log_joint, chunk.label, tilt)
             if not prior.program.generative:
                 return term
-            return term - conditional * row_log_likelihood(log_joint, jnp.full_like(chunk.label, UNLABELED), tilt)
+            blank = jnp.full_like(chunk.label, UNLABELED)
+            return term - conditional * row_log_likelihood(log_joint, blank, tilt._replace(labeled=None))
 
         return jax.lax.map(of_chunk, rows).ravel()
 

@@ -17,6 +17,7 @@ from ssl_prob.inference.objective import Objective, objective_of
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.pool import Pool, WeightedPool
 from ssl_prob.program.prior import Prior, centre, spread
+from ssl_prob.program.program import Program
 from ssl_prob.program.rows import UNLABELED
 from ssl_prob.program.seeding import initial_values
 from ssl_prob.program.trace import Params
@@ -49,7 +50,10 @@ def start(
     others = rng.permutation(np.flatnonzero(~labeled & (objective.weight > 0)))[: 16 * program.n_classes]
     guess = y.copy()
     guess[others], weight[others] = np.arange(len(others)) % program.n_classes, 1e-3 / max(len(others), 1)
-    if program.n_states == program.n_classes:
+    never = np.flatnonzero(np.bincount(y[labeled], minlength=program.n_classes) == 0)
+    if program.indicator and len(never):  # a class that gets no labels starts as the unlabeled rows
+        guess[~labeled], weight[~labeled] = rng.choice(never, np.sum(~labeled)), objective.weight[~labeled]
+    if _components(program) == 1:
         fitted = rough(objective_of(prior, pool, guess, weight), params)
         return _off_the_centre(prior, fitted, rng) if program.inner else fitted
 
@@ -61,6 +65,7 @@ def start(
         classes = np.where(labeled[rows], classes, sample.class_logits(params).argmax(1))
     states, weight = np.zeros_like(y), np.zeros(len(y))
     states[rows], weight[rows] = _states(sample, params, classes, rng), objective.weight[rows]
+    states = 2 * states + labeled if program.indicator else states
     return rough(objective_of(prior, pool, states, weight, states=True), params)
 
 
@@ -117,10 +122,14 @@ def _jittered(prior: Prior, params: Params, rng: np.random.Generator, names: lis
     return moved
 
 
+def _components(program: Program) -> int:
+    return program.n_states // program.n_classes // (1 + program.indicator)
+
+
 def _states(pool: Pool, params: Params, classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A state for each row: its class, and a cluster for its component."""
     program = pool.path.program
-    width = program.n_states // program.n_classes
+    width = _components(program)
     points = _comparable(pool.x)
     if not program.x_reads_label:
         component = _clusters(points, width, rng, pool.frequency)
@@ -131,7 +140,7 @@ def _states(pool: Pool, params: Params, classes: np.ndarray, rng: np.random.Gene
             component = linear_sum_assignment(counts / counts.sum(0), maximize=True)[1][component]
         return np.where(classes == UNLABELED, drawn, classes) * width + component
     best = pool.take(np.arange(min(len(pool), 64))).log_joint(params).max(0)
-    possible = np.where(np.isnan(best), True, best > IMPOSSIBLE / 2).reshape(program.n_classes, width)
+    possible = np.where(np.isnan(best), True, best > IMPOSSIBLE / 2).reshape(program.n_classes, width, -1).max(2)
     states = classes * width
     for k in np.unique(classes):
         members, components = np.flatnonzero(classes == k), np.flatnonzero(possible[k])

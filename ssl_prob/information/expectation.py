@@ -9,7 +9,7 @@ from ssl_prob.information.complete import complete_information
 from ssl_prob.information.dense import Dense
 from ssl_prob.information.nodes import MAX_CONDITIONS, drawn, grids
 from ssl_prob.information.sampling import priority_sample
-from ssl_prob.information.scores import Nodes, Point, conditional_directions, log_joint, scores
+from ssl_prob.information.scores import Nodes, Point, conditional_directions, log_joint, outcome_directions, scores
 from ssl_prob.program.draw import has_polynomial_score
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.runtime.frequency import Frequency, or_ones, representative
@@ -31,7 +31,7 @@ def dense_information(
     if observed or not program.generative:
         sampled = program.regression and not has_polynomial_score(program)
         step = max(1, 2**22 // (program.n_states * program.n_classes + program.n_columns * program.n_classes))
-        groups = [np.zeros((2, size, size)) for _ in range(n_groups if sampled else 1)]
+        groups = [np.zeros((2 + program.indicator, size, size)) for _ in range(n_groups if sampled else 1)]
         weight = or_ones(frequency, x.shape[0])
         rows = Nodes(x, {}, weight / weight.sum())
         for group, start in itertools.product(groups, range(0, x.shape[0], step)):
@@ -45,13 +45,16 @@ def dense_information(
     groups = [
         _sums(point, drawn(point, like, -(-draws // n_groups), rng), jacobian, rng, True) for _ in range(n_groups)
     ]
-    return Dense(point, "Monte Carlo", groups, complete)
+    return Dense(point, "Monte Carlo", groups, None if program.indicator else complete)
 
 
 def _sums(
     point: Point, nodes: Nodes, jacobian: np.ndarray | None, rng: np.random.Generator, sampled: bool = False
 ) -> np.ndarray:
-    """Σ weight · score scoreᵀ for x, for y given x, and, where an exact whole needs it, for the component."""
+    """Σ weight · score scoreᵀ for x, for y given x, and, where an exact whole needs it, for the component.
+
+    If the program says which rows get a label, the third is for the row as it is seen.
+    """
     program, size, n = point.path.program, point.prior.size, len(nodes.weight)
 
     def squares(nodes: Nodes, directions: np.ndarray) -> np.ndarray:
@@ -68,11 +71,16 @@ def _sums(
     if program.generative:
         posterior = softmax(log_joint(point, nodes), axis=1)
         sums[0] = squares(nodes, posterior)
-        if sampled and jacobian is not None and program.n_states > program.n_classes:
+        if sampled and jacobian is not None and program.n_states > program.n_classes and not program.indicator:
             r = posterior.reshape(len(posterior), program.n_classes, -1)
             noise = np.sqrt(r) * rng.choice([-1.0, 1.0], r.shape)
             centred = noise - r * noise.sum(2, keepdims=True) / np.maximum(r.sum(2, keepdims=True), 1e-300)
             sums.append(squares(nodes, centred.reshape(posterior.shape)))
+    if program.indicator:
+        sums.append(squares(*outcome_directions(point, nodes)))
+        # The chance of a label is no part of p(x, y), and rounding must not pass for information about it.
+        informed = (sums[0] + sums[1]).diagonal() > 1e-20 * sums[2].diagonal()
+        sums[:2] = [matrix * np.outer(informed, informed) for matrix in sums[:2]]
     if not np.isfinite(sums).all():
         raise ValueError(
             "The program's score is not finite at these parameters. Check that they lie inside their supports."

@@ -104,6 +104,15 @@ def conditional_directions(point: Point, nodes: Nodes, seed: int = 0) -> tuple[N
     return nodes.take(np.repeat(np.arange(n), program.n_classes - 1)), directions.reshape(-1, program.n_states)
 
 
+def outcome_directions(point: Point, nodes: Nodes) -> tuple[Nodes, np.ndarray]:
+    """The same for a row as it is seen, with one of the labels or none: √p(outcome | x) · p(state | x, outcome)."""
+    program, state = point.path.program, np.arange(point.path.program.n_states)
+    outcome = np.where(state % 2, state // (program.n_states // program.n_classes), program.n_classes)
+    joint = softmax(log_joint(point, nodes), axis=1)[:, None] * (outcome == np.arange(program.n_classes + 1)[:, None])
+    directions = joint / np.sqrt(np.maximum(joint.sum(2, keepdims=True), 1e-300))
+    return nodes.take(np.repeat(np.arange(len(joint)), program.n_classes + 1)), directions.reshape(-1, len(state))
+
+
 def scores(
     point: Point, nodes: Nodes, directions: np.ndarray, jacobian: np.ndarray | None = None
 ) -> Iterator[np.ndarray]:

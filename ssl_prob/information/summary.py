@@ -37,8 +37,8 @@ class Information:
     """Fisher information for one row. Nothing is computed until it is asked for.
 
     Every formula assumes that the model is right, and that labels are missing at random: whether a row has its label
-    depends on neither its class nor its x. Methods that take `prior` add the prior's precision if it is true;
-    `unlabeled_weight` is λ.
+    depends on neither its class nor its x, unless the program has a site `labeled`. Methods that take `prior` add the
+    prior's precision if it is true; `unlabeled_weight` is λ.
 
     Examples:
         Two equally likely classes, three standard deviations apart. 1,000 unlabeled rows make 100 labels worth 520.
@@ -101,21 +101,21 @@ class Information:
         self, n_labeled: float, n_unlabeled: float = 0, *, unlabeled_weight: float = 1, prior: bool = False
     ) -> float:
         """The expected excess log loss; infinite if these rows leave some prediction undetermined."""
-        return self._engine.risk(_sample(n_labeled, n_unlabeled, unlabeled_weight, prior))
+        return self._engine.risk(checked_sample(n_labeled, n_unlabeled, unlabeled_weight, prior))
 
     @in_float64
     def risk_error(
         self, n_labeled: float, n_unlabeled: float = 0, *, unlabeled_weight: float = 1, prior: bool = False
     ) -> float:
         """The numerical standard error of `risk`."""
-        return planning.risk_error(self._engine, _sample(n_labeled, n_unlabeled, unlabeled_weight, prior))
+        return planning.risk_error(self._engine, checked_sample(n_labeled, n_unlabeled, unlabeled_weight, prior))
 
     @in_float64
     def equivalent_labels(
         self, n_labeled: float, n_unlabeled: float, *, unlabeled_weight: float = 1, prior: bool = False
     ) -> float:
         """How many labeled rows alone give the same risk."""
-        sample = _sample(n_labeled, n_unlabeled, unlabeled_weight, prior)
+        sample = checked_sample(n_labeled, n_unlabeled, unlabeled_weight, prior)
         return planning.equivalent_labels(self._engine, sample) if self._uses(sample) else sample.n_labeled
 
     @in_float64
@@ -123,7 +123,7 @@ class Information:
         self, n_labeled: float, n_unlabeled: float, *, unlabeled_weight: float = 1, prior: bool = False
     ) -> float:
         """The numerical standard error of `equivalent_labels`."""
-        sample = _sample(n_labeled, n_unlabeled, unlabeled_weight, prior)
+        sample = checked_sample(n_labeled, n_unlabeled, unlabeled_weight, prior)
         return planning.equivalent_labels_error(self._engine, sample) if self._uses(sample) else 0.0
 
     def gain_ratio(self, n_labeled: float, n_unlabeled: float, *, prior: bool = False) -> float:
@@ -138,30 +138,27 @@ class Information:
 
     def undetermined(self, *, with_labels: bool = False) -> pd.DataFrame:
         """The directions, one a row, that no number of unlabeled rows determines; or, `with_labels`, of any rows."""
-        values, vectors, scale = scaled_eigen(self.joint)
-        null = vectors[:, values == 0] / scale[:, None]
-        if not with_labels:
-            null = np.hstack([null, self._spectrum[1][:, self.spectrum < 1e-9]])
-        return pd.DataFrame(_echelon(null * scale[:, None], scale), columns=self.names)
+        return self._null(self.joint, *[] if with_labels else [self._spectrum[1][:, self.spectrum < 1e-9]])
 
     @in_float64
     def standard_errors(self, n_labeled: float, n_unlabeled: float, *, prior: bool = False) -> pd.DataFrame:
         """Of each entry of each site, on its own scale; infinite where the rows do not determine it.
 
-        They assume that labels are missing at random. If only some classes get labels, they are too small.
+        They assume that labels are missing at random, unless a site `labeled` says otherwise. If only some classes get
+        labels and the program does not say so, they are too small.
         """
-        _sample(n_labeled, n_unlabeled, 1, prior)
+        checked_sample(n_labeled, n_unlabeled, 1, prior)
         for name, site in self._point.prior.program.observed.items():
             if site.scaled:
                 raise ProgramError(
                     f"Site '{name}' is scaled, so the information does not give its fit's errors. "
                     "Pass the program without the scale, or refit on resampled rows."
                 )
-        point, labeled = self._point, n_labeled * self.joint + (self._dense.precision if prior else 0)
+        point, known = self._point, self._dense.precision if prior else 0
         jacobian, errors = np.asarray(_jacobian(point.prior, point.u)), {}
         for name, precision in {
-            "labeled_only": labeled,
-            "with_unlabeled": labeled + n_unlabeled * self.marginal,
+            "labeled_only": known + self._information_in(n_labeled, 0),
+            "with_unlabeled": known + self._information_in(n_labeled, n_unlabeled),
         }.items():
             values, vectors, scale = scaled_eigen(precision)
             along = np.square(jacobian / scale @ vectors)
@@ -185,7 +182,7 @@ class Information:
 
         Never fewer than one a class: the information is local, and only labels can name the classes.
         """
-        return planning.labels_needed(self._engine, positive("risk", risk), _sample(0, n_unlabeled, 1, prior))
+        return planning.labels_needed(self._engine, positive("risk", risk), checked_sample(0, n_unlabeled, 1, prior))
 
     @in_float64
     def cheapest_mix(
@@ -216,6 +213,14 @@ class Information:
                 "change no probability. Risks leave them out; see undetermined(with_labels=True)"
             )
         return "\n".join([*lines, f"  {ASSUMED}"])
+
+    def _information_in(self, n_labeled: float, n_unlabeled: float) -> np.ndarray:
+        return n_labeled * self.joint + n_unlabeled * self.marginal
+
+    def _null(self, information: np.ndarray, *more: np.ndarray) -> pd.DataFrame:
+        values, vectors, scale = scaled_eigen(information)
+        null = np.hstack([vectors[:, values == 0] / scale[:, None], *more])
+        return pd.DataFrame(_echelon(null * scale[:, None], scale), columns=self.names)
 
     def _uses(self, sample: Sample) -> bool:
         """Whether the unlabeled rows count at all."""
@@ -283,6 +288,6 @@ def _jacobian(prior: Prior, u: Array) -> Array:
     return columns_of(jax.linearize(flat, u)[1], len(u))
 
 
-def _sample(n_labeled: float, n_unlabeled: float, weight: float, prior: bool) -> Sample:
+def checked_sample(n_labeled: float, n_unlabeled: float, weight: float, prior: bool) -> Sample:
     counts = non_negative("n_labeled", n_labeled), non_negative("n_unlabeled", n_unlabeled)
     return Sample(*counts, non_negative("unlabeled_weight", weight), bool(prior))

@@ -38,10 +38,16 @@ def log_probs(distribution: dist.Distribution, zero: float | None = None) -> Arr
 
 
 def off_the_kink(distribution: dist.Distribution) -> dist.Distribution:
-    """NumPyro writes these smooth densities with |logits|, so their derivatives are wrong at exactly 0."""
-    if not isinstance(distribution, KINKED):
+    """NumPyro writes these smooth densities with |logits|, so their derivatives are wrong at exactly 0.
+
+    At a probability of exactly 0, as in `chance * y`, its floor makes second derivatives NaN. A `where` stops them.
+    """
+    if not isinstance(distribution, (*KINKED, dist.BernoulliProbs)):
         return distribution
     moved = copy.copy(distribution)
+    if isinstance(moved, dist.BernoulliProbs):
+        moved.probs = jnp.where(moved.probs == 0, 0.0, moved.probs)
+        return moved
     moved.logits = distribution.logits + jnp.where(distribution.logits == 0, 1e-30, 0.0)
     return moved
 

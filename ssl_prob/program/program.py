@@ -13,6 +13,7 @@ from jax import Array
 from ssl_prob.program.density import site_terms
 from ssl_prob.program.families import Family, family_of
 from ssl_prob.program.inner import Integral, Integrand
+from ssl_prob.program.signature import INDICATOR
 from ssl_prob.program.trace import LABEL, Call, Message, Params, SiteValues, Supplier, observation, run
 from ssl_prob.program.trees import NO_TREES, Trees
 from ssl_prob.runtime.arrays import Tree
@@ -33,6 +34,7 @@ class Observed(NamedTuple):
     masked: bool
     truncates: bool = False  # it observes its columns cast to integers
     loses_gaps: bool = False  # that cast turns a gap into a number, so the gap must be put back
+    stated: bool = False  # it is y, and has an obs_mask
 
     @property
     def correlated(self) -> bool:
@@ -95,6 +97,15 @@ class Program:
     @property
     def generative(self) -> bool:
         return bool(self.observed)
+
+    @property
+    def indicator(self) -> bool:
+        """Its last latent says whether a row has its label: a state with an odd number has one."""
+        return INDICATOR in self.latents
+
+    @property
+    def uses_unlabeled(self) -> bool:
+        return self.generative or self.indicator
 
     @property
     def regression(self) -> bool:

@@ -16,6 +16,7 @@ from ssl_prob.program.density import unwrapped
 from ssl_prob.program.families import FAMILIES, family_of
 from ssl_prob.program.made_up import losing_gaps
 from ssl_prob.program.program import Observed, Program
+from ssl_prob.program.signature import INDICATOR
 from ssl_prob.program.structure import Structure, structure_of
 from ssl_prob.program.survey import survey
 from ssl_prob.program.trace import LABEL, Call, Message, Model, Params, core, core_support, observation, run
@@ -23,6 +24,7 @@ from ssl_prob.program.trees import shapes_in
 from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.compiling import ONCE, jit_with
 from ssl_prob.runtime.internals.jaxprs import dependencies
+from ssl_prob.runtime.internals.label_sites import STATED
 from ssl_prob.runtime.layout import Layout, readings, retyped
 
 
@@ -203,7 +205,8 @@ def _read(found: Structure) -> Program:
         y_reads_row=bool(reads[LABEL, "parameters"] & {"x", "components"}),
         latents_read_x=any("x" in reads[name, "parameters"] for name in [*found.latents, *found.inner]),
         x_reads_label=any(
-            "label" in reads[name, "parameters"] for name in [*found.observed, *found.latents, *found.inner]
+            "label" in reads[name, "parameters"]
+            for name in {*found.observed, *found.latents, *found.inner} - {INDICATOR}
         ),
     )
 
@@ -231,6 +234,7 @@ def _facts(site: Message) -> Observed:
         bounds,
         scale is not None,
         mask is not None,
+        stated=STATED in site,
     )
 
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from ssl_prob.errors import ProgramError
 
-RESERVED = ("x", "y", "n_classes", "labeled")  # never taken from X by name
+INDICATOR = "labeled"  # the argument, and the site, for whether a row has its label
+RESERVED = ("x", "y", "n_classes", INDICATOR)  # never taken from X by name
 
 
 class Receivers(NamedTuple):
@@ -48,6 +49,12 @@ def receivers_of(model: Callable[..., object], offered: Collection[str] = ()) ->
             "data, add it to a frame or a dict X. If not, give it a default, or bind it with functools.partial."
         )
     return Receivers(rows, labels, tuple(named), tuple(name for name in free if name in offered))
+
+
+def takes_indicator(model: Callable[..., object]) -> bool:
+    """An argument of that name with a default of its own, such as True, is left alone."""
+    found = inspect.signature(model).parameters.get(INDICATOR)
+    return found is not None and (found.default is None or found.default is Parameter.empty)
 
 
 def spelled(model: Callable[..., object], given: Mapping[str, Any], to: Receivers) -> tuple[list[Any], dict[str, Any]]:

@@ -14,6 +14,7 @@ from ssl_prob.errors import ProgramError
 from ssl_prob.program.density import prior_log_density, site_log_density, unwrapped
 from ssl_prob.program.explain import ROWS, explained, shown
 from ssl_prob.program.inner import Integral
+from ssl_prob.program.signature import INDICATOR
 from ssl_prob.program.trace import LABEL, Call, Message, core_support, observation
 from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.internals.distributions import in_scan, ordered_leaves
@@ -106,7 +107,7 @@ def structure_of(call: Call, n_columns: int) -> Structure:
 
     observed = tuple(name for name, in_rows in others.items() if in_rows)
     penalties = tuple(name for name in others if name not in observed)
-    latents = dict(sorted(latents.items(), key=lambda item: item[0] != LABEL))
+    latents = dict(sorted(latents.items(), key=lambda item: (item[0] != LABEL, item[0] == INDICATOR)))
     _require_tractable(latents, observed)
     shape = n_columns, parameters, penalties, latents, observed
     # " at 0x" is how the compile cache knows what no other process can share.
@@ -223,7 +224,7 @@ def _objections(sites: dict[str, Message], parameters: dict, latents: dict, gene
         elif name in latents and unwrapped(site).scale is not None and (generative or len(latents) > 1):
             yield (
                 f"Site '{name}' is scaled, but it is summed out, and a sum of scaled terms is no weighted likelihood. "
-                "To weigh rows, repeat them in X. To temper the model of x, scale only the sites that observe x."
+                "To weigh rows, pass sample_weight. To temper the model of x, scale only the sites that observe x."
             )
 
 
@@ -245,6 +246,11 @@ def _objections_to_integrating(sites: dict[str, Message], inner: dict[str, tuple
 def _require_tractable(latents: dict[str, int], observed: tuple[str, ...]) -> None:
     if math.prod(latents.values()) > MAX_STATES:
         raise ProgramError(f"The sites {latents} have over {MAX_STATES:,} joint values to sum over. Use fewer.")
+    if INDICATOR in latents and (latents[INDICATOR] != 2 or LABEL not in latents):
+        raise ProgramError(
+            "Site 'labeled' says whether a row has its label, so it must be a Bernoulli, and 'y' must be a class. "
+            "If it means something else, rename it."
+        )
     if LABEL not in latents and (latents or observed):
         raise ProgramError(
             f"Site 'y' is not a class label, so this is a regression, which cannot have the sites "

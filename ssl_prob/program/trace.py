@@ -12,8 +12,9 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro import handlers
 
-from ssl_prob.program.signature import Receivers, receivers_of, spelled
+from ssl_prob.program.signature import INDICATOR, Receivers, receivers_of, spelled, takes_indicator
 from ssl_prob.program.trees import NO_TREES, Trees
+from ssl_prob.runtime.internals.label_sites import LabelSites
 from ssl_prob.runtime.layout import ROWS_ARGUMENT, Layout
 
 Model = Callable[..., object]
@@ -63,18 +64,23 @@ class Call:
     def receivers(self) -> Receivers:
         return receivers_of(self.model, [argument.name for argument in self.layout])
 
-    def __call__(self, x: Array, y: Array | None, fill: Callable[[Message], Array | None]) -> dict[str, Message]:
+    def __call__(
+        self, x: Array, y: Array | None, fill: Callable[[Message], Array | None], labeled: Array | None = None
+    ) -> dict[str, Message]:
         """The sample and param sites of one run; `fill` gives a site's value, or None to leave it."""
         to, given = self.receivers, {argument.name: argument.taken_from(x) for argument in self.layout}
         x = given.pop(ROWS_ARGUMENT, x[:, 0] if self.vector else x)
         given |= {to.rows: x.astype(int) if self.integer else x} if to.rows else {}
+        if takes_indicator(self.model):  # it only stands where `LabelSites` replaces it
+            given[INDICATOR] = jnp.ones(len(x), bool) if labeled is None else labeled
         args, kwargs = spelled(self.model, given | {to.labels: y, "n_classes": self.n_classes}, to)
 
         def substitute(site: Message) -> Array | None:
             return fill(site) if site["type"] in ("sample", "param") else None
 
         with in_numpyro():
-            model = handlers.block(self.model, hide=list(self.hidden)) if self.hidden else self.model
+            model: Model = LabelSites(self.model, LABEL, INDICATOR)
+            model = handlers.block(model, hide=list(self.hidden)) if self.hidden else model
             filled = handlers.substitute(self.trees.around(model) if self.trees else model, substitute_fn=substitute)
             sites = handlers.trace(filled).get_trace(*args, **kwargs)
         return {name: site for name, site in sites.items() if site["type"] in ("sample", "param")}
@@ -86,6 +92,7 @@ def run(
     x: Array,
     state: Mapping[str, Array],
     values: Mapping[str, Array | Supplier] | None = None,
+    labeled: Array | None = None,
 ) -> dict[str, Message]:
     """Run the program on the rows `x`, all in one `state` (an index for each discrete latent).
 
@@ -109,7 +116,7 @@ def run(
         return None
 
     y = jnp.ravel(cast(Array, values[LABEL])) if LABEL in values else jnp.full(len(x), state.get(LABEL, 0))
-    return call(x, y, fill)
+    return call(x, y, fill, labeled)
 
 
 def core(distribution: dist.Distribution) -> dist.Distribution:

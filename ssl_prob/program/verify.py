@@ -13,6 +13,7 @@ from scipy.sparse import issparse
 from ssl_prob.errors import ProgramError
 from ssl_prob.program.density import bijection_of
 from ssl_prob.program.explain import shown
+from ssl_prob.program.indicator import require_sound_indicator
 from ssl_prob.program.matching import verify_guide
 from ssl_prob.program.paths import General
 from ssl_prob.program.pool import Pool
@@ -21,6 +22,7 @@ from ssl_prob.program.program import Program
 from ssl_prob.program.trace import LABEL, Message, Params, in_numpyro
 from ssl_prob.runtime.blocks import thinned
 from ssl_prob.runtime.compiling import ONCE, jit_with
+from ssl_prob.runtime.internals.label_sites import STATED
 
 ROWS, TRIALS = 3, 4
 FLOOR = -700.0  # the package and NumPyro put different floors under the log of a probability of 0
@@ -36,6 +38,7 @@ class Trial(NamedTuple):
 def verify(pool: Pool) -> None:
     """Refuse the program unless the two agree, on a few of these rows and at random parameters."""
     if not pool.path.program.call.built_in:
+        require_sound_indicator(pool.path.program)
         compare(pool)
         verify_guide(pool.path.program, np.resize(_complete_rows(pool), (ROWS, pool.x.shape[1])))
 
@@ -126,6 +129,8 @@ def _by_numpyro(program: Program, params: Params, x: Array, y: Array, state: dic
         name = site["name"]
         if name in state and not site["is_observed"]:
             return site["fn"].enumerate_support(expand=False).reshape(-1)[state[name]].reshape(site["fn"].shape())
+        if name == LABEL and STATED in site and site["is_observed"]:  # under an obs_mask, obs may hold anything
+            return jnp.where(site[STATED], site["value"], y)
         if name == LABEL and not site["is_observed"]:
             return y.reshape(site["fn"].shape())
         if name in program.inner:  # stacked by row, while the plate may have put the rows on any axis

@@ -39,7 +39,8 @@ def minimise(request: Request, discount: bool = False, in_turn: bool = False) ->
 
 def labeled_factors(request: Request, task: Task) -> Factors:
     request.note(*task.notes)
-    rows = np.flatnonzero(task.labeled)
+    # Labels that the program itself accounts for are in the space's own precision already.
+    rows = np.flatnonzero(task.labeled & (not task.rows.fit.program.indicator))
     counts, group = task.rows.pool.counts[rows], task.rows.pool.group
     kept, weight = priority_sample(counts * task.rows.doubt[rows], 2 * task.space.capacity, request.rng, group)
     if len(kept) < len(rows):

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 from scipy.special import softmax
 
-from ssl_prob.errors import warn
+from ssl_prob.errors import ProgramError, warn
 from ssl_prob.information.curvature import prior_curvature, prior_precision
 from ssl_prob.information.scores import RESPONSE_DRAWS, Point, equally_weighted, log_joint, scores
 from ssl_prob.program.draw import has_polynomial_score
@@ -47,7 +47,12 @@ def space_at(point: Point, x: Matrix, n: float, n_rows: int, marginal: Callable[
     rank = program.n_classes - 1
     if program.regression:
         rank = 3 if has_polynomial_score(program) or point.path.name == "linear" else RESPONSE_DRAWS
-    if point.path.name == "linear":
+    if program.indicator and prior.size > MAX_PRIMAL:
+        raise ProgramError(
+            f"With a site 'labeled', this strategy needs a matrix over all {prior.size:,} parameters, and the limit is "
+            f'{MAX_PRIMAL:,}. Use strategy="margin".'
+        )
+    if point.path.name == "linear" and not program.indicator:
         _warn_of_offsets(x)
         predictors, sites, _ = linear.layout(program)
         head = len(prior.positions(sites))
@@ -60,7 +65,7 @@ def space_at(point: Point, x: Matrix, n: float, n_rows: int, marginal: Callable[
             notes = () if exact else ("The prior's precision was replaced by a diagonal one.",)
             return _dual(linear.factors, kernel.between, rank, n_rows, DUAL_RANK, notes)
     if prior.size <= MAX_PRIMAL:
-        base = prior_precision(point) + (n * marginal() if program.generative else 0.0)
+        base = prior_precision(point) + (n * marginal() if program.uses_unlabeled else 0.0)
         posterior = functools.partial(Primal, base, None)
         return Space(_written_out, posterior, _capacity(n_rows, rank, rank * prior.size), rank)
     return _approximate(point, x, n, n_rows, rank)

@@ -104,6 +104,8 @@ class Population:
     def _of(self, pool: Pool) -> np.ndarray:
         table = self.fit.log_joint(pool)
         require_finite(table.max(1), pool)
+        if self.fit.program.indicator:  # a row that is asked for has no label so far
+            table[:, 1::2] = IMPOSSIBLE
         return np.maximum(table, IMPOSSIBLE, dtype=float)
 
 

@@ -58,7 +58,7 @@ class MixedFit(Fit):
             self._predicted(x[new.any(1)])  # which refuses a program that needs to know more of a group
         pool = super().bound(with_spare_codes(self.effects, x, new)).counted(frequency)
         codes = self.codes(y, len(pool))
-        if not len(pool) or not (self.program.generative or is_labeled(self.program, codes).any()):
+        if not len(pool) or not (self.program.uses_unlabeled or is_labeled(self.program, codes).any()):
             return 0.0
         objective = weighted(self.prior_on(pool), pool, codes, Settings())
         value = marginal_log_likelihood(self.effects.sites, objective, self.leaves)
