@@ -12,6 +12,7 @@ from ssl_prob.program.paths import General
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.rows import MIN_ROWS, Rows, chunked_x, make_rows
+from ssl_prob.runtime.internals.jaxprs import pruned
 from ssl_prob.runtime.sparse import bucket
 
 Sites = tuple[str, ...]
@@ -35,7 +36,7 @@ def rows_of(pool: Pool, y: np.ndarray, weight: np.ndarray, copies: int = COPIES)
 
 def log_joints(prior: Prior, path: General, u: Array, chunk: Rows) -> Array:
     """(rows, states)."""
-    return path.log_joint(path.coefficients(prior.constrain(u)), chunk.x, chunk.values)
+    return pruned(lambda u: path.log_joint(path.coefficients(prior.constrain(u)), chunk.x, chunk.values), u)
 
 
 def row_terms(prior: Prior, data: Data, u: Array, chunk: Rows) -> Array:
@@ -53,7 +54,7 @@ def log_jacobian(sites: Sites, prior: Prior, u: Array) -> Array:
 
 def log_prior(sites: Sites, prior: Prior, u: Array) -> Array:
     """A density in u for the `sites`, which are integrated over, and on their own scale for the rest."""
-    return prior.log_prob(prior.constrain(u)) + log_jacobian(sites, prior, u)
+    return pruned(lambda u: prior.log_prob(prior.constrain(u)) + log_jacobian(sites, prior, u), u)
 
 
 def prior_gradient(sites: Sites, prior: Prior, u: Array) -> Array:

@@ -81,6 +81,14 @@ def subgraph(jaxpr: Jaxpr, inputs: Sequence[Var], outputs: Sequence[Atom]) -> Gr
     return Graph(digest(part), part)
 
 
+def pruned(function: Callable[[jax.Array], Tree], argument: jax.Array) -> Tree:
+    """`function(argument)` without the steps that lead nowhere, which each derivative would otherwise trace again."""
+    closed, shapes = jax.make_jaxpr(function, return_shape=True)(argument)
+    jaxpr = closed.jaxpr
+    kept = jaxpr.replace(eqns=needed(jaxpr, jaxpr.outvars))
+    return jax.tree.unflatten(jax.tree.structure(shapes), jax.core.eval_jaxpr(kept, closed.consts, argument))
+
+
 def inner(eqn: JaxprEqn) -> list[AnyJaxpr]:
     """The jaxprs that an equation calls: a function, a loop's body or the branches of a condition."""
     values = (item for value in eqn.params.values() for item in (value if isinstance(value, tuple) else [value]))
