@@ -197,6 +197,8 @@ def test_the_indicator_may_be_the_users_own_column():
     assert coordinates(fit) == pytest.approx(coordinates(expected), abs=0.01)
     with pytest.raises(sp.ProgramError, match="Site 's'"):
         sp.value(fit, wide, POSITIVES)
+    with pytest.warns(sp.FitWarning, match="Site 's' is never 1"):
+        sp.fisher(fit.model, fit.params, wide)
 
 
 @slow

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ssl_prob.api.fit import features_for
+from ssl_prob.api.missing import warn_of_suspected_indicator
 from ssl_prob.arguments import whole
 from ssl_prob.errors import ProgramError, warn
 from ssl_prob.features.weights import counted
@@ -78,6 +79,7 @@ def fisher(
     pool = bind(program, x, names=column_names(features))
     verify(pool)
     _require_unweighted(program)
+    warn_of_suspected_indicator(program)
     if not observed:
         require_drawable(program)
     if pool.path.gaps and not program.generative:

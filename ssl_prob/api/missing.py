@@ -64,6 +64,14 @@ def require_no_indicator_as_data(pool: Pool, labeled: np.ndarray) -> None:
         raise ProgramError(f"{_as_data(name)} It would give held-out labels away. {_RENAME}")
 
 
+def warn_of_suspected_indicator(program: Program) -> None:
+    if not program.call.built_in and (name := indicator.suspected_indicator(program)):
+        warn(
+            f"Site '{name}' is never 1 in some class. If it says whether a row has its label, this information is "
+            f"wrong, as it takes labels to be missing at random. {_RENAME}"
+        )
+
+
 def both_classes(program: Program, label: Any) -> list[Any]:
     """For positive and unlabeled rows: the one label where the class that gets labels is, and the other's name."""
     other = f"not {label}" if isinstance(label, str) else type(label)(not label)

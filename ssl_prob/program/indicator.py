@@ -92,9 +92,17 @@ def indicator_as_data(pool: Pool, labeled: np.ndarray) -> str | None:
 
 def typical_log_chances(program: Program) -> np.ndarray:
     """(classes,): log p(labeled | y) at its highest over a few made-up rows, with α in the bulk of the prior."""
-    rows = np.random.default_rng(0).uniform(0.5, 2.5, (3, program.n_columns))
-    by_state = np.nan_to_num(_log_chances(program, rows), nan=0.0).max(0)
-    return by_state.reshape(program.n_classes, -1, 2)[..., 1].max(1)
+    return _typical(program, INDICATOR, []).reshape(program.n_classes, -1, 2)[..., 1].max(1)
+
+
+def suspected_indicator(program: Program) -> str | None:
+    """Without y to compare it with: a site that observes one flag, which some class never has and another may."""
+    for name, site in program.observed.items():
+        if site.discrete and site.bounds == (0, 1) and site.size == 1 and site.columns is not None:
+            never = _typical(program, name, site.columns).reshape(program.n_classes, -1).max(1) < NEVER
+            if never.any() and not never.all():
+                return name
+    return None
 
 
 def first_impossible_label(pool: Pool, codes: np.ndarray, params: Params) -> int | None:
@@ -115,13 +123,20 @@ def _stated(name: str) -> Callable[[General, Values], Array]:
     return lambda path, x: jax.vmap(functools.partial(of_row, path.program))(dense(x))
 
 
-@jit_with(small=ONCE, static=1)
-def _log_chances(program: Program, rows: Array) -> Array:
+def _typical(program: Program, name: str, ones: np.ndarray | list[int]) -> np.ndarray:
+    """(states,): the site's highest log density, on made-up rows that hold 1 in the columns `ones`."""
+    rows = np.random.default_rng(0).uniform(0.5, 2.5, (3, program.n_columns))
+    rows[:, ones] = 1
+    return np.nan_to_num(_log_densities(program, name, rows), nan=0.0).max(0)
+
+
+@jit_with(small=ONCE, static=2)
+def _log_densities(program: Program, name: str, rows: Array) -> Array:
     prior = traced_prior(program, rows)
     params = prior.constrain(jnp.full(prior.size, 0.1))
 
     def of_row(row: Array, state: dict[str, Array]) -> Array:
-        return program.log_density(program.on_row(params, row, state, {}))[INDICATOR]
+        return program.log_density(program.on_row(params, row, state, {}))[name]
 
     return jax.vmap(jax.vmap(of_row, (None, 0)), (0, None))(rows, program.states)
 

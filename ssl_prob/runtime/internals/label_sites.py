@@ -37,7 +37,7 @@ class LabelSites(Messenger):
             plain = site["fn"] if innermost.mask is True else self._unmasked(site["fn"])
             site.update({"name": self.label, "fn": plain, STATED: innermost.mask})
             self.joined = site
-        elif name == self.indicator and site["type"] == "sample" and site["cond_indep_stack"]:
+        elif name == self.indicator and "fn" in site and site["cond_indep_stack"] and site["fn"].has_enumerate_support:
             site.update({"value": None, "is_observed": False, STATED: site["value"]})
 
     def _unmasked(self, distribution: dist.Distribution) -> dist.Distribution:
