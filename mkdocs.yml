@@ -30,6 +30,7 @@ nav:
       - guides/writing-models.md
       - guides/named-data.md
       - guides/latents.md
+      - guides/neural.md
       - guides/fitting.md
       - guides/weights.md
       - guides/missing-labels.md
@@ -60,6 +61,7 @@ nav:
       - results/selection.md
       - results/information.md
       - results/papers.md
+      - results/neural.md
       - results/speed.md
       - Own cache and L-BFGS: results/own-parts.md
       - results/running.md
