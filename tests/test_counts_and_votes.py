@@ -34,6 +34,7 @@ def votes(truth, n_classes=2):
     return pd.DataFrame(np.where(rng.random(shape) < 0.25, np.nan, given)).add_prefix("annotator")
 
 
+@pytest.mark.slow
 def test_zero_inflated_counts_have_their_likelihood_and_recover_the_truth():
     truth = np.arange(2000) % 2
     X, y = surveys(truth), np.where(np.arange(2000) < 20, truth, np.nan)
@@ -73,4 +74,4 @@ def test_each_runs_through_every_verb_and_the_command_line(name, table, tmp_path
     predicted = read_csv(io.StringIO(run("predict", job.out, job.path, "--model", named).stdout))["prediction"]
     assert np.mean(predicted == list(job.truth.values())) > 0.9
     fit = sp.load(job.out / "model.sslprob", model=program(name))
-    assert 12.5 < sp.fisher(fit.model, fit.params, X).equivalent_labels(12, 48, prior=True) < 60
+    assert 12.5 < sp.fisher(fit.model, fit.params, X, draws=2000).equivalent_labels(12, 48, prior=True) < 60

@@ -50,6 +50,7 @@ def mixture(x, y=None):
     numpyro.deterministic("n_wide", wide.sum())
 
 
+@pytest.mark.slow
 def test_a_site_that_depends_on_a_latent_has_no_value():
     fit = pickle.loads(pickle.dumps(sp.fit(mixture, X, Y)))
     assert fit.deterministic == {"distance": pytest.approx(np.linalg.norm(np.diff(fit.params["mean"], axis=0)))}

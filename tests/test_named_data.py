@@ -73,6 +73,7 @@ def test_any_container_and_any_order_of_arguments(fit, model, X):
     np.testing.assert_allclose(other.predict_proba(take_rows(X, [5, 3])), fit.predict_proba(FRAME)[[5, 3]], atol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_sparse_entry(fit):
     X = DICT | {"x": csr_array(M)}
     np.testing.assert_allclose(sp.fit(grouped, X, Y).predict_proba(X), fit.predict_proba(FRAME), atol=1e-5)
@@ -169,6 +170,7 @@ def test_rows_keep_their_axes(tmp_path):
             fit.predict(wrong)
 
 
+@pytest.mark.slow
 def test_integer_rows_stay_integers():
     def tokens(x, y=None):
         table = numpyro.sample("table", dist.Normal(0.0, 1.0).expand([4]).to_event(1))
@@ -184,7 +186,8 @@ def test_integer_rows_stay_integers():
         fit.predict(codes)
 
 
-@pytest.mark.parametrize("model", [sp.models.gaussian(), pytest.param("auto", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("model", [sp.models.gaussian(), "auto"])
 def test_built_in_models_take_everything_flat(model, tmp_path):
     X, columns = {"offset": OFFSET, "x": CUBE}, np.c_[CUBE.reshape(N, 6), OFFSET]
     sp.fit(model, X, Y).save(tmp_path / "fit")
@@ -211,6 +214,23 @@ def test_a_site_may_observe_an_argument_and_its_gaps_are_integrated_out():
     odds = np.diff(-0.5 * (1.5 - fit.params["mean"]) ** 2)
     np.testing.assert_allclose(fit.predict_proba({"height": [1.5], "count": [np.nan]})[:, 1], expit(odds))
     assert fit.path == "exponential"
+
+
+@pytest.mark.slow
+def test_booleans_stay_booleans_and_may_be_observed():
+    def flags(x, wet, y=None):
+        p = numpyro.sample("p", dist.Beta(2.0, 2.0).expand([2, 2]).to_event(2))
+        with numpyro.plate("rows", x.shape[0]):
+            y = numpyro.sample("y", dist.Bernoulli(0.5), obs=y)
+            numpyro.sample("first", dist.Bernoulli(p[y, 0]), obs=wet[:, 0])
+            numpyro.sample("not_second", dist.Bernoulli(p[y, 1]), obs=~wet[:, 1])
+
+    fit = sp.fit(flags, {"x": M, "wet": (wet := M > 0.5)}, TRUTH)
+    expected = [((wet ^ [False, True])[k == TRUTH].sum(0) + 1) / (np.sum(k == TRUTH) + 2) for k in (0, 1)]
+    np.testing.assert_allclose(p := fit.params["p"], expected, rtol=1e-5)
+    np.testing.assert_allclose(fit.predict_proba({"x": M[:1], "wet": [[None, False]]})[0], p[:, 1] / p[:, 1].sum())
+    with pytest.raises(ValueError, match=r"'wet\[0\]' holds 2, but it held booleans"):
+        fit.predict({"x": M[:1], "wet": [[2, 0]]})
 
 
 @pytest.mark.slow
@@ -255,6 +275,14 @@ def test_documents_beside_a_named_column():
     x = features(frame).toarray()
     np.testing.assert_array_equal(x[:, features.names.index("kind")], 1)
     np.testing.assert_array_equal(features.layout[1].taken_from(x), CODES)
+    assert features_for(lambda x, group, y=None: None, {"x": ["a cat", "dogs"], "group": [0, 1]}).kind == "text"
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_a_column_may_hold_arrays(library):
+    frame = library.DataFrame({"image": CUBE.tolist(), "offset": OFFSET})
+    features = features_for(lambda x, image, y=None: None, frame)
+    np.testing.assert_array_equal(features.layout[1].taken_from(features(frame)), CUBE)
 
 
 PROGRAM = """

@@ -167,6 +167,8 @@ def _learn(
     value, shape = X if key is None else _entry(X, key), None
     if _is_column(value):
         table = _framed({key: _series(value)}, X, prose)
+        if key == ROWS_ARGUMENT and pd.api.types.infer_dtype(table[key]) == "string":
+            table.attrs["text"] = [key]  # as it would be if it were all of X
     elif sparse.issparse(value) or hasattr(value, "columns"):
         table = value
     elif (array := _array(value)).dtype.kind in "OUT":
@@ -223,14 +225,20 @@ def _entry(X: Rows, key: str) -> Any:
     if not is_dict(X):
         own = [column for column in X.columns if str(column) == key]
         own = own or [column for column in X.columns if list_name(str(column)) == key]
-        return columns_of(X[own]).get(key, X[own])  # a file's column of lists has been spread already
+        return _stacked(columns_of(X[own]).get(key, X[own]))  # a file's column of lists has been spread already
     value = next(value for name, value in X.items() if str(name) == key)
     if isinstance(value, str | Mapping) or not (getattr(value, "shape", None) or isinstance(value, Sequence)):
         raise ValueError(
             f"X[{key!r}] must hold one value for each row, but it is {value!r:.60}. Give the program a constant as a "
             "default, or bind it with functools.partial."
         )
-    return value
+    return _stacked(value)
+
+
+def _stacked(value: Any) -> Any:
+    """A column whose cells are arrays with several axes, as one array."""
+    cells = value.tolist() if isinstance(value, pd.Series) and value.dtype == object else []
+    return _array(cells) if _has_axes(cells) else value
 
 
 def _require_equal_lengths(lengths: dict[str | None, int]) -> None:

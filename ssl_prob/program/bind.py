@@ -123,12 +123,17 @@ def _require_whole(pool: Pool) -> None:
     for site in program.observed.values():
         if site.columns is not None and (site.has_codes or (site.truncates and issparse(x))):
             wanted[site.columns] = True
+    flags = columns_of_kind(program.call.layout, "bool")
+    if len(flags) and (found := _first(x, flags, lambda values: np.abs(values * (1 - values)) > 0)):
+        raise ValueError(
+            f"In row {found[0]} of X, {_column(pool, found[1])} holds {x[found]:g}, but it held booleans when the "
+            "model was fitted. Give True or False."
+        )
     if wanted.any() and (found := _first(x, np.flatnonzero(wanted), lambda values: np.floor(values) < values)):
+        remedy = "fit on it as floats, " * (found[1] in cast)
         raise ValueError(
             f"In row {found[0]} of X, {_column(pool, found[1])} holds {x[found]:g}, but the program takes whole "
-            "numbers there. Round the column, or choose a model that suits it."
-            + " If it may hold fractions, fit on it as floats."
-            * (found[1] in cast)
+            f"numbers there. Round the column, {remedy}or choose a model that suits it."
         )
 
 

@@ -25,7 +25,7 @@ from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.compiling import ONCE, jit_with
 from ssl_prob.runtime.internals.jaxprs import dependencies
 from ssl_prob.runtime.internals.label_sites import STATED
-from ssl_prob.runtime.layout import Layout, readings, retyped
+from ssl_prob.runtime.layout import Layout, columns_of_kind, readings, retyped
 
 
 def read(
@@ -260,6 +260,10 @@ def _probe(program: Program) -> tuple[dict[str, np.ndarray | None], tuple[str, .
     # Fractions and small counts: nearly every distribution has a finite density at one of them.
     batches = np.stack([rng.uniform(0.1, 0.9, (3, d)), rng.integers(0, 2, (3, d)), rng.integers(1, 4, (3, d))])
     markers = np.stack([np.arange(d), rng.permutation(d) * 3 - d, 2**22 + np.arange(d), np.arange(d) + 0.25])
+    # A boolean shows one bit of a marker, so its column is spelled out in binary.
+    flags = columns_of_kind(program.call.layout, "bool")
+    places = 1 << np.arange(d.bit_length() if len(flags) else 0)
+    markers = np.vstack([markers, np.arange(d) & places[:, None]])
     params = {name: _plausible(rng, shape) for name, shape in program.parameters.items()}
 
     together, apart, seen = jax.device_get(_on_made_up_rows(program, params, batches, markers))
@@ -273,6 +277,8 @@ def _probe(program: Program) -> tuple[dict[str, np.ndarray | None], tuple[str, .
     for name, values in seen.items():
         index = np.clip(np.nan_to_num(values[0]), 0, d - 1).astype(int)
         exact, cut = (np.array_equal(given[:, index], values) for given in (markers, np.trunc(markers)))
+        if not (exact or cut) and len(flags) and np.isin(index := places @ (values[4:] == 1), flags).all():
+            cut = np.array_equal(markers[:, index] != 0, values)
         columns[name] = index if exact or cut else None
         truncating += [name] * (cut and not exact)
     return columns, tuple(truncating)
