@@ -202,7 +202,7 @@ OBSERVATIONS = [
     {
         "autoregression": autoregression,
         "markov loop": markov_loop,
-        "markov scan!": lambda observe, x, m, s: scan(
+        "markov scan": lambda observe, x, m, s: scan(
             lambda last, column: markov_step(observe, m, s, "", last, column), jnp.zeros(len(x), int), x[:, STEPS].T
         ),
         "cond!": branch,
@@ -248,9 +248,9 @@ def generate(seed):
     if generative and pieces[-1] not in ("plain", "mask"):
         pieces.append("scaled label!")
     for site, handler in itertools.pairwise(pieces.copy()):
-        if site in ("markov loop", "component") and handler not in ("plain", "mask"):
+        if site in ("markov loop", "markov scan", "component") and handler not in ("plain", "mask"):
             pieces.append("scaled latent!")
-        if site == "autoregression" and "weights" in handler:
+        if site in ("autoregression", "markov scan") and "weights" in handler:
             pieces.append("a scale that leaks from scan!")  # NumPyro keeps it among a trace's static data
     from_x, from_y = rng.random() < 0.2, rng.random() < 0.03
     pieces += ["prior from x"] * from_x + ["prior from y!"] * from_y
@@ -260,7 +260,7 @@ def generate(seed):
 
         def observe(handler, name, distribution, value, cells):
             distribution = distribution if seen is None or cells is None else distribution.mask(cells(seen))
-            with numpyro.plate("rows", len(x)), handler(x, y, c):  # NumPyro allows no plate around scan
+            with numpyro.plate("rows", len(x)), handler(x, y, c):  # NumPyro itself allows no plate around scan
                 return sample(name, distribution.to_event(int(distribution.batch_shape == (len(x), 2))), obs=value)
 
         centre = from_x * jnp.mean(x[:, STEPS]) + (jnp.mean(y) if from_y else 0.0)

@@ -208,6 +208,48 @@ def scanned_sites(distributions):
     assert distributions.in_scan(sites["inside"]) and not distributions.in_scan(sites["outside"])
 
 
+@relies_on("scans", "scan_wrapper, the message that calls it, or a plate's block_plates")
+def steps_in_a_plate(scans):
+    def model():
+        with numpyro.plate("rows", 2):
+            scan(lambda carry, _: (carry, numpyro.sample("inside", dist.Normal())), 0.0, None, length=3, reverse=True)
+
+    def position(site):
+        return step.position * jnp.ones(2) if (step := scans.step_of(site)) else None
+
+    with scans.stepping():
+        site = numpyro.handlers.trace(numpyro.handlers.substitute(model, substitute_fn=position)).get_trace()["inside"]
+    assert site["value"].tolist() == [[0, 0], [1, 1], [2, 2]] and len(site["cond_indep_stack"]) == 1
+
+
+@relies_on("elements", "the names or parameters of the primitives that move, gather, multiply or scan")
+def elements_that_are_read(elements):
+    """Each has no zero derivative by chance, so it reads just where its Jacobian is not zero."""
+    functions = [
+        lambda a: jnp.pad(jnp.concatenate([a[::-1], jnp.exp(a[::2])]).T, 1).reshape(-1),
+        lambda a: jnp.tile(jnp.stack(jnp.unstack(a, axis=1)[1:] + tuple(jnp.split(a.sum(1), 1))), 2),
+        lambda a: (a[np.array([2, 0]), 1:], jnp.take_along_axis(a, np.array([[1], [0], [2]]), 1)[:, 0] * a[1, 2]),
+        lambda a: jnp.einsum("ij,ik,l->lik", a, a[:, :2], jnp.ones(2)),
+        lambda a: jax.lax.scan(lambda c, row: ((c[0] + 1, row), c[1] * a[c[0]]), (0, a[0]), a, reverse=True)[1],
+        lambda a: dist.MultivariateNormal(a[:, :2], a[:, 2, None, None] * jnp.eye(2)).log_prob(jnp.zeros(2)),
+    ]
+    a = np.arange(1.0, 10).reshape(3, 3) / 7
+    quick = {"xla_backend_optimization_level": 0}
+    jacobians = jax.jit(lambda a: [jax.jacfwd(function)(a) for function in functions], compiler_options=quick)(a)
+    for function, jacobian in zip(functions, jacobians, strict=True):
+        read = jax.tree.leaves(elements.elements_read(lambda traced, f=function: f(*traced), [a]))
+        for sets, slopes in zip(read, jax.tree.leaves(jacobian), strict=True):
+            assert list(sets.flat) == [set(np.flatnonzero(row)) for row in np.reshape(slopes, (-1, a.size))]
+    unknown = elements.elements_read(lambda traced, i: (traced[0][i], jnp.sort(traced[0])), [a], np.array(1))
+    assert unknown[0][1] == {1, 4, 7} and unknown[1][0, 0] == set(range(9))
+
+
+@relies_on("repeats", "Jaxpr.replace, or that an equation's parameters can be hashed")
+def repeated_steps(repeats):
+    shorter = repeats.without_repeats(lambda a: sum(jnp.sin(a * (t % 2)) + jnp.arange(2.0)[t % 2] for t in range(6)))
+    assert str(jax.make_jaxpr(shorter)(1.0)).count("sin") == 2 and np.isclose(shorter(1.0), 3 * np.sin(1) + 3)
+
+
 @relies_on("distributions", "the frame of numpyro.sample and its argument `name`")
 def failing_site(distributions):
     with pytest.raises(Exception) as caught:  # noqa: B017, as it has no random key

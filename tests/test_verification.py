@@ -56,11 +56,10 @@ def hidden_markov(x, y=None, scanned=True):
 
 
 @pytest.mark.slow
-def test_a_chain_in_scan_is_refused_and_its_remedy_has_the_forward_algorithms_likelihood():
+@pytest.mark.parametrize("scanned", [True, False])
+def test_a_chain_has_the_forward_algorithms_likelihood(scanned):
     x = np.random.default_rng(0).normal(1.0, 1.5, (len(Y), 6))
-    with pytest.raises(sp.ProgramError, match="'state' is sampled inside scan.*Python loop"):
-        sp.fit(hidden_markov, x, Y)
-    fit = sp.fit(functools.partial(hidden_markov, scanned=False), x, Y)
+    fit = sp.fit(functools.partial(hidden_markov, scanned=scanned), x, Y)
     by_class = []
     for stay in fit.params["stay"]:
         forward = np.tile([0.5, 0.0], (len(x), 1))

@@ -12,6 +12,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array, issparse
 
 from ssl_prob.inference.em import em
+from ssl_prob.inference.hidden_start import hidden_start
 from ssl_prob.inference.map import coordinates, full_batch
 from ssl_prob.inference.objective import Objective, objective_of
 from ssl_prob.program.density import IMPOSSIBLE
@@ -37,6 +38,8 @@ def start(
 ) -> Params:
     """With `resample`, the labeled rows get random weights, so that restarts differ."""
     prior, pool, y, program = objective.prior, objective.pool, objective.y, objective.prior.program
+    if program.hidden:
+        return hidden_start(objective, rng)
     params, rough = _centre(objective, rng), rough or fit_to
     if not program.generative:
         return _jittered(prior, params, rng) if resample and not program.trees.seeded else params

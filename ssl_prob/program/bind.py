@@ -79,7 +79,7 @@ def likely_cause(pool: Pool) -> str:
             "out only where a site observes it. Fill the gaps in, or use a model such as gaussian() or mixed()."
         )
     cause = "Check that the data lies where its distributions allow, and that each scale is positive."
-    if inner := list(pool.path.program.inner):
+    if (inner := list(pool.path.program.inner)) and not pool.path.program.hidden:
         return f"{cause} Which entries of {inner} meet in one term must not depend on the row."
     return cause
 

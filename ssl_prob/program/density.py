@@ -119,7 +119,7 @@ def site_terms(
             table = log_probs(distribution, IMPOSSIBLE if latent else None)
             # A gap, or a category beyond the table, matches nothing and so says nothing.
             matches = value[..., None] == jnp.arange(table.shape[-1])
-            if latent and table.size == matches.size and mask is None and scale is None:
+            if latent and table.shape[-1] == matches.size and mask is None and scale is None:
                 terms = table.reshape(-1) @ matches.reshape(-1).astype(table.dtype)  # over all states, a matrix product
             else:
                 terms = jnp.where(matches, table, 0.0).sum(-1)

@@ -14,15 +14,17 @@ from scipy.special import softmax
 
 from ssl_prob.errors import ProgramError
 from ssl_prob.program.continuous import Continuous, from_prior
+from ssl_prob.program.density import unwrapped
 from ssl_prob.program.families import FAMILIES, Values, family_of
 from ssl_prob.program.families.base import sample_like
 from ssl_prob.program.inner import Integrand
 from ssl_prob.program.paths import Exponential, General
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.program import Program
-from ssl_prob.program.trace import LABEL, Message, Params, Supplier, core, observation, run
+from ssl_prob.program.trace import LABEL, Message, Params, SiteValues, Supplier, observation, possible_values, run
 from ssl_prob.runtime.blocks import BLOCK_NUMBERS, Matrix
 from ssl_prob.runtime.compiling import ONCE, jit, jit_with
+from ssl_prob.runtime.internals.scans import step_of
 from ssl_prob.runtime.sparse import dense
 
 
@@ -36,7 +38,7 @@ def require_drawable(program: Program) -> None:
     remedy = "Rewrite it as a distribution over columns of x, or use the rows themselves with observed=True."
     covered = np.concatenate([[], *(site.columns for site in sites.values() if site.columns is not None)])
     for name, site in sites.items():
-        if site.distribution is dist.Unit or site.masked or site.scaled:
+        if site.distribution is dist.Unit or (site.masked and not program.hidden) or site.scaled:
             raise ProgramError(f"Site '{name}' is a factor, or is masked or scaled, so x cannot be drawn. {remedy}")
         if site.columns is None and (program.latents_read_x or any(other.reads_x for other in sites.values())):
             raise ProgramError(f"Site '{name}' observes a function of x, and another site reads x. {remedy}")
@@ -76,14 +78,19 @@ def _block(path: General, params: Params, x: np.ndarray, size: int, rng: np.rand
                 in_state = [p[min(s, len(p) - 1)] for p in parameters[name]]  # a shared scale has one entry
                 drawn[name][state == s] = family.draw(rng, in_state, like[name][state == s])
     else:
-        padded = np.resize(np.nan_to_num(x), (size, x.shape[1]))
+        padded = np.resize(x if path.program.hidden else np.nan_to_num(x), (size, x.shape[1]))
         try:
-            drawn = jax.device_get(_ancestral(path.program, params, padded, rng.integers(2**31)))
+            drawn, moved = jax.device_get(_ancestral(path.program, params, padded, rng.integers(2**31)))
         except NotImplementedError as error:
             raise ProgramError(
                 f"A distribution at one of the sites {list(like)} has no `sample` method, so x cannot be drawn. "
                 "Give it one, or use the rows themselves with observed=True."
             ) from error
+        if changed := [name for name, rows in moved.items() if rows.any()]:
+            raise ProgramError(
+                f"The mask of site '{changed[0]}' depends on what is drawn, so x cannot be drawn. Take it from the "
+                "lengths or the gaps alone, or use the rows themselves with observed=True."
+            )
     values = {}
     for name, site in path.program.observed.items():
         value = np.where(np.isnan(like[name]), np.nan, drawn[name][: len(x)])
@@ -107,16 +114,21 @@ def _sparse_rows(path: Exponential, params: Params, like: csr_array, rng: np.ran
 
 
 @jit_with(small=ONCE, static=1)
-def _ancestral(program: Program, params: Params, x: Array, seed: Array) -> dict[str, Array]:
+def _ancestral(program: Program, params: Params, x: Array, seed: Array) -> tuple[SiteValues, SiteValues]:
     """Run the program with fixed keys, writing each draw back into x and y, until nothing changes.
 
-    One run is not enough, because a site may read the argument `x[:, 0]` and not the site's value.
+    One run is not enough, because a site may read the argument `x[:, 0]` and not the site's value. Gaps and
+    masked cells stay as they are. The second result says where a site's mask did not.
     """
     names = program.row_sites
 
-    def of_row(row: Array, key: Array) -> dict[str, Array]:
-        def once(_: Array, carry: tuple) -> tuple:
-            row, y, _ = carry
+    def masks(sites: dict[str, Message]) -> SiteValues:
+        return {name: mask for name in names if program.hidden and (mask := unwrapped(sites[name]).mask) is not None}
+
+    def of_row(like: Array, key: Array) -> tuple[SiteValues, SiteValues]:
+        def once(carry: tuple) -> tuple:
+            count, _, before, y, *_ = carry
+            row = before
 
             def fill(site: Message) -> Array | None:
                 name = site["name"]
@@ -126,20 +138,32 @@ def _ancestral(program: Program, params: Params, x: Array, seed: Array) -> dict[
             values = {name: observation(sites[name]).reshape(-1) for name in program.observed}
             for name, site in program.observed.items():
                 row = row if site.columns is None else row.at[site.columns].set(values[name])
-            return row, sites[LABEL]["value"].reshape(1).astype(int), values
+            row, label = jnp.where(jnp.isnan(like), like, row), sites[LABEL]["value"].reshape(1).astype(int)
+            settled = jnp.array_equal(row, before, equal_nan=True) & (label == y).all()
+            moved = {name: (mask != given[name]).any() for name, mask in masks(sites).items()}
+            return count + 1, settled, row, label, values, moved
 
+        given = masks(run(program.call, params, like[None], program.first_state())) if program.hidden else {}
         empty = {name: jnp.zeros(site.size) for name, site in program.observed.items()}
-        return jax.lax.fori_loop(0, len(names), once, (row, jnp.zeros(1, int), empty))[2]
+        start = 0, False, like, jnp.zeros(1, int), empty, dict.fromkeys(given, jnp.asarray(False))
+        most = len(names) + program.n_columns  # each run settles at least one more column
+        return jax.lax.while_loop(lambda carry: ~carry[1] & (carry[0] < most), once, start)[-2:]
 
     return jax.vmap(of_row)(x, jax.random.split(jax.random.key(seed), len(x)))
 
 
 def _sample(site: Message, key: Array) -> Array:
-    distribution = core(site["fn"])
+    distribution, mask, _ = unwrapped(site)
+    key = jax.random.fold_in(key, step.position) if (step := step_of(site)) else key
     if not site["is_observed"] or site["name"] == LABEL:
-        return site["fn"].sample(key)
-    family = family_of(type(distribution))
-    return (family.sample if family else sample_like)(distribution, observation(site), key)
+        value = site["fn"].sample(key)
+        if mask is None or site["name"] == LABEL or not distribution.has_enumerate_support:
+            return value
+        return jnp.where(mask, value, jax.random.choice(key, possible_values(site["fn"]), value.shape))  # it is flat
+    family, like = family_of(type(distribution)), observation(site)
+    value = (family.sample if family else sample_like)(distribution, like, key)
+    kept = False if mask is None else ~jnp.expand_dims(mask, tuple(range(-distribution.event_dim, 0)))
+    return jnp.where(kept | jnp.isnan(like), site["value"], value)
 
 
 @functools.cache

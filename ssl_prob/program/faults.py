@@ -12,7 +12,7 @@ from scipy.sparse import issparse
 
 from ssl_prob.program.prior import Prior, centre, spread
 from ssl_prob.program.program import Program
-from ssl_prob.program.trace import Params, core, run
+from ssl_prob.program.trace import Params, core, enumerated, run
 from ssl_prob.runtime.blocks import Matrix, thinned
 from ssl_prob.runtime.compiling import jit_with
 from ssl_prob.runtime.internals.distributions import given_arguments
@@ -43,7 +43,8 @@ def misuses(program: Program, params: Params, x: Matrix) -> Iterator[str]:
 @jit_with(small=2**24, static=1)
 def _misuses(program: Program, params: Params, rows: Array) -> tuple[dict[tuple[str, str, str], Array], Array]:
     def arguments(row: Array, state: dict[str, Array]) -> dict[tuple[str, str, str], Array]:
-        sites, found = run(program.call, params, row[None], state), {}
+        last = {name: enumerated(np.full(program.inner[name], size - 1)) for name, size in program.hidden.items()}
+        sites, found = run(program.call, params, row[None], state, last), {}
         for name, distribution in (
             (name, core(site["fn"])) for name, site in sites.items() if site["type"] == "sample"
         ):

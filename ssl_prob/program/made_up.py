@@ -7,6 +7,7 @@ from jax import Array
 from scipy.sparse import issparse
 
 from ssl_prob.program.density import IMPOSSIBLE
+from ssl_prob.program.inner import Integrand
 from ssl_prob.program.prior import traced_prior
 from ssl_prob.program.program import Program
 from ssl_prob.program.trace import LABEL, Params, observation, run
@@ -65,7 +66,8 @@ def _observed_of_gaps(program: Program, names: tuple[str, ...], row: Array) -> l
 
 
 def _block_size(program: Program) -> int:
-    return int(np.clip(CHUNK_NUMBERS // (program.n_states * program.n_columns), 1, 1024))
+    runs = program.integral.cost if program.hidden and program.integral else 1
+    return int(np.clip(CHUNK_NUMBERS // (runs * program.n_states * program.n_columns), 1, 1024))
 
 
 def _unsound(program: Program, rows: np.ndarray) -> np.ndarray:
@@ -78,6 +80,8 @@ def _changes(program: Program, rows: Array) -> Array:
     def results(params: Params, state: dict[str, Array], row: Array) -> tuple[Array, Array]:
         sites = program.on_row(params, row, state, {LABEL: jnp.ones(1)} if program.regression else {})
         n_gaps = sum((jnp.isnan(observation(sites[name])).sum() for name in program.observed), jnp.zeros((), int))
+        if program.hidden and program.integral:  # a made-up value may matter in only some of the hidden states
+            return program.integral(Integrand(program, params, row, state, {}, True, False)), n_gaps
         return sum(program.log_density(sites, gaps=True, bounded=False).values(), jnp.zeros(())), n_gaps
 
     # At parameters in general position: a fit's own could hide a dependence, as a weight of zero does.

@@ -50,6 +50,11 @@ class General:
         runs = 1 if self.program.integral is None else self.program.integral.cost
         return runs * self.program.n_states * (d * d if correlated else d)
 
+    @property
+    def work(self) -> int:
+        """For `jit`: the forward algorithm pays for optimised code on fewer rows than other densities do."""
+        return max(1, self.program.integral.cost // 4) if self.program.hidden and self.program.integral else 1
+
     def coefficients(self, params: Params) -> PathCoefficients:
         return params
 

@@ -73,6 +73,7 @@ class Program:
     weighs: bool = False  # see `weighted`
     inner: dict[str, tuple[int, ...]] = field(default_factory=dict)  # the row's other latents; shapes for one row
     integral: Integral | None = None  # what removes those
+    hidden: dict[str, int] = field(default_factory=dict)  # the discrete ones among them, and their sizes
 
     def __repr__(self) -> str:
         """The same in every process, so that compiled code can be kept under it."""
@@ -156,16 +157,16 @@ class Program:
         return {name: jnp.sum(terms) for name, terms in self.log_terms(sites, gaps, bounded).items()}
 
     def log_terms(self, sites: dict[str, Message], gaps: bool, bounded: bool) -> dict[str, Array]:
-        return {
-            name: site_terms(
-                sites[name],
-                latent=name in self.latents,
-                gaps=gaps and name in self.observed,
-                weighted=name != LABEL or self.weighs or not self.has_weights,
-                bounded=bounded,
-            )
-            for name in self.row_sites
-        }
+        return {name: self.terms_of(name, sites[name], gaps, bounded) for name in self.row_sites}
+
+    def terms_of(self, name: str, site: Message, gaps: bool, bounded: bool) -> Array:
+        return site_terms(
+            site,
+            latent=name in self.latents or name in self.hidden,
+            gaps=gaps and name in self.observed,
+            weighted=name != LABEL or self.weighs or not self.has_weights,
+            bounded=bounded,
+        )
 
     def log_joint(self, params: Params, row: Array, values: SiteValues, gaps: bool, bounded: bool = True) -> Array:
         """log p(row, state) for every state, by running the program on that one row.

@@ -13,6 +13,7 @@ from jax import Array
 from ssl_prob.errors import ProgramError
 from ssl_prob.program.coupling import continuous_integral
 from ssl_prob.program.density import unwrapped
+from ssl_prob.program.elimination import eliminated, require_summable
 from ssl_prob.program.families import FAMILIES, family_of
 from ssl_prob.program.made_up import losing_gaps
 from ssl_prob.program.program import Observed, Program
@@ -152,6 +153,8 @@ def _read(found: Structure) -> Program:
     placeholder: Any = dict.fromkeys(found.observed)
     shape = found.fingerprint, found.call, found.n_columns, found.parameters, found.penalties, found.latents
     draft = Program(*shape, placeholder, found.likelihood, found.hazards, found.objection, inner=found.inner)
+    draft = dataclasses.replace(draft, hidden=found.hidden)
+    require_summable(draft)
     facts: dict[str, Observed] = {}
 
     def ingredients(params: Params, x: Array, label: dict, components: dict) -> dict:
@@ -177,7 +180,7 @@ def _read(found: Structure) -> Program:
         x=jax.ShapeDtypeStruct((1, found.n_columns), float),
         label={name: index for name, index in state.items() if name == LABEL},
         components={name: index for name, index in state.items() if name != LABEL}
-        | {name: np.zeros(shape) for name, shape in found.inner.items()},
+        | {name: np.zeros(shape, int if name in found.hidden else float) for name, shape in found.inner.items()},
     )
     _require_proper_dependence(found, reads)
     columns, truncating = _probe(draft)
@@ -193,12 +196,12 @@ def _read(found: Structure) -> Program:
             truncates=name in truncating,
             loses_gaps=name in losing,
         )
-    return dataclasses.replace(
+    program = dataclasses.replace(
         draft,
         observed=observed,
         integral=found.integral
         or continuous_integral(dataclasses.replace(draft, observed=observed, response=facts[LABEL]))
-        if found.inner and not found.objection
+        if found.inner and not found.hidden and not found.objection
         else None,
         multiplies="params" in products,
         response=facts[LABEL],
@@ -209,6 +212,7 @@ def _read(found: Structure) -> Program:
             for name in {*found.observed, *found.latents, *found.inner} - {INDICATOR}
         ),
     )
+    return program if found.objection else eliminated(program)
 
 
 def _facts(site: Message) -> Observed:

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from scipy.special import logsumexp
 
 from ssl_prob.errors import ProgramError, warn
 from ssl_prob.program.program import Program
@@ -37,7 +38,10 @@ def reread(
     try:
         require_program(given)
         program = program_of(given)
-        if not np.allclose(densities(program, params, stored["origin"]), stored["probe"], 1e-6, 1e-9, equal_nan=True):
+        ours, saved = densities(program, params, stored["origin"]), stored["probe"]
+        if program.hidden and ours.shape != np.shape(saved):  # saved when a loop's states were enumerated jointly
+            ours, saved = (logsumexp(np.reshape(both, (len(ours), n_classes, -1)), 2) for both in (ours, saved))
+        if not np.allclose(ours, saved, 1e-6, 1e-9, equal_nan=True):
             raise ValueError("it gives other densities at the saved parameters")
     except (TypeError, ValueError) as error:
         raise ProgramError(f"The fit is of the program {name!r}, and this is another: {error}.") from error

@@ -15,13 +15,12 @@ from ssl_prob.program.density import prior_log_density, site_log_density, unwrap
 from ssl_prob.program.explain import ROWS, explained, shown
 from ssl_prob.program.inner import Integral
 from ssl_prob.program.signature import INDICATOR
-from ssl_prob.program.trace import LABEL, Call, Message, core_support, observation
+from ssl_prob.program.trace import LABEL, Call, Message, core_support, observation, possible_values
 from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.internals.distributions import in_scan, ordered_leaves
 from ssl_prob.runtime.internals.fingerprints import fingerprints
 from ssl_prob.runtime.internals.jaxprs import digest
-
-MAX_STATES = 10_000
+from ssl_prob.runtime.internals.scans import step_of
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,7 @@ class Structure:
     hazards: frozenset[str] = field(compare=False)  # their kinds, in those sites
     objection: str | None = field(compare=False)  # why a fit would be of another model
     inner: dict[str, tuple[int, ...]] = field(compare=False)
+    hidden: dict[str, int] = field(compare=False)  # the discrete ones among those, and their sizes
     integral: Integral | None = field(default=None, compare=False)  # if the user gave one, as a guide
 
     @property
@@ -51,6 +51,7 @@ def structure_of(call: Call, n_columns: int) -> Structure:
     parameters: dict[str, tuple[int, ...]] = {}
     latents: dict[str, int] = {}
     inner: dict[str, tuple[int, ...]] = {}
+    hidden: dict[str, int] = {}
     others: dict[str, bool] = {}  # observed site -> whether it is in the row plate
     forms: dict[str, tuple[str, str]] = {}  # the types of each site's distribution and support
     objections: list[str] = []
@@ -66,6 +67,11 @@ def structure_of(call: Call, n_columns: int) -> Structure:
         if name != LABEL and _is_row_latent(site) and not site["fn"].support.is_discrete:
             inner[name] = _shape_in_one_row(site)
             return jnp.full(site["fn"].shape(), float(mark))
+        if name != LABEL and _is_row_latent(site) and site["fn"].has_enumerate_support:
+            step, shape = step_of(site), _shape_in_one_row(site)
+            if step or math.prod(shape) > 1 or site["fn"].event_shape:
+                inner[name], hidden[name] = (step.length, *shape) if step else shape, len(possible_values(site["fn"]))
+                return jnp.full(site["fn"].shape(), mark)
         if name == LABEL or _is_row_latent(site):
             _require_one_per_row(site)
             if not site["fn"].has_enumerate_support:
@@ -88,7 +94,7 @@ def structure_of(call: Call, n_columns: int) -> Structure:
         summaries = {name: _summary(site) for name, site in sites.items()}
         samples = {name: site for name, site in sites.items() if site["type"] == "sample"}
         forms.update({name: _form(site) for name, site in samples.items()})
-        objections.extend(_objections(samples, parameters, latents, any(others.values())))
+        objections.extend(_objections(samples, parameters, latents | hidden, any(others.values())))
         objections.extend(_objections_to_integrating(samples, inner))
         in_rows = [summaries.pop(name) for name, site in samples.items() if _in_rows(site)]
         return in_rows, list(summaries.values())
@@ -108,11 +114,12 @@ def structure_of(call: Call, n_columns: int) -> Structure:
     observed = tuple(name for name, in_rows in others.items() if in_rows)
     penalties = tuple(name for name in others if name not in observed)
     latents = dict(sorted(latents.items(), key=lambda item: (item[0] != LABEL, item[0] == INDICATOR)))
-    _require_tractable(latents, observed)
+    _require_tractable(latents | hidden, observed)
     shape = n_columns, parameters, penalties, latents, observed
     # " at 0x" is how the compile cache knows what no other process can share.
-    fingerprint = digest(traced.whole, shape, forms, inner) + f" at 0x{uuid.uuid4().hex}" * traced.calls_python
-    return Structure(fingerprint, call, *shape, traced.likelihood, traced.hazards, next(iter(objections), None), inner)
+    fingerprint = digest(traced.whole, shape, forms, inner, hidden) + f" at 0x{uuid.uuid4().hex}" * traced.calls_python
+    objection = next(iter(objections), None)
+    return Structure(fingerprint, call, *shape, traced.likelihood, traced.hazards, objection, inner, hidden)
 
 
 def _any_value(site: Message) -> Array | None:
@@ -216,11 +223,11 @@ def _form(site: Message) -> tuple[str, str]:
 
 def _objections(sites: dict[str, Message], parameters: dict, latents: dict, generative: bool) -> Iterator[str]:
     for name, site in sites.items():
-        if in_scan(site) and (name in parameters or name in latents or name == LABEL):
-            remedy = "Sample all its steps at once, before the scan"
-            if name != LABEL and name in latents:
-                remedy = f'Write the steps as a Python loop, with a site for each: f"{name}_{{t}}"'
-            yield f"Site '{name}' is sampled inside scan, where only observed sites can be. {remedy}."
+        if in_scan(site) and (name in parameters or name == LABEL):
+            yield (
+                f"Site '{name}' is sampled inside scan, where only a row's observations and hidden states can be. "
+                "Sample all its steps at once, before the scan."
+            )
         elif name in latents and unwrapped(site).scale is not None and (generative or len(latents) > 1):
             yield (
                 f"Site '{name}' is scaled, but it is summed out, and a sum of scaled terms is no weighted likelihood. "
@@ -244,8 +251,6 @@ def _objections_to_integrating(sites: dict[str, Message], inner: dict[str, tuple
 
 
 def _require_tractable(latents: dict[str, int], observed: tuple[str, ...]) -> None:
-    if math.prod(latents.values()) > MAX_STATES:
-        raise ProgramError(f"The sites {latents} have over {MAX_STATES:,} joint values to sum over. Use fewer.")
     if INDICATOR in latents and (latents[INDICATOR] != 2 or LABEL not in latents):
         raise ProgramError(
             "Site 'labeled' says whether a row has its label, so it must be a Bernoulli, and 'y' must be a class. "

@@ -14,7 +14,9 @@ from numpyro import handlers
 
 from ssl_prob.program.signature import INDICATOR, Receivers, receivers_of, spelled, takes_indicator
 from ssl_prob.program.trees import NO_TREES, Trees
+from ssl_prob.runtime.arrays import AnyArray
 from ssl_prob.runtime.internals.label_sites import LabelSites
+from ssl_prob.runtime.internals.scans import step_of, stepping
 from ssl_prob.runtime.layout import ROWS_ARGUMENT, Layout
 
 Model = Callable[..., object]
@@ -24,6 +26,7 @@ Message = dict[str, Any]  # NumPyro's record of one site
 Supplier = Callable[[Message], Array]  # a site's value, from its distribution
 
 LABEL = "y"
+_FROM_ZERO = dist.CategoricalProbs, dist.CategoricalLogits, dist.BernoulliProbs, dist.BernoulliLogits
 
 
 _running = threading.RLock()
@@ -78,7 +81,7 @@ class Call:
         def substitute(site: Message) -> Array | None:
             return fill(site) if site["type"] in ("sample", "param") else None
 
-        with in_numpyro():
+        with in_numpyro(), stepping():
             model: Model = LabelSites(self.model, LABEL, INDICATOR)
             model = handlers.block(model, hide=list(self.hidden)) if self.hidden else model
             filled = handlers.substitute(self.trees.around(model) if self.trees else model, substitute_fn=substitute)
@@ -106,7 +109,7 @@ def run(
             support = site["fn"].enumerate_support(expand=False).reshape(-1)
             return jnp.broadcast_to(support[state[name]], site["fn"].batch_shape)
         if name in values:
-            return value(site) if callable(value := values[name]) else value.reshape(site["fn"].shape())
+            return value(site) if callable(value := values[name]) else at_step(site, value)
         if name in params:
             return jnp.asarray(params[name])
         if site["type"] == "sample" and not site["is_observed"]:
@@ -117,6 +120,30 @@ def run(
 
     y = jnp.ravel(cast(Array, values[LABEL])) if LABEL in values else jnp.full(len(x), state.get(LABEL, 0))
     return call(x, y, fill, labeled)
+
+
+def at_step(site: Message, value: AnyArray) -> Array:
+    """A site's whole value as the program needs it: in its shape and, inside a scan, for the step at hand."""
+    if (step := step_of(site)) is None:
+        return jnp.asarray(value).reshape(site["fn"].shape())
+    return jnp.asarray(value).reshape(step.length, *site["fn"].shape())[step.position]
+
+
+def enumerated(indices: AnyArray) -> Supplier:
+    """The value of a discrete latent, from the index of each of its elements in the support."""
+
+    def supply(site: Message) -> Array:
+        index = at_step(site, indices)
+        return index if type(core(site["fn"])) in _FROM_ZERO else possible_values(site["fn"])[index]
+
+    return supply
+
+
+def possible_values(distribution: dist.Distribution) -> Array:
+    """Of one element of a finite discrete distribution."""
+    while isinstance(distribution, dist.Independent | dist.ExpandedDistribution | dist.MaskedDistribution):
+        distribution = distribution.base_dist
+    return distribution.enumerate_support(expand=False).reshape(-1)
 
 
 def core(distribution: dist.Distribution) -> dist.Distribution:

@@ -11,7 +11,7 @@ from jax import Array
 from scipy.sparse import issparse
 
 from ssl_prob.errors import ProgramError
-from ssl_prob.program.density import bijection_of
+from ssl_prob.program.density import IMPOSSIBLE, bijection_of
 from ssl_prob.program.explain import shown
 from ssl_prob.program.indicator import require_sound_indicator
 from ssl_prob.program.matching import verify_guide
@@ -19,10 +19,11 @@ from ssl_prob.program.paths import General
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import traced_prior
 from ssl_prob.program.program import Program
-from ssl_prob.program.trace import LABEL, Message, Params, in_numpyro
+from ssl_prob.program.trace import LABEL, Message, Params, enumerated, in_numpyro
 from ssl_prob.runtime.blocks import thinned
 from ssl_prob.runtime.compiling import ONCE, jit_with
 from ssl_prob.runtime.internals.label_sites import STATED
+from ssl_prob.runtime.internals.scans import step_of
 
 ROWS, TRIALS = 3, 4
 FLOOR = -700.0  # the package and NumPyro put different floors under the log of a probability of 0
@@ -51,8 +52,9 @@ def compare(pool: Pool) -> list[Trial]:
         rows, noise = sample[np.resize(rng.permutation(len(sample)), ROWS)], rng.normal(0, 0.5, size)
         states = np.resize(rng.permutation(program.n_states), ROWS)
         labels, spellings = _labels(program, states, rng)
+        hidden = {name: rng.integers(size, size=(ROWS, *program.inner[name])) for name, size in program.hidden.items()}
         try:
-            trials = [jax.device_get(_trial(path, noise, rows, states, labels, y)) for y in spellings]
+            trials = [jax.device_get(_trial(path, noise, rows, states, labels, y, hidden)) for y in spellings]
         except ProgramError:
             raise
         except Exception as error:
@@ -89,19 +91,20 @@ def _labels(program: Program, states: np.ndarray, rng: np.random.Generator) -> t
 
 
 @jit_with(small=ONCE)
-def _trial(path: General, noise: Array, rows: Array, states: Array, labels: Array, y: Array) -> Trial:
+def _trial(path: General, noise: Array, rows: Array, states: Array, labels: Array, y: Array, hidden: dict) -> Trial:
     program = path.program
     prior = traced_prior(program, rows)
     params = prior.constrain(noise[: prior.size])
     state = {name: jnp.asarray(index)[states] for name, index in program.states.items()}
     values = {LABEL: labels[:, None]} if program.regression else {}
 
-    def of_row(row: Array, state: dict[str, Array], values: dict[str, Array], key: Array) -> tuple[dict, Array, dict]:
-        sites = program.on_row(params, row, state, values | dict.fromkeys(program.inner, partial(_somewhere, key)))
+    def of_row(row: Array, state: dict, values: dict, key: Array, hidden: dict) -> tuple[dict, Array, dict]:
+        given = {n: enumerated(hidden[n]) if n in hidden else partial(_somewhere, key) for n in program.inner}
+        sites = program.on_row(params, row, state, values | given)
         inner = {name: sites[name]["value"] for name in program.inner}
         return program.log_density(sites), sites[LABEL]["value"].reshape(()), inner
 
-    terms, meant, inner = jax.vmap(of_row)(rows, state, values, jax.random.split(jax.random.key(0), ROWS))
+    terms, meant, inner = jax.vmap(of_row)(rows, state, values, jax.random.split(jax.random.key(0), ROWS), hidden)
     if program.inner:  # the path gives their integral, which is checked at the fit
         lowered = sum(terms.values(), jnp.zeros(ROWS))
     else:
@@ -134,8 +137,9 @@ def _by_numpyro(program: Program, params: Params, x: Array, y: Array, state: dic
         if name == LABEL and not site["is_observed"]:
             return y.reshape(site["fn"].shape())
         if name in program.inner:  # stacked by row, while the plate may have put the rows on any axis
-            axis = np.argmax(np.not_equal(site["fn"].shape(), program.inner[name]))
-            return jnp.concatenate(list(params[name]), int(axis))
+            shape, step = site["fn"].shape(), step_of(site)
+            own = params[name][:, step.position] if step else params[name]
+            return jnp.concatenate(list(own), int(np.argmax(np.not_equal(shape, own.shape[1:]))))
         return params.get(name)
 
     sites = {name: site for name, site in program.call(x, y, fill).items() if site["type"] == "sample"}
@@ -159,6 +163,7 @@ def _require_agreement(program: Program, trial: Trial) -> None:
         ours = trial.ours.get(name, np.nan)
         # NumPyro gives no density to some rows that have one here, such as counts with another total than declared.
         unusable = not np.isfinite(expected) or (expected < FLOOR and ours < FLOOR and _is_discrete(program, name))
+        unusable |= name in program.hidden and ours < IMPOSSIBLE / 2 and expected < FLOOR
         # The tolerance allows for constants that were made in float32, outside the function.
         if not unusable and not np.isclose(ours, expected, rtol=1e-5, atol=1e-3):
             cause = (

@@ -27,7 +27,10 @@ R = TypeVar("R")  # arguments go unchecked: a compiled function takes NumPy's ar
 def jit(
     function: Callable[..., R], small: int = SMALL, static: int = 0, donate_argnums: int | None = None
 ) -> Callable[..., R]:
-    """The first `static` arguments are no arrays, and each value of them has its own code."""
+    """The first `static` arguments are no arrays, and each value of them has its own code.
+
+    An argument with an attribute `work` says that each number costs so many times the usual.
+    """
     loaded: dict[Hashable, Callable[..., R]] = {}
     loading = threading.Lock()
 
@@ -42,7 +45,8 @@ def jit(
         if executables.any_traced(leaves):
             return jitted("nested")(*arguments)
         size = sum(leaf.size for leaf in leaves if hasattr(leaf, "shape"))
-        effort = "little" if size <= small else "some" if size <= LARGE else "full"
+        work = size * max((getattr(argument, "work", 1) for argument in arguments), default=1)
+        effort = "little" if work <= small else "some" if size <= LARGE else "full"
         if cache.folder is None:
             return jitted(effort)(*arguments)
         settings = default_device(), x64_enabled()

@@ -188,8 +188,8 @@ def dependencies(function: Callable[..., dict[K, Tree]], **arguments: Tree) -> t
     closed, shapes = jax.make_jaxpr(lambda given: function(**given), return_shape=True)(arguments)
     inputs, outputs = _owners(arguments), _owners(shapes)
     found = {}
-    for key in shapes:
-        _, used = dce_jaxpr(closed.jaxpr, [owner == key for owner in outputs])
+    for key, part in _ancestries(closed.jaxpr, outputs, shapes).items():
+        _, used = dce_jaxpr(part, [True] * len(part.outvars))
         found[key] = {name for name, is_used in zip(inputs, used[-len(inputs) :], strict=True) if is_used}
     products = set()
     for name in arguments:
@@ -199,6 +199,23 @@ def dependencies(function: Callable[..., dict[K, Tree]], **arguments: Tree) -> t
         factors = (variables(eqn.invars) for eqn in closed.jaxpr.eqns if eqn.primitive.name in _PRODUCTS)
         products |= {name for pair in factors if len(reached.intersection(pair)) > 1}
     return found, products
+
+
+def _ancestries(jaxpr: Jaxpr, owners: list[Any], keys: Iterable[Any]) -> dict[Any, Jaxpr]:
+    """For each key, what computes the outputs that it owns. A pass over all steps for each would be quadratic."""
+    maker = {var: i for i, eqn in enumerate(jaxpr.eqns) for var in eqn.outvars}
+    owned: dict[Any, list] = {key: [] for key in keys}
+    for owner, atom in zip(owners, jaxpr.outvars, strict=True):
+        owned[owner].append(atom)
+    parts, debug_info = {}, jaxpr.debug_info._replace(arg_names=None, result_paths=None)
+    for key, outputs in owned.items():
+        steps, wanted = set[int](), variables(outputs)
+        while wanted:
+            if (i := maker.get(wanted.pop())) is not None and i not in steps:
+                steps.add(i)
+                wanted += variables(jaxpr.eqns[i].invars)
+        parts[key] = jaxpr.replace(eqns=[jaxpr.eqns[i] for i in sorted(steps)], outvars=outputs, debug_info=debug_info)
+    return parts
 
 
 def _owners(tree: dict) -> list:
