@@ -164,6 +164,27 @@ def test_a_short_loop_is_enumerated_as_before_and_a_longer_one_that_was_saved_so
     np.testing.assert_allclose(after.predict_proba(x), expected, rtol=1e-9)
 
 
+def only_positives(x, y=None, labeled=None):
+    move, level = table("move", 2, 2, 2), weights("level", 2)
+    rows, y = label(x, y)
+    with rows:
+        sample("labeled", dist.Bernoulli(0.3 * y), obs=labeled)
+        state = 0
+        for t in range(x.shape[1]):
+            state = sample(f"state_{t}", dist.Categorical(move[y, state]))
+            sample(f"x_{t}", dist.Normal(level[state], 1.0), obs=x[:, t])
+
+
+@pytest.mark.slow
+def test_whether_a_row_has_its_label_is_not_summed_out_with_its_chain():
+    x, classes = sequences.simulated(TRUTH, 40, 14, np.random.default_rng(0))
+    y = np.where((classes == 1) & (np.arange(40) < 12), 1, np.nan)
+    fit = sp.fit(only_positives, x, y)
+    negative, positive = forward(fit.params, x).T
+    expected = np.where(y == 1, np.log(0.3) + positive, np.logaddexp(negative, np.log(0.7) + positive))
+    assert fit.log_likelihood(x, y) == pytest.approx(expected.sum())
+
+
 def with_a_factor(x, y=None):
     gaussian(x, y)
     with numpyro.plate("rows", len(x)):

@@ -151,7 +151,7 @@ def row_bound(path: General, params: Params, a: Array, labeled: bool, row: Array
         return bound.log_weight(Integrand(program, params, row, state, {}, path.gaps, True), bound.drawing(key))
 
     terms = by_class(jnp.maximum(jax.vmap(in_state)(states), IMPOSSIBLE), 1 if labeled else program.n_classes)
-    if labeled and program.call.hidden:
+    if labeled and program.call.label_terms:
         return terms[0] + label_terms(program, params, row, {name: index[0] for name, index in states.items()})
     if not bound.classifies:
         return jax.nn.logsumexp(terms)

@@ -15,6 +15,7 @@ from ssl_prob.errors import ProgramError
 from ssl_prob.program.chains import Forward, Hidden
 from ssl_prob.program.layers import Chain, chains_of, width
 from ssl_prob.program.program import Program
+from ssl_prob.program.signature import INDICATOR
 from ssl_prob.program.trace import LABEL, Params, enumerated
 from ssl_prob.runtime.internals.elements import MOST, elements_read
 
@@ -22,10 +23,11 @@ MAX_STATES = 10_000  # that are enumerated jointly
 MAX_NUMBERS = 2**25  # in the tables of one row
 # Joint enumeration allows the exponential path and its EM, so a few latents keep it, and any that gain little.
 FEW_SITES, FEW_STATES, LEAST_GAIN = 3, 256, 8
+GIVEN = LABEL, INDICATOR  # always enumerated, since y says which value a row has
 
 
 class Graph(NamedTuple):
-    """Each element of a discrete latent other than the label is a variable."""
+    """Each element of a discrete latent other than those `GIVEN` is a variable."""
 
     variables: dict[str, np.ndarray]  # their numbers, in the shape of the site
     sizes: list[int]
@@ -54,7 +56,7 @@ def require_summable(program: Program) -> None:
 
 def eliminated(program: Program) -> Program:
     """`program` has each latent with one value a row among its `latents`, and the other discrete ones `hidden`."""
-    single = [name for name in program.latents if name != LABEL]
+    single = [name for name in program.latents if name not in GIVEN]
     enumerable = not program.hidden and program.n_states <= MAX_STATES
     few = len(single) <= FEW_SITES or program.n_states // program.n_classes <= FEW_STATES
     if enumerable and (few or program.inner):
@@ -66,7 +68,7 @@ def eliminated(program: Program) -> Program:
         return program
     if plan is None or plan.numbers > MAX_NUMBERS:
         raise ProgramError(_too_wide(graph))
-    latents = {name: size for name, size in program.latents.items() if name == LABEL or name in plan.kept}
+    latents = {name: size for name, size in program.latents.items() if name in GIVEN or name in plan.kept}
     hidden = {name: size for name, size in (program.latents | program.hidden).items() if name not in latents}
     cost = -(-plan.numbers // (math.prod(latents.values()) * program.n_columns))
     inner = {name: graph.variables[name].shape for name in hidden}
@@ -78,12 +80,13 @@ def eliminated(program: Program) -> Program:
 def _graph(program: Program, single: list[str]) -> Graph:
     shapes, sizes = dict.fromkeys(single, (1,)) | program.inner, program.latents | program.hidden
 
-    def terms(indices: list[Array], params: Params, row: Array, label: Array) -> dict[str, Array]:
+    def terms(indices: list[Array], params: Params, row: Array, state: dict[str, Array]) -> dict[str, Array]:
         values = dict(zip(shapes, map(enumerated, indices), strict=True))
-        return program.log_terms(program.on_row(params, row, {LABEL: label}, values), False, True)
+        return program.log_terms(program.on_row(params, row, state, values), False, True)
 
     indices = [np.zeros(shape, int) for shape in shapes.values()]
-    scopes = elements_read(terms, indices, program.zeros(), np.zeros(program.n_columns), np.zeros((), int))
+    state = {name: np.zeros((), int) for name in GIVEN if name in program.latents}
+    scopes = elements_read(terms, indices, program.zeros(), np.zeros(program.n_columns), state)
     numbers = np.split(np.arange(sum(own.size for own in indices)), np.cumsum([own.size for own in indices])[:-1])
     variables = dict(zip(shapes, jax.tree.map(np.reshape, numbers, list(shapes.values())), strict=True))
     each = [sizes[name] for name, own in variables.items() for _ in range(own.size)]
@@ -98,7 +101,7 @@ def _plans(program: Program, graph: Graph, single: list[str]) -> Iterator[Plan]:
     readers = Counter(variable for scope in scopes for variable in scope)
     single = sorted(single, key=lambda name: -readers[graph.variables[name].item()])
     for kept in (single[:k] for k in range(len(single) + bool(program.hidden))):
-        if (states := program.n_classes * math.prod(program.latents[name] for name in kept)) > MAX_STATES:
+        if (states := math.prod(program.latents.get(name, 1) for name in [*GIVEN, *kept])) > MAX_STATES:
             return
         given = {graph.variables[name].item() for name in kept}
         steps = itertools.zip_longest(*(own.ravel().tolist() for own in graph.variables.values()))

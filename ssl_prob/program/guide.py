@@ -49,7 +49,7 @@ def run_guide(call: Call, params: Params, x: Array, label: Array, classifies: bo
             return site["fn"].enumerate_support(expand=False).reshape(-1)[label]
         return None if site["is_observed"] else draw(site)
 
-    sites = replace(call, model=cast(Model, call.guide), hidden=())(x, None if classifies else label, fill)
+    sites = replace(call, model=cast(Model, call.guide), label_terms=())(x, None if classifies else label, fill)
     return {name: site for name, site in sites.items() if site["type"] == "sample"}
 
 
@@ -119,8 +119,8 @@ def bound_of(program: Program) -> Bound | None:
 
 def label_terms(program: Program, params: Params, row: Array, state: dict[str, Array]) -> Array:
     """The sites that the program has only `if y is not None`, on a labeled row."""
-    sites = run(replace(program.call, hidden=()), params, row[None], state)
-    return sum((site_log_density(sites[name]) for name in program.call.hidden), jnp.zeros(()))
+    sites = run(replace(program.call, label_terms=()), params, row[None], state)
+    return sum((site_log_density(sites[name]) for name in program.call.label_terms), jnp.zeros(()))
 
 
 def _matched(noise: Params, otherwise: Supplier, site: Message) -> Array:

@@ -48,7 +48,7 @@ def with_bound(found: Structure) -> Structure:
     def densities(x: Array, y: Array) -> tuple[list[object], list[object]]:
         params = {name: jnp.full(shape, i + 1.0) for i, (name, shape) in enumerate(found.parameters.items())}
         state, marks = dict.fromkeys(found.latents, jnp.asarray(0)), iter(range(1, 10**6))
-        model = run(replace(call, hidden=()), params, x, state)
+        model = run(replace(call, label_terms=()), params, x, state)
 
         def draw(site: Message) -> Array:
             _require_match(site, model, found)
@@ -56,7 +56,7 @@ def with_bound(found: Structure) -> Structure:
 
         guide = run_guide(call, params, x, y, call.trees is not None and call.trees.classifies, draw)
         _require_sites(guide, model, found)
-        sites = [*guide.values(), *(model[name] for name in call.hidden)]
+        sites = [*guide.values(), *(model[name] for name in call.label_terms)]
         forms.extend((site["name"], type(core(site["fn"])).__qualname__) for site in sites)
         return [(site_log_density(site), ordered_leaves(site["fn"])) for site in sites], []
 
@@ -138,7 +138,7 @@ def _require_sites(guide: dict[str, Message], model: dict[str, Message], found: 
             f"Site '{extra[0]}' of the guide is observed or a factor, and is no part of a bound. A term for labeled "
             "rows goes in the program's plate, under `if y is not None:`."
         )
-    for name in found.call.hidden:
+    for name in found.call.label_terms:
         if not any(frame.size == ROWS for frame in model[name]["cond_indep_stack"]):
             raise ProgramError(f"Site '{name}' is a term for labeled rows. Put it in the plate over rows, unsummed.")
     if LABEL in guide:

@@ -44,10 +44,10 @@ def declared(call: Call, n_columns: int) -> Call:
         refusal = explained(error, call, seeding.seen, n_columns)
         raise ProgramError(str(refusal).replace("program", "guide", seeding.in_guide)) from error
     trees = Trees(**found, digest=traced.whole, of_guide=tuple(seeding.of_guide), classifies=seeding.classifies)
-    call = replace(call, trees=trees, hidden=seeding.label_terms)
+    call = replace(call, trees=trees, label_terms=seeding.label_terms)
     if seeding.keys:
         shapes = {name: jnp.shape(value) for name, value in seeding.values.items() if not is_tree(value)}
-        _require_deterministic(replace(call, hidden=()), trees, shapes, n_columns, True)
+        _require_deterministic(replace(call, label_terms=()), trees, shapes, n_columns, True)
         if call.guide is not None:
             _require_deterministic(replace(call, model=call.guide), trees, shapes, n_columns, not trees.classifies)
     return call
@@ -143,7 +143,7 @@ class _Seeding(handlers.Messenger):
             with self:
                 return call.model(*args, **kwargs)
 
-        sites = replace(call, model=seeded, trees=None, hidden=())(x, y, feasible)
+        sites = replace(call, model=seeded, trees=None, label_terms=())(x, y, feasible)
         return {name: site for name, site in sites.items() if site["type"] == "sample"}
 
     def process_message(self, site: Message) -> None:

@@ -52,7 +52,7 @@ class Call:
     vector: bool = False  # a single column is handed over with the shape (rows,)
     layout: Layout = ()  # in place of those two, where there are named arguments or several axes
     trees: Trees | None = NO_TREES  # None runs it as NumPyro would, with whole trees as sites
-    hidden: tuple[str, ...] = ()  # terms that a guided program has only for labeled rows
+    label_terms: tuple[str, ...] = ()  # sites that a guided program has only for labeled rows
 
     @property
     def guide(self) -> Model | None:
@@ -83,7 +83,7 @@ class Call:
 
         with in_numpyro(), stepping():
             model: Model = LabelSites(self.model, LABEL, INDICATOR)
-            model = handlers.block(model, hide=list(self.hidden)) if self.hidden else model
+            model = handlers.block(model, hide=list(self.label_terms)) if self.label_terms else model
             filled = handlers.substitute(self.trees.around(model) if self.trees else model, substitute_fn=substitute)
             sites = handlers.trace(filled).get_trace(*args, **kwargs)
         return {name: site for name, site in sites.items() if site["type"] in ("sample", "param")}
