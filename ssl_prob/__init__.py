@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ssl_prob.api.value import value
     from ssl_prob.errors import FitWarning, ProgramError
     from ssl_prob.inference import margin
+    from ssl_prob.labeling.loop import Loop
     from ssl_prob.runtime.precision import computing
 
 # Imported on first use, so that the command line starts without JAX.
@@ -21,6 +22,7 @@ _HOMES = {
     "Classifier": "api.estimator",
     "FitWarning": "errors",
     "LabeledKFold": "api.estimator",
+    "Loop": "labeling.loop",
     "ProgramError": "errors",
     "computing": "runtime.precision",
     "compare": "api.fisher",
@@ -36,6 +38,7 @@ __all__ = [
     "Classifier",
     "FitWarning",
     "LabeledKFold",
+    "Loop",
     "ProgramError",
     "compare",
     "computing",

@@ -21,6 +21,7 @@ from ssl_prob.features.transforms import (
     View,
     ZeroPadding,
 )
+from ssl_prob.inference.calibration import Calibration
 from ssl_prob.inference.effects import fitted as effects
 from ssl_prob.inference.effects.groups import Effects, Grouping
 from ssl_prob.inference.estimate import Settings
@@ -32,7 +33,7 @@ from ssl_prob.runtime.layout import Argument
 from ssl_prob.storage import archive
 
 RECORDS: tuple[Any, ...] = (
-    *(AutoFit, Column, Features, Settings, View),
+    *(AutoFit, Calibration, Column, Features, Settings, View),
     *(Argument, Entry, NamedFeatures),
     *(Effects, Grouping),
     *(Affine, NeighbourAverage, RankTransform, RbfFeatures, ColumnSubset, RowNormalizer, ZeroPadding, TfIdf),

@@ -14,6 +14,7 @@ from scipy.special import log_softmax
 from ssl_prob.ensemble.members import smooth_and_graph
 from ssl_prob.features.encoder import Features, Matrix, Rows
 from ssl_prob.features.labels import Targets
+from ssl_prob.inference.calibration import Calibration, corrected
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.protocol import Encoded, Part, Recipe
 from ssl_prob.program.pool import Pool
@@ -40,6 +41,7 @@ class AutoFit:
     _supervised: tuple[bool, ...]  # the member takes no more from unlabeled rows than the columns' scales
     _held_out: np.ndarray  # what the weights were chosen on, which `sp.value` need not compute again...
     _digest: str  # ...if it is given the same rows and labels
+    calibration: Calibration | None = None  # not public: of its predictions, by a `Loop` with hand-picked labels
 
     @property
     def classes(self) -> np.ndarray:
@@ -138,7 +140,7 @@ class AutoFit:
             block = slice(start, start + BLOCK_ROWS)
             logits = list(map(Fit.logits, self.members, self.pools([x[block] for x in encoded])))
             p[block] = blend(log_softmax(np.array(logits), axis=-1)) ** (1 / self._temperature)
-        return p / p.sum(1, keepdims=True)
+        return corrected(self.calibration, p / p.sum(1, keepdims=True))
 
     def recipe(
         self, encoded: Encoded, codes: np.ndarray, chosen: np.ndarray, thinned: float, frequency: Frequency = None
@@ -152,6 +154,7 @@ class AutoFit:
             stacked=True,
             held_out=self._held_out if self._digest == digest(encoded[:1], codes, frequency) else None,
             views=smooth_and_graph([pool.x for pool in pools]),
+            temperature=self._temperature,
         )
 
 

@@ -14,6 +14,7 @@ from ssl_prob.errors import ProgramError, warn
 from ssl_prob.features.encoder import Encoder, Matrix, Rows, count_rows
 from ssl_prob.features.labels import Targets, read_labels, read_responses
 from ssl_prob.features.weights import Counted, counted
+from ssl_prob.inference.calibration import Calibration, corrected
 from ssl_prob.inference.estimate import Settings, is_labeled, weighted
 from ssl_prob.inference.export import Sampling, to_arviz
 from ssl_prob.inference.learner import Learner
@@ -60,6 +61,7 @@ class Fit:
     deterministic: dict[str, np.ndarray] = field(default_factory=dict)  # public: those that only `params` decide
     prior_rows: int = 0  # what the prior took for the number of rows; 0 in a file that was saved without it
     weighted_rows: int = 0  # of the X that it was fitted on, if that had a sample_weight
+    calibration: Calibration | None = None  # of its predictions, by a `Loop` with hand-picked labels
 
     @property
     def leaves(self) -> dict[str, np.ndarray]:
@@ -83,7 +85,7 @@ class Fit:
     def predict(self, X: Rows) -> np.ndarray:
         """The most probable class of each row; for a regression, the mean of y."""
         if not self.program.regression:
-            return self.classes[self.logits(self._to_predict(X)).argmax(1)]
+            return self.classes[self.predict_proba(X).argmax(1)]
         pool = self._to_predict(X)
         return require_finite(mean_responses(pool, self.leaves), pool) if len(pool) else np.zeros(0)
 
@@ -92,7 +94,7 @@ class Fit:
         """p(y | x), with one column for each of `classes`."""
         if self.program.regression:
             raise ValueError("This program is a regression, so it has no class probabilities. Use predict.")
-        return softmax(self.logits(self._to_predict(X)), axis=1)
+        return self.probabilities((self.encoder.for_prediction(X),))
 
     @in_float64
     def log_likelihood(self, X: Rows, y: Targets = None, *, sample_weight: ArrayLike | None = None) -> float:
@@ -179,6 +181,7 @@ class Fit:
             "integration": self.integration,
             "prior_rows": self.prior_rows,
             "weighted_rows": self.weighted_rows,
+            **({"calibration": self.calibration} if self.calibration else {}),
             "features": self.encoder,
             "origin": self.origin,
             "settings": replace(self.settings, optimizer=None, batch_size=None),  # an optimiser is code
@@ -202,7 +205,7 @@ class Fit:
         return [self.bound(encoded[0])]
 
     def probabilities(self, encoded: Encoded) -> np.ndarray:
-        return softmax(self.logits(self.bound(encoded[0])), axis=1)
+        return corrected(self.calibration, softmax(self.logits(self.bound(encoded[0])), axis=1))
 
     def learner(self, pool: Pool) -> Learner:
         if self.program.call.guide is not None:  # a network can go on improving, so a refit gets this fit's passes
@@ -311,6 +314,7 @@ def _restored(stored: dict[str, Any], given: Model | None) -> Fit:
         **{name: stored.get(name, "") for name in ("stop_reason", "integration")},
         prior_rows=stored.get("prior_rows", 0),
         weighted_rows=stored.get("weighted_rows", 0),
+        calibration=stored.get("calibration"),
         encoder=features,
         program=program,
         prior=prior,

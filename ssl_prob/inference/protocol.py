@@ -38,6 +38,7 @@ class Recipe(NamedTuple):
     stacked: bool = False  # the learners are blended; otherwise the best is chosen
     held_out: np.ndarray | None = None  # (learners, labeled rows, classes), if fitting has computed it
     views: Sequence[np.ndarray] = ()  # the smooth and the graph features, if fitting has learned them
+    temperature: float = 1.0  # of the blend of the learners
 
 
 class Fitted(Protocol):

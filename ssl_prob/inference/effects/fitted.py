@@ -14,6 +14,7 @@ from ssl_prob.features.encoder import Matrix, Rows
 from ssl_prob.features.labels import Targets
 from ssl_prob.features.named import with_new_categories
 from ssl_prob.inference import fitted
+from ssl_prob.inference.calibration import corrected
 from ssl_prob.inference.effects.average import predictions
 from ssl_prob.inference.effects.groups import Effects, effects_of, new_groups, with_spare_codes, with_stand_ins
 from ssl_prob.inference.effects.marginal import marginal_log_likelihood, marginal_of
@@ -39,15 +40,7 @@ class MixedFit(Fit):
     @in_float64
     def predict(self, X: Rows) -> np.ndarray:
         """The most probable class of each row; for a regression, the mean of y."""
-        found = self._predicted(self.encoder.for_prediction(X))
-        return found[:, 0] if self.program.regression else self.classes[found.argmax(1)]
-
-    @in_float64
-    def predict_proba(self, X: Rows) -> np.ndarray:
-        """p(y | x), with one column for each of `classes`."""
-        if self.program.regression:
-            return super().predict_proba(X)
-        return self.probabilities((self.encoder.for_prediction(X),))
+        return self._predicted(self.encoder.for_prediction(X))[:, 0] if self.program.regression else super().predict(X)
 
     @in_float64
     def log_likelihood(self, X: Rows, y: Targets = None, *, sample_weight: ArrayLike | None = None) -> float:
@@ -65,7 +58,7 @@ class MixedFit(Fit):
         return float(require_finite(np.array([value]), pool)[0])
 
     def probabilities(self, encoded: Encoded) -> np.ndarray:
-        return softmax(self._predicted(encoded[0]), axis=1)
+        return corrected(self.calibration, softmax(self._predicted(encoded[0]), axis=1))
 
     def log_joint(self, pool: Pool) -> np.ndarray:
         return predictions(self.effects, self.prior_on(pool), pool, self.leaves)

@@ -1,0 +1,100 @@
+"""What the drawn rows show about a loop's classifier."""
+
+import numpy as np
+
+from ssl_prob.errors import note, warn
+from ssl_prob.labeling.state import State
+from ssl_prob.validation.acceptance import draws_needed, least_confidence
+from ssl_prob.validation.draws import Range, Sample, ratio
+from ssl_prob.validation.stopping import Accuracy
+
+RARE = 0.2  # of an equal share of the rows
+LOST = 0.1  # of a rare class's rows, which accepted predictions of other classes may be expected to hold
+
+
+def rare_class(state: State) -> int | None:
+    """The class that was named, or else the smallest if it is rare."""
+    if state.aim.positive in state.history.classes:
+        return state.history.classes.index(state.aim.positive)
+    if not state.learned.can_fit:
+        return None
+    sizes = state.learned.tally + state.p[state.history.unlabeled[: state.history.n_rows]].sum(0)
+    rarest = int(np.where(state.learned.tally, sizes, np.inf).argmin())
+    return rarest if sizes[rarest] < RARE * sizes.mean() else None
+
+
+def accuracy(state: State, sample: Sample) -> Accuracy:
+    estimate, low, high = _right_among(state, sample, np.ones(state.history.n_rows, bool))
+    return Accuracy(estimate, (low, high), state.n_drawn)
+
+
+def precision(state: State, sample: Sample) -> Range:
+    said = state.p.argmax(1)
+    by_class = [_right_among(state, sample, said == k) for k in range(state.p.shape[1])]
+    return Range(*np.transpose(by_class))
+
+
+def recall(state: State, sample: Sample) -> Range:
+    said, codes = state.p.argmax(1), state.learned.codes
+    weights, heaviest = _weights(state, sample)
+    by_class = []
+    for k in range(state.p.shape[1]):
+        found, missed, unknown = (codes == k) & (said == k), (codes == k) & (said != k), codes < 0
+        # A row with no label can only be found if it is predicted, and only be missed if it is not.
+        ends = [
+            ratio(weights[found], weights[missed], weights[unknown & side], min(heaviest, np.sum(unknown & side) + 1))
+            for side in (said != k, said == k)
+        ]
+        by_class.append((np.clip(ends[0][0], ends[0][1], ends[1][2]), ends[0][1], ends[1][2]))
+    return Range(*np.transpose(by_class))
+
+
+def _right_among(state: State, sample: Sample, rows: np.ndarray) -> tuple[float, float, float]:
+    weights, heaviest = _weights(state, sample)
+    right, unknown = state.p.argmax(1) == state.learned.codes, rows & (state.learned.codes < 0)
+    unseen = min(heaviest, unknown.sum() + 1)
+    return ratio(weights[rows & right], weights[rows & ~right & ~unknown], weights[unknown], unseen)
+
+
+def _weights(state: State, sample: Sample) -> tuple[np.ndarray, float]:
+    weights, heaviest = sample.row_weights()
+    return weights[: state.history.n_rows], heaviest
+
+
+def accepted(state: State, wanted: float) -> np.ndarray:
+    """A drawn row that was left without a label counts as wrongly predicted."""
+    n_rows, sample = state.history.n_rows, state.sample
+    unlabeled, none = state.learned.codes < 0, np.zeros(n_rows, bool)
+    if not unlabeled.any():
+        return none
+    if sample is None or not state.learned.can_fit or state.n_drawn < draws_needed(wanted):
+        finding = (
+            f"No prediction can be vouched for: {wanted:.4g} of them must be right, which takes at least "
+            f"{draws_needed(wanted):,} labels of drawn rows to show, and there are {state.n_drawn:,}."
+        )
+        warn(note("nothing accepted", finding, "Label more rows."))
+        return none
+    confidence, wrong = state.p.max(1), state.p.argmax(1) != state.learned.codes
+    # The draws say nothing of a row that was closed to all of them.
+    reached = ~state.history.given_up[:n_rows] & (_weights(state, sample)[0] == 0)
+    eligible = ~_held_back(state)
+    used = (sample.weights > 0) & np.pad(eligible, (0, state.history.n_gone))[sample.rows]
+    rows, weights = sample.rows[used], (sample.least_q / sample.q)[used]
+    least = least_confidence(confidence[rows], wrong[rows], weights, wanted)
+    if least is None:
+        finding = (
+            f"No prediction can be vouched for: the {state.n_drawn:,} labels of drawn rows do not show that "
+            f"{wanted:.4g} of even the surest are right."
+        )
+        warn(note("nothing accepted", finding, "Label more rows, or ask for a lower precision."))
+        return none
+    return unlabeled & reached & eligible & (confidence >= least)
+
+
+def _held_back(state: State) -> np.ndarray:
+    """Calling every row the common class may be right often enough, and would lose the rare one."""
+    if (rare := rare_class(state)) is None:
+        return np.zeros(state.history.n_rows, bool)
+    chance, other = state.p[:, rare], state.p.argmax(1) != rare
+    ordered = np.sort(chance[other])
+    return other & (chance >= np.r_[ordered, np.inf][np.searchsorted(np.cumsum(ordered), LOST * chance.sum())])

@@ -1,0 +1,182 @@
+"""A loop at one moment. Nothing in it changes, so whatever is worked out is kept."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ssl_prob.api.fit import fit as fit_model
+from ssl_prob.api.value import Value, value
+from ssl_prob.features.encoder import Matrix, Rows
+from ssl_prob.features.named import learn_flat
+from ssl_prob.inference.calibration import Calibration, calibration_of
+from ssl_prob.inference.protocol import Encoded, Fitted
+from ssl_prob.labeling.history import History, Label
+from ssl_prob.labeling.sampled import Step, predicted_of, sample_of, steps_of
+from ssl_prob.program.rows import UNLABELED
+from ssl_prob.program.trace import Model
+from ssl_prob.runtime.precision import in_float64
+from ssl_prob.selection.ranking import search_features
+from ssl_prob.validation.draws import Range, Sample, totals
+from ssl_prob.validation.trial import Trial, trial_of
+
+
+class Aim(NamedTuple):
+    goal: str
+    positive: Label
+    recall: float
+    seed: int
+    assumed: bool  # the random first labels are only taken to be so
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """What no answer changes."""
+
+    X: Rows
+    model: Model | str
+    seed: int
+
+    @cached_property
+    def search_features(self) -> Matrix:
+        features = learn_flat(self.X, one_hot=True, fill=True)
+        return search_features(features(self.X), features.kind == "text", self.seed)
+
+
+@dataclass(frozen=True, eq=False)
+class Learned:
+    """What depends on the labels alone, and not on how they came."""
+
+    data: Data
+    y: np.ndarray
+    classes: tuple[Label, ...]
+    ready: Any = field(default=None, repr=False)  # a fit to these labels
+
+    @cached_property
+    def codes(self) -> np.ndarray:
+        code = {None: UNLABELED} | {name: k for k, name in enumerate(self.classes)}
+        return np.array([code[label] for label in self.y], int)
+
+    @cached_property
+    def labeled(self) -> np.ndarray:
+        return np.flatnonzero(self.codes != UNLABELED)
+
+    @cached_property
+    def tally(self) -> np.ndarray:
+        return np.bincount(self.codes[self.labeled], minlength=len(self.classes))
+
+    @property
+    def can_fit(self) -> bool:
+        return bool(np.count_nonzero(self.tally) >= 2)
+
+    @cached_property
+    def fit(self) -> Any:
+        if self.ready is not None:
+            return replace(self.ready, calibration=None)
+        fit = fit_model(self.data.model, self.data.X, self.y, classes=self.classes, seed=self.data.seed)
+        if fit.classes is None:
+            raise ValueError("This program is a regression, but a Loop works with classes. Use sp.fit and sp.select.")
+        return fit
+
+    @cached_property
+    def encoded(self) -> Encoded:
+        return self.fit.encode(self.data.X)
+
+    @cached_property
+    @in_float64
+    def trial(self) -> Trial:
+        return trial_of(self.fit, self.encoded, self.codes, self.data.seed)
+
+    @cached_property
+    @in_float64
+    def p(self) -> np.ndarray:
+        """(rows, classes). A labeled row is predicted without its label, as an unlabeled one is."""
+        p = self.fit.probabilities(self.encoded)
+        if np.sum(self.trial.copies.once(self.trial.codes) != UNLABELED) >= 2:
+            p[self.labeled] = self.trial.held_out()
+        return p
+
+    @cached_property
+    @in_float64
+    def from_halves(self) -> list[np.ndarray]:
+        return self.trial.from_halves()
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    aim: Aim
+    history: History
+    learned: Learned
+
+    def after(self, history: History) -> "State":
+        """The fit is kept unless a label or a class has changed."""
+        same = history.labels == self.history.labels and history.classes == self.history.classes
+        return State(self.aim, history, self.learned if same else learned_from(self.learned.data, history))
+
+    @cached_property
+    def proven(self) -> "State":
+        """Without the assumption that the first labels are random."""
+        if not (self.aim.assumed and self.history.random):
+            return self
+        return State(self.aim._replace(assumed=False), replace(self.history, random=()), self.learned)
+
+    @cached_property
+    def picked(self) -> np.ndarray:
+        """A mask of the rows that nobody asked for or drew. They may have been picked for their class."""
+        return ~(self.history.asked | self.history.mask(self.history.random))[: self.history.n_rows]
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        rows, p = self.learned.labeled, self.learned.p
+        return calibration_of(p[rows], self.learned.codes[rows], self.picked[rows], p)
+
+    @cached_property
+    def fit(self) -> Fitted | None:
+        if not self.learned.can_fit:
+            return None
+        needed = self.picked[self.learned.labeled].any()
+        return replace(self.learned.fit, calibration=self.calibration) if needed else self.learned.fit
+
+    @cached_property
+    def p(self) -> np.ndarray:
+        """Held out and calibrated. Without a fit, every row gets the labels' shares."""
+        if self.learned.can_fit:
+            return self.calibration(self.learned.p)
+        return np.tile(self.learned.tally / max(self.learned.tally.sum(), 1), (self.history.n_rows, 1))
+
+    @cached_property
+    def value(self) -> Value | None:
+        random = self.history.uniform[: self.history.n_rows]
+        return None if self.fit is None else value(self.fit, self.learned.data.X, self.learned.y, random_rows=random)
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return steps_of(self.history)
+
+    @cached_property
+    def sample(self) -> Sample | None:
+        return sample_of(self.history, self.steps)
+
+    @cached_property
+    def n_drawn(self) -> int:
+        if self.sample is None:
+            return 0
+        return int(np.sum(self.history.labeled[self.sample.rows] & (self.sample.weights > 0)))
+
+    @cached_property
+    def counts(self) -> Range:
+        """Before any draw, the estimate is the model's and the range is all that is possible."""
+        history, tally = self.history, self.learned.tally
+        if self.sample is None:
+            rest = self.p[history.unlabeled[: history.n_rows]]
+            return Range(tally + rest.sum(0), 1.0 * tally, 1.0 * tally + len(rest))
+        gone = (0, history.n_gone), (0, 0)  # such a row is of no class
+        p, known = np.pad(self.p, gone), np.pad(1.0 * (self.learned.codes[:, None] == np.arange(len(tally))), gone)
+        return totals(self.sample, predicted_of(history, self.steps, self.sample, p), known, history.unlabeled, p)
+
+
+def learned_from(data: Data, history: History, ready: Any = None) -> Learned:
+    y = np.full(history.n_rows, None, object)
+    y[list(history.labels)] = list(history.labels.values())
+    return Learned(data, y, history.classes, ready)
