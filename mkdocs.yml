@@ -31,6 +31,8 @@ nav:
       - guides/writing-models.md
       - guides/named-data.md
       - guides/latents.md
+      - guides/random-effects.md
+      - guides/sequences.md
       - guides/neural.md
       - guides/fitting.md
       - guides/weights.md
@@ -62,7 +64,7 @@ nav:
       - results/selection.md
       - results/information.md
       - results/papers.md
-      - results/neural.md
+      - results/programs.md
       - results/speed.md
       - Own cache and L-BFGS: results/own-parts.md
       - results/running.md

@@ -175,6 +175,26 @@ def on_blocks(streaming):
         np.testing.assert_allclose(streaming.evaluate_in_blocks(graph, constants, X), expected)
 
 
+@relies_on("order_statistics", "the sort and the gathers that a median traces to")
+def weighted_median(_):
+    from ssl_prob.runtime.internals import splitting, streaming
+
+    repeated = X.repeat(counts := np.array([1, 1, 4, 1, 2]), 0)
+    split = splitting.at_statistics(lambda _, x: jnp.median(x, 0), {}, jax.ShapeDtypeStruct(repeated.shape, float))
+    (found,) = streaming.evaluate_in_blocks(split.statistics, split.constants, X, counts.astype(float))
+    np.testing.assert_allclose(found, np.median(repeated, 0))
+
+
+@relies_on("label_sites", "how obs_mask splits a site, or the stack of handlers")
+def obs_mask(label_sites):
+    def model():
+        with numpyro.plate("rows", 2):
+            numpyro.sample("y", dist.Bernoulli(0.5), obs=np.ones(2, int), obs_mask=np.array([True, False]))
+
+    sites = numpyro.handlers.trace(label_sites.LabelSites(model, "y", "labeled")).get_trace()
+    assert list(sites) == ["rows", "y"] and sites["y"][label_sites.STATED].tolist() == [True, False]
+
+
 @relies_on("lapack", "the table of lowering rules in jax._src.interpreters.mlir")
 def batches_in_pieces(lapack):
     with lapack.unsplit():

@@ -127,12 +127,17 @@ def scope(tmp_path_factory):
         yield modules | {tool.__name__: tool for tool in tools}
 
 
-@pytest.mark.parametrize("expression", FROZEN["outlines"])
+def slow_unless_a_signature(expressions):
+    return [e if e.startswith("signature(") else pytest.param(e, marks=pytest.mark.slow) for e in expressions]
+
+
+@pytest.mark.parametrize("expression", slow_unless_a_signature(FROZEN["outlines"]))
 def test_a_result_holds_all_that_it_held(expression, scope):
     found = set(outline(evaluate(expression, scope)))
     assert [fact for fact in FROZEN["outlines"][expression] if fact not in found] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("expression", FROZEN["true"])
 def test_a_documented_statement_is_true(expression, scope):
     assert evaluate(expression, scope)

@@ -120,6 +120,8 @@ def _restarted(svi: SVI, state: Any, seed: int) -> Any:
 def main(cases: Sequence[Case], name: str, description: str | None) -> None:
     arguments = common.options(description, seeds=2, archive=False).parse_args()
     jax.config.update("jax_enable_compilation_cache", False)
-    runs = pd.DataFrame([race(case, arguments.seeds) for case in common.progress(cases, "Timing")])
-    common.save(arguments.out, name, runs)
+    rows = []
+    for case in common.progress(cases, "Timing"):
+        rows.append(race(case, arguments.seeds))
+        common.save(arguments.out, name, runs := pd.DataFrame(rows))  # a later failure loses nothing
     common.show(runs.round(2), f"CPU-seconds. If SVI is over {SLACK} nats short, the ratios are lower bounds")

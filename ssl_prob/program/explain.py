@@ -37,10 +37,12 @@ def explained(error: Exception, call: Call, seen: list[str], n_columns: int) -> 
         remedy = "Here, leave subsample_size out of the plate, and pass batch_size to sp.fit."
     elif "control flow primitive" in str(error):
         remedy = "The plate over rows goes inside the step too."
-    elif (to := call.receivers).rows and (to.rows, to.labels) != ("x", "y"):
-        remedy = f"Its argument {to.rows!r} gets the rows, and {to.labels!r} the labels. Write it as model(x, y=None)."
     else:
         remedy = "Its plate must have the size x.shape[0], and a site over several columns needs .to_event(1)."
+    if (to := call.receivers).rows and (to.rows, to.labels) != ("x", "y"):
+        remedy = (
+            f"Its argument {to.rows!r} gets the rows, and {to.labels!r} the labels, as in model(x, y=None). {remedy}"
+        )
     cause = shown(error).strip().split("\n")[0].rstrip(".")
     shapes = {argument.name: argument.shape for argument in call.layout} or {"x": (n_columns,)}
     given = " and ".join(f"{name} of shape {shown((ROWS, *shape))}" for name, shape in shapes.items())
