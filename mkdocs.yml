@@ -37,11 +37,13 @@ nav:
       - guides/fitting.md
       - guides/weights.md
       - guides/missing-labels.md
+      - guides/standard-errors.md
       - guides/posteriors.md
       - guides/verdict.md
       - guides/stopping.md
       - guides/svm.md
       - guides/information.md
+      - guides/jax.md
       - guides/selection.md
       - guides/learning-curves.md
       - guides/saving.md

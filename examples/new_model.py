@@ -27,5 +27,6 @@ y = np.where(np.arange(len(X)) % 6 == 0, cultivar, np.nan)  # keep one label in 
 models = {"new": laplace_classes, "diag": sp.models.gaussian("diag"), "logistic": sp.models.logistic()}
 fits = {name: sp.fit(model, X, y) for name, model in models.items()}
 
-print(sp.compare(fits, X).to_string(float_format="{:.3g}".format))  # each row assumes that its model is right
+# Each promise assumes that its model is right. The log loss is measured on held-out labels.
+print(sp.compare(fits, X, y=y).to_string(float_format="{:.3g}".format))
 print(sp.value(fits["new"], X, y))  # so check the promise on the data

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from ssl_prob.api.fisher import compare, fisher
     from ssl_prob.api.fit import fit
     from ssl_prob.api.load import load
+    from ssl_prob.api.pure import pure
     from ssl_prob.api.select import resampling, select
     from ssl_prob.api.simulate import simulate
     from ssl_prob.api.value import value
@@ -29,6 +30,7 @@ _HOMES = {
     "fisher": "api.fisher",
     "fit": "api.fit",
     "load": "api.load",
+    "pure": "api.pure",
     "resampling": "api.select",
     "select": "api.select",
     "simulate": "api.simulate",
@@ -48,6 +50,7 @@ __all__ = [
     "margin",
     "models",
     "plots",
+    "pure",
     "resampling",
     "select",
     "simulate",

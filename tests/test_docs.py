@@ -43,7 +43,8 @@ def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
-def test_an_example_runs(example, monkeypatch, capsys):
+def test_an_example_runs(example, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
     if "skactiveml" in example.read_text(encoding="utf-8"):
         pytest.importorskip("skactiveml")
     monkeypatch.setattr(sys, "argv", [example.name])

@@ -202,6 +202,26 @@ def batches_in_pieces(lapack):
     assert ("while" in lowered.as_text()) == jax.__version__.startswith("0.10.")
 
 
+@relies_on("transforms", "jax.core.eval_context or get_opaque_trace_state")
+def plain_arrays_under_jit(transforms):
+    def doubled(a):
+        assert transforms.in_transform()
+        with transforms.untransformed():
+            two = float(jnp.ones(2).sum())
+        return a * two
+
+    assert jax.jit(doubled)(3.0) == 6 and not transforms.in_transform()
+
+
+@relies_on("dtypes", "jax._src.dtypes.canonicalize_value")
+def one_array_in_both_precisions(dtypes):
+    dtypes.mend_conversions()
+    third = np.ones(2) / 3
+    with jax.enable_x64(False):
+        single = jax.make_jaxpr(lambda a: a * third)(1.0)
+    assert single.out_avals[0].dtype == np.float32 and jax.jit(lambda a: a * third)(1.0).tolist() == [1 / 3] * 2
+
+
 @relies_on("distributions", "MaskedDistribution._mask")
 def masks(distributions):
     assert distributions.mask_of(dist.Normal(X[0]).mask(X[0] > 0)).tolist() == [True, False]

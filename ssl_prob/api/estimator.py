@@ -17,6 +17,7 @@ from ssl_prob.features.columns import is_prose
 from ssl_prob.features.encoder import Rows, is_dict, take_rows
 from ssl_prob.features.labels import Targets, is_known, read_labels
 from ssl_prob.features.named import learn_flat
+from ssl_prob.runtime.tracing import with_numpy
 from ssl_prob.validation.copies import Copies, find_copies
 from ssl_prob.validation.refits import stratified_parts
 
@@ -56,6 +57,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.members = members
         self.integrate = integrate
 
+    @with_numpy
     def fit(self, X: Rows, y: Targets, sample_weight: Any = None) -> Self:
         if y is None:
             raise ValueError("Classifier requires y to be passed, but the target y is None.")
@@ -68,14 +70,17 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.fit_, self.classes_ = fitted, fitted.classes
         return self
 
+    @with_numpy
     def predict(self, X: Rows) -> np.ndarray:
         check_is_fitted(self, "fit_")
         return self.fit_.predict(self._checked(X, reset=False))
 
+    @with_numpy
     def predict_proba(self, X: Rows) -> np.ndarray:
         check_is_fitted(self, "fit_")
         return self.fit_.predict_proba(self._checked(X, reset=False))
 
+    @with_numpy
     def score(self, X: Rows, y: Targets, sample_weight: Any = None) -> float:
         """The accuracy on the labeled rows."""
         predicted = self.predict(X)

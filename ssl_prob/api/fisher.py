@@ -8,9 +8,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ssl_prob.api.fit import features_for
+from ssl_prob.api.log_loss import log_losses
 from ssl_prob.api.missing import warn_of_suspected_indicator
 from ssl_prob.arguments import whole
 from ssl_prob.errors import ProgramError, warn
+from ssl_prob.features.encoder import Positions
+from ssl_prob.features.labels import Targets
 from ssl_prob.features.weights import counted
 from ssl_prob.inference.fitted import Fit, column_names
 from ssl_prob.inference.integration import checked_integral
@@ -78,18 +81,24 @@ def fisher(
     program = read_to_match(model, x.shape[1], dict(params), features.integer, features.layout)
     pool = bind(program, x, names=column_names(features))
     verify(pool)
-    _require_unweighted(program)
-    warn_of_suspected_indicator(program)
-    if not observed:
-        require_drawable(program)
-    if pool.path.gaps and not program.generative:
-        raise ValueError(likely_cause(pool))
+    require_informative(pool, observed)
     leaves = program.trees.flat(params)
     values = {name: np.asarray(leaves[name], float) for name in program.parameters}
     point = point_at(prior_of(program, x, frequency), pool.path, values)
     _require_in_support(point)
     checked_integral(pool, values)
     return _kind(point)(point, x, observed, draws, seed, matrix_free, frequency)
+
+
+def require_informative(pool: Pool, observed: bool) -> None:
+    """Refuse a program and rows that have no Fisher information."""
+    program = pool.path.program
+    _require_unweighted(program)
+    warn_of_suspected_indicator(program)
+    if not observed:
+        require_drawable(program)
+    if pool.path.gaps and not program.generative:
+        raise ValueError(likely_cause(pool))
 
 
 def information_of(fit: Fit, pool: Pool, draws: int | None = None, seed: int = 0) -> Information:
@@ -111,12 +120,18 @@ def compare(
     n_labeled: float | None = None,
     n_unlabeled: float | None = None,
     *,
+    y: Targets = None,
+    random_rows: Positions | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> pd.DataFrame:
     """What each fitted program promises, with its prior, at these counts (by default, those it was fitted on).
 
-    Each row assumes that its own program is right; `sp.value` checks that on the data. So this is no ranking: a
-    program gains much where its labels alone do badly.
+    Each promise assumes that its own program is right, and a program gains much where its labels alone do badly. So
+    rank by `log_loss`, which is measured on held-out labels if you pass `y`.
+
+    Args:
+        y: the labels that the fits were made on. It may also stand third, as in the other verbs.
+        random_rows, sample_weight: as in `sp.value`.
 
     Example:
         >>> import ssl_prob as sp
@@ -129,6 +144,10 @@ def compare(
     """
     if not isinstance(fits, Mapping):
         raise TypeError(f'fits must give each fit a name, as in {{"mine": fit, ...}}, not be a {type(fits).__name__}.')
+    if y is None and n_labeled is not None and np.ndim(n_labeled):
+        y, n_labeled = n_labeled, None
+    if y is None and random_rows is not None:
+        raise ValueError("random_rows says which labels to score, so it needs y.")
     rows = {}
     for name, fit in fits.items():
         if not isinstance(fit, Fit):
@@ -152,7 +171,8 @@ def compare(
         }
     if any(fit.settings.integrate for fit in fits.values()):
         rows = {name: row | {"conditional_on": ", ".join(fits[name].settings.integrate)} for name, row in rows.items()}
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
+    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
+    return table if y is None or not fits else table.assign(**log_losses(fits, X, y, random_rows, sample_weight))
 
 
 def _kind(point: Point) -> type[Information]:

@@ -15,6 +15,7 @@ from ssl_prob.features.labels import Targets
 from ssl_prob.inference.margin import Hyperplane
 from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.precision import in_float64
+from ssl_prob.runtime.tracing import with_numpy
 from ssl_prob.selection.request import Choice, Request, at_random, best
 from ssl_prob.selection.resampling import GAP, optimum
 from ssl_prob.selection.strategies import STRATEGIES, Strategy
@@ -51,6 +52,7 @@ class Batch:
         )
 
 
+@with_numpy
 def select(
     fit: Asker,
     X: Rows,

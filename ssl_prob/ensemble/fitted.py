@@ -20,6 +20,7 @@ from ssl_prob.inference.protocol import Encoded, Part, Recipe
 from ssl_prob.program.pool import Pool
 from ssl_prob.runtime.frequency import Frequency, or_ones
 from ssl_prob.runtime.precision import in_float64
+from ssl_prob.runtime.tracing import with_numpy
 from ssl_prob.storage import archive
 from ssl_prob.validation.blend import Blend
 
@@ -62,20 +63,29 @@ class AutoFit:
         part = next((p for p in self.parts if p.fit.settings.tol and not p.fit.converged), self.parts[0])
         return part.fit.stop_reason and f"{part.name}: {part.fit.stop_reason}"
 
+    @with_numpy
     def predict(self, X: Rows) -> np.ndarray:
         """The most probable class of each row."""
         return self.classes[self.predict_proba(X).argmax(1)]
 
+    @with_numpy
     def predict_proba(self, X: Rows) -> np.ndarray:
         """The calibrated blend of the members' p(y | x), with one column for each of `classes`."""
         return self.probabilities([encoder.for_prediction(X) for encoder in self._encoders])
 
+    @with_numpy
     def log_likelihood(self, X: Rows, y: Targets = None, *, sample_weight: ArrayLike | None = None) -> float:
         """Σ labeled log p(y | x), as for a discriminative program: the blend has no density of x."""
         X, y, frequency, _ = self.members[0].counted(X, y, sample_weight, new_rows=True)
         p = self.probabilities(self.encode(X))
         codes = self.codes(y, len(p))
         return float(or_ones(frequency, len(p))[codes >= 0] @ np.log(p[codes >= 0, codes[codes >= 0]]))
+
+    def standard_errors(self, X: Rows, y: Targets, *, sample_weight: ArrayLike | None = None) -> NoReturn:
+        raise ValueError(
+            '"auto" is a blend of several programs, chosen on the same labels, so it has no parameters to give errors '
+            "for. Fit one program, such as sp.models.gaussian() or sp.models.logistic()."
+        )
 
     def to_arviz(self, X: Rows, y: Targets, method: str = "laplace", **options: Any) -> Any:
         """The posterior of the member with most weight, since the blend has no parameters of its own."""

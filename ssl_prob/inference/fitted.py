@@ -19,6 +19,7 @@ from ssl_prob.inference.estimate import Settings, is_labeled, weighted
 from ssl_prob.inference.export import Sampling, to_arviz
 from ssl_prob.inference.learner import Learner
 from ssl_prob.inference.protocol import Encoded, Part, Recipe
+from ssl_prob.inference.sandwich import sandwich_errors
 from ssl_prob.inference.variational import class_bounds
 from ssl_prob.program.bind import bind, require_finite
 from ssl_prob.program.density import IMPOSSIBLE
@@ -114,6 +115,29 @@ class Fit:
         logits = self.logits(pool.weighted) if self.program.call.guide is None else class_bounds(pool, self.leaves)
         terms = np.where(labeled, logits[np.arange(len(pool)), codes], logsumexp(logits, axis=1))
         return float(pool.counts @ (np.where(terms < IMPOSSIBLE / 2, -np.inf, terms) + pool.log_base))
+
+    @in_float64
+    def standard_errors(self, X: Rows, y: Targets, *, sample_weight: ArrayLike | None = None) -> dict[str, Any]:
+        """How far each entry of `params` would move from one sample of rows to the next, even if the model is wrong.
+
+        These are sandwich errors, shaped as `params`. If the model is wrong they are about the value that the fit
+        tends to with ever more rows, which depends on λ and on the share of labels, and is not the truth.
+
+        Args:
+            X, y, sample_weight: those that it was fitted on.
+
+        Example:
+            >>> import numpy as np, ssl_prob as sp
+            >>> truth = np.arange(400) % 2
+            >>> X = np.random.default_rng(0).normal(size=(400, 1)) + 3.0 * truth[:, None]
+            >>> y = np.where(np.arange(400) < 100, truth, np.nan)
+            >>> sp.fit(sp.models.gaussian("tied"), X, y).standard_errors(X, y)["mean"].round(1).tolist()
+            [[0.1], [0.1]]
+        """
+        X, y, frequency, _ = self.counted(X, y, sample_weight)
+        pool = self.pool(X).counted(frequency)
+        errors = sandwich_errors(self.prior_on(pool), pool, self.codes(y, len(pool)), self.leaves, self.settings)
+        return self.program.trees.nested(errors)
 
     @in_float64
     def to_arviz(

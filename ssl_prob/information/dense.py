@@ -8,18 +8,10 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from ssl_prob.information.curvature import prior_precision
+from ssl_prob.information.risk import Sample, covariance, excess_risk, expected_hessian
 from ssl_prob.information.scores import Point
 
 NULL = 1e-13  # an eigenvalue this far below the largest, once units are scaled out, is zero
-
-
-class Sample(NamedTuple):
-    """What a risk is computed for. `weight` is λ."""
-
-    n_labeled: float
-    n_unlabeled: float
-    weight: float = 1.0
-    prior: bool = False
 
 
 class Parts(NamedTuple):
@@ -65,9 +57,8 @@ class Dense:
             basis = whitener(precision + parts.marginal + parts.conditional)
             self._whitened[key] = [basis.T @ matrix @ basis for matrix in (precision, *parts)]
         precision, marginal, conditional = self._whitened[key]
-        n_labeled, n_unlabeled, weight, _ = sample
-        hessian = precision + n_labeled * (marginal + conditional) + weight * n_unlabeled * marginal
-        if n_labeled > 0 and len(hessian):
+        hessian = precision + expected_hessian(marginal, conditional, sample)
+        if sample.n_labeled > 0 and len(hessian):
             inverse = np.linalg.inv(hessian)
         else:
             values, vectors = np.linalg.eigh(hessian)
@@ -75,9 +66,8 @@ class Dense:
             if np.vdot(vectors[:, ~known], conditional @ vectors[:, ~known]) > 1e-6:
                 return np.inf
             inverse = vectors[:, known] / values[known] @ vectors[:, known].T
-        if weight != 1:
-            inverse = inverse - weight * (1 - weight) * n_unlabeled * inverse @ marginal @ inverse
-        return max(0.5 * float(np.vdot(inverse, conditional)), 0.0)
+        spread = inverse if sample.weight == 1 else covariance(inverse, marginal, sample)
+        return max(float(excess_risk(spread, conditional)), 0.0)
 
     @functools.cached_property
     def _whitened(self) -> dict[tuple[int, bool], list[np.ndarray]]:

@@ -11,8 +11,8 @@ from jax import Array
 from scipy.special import softmax
 
 from ssl_prob.information.curvature import Curvature, prior_curvature
-from ssl_prob.information.dense import Sample
 from ssl_prob.information.nodes import MAX_CONDITIONS, drawn
+from ssl_prob.information.risk import Sample
 from ssl_prob.information.scores import Point, equally_weighted, log_joint, scores
 from ssl_prob.information.wide import label_noise
 from ssl_prob.runtime.blocks import Matrix

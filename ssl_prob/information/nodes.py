@@ -4,14 +4,16 @@ Nodes come in groups. Each group is a whole estimate, so their spread gives the 
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from jax import Array
 from scipy.sparse import issparse
 from scipy.special import expit, logit, logsumexp
 
 from ssl_prob.information.scores import Nodes, Point, equally_weighted, log_joint
 from ssl_prob.program.draw import draw, observed_values
+from ssl_prob.program.paths import General
 from ssl_prob.program.program import Observed
 from ssl_prob.runtime.blocks import Matrix
 
@@ -19,6 +21,8 @@ MAX_NODES = 2**18
 MAX_CONDITIONS = 2**15  # rows of a large pool that stand for its covariates, totals and gaps
 MAX_VALUES = 18  # in one row, beyond which no grid is small enough
 POINTS = {1: 8192, 2: 256, 3: 56}  # along each continuous axis, by their number
+
+Vector = TypeVar("Vector", np.ndarray, Array)
 
 
 class Axis(NamedTuple):
@@ -41,7 +45,7 @@ def grids(point: Point, x: Matrix, rng: np.random.Generator) -> list[Nodes] | No
     if sum(site.size for site in sites.values()) > MAX_VALUES or continuous > max(POINTS):
         return None
     x = x.toarray() if issparse(x) else x
-    first, share = _conditions(point, x)
+    first, share = distinct_conditions(point.path, x)
     if len(first) > 256:
         return None
     pilot = drawn(point, x, 4096, rng)
@@ -62,11 +66,11 @@ def grids(point: Point, x: Matrix, rng: np.random.Generator) -> list[Nodes] | No
     return groups
 
 
-def _conditions(point: Point, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def distinct_conditions(path: General, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """One row for each distinct set of covariates, totals and gaps, and the share of rows like it."""
-    program, key = point.path.program, [np.zeros((len(x), 1))]
+    program, key = path.program, [np.zeros((len(x), 1))]
     for name, site in program.observed.items():
-        values = observed_values(point.path, x, name)
+        values = observed_values(path, x, name)
         key.append(values.sum(1, keepdims=True) if site.has_total else np.isnan(values))
     if program.latents_read_x or any(site.reads_x for site in program.observed.values()):
         key.append(np.delete(x, np.concatenate([site.columns for site in program.observed.values()]), axis=1))
@@ -112,21 +116,30 @@ def _grid(
     return nodes._replace(weight=weight).take(weight > 1e-25)
 
 
+def sinh_nodes(seen: Vector, n: int, shift: float, widening: float) -> tuple[Vector, Vector]:
+    """The trapezoid rule after t = centre + scale · sinh z: fine in the bulk, and reaching far into heavy tails.
+
+    The points and their volumes. They reach `widening` times as far as the values `seen`.
+    """
+    xp = seen.__array_namespace__()
+    lower, centre, upper = xp.quantile(seen, xp.asarray([0.1, 0.5, 0.9]))
+    scale = xp.maximum((upper - lower) / 2, 1e-300)
+    reach = xp.arcsinh(xp.abs(seen - centre).max() / scale * widening)
+    z = ((xp.arange(n) + shift) / n * 2 - 1) * reach
+    return centre + scale * xp.sinh(z), scale * xp.cosh(z) * 2 * reach / n
+
+
 def _sinh_rule(site: Observed, seen: np.ndarray, n: int, shift: float) -> tuple[np.ndarray, np.ndarray]:
-    """The trapezoid rule after t = centre + scale · sinh z: fine in the bulk, and reaching far into heavy tails."""
+    """`sinh_nodes` on the log or logit scale, if the site has bounds."""
     low, high = site.bounds
     if np.isfinite(low):
         seen = logit(np.clip((seen - low) / (high - low), 1e-12, 1 - 1e-12)) if np.isfinite(high) else seen
         seen = seen if np.isfinite(high) else np.log(np.maximum(seen - low, 1e-300))
-    lower, centre, upper = np.quantile(seen, [0.1, 0.5, 0.9])
-    scale = max((upper - lower) / 2, 1e-300)
-    reach = np.arcsinh(np.abs(seen - centre).max() / scale * (1000 if n > 1000 else 10 if n > 100 else 2.5))
-    z = ((np.arange(n) + shift) / n * 2 - 1) * reach
-    t, volume = centre + scale * np.sinh(z), scale * np.cosh(z) * 2 * reach / n
+    t, volume = sinh_nodes(seen, n, shift, 1000 if n > 1000 else 10 if n > 100 else 2.5)
     if not np.isfinite(low):
         return t, volume
     if np.isfinite(high):
         inside = np.abs(t) < 35
         return low + (high - low) * expit(t[inside]), (volume * (high - low) * expit(t) * expit(-t))[inside]
-    inside = np.abs(t - centre) < 100
+    inside = np.abs(t - np.median(seen)) < 100
     return low + np.exp(t[inside]), volume[inside] * np.exp(t[inside])

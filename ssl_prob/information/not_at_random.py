@@ -13,14 +13,16 @@ from scipy.special import softmax
 
 from ssl_prob.errors import ProgramError, warn
 from ssl_prob.information import planning
-from ssl_prob.information.dense import Dense, Sample
+from ssl_prob.information.dense import Dense
 from ssl_prob.information.nodes import drawn
+from ssl_prob.information.risk import Sample
 from ssl_prob.information.scores import equally_weighted, log_joint
 from ssl_prob.information.summary import Information, checked_sample
 from ssl_prob.runtime.frequency import representative
 from ssl_prob.runtime.precision import in_float64
 
 ROWS = 4096  # that the share of labeled rows is estimated from
+ONE_WEIGHT = "Site 'labeled' makes the blanks data like any other, so unlabeled_weight must be 1."
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +121,7 @@ class InformationNotAtRandom(Information):
 
     def _check(self, sample: Sample) -> None:
         if sample.weight != 1:
-            raise ProgramError("Site 'labeled' makes the blanks data like any other, so unlabeled_weight must be 1.")
+            raise ProgramError(ONE_WEIGHT)
         if not sample.n_unlabeled:
             return
         n, p = sample.n_labeled + sample.n_unlabeled, self.labeled_share

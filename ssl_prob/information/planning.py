@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy.optimize import brentq, minimize_scalar
 
-from ssl_prob.information.dense import Dense, Sample
+from ssl_prob.information.dense import Dense
 from ssl_prob.information.diagonal import Diagonal
+from ssl_prob.information.risk import Sample
 from ssl_prob.information.wide import Wide
 
 Engine = Dense | Wide | Diagonal

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
@@ -16,13 +17,14 @@ from scipy.special import softmax
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.draw import responses
 from ssl_prob.program.families import Values
-from ssl_prob.program.paths import General, PathCoefficients
+from ssl_prob.program.paths import Exponential, General, PathCoefficients
 from ssl_prob.program.pool import coefficients
 from ssl_prob.program.prior import Prior, unconstrain
+from ssl_prob.program.program import Program
 from ssl_prob.program.rows import chunk_size, each_chunk
 from ssl_prob.program.trace import LABEL, Params, SiteValues
 from ssl_prob.runtime.blocks import BLOCK_NUMBERS, Matrix, chunked
-from ssl_prob.runtime.compiling import jit, jit_with
+from ssl_prob.runtime.compiling import jit
 
 RESPONSE_DRAWS = 16  # for each row of a regression that has no exact nodes
 
@@ -64,12 +66,14 @@ def log_joint(point: Point, nodes: Nodes) -> np.ndarray:
         np.asarray(_log_joint(point.path, fixed, x, {name: v[i] for name, v in values.items()}))[:n]
         for i, (x, n) in enumerate(each_chunk(point.path, nodes.x, size))
     ]
-    return np.maximum(np.concatenate(parts), IMPOSSIBLE)
+    return np.concatenate(parts)
 
 
-@jit
-def _log_joint(path: General, fixed: PathCoefficients, x: Values, values: SiteValues) -> Array:
-    return path.log_joint(fixed, x, values) + path.log_base(x, values)[:, None]
+def whole_log_joint(path: General, fixed: PathCoefficients, x: Values, values: SiteValues) -> Array:
+    return jnp.maximum(path.log_joint(fixed, x, values) + path.log_base(x, values)[:, None], IMPOSSIBLE)
+
+
+_log_joint = jit(whole_log_joint)
 
 
 def label_factor(p: np.ndarray) -> np.ndarray:
@@ -106,11 +110,17 @@ def conditional_directions(point: Point, nodes: Nodes, seed: int = 0) -> tuple[N
 
 def outcome_directions(point: Point, nodes: Nodes) -> tuple[Nodes, np.ndarray]:
     """The same for a row as it is seen, with one of the labels or none: √p(outcome | x) · p(state | x, outcome)."""
-    program, state = point.path.program, np.arange(point.path.program.n_states)
-    outcome = np.where(state % 2, state // (program.n_states // program.n_classes), program.n_classes)
-    joint = softmax(log_joint(point, nodes), axis=1)[:, None] * (outcome == np.arange(program.n_classes + 1)[:, None])
+    outcomes = outcomes_of(point.path.program)
+    joint = softmax(log_joint(point, nodes), axis=1)[:, None] * outcomes
     directions = joint / np.sqrt(np.maximum(joint.sum(2, keepdims=True), 1e-300))
-    return nodes.take(np.repeat(np.arange(len(joint)), program.n_classes + 1)), directions.reshape(-1, len(state))
+    return nodes.take(np.repeat(np.arange(len(joint)), len(outcomes))), directions.reshape(-1, outcomes.shape[1])
+
+
+def outcomes_of(program: Program) -> np.ndarray:
+    """(classes + 1, states): the states in which a row shows each label, and last those in which it shows none."""
+    state = np.arange(program.n_states)
+    outcome = np.where(state % 2, state // (program.n_states // program.n_classes), program.n_classes)
+    return outcome == np.arange(program.n_classes + 1)[:, None]
 
 
 def scores(
@@ -142,12 +152,21 @@ def _gradient(
     return jax.vjp(lambda c: path.log_joint(c, row[None], one)[0], fixed)[1](direction)[0]
 
 
-@jit_with(small=0)
-def _scores(prior: Prior, path: General, u: Array, x: Array, values: SiteValues, directions: Array) -> Array:
+def _row_scores(prior: Prior, path: General, u: Array, x: Array, values: SiteValues, directions: Array) -> Array:
     fixed, back = jax.vjp(lambda u: path.coefficients(prior.constrain(u)), u)
     return jax.vmap(lambda *row: back(_gradient(path, fixed, *row))[0])(x, values, directions)
 
 
-@jit_with(small=0)
-def _statistics(path: General, fixed: PathCoefficients, x: Array, values: SiteValues, directions: Array) -> Array:
+def _row_statistics(path: General, fixed: PathCoefficients, x: Array, values: SiteValues, directions: Array) -> Array:
     return jax.vmap(lambda *row: ravel_pytree(_gradient(path, fixed, *row))[0])(x, values, directions)
+
+
+_scores, _statistics = jit(_row_scores, 0), jit(_row_statistics, 0)
+
+
+def traced_scores(prior: Prior, path: General, u: Array, x: Array, values: SiteValues, directions: Array) -> Array:
+    """`scores` for one block of rows, inside a JAX transform."""
+    if not isinstance(path, Exponential):
+        return _row_scores(prior, path, u, x, values, directions)
+    jacobian = jax.jacfwd(lambda u: ravel_pytree(path.coefficients(prior.constrain(u)))[0])(u)
+    return _row_statistics(path, path.coefficients(prior.constrain(u)), x, values, directions) @ jacobian

@@ -4,29 +4,27 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import jax
 import numpy as np
 import pandas as pd
-from jax import Array
-from jax.flatten_util import ravel_pytree
 from scipy.linalg import qr
 
 from ssl_prob.arguments import fraction, non_negative, positive
 from ssl_prob.errors import ProgramError
 from ssl_prob.information import planning
-from ssl_prob.information.curvature import columns_of
-from ssl_prob.information.dense import Dense, Sample, scaled_eigen, whitener
+from ssl_prob.information.curvature import site_jacobian
+from ssl_prob.information.dense import Dense, scaled_eigen, whitener
 from ssl_prob.information.diagonal import diagonal_information
 from ssl_prob.information.expectation import dense_information
+from ssl_prob.information.risk import Sample
 from ssl_prob.information.scores import Point
 from ssl_prob.information.wide import wide_information
 from ssl_prob.program.guide import BY_THE_BOUND
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.read import require_unchanged
 from ssl_prob.runtime.blocks import Matrix
-from ssl_prob.runtime.compiling import jit
 from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.precision import in_float64
+from ssl_prob.runtime.tracing import with_numpy
 
 WIDE = 1024  # parameters, above which risks are computed without a matrix
 ASSUMED = "risks and errors assume that the model is right, and that labels are missing at random"
@@ -70,7 +68,7 @@ class Information:
     def names(self) -> list[str]:
         """The unconstrained coordinates, in the order of the matrices' axes."""
         prior = self._point.prior
-        return _entries(dict(zip(prior.program.parameters, prior.shapes, strict=True)))
+        return entries(dict(zip(prior.program.parameters, prior.shapes, strict=True)))
 
     @property
     def method(self) -> str:
@@ -92,6 +90,7 @@ class Information:
         """The information in y given x."""
         return self._dense.parts.conditional.copy()
 
+    @with_numpy
     def at_share(self, labeled: float) -> np.ndarray:
         """The information in a row that has its label with this probability, γ."""
         return self.marginal + fraction("The labeled share", labeled) * self.conditional
@@ -155,7 +154,7 @@ class Information:
                     "Pass the program without the scale, or refit on resampled rows."
                 )
         point, known = self._point, self._dense.precision if prior else 0
-        jacobian, errors = np.asarray(_jacobian(point.prior, point.u)), {}
+        jacobian, errors = np.asarray(site_jacobian(point.prior, point.u)), {}
         for name, precision in {
             "labeled_only": known + self._information_in(n_labeled, 0),
             "with_unlabeled": known + self._information_in(n_labeled, n_unlabeled),
@@ -166,7 +165,7 @@ class Information:
             errors[name] = np.where(free, np.inf, np.sqrt(along[:, values > 0] @ (1 / values[values > 0])))
         shapes = point.prior.program.parameters
         sites = [site for site, shape in shapes.items() for _ in np.ndindex(shape)]
-        index = pd.MultiIndex.from_arrays([sites, _entries(shapes)], names=["site", "entry"])
+        index = pd.MultiIndex.from_arrays([sites, entries(shapes)], names=["site", "entry"])
         return pd.DataFrame({"value": np.concatenate([np.ravel(point.params[s]) for s in shapes]), **errors}, index)
 
     def risk_grid(
@@ -262,7 +261,7 @@ def of_the_bound(prior: Prior) -> list[str]:
     return [BY_THE_BOUND, *[diagonal] * by_diagonals(prior)] * (prior.program.call.guide is not None)
 
 
-def _entries(shapes: dict[str, tuple[int, ...]]) -> list[str]:
+def entries(shapes: dict[str, tuple[int, ...]]) -> list[str]:
     return [
         f"{site}[{','.join(map(str, index))}]" if index else site
         for site, shape in shapes.items()
@@ -277,15 +276,6 @@ def _echelon(directions: np.ndarray, scale: np.ndarray) -> np.ndarray:
     pivots = np.sort(qr(directions.T, mode="r", pivoting=True)[1][: directions.shape[1]])
     basis = np.linalg.solve(directions.T[:, pivots], directions.T)
     return np.where(np.abs(basis) < 1e-7, 0.0, basis) / scale * scale[pivots, None]
-
-
-@jit
-def _jacobian(prior: Prior, u: Array) -> Array:
-    def flat(u: Array) -> Array:
-        params = prior.constrain(u)
-        return ravel_pytree([params[name] for name in prior.program.parameters])[0]
-
-    return columns_of(jax.linearize(flat, u)[1], len(u))
 
 
 def checked_sample(n_labeled: float, n_unlabeled: float, weight: float, prior: bool) -> Sample:

@@ -14,14 +14,14 @@ from scipy.special import softmax
 
 from ssl_prob.errors import ProgramError
 from ssl_prob.program.continuous import Continuous, from_prior
-from ssl_prob.program.density import unwrapped
+from ssl_prob.program.density import site_log_density, unwrapped
 from ssl_prob.program.families import FAMILIES, Values, family_of
 from ssl_prob.program.families.base import sample_like
 from ssl_prob.program.inner import Integrand
 from ssl_prob.program.paths import Exponential, General
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.program import Program
-from ssl_prob.program.trace import LABEL, Message, Params, SiteValues, Supplier, observation, possible_values, run
+from ssl_prob.program.trace import LABEL, Message, Params, SiteValues, Supplier, core, observation, possible_values, run
 from ssl_prob.runtime.blocks import BLOCK_NUMBERS, Matrix
 from ssl_prob.runtime.compiling import ONCE, jit, jit_with
 from ssl_prob.runtime.internals.scans import step_of
@@ -136,9 +136,7 @@ def _ancestral(program: Program, params: Params, x: Array, seed: Array) -> tuple
 
             sites = program.call(row[None], y, fill)
             values = {name: observation(sites[name]).reshape(-1) for name in program.observed}
-            for name, site in program.observed.items():
-                row = row if site.columns is None else row.at[site.columns].set(values[name])
-            row, label = jnp.where(jnp.isnan(like), like, row), sites[LABEL]["value"].reshape(1).astype(int)
+            row, label = _written(program, row, like, values), sites[LABEL]["value"].reshape(1).astype(int)
             settled = jnp.array_equal(row, before, equal_nan=True) & (label == y).all()
             moved = {name: (mask != given[name]).any() for name, mask in masks(sites).items()}
             return count + 1, settled, row, label, values, moved
@@ -150,6 +148,65 @@ def _ancestral(program: Program, params: Params, x: Array, seed: Array) -> tuple
         return jax.lax.while_loop(lambda carry: ~carry[1] & (carry[0] < most), once, start)[-2:]
 
     return jax.vmap(of_row)(x, jax.random.split(jax.random.key(seed), len(x)))
+
+
+def draw_in_state(
+    program: Program, params: Params, like: Array, state: dict[str, Array], key: Array
+) -> tuple[dict[str, Array], Array]:
+    """What each site observes in one draw with the discrete latents held in `state`, and their log probability.
+
+    Weighted by that probability, the draws of all states follow p(x). A regression draws its y. It can be
+    differentiated unless the program `feeds_back`.
+    """
+    names = [name for name in _drawn_sites(program) if name != LABEL]
+    suppliers = {name: functools.partial(_sample, key=jax.random.fold_in(key, i)) for i, name in enumerate(names)}
+    if program.regression:
+        y = run(program.call, params, like[None], state, suppliers)[LABEL]["fn"].sample(jax.random.fold_in(key, 2**30))
+        return {LABEL: y.astype(float).reshape(-1)}, jnp.zeros(())
+
+    def once(row: Array) -> tuple[Array, tuple[dict[str, Array], Array]]:
+        sites = run(program.call, params, row[None], state, suppliers)
+        values = {name: observation(sites[name]).reshape(-1) for name in program.observed}
+        log_state = sum((site_log_density(sites[name], latent=True) for name in state), jnp.zeros(()))
+        return _written(program, row, like, values), (values, log_state)
+
+    def unsettled(carry: tuple) -> Array:
+        count, before, row, _ = carry
+        return ~jnp.array_equal(row, before, equal_nan=True) & (count <= program.n_columns)
+
+    if not feeds_back(program):
+        return once(like)[1]
+    start = 0, jnp.full_like(like, jnp.inf), like, jax.tree.map(jnp.zeros_like, jax.eval_shape(once, like)[1])
+    return jax.lax.while_loop(unsettled, lambda carry: (carry[0] + 1, carry[2], *once(carry[2])), start)[3]
+
+
+def feeds_back(program: Program) -> bool:
+    """Whether a site may read columns that are drawn, so that a draw takes several runs."""
+    return program.generative and (program.latents_read_x or any(site.reads_x for site in program.observed.values()))
+
+
+def drawn_distributions(program: Program) -> dict[str, tuple[type, bool]]:
+    """The type of each distribution that `draw_in_state` samples, and whether its event is more than one number."""
+    found: dict[str, tuple[type, bool]] = {}
+
+    def look(row: Array) -> None:
+        sites = run(program.call, program.zeros(), row, program.first_state())
+        cores = {name: core(sites[name]["fn"]) for name in _drawn_sites(program)}
+        found.update({name: (type(fn), bool(fn.event_shape)) for name, fn in cores.items()})
+
+    jax.eval_shape(look, jnp.zeros((1, program.n_columns)))
+    return found
+
+
+def _drawn_sites(program: Program) -> list[str]:
+    return [name for name in program.row_sites if name not in program.latents]
+
+
+def _written(program: Program, row: Array, like: Array, values: SiteValues) -> Array:
+    """The row with each site's values in its columns, and the gaps of `like`."""
+    for name, site in program.observed.items():
+        row = row if site.columns is None else row.at[site.columns].set(values[name])
+    return jnp.where(jnp.isnan(like), like, row)
 
 
 def _sample(site: Message, key: Array) -> Array:
@@ -175,7 +232,7 @@ def responses(path: General, params: Params, x: Matrix, draws: int, seed: int) -
     """Values of a regression's y and their weights, each (rows, nodes): exact, or else `draws` samples."""
     pool = Pool(path, x).unlowered
     if has_polynomial_score(path.program):
-        both = pool.map(_exact_nodes, params)
+        both = pool.map(exact_responses, params)
         return both[:, 0], both[:, 1]
     keys = jax.random.key_data(jax.random.split(jax.random.key(seed), draws))
     return pool.map(_sampled, params, keys), np.full((len(pool), draws), 1 / draws)
@@ -203,7 +260,8 @@ def mean_response(path: General, params: Params, x: Values) -> Array:
     return jax.vmap(lambda row: _response(path, params, row[None]).mean.reshape(()))(dense(x))
 
 
-def _exact_nodes(path: General, params: Params, x: Values) -> Array:
+def exact_responses(path: General, params: Params, x: Values) -> Array:
+    """(rows, 2, nodes): the values and their weights."""
     assert path.program.response is not None
     family = FAMILIES[path.program.response.distribution]
     return jnp.stack(family.response_nodes(_response(path, params, dense(x))), axis=1)

@@ -12,7 +12,7 @@ from ssl_prob.program.prior import traced_prior
 from ssl_prob.program.program import Program
 from ssl_prob.program.trace import LABEL, Params, observation, run
 from ssl_prob.runtime.blocks import CHUNK_NUMBERS, Matrix
-from ssl_prob.runtime.compiling import ONCE, jit_with
+from ssl_prob.runtime.compiling import ONCE, jit, jit_with
 from ssl_prob.runtime.internals.hazards import variants
 
 
@@ -75,8 +75,10 @@ def _unsound(program: Program, rows: np.ndarray) -> np.ndarray:
     return np.asarray(_changes(program.weighted, padded))[: len(rows)]
 
 
-@jit_with(static=1)
-def _changes(program: Program, rows: Array) -> Array:
+def rests_on_made_up(program: Program, rows: Array) -> Array:
+    """A mask of such rows, inside a compiled function."""
+    rounding = 1e-11 if rows.dtype == jnp.float64 else 1e-4
+
     def results(params: Params, state: dict[str, Array], row: Array) -> tuple[Array, Array]:
         sites = program.on_row(params, row, state, {LABEL: jnp.ones(1)} if program.regression else {})
         n_gaps = sum((jnp.isnan(observation(sites[name])).sum() for name in program.observed), jnp.zeros((), int))
@@ -93,9 +95,12 @@ def _changes(program: Program, rows: Array) -> Array:
     def changes(state: dict[str, Array], row: Array) -> Array:
         (actual, n_gaps), *others = (variant(params, state, row) for variant in versions)
         # A comparison that is false for a gap, and so lets it through to be integrated out, does no harm.
-        differ = [~jnp.isclose(value, actual, 1e-11, 1e-11) & (n >= n_gaps) for value, n in others]
+        differ = [~jnp.isclose(value, actual, rounding, rounding) & (n >= n_gaps) for value, n in others]
         mended = (others[0][0] > IMPOSSIBLE / 2) & (others[1][0] > IMPOSSIBLE / 2)
         return jnp.where(actual > IMPOSSIBLE / 2, differ[0] | differ[1], mended)
 
     in_states = jax.vmap(changes, (0, None), axis_size=program.n_states)
     return jax.vmap(in_states, (None, 0))(program.states, rows).any(1)
+
+
+_changes = jit(rests_on_made_up, static=1)

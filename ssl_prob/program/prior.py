@@ -26,6 +26,7 @@ from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.runtime.compiling import ONCE, jit, jit_with
 from ssl_prob.runtime.frequency import Frequency, repeats_of
 from ssl_prob.runtime.internals.jaxprs import Graph
+from ssl_prob.runtime.internals.settings import x64_enabled
 from ssl_prob.runtime.internals.sparse_statistics import evaluate_sparse
 from ssl_prob.runtime.internals.splitting import AtStatistics, at_statistics
 from ssl_prob.runtime.internals.streaming import NeedsAllRows, evaluate_in_blocks, sizes_in
@@ -203,9 +204,13 @@ def _evaluate(graph: Graph, constants: list[AnyArray], x: Array) -> list[Array]:
     return graph(*constants, x)
 
 
-@functools.lru_cache(maxsize=128)
 def _staged(program: Program, n_rows: int) -> tuple[AtStatistics, Callable[[Program, list], Prior]]:
     """Split the traced prior into the statistics it takes from x and the rest, a function of α."""
+    return _staged_once(program, n_rows, x64_enabled())
+
+
+@functools.lru_cache(maxsize=128)
+def _staged_once(program: Program, n_rows: int, x64: bool) -> tuple[AtStatistics, Callable[[Program, list], Prior]]:
     supports, shapes = {}, {}
 
     def terms(params: Params, x: Array) -> Terms:

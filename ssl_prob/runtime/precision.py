@@ -12,6 +12,7 @@ from jax.typing import DTypeLike
 
 from ssl_prob.runtime.internals.lapack import unsplit
 from ssl_prob.runtime.internals.settings import default_device
+from ssl_prob.runtime.tracing import with_numpy
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -93,4 +94,4 @@ def in_float64(entry: Callable[P, R]) -> Callable[P, R]:
         with jax.enable_x64(True), jax.default_device(_float64_device(placement())), unsplit():
             return entry(*args, **kwargs)
 
-    return wrapped
+    return with_numpy(wrapped)

@@ -45,10 +45,11 @@ class MultivariateNormal(Family):
     def log_prob(self, natural: Arrays, values: Values) -> Array:
         (linear, quadratic), x = natural, dense(values)
         n, m = x.shape
-        if n >= 512 and 16 < m <= 4 * len(quadratic):  # enough states to share the cost of writing out x xᵀ
+        # Enough states to share the cost of writing out x xᵀ. Under `jax.export` n may be a symbol.
+        if isinstance(n, int) and n >= 512 and 16 < m <= 4 * len(quadratic):
             return x @ linear.T + _by_upper_bands(quadratic, x)
         images = x @ quadratic.transpose(1, 0, 2).reshape(m, -1)
-        return x @ linear.T + (images.reshape(n, -1, m) * x[:, None]).sum(-1)
+        return x @ linear.T + (images.reshape(n, len(quadratic), m) * x[:, None]).sum(-1)
 
     def means(self, parameters: Arrays, origin: Array) -> Arrays:
         loc, tril = parameters[0] - origin, parameters[1]

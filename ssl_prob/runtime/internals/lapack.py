@@ -1,13 +1,14 @@
 """Keep JAX 0.10 from deadlocking on a CPU.
 
 It splits a large batch of matrix factorisations over its thread pool and waits, so as many such
-calls at once as there are threads wait for ever: on two cores, two. Within this package's calls
-those batches are cut into pieces too small to be split. Delete this file with support for 0.10.
+calls at once as there are threads wait for ever: on two cores, two. Within this package's calls,
+and after `sp.pure`, those batches are cut into pieces too small to be split. Delete this file with support for 0.10.
 """
 
 import contextlib
 import functools
 import math
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -21,7 +22,7 @@ from ssl_prob.runtime.arrays import Tree
 SPLIT_AT = 200_000  # operations
 OPERATIONS = {"cholesky": 1, "triangular_solve": 1, "lu": 1, "geqrf": 2, "eigh": 12, "svd": 30}  # at most, by n³
 
-_active = ContextVar("unsplit", default=False)
+_active, _lasting = ContextVar("unsplit", default=False), threading.Event()
 
 
 @contextlib.contextmanager
@@ -32,6 +33,12 @@ def unsplit() -> Iterator[None]:
         yield
     finally:
         _active.reset(token)
+
+
+def unsplit_from_now_on() -> None:
+    """For functions that the user compiles, outside any call of ours. It changes no result."""
+    _wrap_rules()
+    _lasting.set()
 
 
 @functools.cache
@@ -46,7 +53,8 @@ def _wrap_rules() -> None:
 
 
 def _lowered(primitive: Primitive, usual: Callable, context: Any, *operands: object, **params: object) -> Sequence:
-    if not _active.get():
+    symbolic = not all(isinstance(size, int) for operand in context.avals_in for size in operand.shape)
+    if symbolic or not (_active.get() or _lasting.is_set()):
         return usual(context, *operands, **params)
     *batch, m, n = context.avals_in[-1].shape
     operations = OPERATIONS[primitive.name] * m * n * max(context.avals_in[0].shape[-2:])

@@ -1,0 +1,67 @@
+"""The held-out log loss of several fits, on the same folds."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ssl_prob.api.missing import NO_ACCURACY
+from ssl_prob.api.value_input import ValueInput, value_input
+from ssl_prob.features.encoder import Positions, Rows
+from ssl_prob.features.labels import Targets
+from ssl_prob.inference.fitted import Fit
+from ssl_prob.program.rows import UNLABELED
+from ssl_prob.runtime.frequency import or_ones
+from ssl_prob.validation.copies import Copies
+from ssl_prob.validation.refits import folds_of, held_out
+
+
+def log_losses(
+    fits: Mapping[str, Fit], X: Rows, y: Targets, random_rows: Positions | None, sample_weight: ArrayLike | None
+) -> dict[str, np.ndarray]:
+    """Each fit's mean of -log p(y | x), how far that is above the lowest, and the standard error of that difference."""
+    for name, fit in fits.items():
+        if fit.program.regression:
+            raise ValueError(f"{name!r} is a regression, so it has no labels to hold out. Compare by ArviZ's loo.")
+        if fit.program.indicator:
+            raise ValueError(f"The log loss of {name!r} cannot be measured, so leave y out. {NO_ACCURACY}")
+    first, *_ = cases = [value_input(fit, X, y, random_rows, sample_weight) for fit in fits.values()]
+    for name, case in zip(fits, cases, strict=True):
+        if not np.array_equal(case.rows[case.codes != UNLABELED], first.rows[first.codes != UNLABELED]):
+            raise ValueError(f"{name!r} and the first fit disagree on which rows have a label. Use one missing_label.")
+    assert first.comparison is not None
+    # Each fit may keep other unlabeled rows, so the labeled ones are known by their order among themselves.
+    labeled = np.flatnonzero(first.codes != UNLABELED)
+    copies = Copies(np.searchsorted(labeled, first.comparison.copies.representative[labeled]))
+    folds = folds_of(copies.once(first.codes[labeled]), dear=any(fit.program.call.guide for fit in fits.values()))
+    order = np.concatenate([np.zeros(0, int), *folds])
+    if (scored := np.isin(order, copies.representative[first.random[labeled]])).sum() < 2:
+        raise ValueError("A held-out log loss needs at least two distinct labeled rows that were drawn at random.")
+    losses = np.array([_losses(case, folds, copies)[scored] for case in cases])
+    weight = or_ones(first.frequency, len(first.codes))[labeled[order[scored]]]
+    weight, n = weight / weight.sum(), len(weight)
+    differences = losses - losses[np.argmin(losses @ weight)]
+    deviations = weight * (differences - (differences @ weight)[:, None])
+    return {
+        "log_loss": losses @ weight,
+        "log_loss_difference": differences @ weight,
+        "log_loss_difference_error": np.sqrt(np.square(deviations).sum(1) * n / (n - 1)),
+    }
+
+
+def _losses(case: ValueInput, folds: list[np.ndarray], copies: Copies) -> np.ndarray:
+    """Of each held-out row, in the folds' order. Nothing is calibrated: these are the program's own probabilities."""
+    assert case.comparison is not None
+    labeled, (part,) = np.flatnonzero(case.codes != UNLABELED), case.fit.parts
+    representative = np.arange(len(case.codes))
+    representative[labeled] = labeled[copies.representative]
+    # A λ that was chosen on the labels is chosen again for each fold, on the other folds.
+    searched = bool(part.fit.settings.weights_tried) and not part.supervised
+    learners = case.comparison.learners
+    learners = learners if searched else (learners[0 if part.supervised else 1],)
+    log_p = held_out(learners, case.codes, [labeled[fold] for fold in folds], Copies(representative))
+    truth, fold = case.codes[labeled[np.concatenate(folds)]], np.repeat(range(len(folds)), list(map(len, folds)))
+    chosen = np.zeros(len(folds), int)
+    for f in range(len(folds)) if searched else ():
+        chosen[f] = case.comparison.rule(log_p[:, fold != f], truth[fold != f]).weights.argmax()
+    return -log_p[chosen[fold], np.arange(len(truth)), truth]
