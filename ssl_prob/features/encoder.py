@@ -119,6 +119,11 @@ class Features:
     def of_matrix(self, x: Matrix) -> Matrix:
         return x
 
+    def by_text_column(self, X: Rows) -> list[sparse.csr_array]:
+        """The word counts of each of a frame's text columns by itself."""
+        names = [column.name for column in self.columns if column.text]
+        return [count_words(_documents([self._named(X)[name]]), self._vocabulary, self.word_rule) for name in names]
+
     def wordless(self, x: Any) -> np.ndarray:
         """Which rows of the matrix are documents with no word of the vocabulary."""
         if self.kind != "text":

@@ -79,6 +79,9 @@ class NamedFeatures(Features):
             return canonical(sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr"), self.names)
         return np.hstack(blocks)
 
+    def by_text_column(self, X: Rows) -> list[sparse.csr_array]:
+        return []  # its entries lie side by side already
+
     def wordless(self, x: Any) -> np.ndarray:
         return self.entries[0].features.wordless(x)
 

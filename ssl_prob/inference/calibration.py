@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
 LEAST_P = 1e-6  # a model that is surer than this says no more by it
-SLOPE_SCALE, OFFSET_SCALE = 0.75, 2.0  # prior sds: of the slope's logarithm, and of an offset if all labels are picked
+SLOPE_SCALE, OFFSET_SCALE = 0.75, 0.9  # prior sds: of the slope's logarithm, and of an offset at most
 LEAST_LABELS, MOST_ROWS = 6, 5000
 
 
@@ -40,7 +40,8 @@ def calibration_of(held_out: np.ndarray, truth: np.ndarray, picked: np.ndarray, 
         return Calibration(1.0, np.zeros(n_classes))
     logs, rows = _logs(held_out[tested]), _logs(pool[:: len(pool) // MOST_ROWS + 1])
     labels = np.eye(n_classes)[truth[tested]]
-    n_picked, scale = picked[tested] @ labels, OFFSET_SCALE * np.sqrt(picked.mean())
+    n_picked = picked[tested] @ labels
+    scale = OFFSET_SCALE * np.sqrt(np.max(n_picked / np.maximum(labels.sum(0), 1)))  # other labels dilute the bias
 
     def loss(standard: np.ndarray) -> tuple[float, np.ndarray]:
         slope, offsets = np.exp(SLOPE_SCALE * standard[0]), scale * standard[1:]

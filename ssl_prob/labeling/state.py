@@ -41,7 +41,8 @@ class Data:
     @cached_property
     def search_features(self) -> Matrix:
         features = learn_flat(self.X, one_hot=True, fill=True)
-        return search_features(features(self.X), features.kind == "text", self.seed)
+        fields = features.by_text_column(self.X)
+        return search_features(features(self.X), fields if len(fields) > 1 else (), features.kind == "text", self.seed)
 
 
 @dataclass(frozen=True, eq=False)

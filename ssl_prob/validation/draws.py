@@ -15,6 +15,7 @@ from scipy.special import betaincinv, ndtri, stdtrit
 
 TAIL = 0.05  # on each side of a range
 UNSEEN = -np.log(2 * TAIL)  # surprises that the draws could be expected to meet, and still meet none one time in ten
+MADE_UP = 0.25  # of a surprise, which is added to those that were met
 
 
 class Range(NamedTuple):
@@ -92,13 +93,15 @@ def totals(sample: Sample, predicted: Predicted, known: np.ndarray, unknown: np.
 def _upper_end(z: np.ndarray, weights: np.ndarray, surprise: np.ndarray) -> np.ndarray:
     """A score interval, as Wilson's is: the variance is that at the end itself, to which skewness gives the slope.
 
-    Draws that met few surprises show neither variance nor skewness, so there is always room for `UNSEEN` of them.
+    Draws that met few surprises show too little of both, so part of one is made up. With none, as when the model
+    is sure and a class is rare, the range still has room for `UNSEEN` of them.
     """
     mean, n = weights @ z, 1 / (weights @ weights)
     terms = weights[:, None] * (z - mean)
-    variance = np.square(terms).sum(0) * n / max(n - 1, 1)
+    second, third = ((terms**k).sum(0) + MADE_UP * surprise**k for k in (2, 3))
+    variance = second * n / max(n - 1, 1)
     critical = stdtrit(max(n - 1, 1), 1 - TAIL) ** 2
-    shift = critical / 2 * (terms**3).sum(0) / np.maximum(np.square(terms).sum(0), 1e-12)
+    shift = critical / 2 * third / np.maximum(second, 1e-12)
     return mean + np.maximum(shift + np.sqrt(shift**2 + critical * variance), UNSEEN * surprise)
 
 

@@ -9,7 +9,7 @@ from ssl_prob.labeling.goals.base import Chosen, Order, Plan, Verdict, by_strate
 from ssl_prob.labeling.state import State
 from ssl_prob.selection.ranking import scores
 from ssl_prob.validation.draws import Range
-from ssl_prob.validation.recall import chance_of_so_few, misleads, most_remaining
+from ssl_prob.validation.recall import chance_of_so_few, most_remaining, richer
 
 DRAWN_SHARE = 0.25  # of a batch once finds have become few, to check the rows that the model puts last
 DRYING_UP = 0.5  # the stopping test's p-value from which that is so
@@ -43,7 +43,7 @@ def search_of(state: State) -> Search:
     hits = np.array([history.labels[row] == positive for row in read], bool)
     drawn = history.mask(draw.row for draw in history.draws)[rows]
     mixed = checked & history.mask(row for r in history.rounds if len(r.draws) < len(r.rows) for row in r.rows)[rows]
-    misled = misleads(hits[mixed], drawn[mixed])
+    misled = richer(hits[mixed], drawn[mixed])
     found = sum(label == positive for label in history.labels.values())
     return Search(found, hits[drawn] if misled else hits, int(unread.sum()), int(left_out.sum()), misled)
 
