@@ -54,6 +54,7 @@ nav:
       - glossary.md
       - api.md
       - reference/command-line.md
+      - reference/work-folder.md
       - reference/tables.md
       - reference/programs.md
       - reference/mathematics.md

@@ -30,6 +30,17 @@ class Mark(StrEnum):
     comma = ","
 
 
+class Goal(StrEnum):
+    classify = "classify"
+    count_ = "count"  # a string has methods of both these names
+    find_ = "find"
+
+
+class Origin(StrEnum):
+    random = "random"
+    chosen = "chosen"
+
+
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A CSV, TSV, Excel, Parquet or JSON table.")]
 Encoding = Annotated[
     str, typer.Option(metavar="NAME", help="The text encoding of FILE.  [default: UTF-8]", show_default=False)
@@ -73,20 +84,37 @@ def advise(
     ] = False,
     encoding: Encoding = "utf-8-sig",
     decimal: Decimal = None,
+    goal: Annotated[
+        Goal | None,
+        typer.Option(help="The best classifier, each class's size, or the rows of one class.  [default: classify]"),
+    ] = None,
+    positive: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="The class to find, or the one that matters most.")
+    ] = None,
+    recall: Annotated[
+        float | None, typer.Option(metavar="R", help="The share of that class to find.  [default: 0.95]")
+    ] = None,
+    first_labels: Annotated[
+        Origin | None, typer.Option(help="Whether the labeled rows of FILE were drawn at random or chosen by someone.")
+    ] = None,
+    by: Annotated[str, typer.Option(metavar="NAME", help="Who filled in the sheets.", show_default=False)] = "",
 ) -> None:
-    """Fit, judge the unlabeled rows, and ask for more labels.
+    """Say how near the goal is, and ask for more labels.
 
     Fill in DIR/to_label.csv and run the same command again, until it says stop. FILE is never written.
+    DIR remembers --goal, --positive, --recall and --first-labels.
     """
     _prepare_process()
     with _running(as_json) as progress:
         from ssl_prob.labeling.advise import run_round
         from ssl_prob.labeling.dataset import Source
+        from ssl_prob.labeling.options import Options
         from ssl_prob.labeling.wording import terminal_text
 
         source = Source(file, label, id, text or (), ignore or (), classes or (), missing_label, encoding, decimal)
         folder = out or file.parent / f"{file.stem}_advice"
-        advice = run_round(source, folder, model, next, accept_changes, progress)
+        options = Options(goal and goal.value, positive, recall, first_labels and first_labels.value)
+        advice = run_round(source, folder, options, model, next, accept_changes, by.strip(), progress)
     print(json.dumps(advice, allow_nan=False) if as_json else terminal_text(advice))
 
 

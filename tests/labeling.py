@@ -1,5 +1,6 @@
 """A person at the command line: a table of pets, and a sheet to fill in."""
 
+import io
 import json
 
 import jax  # noqa: F401  (once it is loaded, the command line leaves the process and the user's cache alone)
@@ -8,6 +9,9 @@ import pandas as pd
 from typer.testing import CliRunner
 
 from ssl_prob.cli import app
+from ssl_prob.labeling import folder as files
+from ssl_prob.labeling.dataset import Source, read_dataset
+from ssl_prob.labeling.sheets import Doubt
 
 
 def read_csv(path):
@@ -47,5 +51,47 @@ class Job:
     def answer(self):
         self.answered().to_csv(self.sheet, index=False)
 
+    def state(self):
+        return json.loads((self.out / "state.json").read_text())
+
+    def predicts_as_stored(self, *options):
+        """Whether the saved model repeats predictions.csv, less the columns about these very rows."""
+        stored = read_csv(self.out / "predictions.csv").drop(columns=["your_label", "safe_to_accept"])
+        return stored.equals(read_csv(io.StringIO(run("predict", self.out, self.path, *options).stdout)))
+
     def labels(self):
         return dict(read_csv(self.out / "labels.csv")[["tag", "pet"]].values)
+
+
+class Project:
+    """A work folder with no model in between: the test says which rows are asked for, and which are doubted."""
+
+    def __init__(self, root, ids=None, labels=("cat", "dog")):
+        self.path, self.out = root / "pets.csv", root / "out"
+        self.sheet, self.labels = self.out / "to_label.csv", self.out / "labels.csv"
+        self.second_look = self.out / "second_look.csv"
+        ids = ids or [f"{i:05}" for i in range(8)]
+        labels = [*labels, *[""] * (len(ids) - len(labels))]
+        self.write(pd.DataFrame({"tag": ids, "x": [i + 0.5 for i in range(len(ids))], "pet": labels}))
+        self.id = "tag"
+
+    def write(self, frame):
+        frame.to_csv(self.path, index=False)
+
+    def round(self, ask=(), classes=(), accept=False, meanwhile=lambda: None, doubt=(), by=""):
+        data = read_dataset(Source(self.path, "pet", self.id, classes=classes))
+        with files.locked(self.out, self.path):
+            intake, sheets = files.take_in(self.out, files.read_ledger(self.out), data, classes, accept, by)
+            meanwhile()
+            doubts = [Doubt(id_, intake.ledger.labels[id_], "dog", "a reason") for id_ in doubt]
+            files.hand_out(self.out, intake.ledger, data, ask, doubts, sheets)
+        self.ledger, self.notes = intake.ledger, " ".join(intake.notes)
+        return intake.ledger.answers
+
+    def fill(self, *answers, sheet=None, **columns):
+        filled = read_csv(sheet or self.sheet).assign(pet=answers, **columns)
+        filled.to_csv(sheet or self.sheet, index=False)
+        return filled
+
+    def recorded(self):
+        return dict(read_csv(self.labels).query("source == 'sheet'").iloc[:, :2].values)

@@ -1,27 +1,41 @@
-"""Write the fixtures of the current format from made-up data: `python tests/make_fixtures.py`.
+"""Write the fixtures of the current formats from made-up data: `python tests/make_fixtures.py`.
 
 Once a release has written a format, its fixtures must never be made again: they prove that later releases
-still open it. A new format gets a new folder.
+still open it. So only a format that has no folder yet is written.
 """
 
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from labeling import Job
+from labeling import Job, read_csv
 
 import ssl_prob as sp
+from ssl_prob.labeling.formats import FORMAT
 from ssl_prob.storage.archive import VERSION
 
-FOLDER = Path(__file__).parent / "fixtures" / f"format-{VERSION}"
+FIXTURES = Path(__file__).parent / "fixtures"
 
 
-def main():
-    shutil.rmtree(FOLDER, ignore_errors=True)
-    FOLDER.mkdir(parents=True)
-    job = Job(FOLDER)
+def work_folder(root):
+    """A count, with a skipped row, a disagreement, a corrected label of the file, and sheets that are filled in."""
+    job = Job(root, labeled=30)
+    job.table.loc[[0, 7], "pet"] = "dog", "cat"
+    job.advise(20, "--goal", "count", "--positive", "dog", "--first-labels", "chosen")
+    sheet = job.answered().assign(by="Ann")
+    sheet.loc[1, "pet"] = "?"
+    pd.concat([sheet, sheet[:1].assign(by="Bo").replace({"cat": "dog", "dog": "cat"})]).to_csv(job.sheet, index=False)
+    looks = job.out / "second_look.csv"
+    read_csv(looks).query("tag == '00100'").assign(pet="cat").to_csv(looks, index=False)
+    job.advise(20)
+    job.answer()
+    for name in (".lock", ".last_round", ".state.copy", "report.html", "model.sslprob", "predictions.csv"):
+        (job.out / name).unlink(missing_ok=True)
+
+
+def models(root):
+    job = Job(root)
     for _ in range(2):  # the second sheet is left filled in, for a later release to take in
         job.advise(4)
         job.answer()
@@ -40,14 +54,17 @@ def main():
         ("auto-text", "auto", stories),
     ):
         fit = sp.fit(model, X, y)
-        fit.save(FOLDER / f"{name}.sslprob")
+        fit.save(root / f"{name}.sslprob")
         expected = {
             "X": json.loads(X[:6].to_json(orient="records")),
             "classes": fit.classes.tolist(),
             "probabilities": fit.predict_proba(X[:6]).tolist(),
         }
-        (FOLDER / f"{name}.json").write_text(json.dumps(expected) + "\n")
+        (root / f"{name}.json").write_text(json.dumps(expected) + "\n")
 
 
 if __name__ == "__main__":
-    main()
+    for write, folder in ((models, FIXTURES / f"format-{VERSION}"), (work_folder, FIXTURES / f"work-folder-{FORMAT}")):
+        if not folder.exists():
+            folder.mkdir()
+            write(folder)

@@ -237,7 +237,8 @@ def test_a_reordered_and_partly_filled_sheet(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(("labeled", "apart", "recommendation"), [(200, 8.0, "stop"), (6, 1.5, "go on")])
 def test_stop_or_go_on(tmp_path, labeled, apart, recommendation):
-    assert Job(tmp_path, labeled, rows=1_000, apart=apart).advise(20)["recommendation"] == recommendation
+    job = Job(tmp_path, labeled, rows=1_000, apart=apart)
+    assert job.advise(20, "--first-labels", "random")["recommendation"] == recommendation
 
 
 @pytest.mark.slow

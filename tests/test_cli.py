@@ -9,6 +9,7 @@ import pytest
 from labeling import Job, read_csv, run
 
 import ssl_prob as sp
+from ssl_prob.labeling.consult import consult
 
 PROGRAM = """
 import numpyro, numpyro.distributions as dist
@@ -34,16 +35,17 @@ def test_the_files_of_a_round(job):
     sheet, predictions = read_csv(job.sheet), read_csv(job.out / "predictions.csv")
     assert list(sheet) == ["tag", "pet", "size", "mass"] and set(sheet["pet"]) == {""}
     assert list(sheet["tag"]) == job.advice["batch"]["ids"]
-    assert list(predictions) == ["tag", "prediction", "p_cat", "p_dog"]
+    assert list(predictions) == ["tag", "prediction", "p_cat", "p_dog", "your_label", "safe_to_accept"]
     fit = sp.fit(sp.models.gaussian(), job.table[["size", "mass"]], job.table["pet"])
-    np.testing.assert_allclose(predictions.iloc[:, 2:].astype(float), fit.predict_proba(job.table), atol=1e-8)
+    np.testing.assert_allclose(predictions.iloc[:, 2:4].astype(float), fit.predict_proba(job.table), atol=1e-8)
     assert job.path.read_text() == job.table.to_csv(index=False)
 
 
 def test_the_advice_is_what_the_library_says(job):
     X, y = job.table[["size", "mass"]], job.table["pet"]
     value = sp.value(sp.fit(sp.models.gaussian(), X, y), X, y)
-    assert job.advice["accuracy"]["estimate"] == value.accuracy.estimate
+    accuracy = sp.Loop(X, y, model=sp.models.gaussian(), random_rows=range(12)).status().accuracy
+    assert job.advice["accuracy"]["interval"] == pytest.approx(accuracy.interval)
     for name in ("gain", "interval", "equivalent_labels", "supported_labels"):
         assert job.advice["value"][name] == pytest.approx(getattr(value, name))
     assert job.advice["value"]["verdict"] == value.verdict
@@ -65,26 +67,32 @@ def test_the_loop_ends_by_itself(tmp_path):
     job = Job(tmp_path, labeled=0, apart=8.0)
     said = []
     for _ in range(4):
-        said.append(job.advise(24))
+        said.append(job.advise(32))
         job.answer()
     assert [advice["recommendation"] for advice in said] == ["go on", "go on", "go on", "stop"]
-    assert [sum(advice["batch"]["random"]) for advice in said[:3]] == [6, 12, 12]
 
 
-def test_skipped_and_empty_rows_are_not_asked_for(tmp_path):
+def test_skipped_rows_are_not_asked_for_again(tmp_path):
     job = Job(tmp_path, labeled=0, rows=6)
-    job.table.loc[5, ["size", "mass"]] = np.nan
-    assert sorted(job.advise(5)["batch"]["ids"]) == list(job.truth)[:5]
+    first = job.advise(5)["batch"]["ids"]
     read_csv(job.sheet).assign(pet="?").to_csv(job.sheet, index=False)
-    assert job.advise(5)["batch"]["ids"] == [list(job.truth)[5]]
+    assert job.advise(5)["batch"]["ids"] == list(job.truth.keys() - first)
     job.answer()
     assert "nothing is left to ask" in job.run().stdout
 
 
+def test_nearly_empty_rows_are_drawn_but_not_chosen(tmp_path):
+    job = Job(tmp_path, labeled=0, rows=40)
+    job.table.loc[25:, ["size", "mass"]] = np.nan
+    batch = job.advise(21)["batch"]
+    empty = np.isin(batch["ids"], job.table["tag"][25:])
+    assert empty.any() and not (empty & ~np.array(batch["drawn"])).any()
+
+
 @pytest.mark.slow
 def test_only_news_is_fitted_again(tmp_path, monkeypatch):
-    job, fits, fit = Job(tmp_path), [], sp.fit
-    monkeypatch.setattr(sp, "fit", lambda *args, **options: fits.append(1) or fit(*args, **options))
+    job, fits = Job(tmp_path), []
+    monkeypatch.setattr("ssl_prob.labeling.advise.consult", lambda *args: fits.append(1) or consult(*args))
     first, sheet = job.advise(), job.sheet.read_bytes()
     assert job.advise() == first and job.sheet.read_bytes() == sheet and len(fits) == 1
 
@@ -117,7 +125,7 @@ def test_auto_shows_what_it_chose(tmp_path):
     heaviest = members[0]["name"]
     assert f"{members[0]['weight']:.0%} {heaviest}" in job.run("--next", 4).stdout
     assert f"<span>{heaviest}</span>" in (job.out / "report.html").read_text(encoding="utf-8")
-    assert run("predict", job.out, job.path).stdout_bytes == (job.out / "predictions.csv").read_bytes()
+    assert job.predicts_as_stored()
     np.testing.assert_array_equal(
         pickle.loads(pickle.dumps(fit)).predict_proba(job.table), fit.predict_proba(job.table)
     )
@@ -127,13 +135,11 @@ def test_predict_repeats_the_predictions(job, tmp_path):
     other = tmp_path / "new.csv"
     job.table[["mass", "tag", "size"]].rename(columns=str.upper).to_csv(other, index=False, sep=";", decimal=",")
     expected = read_csv(job.out / "predictions.csv")
-    assert (
-        run("predict", job.out / "model.sslprob", job.path).stdout_bytes == (job.out / "predictions.csv").read_bytes()
-    )
+    assert job.predicts_as_stored()
     assert run("predict", job.out, other, "--out", tmp_path / "p.csv").exit_code == 0
     found = read_csv(tmp_path / "p.csv")
     assert found.iloc[:, :2].values.tolist() == expected.iloc[:, :2].values.tolist()
-    np.testing.assert_allclose(found.iloc[:, 2:].astype(float), expected.iloc[:, 2:].astype(float), atol=1e-8)
+    np.testing.assert_allclose(found.iloc[:, 2:].astype(float), expected.iloc[:, 2:4].astype(float), atol=1e-8)
     rows = json.loads(run("predict", job.out, job.path, "--json").stdout)["predictions"]
     assert [row["prediction"] for row in rows] == list(expected["prediction"])
     assert "would be overwritten" in run("predict", job.out, other, "--out", other).stderr
@@ -165,8 +171,7 @@ def test_a_users_program(tmp_path):
     job = Job(tmp_path, model=f"{tmp_path / 'mine.py'}:linear")
     job.advise()
     assert "--model FILE.py:linear" in run("predict", job.out, job.path).stderr
-    again = run("predict", job.out, job.path, "--model", job.arguments[-1])
-    assert again.stdout_bytes == (job.out / "predictions.csv").read_bytes()
+    assert job.predicts_as_stored("--model", job.arguments[-1])
 
 
 @pytest.mark.slow
@@ -178,7 +183,7 @@ def test_a_text_table(tmp_path):
     job.answer()
     assert job.advise(4, "--text", "story")["labeled"] == 16
     assert sp.load(job.out / "model.sslprob").predict(["milk purr", "bark bone"]).tolist() == ["cat", "dog"]
-    assert run("predict", job.out, job.path).stdout_bytes == (job.out / "predictions.csv").read_bytes()
+    assert job.predicts_as_stored()
 
 
 @pytest.mark.slow

@@ -1,6 +1,5 @@
 """Named arguments and rows with several axes give what the same program gives on one matrix."""
 
-import io
 import pickle
 
 import numpy as np
@@ -10,7 +9,7 @@ import pandas as pd
 import polars as pl
 import programs
 import pytest
-from labeling import Job, read_csv, run
+from labeling import Job, run
 from scipy.sparse import csr_array
 from scipy.special import expit
 
@@ -304,8 +303,7 @@ def test_the_command_line_hands_over_named_columns(tmp_path):
     job = Job(tmp_path, labeled=24, rows=N, apart=5.0, model=(named := f"{tmp_path / 'mine.py'}:model"))
     job.table = job.table.assign(shop=NAMES, visit_no=np.arange(N))  # the second looks like an id
     assert job.advise()["accuracy"]["estimate"] > 0.8
-    predicted = read_csv(io.StringIO(run("predict", job.out, job.path, "--model", named).stdout))
-    assert predicted.equals(read_csv(job.out / "predictions.csv"))
+    assert job.predicts_as_stored("--model", named)
     job.table.assign(shop="south").to_csv(job.path, index=False)
     assert "'shop' has a gap, or a category" in " ".join(
         run("predict", job.out, job.path, "--model", named).output.split()

@@ -31,7 +31,7 @@ def test_the_page_in_a_browser(job):
         page.goto(address := (job.out / "report.html").as_uri())
         assert requests == [address] and not complaints and page.title() == "Labeling advice for pets.csv"
         sections = page.eval_on_selector_all("section", "all => all.map(section => section.id)")
-        assert sections[:5] == ["answers", "value", "curve", "map", "warnings"]
+        assert [name for name in sections if name][:6] == ["answers", "classes", "value", "curve", "map", "warnings"]
         assert page.locator("#answers article").count() == 3
         assert sorted(page.locator("#map .chosen").all_text_contents()) == sorted(job.advice["batch"]["ids"])
         assert MARKUP in page.inner_text("#batch") and "'<u>empty</u>' is empty" in page.inner_text("#warnings")

@@ -10,43 +10,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from labeling import Project, read_csv
 
 from ssl_prob.labeling import folder as files
-from ssl_prob.labeling.dataset import Source, read_dataset
-
-
-def read_csv(path):
-    return pd.read_csv(path, dtype=str, keep_default_na=False)
-
-
-class Project:
-    def __init__(self, root, ids=None, labels=("cat", "dog")):
-        self.path, self.out = root / "pets.csv", root / "out"
-        self.sheet, self.labels = self.out / "to_label.csv", self.out / "labels.csv"
-        ids = ids or [f"{i:05}" for i in range(8)]
-        labels = [*labels, *[""] * (len(ids) - len(labels))]
-        self.write(pd.DataFrame({"tag": ids, "x": [i + 0.5 for i in range(len(ids))], "pet": labels}))
-        self.id = "tag"
-
-    def write(self, frame):
-        frame.to_csv(self.path, index=False)
-
-    def round(self, ask=(), classes=(), accept=False, meanwhile=lambda: None):
-        data = read_dataset(Source(self.path, "pet", self.id, classes=classes))
-        with files.locked(self.out, self.path):
-            intake, sheets = files.take_in(self.out, files.read_ledger(self.out), data, classes, accept)
-            meanwhile()
-            files.hand_out(self.out, intake.ledger, data, ask, [i == 0 for i in range(len(ask))], sheets)
-        self.ledger, self.notes = intake.ledger, " ".join(intake.notes)
-        return intake.ledger.answers
-
-    def fill(self, *answers):
-        sheet = read_csv(self.sheet).assign(pet=answers)
-        sheet.to_csv(self.sheet, index=False)
-        return sheet
-
-    def recorded(self):
-        return dict(read_csv(self.labels).query("source == 'sheet'").iloc[:, :2].values)
 
 
 @pytest.fixture
@@ -59,7 +25,6 @@ def pets(tmp_path):
 def test_a_sheet_saved_again_by_a_spreadsheet(pets):
     pets.sheet.write_bytes("X;PET;Tag;note\r\n5,5;Cat ;5;café\r\n4,5;;4;\r\n3,5;dog;3;\r\n;;;\r\n".encode("cp1252"))
     assert pets.round() == pets.recorded() == {"00005": "cat", "00003": "dog"}
-    assert [pets.ledger.is_random(id_) for id_ in ("00000", "00003", "00005")] == [True, True, False]
     assert any(b"caf\xe9" in old.read_bytes() for old in (pets.out / "old_sheets").iterdir())
 
 
@@ -133,7 +98,7 @@ def test_either_record_restores_the_other(pets, lost):
     assert pets.round() == pets.recorded() == answers
 
 
-@pytest.mark.parametrize(("content", "message"), [("{", "damaged"), ('{"format": 2}', "newer ssl-prob")])
+@pytest.mark.parametrize(("content", "message"), [("{", "damaged"), ('{"format": 3}', "newer ssl-prob")])
 def test_an_unusable_state(pets, content, message):
     (pets.out / "state.json").write_text(content)
     with pytest.raises(ValueError, match=message):

@@ -1,71 +1,117 @@
 """One round of the labeling loop."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from ssl_prob.labeling import folder as files
-from ssl_prob.labeling.consult import Progress, Question, consult, question_of
+from ssl_prob.labeling.answers import Advice
+from ssl_prob.labeling.consult import Progress, consult
 from ssl_prob.labeling.dataset import Dataset, Source, read_dataset
+from ssl_prob.labeling.intake import follow_input
+from ssl_prob.labeling.ledger import Ledger
 from ssl_prob.labeling.memo import recall, remember
+from ssl_prob.labeling.options import Options, positive_class, with_options
 from ssl_prob.labeling.predict import collected, predictions_of, write_predictions
+from ssl_prob.labeling.question import Question, question_of
 from ssl_prob.labeling.report import report_html
-from ssl_prob.labeling.wording import Advice, for_command_line
+from ssl_prob.labeling.review import reviewed, second_look
+from ssl_prob.labeling.wording import for_command_line
 from ssl_prob.runtime.files import write_atomically
 from ssl_prob.storage import archive
 
 
-def run_round(source: Source, folder: Path, model: str, n: int, accept_changes: bool, progress: Progress) -> Advice:
-    """Take in the answers, give the three answers, and hand out the next sheet."""
+def run_round(
+    source: Source,
+    folder: Path,
+    options: Options,
+    model: str,
+    n: int,
+    accept_changes: bool,
+    by: str,
+    progress: Progress,
+) -> Advice:
+    """Take in the answers, say how things stand, and hand out the next sheets."""
     progress(f"Reading {source.path.name}")
-    data = read_dataset(source, files.read_ledger(folder).classes, model)
+    planned = with_options(files.read_ledger(folder), options)
+    data = read_dataset(source, planned.classes, model)
+    positive_class(follow_input(planned, data, source.classes).ledger)  # a misspelled one must not be remembered
     with files.locked(folder, source.path):
-        before = files.read_ledger(folder)
-        (ledger, _, notes), sheets = files.take_in(folder, before, data, source.classes, accept_changes)
+        before = with_options(files.read_ledger(folder), options)
+        (ledger, _, notes), sheets = files.take_in(folder, before, data, source.classes, accept_changes, by)
         # From here on the answers are safe, whatever fails.
         question = question_of(model, n, data, ledger)
         outcome = recall(folder, question) or _worked_out(question, data, folder, progress)
-        findings, predicted = outcome["findings"], outcome["predicted"]
-        if predicted is None and before.digest:  # left from a round with more labels
+        if outcome["predicted"] is None and before.digest:  # left from a round with more labels
             for stale in (files.PREDICTIONS, files.MODEL):
                 (folder / stale).unlink(missing_ok=True)
-        labels = {id_: name for id_, name in ledger.labels.items() if id_ in data.rows}
-        n_labeled, n_predicted = Counter(labels.values()), Counter(predicted or [])
-        advice = {
-            "file": data.name,
-            "rows": len(data.rows),
-            "labeled": len(labels),
-            "unlabeled": len(data.rows) - len(labels),
-            "skipped": question.free.count(False) - len(labels),
-            "new_answers": len(ledger.answers.keys() - before.answers.keys()),
-            "classes": [
-                {"name": c, "labeled": n_labeled[c], "predicted": n_predicted[c]} for c in ledger.all_classes()
-            ],
-            **findings,
+        advice = _advice(outcome, question, data, ledger, before)
+        doubts, fitted = second_look(advice), bool(outcome["predicted"])
+        written = [files.SHEET, *[files.SECOND_LOOK] * bool(doubts), files.REPORT, files.LABELS]
+        advice |= {
             "warnings": [*data.notes, *notes, *outcome["notes"]],
             "folder": str(folder),
-            "files": [files.SHEET, files.REPORT, files.LABELS] + [files.PREDICTIONS, files.MODEL] * bool(predicted),
+            "files": written + [files.PREDICTIONS, files.MODEL] * fitted,
         }
         progress(f"Writing {folder}")
+        labels = {id_: name for id_, name in ledger.labels.items() if id_ in data.rows}
         with collected([]):
-            write_atomically(folder / files.REPORT, report_html(advice, data, labels, predicted))
-        files.hand_out(folder, ledger, data, advice["batch"]["ids"], advice["batch"]["random"], sheets)
+            write_atomically(folder / files.REPORT, report_html(advice, data, labels, outcome["predicted"]))
+        ledger = replace(ledger, loop=outcome["record"], uniform=[])
+        files.hand_out(folder, ledger, data, advice["batch"]["ids"], doubts, sheets)
     return advice
 
 
+def _advice(outcome: dict[str, Any], question: Question, data: Dataset, ledger: Ledger, before: Ledger) -> Advice:
+    findings, earlier = dict(outcome["findings"]), before.labels
+    labeled, predicted = Counter(str(name) for name in question.y if name is not None), Counter(outcome["predicted"])
+    return {
+        "file": data.name,
+        "goal": ledger.goal,
+        "positive": positive_class(ledger),
+        "target_recall": ledger.recall if ledger.goal == "find" else None,
+        "first_labels": {"origin": ledger.first_labels or None, "rows": len(question.first)},
+        "rows": len(data.rows),
+        "labeled": labeled.total(),
+        "unlabeled": len(data.rows) - labeled.total(),
+        "skipped": len(question.skipped),
+        "new_answers": sum(not ledger.overrules_input(id_) for id_ in ledger.answers.keys() - before.answers.keys()),
+        "corrected": sum(earlier.get(id_, name) != name for id_, name in ledger.labels.items()),
+        "classes": [
+            {"name": name, "labeled": labeled[name], "predicted": predicted[name], **figures}
+            for name, figures in findings.pop("by_class").items()
+        ],
+        **findings,
+        **reviewed(findings["doubtful"], ledger, data),
+    }
+
+
 def _worked_out(question: Question, data: Dataset, folder: Path, progress: Progress) -> dict[str, Any]:
-    """Ask the verbs, and write the model and its predictions."""
+    """Ask the loop, and write the model and its predictions."""
     notes: list[str] = []
     predicted = None
     with collected(notes):
-        fit, findings = consult(question, progress, notes)
+        fit, accepted, findings, record = consult(question, progress, notes)
         if fit is not None:
             progress("Predicting every row")
-            predictions = predictions_of(fit, data.X, data.rows.index.rename(data.id_column))
+            added = _beside_predictions(question.y, accepted)
+            predictions = predictions_of(fit, data.X, data.rows.index.rename(data.id_column), added)
             archive.write(fit, folder / files.MODEL, id_column=None if data.numbered else data.id_column)
             write_predictions(predictions, folder / files.PREDICTIONS)
             predicted = predictions.iloc[:, 1].astype(str).tolist()
     notes = [for_command_line(note, data.rows.index) for note in notes]
-    outcome = {"findings": findings, "notes": notes, "predicted": predicted}
-    remember(folder, question, outcome)
+    outcome = {"findings": findings, "notes": notes, "predicted": predicted, "record": record}
+    remember(folder, question._replace(record=record, adopted=[]), outcome)  # as the next run will ask it
     return outcome
+
+
+def _beside_predictions(y: list[Any], accepted: np.ndarray) -> dict[str, Any]:
+    verdicts = np.where(accepted, "yes", "no" if accepted.any() else "cannot vouch yet")
+    return {
+        "your_label": ["" if label is None else str(label) for label in y],
+        "safe_to_accept": np.where(pd.isna(y), verdicts, ""),
+    }

@@ -41,6 +41,23 @@ def curve_chart(past: list[dict[str, float]], forecast: list[dict[str, float]]) 
     }
 
 
+def search_chart(hits: list[bool]) -> dict[str, Any] | None:
+    """Rows found against rows labeled."""
+    if len(hits) < 2 or not any(hits):
+        return None
+    found = np.r_[0, np.cumsum(hits)]
+
+    def at(labels: float, count: float) -> tuple[float, float]:
+        x, y = LEFT + (RIGHT - LEFT) * labels / len(hits), BOTTOM - (BOTTOM - TOP) * count / found[-1]
+        return round(float(x), 1), round(float(y), 1)
+
+    return {
+        "past": [at(n, found[n]) for n in np.unique(np.linspace(0, len(hits), WIDTH).astype(int))],
+        "x_ticks": [(at(n, 0)[0], f"{n:,}") for n in range(0, len(hits) + 1, _step(len(hits)))],
+        "y_ticks": [(at(0, n)[1], f"{n:,}") for n in range(0, found[-1] + 1, _step(found[-1]))],
+    }
+
+
 def pool_map(X: pd.DataFrame, labeled: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The positions of the rows drawn, and where: their first two principal components, spread over the figure."""
     rng = np.random.default_rng(0)

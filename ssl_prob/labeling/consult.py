@@ -1,4 +1,4 @@
-"""What the three verbs say about a dataset and its answers, as plain data."""
+"""What the loop says about a dataset and its answers, as plain data."""
 
 import math
 from collections.abc import Callable
@@ -9,78 +9,87 @@ import pandas as pd
 
 import ssl_prob as sp
 from ssl_prob.errors import topic_of
-from ssl_prob.labeling.dataset import Dataset
-from ssl_prob.labeling.ledger import Ledger
+from ssl_prob.features.cells import Names
 from ssl_prob.labeling.near_copies import columns_that_hide_copies
+from ssl_prob.labeling.predict import collected
 from ssl_prob.labeling.programs import named_model
+from ssl_prob.labeling.question import Question
 from ssl_prob.validation import baseline
 
 if TYPE_CHECKING:  # advice that is known already is shown without importing JAX
+    from ssl_prob.api.value import Value
     from ssl_prob.inference.protocol import Fitted
+    from ssl_prob.labeling.loop import Loop
+    from ssl_prob.labeling.status import Status
 
 Progress = Callable[[str], None]
-RANDOM_SHARE = 0.25  # of a batch; chosen rows are the hard ones, so only random ones can measure accuracy
+PRECISION = 0.95  # of the predictions that are marked as safe to accept
 _CAVEAT = "promise"  # such a note holds for nearly every fit, so it stands by the figure and is no warning
+_WORDED = _CAVEAT, "assumed random", "no draws", "too few random"  # the answers say these in their own words
 
 
-class Question(NamedTuple):
-    """Everything that decides the advice."""
-
-    model: str
-    n: int
-    X: pd.DataFrame
-    y: list[Any]
-    classes: list[Any]
-    random: list[bool]  # labeled, and drawn at random
-    free: list[bool]  # neither labeled nor skipped
+class Consulted(NamedTuple):
+    fit: Any  # None until two classes have labels
+    accepted: np.ndarray  # a mask over X
+    findings: dict[str, Any]
+    record: dict[str, Any]  # of the loop, with the new batch
 
 
-def question_of(model: str, n: int, data: Dataset, ledger: Ledger) -> Question:
-    ids, labels, skipped = data.rows.index.tolist(), ledger.labels, set(ledger.skipped)
-    classes = _spelled(ledger.all_classes())
-    return Question(
-        model,
-        n,
-        data.X,
-        [classes[labels[id_]] if id_ in labels else None for id_ in ids],
-        list(classes.values()),
-        [id_ in labels and ledger.is_random(id_) for id_ in ids],
-        [id_ not in labels and id_ not in skipped for id_ in ids],
-    )
-
-
-def consult(question: Question, progress: Progress, notes: list[str]) -> tuple[Any, dict[str, Any]]:
-    """The fit, if there can be one, and the findings. Checks that failed are added to `notes`."""
-    model, n, X, y, classes, random, free = question
-    program = named_model(model)
-    findings: dict[str, Any] = dict.fromkeys(["model", "kind", "members", "accuracy", "value", "stopping"])
-    fit, share, recommendation = None, RANDOM_SHARE, "go on"
-    if len(set(y) - {None}) >= 2:
-        progress(f"Fitting {model} on {len(y):,} rows (a first run is the slowest)")
-        fit = sp.fit(program, X, y, classes=classes)
-        if fit.classes is None:
-            raise ValueError(f"{model} is a regression, but advise works with classes. Use sp.fit and sp.select.")
-        progress("Checking what the unlabeled rows are worth")
-        value = sp.value(fit, X, y, random_rows=random)
-        notes += columns_that_hide_copies(X, pd.notna(y))
-        notes += [note for note in value.notes if topic_of(note) != _CAVEAT]
-        findings |= {"model": model, **_described(fit), **_valued(value)}
-        recommendation = value.stopping.recommendation
-        if topic_of(value.stopping.reason) == "too few random":  # nothing else stands in the way of "stop"
-            share = 2 * RANDOM_SHARE
-    progress("Choosing the rows to label next")
-    # With one seed, every round would draw from the same places in the file.
-    seed, candidates = free.count(False), _worth_asking(X, np.array(free), n)
-    batch = sp.select(fit, X, y, n, seed=seed, random_share=share, candidates=candidates)
-    order = _interleaved(batch.random)
-    findings["recommendation"] = recommendation if any(free) else "stop"
-    findings["batch"] = {
-        "ids": batch.index[order].tolist(),
-        "random": batch.random[order],
-        "gains": batch.gains[order],
-        "notes": batch.notes,
+def consult(question: Question, progress: Progress, notes: list[str]) -> Consulted:
+    """Checks that failed are added to `notes`."""
+    loop, X = resumed(question), question.X
+    findings: dict[str, Any] = dict.fromkeys(["model", "kind", "members"])
+    if len(set(question.y) - {None}) >= 2:
+        progress(f"Fitting {question.model} on {len(X):,} rows (a first run is the slowest)")
+        findings |= {"model": question.model, **_described(loop.fit)}
+        notes += columns_that_hide_copies(X, pd.notna(question.y))
+    progress("Working out how things stand")
+    status, value = loop.status(), loop.value() if question.goal == "classify" else None
+    notes += [note for note in (*(value.notes if value else ()), *status.notes) if topic_of(note) not in _WORDED]
+    accepted, refusal = _accepted(loop, status, question)
+    findings |= _measured(status, value, question) | {
+        "accept": {"precision": PRECISION, "rows": accepted.sum(), "reason": refusal},
+        "doubtful": _doubtful(status, X.index),
     }
-    return fit, _plain(findings)
+    progress("Choosing the rows to label next")
+    rows, batch = loop.ask(question.n, candidates=_legible(X)), loop.batch
+    findings["batch"] = {
+        "ids": X.index[rows].tolist(),
+        "random": batch.uniform if batch else [],
+        "drawn": batch.drawn if batch else [],
+        "gains": np.nan_to_num(batch.gains) if batch else [],
+        "notes": batch.notes if batch else [],
+    }
+    return Consulted(loop.fit, accepted, _plain(findings), loop.to_record())
+
+
+def resumed(question: Question) -> "Loop":
+    """The folder's loop, on the rows and labels as they are now."""
+    X, record, classes = question.X, question.record, question.classes
+    # A count or a search loses little by doing without labels of unknown origin, and would be far off if it were wrong.
+    assumed = not question.first_labels and question.goal == "classify"
+    data: dict[str, Any] = {"ids": X.index.tolist(), "model": named_model(question.model)}
+    aim = {"goal": question.goal, "positive": question.positive, "recall": question.recall, "assumed": assumed}
+    options: dict[str, Any] = data | aim | {"classes": classes, "random_rows": []}
+    if assumed or question.first_labels == "random":
+        options["random_rows"] = question.first
+    if X.index.isin(record.get("ids", [])).any():
+        rename = _respelled(sp.Loop.from_record(X, record, **data).classes, classes)
+        loop = sp.Loop.from_record(X, record, first=question.given, rename=rename, **options)
+    else:
+        loop = sp.Loop(X, question.given, **options)
+        if question.adopted:
+            loop.adopt(*zip(*question.adopted, strict=True))
+    if news := [row for row, (old, new) in enumerate(zip(loop.y, question.y, strict=True)) if old != new]:
+        loop.tell(news, [question.y[row] for row in news])
+    loop.skip(question.skipped)
+    return loop
+
+
+def _respelled(before: list[Any], now: list[Any]) -> dict[Any, Any]:
+    """A class that has gone joins the first. Its rows are told again, and any prediction leaves a draw unbiased."""
+    spelled = {str(name): name for name in now}
+    return {name: spelled.get(Names(spelled).find(str(name)) or "", now[0]) for name in before} if now else {}
 
 
 def _described(fit: "Fitted") -> dict[str, Any]:
@@ -92,41 +101,75 @@ def _described(fit: "Fitted") -> dict[str, Any]:
     return {"kind": "blend", "members": members}
 
 
-def _valued(value: Any) -> dict[str, Any]:
-    measured = value.accuracy is not None  # otherwise the evidence holds only placeholders
-    evidence = {name: getattr(value, name) if measured else None for name in ("gain", "interval", "supported_labels")}
-    shortfalls = [note.finding for note in value.notes if topic_of(note) in baseline.TOPICS]
+def _measured(status: "Status", value: "Value | None", question: Question) -> dict[str, Any]:
+    accuracy, search = status.accuracy and status.accuracy._asdict(), None
+    if accuracy:
+        shortfalls = [note for note in (value.notes if value else ()) if topic_of(note) in baseline.TOPICS]
+        accuracy |= {"baseline": value and value.baseline, "notes": [_findings([note]) for note in shortfalls]}
+    if status.remaining and status.found_share:
+        search = {"found": status.found, "remaining": _range(*status.remaining), "recall": _range(*status.found_share)}
+    stopping = {"curve": value.stopping.curve if value else [], "forecast": value.stopping.forecast if value else []}
     return {
-        "accuracy": value.accuracy._asdict() | {"baseline": value.baseline, "notes": shortfalls} if measured else None,
-        "value": {
-            "verdict": value.verdict,
-            **evidence,
-            "equivalent_labels": value.equivalent_labels,
-            "notes": [note for note in value.notes if topic_of(note) == _CAVEAT],
-        },
-        "stopping": {name: getattr(value.stopping, name) for name in ("reason", "curve", "forecast")},
+        "drawn": status.n_drawn,
+        "assumes_random": status.assumed,
+        "accuracy": accuracy,
+        "by_class": {str(name): _of_class(status, name) for name in question.classes},
+        "rare": None if status.rare is None else str(status.rare),
+        "search": search,
+        "value": value and _valued(value),
+        "stopping": {"reason": status.reason, **stopping} if value or question.goal != "classify" else None,
+        "recommendation": "stop" if status.stop else "go on",
     }
 
 
-def _worth_asking(X: pd.DataFrame, free: np.ndarray, n: int) -> np.ndarray:
-    """Nearly empty rows come last. They look uncertain to a model, but a person has nothing to judge them by."""
+def _of_class(status: "Status", name: Any) -> dict[str, Any]:
+    shares = {"precision": status.precision, "recall": status.recall}
+    count = _range(*status.counts.loc[name]) | {"worth": status.worth.loc[name] if status.n_drawn else None}
+    return {"count": count} | {key: None if by is None else _range(*by.loc[name]) for key, by in shares.items()}
+
+
+def _valued(value: "Value") -> dict[str, Any]:
+    measured = value.accuracy is not None  # otherwise the evidence holds only placeholders
+    return {
+        "verdict": value.verdict,
+        **{name: getattr(value, name) if measured else None for name in ("gain", "interval", "supported_labels")},
+        "equivalent_labels": value.equivalent_labels,
+        "notes": [note for note in value.notes if topic_of(note) == _CAVEAT],
+    }
+
+
+def _accepted(loop: "Loop", status: "Status", question: Question) -> tuple[np.ndarray, str | None]:
+    """A mask, and the reason if it is empty."""
+    if question.goal == "find" and not status.stop:
+        return np.zeros(len(question.X), bool), "The rows that are still to be found may be among any of them."
+    refusals: list[str] = []
+    with collected(refusals):
+        accepted = loop.accept(PRECISION)
+    return accepted, _findings(refusals)
+
+
+def _doubtful(status: "Status", ids: pd.Index) -> list[dict[str, Any]]:
+    return [
+        {"id": ids[row], "label": str(label), "suggested": str(suggested), "probability": probability}
+        for row, label, suggested, probability in status.doubts.query("review")[
+            ["label", "suggested", "probability"]
+        ].itertuples()
+    ]
+
+
+def _legible(X: pd.DataFrame) -> np.ndarray:
+    """Nearly empty rows look uncertain to a model, but a person has nothing to judge them by."""
     filled = (X.notna() & (X != "")).sum(axis=1).to_numpy()
-    legible = free & (filled >= np.median(filled) / 2)
-    return legible if legible.sum() >= n else free
+    return filled >= np.median(filled) / 2
 
 
-def _interleaved(random: np.ndarray) -> np.ndarray:
-    """An order that spreads the random rows among the chosen, so that a half-filled sheet holds both kinds."""
-    place = np.zeros(len(random))
-    for kind in (random, ~random):
-        place[kind] = (np.arange(kind.sum()) + 0.5) / max(kind.sum(), 1)
-    return np.argsort(place, kind="stable")
+def _findings(notes: list[str]) -> str | None:
+    """Without their remedies, which are for Python."""
+    return " ".join(getattr(note, "finding", note) for note in notes) or None
 
 
-def _spelled(names: list[str]) -> dict[str, Any]:
-    """Whole numbers become integers, so that the saved model predicts them as a script would have read them."""
-    whole = all(name.isascii() and name.removeprefix("-").isdigit() and len(name) < 19 for name in names)
-    return {name: int(name) if whole and all(str(int(n)) == n for n in names) else name for name in names}
+def _range(estimate: float, low: float, high: float) -> dict[str, Any]:
+    return {"estimate": estimate, "interval": [low, high]}
 
 
 def _plain(value: Any) -> Any:

@@ -1,8 +1,6 @@
 """The work folder. Files are written whole, and in an order that loses no answer wherever a run stops."""
 
-import dataclasses
 import hashlib
-import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,23 +9,23 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from ssl_prob.features.cells import Names
-from ssl_prob.labeling import strays
+from ssl_prob.labeling import intake, strays
 from ssl_prob.labeling.dataset import Dataset
+from ssl_prob.labeling.formats import read_state, state_bytes
+from ssl_prob.labeling.intake import Intake
 from ssl_prob.labeling.label_column import doubtful_classes
-from ssl_prob.labeling.ledger import Intake, Ledger, ask, follow_input, take_answers, take_corrections
+from ssl_prob.labeling.ledger import Ledger, handed_out
+from ssl_prob.labeling.sheets import Doubt, labels_bytes, read_entries, read_labels, second_look_bytes, to_label_bytes
 from ssl_prob.runtime.files import write_atomically
-from ssl_prob.storage.sheets import Entry, read_sheet, sheet_bytes
 from ssl_prob.storage.tables import FORMATS
 
-FORMAT = 1
-STATE, LABELS, SHEET, ARCHIVE = "state.json", "labels.csv", "to_label.csv", "old_sheets"
+STATE, LABELS, ARCHIVE = "state.json", "labels.csv", "old_sheets"
+SHEET, SECOND_LOOK = "to_label.csv", "second_look.csv"
 PREDICTIONS, REPORT, MODEL = "predictions.csv", "report.html", "model.sslprob"
 SPARE = ".state.copy"  # of the state, for when that is damaged
-SOURCES = "sheet", "file"  # of a label
-CELL_LIMIT = 32_000  # characters; a spreadsheet breaks a longer cell across rows
 _WITHOUT_STATE = (
     f"the labels in {LABELS} are kept, but not the '?' answers, the classes named by --class (name them again), "
-    "or which rows were drawn at random."
+    "the goal (give it again), disagreements, or how the rows were drawn."
 )
 
 
@@ -51,53 +49,46 @@ def locked(folder: Path, source: Path) -> Iterator[None]:
 def read_ledger(folder: Path) -> Ledger:
     """Without state.json its copy is read, unless labels.csv was deleted too, to start afresh."""
     path = folder / STATE
-    if path.exists() and (ledger := _ledger_in(path)):
+    if path.exists() and (ledger := read_state(path)):
         return ledger
-    spare = _ledger_in(folder / SPARE) if (folder / SPARE).exists() and (folder / LABELS).exists() else None
+    spare = read_state(folder / SPARE) if (folder / SPARE).exists() and (folder / LABELS).exists() else None
     if not path.exists():
         return spare or Ledger()
     outcome = "it is then restored from a copy, and nothing is lost." if spare else _WITHOUT_STATE
     raise ValueError(f"{path} is damaged. Delete it and run again: {outcome}")
 
 
-def _ledger_in(path: Path) -> Ledger | None:
-    """None if the file is damaged."""
-    try:
-        state = json.loads(path.read_bytes())
-        if state["format"] <= FORMAT:
-            ledger = Ledger(**state["ledger"])
-            sound = all(type(value) is type(getattr(Ledger(), name)) for name, value in vars(ledger).items())
-            return ledger if sound else None
-    except (ValueError, KeyError, TypeError):
-        return None
-    raise ValueError(f"{path.parent} was written by a newer ssl-prob. Upgrade to go on with it.")
-
-
 def take_in(
-    folder: Path, ledger: Ledger, data: Dataset, classes: Sequence[str], accept_changes: bool
+    folder: Path, ledger: Ledger, data: Dataset, classes: Sequence[str], accept_changes: bool, by: str = ""
 ) -> tuple[Intake, dict[Path, bytes]]:
     """Record every sound answer, or raise with the rows that need a decision. Also returns the sheets as read."""
-    path, columns, before = folder / LABELS, (data.id_column, data.label_column), ledger
-    ledger, _, notes = follow_input(ledger, data, classes)
+    path, before = folder / LABELS, ledger
+    ledger, _, notes = intake.follow_input(ledger, data, classes)
     if path.exists():
-        entries = [_without_source(entry) for entry in read_sheet(path, *columns)]
-        ledger, problems, remarks = take_corrections(ledger, before.labels, entries, data)
+        entries = read_labels(path, data)
+        ledger, problems, remarks = intake.take_corrections(ledger, before.labels, entries, data)
         _, misplaced, doubts = strays.in_other_columns(ledger, entries, data)
         notes += remarks + doubts
         _require_none(problems + misplaced, "Nothing was changed.")
     sheets = {sheet: sheet.read_bytes() for sheet in _sheets(folder)}
-    entries = [entry for sheet in sheets for entry in read_sheet(sheet, *columns)]
-    ledger, problems, remarks = take_answers(ledger, entries, data, accept_changes)
-    entries += [entry for sheet in sheets for entry in strays.on_other_worksheets(ledger, sheet, data)]
-    _, misplaced, doubts = strays.in_other_columns(ledger, entries, data)
-    ids = Names(data.rows.index)
-    if path.exists() and (found := path.read_bytes()) != _labels_bytes(before, ids):
+    answers, looks = (
+        [entry for sheet in _sheets(folder, [name]) for entry in read_entries(sheet, ledger, data, by)]
+        for name in (SHEET, SECOND_LOOK)
+    )
+    steps = [intake.take_answers(ledger, answers, data)]
+    steps += [intake.take_second_looks(steps[-1].ledger, looks, data)]
+    steps += [intake.check_against_input(steps[-1].ledger, data, accept_changes)]
+    ledger, ids = steps[-1].ledger, Names(data.rows.index)
+    elsewhere = [entry for sheet in sheets for entry in strays.on_other_worksheets(ledger, sheet, data)]
+    steps += [strays.in_other_columns(ledger, answers + looks + elsewhere, data)]
+    if path.exists() and (found := path.read_bytes()) != labels_bytes(before, ids):
         write_atomically(_archived(path, found), found)  # it may hold the user's own remarks
     # labels.csv goes first: whatever it has beyond the state is taken in again as a correction.
-    write_atomically(path, _labels_bytes(ledger, ids))
-    _write_ledger(folder, ledger)
-    _require_none(problems + misplaced, f"Every other answer is safe in {path}, and the sheet was left as it is.")
-    notes += remarks + doubts
+    write_atomically(path, labels_bytes(ledger, ids))
+    write_ledger(folder, ledger)
+    problems = [problem for step in steps for problem in step.problems]
+    _require_none(problems, f"Every other answer is safe in {path}, and the sheet was left as it is.")
+    notes += [note for step in steps for note in step.notes]
     notes += [note for other in _other_tables(folder, data) for note in strays.in_another_file(ledger, other, data)]
     if len(set(ledger.given.values())) < 2:  # the answers named the classes
         notes += [
@@ -107,24 +98,32 @@ def take_in(
 
 
 def hand_out(
-    folder: Path, ledger: Ledger, data: Dataset, ids: Sequence[str], random: Sequence[bool], read: dict[Path, bytes]
+    folder: Path, ledger: Ledger, data: Dataset, ids: Sequence[str], doubts: Sequence[Doubt], read: dict[Path, bytes]
 ) -> None:
-    """Replace the sheets that were `read` by one that asks for `ids`."""
-    if {sheet: sheet.read_bytes() for sheet in _sheets(folder)} != read:
-        raise ValueError(f"{folder / SHEET} was saved during this run, so it was left as it is. Run the command again.")
-    rows = [[id_, "", *(cell[:CELL_LIMIT] for cell in data.content.loc[id_])] for id_ in ids]
-    content = sheet_bytes([data.id_column, data.label_column, *data.content], rows, Names(data.rows.index))
+    """Replace the sheets that were `read` by one that asks for `ids`, and one with the `doubts` if there are any."""
+    now = {sheet: sheet.read_bytes() for sheet in _sheets(folder)}
+    if saved := [sheet for sheet in now | read if now.get(sheet) != read.get(sheet)]:
+        raise ValueError(f"{saved[0]} was saved during this run, so it was left as it is. Run the command again.")
+    contents = {SHEET: to_label_bytes(data, ids)} | ({SECOND_LOOK: second_look_bytes(data, doubts)} if doubts else {})
     for sheet, old in read.items():
-        if (sheet.name, old) != (SHEET, content):
+        if contents.get(sheet.name) != old:
             sheet.replace(_archived(sheet, old))
-    _write_ledger(folder, ask(ledger, data, ids, random))
-    if not (folder / SHEET).exists():
-        write_atomically(folder / SHEET, content)
+    write_ledger(folder, handed_out(ledger, data, ids, [doubt.id for doubt in doubts]))
+    for name, content in contents.items():
+        if not (folder / name).exists():
+            write_atomically(folder / name, content)
 
 
-def _sheets(folder: Path) -> list[Path]:
-    """A spreadsheet program may have saved the sheet in its own format."""
-    return sorted(path for path in folder.glob("to_label.*") if path.suffix.lower() in FORMATS)
+def write_ledger(folder: Path, ledger: Ledger) -> None:
+    content = state_bytes(ledger)
+    for name in (STATE, SPARE):
+        write_atomically(folder / name, content)
+
+
+def _sheets(folder: Path, names: Sequence[str] = (SHEET, SECOND_LOOK)) -> list[Path]:
+    """A spreadsheet program may have saved a sheet in its own format, or each person a copy: to_label.ann.xlsx."""
+    found = [path for name in names for path in sorted(folder.glob(f"{Path(name).stem}.*"))]
+    return [path for path in found if path.suffix.lower() in FORMATS]
 
 
 def _other_tables(folder: Path, data: Dataset) -> list[Path]:
@@ -145,22 +144,6 @@ def _archived(path: Path, content: bytes) -> Path:
 
 def _hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:10]
-
-
-def _without_source(entry: Entry) -> Entry:
-    return entry._replace(others={column: cell for column, cell in entry.others.items() if cell not in SOURCES})
-
-
-def _labels_bytes(ledger: Ledger, ids: Names) -> bytes:
-    source = "label source" if "source" in (ledger.id_column.lower(), ledger.label_column.lower()) else "source"
-    rows = [[id_, name, "sheet" if id_ in ledger.answers else "file"] for id_, name in ledger.labels.items()]
-    return sheet_bytes([ledger.id_column, ledger.label_column, source], rows, ids)
-
-
-def _write_ledger(folder: Path, ledger: Ledger) -> None:
-    content = json.dumps({"format": FORMAT, "ledger": dataclasses.asdict(ledger)}).encode()
-    for name in (STATE, SPARE):
-        write_atomically(folder / name, content)
 
 
 def _require_none(problems: list[str], outcome: str) -> None:

@@ -1,32 +1,47 @@
-"""Every answer given so far, and the rules for taking in more. Nothing here touches a file."""
+"""What a work folder remembers: every answer, who gave it, and how its row came to be asked for."""
 
-import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, TypedDict
 
-from ssl_prob.features.cells import GAPS, Names, fold, listed, loose, number, resembles, usual_spellings
+from ssl_prob.features.cells import fold
 from ssl_prob.labeling.dataset import Dataset
 from ssl_prob.labeling.label_column import ordered_classes
-from ssl_prob.storage.sheets import Entry
 
-SKIP = "?"
+SOURCES = FILE, SHEET, SECOND_LOOK = "file", "sheet", "second look"  # of a label
+
+
+class Vote(TypedDict):
+    """One answer for one row."""
+
+    label: str
+    by: str  # empty if no name was given
+    source: str
 
 
 @dataclass(frozen=True)
 class Ledger:
-    """What a work folder remembers. The dictionaries are keyed by id."""
+    """The dictionaries are keyed by id. The fields' names are those in state.json."""
 
     id_column: str = ""
     label_column: str = ""
     numbered: bool = False
     digest: str = ""  # of the input
     classes: list[str] = field(default_factory=list)  # those named by --class
+    goal: str = "classify"
+    positive: str = ""
+    recall: float = 0.95
+    first_labels: str = ""  # "random" or "chosen", once the user has said which
     given: dict[str, str] = field(default_factory=dict)  # the input's own labels
-    answers: dict[str, str] = field(default_factory=dict)
+    first: list[str] = field(default_factory=list)  # the rows that had one before labeling began
+    answers: dict[str, str] = field(default_factory=dict)  # those in use
+    votes: dict[str, list[Vote]] = field(default_factory=dict)  # all answers, the oldest first
     skipped: list[str] = field(default_factory=list)
-    asked: dict[str, bool] = field(default_factory=dict)  # whether the row was drawn at random
+    asked: list[str] = field(default_factory=list)
+    loop: dict[str, Any] = field(default_factory=dict)  # its own record: each draw, with its probability and prediction
+    uniform: list[str] = field(default_factory=list)  # drawn under format 1; read only until there is that record
+    queried: dict[str, str] = field(default_factory=dict)  # the row's label when it was put up for a second look
     seen: dict[str, dict[str, str]] = field(default_factory=dict)  # the row's cells when it was asked for
 
     @property
@@ -36,179 +51,59 @@ class Ledger:
     def all_classes(self) -> list[str]:
         return ordered_classes([*self.classes, *self.labels.values()])
 
-    def is_random(self, id_: str) -> bool:
-        """The input's own labels are taken to be a random sample; an answer is one only if it was drawn so."""
-        return self.asked.get(id_, id_ in self.given)
+    def label_of(self, id_: str) -> str | None:
+        return self.answers.get(id_, self.given.get(id_))
+
+    def is_settled(self, id_: str) -> bool:
+        """Whether the row's label has had a second look."""
+        looks = [vote["label"] for vote in self.votes.get(id_, []) if vote["source"] == SECOND_LOOK]
+        return looks[-1:] == [self.label_of(id_)]
+
+    def overrules_input(self, id_: str) -> bool:
+        """Whether a second look has replaced the label that the input still has."""
+        label = self.given.get(id_)
+        seen = Vote(label=label or "", by="", source=FILE) in self.votes.get(id_, [])
+        return seen and self.is_settled(id_) and self.label_of(id_) != label
+
+    def disagreements(self) -> dict[str, list[Vote]]:
+        """The rows on which people differ. Someone who corrects their own answer differs from no one."""
+        return {id_: votes for id_, votes in self.votes.items() if len(set(_last_words(votes).values())) > 1}
+
+    def copy(self) -> "Ledger":
+        """One that `record` may change."""
+        return replace(self, answers=dict(self.answers), votes=dict(self.votes))
+
+    def record(self, id_: str, vote: Vote) -> None:
+        """A second look decides the label. Until then the input's label stands, or else the commonest answer."""
+        votes = self.votes.get(id_, [])
+        if id_ in self.given and (own := Vote(label=self.given[id_], by="", source=FILE)) not in votes:
+            votes = [*votes, own]
+        if vote in votes[-1:] or (vote in votes and vote["source"] == SHEET):  # the sheet was read before
+            return
+        settled, self.votes[id_] = self.is_settled(id_), [*votes, vote]
+        if vote["source"] == SECOND_LOOK:
+            self.answers[id_] = vote["label"]
+            if vote["label"] == self.given.get(id_):
+                del self.answers[id_]
+        elif not settled:
+            [(commonest, _)] = Counter(_last_words(self.votes[id_]).values()).most_common(1)  # on a tie, the first
+            self.answers[id_] = self.given.get(id_, commonest)
+
+    def withdraw(self, id_: str) -> None:
+        self.answers.pop(id_, None)
+        self.votes.pop(id_, None)
 
 
-class Intake(NamedTuple):
-    ledger: Ledger
-    problems: list[str]  # by row; each needs the user's decision
-    notes: list[str]
-
-
-def follow_input(ledger: Ledger, data: Dataset, classes: Sequence[str]) -> Intake:
-    """Bring the ledger up to date with the input as it is now."""
-    notes = []
-    if ledger.digest:
-        before, now = (_keys(it.label_column, it.id_column, it.numbered) for it in (ledger, data))
-        if fold(before) != fold(now):
-            raise ValueError(f"This work folder was made with {before}, not {now}. Use those, or another --out.")
-        if ledger.digest != data.digest or ledger.given != data.labels:
-            notes.append(f"{data.name} has changed since the last round.")
-    # One class has one spelling, and that of the input or of --class wins.
-    declared = sorted({*ledger.classes, *classes})
-    known = Names({*data.labels.values(), *declared})
-    ledger = replace(
-        ledger,
-        id_column=data.id_column,
-        label_column=data.label_column,
-        numbered=data.numbered,
-        digest=data.digest,
-        classes=declared,
-        given=data.labels,
-        answers={id_: known.find(name) or name for id_, name in ledger.answers.items()},
-    )
-    return Intake(ledger, [], notes)
-
-
-def take_corrections(ledger: Ledger, written: dict[str, str], entries: Sequence[Entry], data: Dataset) -> Intake:
-    """Take in what was changed in labels.csv since it was `written`: a new label, or an emptied one."""
-    problems, notes, answers = [], [], dict(ledger.answers)
-    resolved = list(resolve(entries, Names(written), data))
-    edited = [(entry, id_) for entry, id_ in resolved if loose(entry.answer) != loose(written.get(id_ or "", ""))]
-    classes = _classes(ledger, [entry for entry, _ in edited])
-    said: dict[str, Entry] = {}
-    for entry, id_ in resolved:
-        if id_ and loose((first := said.setdefault(id_, entry)).answer) != loose(entry.answer):
-            problems.append(f"{entry.where}: {entry.answer!r} contradicts {first.answer!r} in {first.where}.")
-    for entry, id_ in edited:
-        name = classes.find(entry.answer)
-        if id_ is None:
-            problems.append(_unknown_id(entry, data))
-        elif not entry.answer:
-            answers.pop(id_, None)
-        elif name is None:
-            problems.append(_unknown_class(entry, ledger))
-        elif id_ not in ledger.given:
-            answers[id_] = name
-        elif name == ledger.given[id_]:
-            answers.pop(id_, None)
-        else:
-            problems.append(_conflict(entry, ledger.given[id_], data.where(id_)))
-    if lost := [id_ for id_ in ledger.answers if id_ not in said]:
-        notes.append(f"labels.csv lacked id {listed(lost)}; restored. To withdraw an answer, empty its label cell.")
-    return Intake(replace(ledger, answers=answers), problems, notes)
-
-
-def take_answers(ledger: Ledger, entries: Sequence[Entry], data: Dataset, accept_changes: bool) -> Intake:
-    """Take in every sound answer of the sheets, then check all answers against the input."""
-    problems, notes = [], []
-    entries = [entry for entry in entries if entry.answer]
-    classes = _classes(ledger, entries)
-    answers, skipped, seen = dict(ledger.answers), list(ledger.skipped), dict(ledger.seen)
-    origin = dict.fromkeys(answers, "labels.csv")
-    for entry, id_ in resolve(entries, Names(ledger.asked), data):
-        name = classes.find(entry.answer)
-        if id_ is None:
-            problems.append(_unknown_id(entry, data))
-        elif name is None and entry.answer == SKIP:
-            skipped.append(id_)
-        elif name is None:
-            problems.append(_unknown_class(entry, ledger))
-        elif ledger.given.get(id_, name) != name:
-            problems.append(_conflict(entry, ledger.given[id_], data.where(id_)))
-        elif answers.setdefault(id_, name) != name:
-            problems.append(_conflict(entry, answers[id_], origin[id_]))
-        else:
-            origin.setdefault(id_, entry.where)
-    for id_ in [id_ for id_ in answers if id_ in data.rows]:
-        cells = data.content.loc[id_].to_dict()
-        if (change := _change(seen.setdefault(id_, cells), cells)) and not accept_changes:
-            problems.append(f"{data.where(id_)} (id {id_}) has changed since it was asked for: {change}. {_undo(data)}")
-        elif change:
-            seen[id_] = cells
-        if ledger.given.get(id_, answers[id_]) != answers[id_]:
-            problems.append(
-                f"{data.where(id_)} (id {id_}) is labeled {ledger.given[id_]!r}, but labels.csv has {answers[id_]!r}. "
-                "Make them agree."
-            )
-    if gone := [id_ for id_ in answers if id_ not in data.rows]:
-        notes.append(f"{data.name} no longer has id {listed(gone)}. Those answers stay in labels.csv, unused.")
-    taken = replace(ledger, answers=answers, skipped=list(dict.fromkeys(skipped)), seen=seen)
-    if new := [name for name in taken.all_classes() if name not in ledger.all_classes()]:
-        notes.append(f"New classes from the answers: {listed(new, 20)}.")
-    return Intake(taken, problems, notes)
-
-
-def ask(ledger: Ledger, data: Dataset, ids: Sequence[str], random: Sequence[bool]) -> Ledger:
+def handed_out(ledger: Ledger, data: Dataset, ids: Sequence[str], doubted: Sequence[str]) -> Ledger:
+    """After sheets were written that ask for `ids`, and for a second look at `doubted`."""
     return replace(
         ledger,
-        asked=ledger.asked | dict(zip(ids, map(bool, random), strict=True)),
-        seen=ledger.seen | data.content.loc[list(ids)].to_dict("index"),
+        asked=list(dict.fromkeys([*ledger.asked, *ids])),
+        queried=ledger.queried | {id_: ledger.label_of(id_) or "" for id_ in doubted},
+        seen=ledger.seen | data.content.loc[[*ids, *doubted]].to_dict("index"),
     )
 
 
-def _keys(label_column: str, id_column: str, numbered: bool) -> str:
-    return f"--label {label_column!r} and " + ("no --id" if numbered else f"--id {id_column!r}")
-
-
-def resolve(entries: Sequence[Entry], expected: Names, data: Dataset) -> Iterator[tuple[Entry, str | None]]:
-    """Each entry's id. Those that were written to the sheet come first: 123 is then what is left of 00123."""
-    everyone = None
-    for entry in entries:
-        if entry.exact:
-            yield entry, entry.id if entry.id in data.rows or entry.id in expected.alike(entry.id) else None
-        elif expected.alike(entry.id):
-            yield entry, expected.find(entry.id)
-        else:
-            everyone = everyone or Names(data.rows.index)
-            yield entry, everyone.find(entry.id)
-
-
-def _classes(ledger: Ledger, entries: Sequence[Entry]) -> Names:
-    """The classes that an answer may name. Until two are known, answers bring their own, barring a likely typo."""
-    known = ledger.all_classes()
-    if len(known) >= 2:
-        return Names(known)
-    usual = usual_spellings(entry.answer for entry in entries)
-    for name, count in Counter(usual[entry.answer] for entry in entries).most_common():
-        typo = count == 1 and any(resembles(name, other) for other in known)
-        if name not in ("", SKIP) and "\ufffd" not in name and not typo and not Names(known).alike(name):
-            known.append(name)
-    return Names(known)
-
-
-def _change(before: dict[str, str], now: dict[str, str]) -> str | None:
-    """The first real difference between two versions of a row. Columns may come and go, and numbers be rounded."""
-    if not (shared := [name for name in before if name in now]):
-        return "all its columns are different"
-    for name in shared:
-        old, new = number(before[name]), number(now[name])
-        close = old is not None and new is not None and math.isclose(old, new, rel_tol=1e-5)
-        if not close and fold(before[name]) != fold(now[name]) and not {fold(before[name]), fold(now[name])} <= GAPS:
-            return f"{name!r} was {before[name][:40]!r} and is now {now[name][:40]!r}"
-    return None
-
-
-def _undo(data: Dataset) -> str:
-    order = "With no --id, rows must keep their order. " if data.numbered else ""
-    return f"{order}Undo that, or add --accept-changes if it is still the same case."
-
-
-def _unknown_id(entry: Entry, data: Dataset) -> str:
-    return f"{entry.where}: the id {entry.id!r} matches no single row of {data.name}. Correct it."
-
-
-def _unknown_class(entry: Entry, ledger: Ledger) -> str:
-    if "\ufffd" in entry.answer:
-        return f'{entry.where}: {entry.answer!r} lost a letter when the sheet was saved. Save it as "CSV UTF-8".'
-    known = f" ({listed(classes)})" if (classes := ledger.all_classes()) else ""
-    return (
-        f"{entry.where}: {entry.answer!r} is not one of the classes{known}. "
-        f"Correct it, or add --class {entry.answer!r} if it is a new one."
-    )
-
-
-def _conflict(entry: Entry, other: str, where: str) -> str:
-    return f"{entry.where}: id {entry.id} is answered {entry.answer!r}, but {where} has {other!r}. Make them agree."
+def _last_words(votes: Sequence[Vote]) -> dict[str, str]:
+    """Each person's latest label. Answers with no name, and the input's labels, are taken to be one person's."""
+    return {fold(vote["by"]): vote["label"] for vote in votes}

@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from ssl_prob.labeling.consult import Question
 from ssl_prob.labeling.folder import MODEL, PREDICTIONS
+from ssl_prob.labeling.question import Question
 from ssl_prob.runtime import cache
 from ssl_prob.runtime.files import write_atomically
 

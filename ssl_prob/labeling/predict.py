@@ -46,14 +46,15 @@ def predict_file(
     return predictions, file.notes + remarks + notes
 
 
-def predictions_of(fit: Any, X: Any, ids: pd.Series | pd.Index) -> pd.DataFrame:
-    """The id, the prediction, a probability a class, and a warning if some documents have no known word."""
+def predictions_of(fit: Any, X: Any, ids: pd.Series | pd.Index, added: dict[str, Any] | None = None) -> pd.DataFrame:
+    """The id, the prediction, a probability a class, any `added` columns, and a warning if a text has no known word."""
     if fit.classes is None:
         table = pd.DataFrame({"prediction": fit.predict(X)})
     else:
         probabilities = fit.predict_proba(X)
         table = pd.DataFrame(probabilities, columns=[f"p_{name}" for name in fit.classes])
         table.insert(0, "prediction", fit.classes[probabilities.argmax(1)])
+    table = table.assign(**added or {})
     table.insert(0, ids.name, list(ids), allow_duplicates=True)
     features = fit.encoder.base
     if features.kind == "text" and (wordless := features.wordless(features(X))).any():

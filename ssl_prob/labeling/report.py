@@ -5,7 +5,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from ssl_prob.labeling import charts, wording
+from ssl_prob.labeling import answers, charts, review, wording
 from ssl_prob.labeling.dataset import Dataset
 
 # Okabe and Ito's colours, which most colour-blind readers tell apart. Rarer classes share grey.
@@ -27,13 +27,19 @@ def report_html(advice: dict[str, Any], data: Dataset, labels: dict[str, str], p
     page = environment.get_template("report.html.jinja").render(
         advice=advice,
         data=data,
-        answers=wording.answers(advice),
+        answers=answers.answers(advice),
+        further=answers.further_answers(advice),
+        table=answers.class_table(advice),
+        doubts=review.second_look(advice)[:SHOWN_ROWS],
+        said=review.said,
         headline=wording.headline(advice),
         chart=charts,
-        curve=stopping and charts.curve_chart(stopping["curve"], stopping["forecast"]),
+        curve=stopping and not advice["rare"] and charts.curve_chart(stopping["curve"], stopping["forecast"]),
+        search=advice["search"] and charts.search_chart([name == advice["positive"] for name in labels.values()]),
         pool=_pool(data, labels, predicted, ids),
         columns=list(data.content)[:SHOWN_COLUMNS],
-        batch=[(id_, data.content.loc[id_].iloc[:SHOWN_COLUMNS].tolist()) for id_ in ids[:SHOWN_ROWS]],
+        cells=lambda id_: data.content.loc[id_].iloc[:SHOWN_COLUMNS].tolist(),
+        batch=ids[:SHOWN_ROWS],
     )
     return page.encode(errors="replace")
 

@@ -6,8 +6,10 @@ from pathlib import Path
 
 from ssl_prob.features.cells import Names, fold, listed, loose
 from ssl_prob.labeling.dataset import Dataset
-from ssl_prob.labeling.ledger import SKIP, Intake, Ledger, resolve
-from ssl_prob.storage.sheets import Entry, other_worksheets, read_sheet
+from ssl_prob.labeling.intake import SKIP, Intake, resolve
+from ssl_prob.labeling.ledger import Ledger
+from ssl_prob.labeling.sheets import read_entries
+from ssl_prob.storage.sheets import Entry, other_worksheets
 
 MOST_BYTES = 2**22  # a larger file is opened only if it is named like the sheet
 
@@ -17,7 +19,7 @@ def in_other_columns(ledger: Ledger, entries: Sequence[Entry], data: Dataset) ->
     classes, labels, problems = Names(ledger.all_classes()), ledger.labels, []
     doubtful: dict[tuple[str, str], list[str]] = defaultdict(list)
     filled = [entry for entry in entries if any(entry.others.values())]
-    for entry, id_ in resolve(filled, Names(ledger.asked), data):
+    for entry, id_ in resolve(filled, Names({*ledger.asked, *ledger.queried}), data):
         label = entry.answer and labels.get(id_ or "", entry.answer)
         for column, cell, added in _typed(entry, id_, ledger, data):
             if (name := classes.find(cell)) and name == labels.get(id_ or ""):
@@ -39,7 +41,7 @@ def in_other_columns(ledger: Ledger, entries: Sequence[Entry], data: Dataset) ->
 
 def on_other_worksheets(ledger: Ledger, path: Path, data: Dataset) -> Iterator[Entry]:
     """The rows that hold an id that was asked for. They may have no header, so columns go by their number."""
-    asked = Names(ledger.asked)
+    asked = Names({*ledger.asked, *ledger.queried})
     for where, cells in other_worksheets(path, data.id_column, data.label_column):
         if id_ := next(filter(asked.alike, cells), None):
             others = {f"no. {j}": cell for j, cell in enumerate(cells, 1) if j != cells.index(id_) + 1}
@@ -52,21 +54,24 @@ def in_another_file(ledger: Ledger, path: Path, data: Dataset) -> Iterator[str]:
     if not named and path.stat().st_size > MOST_BYTES:
         return
     try:
-        entries = read_sheet(path, data.id_column, data.label_column)
+        entries = read_entries(path, ledger, data)
     except (ValueError, OSError) as error:
         if named:
             yield f"{path.name} may hold answers, but is not read: {error} Write them in to_label.csv."
         return
     recorded = dict.fromkeys(ledger.skipped, SKIP) | ledger.labels
-    known = recorded.keys() | ledger.asked.keys()
+    known = {*recorded, *ledger.asked}
     resolved = list(resolve(entries, Names(known), data))
     if not named and 2 * sum(id_ in known for _, id_ in resolved) <= len(resolved):
         return
-    unread = [e for e, id_ in resolved if e.answer and loose(e.answer) != loose(recorded.get(id_ or "", ""))]
+    said = {(id_, loose(name)) for id_, name in recorded.items()}
+    said |= {(id_, loose(vote["label"])) for id_, votes in ledger.votes.items() for vote in votes}
+    unread = [entry for entry, id_ in resolved if entry.answer and (id_, loose(entry.answer)) not in said]
+    sheet = "second_look" if "second look" in fold(path.stem.replace("_", " ")) else "to_label"
     if count := len(unread) + len(in_other_columns(ledger, entries, data).problems):
         yield (
             f"{path} holds {count:,} answer{'s' * (count > 1)} that this run did not read. To use them, save it as "
-            f"to_label{path.suffix} in the work folder and run the command again; if not, move it out of the folder."
+            f"{sheet}{path.suffix} in the work folder and run the command again; if not, move it out of the folder."
         )
 
 

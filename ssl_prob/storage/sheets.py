@@ -25,6 +25,8 @@ class Entry(NamedTuple):
     answer: str
     exact: bool  # no spreadsheet can have changed the id
     others: dict[str, str]  # the row's other cells, by column
+    by: str = ""  # who answered
+    source: str = ""  # what labels.csv says of the label
 
 
 def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[str]]) -> bytes:
