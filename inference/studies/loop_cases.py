@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.preprocessing import StandardScaler
 
 from inference import common
 from inference.studies import table_suite
@@ -37,6 +38,11 @@ def options(description: str | None, seeds: int, names: tuple[str, ...]) -> argp
 
 def table(name: str, folders: list[Path]) -> table_suite.Table:
     return table_suite.load(name, next((folder for folder in folders if (folder / f"{name}.csv").is_file()), None))
+
+
+def numbers(X: pd.DataFrame) -> np.ndarray:
+    wide = pd.get_dummies(X).astype(float)
+    return StandardScaler().fit_transform(wide.fillna(wide.mean()))
 
 
 def with_rare_class(whole: table_suite.Table) -> table_suite.Table:

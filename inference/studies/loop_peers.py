@@ -9,16 +9,10 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold, cross_val_predict
-from sklearn.preprocessing import StandardScaler
 
 from inference import common
 from inference.studies import loop_cases as cases
 from inference.studies import table_suite
-
-
-def numbers(X: pd.DataFrame) -> np.ndarray:
-    wide = pd.get_dummies(X).astype(float)
-    return StandardScaler().fit_transform(wide.fillna(wide.mean()))
 
 
 def asreview(name: str, folders: list, seed: int) -> list[dict]:
@@ -43,7 +37,7 @@ def ppi(name: str, folders: list, seed: int) -> list[dict]:
     from ppi_py import ppi_mean_ci
 
     X, truth, y = cases.hand_picked(cases.table(name, folders), seed)
-    x, known = numbers(X), ~np.isnan(y)
+    x, known = cases.numbers(X), ~np.isnan(y)
     p = LogisticRegression(max_iter=1000).fit(x[known], truth[known]).predict_proba(x)
     sample, rest = np.split(np.random.default_rng(seed).permutation(np.flatnonzero(~known)), [cases.MORE])
     found = []
@@ -61,7 +55,7 @@ def cleanlab(name: str, folders: list, seed: int) -> list[dict]:
     known = ~np.isnan(y)
     labels, model = y[known].astype(int), LogisticRegression(max_iter=1000)
     folds = KFold(10, shuffle=True, random_state=seed)
-    p = cross_val_predict(model, numbers(X)[known], labels, cv=folds, method="predict_proba")
+    p = cross_val_predict(model, cases.numbers(X)[known], labels, cv=folds, method="predict_proba")
     doubted = np.argsort(get_label_quality_scores(labels, p))[:10]
     return [{"wrong": np.sum(labels[doubted] != truth[known][doubted])}]
 
