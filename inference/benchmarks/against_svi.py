@@ -1,7 +1,7 @@
 """Run sp.fit and NumPyro's SVI to the same optimum of the same program, and compare their CPU-seconds.
 
 Cold includes tracing and compiling on both sides, and warm neither. SVI gets the benefit of every doubt: its default
-float32, a compiled loop, the best of several learning rates and starts with the others left uncounted, and a stop as
+float32, a compiled loop, the best of several schedules and starts with the others left uncounted, and a stop as
 soon as it is within `SLACK` of the optimum, which is checked off the clock. sp.fit runs to its own convergence.
 """
 
@@ -23,7 +23,8 @@ from ssl_prob.program.bind import bind
 from ssl_prob.runtime.precision import in_float64
 
 SLACK = 0.5  # nats: one parameter that is off by one standard error
-RATES = (0.3, 0.1, 0.03)  # of Adam
+# Adam's rate, and the steps after which it has halved. Only a falling rate settles where the gradient is noisy.
+SCHEDULES = ((0.1, np.inf), (0.3, np.inf), (0.1, 100), (0.1, 300), (0.03, 300), (0.03, 1000))
 STRIDE = 10  # steps between checks
 
 
@@ -88,24 +89,26 @@ def race(case: Case, seeds: int) -> dict[str, Any]:
 
 def _svi(peer: Peer, shortfall: Callable[[dict], float], max_steps: int, seeds: int) -> dict[str, Any]:
     """Of the run that gets there first or, if none does, nearest. Its time is then a lower bound."""
-    svi = SVI(peer.model, peer.guide, numpyro.optim.Adam(RATES[0]), peer.loss)
+    svi = SVI(peer.model, peer.guide, numpyro.optim.Adam(0.1), peer.loss)
 
     def stride(state: Any, rate: float) -> Any:
         svi.optim = numpyro.optim.Adam(rate)  # traced, so that one compilation serves all the rates
         return jax.lax.scan(lambda state, _: svi.update(state), state, length=STRIDE)[0]
 
     starting, first = cpu_seconds(svi.init, jax.random.key(0))
-    compiling, compiled = cpu_seconds(lambda: jax.jit(stride).lower(first, RATES[0]).compile())
-    svi.optim, runs = numpyro.optim.Adam(RATES[0]), []
+    compiling, compiled = cpu_seconds(lambda: jax.jit(stride).lower(first, 0.1).compile())
+    svi.optim, runs = numpyro.optim.Adam(0.1), []
     for seed in range(seeds):
         start = _restarted(svi, first, seed)
-        for rate in RATES:
+        for rate, half_life in SCHEDULES:
             state, seconds, steps, gap = start, 0.0, 0, np.inf
             while gap > SLACK and steps < max_steps:
-                spent, state = cpu_seconds(compiled, state, rate)
+                spent, state = cpu_seconds(compiled, state, rate * 0.5 ** (steps / half_life))
                 seconds, steps, gap = seconds + spent, steps + STRIDE, shortfall(peer.estimate(svi.get_params(state)))
             max_steps = steps if gap <= SLACK else max_steps  # a later run matters only if it is shorter
-            runs.append({"SVI warm s": seconds, "steps": steps, "rate": rate, "nats short": gap})
+            runs.append(
+                {"SVI warm s": seconds, "steps": steps, "rate": rate, "half-life": half_life, "nats short": gap}
+            )
     best = min(runs, key=lambda run: (np.nan_to_num(max(run["nats short"], SLACK), nan=np.inf), run["SVI warm s"]))
     return {"SVI cold s": starting + compiling + best["SVI warm s"]} | best
 
@@ -118,7 +121,7 @@ def _restarted(svi: SVI, state: Any, seed: int) -> Any:
 
 
 def main(cases: Sequence[Case], name: str, description: str | None) -> None:
-    arguments = common.options(description, seeds=2, archive=False).parse_args()
+    arguments = common.options(description, seeds=1, archive=False).parse_args()
     jax.config.update("jax_enable_compilation_cache", False)
     rows = []
     for case in common.progress(cases, "Timing"):

@@ -35,8 +35,12 @@ def peer(case: Case, parameters: list[str]) -> Peer:
     point, d = AutoDelta(lambda: against_svi.from_prior(case, parameters)), case.x.shape[1]
     labeled = ~np.isnan(case.y)
     means = np.array([case.x[labeled & (case.y == k)].mean(0) for k in range(CLASSES)])
-    # Like sp.fit, it starts from the labeled rows.
-    point.init_loc_fn = numpyro.infer.init_to_value(values={"loc": jnp.asarray(means)})
+    # It starts from the labeled rows' means and principal components. From random loadings it ends on a lower peak.
+    residuals = case.x[labeled] - means[case.y[labeled].astype(int)]
+    _, lengths, axes = np.linalg.svd(residuals / np.sqrt(labeled.sum()), full_matrices=False)
+    loadings = lengths[:FACTORS, None] * axes[:FACTORS]
+    start = {"loc": means, "loadings": loadings, "noise": np.ones(d), "share": np.full(CLASSES, 1 / CLASSES)}
+    point.init_loc_fn = numpyro.infer.init_to_value(values={name: jnp.asarray(value) for name, value in start.items()})
     starts = {
         "class slope": jnp.asarray(means.T / case.x.var(0)[:, None]),
         "class offset": jnp.asarray(-0.5 * (means**2 / case.x.var(0)).sum(1)),
@@ -63,8 +67,8 @@ def simulated(rows: int, columns: int) -> Case:
     x = means[truth] + rng.normal(size=(rows, FACTORS)) @ rng.normal(size=(FACTORS, columns))
     x += rng.normal(size=x.shape) * rng.uniform(0.5, 1.5, columns)
     program = runpy.run_path(str(Path(__file__).parents[2] / "models" / "factor_analyser.py"))["factor_analyser"]
-    return Case(f"{rows:,} x {columns}", program, x, np.where(np.arange(rows) < 50, truth, np.nan), peer, 10_000)
+    return Case(f"{rows:,} x {columns}", program, x, np.where(np.arange(rows) < 50, truth, np.nan), peer, 5000)
 
 
 if __name__ == "__main__":
-    against_svi.main([simulated(2000, 10), simulated(10_000, 30)], "factor_analyser", __doc__)
+    against_svi.main([simulated(2000, 10)], "factor_analyser", __doc__)

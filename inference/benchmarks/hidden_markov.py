@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 from numpyro import handlers
 from numpyro.contrib.control_flow import scan
 from numpyro.contrib.funsor import config_enumerate, enum, log_density, markov
-from numpyro.infer import Trace_ELBO, TraceEnum_ELBO, init_to_median
+from numpyro.infer import Trace_ELBO, TraceEnum_ELBO, init_to_value
 from numpyro.infer.autoguide import AutoDelta
 
 from inference.benchmarks.against_svi import Case, Peer, from_prior, main, on_all_rows, parts
@@ -46,7 +46,15 @@ def hidden_markov(x, y=None, scanned=True):
 
 
 def guide_of(case: Case, parameters: list[str]) -> AutoDelta:
-    return AutoDelta(functools.partial(from_prior, case, parameters), init_loc_fn=init_to_median)
+    """It is told the order of the levels, which sp.fit is not. From the prior's median it ends on a lower peak."""
+    start = {
+        "share": np.full(2, 1 / 2),
+        "move": np.full((2, 3, 3), 1 / 3),
+        "level": np.arange(-1.0, 2),
+        "scale": np.ones(3),
+    }
+    start = {name: jnp.asarray(value) for name, value in start.items()}
+    return AutoDelta(functools.partial(from_prior, case, parameters), init_loc_fn=init_to_value(values=start))
 
 
 def by_log_density(case: Case, parameters: list[str]) -> Peer:
