@@ -52,4 +52,5 @@ def test_a_rare_class_that_is_never_predicted(tmp_path):
     assert value.baseline == 0.96 and len(value.accuracy) == 3
     for text in (job.run("--next", 4).stdout, (job.out / "report.html").read_text(encoding="utf-8"), repr(value)):
         text = " ".join(text.lower().split())
-        assert "guessing the commonest class" in text and "never predicts" in text and "stop" not in text
+        assert "guessing the commonest class" in text and "never predicts" in text
+        assert "stop" not in text.replace("cannot justify stopping", "")

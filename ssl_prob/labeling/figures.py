@@ -25,7 +25,8 @@ def rare_class(state: State) -> int | None:
 
 def accuracy(state: State, sample: Sample) -> Accuracy:
     estimate, low, high = _right_among(state, sample, np.ones(state.history.n_rows, bool))
-    return Accuracy(estimate, (low, high), state.n_drawn)
+    drawn = sample.rows[state.history.labeled[sample.rows] & (sample.weights > 0)]
+    return Accuracy(estimate, (low, high), len(np.unique(state.learned.case[drawn])))
 
 
 def precision(state: State, sample: Sample) -> Range:
@@ -57,8 +58,9 @@ def _right_among(state: State, sample: Sample, rows: np.ndarray) -> tuple[float,
 
 
 def _weights(state: State, sample: Sample) -> tuple[np.ndarray, float]:
-    weights, heaviest = sample.row_weights()
-    return weights[: state.history.n_rows], heaviest
+    """Copies of a row are right or wrong together, so one of them carries the weight of all."""
+    (weights, heaviest), n_rows = sample.row_weights(), state.history.n_rows
+    return np.bincount(state.learned.case, weights[:n_rows], n_rows), heaviest
 
 
 def accepted(state: State, wanted: float) -> np.ndarray:
@@ -76,7 +78,7 @@ def accepted(state: State, wanted: float) -> np.ndarray:
         return none
     confidence, wrong = state.p.max(1), state.p.argmax(1) != state.learned.codes
     # The draws say nothing of a row that was closed to all of them.
-    reached = ~state.history.given_up[:n_rows] & (_weights(state, sample)[0] == 0)
+    reached = ~state.history.given_up[:n_rows] & (sample.row_weights()[0][:n_rows] == 0)
     eligible = ~_held_back(state)
     used = (sample.weights > 0) & np.pad(eligible, (0, state.history.n_gone))[sample.rows]
     rows, weights = sample.rows[used], (sample.least_q / sample.q)[used]

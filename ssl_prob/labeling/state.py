@@ -90,6 +90,15 @@ class Learned:
         return trial_of(self.fit, self.encoded, self.codes, self.data.seed)
 
     @cached_property
+    def case(self) -> np.ndarray:
+        """For each row, the first row that is a copy of it and has its label; or itself."""
+        case, rows, copies = np.arange(len(self.y)), self.trial.rows, self.trial.copies
+        key = copies.representative * (len(self.classes) + 1) + self.trial.codes
+        _, first, which = np.unique(key, return_index=True, return_inverse=True)
+        case[rows] = rows[first[which]]
+        return case
+
+    @cached_property
     @in_float64
     def p(self) -> np.ndarray:
         """(rows, classes). A labeled row is predicted without its label, as an unlabeled one is."""
