@@ -105,7 +105,8 @@ def classify(name: str, args: argparse.Namespace, seed: int) -> Iterator[dict]:
 
 def ranges_held(status, said: np.ndarray, real: np.ndarray) -> dict:
     low, high = status.accuracy.interval
-    found = {"accuracy held": low <= np.mean(said == real) <= high, "accuracy width": high - low}
+    found = {"error": status.accuracy.estimate - np.mean(said == real)}
+    found |= {"accuracy held": low <= np.mean(said == real) <= high, "accuracy width": high - low}
     for name, table, among in (("precision", status.precision, said), ("recall", status.recall, real)):
         ends = [(low, high, among == k) for k, _, low, high in table.itertuples() if (among == k).any()]
         found[f"{name} held"] = np.mean([low <= np.mean((said == real)[rows]) <= high for low, high, rows in ends])

@@ -1,5 +1,7 @@
 """What the drawn rows show about a loop's classifier."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ssl_prob.errors import note, warn
@@ -24,20 +26,35 @@ def rare_class(state: State) -> int | None:
 
 
 def accuracy(state: State, sample: Sample) -> Accuracy:
-    estimate, low, high = _right_among(state, sample, np.ones(state.history.n_rows, bool))
+    estimate, low, high = map(float, _bracketed(_right_among, state, sample))
     drawn = sample.rows[state.history.labeled[sample.rows] & (sample.weights > 0)]
     return Accuracy(estimate, (low, high), len(np.unique(state.learned.case[drawn])))
 
 
 def precision(state: State, sample: Sample) -> Range:
-    said = state.p.argmax(1)
-    by_class = [_right_among(state, sample, said == k) for k in range(state.p.shape[1])]
-    return Range(*np.transpose(by_class))
+    return _bracketed(_precision, state, sample)
 
 
 def recall(state: State, sample: Sample) -> Range:
-    said, codes = state.p.argmax(1), state.learned.codes
-    weights, heaviest = _weights(state, sample)
+    return _bracketed(_recall, state, sample)
+
+
+def _bracketed(figure: Callable[[State, Sample, np.ndarray], Range], state: State, sample: Sample) -> Range:
+    """A chosen row keeps its neighbours from being chosen. So held out, it is predicted worse than a new row like
+    it would be, and with its label better. The range covers both."""
+    held_out = state.p.argmax(1)
+    drawn = state.history.mask(sample.rows)[: state.history.n_rows]
+    fitted = np.where(drawn, held_out, state.calibration(state.learned.fitted_p).argmax(1))
+    one, other = (figure(state, sample, said) for said in (held_out, fitted))
+    return Range(one.estimate, np.minimum(one.low, other.low), np.maximum(one.high, other.high))
+
+
+def _precision(state: State, sample: Sample, said: np.ndarray) -> Range:
+    return Range(*np.transpose([_right_among(state, sample, said, said == k) for k in range(state.p.shape[1])]))
+
+
+def _recall(state: State, sample: Sample, said: np.ndarray) -> Range:
+    codes, (weights, heaviest) = state.learned.codes, _weights(state, sample)
     by_class = []
     for k in range(state.p.shape[1]):
         found, missed, unknown = (codes == k) & (said == k), (codes == k) & (said != k), codes < 0
@@ -50,11 +67,11 @@ def recall(state: State, sample: Sample) -> Range:
     return Range(*np.transpose(by_class))
 
 
-def _right_among(state: State, sample: Sample, rows: np.ndarray) -> tuple[float, float, float]:
+def _right_among(state: State, sample: Sample, said: np.ndarray, rows: np.ndarray | bool = True) -> Range:
     weights, heaviest = _weights(state, sample)
-    right, unknown = state.p.argmax(1) == state.learned.codes, rows & (state.learned.codes < 0)
+    right, unknown = said == state.learned.codes, rows & (state.learned.codes < 0)
     unseen = min(heaviest, unknown.sum() + 1)
-    return ratio(weights[rows & right], weights[rows & ~right & ~unknown], weights[unknown], unseen)
+    return Range(*ratio(weights[rows & right], weights[rows & ~right & ~unknown], weights[unknown], unseen))
 
 
 def _weights(state: State, sample: Sample) -> tuple[np.ndarray, float]:

@@ -100,9 +100,14 @@ class Learned:
 
     @cached_property
     @in_float64
+    def fitted_p(self) -> np.ndarray:
+        return self.fit.probabilities(self.encoded)
+
+    @cached_property
+    @in_float64
     def p(self) -> np.ndarray:
         """(rows, classes). A labeled row is predicted without its label, as an unlabeled one is."""
-        p = self.fit.probabilities(self.encoded)
+        p = self.fitted_p.copy()
         if np.sum(self.trial.copies.once(self.trial.codes) != UNLABELED) >= 2:
             p[self.labeled] = self.trial.held_out()
         return p
