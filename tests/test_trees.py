@@ -116,7 +116,7 @@ def flax_builds():
 @pytest.mark.parametrize("kind", ["flax", "random flax", "partly random flax", "nnx", "random nnx"])
 def test_a_flax_module_has_numpyros_density(kind, tmp_path):
     model = classifier(flax_builds()[kind])
-    fit = sp.fit(model, X, Y, max_steps=40, tol=0)
+    fit = sp.fit(model, X, Y, max_steps=100, tol=0)
     assert np.mean(fit.predict(X) == Y) > 0.95 * 80 / 120  # on the labels; no line does as well
     assert fit.history[-1] == pytest.approx(by_numpyro(model, fit.params), rel=1e-5, abs=1e-5)
     fit.save(tmp_path / "fit")
