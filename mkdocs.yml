@@ -64,6 +64,7 @@ nav:
       - Overview: results/index.md
       - results/auto.md
       - results/verdict.md
+      - results/loop.md
       - results/selection.md
       - results/information.md
       - results/papers.md
