@@ -10,6 +10,7 @@ from pathlib import Path
 from threading import Thread
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.sparse import csr_array
 from sklearn.metrics import mutual_info_score
@@ -135,3 +136,13 @@ def test_leave_one_out_without_unlabeled_pages_is_refitting(study):
         peer = MultinomialNB(class_prior=(np.bincount(labels[rest]) + 1) / 26).fit(x[rest], labels[rest])
         right.append(peer.predict(x[[i]])[0] == labels[i])
     assert study("webkb").leave_one_out(sp.fit(sp.models.multinomial(), x, labels), x, labels, x, 0.0) == np.mean(right)
+
+
+@pytest.mark.slow
+def test_the_stopping_study_finds_its_forecast_when_labeled_rows_are_copies(study):
+    suite, labels = study("table_suite"), np.arange(600) % 2
+    x = np.random.default_rng(0).normal(size=(600, 2)) + labels[:, None]
+    split = suite.split(suite.Table(pd.DataFrame(x), labels), 0)
+    first, second = split.labeled[split.truth[split.labeled] == 0][:2]
+    split.X.iloc[second] = split.X.iloc[first]
+    assert 0 <= study("stopping").one_run(sp.models.logistic(), split, 0)["forecast gain"] < 0.1

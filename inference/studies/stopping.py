@@ -28,9 +28,10 @@ def one_run(model, split: table_suite.Split, seed: int) -> dict:
         labeled, random = np.r_[labeled, batch.indices], np.r_[random, batch.indices[batch.random]]
     last = fitted(labeled)
     told, untold = evidence(*last, random), evidence(*last)
-    more = np.random.default_rng(seed).permutation(np.setdiff1d(np.arange(len(split.X)), labeled))[: len(labeled)]
+    n = told.stopping.curve[-1]["labels"]  # the forecast counts copies of a row once
+    more = np.random.default_rng(seed).permutation(np.setdiff1d(np.arange(len(split.X)), labeled))[:n]
     now, later = (np.mean(f.predict(split.X_test) == split.y_test) for f in (last[0], fitted(np.r_[labeled, more])[0]))
-    forecast = next(point for point in told.stopping.forecast if point["labels"] == len(labeled) + len(more))
+    forecast = next(point for point in told.stopping.forecast if point["labels"] == n + len(more))
     return {
         "test accuracy": now,
         "estimate": told.accuracy.estimate,
