@@ -10,6 +10,10 @@ class ProgramError(ValueError):
     """The NumPyro program is outside what can be read; the message names the site."""
 
 
+class EncoderError(ValueError):
+    """A pretrained model or a user's function is not at hand."""
+
+
 class FitWarning(UserWarning):
     """A result was returned, but it should not be taken at face value."""
 

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from ssl_prob.errors import ProgramError
+from ssl_prob.errors import EncoderError, ProgramError
 from ssl_prob.runtime.files import write_atomically
 
 FORMAT, VERSION, DOCUMENT = "ssl-prob model", 2, "model.json"
@@ -48,8 +48,8 @@ def read(path: Path, builders: Builders) -> tuple[Any, str | None]:
                 raise ValueError("it is of another format")
             if document["version"] <= VERSION:
                 return _decode(document["fit"], archive, builders), document["id_column"]
-    except ProgramError as error:
-        raise ProgramError(f"{path}: {error}") from error.__cause__
+    except (ProgramError, EncoderError) as error:
+        raise type(error)(f"{path}: {error}") from error.__cause__
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, LookupError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged, or is not a saved model ({error}). Save the fit again.") from error
     raise ValueError(

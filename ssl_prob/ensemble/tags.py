@@ -1,0 +1,140 @@
+"""A yes-or-no fit for each tag."""
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ssl_prob.errors import FitWarning, note, topic_of, warn
+from ssl_prob.features.cells import listed
+from ssl_prob.features.encoder import Encoder, Rows, count_rows
+from ssl_prob.features.labels import Targets
+from ssl_prob.features.tags import check_tag_pairing, read_tags
+from ssl_prob.inference.fitted import name_of
+from ssl_prob.inference.protocol import Fitted, Part
+from ssl_prob.program.trace import Model
+from ssl_prob.runtime.reuse import reusing
+from ssl_prob.runtime.tracing import with_numpy
+from ssl_prob.storage import archive
+
+T = TypeVar("T")
+BINARY = (0, 1)  # the classes of each tag's fit
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TagsFit:
+    """What `sp.fit` returns when `y` holds tags."""
+
+    saved_as = "TagsFit"
+
+    classes: np.ndarray  # the tags, in the order of the predictions' columns
+    fits: tuple[Fitted, ...]  # one for each
+    missing_label: Any = None
+
+    @property
+    def by_tag(self) -> dict[Any, Fitted]:
+        return dict(zip(self.classes.tolist(), self.fits, strict=True))
+
+    @property
+    def converged(self) -> bool:
+        return all(fit.converged for fit in self.fits)
+
+    @property
+    def stop_reason(self) -> str:
+        tag, fit = min(self.by_tag.items(), key=lambda pair: pair[1].converged)
+        return f"{tag}: {fit.stop_reason}"
+
+    @property
+    def n_labeled(self) -> float:
+        """Of the tag that has most."""
+        return max(fit.n_labeled for fit in self.fits)
+
+    @property
+    def n_unlabeled(self) -> float:
+        return min(fit.n_unlabeled for fit in self.fits)
+
+    @with_numpy
+    def predict_proba(self, X: Rows) -> np.ndarray:
+        """(rows, tags): the probability that the row has the tag. A row need not add up to 1."""
+        return np.column_stack(list(for_each(self.by_tag, lambda tag, fit: fit.predict_proba(X)[:, 1]).values()))
+
+    @with_numpy
+    def predict(self, X: Rows) -> np.ndarray:
+        """(rows, tags): 1 where the tag is more likely than not, and otherwise 0."""
+        return 1 * (self.predict_proba(X) > 0.5)
+
+    @with_numpy
+    def log_likelihood(self, X: Rows, y: Targets = None, *, sample_weight: ArrayLike | None = None) -> float:
+        """The sum of that of each tag's fit."""
+        columns = self.columns(X, y)
+        terms = for_each(self.by_tag, lambda tag, fit: fit.log_likelihood(X, columns[tag], sample_weight=sample_weight))
+        return sum(terms.values())
+
+    def save(self, path: str | Path) -> None:
+        """Write a file that `sp.load` opens."""
+        archive.write(self, Path(path))
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"A fit of tags has no {name!r}. Each tag has a fit of its own: fit.by_tag[tag].")
+
+    def __repr__(self) -> str:
+        model = '"auto"' if isinstance(self.specification, str) else name_of(self.specification)
+        lines = [
+            f"  {tag!s:24}  {fit.n_labeled:,} rows labeled, {fit.n_unlabeled:,} not{'; NOT converged' * (not fit.converged)}"
+            for tag, fit in self.by_tag.items()
+        ]
+        return "\n".join([f"Fit of {model} for each of {len(lines)} tags", *lines])
+
+    @property
+    def specification(self) -> Model | str:
+        return self.fits[0].specification
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.fits[0].encoder
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return tuple(part for fit in self.fits for part in fit.parts)
+
+    def matrix(self, X: Rows, y: Targets) -> np.ndarray:
+        check_tag_pairing(X, y)
+        return read_tags(y, count_rows(X), names=self.classes, missing_label=self.missing_label).matrix
+
+    def columns(self, X: Rows, y: Targets) -> dict[Any, np.ndarray]:
+        return dict(zip(self.classes.tolist(), self.matrix(X, y).T, strict=True))
+
+
+def for_each(by_tag: Mapping[Any, Any], work: Callable[[Any, Any], T]) -> dict[Any, T]:
+    """The `work` for each tag, with their features made once. A warning is given once, and names its tags."""
+    results, said = {}, {}
+    with reusing():
+        for tag, own in by_tag.items():
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", FitWarning)
+                results[tag] = work(tag, own)
+            said[tag] = [w.message.args[0] for w in caught if isinstance(w.message, FitWarning)]
+            for other in (w for w in caught if not isinstance(w.message, FitWarning)):
+                warnings.warn_explicit(other.message, other.category, other.filename, other.lineno)
+    for message in with_their_tags(said):
+        warn(message)
+    return results
+
+
+def with_their_tags(said: Mapping[Any, Iterable[str]]) -> list[str]:
+    """Each message once. One that only some of the tags gave starts with their names."""
+    tags: dict[str, list[Any]] = {}
+    for tag, messages in said.items():
+        for message in dict.fromkeys(messages):
+            tags.setdefault(message, []).append(tag)
+    return [message if len(own) == len(said) else _about(own, message) for message, own in tags.items()]
+
+
+def _about(tags: list[Any], message: str) -> str:
+    start, finding = f"Tag{'s' * (len(tags) > 1)} {listed(tags)}: ", getattr(message, "finding", message)
+    remedy, rows = message.removeprefix(finding).strip(), getattr(message, "rows", ())
+    return note(topic_of(message) or "", start + finding, remedy, rows)
