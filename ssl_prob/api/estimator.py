@@ -13,10 +13,12 @@ from sklearn.utils import Tags, check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ssl_prob.api.fit import fit
+from ssl_prob.ensemble.tags import TagsFit
 from ssl_prob.features.columns import is_prose
-from ssl_prob.features.encoder import Rows, is_dict, take_rows
+from ssl_prob.features.encoder import Rows, count_rows, is_dict, take_rows
 from ssl_prob.features.labels import Targets, is_known, read_labels
 from ssl_prob.features.named import learn_flat
+from ssl_prob.features.tags import is_tags, read_tags
 from ssl_prob.runtime.tracing import with_numpy
 from ssl_prob.validation.copies import Copies, find_copies
 from ssl_prob.validation.refits import stratified_parts
@@ -46,6 +48,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         seed: int = 0,
         members: Any = (),
         integrate: Any = (),
+        encoder: Any = None,
     ) -> None:
         self.model = model
         self.missing_label = missing_label
@@ -56,12 +59,13 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.seed = seed
         self.members = members
         self.integrate = integrate
+        self.encoder = encoder
 
     @with_numpy
     def fit(self, X: Rows, y: Targets, sample_weight: Any = None) -> Self:
         if y is None:
             raise ValueError("Classifier requires y to be passed, but the target y is None.")
-        if len(getattr(y, "shape", ())) == 2:
+        if len(getattr(y, "shape", ())) == 2 and not is_tags(y):
             y = column_or_1d(y, warn=True)
         options = self.get_params(deep=False)
         fitted = fit(options.pop("model"), self._checked(X, reset=True), y, sample_weight=sample_weight, **options)
@@ -82,12 +86,19 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     @with_numpy
     def score(self, X: Rows, y: Targets, sample_weight: Any = None) -> float:
-        """The accuracy on the labeled rows."""
+        """The accuracy on the labeled rows. With tags, a row is right if every tag that is known for it is."""
         predicted = self.predict(X)
-        classes, codes = read_labels(y, len(predicted), missing_label=self.missing_label, quiet=True)
-        if not (labeled := codes >= 0).any():
+        if isinstance(self.fit_, TagsFit):
+            truth = self.fit_.matrix(X, y)
+            labeled, right = ~np.isnan(truth).all(1), ((truth == predicted) | np.isnan(truth)).all(1)
+        else:
+            classes, codes = read_labels(y, len(predicted), missing_label=self.missing_label, quiet=True)
+            labeled = codes >= 0
+        if not labeled.any():
             raise ValueError("None of these rows is labeled. To cross-validate, pass cv=sp.LabeledKFold().")
         weights = None if sample_weight is None else take_rows(sample_weight, labeled)
+        if isinstance(self.fit_, TagsFit):
+            return float(np.average(right[labeled], weights=weights))
         return float(accuracy_score(classes[codes[labeled]], predicted[labeled], sample_weight=weights))
 
     def __sklearn_tags__(self) -> Tags:
@@ -97,7 +108,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def _checked(self, X: Rows, reset: bool) -> Any:
         """scikit-learn's own checks for a matrix of numbers. Frames and documents are read as `sp.fit` reads them."""
-        if is_dict(X):
+        if is_dict(X) or self.encoder is not None:
             return X
         if hasattr(X, "columns"):
             return validate_data(self, X, skip_check_array=True) if reset else X
@@ -134,7 +145,9 @@ class LabeledKFold(BaseCrossValidator):
         return super().split(learn_flat(X)(X) if is_dict(X) else X, y, groups)
 
     def _iter_test_indices(self, X: Rows = None, y: Targets = None, groups: Any = None) -> Iterator[np.ndarray]:
-        n_rows = 0 if y is None else len(y)
+        n_rows = 0 if y is None else count_rows(y)
+        if is_tags(y):
+            y = _rarest_tag(read_tags(y, n_rows, missing_label=self.missing_label).matrix)
         # The estimator warns of doubtful labels, as it alone knows the declared classes. But with no blank in y,
         # `missing_label` may have been given to it and forgotten here.
         quiet = self.missing_label is not None or not is_known(y, n_rows).all()
@@ -145,6 +158,14 @@ class LabeledKFold(BaseCrossValidator):
             once = " Copies of a row count once." * bool(len(labeled) < np.sum(codes >= 0))
             raise ValueError(f"n_splits must be from 2 to the {len(labeled)} labeled rows, not {self.n_splits}.{once}")
         return map(copies.of, stratified_parts(codes, labeled, self.n_splits, check_random_state(self.random_state)))
+
+
+def _rarest_tag(matrix: np.ndarray) -> list[str | None]:
+    """Of each row for which a tag is known, to stratify by."""
+    present = np.c_[matrix[:, np.argsort(np.nansum(matrix, axis=0))] == 1, np.ones(len(matrix), bool)]
+    return [
+        None if unknown else f"tag {j}" for j, unknown in zip(present.argmax(1), np.isnan(matrix).all(1), strict=True)
+    ]
 
 
 def _copies_in(X: Rows, labeled: np.ndarray) -> Copies:

@@ -14,6 +14,7 @@ from ssl_prob.arguments import whole
 from ssl_prob.errors import ProgramError, warn
 from ssl_prob.features.encoder import Positions
 from ssl_prob.features.labels import Targets
+from ssl_prob.features.pretrained.model import EncoderName, pretrained
 from ssl_prob.features.weights import counted
 from ssl_prob.inference.fitted import Fit, column_names
 from ssl_prob.inference.integration import checked_integral
@@ -39,6 +40,7 @@ def fisher(
     X: Any,
     *,
     guide: Model | None = None,
+    encoder: EncoderName | None = None,
     observed: bool = False,
     draws: int | None = None,
     matrix_free: bool | None = None,
@@ -55,6 +57,7 @@ def fisher(
         X: what the program conditions on: p(x) for type 2; covariates, totals and gaps for type 1.
         guide: the one that `params` were fitted with, unless `model` is `fit.model`, which carries it. The scores
             are then those of the lower bound.
+        encoder: the one that `params` were fitted with.
         observed: average the scores over the rows of X instead of over the program's own p(x).
         draws: use Monte Carlo with this many rows, even where a sum or a quadrature would do.
         matrix_free: whether risks avoid dense matrices; by default, above 1,024 parameters.
@@ -75,7 +78,7 @@ def fisher(
     draws, seed = None if draws is None else whole("draws", draws, 64), whole("seed", seed)
     model = with_guide(model, guide)
     X, _, frequency, _ = counted(X, None, sample_weight)
-    features = features_for(model, X, frequency)
+    features = features_for(model, X, frequency, None if encoder is None else pretrained(encoder))
     x = features(X)
     model = specialised(model, features.levels)
     program = read_to_match(model, x.shape[1], dict(params), features.integer, features.layout)

@@ -20,12 +20,16 @@ from ssl_prob.api.fit_options import (
     shares_of,
     warm_start,
 )
+from ssl_prob.api.tags import fit_tags
 from ssl_prob.arguments import non_negative, whole
 from ssl_prob.ensemble.search import WEIGHTS, best_weight, fit_auto
 from ssl_prob.errors import warn
+from ssl_prob.features.embedded import learn_blended, learn_embedded
 from ssl_prob.features.encoder import Features, Rows, count_rows, take_rows
 from ssl_prob.features.labels import Targets, check_pairing, read_labels, read_responses
 from ssl_prob.features.named import learn_flat, learn_named, names_in
+from ssl_prob.features.pretrained.model import EncoderName, Pretrained, pretrained
+from ssl_prob.features.tags import is_tags
 from ssl_prob.features.weights import counted
 from ssl_prob.inference.effects.fitted import with_effects
 from ssl_prob.inference.effects.sites import integrated_sites
@@ -45,6 +49,7 @@ from ssl_prob.program.trace import Call, Model
 from ssl_prob.program.verify import verify
 from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.precision import in_float64
+from ssl_prob.runtime.reuse import applied, once
 
 
 @in_float64
@@ -70,16 +75,18 @@ def fit(
     batch_size: int | None = None,
     start: Any = None,
     guide: Model | None = None,
+    encoder: EncoderName | None = None,
     members: Sequence[Model] | Mapping[str, Model] = (),
 ) -> Any:
     """Maximise log p(α) + Σ labeled log p(x, y | α) + λ Σ unlabeled log p(x | α).
 
     Args:
         model: a NumPyro program `model(x, y=None)`, or "auto", which takes only `sample_weight`, `members`,
-            `classes`, `missing_label` and `seed`.
+            `encoder`, `classes`, `missing_label` and `seed`.
         X: an array, a sparse matrix, a data frame, a list of documents, or a dict of those. An argument of the
             program that has no default takes the column or entry of its name.
-        y: one entry a row; None, NaN, `pd.NA`, "" and `missing_label` mean unlabeled.
+        y: one entry a row; None, NaN, `pd.NA`, "" and `missing_label` mean unlabeled. Or tags: a matrix of 0 and 1
+            with a column a tag and NaN where unknown, or a list of tags for each row.
         sample_weight: how many equal cases each row stands for. A whole number is as good as repeating the row.
         integrate: sites outside the plate over rows, such as random effects, to integrate out of the likelihood.
             Their scale is then estimated as in a mixed model, and a new group gets the average over their prior.
@@ -97,6 +104,8 @@ def fit(
         start: an earlier fit or its `params`, to start from in place of the labeled rows.
         guide: an amortised guide `guide(x, y=None)` for each row's continuous latents. The fit then maximises the
             evidence lower bound, on minibatches. If the guide has a site y, that is the classifier.
+        encoder: turns the texts or images in X into vectors: "english", "multilingual", "image", a name on the
+            Hugging Face hub, a folder, or a function from a list of items to an array.
         members: your own programs for "auto" to weigh beside its own, as a list or by name.
 
     Example:
@@ -106,27 +115,31 @@ def fit(
         >>> fit.predict([[1.0], [4.5]]).tolist()
         ['a', 'b']
     """
+    encoder = None if encoder is None else pretrained(encoder)
+    if is_tags(y):
+        given = {name: value for name, value in locals().items() if name not in ("model", "X", "y", "missing_label")}
+        return fit_tags(partial(fit, model, X, **given), X, y, classes, missing_label, start)
     weighted_rows = 0 if sample_weight is None else count_rows(X)
     X, y, frequency, kept = counted(X, y, sample_weight)
     weighted_rows *= frequency is not None or kept is not None
     if isinstance(model, str) and model == "auto":
         _refuse_beside_auto(locals())
         check_pairing(X, y)
-        features = learn_flat(X, one_hot=True, fill=True, frequency=frequency)
-        x = features(X)
+        features = learn_blended(X, encoder, frequency)
+        x = applied(features, X)
         classes, codes = _labeled(y, x.shape[0], classes, missing_label)
         _check_classes(classes, codes)
         options = {"classes": classes, "missing_label": missing_label, "seed": whole("seed", seed)}
-        own = {name: partial(_member, program, X, y, options) for name, program in members_of(members).items()}
+        own = {name: partial(_member, program, X, y, encoder, options) for name, program in members_of(members).items()}
         blend = fit_auto(features, x, classes, codes, missing_label, options["seed"], own, frequency)
         return replace(blend, members=tuple(replace(member, weighted_rows=weighted_rows) for member in blend.members))
     if members_of(members):
         raise ValueError('members are programs for "auto" to blend. Pass model="auto", or leave members out.')
     model = with_guide(cast(Model, model), guide)
     searched = isinstance(unlabeled_weight, str) and unlabeled_weight == "auto"
-    features = features_for(model, X, frequency)
+    features = features_for(model, X, frequency, encoder)
     check_pairing(X, y)
-    x = features(X)
+    x = applied(features, X)
     program, classes, codes = _read_with_labels(
         specialised(model, features.levels), features, y, x.shape[0], classes, missing_label
     )
@@ -166,25 +179,35 @@ def fit(
 
 
 def _member(
-    model: Model, X: Rows, y: Targets, options: dict[str, Any], rows: np.ndarray, frequency: Frequency
+    model: Model,
+    X: Rows,
+    y: Targets,
+    encoder: Pretrained | None,
+    options: dict[str, Any],
+    rows: np.ndarray,
+    frequency: Frequency,
 ) -> tuple[Fit, Pool]:
     """The user's program sees X as it would on its own."""
     if not np.array_equal(rows, np.arange(len(y))):
         X, y = take_rows(X, rows), take_rows(y, rows)
-    binary = binary_on(model, X)
+    binary = binary_on(model, X, encoder)
     if binary and binary.regression:
         raise ValueError(f'{name_of(model)} is a regression, and "auto" blends classifiers. Leave it out of members.')
     if binary and INDICATOR in binary.latents:
         raise ValueError(
             f"{name_of(model)} has a site 'labeled', and \"auto\" takes labels as random. Fit it by itself."
         )
-    member = fit(model, X, y, sample_weight=frequency, **options)
+    member = fit(model, X, y, sample_weight=frequency, encoder=encoder, **options)
     return member, member.pool(X).counted(frequency)
 
 
-def features_for(model: Any, X: Rows, frequency: Frequency = None) -> Features:
+@once(keep=4)
+def features_for(model: Any, X: Rows, frequency: Frequency = None, encoder: Pretrained | None = None) -> Features:
     """A model may ask for categories as indicator columns, and for its gaps to be filled."""
     require_program(model)
+    if encoder is not None:
+        named = () if Call(model, 2).built_in else receivers_of(model, names_in(X)).named
+        return learn_embedded(X, encoder, lambda rows: features_for(model, rows, frequency), named)
     one_hot, fill = getattr(model, "one_hot", False), getattr(model, "fill_gaps", False)
     if Call(model, 2).built_in:
         return learn_flat(X, one_hot=one_hot, fill=fill, frequency=frequency)
@@ -195,8 +218,8 @@ def features_for(model: Any, X: Rows, frequency: Frequency = None) -> Features:
     return learn_named(X, to.named, to.rows is not None, one_hot, fill, frequency)
 
 
-def binary_on(model: Model, X: Rows) -> Structure | None:
-    features = features_for(model, X)
+def binary_on(model: Model, X: Rows, encoder: Pretrained | None = None) -> Structure | None:
+    features = features_for(model, X, None, encoder)
     return as_binary(model, len(features.names), features.layout, features.integer)
 
 
@@ -255,7 +278,7 @@ def _refuse_beside_auto(given: dict[str, Any]) -> None:
         if name == "integrate" and (chosen is None or not np.size(chosen)):
             continue
         plain = isinstance(chosen, str | int | float | None)
-        if name not in ("sample_weight", "classes", "missing_label", "seed", "members") and not (
+        if name not in ("sample_weight", "classes", "missing_label", "seed", "members", "encoder") and not (
             plain and chosen in allowed
         ):
             raise ValueError(

@@ -1,15 +1,19 @@
 """`sp.load`, and the only records that a saved file can ask for. They name no code but the built-in models."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ssl_prob import models
 from ssl_prob.ensemble import AutoFit
+from ssl_prob.ensemble.tags import TagsFit
 from ssl_prob.errors import warn
 from ssl_prob.features.columns import Column
+from ssl_prob.features.embedded import EmbeddedFeatures, Embedding
 from ssl_prob.features.encoder import Features
 from ssl_prob.features.named import Entry, NamedFeatures
+from ssl_prob.features.pretrained import model as encoders
 from ssl_prob.features.transforms import (
     Affine,
     ColumnSubset,
@@ -17,6 +21,7 @@ from ssl_prob.features.transforms import (
     RankTransform,
     RbfFeatures,
     RowNormalizer,
+    SideBySide,
     TfIdf,
     View,
     ZeroPadding,
@@ -36,6 +41,7 @@ RECORDS: tuple[Any, ...] = (
     *(AutoFit, Calibration, Column, Features, Settings, View),
     *(Argument, Entry, NamedFeatures),
     *(Effects, Grouping),
+    *(EmbeddedFeatures, Embedding, SideBySide, TagsFit),
     *(Affine, NeighbourAverage, RankTransform, RbfFeatures, ColumnSubset, RowNormalizer, ZeroPadding, TfIdf),
     *(getattr(models, name) for name in models.__all__),
 )
@@ -44,10 +50,13 @@ RECORDS: tuple[Any, ...] = (
 Programs = Model | Sequence[Model] | Mapping[str, Model] | None
 
 
-def load(path: str | Path, model: Programs = None, guide: Model | None = None) -> Any:
+def load(
+    path: str | Path, model: Programs = None, guide: Model | None = None, encoder: encoders.EncoderName | None = None
+) -> Any:
     """Open what `fit.save` wrote. A file holds no code, so a fit of your own program needs it again as `model`.
 
     For "auto" with your own members, `model` is what `members` was. A fit with a `guide` needs that again too.
+    So does one whose `encoder` was a function, or a folder that has moved.
 
     Example:
         >>> import ssl_prob as sp
@@ -57,18 +66,23 @@ def load(path: str | Path, model: Programs = None, guide: Model | None = None) -
         >>> sp.load("model.sslprob").classes.tolist()
         ['a', 'b']
     """
-    return load_with_id_column(Path(path), model and with_guide(model, guide))[0]  # type: ignore[arg-type]
+    return load_with_id_column(Path(path), model and with_guide(model, guide), encoder)[0]  # type: ignore[arg-type]
 
 
-def load_with_id_column(path: Path, model: Programs) -> tuple[Fitted, str | None]:
+def load_with_id_column(
+    path: Path, model: Programs, encoder: encoders.EncoderName | None = None
+) -> tuple[Fitted, str | None]:
     several = list(model.values()) if isinstance(model, Mapping) else model
     given: list[Any] = list(several) if isinstance(several, list | tuple) else [model] * (model is not None)
     builders = {record.saved_as: record for record in RECORDS}
     builders["MixedFit"] = lambda **stored: effects.restored(stored, given)
+    builders["Pretrained"] = functools.cache(lambda **stored: encoders.restored(stored, encoder))
     fit, id_column = archive.read(path, builders | {"Fit": lambda **stored: restored(stored, given)})
     used = {type(fit.specification), *(type(part.fit.model) for part in fit.parts)}
     if all(archive.is_record(part.fit.model) for part in fit.parts) and not used.issuperset(map(type, given)):
         warn(
             f"{path} holds a fit of the built-in model {fit.specification!r}, so the model that you named is not used."
         )
+    if encoder is not None and not isinstance(fit.encoder.base, EmbeddedFeatures):
+        warn(f"{path} holds a fit without an encoder, so the encoder that you named is not used.")
     return fit, id_column

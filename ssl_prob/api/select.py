@@ -7,14 +7,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ssl_prob.api.own_strategy import OwnStrategy, Query, chosen_by
-from ssl_prob.api.select_input import Asker, costs_of, labels_of, request_of, weighed
+from ssl_prob.api.select_input import Asker, as_tasks, costs_of, labels_of, request_of, weighed
 from ssl_prob.arguments import fraction, one_of, whole
 from ssl_prob.errors import warn
+from ssl_prob.features.embedded import vectors_of
 from ssl_prob.features.encoder import Positions, Rows, count_rows, row_index, row_mask
 from ssl_prob.features.labels import Targets
+from ssl_prob.features.pretrained.model import EncoderName, pretrained
 from ssl_prob.inference.margin import Hyperplane
 from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.precision import in_float64
+from ssl_prob.runtime.reuse import reusing
 from ssl_prob.runtime.tracing import with_numpy
 from ssl_prob.selection.request import Choice, Request, at_random, best
 from ssl_prob.selection.resampling import GAP, optimum
@@ -66,12 +69,14 @@ def select(
     cost: ArrayLike | None = None,
     target: Rows = None,
     sample_weight: ArrayLike | None = None,
+    encoder: EncoderName | None = None,
 ) -> Batch:
     """The `n` unlabeled rows whose labels promise most, or all of them if fewer remain.
 
     Args:
         fit: what `sp.fit` returned; None before there are labels of two classes; an SVM's hyperplane; or a list
-            of fits that share the batch, in which case `y` has a column for each.
+            of fits that share the batch, in which case `y` has a column for each. So do the tags of a fit
+            of tags.
         strategy: "fisher" greedily lowers ½ tr(A⁻¹ I_p), and "auto" also allows for an unsure fit and visits
             clusters that have no label. The others are "resample", "margin", "entropy", "trace", "committee",
             "bald", "varied" and "random". Your own is a function of one `query`, which has `fit`, `X`, `y`, `n`,
@@ -81,6 +86,7 @@ def select(
         cost: the price of each row's label. Rows are chosen by gain over cost.
         target: rows like those to be predicted, to take I_p from in place of X.
         sample_weight: as in `sp.fit`; a weighted fit needs it. A label that is asked for counts as one case.
+        encoder: as in `sp.fit`, while `fit` is None. A fit has its own.
 
     Example:
         >>> import ssl_prob as sp
@@ -95,10 +101,16 @@ def select(
     n, seed, random_share = whole("n", n), whole("seed", seed), fraction("random_share", random_share)
     if target is not None and strategy not in ("auto", "fisher", "resample"):
         raise ValueError(f'Strategy {name!r} does not look at a target. Use "auto", "fisher" or "resample".')
+    if encoder is not None and fit is not None:
+        raise ValueError("A fit remembers its encoder, so leave encoder out. It is for a first batch, with fit=None.")
+    fits, labels = as_tasks(fit, X, y)
     if not callable(strategy):
-        return _built_in(name, fit, X, y, n, seed, random_share, candidates, cost, target, sample_weight)
-    given = weighed(fit, X, y, sample_weight)
-    free = np.flatnonzero((~labels_of(fit, given.X, given.y)[2]).any(axis=0).ravel())
+        rows = X if encoder is None else vectors_of(X, pretrained(encoder))
+        with reusing():
+            batch = _built_in(name, fits, rows, labels, n, seed, random_share, candidates, cost, target, sample_weight)
+        return replace(batch, index=_names(X, batch.indices))
+    given = weighed(fits, X, labels, sample_weight)
+    free = np.flatnonzero((~labels_of(fits, given.X, given.y)[2]).any(axis=0).ravel())
     free = free[row_mask("candidates", candidates, count_rows(X))[given.in_x(free)]]
     drawn, free, n = _draw(free, n, random_share, np.random.default_rng(seed), given.frequency)
     drawn, query = given.in_x(drawn), Query(fit, X, y, n, given.in_x(free), costs_of(cost, count_rows(X)), seed)
@@ -127,7 +139,7 @@ def _built_in(
     indices, gains = strategy.choose(request) if n + len(drawn) else Choice(drawn, np.zeros(0))
     indices, gains = positions[np.roll(indices, -len(drawn))], np.roll(gains, -len(drawn))
     random = (np.arange(len(indices)) >= n) | (name == "random")
-    return Batch(indices, gains, random, _names(X, indices), name, tuple(request.notes), strategy.gain)
+    return Batch(indices, gains, random, indices, name, tuple(request.notes), strategy.gain)
 
 
 def _draw(
@@ -214,7 +226,9 @@ def resampling(
         (1.0, 1)
     """
     n, seed = None if n is None else whole("n", n, 1), whole("seed", seed)
-    request, positions = request_of(fit, X, y, seed, candidates, cost, target, sample_weight=sample_weight)
+    fit, y = as_tasks(fit, X, y)
+    with reusing():
+        request, positions = request_of(fit, X, y, seed, candidates, cost, target, sample_weight=sample_weight)
     if not request.tasks:
         raise ValueError("Equation (4) needs what sp.fit returns.")
     if not len(request.free):

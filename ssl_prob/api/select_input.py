@@ -7,12 +7,15 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 
 from ssl_prob.api.fisher import information_of
 from ssl_prob.api.missing import ASKED
+from ssl_prob.ensemble.tags import TagsFit
 from ssl_prob.features.encoder import Positions, Rows, count_rows, row_mask, take_rows
 from ssl_prob.features.labels import Targets, check_pairing, is_known
 from ssl_prob.features.named import learn_flat
+from ssl_prob.features.tags import is_tags, read_tags
 from ssl_prob.features.weights import Counted, counted
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.margin import Hyperplane, rows_of, signs_of
@@ -26,11 +29,20 @@ from ssl_prob.selection.task import Population, Task
 MEMBERS, ENOUGH_WEIGHT = 2, 0.75  # the members of a blend that are consulted
 BLEND_ROWS = 2**17  # a blend writes out its members' features, so a larger pool is sampled first
 
-Asker: TypeAlias = Fitted | Sequence[Fitted] | Hyperplane | None  # what the rows are chosen for
+Asker: TypeAlias = Fitted | Sequence[Fitted] | TagsFit | Hyperplane | None  # what the rows are chosen for
+
+
+def as_tasks(fit: Asker, X: Rows, y: Targets) -> tuple[Any, Targets]:
+    """Tags are fits that share a batch, with a column of y for each."""
+    if isinstance(fit, TagsFit):
+        return fit.fits, fit.matrix(X, y)
+    if fit is None and is_tags(y) and (issparse(y) or np.array(y, object).ndim == 1):  # else it has a column a task
+        return None, np.where(np.isnan(read_tags(y, count_rows(X)).matrix).any(1), np.nan, 1.0)
+    return fit, y
 
 
 def request_of(
-    fit: Asker,
+    fit: Any,
     X: Rows,
     y: Targets,
     seed: int,

@@ -16,9 +16,11 @@ from ssl_prob.arguments import one_of, whole
 from ssl_prob.errors import FitWarning
 from ssl_prob.features.encoder import Rows, count_rows
 from ssl_prob.features.labels import Targets, is_known, read_labels
+from ssl_prob.features.pretrained.model import pretrained
 from ssl_prob.inference.protocol import Fitted
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.precision import in_float64
+from ssl_prob.runtime.reuse import reusing
 from ssl_prob.selection.strategies import STRATEGIES
 from ssl_prob.validation.measures import measures
 
@@ -86,6 +88,7 @@ class Trial(NamedTuple):
             yield (fits := [self.fitted(y, task, start) for task, start in zip(tasks, fits, strict=True)])
 
 
+@reusing()
 def simulate(
     model: Model | str,
     X: Rows,
@@ -124,6 +127,8 @@ def simulate(
     _check(choosers, sizes, first, n_rows, runs, seed)
     if not all(is_known(column, count_rows(X_test)).all() for column in tests):
         raise ValueError("y_test has blanks. Keep only its labeled rows.")
+    if options.get("encoder") is not None:
+        options["encoder"] = pretrained(options["encoder"])  # so that a function's vectors last
     trial = Trial(model, X, _asker(oracle, n_rows, len(tests)), _classes(model, X, oracle, tests, options), options)
     tasks, records = list(range(len(tests))), []
     names = list(getattr(y_test, "columns", tasks))
@@ -177,7 +182,7 @@ def _asker(oracle: Any, n_rows: int, n_tasks: int) -> Callable[[np.ndarray], np.
 @in_float64
 def _classes(model: Model | str, X: Rows, oracle: Any, tests: list[Targets], options: dict[str, Any]) -> list[Any]:
     """Declared from the start, so that a fit can begin where the last one ended."""
-    binary = None if isinstance(model, str) else binary_on(model, X)
+    binary = None if isinstance(model, str) else binary_on(model, X, options.get("encoder"))
     if "classes" in options or (binary and binary.regression):
         return [None] * len(tests)
     pools = [[]] * len(tests) if callable(oracle) else by_column(oracle)

@@ -1,6 +1,7 @@
 """`sp.fit` and `sp.value` when `y` holds tags."""
 
 import textwrap
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ssl_prob.ensemble.tags import BINARY, TagsFit, for_each, with_their_tags
-from ssl_prob.errors import warn
+from ssl_prob.errors import FitWarning, warn
 from ssl_prob.features.encoder import Rows, count_rows
 from ssl_prob.features.labels import Targets
 from ssl_prob.features.tags import check_tag_pairing, read_tags
@@ -36,7 +37,15 @@ def fit_tags(fit: Callable[..., Fitted], X: Rows, y: Targets, classes: Any, miss
         )
     starts = start.by_tag if isinstance(start, TagsFit) else dict.fromkeys(names.tolist(), start)
     columns = dict(zip(names.tolist(), matrix.T, strict=True))
-    fits = for_each(columns, lambda tag, column: fit(column, classes=BINARY, start=starts.get(tag)))
+
+    def fitted(tag: Any, column: np.ndarray) -> Fitted:
+        warnings.filterwarnings("ignore", "No row is labeled", FitWarning)  # `for_each` restores the filters
+        if not (0 in column and 1 in column):
+            verb = "lacks" if 1 in column else "has"
+            warn(f"No labeled row {verb} it, so what is predicted for it is a guess. Label one that {verb} it.")
+        return fit(column, classes=BINARY, start=starts.get(tag))
+
+    fits = for_each(columns, fitted)
     if fits[names[0]].classes is None:
         raise ValueError("This program is a regression, but y holds tags. Give it one number a row.")
     mark = missing_label if isinstance(missing_label, str | int | float | np.generic) else None

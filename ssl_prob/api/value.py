@@ -3,7 +3,7 @@
 import math
 import textwrap
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,9 @@ from numpy.typing import ArrayLike
 
 from ssl_prob.api import missing, value_notes
 from ssl_prob.api.promise import promise_of
+from ssl_prob.api.tags import tags_value
 from ssl_prob.api.value_input import ValueInput, value_input
+from ssl_prob.ensemble.tags import TagsFit, for_each
 from ssl_prob.errors import note
 from ssl_prob.features.distances import as_coordinates
 from ssl_prob.features.encoder import Positions, Rows
@@ -44,6 +46,8 @@ class Value:
     n_labeled: float  # an int, unless the rows' weights are fractions
     n_unlabeled: float
     baseline: float | None = None  # the accuracy of always guessing the commonest class, on the same labels
+    precision: dict[Any, Accuracy] = field(default_factory=dict)  # of each class that was predicted for one of them
+    recall: dict[Any, Accuracy] = field(default_factory=dict)  # of each class that one of them has
 
     def __repr__(self) -> str:
         low, high = (100 * end for end in self.interval)
@@ -66,9 +70,16 @@ class Value:
 
 @in_float64
 def value(
-    fit: Fitted, X: Rows, y: Targets, *, random_rows: Positions | None = None, sample_weight: ArrayLike | None = None
-) -> Value:
+    fit: Fitted | TagsFit,
+    X: Rows,
+    y: Targets,
+    *,
+    random_rows: Positions | None = None,
+    sample_weight: ArrayLike | None = None,
+) -> Any:
     """What the unlabeled rows of `X` are worth to `fit`, how accurate it is, and whether to label more.
+
+    For a fit of tags it maps each tag to its value, and has frames of their `precision` and `recall`.
 
     Args:
         X, y: the rows and labels that `fit` was fitted on.
@@ -85,6 +96,9 @@ def value(
         >>> value.n_unlabeled, bool(value.equivalent_labels > value.n_labeled)
         (120, True)
     """
+    if isinstance(fit, TagsFit):
+        columns, of_tag = fit.columns(X, y), partial(value, random_rows=random_rows, sample_weight=sample_weight)
+        return tags_value(for_each(fit.by_tag, lambda tag, own: of_tag(own, X, columns[tag])))
     case = value_input(fit, X, y, random_rows, sample_weight)
     jobs: list[Callable[[], Any]] = [partial(promise_of, case), partial(_evidence, case)]
     (promise, error, caveats), found = together(jobs) if case.x.size <= SIDE_BY_SIDE else [job() for job in jobs]
@@ -118,6 +132,8 @@ def _evidence(case: ValueInput) -> Value:
         interval=found.gain.interval,
         accuracy=found.accuracy,
         baseline=found.baseline,
+        precision=found.precision,
+        recall=found.recall,
         stopping=found.stopping,
         notes=(
             *found.shortfalls,

@@ -13,6 +13,7 @@ from ssl_prob.inference.protocol import Fitted, is_fitted
 from ssl_prob.program.rows import UNLABELED
 from ssl_prob.runtime.frequency import Frequency, cases
 from ssl_prob.runtime.precision import in_float64
+from ssl_prob.runtime.reuse import rows_at
 from ssl_prob.validation.copies import find_copies
 from ssl_prob.validation.refits import Comparison, comparison_of, stand_ins
 
@@ -38,6 +39,7 @@ def value_input(
 ) -> ValueInput:
     if not is_fitted(fit):
         remedy = " Pass the estimator's fit_." * hasattr(fit, "fit_")
+        remedy += " Pass the fit of one tag, fit.by_tag[tag]." * hasattr(fit, "by_tag")
         raise TypeError(f"fit must be what sp.fit returned, not {type(fit).__name__}.{remedy}")
     check_pairing(X, y)
     first, drawn = fit.parts[0].fit, row_mask("random_rows", random_rows, count_rows(X))
@@ -50,7 +52,7 @@ def value_input(
     random = labeled & drawn[given.in_x(np.arange(n_rows))]
     n_l, n_u = cases(frequency, labeled), cases(frequency, ~labeled)
     rows, frequency = stand_ins(labeled, frequency, seed)
-    encoded, codes, chosen = [x[rows] for x in encoded], codes[rows], np.flatnonzero((labeled & ~random)[rows])
+    encoded, codes, chosen = [rows_at(x, rows) for x in encoded], codes[rows], np.flatnonzero((labeled & ~random)[rows])
     comparison = None
     if fit.classes is not None:
         recipe = fit.recipe(encoded, codes, chosen, (n_u or 1) / (cases(frequency, ~labeled[rows]) or 1), frequency)

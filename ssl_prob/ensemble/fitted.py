@@ -14,12 +14,14 @@ from scipy.special import log_softmax
 from ssl_prob.ensemble.members import smooth_and_graph
 from ssl_prob.features.encoder import Features, Matrix, Rows
 from ssl_prob.features.labels import Targets
+from ssl_prob.features.transforms import View, through
 from ssl_prob.inference.calibration import Calibration, corrected
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.protocol import Encoded, Part, Recipe
 from ssl_prob.program.pool import Pool
 from ssl_prob.runtime.frequency import Frequency, or_ones
 from ssl_prob.runtime.precision import in_float64
+from ssl_prob.runtime.reuse import applied, once
 from ssl_prob.runtime.tracing import with_numpy
 from ssl_prob.storage import archive
 from ssl_prob.validation.blend import Blend
@@ -43,6 +45,7 @@ class AutoFit:
     _held_out: np.ndarray  # what the weights were chosen on, which `sp.value` need not compute again...
     _digest: str  # ...if it is given the same rows and labels
     calibration: Calibration | None = None  # not public: of its predictions, by a `Loop` with hand-picked labels
+    _worded: tuple[int, ...] = ()  # the members that need a row's words, where the others have its vector
 
     @property
     def classes(self) -> np.ndarray:
@@ -133,23 +136,35 @@ class AutoFit:
         return self.members[0].codes(y, n_rows)
 
     def encode(self, X: Rows) -> Encoded:
-        return [encoder(X) for encoder in self._encoders]
+        return [applied(encoder, X) for encoder in self._encoders]
 
     def pools(self, encoded: Encoded) -> list[Pool]:
         known, seen = _last_seen.get(self, ("", []))
-        if known != (name := digest(encoded)):
-            seen = [m.encoder.of_matrix(encoded[self._encoders.index(m.encoder.base)]) for m in self.members]
+        if known != (name := digest(tuple(encoded))):
+            seen = self._seen(encoded)
             if encoded[0].shape[0] <= BLOCK_ROWS:
                 _last_seen[self] = name, seen
         return [member.bound(z) for member, z in zip(self.members, seen, strict=True)]
+
+    def _seen(self, encoded: Encoded) -> list[Matrix]:
+        """The built-in members come first, and have views."""
+        views = [member.encoder for member in self.members if isinstance(member.encoder, View)]
+        own = [encoded[self._encoders.index(member.encoder.base)] for member in self.members[len(views) :]]
+        if not encoded[0].shape[0]:
+            return [view.of_matrix(encoded[0]) for view in views] + own
+        return through(tuple(view.steps for view in views), encoded[0]) + own
 
     @in_float64
     def probabilities(self, encoded: Encoded) -> np.ndarray:
         blend, p = Blend(self.weights, self._temperatures), np.zeros((encoded[0].shape[0], len(self.classes)))
         for start in range(0, len(p), BLOCK_ROWS):
             block = slice(start, start + BLOCK_ROWS)
-            logits = list(map(Fit.logits, self.members, self.pools([x[block] for x in encoded])))
-            p[block] = blend(log_softmax(np.array(logits), axis=-1)) ** (1 / self._temperature)
+            rows = encoded if len(p) <= BLOCK_ROWS else [x[block] for x in encoded]
+            log_p = log_softmax(np.array(list(map(Fit.logits, self.members, self.pools(rows)))), axis=-1)
+            p[block] = blend(log_p)
+            if (unworded := self.encoder.unworded(rows[0])).any():
+                p[block][unworded] = blend.without(self._worded)(log_p[:, unworded])
+        p **= 1 / self._temperature
         return corrected(self.calibration, p / p.sum(1, keepdims=True))
 
     def recipe(
@@ -162,13 +177,14 @@ class AutoFit:
             used=range(len(pools)),
             alone=np.flatnonzero(self._supervised).tolist(),
             stacked=True,
-            held_out=self._held_out if self._digest == digest(encoded[:1], codes, frequency) else None,
+            held_out=self._held_out if self._digest == digest(tuple(encoded[:1]), codes, frequency) else None,
             views=smooth_and_graph([pool.x for pool in pools]),
             temperature=self._temperature,
         )
 
 
-def digest(encoded: Encoded, *more: np.ndarray | None) -> str:
+@once()
+def digest(encoded: tuple[Matrix, ...], *more: np.ndarray | None) -> str:
     hashed = hashlib.sha256()
     for x in encoded:
         hashed.update(repr((x.shape, x.dtype.str)).encode())

@@ -11,10 +11,14 @@ import numpy as np
 from scipy.sparse import issparse
 
 from ssl_prob import models
+from ssl_prob.features.embedded import EmbeddedFeatures
+from ssl_prob.features.encoder import Features, Matrix
 from ssl_prob.features.transforms import ZeroPadding
-from ssl_prob.features.views import WIDTH, Transformed, Views, compact
+from ssl_prob.features.vector_views import VectorViews, learn_vector_views
+from ssl_prob.features.views import WIDTH, Transformed, Views, compact, learn_views
 from ssl_prob.inference.estimate import Settings
 from ssl_prob.program.trace import Model
+from ssl_prob.runtime.reuse import once
 
 SCALE = 2.0  # the features carry each member's prior variance, so that one compiled program serves them all
 MAP = Settings("map", tol=1e-7)
@@ -29,11 +33,16 @@ class Candidate(NamedTuple):
     seen: Transformed
     settings: Settings
     supervised: bool = False
+    worded: bool = False  # it needs the words of a text that also has a vector
 
 
-def candidates(views: Views, counts: np.ndarray, seed: int) -> list[Candidate]:
+def candidates(features: Features, x: Matrix, counts: np.ndarray, seed: int) -> list[Candidate]:
     """`counts` are the labels of each class."""
-    found = _for_documents(views, counts) if issparse(views.plain.z) else _for_tables(views, counts, seed)
+    if isinstance(features, EmbeddedFeatures):
+        found = _for_vectors(learn_vector_views(features, x, len(counts), seed), counts)
+    else:
+        views = learn_views(x, len(counts), seed, words=features.kind == "text")
+        found = _for_documents(views, counts) if issparse(views.plain.z) else _for_tables(views, counts, seed)
     return [candidate._replace(settings=replace(candidate.settings, seed=seed)) for candidate in found]
 
 
@@ -61,9 +70,21 @@ def _for_documents(views: Views, counts: np.ndarray) -> Iterator[Candidate]:
         yield Candidate("multinomial", models.multinomial(smoothing=0.04), views.plain, settings)
 
 
+def _for_vectors(views: VectorViews, counts: np.ndarray) -> Iterator[Candidate]:
+    yield _logistic("logistic", views.plain, 80, supervised=True)
+    yield _logistic("logistic, components", views.smooth, 80)
+    yield _logistic("logistic, graph", views.graph, 50)
+    if views.words is not None:
+        yield from (c._replace(name=f"words: {c.name}", worded=True) for c in _for_documents(views.words, counts))
+
+
 def _logistic(name: str, seen: Transformed, logit_variance: float, supervised: bool = False) -> Candidate:
-    seen = seen.spread(logit_variance / SCALE**2).then(ZeroPadding(WIDTH))
-    return Candidate(name, models.logistic(SCALE), seen, MAP, supervised)
+    return Candidate(name, models.logistic(SCALE), _scaled(seen, logit_variance), MAP, supervised)
+
+
+@once(keep=10)
+def _scaled(seen: Transformed, logit_variance: float) -> Transformed:
+    return seen.spread(logit_variance / SCALE**2).then(ZeroPadding(WIDTH))
 
 
 def shrunk_shares(counts: np.ndarray) -> np.ndarray:

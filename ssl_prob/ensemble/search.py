@@ -10,7 +10,6 @@ from ssl_prob.ensemble.fitted import AutoFit, digest
 from ssl_prob.ensemble.members import Candidate, candidates
 from ssl_prob.features.encoder import Features, Matrix
 from ssl_prob.features.transforms import View
-from ssl_prob.features.views import learn_views
 from ssl_prob.inference.estimate import Settings
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.fitting import fit_pool
@@ -21,6 +20,7 @@ from ssl_prob.program.prior import prior_of
 from ssl_prob.program.read import read
 from ssl_prob.program.rows import UNLABELED
 from ssl_prob.runtime.frequency import Frequency, cases
+from ssl_prob.runtime.reuse import rows_at
 from ssl_prob.runtime.threads import together
 from ssl_prob.validation.blend import calibrated, choose, stack
 from ssl_prob.validation.copies import Copies, find_copies
@@ -44,13 +44,12 @@ def fit_auto(
 ) -> AutoFit:
     n_unlabeled = cases(frequency, codes == UNLABELED)
     rows, frequency = stand_ins(codes != UNLABELED, frequency, seed)
-    x, codes = x[rows], codes[rows]
+    x, codes = rows_at(x, rows), codes[rows]
     added = [fit_on(rows, frequency) for fit_on in own.values()]  # first, as a user's program may be refused
-    views = learn_views(x, len(classes), seed, words=features.kind == "text")
-    tried = candidates(views, np.bincount(codes[codes != UNLABELED], minlength=len(classes)), seed)
+    tried = candidates(features, x, np.bincount(codes[codes != UNLABELED], minlength=len(classes)), seed)
 
     def fitted(candidate: Candidate) -> tuple[Fit, Pool]:
-        _, model, (z, steps), settings, _ = candidate
+        _, model, (z, steps), settings, *_ = candidate
         pool = bind(read(model, z.shape[1], len(classes)), z, training=True).counted(frequency)
         return fit_pool(pool, codes, settings, View(features, steps, z.shape[1]), classes, missing_label), pool
 
@@ -61,8 +60,9 @@ def fit_auto(
     # A mixture of calibrated members is too unsure, but it takes many labels to see by how much.
     temperature = float(calibrated(np.log(blend(log_p)[None] + 1e-300), truth)[0]) if len(truth) >= TO_SHARPEN else 1.0
     supervised = (*(c.supervised for c in tried), *(member.parts[0].supervised for member, _ in added))
-    weighing = blend.temperatures, temperature, supervised, log_p, digest([x], codes, frequency)
-    return AutoFit((*(c.name for c in tried), *own), members, blend.weights, n_unlabeled, *weighing)
+    weighing = blend.temperatures, temperature, supervised, log_p, digest((x,), codes, frequency)
+    names, worded = (*(c.name for c in tried), *own), tuple(i for i, c in enumerate(tried) if c.worded)
+    return AutoFit(names, members, blend.weights, n_unlabeled, *weighing, _worded=worded)
 
 
 def best_weight(pool: Pool, codes: np.ndarray, settings: Settings) -> float:

@@ -17,7 +17,7 @@ from ssl_prob.features.tags import check_tag_pairing, read_tags
 from ssl_prob.inference.fitted import name_of
 from ssl_prob.inference.protocol import Fitted, Part
 from ssl_prob.program.trace import Model
-from ssl_prob.runtime.reuse import reusing
+from ssl_prob.runtime.reuse import applied, reusing
 from ssl_prob.runtime.tracing import with_numpy
 from ssl_prob.storage import archive
 
@@ -60,7 +60,9 @@ class TagsFit:
     @with_numpy
     def predict_proba(self, X: Rows) -> np.ndarray:
         """(rows, tags): the probability that the row has the tag. A row need not add up to 1."""
-        return np.column_stack(list(for_each(self.by_tag, lambda tag, fit: fit.predict_proba(X)[:, 1]).values()))
+        with reusing():
+            applied(self.encoder.base, X)  # first, as what it warns of concerns every tag
+            return np.column_stack(list(for_each(self.by_tag, lambda tag, fit: fit.predict_proba(X)[:, 1]).values()))
 
     @with_numpy
     def predict(self, X: Rows) -> np.ndarray:
@@ -84,7 +86,8 @@ class TagsFit:
     def __repr__(self) -> str:
         model = '"auto"' if isinstance(self.specification, str) else name_of(self.specification)
         lines = [
-            f"  {tag!s:24}  {fit.n_labeled:,} rows labeled, {fit.n_unlabeled:,} not{'; NOT converged' * (not fit.converged)}"
+            f"  {tag!s:24}  {fit.n_labeled:,} rows labeled, {fit.n_unlabeled:,} not"
+            + "; NOT converged" * (not fit.converged)
             for tag, fit in self.by_tag.items()
         ]
         return "\n".join([f"Fit of {model} for each of {len(lines)} tags", *lines])

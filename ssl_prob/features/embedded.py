@@ -25,11 +25,14 @@ from ssl_prob.features.sources import (
     require_sources,
     sources_in,
 )
+from ssl_prob.features.words import words as words_in
 from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.layout import Layout
 from ssl_prob.runtime.reuse import once
 
 Names = tuple[str, ...]
+
+KNOWN = 0.4  # of a text's words. With fewer it is in another language, and the few are there by accident.
 
 
 @dataclass(frozen=True)
@@ -45,11 +48,10 @@ class Embedding:
 
     def __call__(self, X: Rows) -> Any:
         """A vector is an entry of a dict, or a frame's columns `name[0]`, `name[1]` and so on."""
+        vectors = self.vectors(X)
         if not self.sources:
-            return self._vectors(self._items(X))
-        parts = self._parts(X)
-        vectors = {names[0]: self._vectors(joined([parts[name] for name in names])) for names in self.sources}
-        others = {name: values for name, values in parts.items() if name not in self.names}
+            return vectors[""]
+        others = {name: values for name, values in self._parts(X).items() if name not in self.names}
         if is_dict(X):
             return vectors | others
         blocks = [pd.DataFrame(z).add_prefix(f"{name}[").add_suffix("]") for name, z in vectors.items()]
@@ -60,6 +62,13 @@ class Embedding:
     @property
     def names(self) -> Names:
         return tuple(dict.fromkeys([*self.texts, *(name for names in self.sources for name in names)]))
+
+    def vectors(self, X: Rows) -> dict[str, np.ndarray]:
+        """Of each source, under the name of its first column."""
+        if not self.sources:
+            return {"": self._vectors(self._items(X))}
+        parts = self._parts(X)
+        return {names[0]: self._vectors(joined([parts[name] for name in names])) for names in self.sources}
 
     def documents(self, X: Rows) -> list[str]:
         items = joined([self._parts(X)[name] for name in self.texts]) if self.sources else self._items(X)
@@ -98,7 +107,7 @@ class EmbeddedFeatures(Features):
         x = self.inner(self.embedding(X))
         if self.words is None:
             return x
-        counts = self.words(self.embedding.documents(X)) if x.shape[0] else sparse.csr_array((0, len(self.words.names)))
+        counts = _counts(self.words, self.embedding.documents(X))
         return canonical(sparse.hstack([sparse.csr_array(x), counts], format="csr"), self.names)
 
     @property
@@ -162,7 +171,7 @@ def learn_embedded(
     return EmbeddedFeatures(inner.kind, inner.names, inner.levels, inner.integer, columns, **parts)  # type: ignore[arg-type]
 
 
-@once
+@once()
 def learn_blended(X: Rows, model: Pretrained | None, frequency: Frequency) -> Features:
     """What the members of "auto" draw on."""
     if model is None:
@@ -176,6 +185,25 @@ def learn_blended(X: Rows, model: Pretrained | None, frequency: Frequency) -> Fe
     return replace(
         found, kind="sparse", names=found.names + words.names, levels=found.levels + words.levels, words=words
     )
+
+
+def vectors_of(X: Rows, model: Pretrained) -> np.ndarray:
+    """The vectors alone, side by side."""
+    return np.hstack(list(_embedding_for(X, model, ()).vectors(X).values()))
+
+
+def _counts(words: Features, documents: list[str]) -> sparse.csr_array:
+    """A text in another language than the vocabulary's gets none."""
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    if not documents:
+        return sparse.csr_array((0, len(words.names)))
+    familiar = ENGLISH_STOP_WORDS.union(words.names)
+    starts = ([word in familiar for word in words_in(text[:500]) if not word.isdigit()] for text in documents)
+    readable = np.array([sum(known) >= KNOWN * len(known) for known in starts], float)
+    counts = sparse.csr_array(sparse.diags_array(readable) @ words(documents))
+    counts.eliminate_zeros()
+    return counts
 
 
 def _embedding_for(X: Rows, model: Pretrained, named: Collection[str]) -> Embedding:

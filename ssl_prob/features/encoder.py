@@ -26,6 +26,7 @@ from ssl_prob.features.lists import spread, spread_like
 from ssl_prob.features.words import WORD_RULE, count_words, learn_vocabulary
 from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.layout import Layout
+from ssl_prob.runtime.reuse import applied
 
 Matrix: TypeAlias = np.ndarray | sparse.csr_array
 Rows: TypeAlias = Any  # a user's X: an array, a sparse matrix, a pandas or Polars frame, documents, or a dict of those
@@ -103,7 +104,7 @@ class Features:
 
     def for_prediction(self, X: Rows) -> Matrix:
         """The matrix, with a warning about documents that hold no known word."""
-        x = self(X)
+        x = applied(self, X)
         if rows := np.flatnonzero(self.wordless(x)).tolist():
             warn(note(WORDLESS, self.about_wordless(f"row {listed(rows)} of X"), rows=rows))
         return x
@@ -114,6 +115,15 @@ class Features:
 
     @property
     def layout(self) -> Layout:
+        return ()
+
+    @property
+    def takes_list(self) -> bool:
+        """Whether X was a list of documents or images, and not a table."""
+        return self.kind == "text" and not self.columns
+
+    @property
+    def image_columns(self) -> tuple[str, ...]:
         return ()
 
     def of_matrix(self, x: Matrix) -> Matrix:
@@ -129,6 +139,10 @@ class Features:
         if self.kind != "text":
             return np.zeros(x.shape[0], bool)
         return np.diff(x[:, : len(self._vocabulary)].indptr) == 0
+
+    def unworded(self, x: Any) -> np.ndarray:
+        """Which rows have a vector, but no words to speak of."""
+        return np.zeros(x.shape[0], bool)
 
     @property
     def without_words(self) -> str:

@@ -24,7 +24,7 @@ class Tags(NamedTuple):
 def is_tags(y: Targets) -> bool:
     """A single column is one label a row, even as a list of lists."""
     if len(shape := getattr(y, "shape", ())) == 2:
-        return shape[1] > 1
+        return min(shape[1:]) > 1
     if isinstance(y, str | Mapping) or not np.iterable(y) or getattr(getattr(y, "dtype", None), "kind", "O") != "O":
         return False
     if isinstance(y, Sequence) and all(is_list(entry) and len(entry) == 1 for entry in y):
@@ -66,7 +66,7 @@ def _of_table(y: Any, declared: list[Any] | None) -> tuple[list[Any], np.ndarray
         own, cells = list(map(_name, y.columns)), np.array([c.tolist() for c in columns_of(y).values()], object).T
     else:
         masked = np.ma.asarray(y.toarray() if issparse(y) else y)
-        own, cells = list(range(y.shape[1])), np.where(np.ma.getmaskarray(masked), None, masked.data.astype(object))
+        own, cells = list(range(y.shape[1])), np.array(masked.tolist(), object).reshape(y.shape)
     if declared is None:
         return own, cells
     if set(own) <= set(declared) and hasattr(y, "columns"):

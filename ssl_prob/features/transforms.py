@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 
 from ssl_prob.features.encoder import Features, Kind, Matrix
 from ssl_prob.runtime.layout import Layout
+from ssl_prob.runtime.reuse import applied, once
 
 NEIGHBOURS = 24  # the furthest only sets the bandwidth
 
@@ -162,6 +163,34 @@ def affinities(x: np.ndarray, anchors: np.ndarray) -> csr_array:
     return csr_array((weight.ravel(), position.ravel(), starts), (len(x), len(anchors)))
 
 
+@dataclass(frozen=True, eq=False)
+class SideBySide:
+    """The columns that several series of steps make of the same rows."""
+
+    saved_as = "SideBySide"
+
+    series: tuple[tuple[Step, ...], ...]
+
+    def __call__(self, x: Matrix) -> np.ndarray:
+        return np.hstack(through(self.series, x))
+
+
+@once(keep=3)
+def through(series: tuple[tuple[Step, ...], ...], x: Matrix) -> list[Matrix]:
+    """The rows after each series of steps. What several begin with is done once."""
+    done: dict[tuple[Step, ...], Matrix] = {(): x}
+    return [_after(steps, done) for steps in series]
+
+
+def _after(steps: tuple[Step, ...], done: dict[tuple[Step, ...], Any]) -> Matrix:
+    if steps not in done:
+        if len(steps) == 1 and isinstance(steps[0], SideBySide):
+            done[steps] = np.hstack([_after(own, done) for own in steps[0].series])
+        else:
+            done[steps] = steps[-1](_after(steps[:-1], done))
+    return done[steps]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class View:
     """What one member sees of the user's `X`. It stands where a plain fit has its `Features`."""
@@ -185,17 +214,13 @@ class View:
         return (0,) * self.width
 
     def __call__(self, X: Any) -> Matrix:
-        return self.of_matrix(self.base(X))
+        return self.of_matrix(applied(self.base, X))
 
     def for_prediction(self, X: Any) -> Matrix:
         return self.of_matrix(self.base.for_prediction(X))
 
     def of_matrix(self, x: Matrix) -> Matrix:
-        if not x.shape[0]:
-            return np.zeros((0, self.width))
-        for step in self.steps:
-            x = step(x)
-        return x
+        return through((self.steps,), x)[0] if x.shape[0] else np.zeros((0, self.width))
 
     def __repr__(self) -> str:
         return f"View({self.base}, then {', '.join(type(step).__name__ for step in self.steps)})"

@@ -23,6 +23,7 @@ from ssl_prob.features.transforms import (
     inverse_document_frequency,
     nearest,
 )
+from ssl_prob.runtime.reuse import once
 
 WIDTH = 128  # principal components, topics or kernel features
 COMPACT = 20  # columns for the Gaussian members, whose parameters grow as its square
@@ -47,6 +48,10 @@ class Transformed(NamedTuple):
         step = Affine(factor * matrix, -factor * z.mean(0))
         return Transformed(factor * z + step.shift, (*self.steps, step))
 
+    def after(self, first: "Transformed") -> "Transformed":
+        """If these steps began with the rows of `first`."""
+        return Transformed(self.z, first.steps + self.steps)
+
 
 class Views(NamedTuple):
     plain: Transformed  # a table's scaled columns, or tf-idf
@@ -54,15 +59,16 @@ class Views(NamedTuple):
     graph: Transformed
 
 
+@once()
 def learn_views(x: Matrix, n_classes: int, seed: int = 0, *, words: bool = False) -> Views:
     """A sparse matrix is read as words unless it is narrower than the features that would be made from it."""
     rng = np.random.default_rng(seed)
     if issparse(x) and (words or x.shape[1] > WIDTH):
         plain = documents(x)
-        topics = plain.then(Affine(_principal(plain.z, WIDTH, seed), np.zeros(()))).then(RowNormalizer()).spread()
+        topics = plain.then(Affine(principal(plain.z, WIDTH, seed), np.zeros(()))).then(RowNormalizer()).spread()
         return Views(plain, topics, diffusion(topics, n_classes, rng))
     plain = columns(x)
-    narrow = plain.spread(1.0, _principal(plain.z, WIDTH, seed)) if plain.z.shape[1] > WIDTH else plain
+    narrow = plain.spread(1.0, principal(plain.z, WIDTH, seed)) if plain.z.shape[1] > WIDTH else plain
     return Views(plain, kernel(narrow, rng), diffusion(locally_whitened(narrow, rng), n_classes, rng))
 
 
@@ -101,11 +107,12 @@ def documents(x: csr_array) -> Transformed:
     return seen.then(RowNormalizer())
 
 
+@once()
 def compact(plain: Transformed, seed: int) -> Transformed:
     """The leading principal components, rotated to even out their variances, as a diagonal prior then shrinks all."""
     if plain.z.shape[1] <= COMPACT:
         return plain
-    return plain.spread(1.0, dct(_principal(plain.z, COMPACT, seed), type=4, norm="ortho"))
+    return plain.spread(1.0, dct(principal(plain.z, COMPACT, seed), type=4, norm="ortho"))
 
 
 def kernel(seen: Transformed, rng: np.random.Generator) -> Transformed:
@@ -147,7 +154,7 @@ def _distinct(z: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
     return sample[np.sort(np.unique(sample.round(9), axis=0, return_index=True)[1])[:most]]
 
 
-def _principal(z: Matrix, n: int, seed: int) -> np.ndarray:
+def principal(z: Matrix, n: int, seed: int) -> np.ndarray:
     from sklearn.utils.extmath import randomized_svd
 
     return randomized_svd(z, min(n, *z.shape), n_iter=3, random_state=seed % 2**32)[2].T

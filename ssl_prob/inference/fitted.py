@@ -33,6 +33,7 @@ from ssl_prob.program.reread import densities, reread
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.precision import in_float64
+from ssl_prob.runtime.reuse import applied
 from ssl_prob.storage import archive
 
 
@@ -177,6 +178,7 @@ class Fit:
     def __repr__(self) -> str:
         target = "regression" if self.classes is None else f"{len(self.classes)} classes"
         outcome = "converged" if self.converged else "NOT converged"
+        steps = f"{len(self.history)} step{'s' * (len(self.history) != 1)}"
         objective = f"; objective {self.history[-1]:,.6g}" if len(self.history) else ""
         chosen = " (chosen on held-out labels)" * bool(self.settings.weights_tried)
         weight = f" at weight {self.unlabeled_weight:.3g}{chosen}" if chosen or self.unlabeled_weight != 1 else ""
@@ -185,7 +187,7 @@ class Fit:
         return (
             f"Fit of {name_of(self.model)} ({self.kind}, {target})\n"
             f"  rows     {self.n_labeled:,} labeled, {self.n_unlabeled:,} unlabeled{weight}\n"
-            f"  method   {self.method.upper()} on the {self.path} path, {outcome} after {len(self.history)} steps"
+            f"  method   {self.method.upper()} on the {self.path} path, {outcome} after {steps}"
             f"{objective}\n{latents}"
             f"  params   {_shapes(self.leaves)}{derived}"
         )
@@ -223,7 +225,7 @@ class Fit:
         return (Part(name_of(self.model), self, 1.0, not (self.program.uses_unlabeled and self.unlabeled_weight)),)
 
     def encode(self, X: Rows) -> Encoded:
-        return (self.encoder(X),)
+        return (applied(self.encoder, X),)
 
     def pools(self, encoded: Encoded) -> list[Pool]:
         return [self.bound(encoded[0])]

@@ -8,47 +8,53 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-P, T = ParamSpec("P"), TypeVar("T")
-Results = dict[Hashable, tuple[Any, ...]]
+P = ParamSpec("P")
+T = TypeVar("T")
+Results = dict[Callable[..., Any], dict[Hashable, tuple[Any, ...]]]  # by function, and then by its arguments
 
 _results: ContextVar[Results | None] = ContextVar("results", default=None)
 
 
 @contextmanager
-def reusing(earlier: Results | None = None, *, apart: bool = False) -> Iterator[Results]:
+def reusing(memo: Results | None = None) -> Iterator[None]:
     """Within this, a function marked `once` is not run twice on the same objects, so nothing may change them.
 
-    It starts from the `earlier` results, and shares those of a block around it unless it is set `apart`.
+    The results go into `memo`, or into that of a block around this one, or are dropped at the end.
     """
-    outer = None if apart else _results.get()
-    results = {} if outer is None else outer
-    results |= earlier or {}
-    token = _results.set(results)
+    outer = _results.get()
+    token = _results.set(memo if memo is not None else {} if outer is None else outer)
     try:
-        yield results
+        yield
     finally:
         _results.reset(token)
 
 
-def once(function: Callable[P, T]) -> Callable[P, T]:
-    @functools.wraps(function)
-    def reused(*args: P.args, **kwargs: P.kwargs) -> T:
-        if (results := _results.get()) is None:
-            return function(*args, **kwargs)
-        key = function, *kwargs, *map(_identity, (*args, *kwargs.values()))
-        if key not in results:  # the arguments are kept too, or a new object could get the id of one
-            results[key] = function(*args, **kwargs), args, kwargs
-        return results[key][0]
+def once(keep: int = 2) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Only the `keep` results that were last used stay, so that a long loop does not fill the memory."""
 
-    return reused
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        @functools.wraps(function)
+        def reused(*args: P.args, **kwargs: P.kwargs) -> T:
+            if (results := _results.get()) is None:
+                return function(*args, **kwargs)
+            own, key = results.setdefault(function, {}), (*kwargs, *map(_identity, (*args, *kwargs.values())))
+            # The arguments are kept too, or a new object could get the id of one.
+            own[key] = entry = own.pop(key, None) or (function(*args, **kwargs), args, kwargs)
+            for stale in list(own)[:-keep]:
+                own.pop(stale, None)
+            return entry[0]
+
+        return reused
+
+    return decorate
 
 
-@once
+@once(keep=3)
 def applied(function: Callable[[Any], T], x: Any) -> T:
     return function(x)
 
 
-@once
+@once()
 def rows_at(x: Any, rows: np.ndarray) -> Any:
     return x if np.array_equal(rows, np.arange(x.shape[0])) and not isinstance(x, np.memmap) else x[rows]
 
@@ -56,4 +62,6 @@ def rows_at(x: Any, rows: np.ndarray) -> Any:
 def _identity(value: object) -> Hashable:
     if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind in "if":  # positions or weights
         return value.dtype.str, value.tobytes()
+    if isinstance(value, tuple) and len(value) < 100:  # a longer one is data
+        return tuple(map(_identity, value))
     return ("value", value) if isinstance(value, int | float | str | None) else id(value)

@@ -2,10 +2,11 @@
 
 A record is a class with a `saved_as`, which is its name in every file whatever the class is called. Its fields are
 stored under their own names, unless it has a `to_record`. A field may be added with a default; a stored name may
-never change or go.
+never change or go. A large record that several others hold, such as the features of a blend, is stored once.
 """
 
 import dataclasses
+import functools
 import io
 import json
 import zipfile
@@ -28,7 +29,9 @@ Builders = Mapping[str, Callable[..., Any]]  # a record's name -> what makes it 
 def write(fit: Any, path: Path, id_column: str | None = None) -> None:
     """Whole or not at all. `id_column` is remembered for `ssl-prob predict`."""
     arrays: dict[bytes, int] = {}
-    document = {"format": FORMAT, "version": VERSION, "id_column": id_column, "fit": _encode(fit, arrays)}
+    shared: dict[int, tuple[Any, Any]] = {}
+    document = {"format": FORMAT, "version": VERSION, "id_column": id_column, "fit": _encode(fit, arrays, shared)}
+    document["shared"] = [encoded for _, encoded in shared.values()]
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         archive.writestr(zipfile.ZipInfo(DOCUMENT), json.dumps(document), zipfile.ZIP_DEFLATED)
@@ -47,7 +50,7 @@ def read(path: Path, builders: Builders) -> tuple[Any, str | None]:
             if document["format"] != FORMAT:
                 raise ValueError("it is of another format")
             if document["version"] <= VERSION:
-                return _decode(document["fit"], archive, builders), document["id_column"]
+                return _decoder(archive, builders, document.get("shared", []))(document["fit"]), document["id_column"]
     except (ProgramError, EncoderError) as error:
         raise type(error)(f"{path}: {error}") from error.__cause__
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, LookupError, TypeError, ValueError) as error:
@@ -63,7 +66,7 @@ def is_record(value: Any) -> bool:
     return "saved_as" in vars(type(value))
 
 
-def _encode(value: Any, arrays: dict[bytes, int]) -> Any:
+def _encode(value: Any, arrays: dict[bytes, int], shared: dict[int, tuple[Any, Any]]) -> Any:
     """JSON: a scalar as it is, a tuple as a list, and anything else as {kind: content}."""
     if value is None or isinstance(value, str | int | float):
         return value
@@ -74,10 +77,15 @@ def _encode(value: Any, arrays: dict[bytes, int]) -> Any:
         np.save(file, np.array(value.tolist()) if value.dtype == object else np.asarray(value), allow_pickle=False)
         return {"array": arrays.setdefault(file.getvalue(), len(arrays))}  # the members of "auto" share large ones
     if type(value) in (tuple, list):
-        return [_encode(item, arrays) for item in value]
+        return [_encode(item, arrays, shared) for item in value]
     if not is_record(value) and type(value) is not dict:
         raise TypeError(f"A {type(value).__name__} cannot be saved.")
-    return {getattr(value, "saved_as", "dict"): {key: _encode(item, arrays) for key, item in _fields(value).items()}}
+    if id(value) not in shared:
+        fields = {key: _encode(item, arrays, shared) for key, item in _fields(value).items()}
+        if not callable(value):  # features and their steps are functions of the rows
+            return {getattr(value, "saved_as", "dict"): fields}
+        shared[id(value)] = value, {value.saved_as: fields}  # the value is kept, so that no other gets its id
+    return {"shared": list(shared).index(id(value))}
 
 
 def _fields(record: Any) -> dict[str, Any]:
@@ -89,13 +97,22 @@ def _fields(record: Any) -> dict[str, Any]:
     return {name: getattr(record, name) for name in names}
 
 
-def _decode(value: Any, archive: zipfile.ZipFile, builders: Builders) -> Any:
-    if isinstance(value, list):
-        return tuple(_decode(item, archive, builders) for item in value)
-    if not isinstance(value, dict):
-        return value
-    [(kind, content)] = value.items()
-    if kind == "array":
-        return np.load(io.BytesIO(archive.read(f"{content}.npy")), allow_pickle=False)
-    fields = {key: _decode(item, archive, builders) for key, item in dict(content).items()}
-    return fields if kind == "dict" else builders[kind](**fields)
+def _decoder(archive: zipfile.ZipFile, builders: Builders, shared: list[Any]) -> Callable[[Any], Any]:
+    @functools.cache
+    def record(number: int) -> Any:
+        return decode(shared[number])
+
+    def decode(value: Any) -> Any:
+        if isinstance(value, list):
+            return tuple(map(decode, value))
+        if not isinstance(value, dict):
+            return value
+        [(kind, content)] = value.items()
+        if kind == "array":
+            return np.load(io.BytesIO(archive.read(f"{content}.npy")), allow_pickle=False)
+        if kind == "shared":
+            return record(content)
+        fields = {key: decode(item) for key, item in dict(content).items()}
+        return fields if kind == "dict" else builders[kind](**fields)
+
+    return decode

@@ -3,7 +3,7 @@
 A rule takes log probabilities of shape (classifiers, rows, classes) and the rows' true classes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,10 @@ class Blend(NamedTuple):
 
     def __call__(self, log_p: np.ndarray) -> np.ndarray:
         return np.tensordot(self.weights, tempered(log_p, self.temperatures), 1)
+
+    def without(self, left_out: Sequence[int]) -> "Blend":
+        weights = np.where(np.isin(np.arange(len(self.weights)), left_out), 0.0, self.weights)
+        return Blend(weights / weights.sum(), self.temperatures)
 
 
 Rule = Callable[[np.ndarray, np.ndarray], Blend]

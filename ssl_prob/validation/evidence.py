@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,8 @@ class Evidence(NamedTuple):
     supported_labels: float
     accuracy: Accuracy
     baseline: float
+    precision: dict[Any, Accuracy]
+    recall: dict[Any, Accuracy]
     stopping: Stopping
     shortfalls: tuple[str, ...]  # ways in which the classifier does no better than guessing
     n_distinct: int  # labeled rows, with copies counted once
@@ -59,7 +61,12 @@ def evidence_of(
     faults = tuple(shortfalls(used.predictions, truth, scored, accuracy, classes))
     by_class = np.bincount(truth, minlength=len(classes))
     advice = stopping(accuracy, used.room, by_class, n_unlabeled, gain.verdict == "hurts", bool(faults))
-    return Evidence(gain, supported, accuracy, baseline_of(truth[scored]), advice, faults, len(truth))
+    said, real = used.predictions.held_out.argmax(1)[scored], truth[scored]
+    precision, recall = (
+        {name: accuracy_of((said == real)[of == k]) for k, name in enumerate(classes.tolist()) if k in of}
+        for of in (said, real)
+    )
+    return Evidence(gain, supported, accuracy, baseline_of(real), precision, recall, advice, faults, len(truth))
 
 
 def _sides(comparison: Comparison, codes: np.ndarray, seed: int) -> tuple[np.ndarray, _Side, _Side | None]:

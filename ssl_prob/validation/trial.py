@@ -7,6 +7,7 @@ import numpy as np
 
 from ssl_prob.inference.protocol import Encoded, Fitted, Recipe
 from ssl_prob.program.rows import UNLABELED
+from ssl_prob.runtime.reuse import rows_at
 from ssl_prob.runtime.threads import together
 from ssl_prob.validation.blend import Blend, stack
 from ssl_prob.validation.copies import Copies, find_copies
@@ -57,6 +58,6 @@ class Trial:
 def trial_of(fit: Fitted, encoded: Encoded, codes: np.ndarray, seed: int) -> Trial:
     labeled = codes != UNLABELED
     rows = subsample(labeled, seed)
-    encoded, thinned = [x[rows] for x in encoded], max(np.sum(~labeled), 1) / max(np.sum(~labeled[rows]), 1)
+    encoded, thinned = [rows_at(x, rows) for x in encoded], max(np.sum(~labeled), 1) / max(np.sum(~labeled[rows]), 1)
     recipe = fit.recipe(encoded, codes[rows], np.zeros(0, int), float(thinned))
     return Trial(recipe, rows, codes[rows], find_copies(encoded[0], labeled[rows]), seed)

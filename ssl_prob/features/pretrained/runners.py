@@ -65,7 +65,7 @@ def images(folder: Path) -> Embed:
     import torch
     from transformers import AutoImageProcessor, AutoModel
 
-    options = {"local_files_only": True, "trust_remote_code": False}
+    options: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
     processor = AutoImageProcessor.from_pretrained(folder, **options)
     model, loading = AutoModel.from_pretrained(folder, use_safetensors=True, output_loading_info=True, **options)
     model = model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
