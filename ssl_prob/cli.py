@@ -41,12 +41,56 @@ class Origin(StrEnum):
     chosen = "chosen"
 
 
-File = Annotated[Path, typer.Argument(metavar="FILE", help="A CSV, TSV, Excel, Parquet or JSON table.")]
+File = Annotated[
+    Path,
+    typer.Argument(
+        metavar="FILE", help="A CSV, TSV, Excel, Parquet or JSON table, or a folder of text files or images."
+    ),
+]
 Encoding = Annotated[
     str, typer.Option(metavar="NAME", help="The text encoding of FILE.  [default: UTF-8]", show_default=False)
 ]
 Decimal = Annotated[Mark | None, typer.Option(help="The decimal mark, where the numbers leave it in doubt.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, for scripts.")]
+Label = Annotated[
+    str | None, typer.Option(metavar="COL", help="The column of labels; blank where unlabeled. A table needs it.")
+]
+Id = Annotated[str | None, typer.Option(metavar="COL", help="The column of ids.  [default: 'id', or else 1, 2, 3...]")]
+Texts = Annotated[list[str] | None, typer.Option(metavar="COL", help="A column of documents. Repeatable.")]
+Model = Annotated[
+    str, typer.Option(metavar="NAME|FILE.py:FUNCTION", help="auto, a built-in model, or your NumPyro program.")
+]
+Next = Annotated[int, typer.Option(metavar="N", min=0, max=1000, help="How many rows to ask for.")]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The work folder.  [default: NAME_advice, beside FILE]")]
+Ignore = Annotated[list[str] | None, typer.Option(metavar="COL", help="A column to leave out. Repeatable.")]
+Classes = Annotated[
+    list[str] | None, typer.Option("--class", metavar="NAME", help="A class or tag that has no label yet. Repeatable.")
+]
+MissingLabel = Annotated[str | None, typer.Option(metavar="TEXT", help="A label that means unlabeled.")]
+AcceptChanges = Annotated[
+    bool, typer.Option("--accept-changes", help="Keep the answers of rows that were edited in FILE.")
+]
+Aim = Annotated[
+    Goal | None,
+    typer.Option(help="The best classifier, each class's size, or the rows of one class.  [default: classify]"),
+]
+Positive = Annotated[str | None, typer.Option(metavar="CLASS", help="The class to find, or the one that matters most.")]
+Recall = Annotated[float | None, typer.Option(metavar="R", help="The share of that class to find.  [default: 0.95]")]
+FirstLabels = Annotated[
+    Origin | None, typer.Option(help="Whether the labeled rows of FILE were drawn at random or chosen by someone.")
+]
+By = Annotated[str, typer.Option(metavar="NAME", help="Who gave the answers.", show_default=False)]
+Encoder = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="A pretrained model for texts or images: english, multilingual, image, a name on the Hugging Face hub, "
+        "a folder, FILE.py:FUNCTION, or none.",
+    ),
+]
+Tags = Annotated[
+    str | None, typer.Option(metavar="SEPARATOR", help="A row has any number of tags, with this mark between them.")
+]
 
 
 @app.command()
@@ -61,49 +105,33 @@ def demo() -> None:
 @app.command()
 def advise(
     file: File,
-    label: Annotated[str, typer.Option(metavar="COL", help="The column of labels; blank where unlabeled.")],
-    id: Annotated[
-        str | None, typer.Option(metavar="COL", help="The column of ids.  [default: 'id', or else 1, 2, 3...]")
-    ] = None,
-    text: Annotated[list[str] | None, typer.Option(metavar="COL", help="A column of documents. Repeatable.")] = None,
-    model: Annotated[
-        str, typer.Option(metavar="NAME|FILE.py:FUNCTION", help="auto, a built-in model, or your NumPyro program.")
-    ] = "auto",
-    next: Annotated[int, typer.Option(metavar="N", min=0, max=1000, help="How many rows to ask for.")] = 20,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The work folder.  [default: NAME_advice, beside FILE]")
-    ] = None,
+    label: Label = None,
+    id: Id = None,
+    text: Texts = None,
+    model: Model = "auto",
+    next: Next = 20,
+    out: Out = None,
     as_json: Json = False,
-    ignore: Annotated[list[str] | None, typer.Option(metavar="COL", help="A column to leave out. Repeatable.")] = None,
-    classes: Annotated[
-        list[str] | None, typer.Option("--class", metavar="NAME", help="A class that has no label yet. Repeatable.")
-    ] = None,
-    missing_label: Annotated[str | None, typer.Option(metavar="TEXT", help="A label that means unlabeled.")] = None,
-    accept_changes: Annotated[
-        bool, typer.Option("--accept-changes", help="Keep the answers of rows that were edited in FILE.")
-    ] = False,
+    ignore: Ignore = None,
+    classes: Classes = None,
+    missing_label: MissingLabel = None,
+    accept_changes: AcceptChanges = False,
     encoding: Encoding = "utf-8-sig",
     decimal: Decimal = None,
-    goal: Annotated[
-        Goal | None,
-        typer.Option(help="The best classifier, each class's size, or the rows of one class.  [default: classify]"),
-    ] = None,
-    positive: Annotated[
-        str | None, typer.Option(metavar="CLASS", help="The class to find, or the one that matters most.")
-    ] = None,
-    recall: Annotated[
-        float | None, typer.Option(metavar="R", help="The share of that class to find.  [default: 0.95]")
-    ] = None,
-    first_labels: Annotated[
-        Origin | None, typer.Option(help="Whether the labeled rows of FILE were drawn at random or chosen by someone.")
-    ] = None,
-    by: Annotated[str, typer.Option(metavar="NAME", help="Who filled in the sheets.", show_default=False)] = "",
+    goal: Aim = None,
+    positive: Positive = None,
+    recall: Recall = None,
+    first_labels: FirstLabels = None,
+    by: By = "",
+    encoder: Encoder = None,
+    tags: Tags = None,
 ) -> None:
     """Say how near the goal is, and ask for more labels.
 
     Fill in DIR/to_label.csv and run the same command again, until it says stop. FILE is never written.
-    DIR remembers --goal, --positive, --recall and --first-labels.
+    DIR remembers --goal, --positive, --recall, --first-labels, --encoder and --tags.
     """
+    label, folder = _label_column(file, label), out or _work_folder(file)
     _prepare_process()
     with _running(as_json) as progress:
         from ssl_prob.labeling.advise import run_round
@@ -112,8 +140,7 @@ def advise(
         from ssl_prob.labeling.wording import terminal_text
 
         source = Source(file, label, id, text or (), ignore or (), classes or (), missing_label, encoding, decimal)
-        folder = out or file.parent / f"{file.stem}_advice"
-        options = Options(goal and goal.value, positive, recall, first_labels and first_labels.value)
+        options = Options(goal and goal.value, positive, recall, first_labels and first_labels.value, encoder, tags)
         advice = run_round(source, folder, options, model, next, accept_changes, by.strip(), progress)
     print(json.dumps(advice, allow_nan=False) if as_json else terminal_text(advice))
 
@@ -127,19 +154,28 @@ def predict(
     ] = None,
     id: Annotated[str | None, typer.Option(metavar="COL", help="The column of ids.  [default: as at fitting]")] = None,
     text: Annotated[
-        str | None, typer.Option(metavar="COL", help="The column of documents, for a model fitted on a list of them.")
+        str | None, typer.Option(metavar="COL", help="The column of documents, if the model does not know its name.")
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="CSV", help="Write to this file instead of printing.")] = None,
     as_json: Json = False,
     encoding: Encoding = "utf-8-sig",
     decimal: Decimal = None,
+    encoder: Annotated[
+        str | None,
+        typer.Option(metavar="DIR|FILE.py:FUNCTION", help="The model's encoder, if it is a function or has moved."),
+    ] = None,
+    tags: Annotated[
+        str | None, typer.Option(metavar="SEPARATOR", help="The mark between predicted tags.  [default: as in advise]")
+    ] = None,
 ) -> None:
     """Predict each row of FILE with a saved model, as CSV."""
     _prepare_process()
-    with _running(as_json):
-        from ssl_prob.labeling.predict import predict_file, predictions_csv, write_predictions
+    with _running(as_json) as progress:
+        from ssl_prob.labeling.predict import Request, predict_file, predictions_csv, write_predictions
 
-        predictions, notes = predict_file(saved, file, model, id, text, encoding, decimal)
+        predictions, notes = predict_file(
+            Request(saved, file, model, id, text, encoding, decimal, encoder, tags), progress
+        )
         if out:
             write_predictions(predictions, out, inputs=(saved, file))
     if as_json:
@@ -149,6 +185,17 @@ def predict(
         print(f"Warning: {note}", file=sys.stderr)
     if not out:
         typer.echo(predictions_csv(predictions), nl=False)
+
+
+def _label_column(file: Path, label: str | None) -> str:
+    if label is None and file.is_file():
+        raise typer.BadParameter("A table needs the name of its column of labels.", param_hint="--label")
+    return label or "label"
+
+
+def _work_folder(file: Path) -> Path:
+    named = file if file.name not in ("", "..") else file.resolve()
+    return named.parent / f"{named.name if named.is_dir() else named.stem}_advice"
 
 
 @contextmanager

@@ -126,7 +126,7 @@ def read_again(tmp_path, monkeypatch):
         fit = SimpleNamespace(encoder=features, classes=None, predict=lambda X: given.append(X) or [0] * len(X))
         monkeypatch.setattr("ssl_prob.api.load.load_with_id_column", lambda *_: (fit, None))
         (tmp_path / name).write_text(later, encoding="utf-8")
-        notes = predict.predict_file(tmp_path / "model", tmp_path / name, None, None, None, "utf-8", None)[1]
+        notes = predict.predict_file(predict.Request(tmp_path / "model", tmp_path / name), print)[1]
         return features(given[0]), notes
 
     return again

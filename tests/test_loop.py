@@ -119,7 +119,7 @@ def test_first_labels_give_figures_only_if_they_are_random():
     assert picked.status().accuracy is None and width(picked) == logical
     assert random.status().accuracy.n_rows == 150 and width(random) < logical / 4 and not random.status().assumed
     assert assumed.status().counts.equals(random.status().counts) and assumed.status().assumed
-    assert "assume" in assumed.status().notes[0] and "Only 0 labels" in assumed.status().reason
+    assert "assume" in assumed.status().notes[0] and "No drawn row has a label" in assumed.status().reason
 
 
 def test_a_correction_counts_as_if_it_had_been_the_first_answer():

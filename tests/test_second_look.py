@@ -82,6 +82,15 @@ def test_a_second_look_corrects_confirms_or_leaves(pets):
     assert not pets.notes and not pets.second_look.exists() and not pets.ledger.disagreements()
 
 
+def test_the_sheets_may_come_back_with_their_headers_in_capitals(pets):
+    pets.fill("cat", "cat", "cat")
+    pets.round(doubt=["00003", "00004"], by="Ann")
+    pets.fill("dog", "", sheet=pets.second_look)
+    for sheet in (pets.second_look, pets.labels):
+        read_csv(sheet).rename(columns=str.upper).to_csv(sheet, index=False)
+    assert pets.round() == {"00003": "dog", "00004": "cat", "00005": "cat"} and not pets.notes
+
+
 def test_a_second_look_settles_a_disagreement_which_is_still_kept(pets):
     sign(pets, "Ann", "cat", "", "")
     sign(pets, "Bo", "dog", "", "")

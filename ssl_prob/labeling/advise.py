@@ -6,20 +6,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from ssl_prob.features.pretrained import store
+from ssl_prob.features.pretrained.progress import reported_to
 from ssl_prob.labeling import folder as files
 from ssl_prob.labeling.answers import Advice
 from ssl_prob.labeling.consult import Progress, consult
 from ssl_prob.labeling.dataset import Dataset, Source, read_dataset
+from ssl_prob.labeling.encoders import NONE
 from ssl_prob.labeling.intake import follow_input
 from ssl_prob.labeling.ledger import Ledger
 from ssl_prob.labeling.memo import recall, remember
 from ssl_prob.labeling.options import Options, positive_class, with_options
 from ssl_prob.labeling.predict import collected, predictions_of, write_predictions
-from ssl_prob.labeling.question import Question, question_of
+from ssl_prob.labeling.question import Question, is_labeled, question_of
 from ssl_prob.labeling.report import report_html
 from ssl_prob.labeling.review import reviewed, second_look
+from ssl_prob.labeling.tag_cells import label_of, parsed
 from ssl_prob.labeling.wording import for_command_line
 from ssl_prob.runtime.files import write_atomically
 from ssl_prob.storage import archive
@@ -38,12 +41,14 @@ def run_round(
     """Take in the answers, say how things stand, and hand out the next sheets."""
     progress(f"Reading {source.path.name}")
     planned = with_options(files.read_ledger(folder), options)
-    data = read_dataset(source, planned.classes, model)
+    data = read_dataset(source, planned.classes, model, planned.tags, planned.places)
     positive_class(follow_input(planned, data, source.classes).ledger)  # a misspelled one must not be remembered
     with files.locked(folder, source.path):
-        before = with_options(files.read_ledger(folder), options)
+        stored = files.read_ledger(folder)
+        before = replace(with_options(stored, options), encoder=stored.encoder)  # a new one is kept once it has worked
         (ledger, _, notes), sheets = files.take_in(folder, before, data, source.classes, accept_changes, by)
         # From here on the answers are safe, whatever fails.
+        ledger = replace(ledger, encoder=planned.encoder)
         question = question_of(model, n, data, ledger)
         outcome = recall(folder, question) or _worked_out(question, data, folder, progress)
         if outcome["predicted"] is None and before.digest:  # left from a round with more labels
@@ -68,19 +73,24 @@ def run_round(
 
 def _advice(outcome: dict[str, Any], question: Question, data: Dataset, ledger: Ledger, before: Ledger) -> Advice:
     findings, earlier = dict(outcome["findings"]), before.labels
-    labeled, predicted = Counter(str(name) for name in question.y if name is not None), Counter(outcome["predicted"])
+    own = [label for id_, label in ledger.labels.items() if id_ in data.rows]
+    labeled, predicted = (_tally(labels, ledger.tags) for labels in (own, outcome["predicted"] or []))
+    done = is_labeled(question)
     return {
         "file": data.name,
         "goal": ledger.goal,
+        "encoder": None if ledger.encoder in ("", NONE) else ledger.encoder,
+        "tags": ledger.tags or None,
         "positive": positive_class(ledger),
         "target_recall": ledger.recall if ledger.goal == "find" else None,
         "first_labels": {"origin": ledger.first_labels or None, "rows": len(question.first)},
         "rows": len(data.rows),
-        "labeled": labeled.total(),
-        "unlabeled": len(data.rows) - labeled.total(),
-        "skipped": len(question.skipped),
+        "labeled": sum(done),
+        "unlabeled": len(done) - sum(done),
+        "partly_labeled": len(own) - sum(done),
+        "skipped": sum(not done[row] for row in question.skipped),
         "new_answers": sum(not ledger.overrules_input(id_) for id_ in ledger.answers.keys() - before.answers.keys()),
-        "corrected": sum(earlier.get(id_, name) != name for id_, name in ledger.labels.items()),
+        "corrected": sum(not ledger.together(earlier.get(id_, name), name) for id_, name in ledger.labels.items()),
         "classes": [
             {"name": name, "labeled": labeled[name], "predicted": predicted[name], **figures}
             for name, figures in findings.pop("by_class").items()
@@ -90,16 +100,24 @@ def _advice(outcome: dict[str, Any], question: Question, data: Dataset, ledger: 
     }
 
 
+def _tally(labels: list[str], separator: str) -> Counter[str]:
+    return (
+        Counter(tag for label in labels for tag in parsed(label, separator).present) if separator else Counter(labels)
+    )
+
+
 def _worked_out(question: Question, data: Dataset, folder: Path, progress: Progress) -> dict[str, Any]:
     """Ask the loop, and write the model and its predictions."""
     notes: list[str] = []
     predicted = None
-    with collected(notes):
+    with collected(notes), store.kept_in(folder), reported_to(progress):
         fit, accepted, findings, record = consult(question, progress, notes)
         if fit is not None:
             progress("Predicting every row")
-            added = _beside_predictions(question.y, accepted)
-            predictions = predictions_of(fit, data.X, data.rows.index.rename(data.id_column), added)
+            added = _beside_predictions(question, accepted)
+            if data.places and list(data.rows) != list(data.rows.index):  # a file keeps its id when it moves
+                added["path"] = list(data.rows)
+            predictions = predictions_of(fit, data.X, data.rows.index.rename(data.id_column), added, question.tags)
             archive.write(fit, folder / files.MODEL, id_column=None if data.numbered else data.id_column)
             write_predictions(predictions, folder / files.PREDICTIONS)
             predicted = predictions.iloc[:, 1].astype(str).tolist()
@@ -109,9 +127,12 @@ def _worked_out(question: Question, data: Dataset, folder: Path, progress: Progr
     return outcome
 
 
-def _beside_predictions(y: list[Any], accepted: np.ndarray) -> dict[str, Any]:
+def _beside_predictions(question: Question, accepted: np.ndarray) -> dict[str, Any]:
+    def spelled(label: Any) -> str:
+        return label_of(label, question.classes, question.tags) if question.tags else str(label)
+
     verdicts = np.where(accepted, "yes", "no" if accepted.any() else "cannot vouch yet")
     return {
-        "your_label": ["" if label is None else str(label) for label in y],
-        "safe_to_accept": np.where(pd.isna(y), verdicts, ""),
+        "your_label": ["" if label is None else spelled(label) for label in question.y],
+        "safe_to_accept": np.where(is_labeled(question), "", verdicts),
     }

@@ -23,6 +23,8 @@ def answers(advice: Advice) -> list[Answer]:
         "count": {"How many rows are in each class?": _counts, "What is the model worth?": _worth},
         "find": {f"How many rows of {advice['positive']!r} are found?": _found},
     }[advice["goal"]] | {"What should be labeled next?": _next}
+    if advice["tags"] and advice["goal"] == "classify":
+        questions = {"How good is the classifier?": _tagging, "What should be labeled next?": _next}
     return [Answer(question, *answer(advice)) for question, answer in questions.items()]
 
 
@@ -38,10 +40,10 @@ def further_answers(advice: Advice) -> list[Answer]:
 def class_table(advice: Advice) -> list[list[str]]:
     """A header and a line for each class, with the figures that the goal is about; empty if there are none."""
     classes = advice["classes"]
-    if advice["goal"] == "classify" and advice["accuracy"]:
+    if advice["goal"] == "classify" and any(entry["recall"] for entry in classes):
         header = ["Precision", "Recall"]
         lines = [[_shares(entry["precision"]), _shares(entry["recall"])] for entry in classes]
-    elif advice["goal"] == "count" and advice["drawn"]:
+    elif advice["goal"] == "count" and advice["drawn"] and classes:
         header = ["Rows", "Share", "Worth"]
         lines = [
             [_rows(count), _shares(count, advice["rows"], 1), f"{count['worth']:,.0f}" if count["worth"] else ""]
@@ -50,7 +52,7 @@ def class_table(advice: Advice) -> list[list[str]]:
     else:
         return []
     named = ([entry["name"], f"{entry['labeled']:,}", *line] for entry, line in zip(classes, lines, strict=True))
-    return [["Class", "Labels", *header], *named]
+    return [["Tag" if advice["tags"] else "Class", "Labels", *header], *named]
 
 
 def counted(n: int, noun: str = "row") -> str:
@@ -83,6 +85,20 @@ def _accuracy(advice: Advice) -> tuple[str, ...]:
     if advice["assumes_random"]:
         short, detail = f"{short} (if your first labels are random)", f"{detail} {_assumption(advice)}"
     return short, detail, "bad" * bool(accuracy["notes"])
+
+
+def _tagging(advice: Advice) -> tuple[str, ...]:
+    if advice["model"] is None:
+        return "Cannot tell yet", "A classifier needs a row with a tag, and a row without it."
+    known = [entry for entry in advice["classes"] if entry["recall"] and not _is_unknown(entry["recall"])]
+    if not known:
+        return "Cannot tell yet", "That takes rows with tags that were drawn at random. The next sheet holds some."
+    worst = min(known, key=lambda entry: entry["recall"]["estimate"])
+    detail = f"That is the tag that it misses most, with a 90% range from {counted(advice['drawn'], 'drawn row')}."
+    return (
+        f"It finds {_between(worst['recall'])} of {worst['name']!r}",
+        f"{detail} {_assumption(advice) * advice['assumes_random']}".strip(),
+    )
 
 
 def _assumption(advice: Advice) -> str:

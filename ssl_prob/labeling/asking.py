@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ssl_prob.labeling.goals import GOALS
-from ssl_prob.labeling.goals.base import Chosen, Order, Plan
+from ssl_prob.labeling.goals.base import Chosen, Goal, Order, Plan
 from ssl_prob.labeling.history import Draw, History, Round
-from ssl_prob.labeling.state import State
+from ssl_prob.labeling.state import Moment
 from ssl_prob.selection.drawing import draw
 from ssl_prob.validation.draws import surprises
 
@@ -23,11 +22,11 @@ class Asked(NamedTuple):
     notes: tuple[str, ...]  # what was approximated
 
 
-def next_batch(state: State, n: int, strategy: Any, preferred: np.ndarray) -> tuple[History, Asked]:
+def next_batch(state: Moment, goal: Goal, n: int, strategy: Any, preferred: np.ndarray) -> tuple[History, Asked]:
     history = state.history
     rng = np.random.default_rng([state.aim.seed, len(history.rounds)])
     free = history.open[: history.n_rows].copy()
-    plan = GOALS[state.aim.goal].plan(state) if n and free.any() else Plan(1.0, _nothing)
+    plan = goal.plan(state) if n and free.any() else Plan(1.0, _nothing)
     fresh = min(n, int(free.sum()) + len(history.waiting))
     seed, n_drawn = int(rng.integers(2**31)), min(fresh, int(fresh * plan.drawn_share + rng.random()))
     again = history.waiting[: max(n_drawn, fresh - int(free.sum()), min(fresh, 1))]
@@ -50,7 +49,7 @@ def next_batch(state: State, n: int, strategy: Any, preferred: np.ndarray) -> tu
 
 def _with_draws(history: History, plan: Plan, n: int, rng: np.random.Generator) -> Round:
     rows = np.flatnonzero(history.open)
-    round_ = Round((), history.toggled(), len(rows), (), sought=plan.sought)
+    round_ = Round((), history.toggled(), len(rows), (), history.classes, sought=plan.sought)
     if not n:
         return round_
     p = np.zeros((len(rows), 0)) if plan.p is None else plan.p[rows]
@@ -63,8 +62,8 @@ def _with_draws(history: History, plan: Plan, n: int, rng: np.random.Generator) 
         for row, chance, least, plain, own, total in zip(*(column.tolist() for column in columns), strict=True)
     )
     rise, fall = (tuple(side.tolist()) for side in surprises(p, q))
-    return round_._replace(draws=draws, classes=history.classes[: p.shape[1]], rise=rise, fall=fall)
+    return round_._replace(draws=draws, rise=rise, fall=fall)
 
 
-def _nothing(state: State, order: Order) -> Chosen:
+def _nothing(state: Moment, order: Order) -> Chosen:
     return Chosen(np.zeros(0, int), np.zeros(0))

@@ -2,23 +2,32 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 
-from ssl_prob.features.cells import listed
+from ssl_prob.features.cells import fold, listed
 from ssl_prob.features.columns import is_prose
 from ssl_prob.features.encoder import STYLES
 from ssl_prob.features.lists import number_lists, spread, unlisted
+from ssl_prob.labeling.encoders import file_of, files_of, image_columns
 from ssl_prob.labeling.label_column import read_label_column
 from ssl_prob.labeling.programs import named_columns
+from ssl_prob.labeling.tag_cells import read_tag_column
+from ssl_prob.storage.folders import ID, IMAGE, TEXT, Listing, Places, digest_of, read_folder, subfolder_of
 from ssl_prob.storage.footers import without_footer
 from ssl_prob.storage.parsing import Style, parse_columns
 from ssl_prob.storage.suspects import leaks, useless
 from ssl_prob.storage.tables import Table, find_column, read_file, require_column
+
+STATE = "state.json"  # which marks a work folder
+SUBFOLDERS = "subfolders"  # what --ignore calls them
+UNLABELED = "unlabeled", "unlabelled"  # a subfolder that names no class
+PIXELS = " (the image itself)"
 
 
 @dataclass(frozen=True)
@@ -26,7 +35,7 @@ class Source:
     """A file, and how to read it."""
 
     path: Path
-    label: str
+    label: str  # of a folder: the name of the sheets' label column
     id: str | None = None
     text: Sequence[str] = ()
     ignore: Sequence[str] = ()
@@ -44,15 +53,28 @@ class Dataset:
     id_column: str
     label_column: str
     numbered: bool  # the file has no ids, so a row's position is its id
-    rows: pd.Series  # the row numbers that a spreadsheet shows
+    rows: pd.Series  # the row numbers that a spreadsheet shows, or the paths of a folder's files
     labels: dict[str, str]  # those in the file
     content: pd.DataFrame  # the other cells, as text
     X: pd.DataFrame
     digest: str
     notes: list[str]
+    images: tuple[str, ...] = ()  # the columns of `content` that name images. In X they hold the files' full paths.
+    root: Path = Path()  # the folder from which those names start
+    places: Places = field(default_factory=dict)  # if the input is a folder
 
     def where(self, id_: str) -> str:
-        return f"{self.name}, row {self.rows[id_]}"
+        return f"{self.name}/{self.places[id_][0]}" if self.places else f"{self.name}, row {self.rows[id_]}"
+
+    def image(self, id_: str, column: str) -> Path | None:
+        """The file that a cell names, if there is one."""
+        path = file_of(self.content.loc[id_, column], self.root) if column in self.images else None
+        return path if path and os.path.isfile(path) else None  # noqa: PTH113 (a name that is too long is no file)
+
+    def cells(self, id_: str) -> dict[str, str]:
+        """A row as it is shown, and a digest of each of its images."""
+        digests = {name + PIXELS: digest_of(path) for name in self.images if (path := self.image(id_, name))}
+        return self.content.loc[id_].to_dict() | digests
 
 
 class Ids(NamedTuple):
@@ -61,11 +83,20 @@ class Ids(NamedTuple):
     faulty: list[int]  # the rows in which a column called id is empty or repeats, so that it does not serve
 
 
-def read_dataset(source: Source, declared: Iterable[str] = (), model: str = "auto") -> Dataset:
-    """`declared` are the classes named in earlier rounds. A column that `model` names is kept, whatever it is like."""
+def read_dataset(
+    source: Source, declared: Iterable[str] = (), model: str = "auto", tags: str = "", places: Places | None = None
+) -> Dataset:
+    """`declared` are the classes named in earlier rounds, and `places` those of a folder's files then.
+
+    A column that `model` names is kept, whatever it is like. `tags` is the mark between a row's tags, if it has those.
+    """
     path, declared = source.path, [*declared, *source.classes]
     wanted = [source.label, source.id or "id", *source.text, *source.ignore]
-    file = read_cases(path, wanted, source.encoding, source.label)
+    if path.is_dir():
+        (file, places), root = _of_folder(source, places or {}), path.absolute()
+        source = replace(source, id=ID, text=[TEXT] * (TEXT in file.cells), ignore=())
+    else:
+        file, places, root = read_cases(path, wanted, source.encoding, source.label), {}, path.absolute().parent
     table, notes = file.cells.copy(), [*file.notes]
     if declared and find_column(table, source.label) is None:
         notes.append(f"{path.name} has no column {source.label!r}, so it gives no labels.")
@@ -81,12 +112,20 @@ def read_dataset(source: Source, declared: Iterable[str] = (), model: str = "aut
     ignored = [require_column(table, name, path) for name in source.ignore]
     if ids.name == label or {ids.name, label} & set(text):
         raise ValueError("--label, --id and --text must name different columns.")
-    labels = read_label_column(unlisted(table[label]), source.missing_label, declared, notes)
+    if tags:
+        labels = read_tag_column(table[label], tags, source.missing_label, declared, notes)
+    else:
+        labels = read_label_column(unlisted(table[label]), source.missing_label, declared, notes)
     content = table.drop(columns=[label, ids.name], errors="ignore")
+    if not (places or IMAGE in table or image_columns(content) or ids.name in ignored) and image_columns(
+        ids.to_frame()
+    ):
+        content = content.assign(**{IMAGE: ids})
+    images = image_columns(content.drop(columns=text))
     stored_index = [name for name in file.index_columns if name in content and name not in [*text, *ignored]]
     notes += [f"Column {name!r} is the index of a pandas frame; it is left out." for name in stored_index]
     X = _features(
-        content.drop(columns=[*ignored, *stored_index], errors="ignore"),
+        content.drop(columns=[*ignored, *stored_index, *images], errors="ignore"),
         file,
         labels,
         text,
@@ -94,12 +133,14 @@ def read_dataset(source: Source, declared: Iterable[str] = (), model: str = "aut
         model,
         notes,
     )
+    for name in [name for name in images if name not in ignored]:
+        X[name] = files_of(content[name], root)
     if X.columns.empty:
         raise ValueError(" ".join([f"{path} has no column to learn from besides the label and the id.", *notes]))
     index = pd.Index(ids, dtype=object)
     digest = hashlib.sha256(pd.util.hash_pandas_object(content.set_axis(index)).to_numpy().tobytes()).hexdigest()
     return Dataset(
-        path.name,
+        root.resolve().name if places else path.name,
         ids.name,
         label,
         numbered,
@@ -109,7 +150,31 @@ def read_dataset(source: Source, declared: Iterable[str] = (), model: str = "aut
         X.set_axis(index),
         digest,
         notes,
+        tuple(images),
+        root,
+        places,
     )
+
+
+def read_files(folder: Path, encoding: str, places: Places) -> Listing:
+    return read_folder(folder, encoding, places, lambda inner: (inner / STATE).exists() or (inner / ".lock").exists())
+
+
+def _of_folder(source: Source, places: Places) -> Listing:
+    """With a label column of the subfolders' names."""
+    if source.id or source.text or set(source.ignore) - {SUBFOLDERS} or fold(source.label) in (ID, TEXT, IMAGE):
+        raise ValueError(
+            f"{source.path} is a folder, so it has no columns to name. Leave out --label, --id, --text and --ignore, "
+            f"or say --ignore {SUBFOLDERS} if those are no classes."
+        )
+    file, places = read_files(source.path, source.encoding, places)
+    names = [subfolder_of(path) * (not source.ignore) for path in file.cells.index]
+    labels = ["" if fold(name) in UNLABELED and name not in source.classes else name for name in names]
+    notes = [
+        f"Every file is in a subfolder, which is read as its class. If {listed(dict.fromkeys(labels), 3)} are no "
+        f"classes, add --ignore {SUBFOLDERS}; if one holds the unlabeled files, name it with --missing-label."
+    ] * (all(labels) and source.missing_label is None)
+    return Listing(file._replace(cells=file.cells.assign(**{source.label: labels}), notes=file.notes + notes), places)
 
 
 def read_cases(path: Path, wanted: Sequence[str], encoding: str, label: str | None = None) -> Table:

@@ -1,10 +1,13 @@
 """What the drawn rows show about a loop's classifier."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from ssl_prob.errors import note, warn
+from ssl_prob.labeling.history import History
+from ssl_prob.labeling.sampled import n_labeled
 from ssl_prob.labeling.state import State
 from ssl_prob.validation.acceptance import draws_needed, least_confidence
 from ssl_prob.validation.draws import Range, Sample, ratio
@@ -80,29 +83,46 @@ def _weights(state: State, sample: Sample) -> tuple[np.ndarray, float]:
     return np.bincount(state.learned.case, weights[:n_rows], n_rows), heaviest
 
 
+class Predictions(NamedTuple):
+    """For each row of X, without its own label."""
+
+    confidence: np.ndarray
+    wrong: np.ndarray  # a row with no label counts as wrongly predicted
+    held_back: np.ndarray
+
+
 def accepted(state: State, wanted: float) -> np.ndarray:
-    """A drawn row that was left without a label counts as wrongly predicted."""
-    n_rows, sample = state.history.n_rows, state.sample
-    unlabeled, none = state.learned.codes < 0, np.zeros(n_rows, bool)
+    def predictions() -> Predictions:
+        return Predictions(state.p.max(1), state.p.argmax(1) != state.learned.codes, held_back(state))
+
+    return vouched(state.history, state.sample, predictions if state.learned.can_fit else None, wanted)
+
+
+def vouched(
+    history: History, sample: Sample | None, predictions: Callable[[], Predictions] | None, wanted: float
+) -> np.ndarray:
+    """The `predictions` take a fit, so they are made only if the draws are enough."""
+    n_rows, n_drawn = history.n_rows, n_labeled(history, sample)
+    unlabeled, none = history.unlabeled[:n_rows], np.zeros(n_rows, bool)
     if not unlabeled.any():
         return none
-    if sample is None or not state.learned.can_fit or state.n_drawn < draws_needed(wanted):
+    if sample is None or predictions is None or n_drawn < draws_needed(wanted):
         finding = (
             f"No prediction can be vouched for: {wanted:.4g} of them must be right, which takes at least "
-            f"{draws_needed(wanted):,} labels of drawn rows to show, and there are {state.n_drawn:,}."
+            f"{draws_needed(wanted):,} labels of drawn rows to show, and there are {n_drawn:,}."
         )
         warn(note("nothing accepted", finding, "Label more rows."))
         return none
-    confidence, wrong = state.p.max(1), state.p.argmax(1) != state.learned.codes
+    confidence, wrong, withheld = predictions()
     # The draws say nothing of a row that was closed to all of them.
-    reached = ~state.history.given_up[:n_rows] & (sample.row_weights()[0][:n_rows] == 0)
-    eligible = ~_held_back(state)
-    used = (sample.weights > 0) & np.pad(eligible, (0, state.history.n_gone))[sample.rows]
+    reached = ~history.given_up[:n_rows] & (sample.row_weights()[0][:n_rows] == 0)
+    eligible = ~withheld
+    used = (sample.weights > 0) & np.pad(eligible, (0, history.n_gone))[sample.rows]
     rows, weights = sample.rows[used], (sample.least_q / sample.q)[used]
     least = least_confidence(confidence[rows], wrong[rows], weights, wanted)
     if least is None:
         finding = (
-            f"No prediction can be vouched for: the {state.n_drawn:,} labels of drawn rows do not show that "
+            f"No prediction can be vouched for: the {n_drawn:,} labels of drawn rows do not show that "
             f"{wanted:.4g} of even the surest are right."
         )
         warn(note("nothing accepted", finding, "Label more rows, or ask for a lower precision."))
@@ -110,7 +130,7 @@ def accepted(state: State, wanted: float) -> np.ndarray:
     return unlabeled & reached & eligible & (confidence >= least)
 
 
-def _held_back(state: State) -> np.ndarray:
+def held_back(state: State) -> np.ndarray:
     """Calling every row the common class may be right often enough, and would lose the rare one."""
     if (rare := rare_class(state)) is None:
         return np.zeros(state.history.n_rows, bool)

@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from ssl_prob.features.cells import Names
 from ssl_prob.labeling import intake, strays
-from ssl_prob.labeling.dataset import Dataset
+from ssl_prob.labeling.dataset import STATE, Dataset
 from ssl_prob.labeling.formats import read_state, state_bytes
 from ssl_prob.labeling.intake import Intake
 from ssl_prob.labeling.label_column import doubtful_classes
@@ -19,7 +19,7 @@ from ssl_prob.labeling.sheets import Doubt, labels_bytes, read_entries, read_lab
 from ssl_prob.runtime.files import write_atomically
 from ssl_prob.storage.tables import FORMATS
 
-STATE, LABELS, ARCHIVE = "state.json", "labels.csv", "old_sheets"
+LABELS, ARCHIVE = "labels.csv", "old_sheets"
 SHEET, SECOND_LOOK = "to_label.csv", "second_look.csv"
 PREDICTIONS, REPORT, MODEL = "predictions.csv", "report.html", "model.sslprob"
 SPARE = ".state.copy"  # of the state, for when that is damaged
@@ -33,6 +33,8 @@ _WITHOUT_STATE = (
 def locked(folder: Path, source: Path) -> Iterator[None]:
     """Create the folder and hold it against a second run. The lock ends with the process, however that ends."""
     ours = [folder / name for name in (STATE, LABELS, PREDICTIONS, REPORT, MODEL)] + _sheets(folder)
+    if source.is_dir() and folder.resolve() in (source.resolve(), *source.resolve().parents):
+        raise ValueError(f"{folder} holds your files, so the results need a folder of their own. Choose another --out.")
     if any(path.exists() and path.samefile(source) for path in ours):
         raise ValueError(f"{source} would be overwritten by the results. Choose another folder with --out.")
     folder.mkdir(parents=True, exist_ok=True)
@@ -90,7 +92,7 @@ def take_in(
     _require_none(problems, f"Every other answer is safe in {path}, and the sheet was left as it is.")
     notes += [note for step in steps for note in step.notes]
     notes += [note for other in _other_tables(folder, data) for note in strays.in_another_file(ledger, other, data)]
-    if len(set(ledger.given.values())) < 2:  # the answers named the classes
+    if len(set(ledger.given.values())) < 2 and not ledger.tags:  # the answers named the classes
         notes += [
             n for n in doubtful_classes(Counter(ledger.labels.values()), ledger.classes, "") if n not in data.notes
         ]
@@ -104,7 +106,9 @@ def hand_out(
     now = {sheet: sheet.read_bytes() for sheet in _sheets(folder)}
     if saved := [sheet for sheet in now | read if now.get(sheet) != read.get(sheet)]:
         raise ValueError(f"{saved[0]} was saved during this run, so it was left as it is. Run the command again.")
-    contents = {SHEET: to_label_bytes(data, ids)} | ({SECOND_LOOK: second_look_bytes(data, doubts)} if doubts else {})
+    contents = {SHEET: to_label_bytes(data, ids, ledger.labels)} | (
+        {SECOND_LOOK: second_look_bytes(data, doubts)} if doubts else {}
+    )
     for sheet, old in read.items():
         if contents.get(sheet.name) != old:
             sheet.replace(_archived(sheet, old))

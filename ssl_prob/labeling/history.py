@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import groupby
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
+
+from ssl_prob.features.cells import listed
 
 Label: TypeAlias = Any  # text, a number or a boolean
 PATIENCE = 2  # a row that was passed over so often is asked for only when no other is left
@@ -35,7 +37,7 @@ class Round(NamedTuple):
     toggled: tuple[int, ...]  # the rows that have closed or opened since the round before
     n_open: int
     draws: tuple[Draw, ...]
-    classes: tuple[Label, ...] = ()  # those of `p`, `sums`, `rise` and `fall`
+    classes: tuple[Label, ...] = ()  # as they were then: those of `p`, `sums`, `rise` and `fall`
     rise: tuple[float, ...] = ()  # as in `validation.draws.Predicted`
     fall: tuple[float, ...] = ()
     sought: Label = None  # the class whose likeliest rows fill the batch, in a search
@@ -125,16 +127,16 @@ class History:
         """The unlabeled rows that someone may have looked at. Why they have no label may depend on their class."""
         return self.given_up | (self.unlabeled & self.mask([*self.passed, *self.left_out()]))
 
-    def passing_over(self, rows: Iterable[int]) -> "History":
+    def passing_over(self, rows: Iterable[int]) -> Self:
         return replace(self, passed=dict(Counter(self.passed) + Counter(rows)), untouched=False)
 
-    def before_asking(self) -> "History":
+    def before_asking(self) -> Self:
         """A batch that nobody has touched is made again, so asking twice is the same as asking once."""
         if self.untouched:
             return replace(self, rounds=self.rounds[:-1], untouched=False)
         return self.passing_over(self.left_out())
 
-    def answered(self, answers: Sequence[Answer]) -> "History":
+    def answered(self, answers: Sequence[Answer]) -> Self:
         """What changes neither a label nor a person's opinion is not recorded."""
         if not answers:
             return self.passing_over(self.rounds[-1].rows) if self.untouched else self
@@ -153,7 +155,7 @@ class History:
             return self.passing_over(blank)
         return replace(self, answers=self.answers + new, untouched=False) if new else self
 
-    def adopting(self, rows: Sequence[int], drawn: Sequence[bool]) -> "History":
+    def adopting(self, rows: Sequence[int], drawn: Sequence[bool]) -> Self:
         """With rows that were asked for one after another, some of them drawn uniformly from what was left."""
         rounds, closing, n_open = [], self.toggled(), int(self.open.sum())
         for at_random, pairs in groupby(zip(rows, drawn, strict=True), key=lambda pair: pair[1]):
@@ -162,7 +164,16 @@ class History:
             closing, n_open = run, n_open - len(run)
         return replace(self, rounds=(*self.rounds, *rounds))
 
-    def renamed(self, names: Mapping[Label, Label]) -> "History":
+    def with_classes(self, names: Iterable[Label]) -> Self:
+        """With these classes too. Classes that were sorted stay so."""
+        known = self.in_order([*self.classes, *names]).classes
+        return replace(self, classes=tuple(sorted(known)) if list(self.classes) == sorted(self.classes) else known)
+
+    def in_order(self, names: Sequence[Label]) -> Self:
+        """With these classes, and then any other that a row has."""
+        return replace(self, classes=distinct([*names, *self.labels.values()]))
+
+    def renamed(self, names: Mapping[Label, Label]) -> Self:
         def new(name: Label) -> Label:
             return names.get(name, name)
 
@@ -188,7 +199,7 @@ class History:
             if label is not None
         ]
 
-    def moved(self, to: Sequence[int], n_rows: int) -> "History":
+    def moved(self, to: Sequence[int], n_rows: int) -> Self:
         """With row i at `to[i]`, in an X of `n_rows`. Any other position in X is that of a new row."""
 
         def rows(old: Iterable[int]) -> tuple[int, ...]:
@@ -217,7 +228,7 @@ class History:
         return {part.name: getattr(self, part.name) for part in fields(self)} | pairs | {"rounds": rounds}
 
     @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "History":
+    def from_record(cls, record: dict[str, Any]) -> Self:
         rounds = tuple(
             Round(**_with_tuples(r | {"draws": [Draw(**_with_tuples(draw)) for draw in r["draws"]]}))
             for r in record["rounds"]
@@ -225,6 +236,13 @@ class History:
         pairs = {name: dict(record[name]) for name in ("first", "passed")}
         answers = tuple(Answer(*answer) for answer in record["answers"])
         return cls(**_with_tuples(record | pairs | {"rounds": rounds, "answers": answers}))
+
+
+def distinct(names: Iterable[Label]) -> tuple[Label, ...]:
+    known = tuple(name for name in dict.fromkeys(names) if name is not None)
+    if len({isinstance(name, str) for name in known}) > 1:
+        raise ValueError(f"The classes would mix text and numbers: {listed(known)}. Spell them one way.")
+    return known
 
 
 def uniform_draws(rows: Sequence[int], n_open: int) -> tuple[Draw, ...]:

@@ -10,15 +10,19 @@ from ssl_prob.features.cells import GAPS, fold, listed, number, resembles, usual
 from ssl_prob.features.doubts import doubts, placeholders
 
 MAX_CLASSES = 100
+_TOO_MANY = {
+    "classes": "The label column must hold one class a row, not measurements or free text. For lists, add --tags.",
+    "tags": "Check that --tags names the mark between a row's tags, and keep those that matter most.",
+}
 
 
-def ordered_classes(names: Iterable[str]) -> list[str]:
+def ordered_classes(names: Iterable[str], kind: str = "classes") -> list[str]:
     """Sorted, by value if all are numbers."""
     classes = sorted(set(names))
     if len(classes) > MAX_CLASSES:
         raise ValueError(
-            f"The labels name {len(classes):,} classes ({listed(classes, 4)}); the limit is {MAX_CLASSES}. "
-            "The label column must hold one class a row, not lists of classes, measurements or free text."
+            f"The labels name {len(classes):,} {kind} ({listed(classes, 4)}); the limit is {MAX_CLASSES}. "
+            + _TOO_MANY[kind]
         )
     values: dict[str, Any] = {name: number(name) for name in classes}
     return classes if None in values.values() else sorted(classes, key=values.__getitem__)
@@ -61,4 +65,6 @@ def doubtful_classes(counts: Mapping[str, int], declared: Collection[str], colum
         )
     for finding, labels in doubts(counts, column):
         if not set(labels) & set(declared):
-            yield f"{finding} If they are classes, confirm one with --class={shlex.quote(labels[0])}."
+            marks = [mark for mark in ";|,/+" if mark in labels[0]] * ("several" in finding)
+            tags = "".join(f" For several tags a row, add --tags {shlex.quote(mark)}." for mark in marks[:1])
+            yield f"{finding}{tags} If they are classes, confirm one with --class={shlex.quote(labels[0])}."

@@ -1,13 +1,14 @@
 """What a work folder remembers: every answer, who gave it, and how its row came to be asked for."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypedDict
 
-from ssl_prob.features.cells import fold
+from ssl_prob.features.cells import Names, fold
 from ssl_prob.labeling.dataset import Dataset
 from ssl_prob.labeling.label_column import ordered_classes
+from ssl_prob.labeling.tag_cells import TagNames, merged, tags_in
 
 SOURCES = FILE, SHEET, SECOND_LOOK = "file", "sheet", "second look"  # of a label
 
@@ -33,6 +34,12 @@ class Ledger:
     positive: str = ""
     recall: float = 0.95
     first_labels: str = ""  # "random" or "chosen", once the user has said which
+    encoder: str = ""
+    tags: str = ""  # the mark between a row's tags; empty if a row has one class
+    late_tags: list[str] = field(
+        default_factory=list
+    )  # added after the first round, so the input does not speak of them
+    places: dict[str, list[str]] = field(default_factory=dict)  # of a folder's files: the path, and a digest
     given: dict[str, str] = field(default_factory=dict)  # the input's own labels
     first: list[str] = field(default_factory=list)  # the rows that had one before labeling began
     answers: dict[str, str] = field(default_factory=dict)  # those in use
@@ -41,7 +48,7 @@ class Ledger:
     asked: list[str] = field(default_factory=list)
     loop: dict[str, Any] = field(default_factory=dict)  # its own record: each draw, with its probability and prediction
     uniform: list[str] = field(default_factory=list)  # drawn under format 1; read only until there is that record
-    queried: dict[str, str] = field(default_factory=dict)  # the row's label when it was put up for a second look
+    queried: dict[str, str] = field(default_factory=dict)  # the row's label when it was last put on a sheet
     seen: dict[str, dict[str, str]] = field(default_factory=dict)  # the row's cells when it was asked for
 
     @property
@@ -49,7 +56,26 @@ class Ledger:
         return self.given | self.answers
 
     def all_classes(self) -> list[str]:
-        return ordered_classes([*self.classes, *self.labels.values()])
+        """Or all tags."""
+        return ordered_classes([*self.classes, *self.named_in(set(self.labels.values()))], self.noun)
+
+    @property
+    def noun(self) -> str:
+        return "tags" if self.tags else "classes"
+
+    def named_in(self, labels: Iterable[str]) -> list[str]:
+        return tags_in(labels, self.tags) if self.tags else list(labels)
+
+    def names(self, classes: Iterable[str] | None = None) -> Names:
+        """Whose `find` gives the label that an answer means, in its one spelling."""
+        classes = self.all_classes() if classes is None else classes
+        return TagNames(classes, self.tags) if self.tags else Names(classes)
+
+    def together(self, one: str | None, other: str | None) -> str | None:
+        """What two labels say together, unless they contradict each other. Tags may be known only in part."""
+        if one == other or one is None or other is None:
+            return one if one == other else None
+        return merged(one, other, self.tags) if self.tags else None
 
     def label_of(self, id_: str) -> str | None:
         return self.answers.get(id_, self.given.get(id_))
@@ -89,6 +115,11 @@ class Ledger:
             [(commonest, _)] = Counter(_last_words(self.votes[id_]).values()).most_common(1)  # on a tie, the first
             self.answers[id_] = self.given.get(id_, commonest)
 
+    def complete(self, id_: str, vote: Vote) -> None:
+        """With more tags known. The earlier answers that it takes in are no disagreement."""
+        others = [old for old in self.votes.get(id_, []) if self.together(old["label"], vote["label"]) != vote["label"]]
+        self.votes[id_], self.answers[id_] = [*others, vote], vote["label"]
+
     def withdraw(self, id_: str) -> None:
         self.answers.pop(id_, None)
         self.votes.pop(id_, None)
@@ -99,8 +130,8 @@ def handed_out(ledger: Ledger, data: Dataset, ids: Sequence[str], doubted: Seque
     return replace(
         ledger,
         asked=list(dict.fromkeys([*ledger.asked, *ids])),
-        queried=ledger.queried | {id_: ledger.label_of(id_) or "" for id_ in doubted},
-        seen=ledger.seen | data.content.loc[[*ids, *doubted]].to_dict("index"),
+        queried=ledger.queried | {id_: ledger.label_of(id_) or "" for id_ in (*doubted, *ids) if ledger.label_of(id_)},
+        seen=ledger.seen | {id_: data.cells(id_) for id_ in (*ids, *doubted)},
     )
 
 

@@ -1,9 +1,11 @@
 """The arguments of a `Loop` and its methods, checked before anything changes."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,11 +14,15 @@ from scipy.sparse import issparse
 
 from ssl_prob import models
 from ssl_prob.arguments import fraction, one_of, whole
+from ssl_prob.errors import EncoderError
 from ssl_prob.features.cells import listed
 from ssl_prob.features.encoder import Positions, Rows, count_rows, is_dict, row_mask, take_rows
 from ssl_prob.features.labels import Targets, read_labels
+from ssl_prob.features.pretrained.items import are_images, content_key, is_blank, is_image
+from ssl_prob.features.pretrained.model import FUNCTION, Pretrained, restored
+from ssl_prob.features.sources import is_table, parts_of
 from ssl_prob.labeling.goals import GOALS
-from ssl_prob.labeling.history import History, Label
+from ssl_prob.labeling.history import Answer, History, Label
 from ssl_prob.labeling.state import Aim
 from ssl_prob.storage.archive import is_record
 
@@ -43,21 +49,35 @@ def with_first(history: History, y: Targets, classes: Any) -> History:
     first |= {row: label for row, label in history.first.items() if row >= history.n_rows}
     random = tuple(row for row in history.random if row in first)
     history = replace(history, first=first, random=random)
-    return with_classes(history, names.tolist()) if history.classes else in_order(history, names.tolist())
+    return history.with_classes(names.tolist()) if history.classes else history.in_order(names.tolist())
 
 
-def with_classes(history: History, names: Iterable[Label]) -> History:
-    """With these classes too. Classes that were sorted stay so."""
-    known = in_order(history, [*history.classes, *names]).classes
-    return replace(history, classes=tuple(sorted(known)) if list(history.classes) == sorted(history.classes) else known)
+def told(history: History, rows: list[int], labels: Any, by: Any, positive: Label) -> History:
+    """Until there are two classes, the answers may bring their own."""
+    labels = list(map(label_of, entries_of(labels)))
+    names, spelled = answerers(by, len(rows), len(labels)), {name: name for name in history.classes}  # 1.0 is 1
+    if new := [label for label in dict.fromkeys(labels) if label is not None and label not in spelled]:
+        if len(set(history.labels.values())) >= 2 or len(set(spelled) - {positive}) >= 2:
+            raise not_one_of("classes", new[0], history.classes)
+        history = history.with_classes(new)
+    return history.answered(list(map(Answer, rows, (spelled.get(label, label) for label in labels), names)))
 
 
-def in_order(history: History, names: Sequence[Label]) -> History:
-    """With these classes, and then any other that a row has."""
-    known = tuple(name for name in dict.fromkeys([*names, *history.labels.values()]) if name is not None)
-    if len({isinstance(name, str) for name in known}) > 1:
-        raise ValueError(f"The classes would mix text and numbers: {listed(known)}. Spell them one way.")
-    return replace(history, classes=known)
+def answerers(by: Any, n_rows: int, n_labels: int) -> list[str | None]:
+    names = [by] * n_rows if by is None or isinstance(by, str) else entries_of(by)
+    if not n_rows == n_labels == len(names):
+        given = f"{n_labels} labels" if n_labels != n_rows else f"{len(names)} names"
+        raise ValueError(f"There are {n_rows} rows but {given}. Give one for each row.")
+    if not all(name is None or isinstance(name, str) for name in names):
+        raise ValueError("by must be a name, or a name for each row, as text.")
+    return names
+
+
+def not_one_of(kind: str, name: Label, known: Sequence[Label]) -> ValueError:
+    return ValueError(
+        f"{name!r} is not one of the {kind} ({listed(known)}). Correct it, or call loop.add_class({name!r}) first if "
+        "it is a new one."
+    )
 
 
 def with_random(history: History, random_rows: Positions, seed: int) -> History:
@@ -122,7 +142,7 @@ def following(history: History, record: Mapping[str, Any], X: Rows, ids: Any) ->
     if len(position) == len(ids) + len(before):
         raise ValueError(f"None of these ids is one of the Loop's, such as {listed(before, 3)}. Spell them as before.")
     moved = history.moved([position[id_] for id_ in before], n_rows)
-    return with_classes(moved, ()), list(position)
+    return moved.with_classes(()), list(position)
 
 
 def stored_model(model: Any) -> Any:
@@ -142,14 +162,33 @@ def restored_model(stored: Any) -> Any:
     return getattr(models, stored["name"])(**stored["arguments"])
 
 
+def restored_encoder(stored: Pretrained | None) -> Pretrained | None:
+    if stored and stored.runner == FUNCTION:
+        raise EncoderError(
+            f"This Loop was saved with the function {stored.name!r} as its encoder, and a file holds no code. "
+            "Pass it as encoder=..."
+        )
+    return restored(stored.to_record()) if stored else None
+
+
 def fingerprint(X: Rows) -> str:
     """Of a few rows spread over X, which tells a table that was sorted or filtered from the same one read again."""
 
     def cells(rows: Any) -> list[str]:
         if is_dict(rows):
             return [cell for key in sorted(rows) for cell in cells(rows[key])]
+        if is_table(rows) and any(map(are_images, (parts := parts_of(rows)).values())):
+            return cells(parts)
+        if not (is_table(rows) or issparse(rows)) and are_images(rows):
+            return list(map(_image_key, rows))
         values = np.array(rows.toarray() if issparse(rows) else rows, object).ravel()
         return [f"{value:.5g}" if isinstance(value, Real) else str(value) for value in values]
 
     some = take_rows(X, np.linspace(0, count_rows(X) - 1, 32).astype(int))
     return hashlib.sha256(repr(cells(some)).encode()).hexdigest()[:16]
+
+
+def _image_key(item: Any) -> str:
+    """A file is known by its content, so that its folder may move."""
+    is_file = isinstance(item, str | os.PathLike) and is_image(item) and Path(item).is_file()
+    return "" if is_blank(item) else content_key(item, is_file).hex()

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from ssl_prob.labeling.encoders import is_function
 from ssl_prob.labeling.folder import MODEL, PREDICTIONS
 from ssl_prob.labeling.question import Question
 from ssl_prob.runtime import cache
@@ -21,7 +22,9 @@ def remember(folder: Path, question: Question, outcome: dict[str, Any]) -> None:
 
 
 def recall(folder: Path, question: Question) -> dict[str, Any] | None:
-    if ":" in question.model or not (folder / MEMO).exists():  # a user's program may depend on anything
+    if (
+        ":" in question.model or is_function(question.encoder) or not (folder / MEMO).exists()
+    ):  # a user's program may depend on anything
         return None
     seal, _, content = (folder / MEMO).read_bytes().partition(b"\n")
     return json.loads(content) if seal == _seal(folder, question, content) else None
@@ -33,7 +36,15 @@ def _seal(folder: Path, question: Question, content: bytes) -> bytes:
     parts = [
         json.dumps([question._replace(X=None), list(X), X.attrs, cache.stamp()]).encode(),
         pd.util.hash_pandas_object(X).to_numpy().tobytes(),
+        repr([_version(Path(path)) for name in question.images for path in X[name] if path]).encode(),
         content,
         *(path.read_bytes() for path in (folder / MODEL, folder / PREDICTIONS) if path.exists()),
     ]
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest().encode()
+
+
+def _version(path: Path) -> tuple[int, int] | None:
+    try:
+        return path.stat().st_size, path.stat().st_mtime_ns
+    except OSError:
+        return None

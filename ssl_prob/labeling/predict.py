@@ -1,63 +1,118 @@
 """A model's predictions as a table, for `advise` and `predict`."""
 
+import os
+import re
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ssl_prob.errors import FitWarning, topic_of, warn
+from ssl_prob.errors import EncoderError, FitWarning, topic_of, warn
 from ssl_prob.features.cells import listed
 from ssl_prob.features.columns import Column
+from ssl_prob.features.embedded import EmbeddedFeatures
 from ssl_prob.features.encoder import WORDLESS, Features
 from ssl_prob.features.lists import list_name, number_lists
-from ssl_prob.labeling.dataset import read_cases, read_ids
+from ssl_prob.features.pretrained import store
+from ssl_prob.features.pretrained.progress import reported_to
+from ssl_prob.labeling.dataset import STATE, read_cases, read_files, read_ids
+from ssl_prob.labeling.encoders import files_of, image_columns, named_encoder
 from ssl_prob.labeling.folder import MODEL
+from ssl_prob.labeling.formats import read_state
 from ssl_prob.labeling.programs import named_model
+from ssl_prob.labeling.tag_cells import label_of
 from ssl_prob.runtime.files import write_atomically
+from ssl_prob.storage.folders import TEXT
 from ssl_prob.storage.parsing import parse_columns
 from ssl_prob.storage.sheets import csv_bytes
 from ssl_prob.storage.tables import Table, find_column, require_column
 
+_IN_PYTHON = re.compile(r"Open it in Python.*")  # the library's remedy for a function that is not at hand
 
-def predict_file(
-    saved: Path, path: Path, model: str | None, id_: str | None, text: str | None, encoding: str, decimal: str | None
-) -> tuple[pd.DataFrame, list[str]]:
+
+class Request(NamedTuple):
+    """The options of `predict`."""
+
+    saved: Path
+    path: Path
+    model: str | None = None
+    id: str | None = None
+    text: str | None = None
+    encoding: str = "utf-8-sig"
+    decimal: str | None = None
+    encoder: str | None = None
+    tags: str | None = None
+
+
+def predict_file(request: Request, progress: Callable[[str], None]) -> tuple[pd.DataFrame, list[str]]:
     from ssl_prob.api.load import load_with_id_column
 
     notes: list[str] = []
-    with collected(notes):
-        program = named_model(model) if model else None
-        fit, usual_id = load_with_id_column(saved / MODEL if saved.is_dir() else saved, program)
-    features = fit.encoder.base
+    saved = request.saved / MODEL if request.saved.is_dir() else request.saved
+    has_vectors = (saved.parent / store.FILE).exists() and os.access(saved.parent, os.W_OK)
+    with collected(notes), store.kept_in(saved.parent) if has_vectors else nullcontext(), reported_to(progress):
+        program, encoder = request.model and named_model(request.model), named_encoder(request.encoder or "")
+        try:
+            fit, usual_id = load_with_id_column(saved, program or None, encoder)
+        except EncoderError as error:
+            raise EncoderError(_IN_PYTHON.sub("Name it with --encoder FILE.py:FUNCTION.", str(error))) from None
+        X, ids, remarks = _rows(request, fit.encoder.base, usual_id)
+        ledger = read_state(saved.parent / STATE) if (saved.parent / STATE).exists() else None
+        predictions = predictions_of(fit, X, ids, separator=request.tags or (ledger and ledger.tags) or ";")
+    return predictions, remarks + notes
+
+
+def _rows(request: Request, features: Features, usual_id: str | None) -> tuple[Any, pd.Series, list[str]]:
+    """X, its ids, and notes."""
+    path, id_, text = request.path, request.id, request.text
     names = dict.fromkeys(list_name(column.name) for column in features.columns)
-    file = read_cases(path, [id_ or usual_id or "id", *names, *([text] if text else [])], encoding)
+    if path.is_dir():
+        file, root = read_files(path, request.encoding, {}).table, path.absolute()
+        text = TEXT if TEXT in file.cells else None
+    else:
+        wanted = [id_ or usual_id or "id", *names, *([text] if text else [])]
+        file, root = read_cases(path, wanted, request.encoding), path.absolute().parent
     ids = read_ids(file.cells, id_ or (usual_id and find_column(file.cells, usual_id)), path).values
-    if features.columns:
-        X, remarks = _named(file, features.columns, path, decimal)
-    else:  # fitted in Python on an array or a list, so the columns have no names
-        cells = file.cells.drop(columns=[ids.name, *file.index_columns], errors="ignore")
-        X, remarks = _unnamed(file._replace(cells=cells), features, path, text, decimal)
-    with collected(notes):
-        predictions = predictions_of(fit, X, ids)
-    return predictions, file.notes + remarks + notes
+    cells = file.cells.drop(columns=list(file.index_columns), errors="ignore")
+    images = image_columns(cells.drop(columns=ids.name, errors="ignore")) or image_columns(cells)
+    if not features.columns:  # fitted in Python on an array or a list, so the columns have no names
+        if features.takes_list and images and text is None:
+            return files_of(cells[images[0]], root).tolist(), ids, file.notes
+        cells = cells.drop(columns=ids.name, errors="ignore")
+        X, remarks = _unnamed(file._replace(cells=cells), features, path, text, request.decimal)
+        return X, ids, file.notes + remarks
+    pictures, cells = features.image_columns, file.cells
+    texts = [column.name for column in features.columns if column.text and column.name not in pictures]
+    for own, given in ((pictures, images), (texts, [text] if text else [])):
+        if len(own) == len(given) == 1 and not find_column(cells, own[0]):  # the only one may go by another name
+            cells = cells.assign(**{own[0]: cells[require_column(cells, given[0], path)]})
+    X, remarks = _named(file._replace(cells=cells), features.columns, path, request.decimal)
+    return X.assign(**{name: files_of(X[name], root) for name in pictures}), ids, file.notes + remarks
 
 
-def predictions_of(fit: Any, X: Any, ids: pd.Series | pd.Index, added: dict[str, Any] | None = None) -> pd.DataFrame:
-    """The id, the prediction, a probability a class, any `added` columns, and a warning if a text has no known word."""
+def predictions_of(
+    fit: Any, X: Any, ids: pd.Series | pd.Index, added: dict[str, Any] | None = None, separator: str = ";"
+) -> pd.DataFrame:
+    """The id, the prediction, a probability a class or tag, any `added` columns, and a warning if a text is empty."""
     if fit.classes is None:
         table = pd.DataFrame({"prediction": fit.predict(X)})
     else:
         probabilities = fit.predict_proba(X)
         table = pd.DataFrame(probabilities, columns=[f"p_{name}" for name in fit.classes])
-        table.insert(0, "prediction", fit.classes[probabilities.argmax(1)])
+        if hasattr(fit, "by_tag"):
+            table.insert(0, "prediction", [label_of(row, fit.classes, separator) for row in probabilities > 0.5])
+        else:
+            table.insert(0, "prediction", fit.classes[probabilities.argmax(1)])
     table = table.assign(**added or {})
     table.insert(0, ids.name, list(ids), allow_duplicates=True)
     features = fit.encoder.base
-    if features.kind == "text" and (wordless := features.wordless(features(X))).any():
+    if (features.kind == "text" or isinstance(features, EmbeddedFeatures)) and (
+        wordless := features.wordless(features(X))
+    ).any():
         marks = np.where(wordless, f"{WORDLESS}: {features.without_words}", "")
         table.insert(table.shape[1], "warning", marks, allow_duplicates=True)
         warn(features.about_wordless(f"id {listed(ids[wordless])}"))
@@ -105,7 +160,7 @@ def _unnamed(
     file: Table, features: Features, path: Path, text: str | None, decimal: str | None
 ) -> tuple[Any, list[str]]:
     cells = file.cells
-    if features.kind == "text":
+    if features.takes_list:
         if text is None and cells.shape[1] != 1:
             raise ValueError(f"The model reads documents. Say with --text which column holds them: {listed(cells)}.")
         return cells[require_column(cells, text or cells.columns[0], path)].tolist(), []

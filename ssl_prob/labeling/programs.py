@@ -16,15 +16,21 @@ def named_model(name: str) -> Any:
     """The word "auto", a built-in model at its defaults, or a function of a Python file, which is run."""
     if name == "auto":
         return name
-    file, colon, function = name.rpartition(":")
-    if not colon:
+    if ":" not in name:
         models = importlib.import_module("ssl_prob.models")
         if name not in models.__all__:
             raise ValueError(f"--model must be auto, {', '.join(models.__all__)} or FILE.py:FUNCTION, not {name!r}.")
         return getattr(models, name)()
-    spec = importlib.util.spec_from_file_location("ssl_prob_user_program", file)
+    return named_function(name, "--model")
+
+
+def named_function(name: str, option: str) -> Any:
+    file, _, function = name.rpartition(":")
+    spec = importlib.util.spec_from_file_location(
+        f"ssl_prob_user_{'program' if option == '--model' else 'encoder'}", file
+    )
     if spec is None or spec.loader is None or not Path(file).is_file():
-        raise ValueError(f"--model names {file}, but there is no such Python file.")
+        raise ValueError(f"{option} names {file}, but there is no such Python file.")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     cache.depend_on(Path(file))
     sys.path.append(str(Path(file).resolve().parent))  # it may import its neighbours

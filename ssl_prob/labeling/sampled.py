@@ -78,6 +78,11 @@ def _roughness(history: History, sample: Sample) -> float:
     return unknown_rows(history, sample) / history.n_rows + float(np.linalg.norm(sample.weights))
 
 
+def n_labeled(history: History, sample: Sample | None) -> int:
+    """The draws that are used, and have a label."""
+    return 0 if sample is None else int(np.sum(history.labeled[sample.rows] & (sample.weights > 0)))
+
+
 def unknown_rows(history: History, sample: Sample) -> float:
     """The rows that the draws say nothing about: each drawn row with no label stands for many."""
     return float(sample.row_weights()[0] @ history.unlabeled)

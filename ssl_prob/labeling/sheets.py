@@ -1,6 +1,6 @@
 """The columns of the three tables that a user may write in: to_label.csv, second_look.csv and labels.csv."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,9 +24,13 @@ class Doubt(NamedTuple):
     why: str
 
 
-def to_label_bytes(data: Dataset, ids: Sequence[str]) -> bytes:
-    rows = [[id_, "", *_cells(data, id_)] for id_ in ids]
-    return sheet_bytes([data.id_column, data.label_column, *data.content], rows, Names(data.rows.index))
+def to_label_bytes(data: Dataset, ids: Sequence[str], labels: Mapping[str, str]) -> bytes:
+    """A row that is asked for has one of the `labels` only if some of its tags are unknown."""
+    partial = any(id_ in labels for id_ in ids)
+    rows = [[id_, "", *[labels.get(id_, "")] * partial, *_cells(data, id_)] for id_ in ids]
+    return sheet_bytes(
+        [data.id_column, data.label_column, *[SO_FAR] * partial, *data.content], rows, Names(data.rows.index)
+    )
 
 
 def second_look_bytes(data: Dataset, doubts: Sequence[Doubt]) -> bytes:
@@ -55,7 +59,9 @@ def read_entries(path: Path, ledger: Ledger, data: Dataset, by: str = "") -> lis
         others = {
             column: cell
             for column, cell in entry.others.items()
-            if column not in (*names, SUGGESTED, WHY) and (column, loose(cell)) != (SO_FAR, so_far)
+            if column not in names
+            and fold(column) not in (SUGGESTED, WHY)
+            and (fold(column), loose(cell)) != (SO_FAR, so_far)
         }
         cleaned.append(entry._replace(others=others, by=next(filter(None, names.values()), by)))
     return cleaned
@@ -64,8 +70,10 @@ def read_entries(path: Path, ledger: Ledger, data: Dataset, by: str = "") -> lis
 def read_labels(path: Path, data: Dataset) -> list[Entry]:
     return [
         entry._replace(
-            others={column: cell for column, cell in entry.others.items() if cell not in SOURCES and column != BY[0]},
-            by=entry.others.get(BY[0], ""),
+            others={
+                column: cell for column, cell in entry.others.items() if cell not in SOURCES and fold(column) != BY[0]
+            },
+            by=next((cell for column, cell in entry.others.items() if fold(column) == BY[0]), ""),
             source=next((cell for cell in entry.others.values() if cell in SOURCES), ""),
         )
         for entry in read_sheet(path, data.id_column, data.label_column)

@@ -2,22 +2,23 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from ssl_prob.api.fit import fit as fit_model
 from ssl_prob.api.value import Value, value
 from ssl_prob.features.encoder import Matrix, Rows
-from ssl_prob.features.named import learn_flat
+from ssl_prob.features.pretrained.model import Pretrained
 from ssl_prob.inference.calibration import Calibration, calibration_of
 from ssl_prob.inference.protocol import Encoded, Fitted
 from ssl_prob.labeling.history import History, Label
-from ssl_prob.labeling.sampled import Step, predicted_of, sample_of, steps_of
+from ssl_prob.labeling.sampled import Step, n_labeled, predicted_of, sample_of, steps_of
+from ssl_prob.labeling.search import searched
 from ssl_prob.program.rows import UNLABELED
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.precision import in_float64
-from ssl_prob.selection.ranking import search_features
+from ssl_prob.runtime.reuse import Results, reusing
 from ssl_prob.validation.draws import Range, Sample, totals
 from ssl_prob.validation.trial import Trial, trial_of
 
@@ -37,12 +38,35 @@ class Data:
     X: Rows
     model: Model | str
     seed: int
+    encoder: Pretrained | None = None
+    reused: Results = field(default_factory=dict, repr=False)  # the features that need no labels
+
+    def fit(self, y: np.ndarray, classes: tuple[Label, ...]) -> Any:
+        with reusing(self.reused):
+            fit = fit_model(self.model, self.X, y, classes=classes, seed=self.seed, encoder=self.encoder)
+        if fit.classes is None:
+            raise ValueError("This program is a regression, but a Loop works with classes. Use sp.fit and sp.select.")
+        return fit
 
     @cached_property
     def search_features(self) -> Matrix:
-        features = learn_flat(self.X, one_hot=True, fill=True)
-        fields = features.by_text_column(self.X)
-        return search_features(features(self.X), fields if len(fields) > 1 else (), features.kind == "text", self.seed)
+        with reusing(self.reused):
+            return searched(self.X, self.encoder, self.seed)
+
+
+class Moment(Protocol):
+    """What a loop of classes and a loop of tags both give."""
+
+    @property
+    def aim(self) -> Aim: ...
+    @property
+    def history(self) -> History: ...
+    @property
+    def data(self) -> Data: ...
+    @property
+    def y(self) -> np.ndarray: ...
+    @property
+    def fit(self) -> Any: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,21 +97,18 @@ class Learned:
 
     @cached_property
     def fit(self) -> Any:
-        if self.ready is not None:
-            return replace(self.ready, calibration=None)
-        fit = fit_model(self.data.model, self.data.X, self.y, classes=self.classes, seed=self.data.seed)
-        if fit.classes is None:
-            raise ValueError("This program is a regression, but a Loop works with classes. Use sp.fit and sp.select.")
-        return fit
+        return self.data.fit(self.y, self.classes) if self.ready is None else replace(self.ready, calibration=None)
 
     @cached_property
     def encoded(self) -> Encoded:
-        return self.fit.encode(self.data.X)
+        with reusing(self.data.reused):
+            return self.fit.encode(self.data.X)
 
     @cached_property
     @in_float64
     def trial(self) -> Trial:
-        return trial_of(self.fit, self.encoded, self.codes, self.data.seed)
+        with reusing(self.data.reused):
+            return trial_of(self.fit, self.encoded, self.codes, self.data.seed)
 
     @cached_property
     def case(self) -> np.ndarray:
@@ -101,7 +122,8 @@ class Learned:
     @cached_property
     @in_float64
     def fitted_p(self) -> np.ndarray:
-        return self.fit.probabilities(self.encoded)
+        with reusing(self.data.reused):
+            return self.fit.probabilities(self.encoded)
 
     @cached_property
     @in_float64
@@ -123,6 +145,14 @@ class State:
     aim: Aim
     history: History
     learned: Learned
+
+    @property
+    def data(self) -> Data:
+        return self.learned.data
+
+    @property
+    def y(self) -> np.ndarray:
+        return self.learned.y
 
     def after(self, history: History) -> "State":
         """The fit is kept unless a label or a class has changed."""
@@ -163,7 +193,8 @@ class State:
     @cached_property
     def value(self) -> Value | None:
         random = self.history.uniform[: self.history.n_rows]
-        return None if self.fit is None else value(self.fit, self.learned.data.X, self.learned.y, random_rows=random)
+        with reusing(self.data.reused):
+            return None if self.fit is None else value(self.fit, self.data.X, self.y, random_rows=random)
 
     @cached_property
     def steps(self) -> list[Step]:
@@ -175,9 +206,7 @@ class State:
 
     @cached_property
     def n_drawn(self) -> int:
-        if self.sample is None:
-            return 0
-        return int(np.sum(self.history.labeled[self.sample.rows] & (self.sample.weights > 0)))
+        return n_labeled(self.history, self.sample)
 
     @cached_property
     def counts(self) -> Range:
@@ -189,6 +218,10 @@ class State:
         gone = (0, history.n_gone), (0, 0)  # such a row is of no class
         p, known = np.pad(self.p, gone), np.pad(1.0 * (self.learned.codes[:, None] == np.arange(len(tally))), gone)
         return totals(self.sample, predicted_of(history, self.steps, self.sample, p), known, history.unlabeled, p)
+
+
+def state_of(aim: Aim, history: History, data: Data, ready: Any = None) -> State:
+    return State(aim, history, learned_from(data, history, ready))
 
 
 def learned_from(data: Data, history: History, ready: Any = None) -> Learned:

@@ -3,14 +3,15 @@
 import textwrap
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ssl_prob.errors import note
 from ssl_prob.labeling import figures
-from ssl_prob.labeling.goals import GOALS, find
-from ssl_prob.labeling.goals.base import Verdict
+from ssl_prob.labeling.goals import find
+from ssl_prob.labeling.goals.base import Goal, Verdict
 from ssl_prob.labeling.history import Label
 from ssl_prob.labeling.sampled import unknown_rows
 from ssl_prob.labeling.state import State
@@ -23,8 +24,8 @@ REVIEW = 0.2  # a label that the model finds less likely than this, as a share o
 class Status:
     """What `loop.status()` returns. Each figure is worked out on first use, and later answers do not change it."""
 
-    def __init__(self, state: State) -> None:
-        self._state = state
+    def __init__(self, state: Any, goal: Goal) -> None:
+        self._state, self._goal = state, goal
 
     @property
     def stop(self) -> bool:
@@ -135,10 +136,7 @@ class Status:
         return tuple(self._notes())
 
     def __repr__(self) -> str:
-        lines = [("labeling", f"{'stop' if self.stop else 'go on'}. {self.reason}")]
-        if self.accuracy:
-            estimate, (low, high), _ = self.accuracy
-            lines.append(("accuracy", f"{estimate:.1%} (90%: {low:.1%} to {high:.1%})"))
+        lines = [("labeling", f"{'stop' if self.stop else 'go on'}. {self.reason}"), *self._figures()]
         lines += [
             ("count", f"{name!r}: {estimate:,.0f} (90%: {low:,.0f} to {high:,.0f})")
             for name, estimate, low, high in self.counts.itertuples()
@@ -149,12 +147,17 @@ class Status:
             [head, *(textwrap.fill(f"  {name:9} {text}", 110, subsequent_indent=" " * 12) for name, text in lines)]
         )
 
+    def _figures(self) -> Iterator[tuple[str, str]]:
+        if self.accuracy:
+            estimate, (low, high), _ = self.accuracy
+            yield "accuracy", f"{estimate:.1%} (90%: {low:.1%} to {high:.1%})"
+
     @cached_property
     def _verdict(self) -> Verdict:
         history = self._state.history
         if not history.unlabeled.any():
             return Verdict(True, "All rows are labeled.")
-        verdict = GOALS[self._state.aim.goal].verdict(self._state.proven)
+        verdict = self._goal.verdict(self._state.proven)
         if verdict.stop or (history.unlabeled & ~history.mask(history.skipped)).any():
             return verdict
         return Verdict(True, f"Only skipped rows are left, and the goal is not met. {verdict.reason}")

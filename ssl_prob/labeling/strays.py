@@ -16,7 +16,7 @@ MOST_BYTES = 2**22  # a larger file is opened only if it is named like the sheet
 
 def in_other_columns(ledger: Ledger, entries: Sequence[Entry], data: Dataset) -> Intake:
     """A class beside an empty label cell is a problem. Whatever else may be an answer gets a note."""
-    classes, labels, problems = Names(ledger.all_classes()), ledger.labels, []
+    classes, labels, problems = ledger.names(), ledger.labels, []
     doubtful: dict[tuple[str, str], list[str]] = defaultdict(list)
     filled = [entry for entry in entries if any(entry.others.values())]
     for entry, id_ in resolve(filled, Names({*ledger.asked, *ledger.queried}), data):
@@ -66,7 +66,8 @@ def in_another_file(ledger: Ledger, path: Path, data: Dataset) -> Iterator[str]:
         return
     said = {(id_, loose(name)) for id_, name in recorded.items()}
     said |= {(id_, loose(vote["label"])) for id_, votes in ledger.votes.items() for vote in votes}
-    unread = [entry for entry, id_ in resolved if entry.answer and (id_, loose(entry.answer)) not in said]
+    names = ledger.names()
+    unread = [e for e, id_ in resolved if e.answer and (id_, loose(names.find(e.answer) or e.answer)) not in said]
     sheet = "second_look" if "second look" in fold(path.stem.replace("_", " ")) else "to_label"
     if count := len(unread) + len(in_other_columns(ledger, entries, data).problems):
         yield (

@@ -26,8 +26,9 @@ _REMEDIES = {
 def headline(advice: Advice) -> str:
     news = [f"{advice[key]:,} {word}" for key, word in (("new_answers", "new"), ("corrected",) * 2) if advice[key]]
     new = f" ({', '.join(news)})" if news else ""
+    new += f", {advice['partly_labeled']:,} in part" * bool(advice["partly_labeled"])
     classes = [entry["name"] for entry in advice["classes"]]
-    named = f"; classes {listed(classes)}" if classes else ""
+    named = f"; {'tags' if advice['tags'] else 'classes'} {listed(classes)}" if classes else ""
     return f"{advice['rows']:,} rows, {advice['labeled']:,} labeled{new}{named}"
 
 

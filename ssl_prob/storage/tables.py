@@ -57,7 +57,7 @@ def read_file(path: Path, wanted: Sequence[str], *, encoding: str = "utf-8-sig",
     """
     suffix = path.suffix.lower()
     if (size := path.stat().st_size) > MAX_BYTES:
-        raise ValueError(f"{path} is {size / 1e6:,.0f} MB; the limit is {MAX_BYTES // 10**6} MB. {_TOO_LARGE}")
+        raise ValueError(f"{path} is {size / 1e6:,.0f} MB; the limit is {MAX_BYTES // 10**6} MB. {TOO_LARGE}")
     if suffix in DELIMITED:
         return _delimited(path, wanted, encoding, sheet)
     if suffix in WORKBOOKS:
@@ -67,7 +67,7 @@ def read_file(path: Path, wanted: Sequence[str], *, encoding: str = "utf-8-sig",
     if suffix == ".parquet":
         names, columns, index = read_parquet(path, wanted, _check_size)
     else:
-        names, columns, index = read_json(path, _text(path, encoding), _check_size)
+        names, columns, index = read_json(path, read_text(path, encoding), _check_size)
     names = [spell(name) for name in names]
     cells = _frame(path, names, enumerate(_spelled(zip(*columns, strict=True)), 1))
     return Table(cells, [], _typed(names, columns), index)
@@ -85,7 +85,7 @@ def require_column(table: pd.DataFrame, name: str, path: Path, remedy: str = "")
     return found
 
 
-_TOO_LARGE = "Use a sample of it, or the Python library, which has no such limit."
+TOO_LARGE = "Use a sample of it, or the Python library, which has no such limit."
 
 
 def _name_key(name: str) -> str:
@@ -105,12 +105,12 @@ def _header(rows: Rows, wanted: Sequence[str]) -> tuple[tuple[int, int], int]:
     return max(scores), scores.index(max(scores))
 
 
-def _text(path: Path, encoding: str, errors: str = "strict") -> str:
+def read_text(path: Path, encoding: str, remedy: str = 'Save it as "CSV UTF-8"', errors: str = "strict") -> str:
     try:
         return path.read_text(encoding=encoding, errors=errors)
     except UnicodeError:
         raise ValueError(
-            f'{path} is not {encoding.removesuffix("-sig").upper()} text. Save it as "CSV UTF-8", or name its '
+            f"{path} is not {encoding.removesuffix('-sig').upper()} text. {remedy}, or name its "
             "encoding, such as --encoding cp1252 or --encoding utf-16."
         ) from None
     except LookupError:
@@ -118,7 +118,7 @@ def _text(path: Path, encoding: str, errors: str = "strict") -> str:
 
 
 def _delimited(path: Path, wanted: Sequence[str], encoding: str, sheet: bool) -> Table:
-    text = _text(path, encoding, "replace" if sheet else "strict")
+    text = read_text(path, encoding, errors="replace" if sheet else "strict")
     for pattern, message in _NO_TABLES.items():
         if re.search(pattern, "\n".join(text[:2000].split("\n", 5)[:5]), re.MULTILINE):
             raise ValueError(f"{path} {message}.")
@@ -229,4 +229,4 @@ def _check_size(path: Path, n_rows: int, n_columns: int) -> None:
         (n_rows * n_columns, MAX_CELLS, "cells"),
     ):
         if count > limit:
-            raise ValueError(f"{path} has more than the limit of {limit:,} {what}. {_TOO_LARGE}")
+            raise ValueError(f"{path} has more than the limit of {limit:,} {what}. {TOO_LARGE}")

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from ssl_prob.api.select import select
+from ssl_prob.errors import note
 from ssl_prob.labeling.history import Label
-from ssl_prob.labeling.state import State
+from ssl_prob.labeling.state import Moment
+from ssl_prob.runtime.reuse import reusing
 
 LEAST_DRAWN = 30  # labels of drawn rows, before a figure can be a reason to stop
 
@@ -29,7 +31,7 @@ class Order(NamedTuple):
 
 class Plan(NamedTuple):
     drawn_share: float
-    choose: Callable[[State, Order], Chosen]
+    choose: Callable[[Any, Order], Chosen]
     p: np.ndarray | None = None  # (rows, classes): the prediction to store with each draw
     q: Callable[[np.ndarray], np.ndarray] | None = None  # of the open rows, from their p; uniform by default
     sought: Label = None
@@ -41,15 +43,31 @@ class Verdict(NamedTuple):
 
 
 class Goal(Protocol):
-    def plan(self, state: State) -> Plan: ...
+    def plan(self, state: Any) -> Plan: ...
 
-    def verdict(self, state: State) -> Verdict: ...
+    def verdict(self, state: Any) -> Verdict: ...
 
 
-def by_strategy(state: State, order: Order) -> Chosen:
-    X, y = state.learned.data.X, state.learned.y
-    batch = select(state.fit, X, y, order.n, strategy=order.strategy, seed=order.seed, candidates=order.candidates)
+def by_strategy(state: Moment, order: Order) -> Chosen:
+    data, fit, y = state.data, state.fit, state.y if state.y.size else None
+    options = {"strategy": order.strategy, "seed": order.seed, "candidates": order.candidates}
+    with reusing(data.reused):
+        batch = select(fit, data.X, y, order.n, encoder=data.encoder if fit is None else None, **options)
     return Chosen(batch.indices, batch.gains, batch.notes)
+
+
+def half_by(scores: np.ndarray, state: Moment, order: Order) -> Chosen:
+    """Half of the rows are those with the highest scores, and the strategy chooses the others."""
+    sought = highest(scores, order._replace(n=(order.n + 1) // 2)).rows
+    others = order.candidates & ~state.history.mask(sought)[: state.history.n_rows]
+    rows, gains, notes = by_strategy(state, order._replace(n=order.n - len(sought), candidates=others))
+    return Chosen(np.r_[sought, rows], np.r_[np.full(len(sought), np.nan), gains], notes)
+
+
+def few_drawn(n_drawn: int, purpose: str) -> str:
+    have = {0: "No drawn row has a label yet", 1: "Only 1 drawn row has a label"}
+    finding = have.get(n_drawn, f"Only {n_drawn:,} drawn rows have a label")
+    return note("too few random", f"{finding}, and it takes more {purpose}.")
 
 
 def highest(scores: np.ndarray, order: Order) -> Chosen:

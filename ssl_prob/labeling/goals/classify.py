@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from ssl_prob.errors import note
 from ssl_prob.labeling import figures
-from ssl_prob.labeling.goals.base import LEAST_DRAWN, Chosen, Order, Plan, Verdict, by_strategy, highest
+from ssl_prob.labeling.goals.base import LEAST_DRAWN, Chosen, Order, Plan, Verdict, by_strategy, few_drawn, half_by
 from ssl_prob.labeling.state import State
 from ssl_prob.validation.baseline import MISSED
 from ssl_prob.validation.stopping import LEAST_A_CLASS, WIDEST, WORTHWHILE, regret
@@ -21,33 +20,35 @@ def _choose(state: State, order: Order) -> Chosen:
     """With a rare class, half of the rows are those likeliest to be of it."""
     if not state.learned.can_fit or (rare := figures.rare_class(state)) is None or order.strategy != "auto":
         return by_strategy(state, order)
-    sought = highest(state.p[:, rare], order._replace(n=(order.n + 1) // 2)).rows
-    others = order.candidates & ~state.history.mask(sought)[: state.history.n_rows]
-    rows, gains, notes = by_strategy(state, order._replace(n=order.n - len(sought), candidates=others))
-    return Chosen(np.r_[sought, rows], np.r_[np.full(len(sought), np.nan), gains], notes)
+    return half_by(state.p[:, rare], state, order)
 
 
 def verdict(state: State) -> Verdict:
-    tally, classes, sample = state.learned.tally, state.history.classes, state.sample
     if not state.learned.can_fit:
         return Verdict(False, "A classifier needs labels of two classes.")
+    if reason := shortfall(state):
+        return Verdict(False, reason)
     rare = figures.rare_class(state)
-    needed = np.where(np.arange(len(tally)) == rare, LEAST_RARE, LEAST_A_CLASS)
+    return forecast(room(state, rare), "accuracy" if rare is None else f"F1 for {state.history.classes[rare]!r}")
+
+
+def shortfall(state: State) -> str | None:
+    """Why a forecast would not be believed yet."""
+    tally, classes, sample = state.learned.tally, state.history.classes, state.sample
+    needed = np.where(np.arange(len(tally)) == figures.rare_class(state), LEAST_RARE, LEAST_A_CLASS)
     if (tally < needed).any():
         k = int((tally - needed).argmin())
-        return Verdict(
-            False, f"{classes[k]!r} has {tally[k]} labels, and it takes {needed[k]} to tell what more would buy."
-        )
+        have = f"{tally[k] or 'no'} label{'s' * int(tally[k] != 1)}"
+        return f"{classes[k]!r} has {have}, and it takes {needed[k]} to tell what more would buy."
     if sample is None or state.n_drawn < LEAST_DRAWN or np.ptp(figures.accuracy(state, sample).interval) > WIDEST:
-        finding = f"Only {state.n_drawn} labels are of drawn rows, too few to be sure of the accuracy."
-        return Verdict(False, note("too few random", finding))
+        return few_drawn(state.n_drawn, "to be sure of the accuracy")
     found = figures.recall(state, sample).estimate
     if found.min() <= MISSED:
-        return Verdict(
-            False, f"The classifier finds only {found.min():.0%} of the rows of {classes[found.argmin()]!r}."
-        )
-    gain = room(state, rare)
-    measure = "accuracy" if rare is None else f"F1 for {classes[rare]!r}"
+        return f"The classifier finds only {found.min():.0%} of the rows of {classes[found.argmin()]!r}."
+    return None
+
+
+def forecast(gain: float, measure: str) -> Verdict:
     buys = f"Twice the labels may add up to {100 * gain:.1f} points of {measure}."
     return Verdict(True, f"{buys} That is less than 1 point.") if gain < WORTHWHILE else Verdict(False, buys)
 

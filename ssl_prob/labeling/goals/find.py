@@ -59,7 +59,7 @@ def plan(state: State) -> Plan:
 def _likeliest(state: State, order: Order) -> Chosen:
     learned, k = state.learned, state.history.classes.index(state.aim.positive)
     if learned.data.model != "auto" and learned.can_fit:
-        return highest(learned.fit.predict_proba(learned.data.X)[:, k], order)
+        return highest(learned.fitted_p[:, k], order)
     return highest(scores(learned.data.search_features, learned.labeled, learned.codes[learned.labeled] == k), order)
 
 
