@@ -25,7 +25,7 @@ PREDICTIONS, REPORT, MODEL = "predictions.csv", "report.html", "model.sslprob"
 SPARE = ".state.copy"  # of the state, for when that is damaged
 _WITHOUT_STATE = (
     f"the labels in {LABELS} are kept, but not the '?' answers, the classes named by --class (name them again), "
-    "the goal (give it again), disagreements, or how the rows were drawn."
+    "the goal, --encoder and --tags (give them again), disagreements, or how the rows were drawn."
 )
 
 

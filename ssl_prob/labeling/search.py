@@ -1,15 +1,22 @@
 """The features by which a search ranks the rows of X."""
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
-from ssl_prob.features.embedded import EmbeddedFeatures, learn_blended
+from ssl_prob.features.embedded import EmbeddedFeatures, Embedding, learn_blended
 from ssl_prob.features.encoder import Matrix, Rows
 from ssl_prob.features.pretrained.model import Pretrained
+from ssl_prob.features.sources import parts_of
 from ssl_prob.runtime.reuse import applied
 from ssl_prob.selection.ranking import search_features
 
-VECTORS, COLUMNS, WORDS = 1.0, 0.5, 1.0  # their weights in the features' variance
+VECTORS, COLUMNS, WORDS = (
+    1.0,
+    0.5,
+    (0.3, 4.0),
+)  # weights in the features' variance; that of words grows with their number
+AS_TELLING = 25  # different words in a text, which then weigh as much as its vector
 
 
 def searched(X: Rows, encoder: Pretrained | None, seed: int) -> Matrix:
@@ -24,10 +31,19 @@ def searched(X: Rows, encoder: Pretrained | None, seed: int) -> Matrix:
     if len(columns):
         parts.append((COLUMNS, search_features(_dense(x[:, columns]), (), False, seed)))
     if len(words):
-        parts.append((WORDS, search_features(x[:, words], (), True, seed)))
+        weight = np.clip(np.mean((x[:, words] > 0).sum(1)) / AS_TELLING, *WORDS)
+        parts.append((weight, searched(_texts(X, features.embedding), None, seed)))
     total = sum(weight for weight, _ in parts)
     scaled = [np.sqrt(weight / total) * z for weight, z in parts]
     return sparse.hstack(list(map(sparse.csr_array, scaled)), format="csr") if len(words) else np.hstack(scaled)
+
+
+def _texts(X: Rows, embedding: Embedding) -> Rows:
+    if len(embedding.texts) < 2:
+        return embedding.documents(X)
+    texts = pd.DataFrame({name: list(cells) for name, cells in parts_of(X).items() if name in embedding.texts})
+    texts.attrs = {"text": list(texts)}
+    return texts
 
 
 def _dense(x: Matrix) -> np.ndarray:

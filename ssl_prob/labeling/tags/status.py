@@ -13,12 +13,14 @@ from ssl_prob.errors import note
 from ssl_prob.features.cells import listed
 from ssl_prob.labeling import figures
 from ssl_prob.labeling.goals import GOALS
+from ssl_prob.labeling.goals.classify import LEAST_RARE
 from ssl_prob.labeling.history import Label
 from ssl_prob.labeling.sampled import sample_of, steps_of
 from ssl_prob.labeling.state import State
 from ssl_prob.labeling.status import REVIEW, Status
 from ssl_prob.labeling.tags.state import TagsState
 from ssl_prob.validation.draws import Range, Sample
+from ssl_prob.validation.stopping import LEAST_A_CLASS
 
 UNKNOWN = np.nan, 0.0, 1.0
 
@@ -55,7 +57,10 @@ class TagsStatus(Status):
         state, tags = self._state, np.array(self._state.history.classes, object)
         rows = np.flatnonzero(~np.isnan(state.y).all(1))
         y, p = state.y[rows], state.p[rows]
-        judged = ~np.isnan(y) & np.array([own.can_fit for own in state.learned.values()], bool)
+        # A fit with few labels of a tag doubts them all.
+        without, with_ = np.sum(y == 0, axis=0), np.sum(y == 1, axis=0)
+        alike = np.select([y == 1, y == 0], [with_, without]) * (np.minimum(with_, without) > 0)
+        judged = alike >= LEAST_A_CLASS
         chances = np.where(judged, np.where(y == 1, p, 1 - p), 1.0)
         own = chances.min(1, initial=1.0)
         columns = {
@@ -63,7 +68,7 @@ class TagsStatus(Status):
             "suggested": [tags[has].tolist() for has in np.where(judged, p > 0.5, y == 1)],
             "tag": [tags[row.argmin()] for row in chances],
             "probability": own,
-            "review": own < REVIEW * (1 - own),
+            "review": ((chances < REVIEW * (1 - chances)) & (alike >= LEAST_RARE)).any(1),
         }
         return pd.DataFrame(columns, pd.Index(rows, name="row")).iloc[np.argsort(own, kind="stable")]
 
