@@ -132,6 +132,15 @@ def test_what_cannot_be_read_is_refused_with_the_remedy(tmp_path, monkeypatch, f
     assert message in advise(write(tmp_path / "in", files), *options)["error"]
 
 
+@pytest.mark.parametrize(
+    ("cell", "remedy"), [("gone.png", "Correct those"), ("https://a.invalid/1.png", "not fetched")]
+)
+def test_images_that_are_not_there_are_named_before_anyone_labels(tmp_path, own, cell, remedy):
+    write(tmp_path, {"a.png": (0, 0, 0), "a.csv": f"id,photo,kind\nx,a.png,\ny,{cell},\nz,,\n"})
+    error = advise(tmp_path / "a.csv", "--label", "kind", "--goal", "count", "--encoder", own("colour"))["error"]
+    assert "'photo' names no file for id 'y'," in error and remedy in error
+
+
 def test_a_table_still_needs_its_label_column(tmp_path):
     result = run("advise", messages(tmp_path / "a.csv"))
     assert result.exit_code == 2 and "--label" in result.stderr

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,7 +13,7 @@ from ssl_prob.features.cells import fold, listed
 from ssl_prob.features.columns import is_prose
 from ssl_prob.features.encoder import STYLES
 from ssl_prob.features.lists import number_lists, spread, unlisted
-from ssl_prob.labeling.encoders import file_of, files_of, image_columns
+from ssl_prob.labeling.encoders import file_of, files_of, image_columns, is_file
 from ssl_prob.labeling.label_column import read_label_column
 from ssl_prob.labeling.programs import named_columns
 from ssl_prob.labeling.tag_cells import read_tag_column
@@ -24,7 +23,7 @@ from ssl_prob.storage.parsing import Style, parse_columns
 from ssl_prob.storage.suspects import leaks, useless
 from ssl_prob.storage.tables import Table, find_column, read_file, require_column
 
-STATE = "state.json"  # which marks a work folder
+STATE, SHEET = "state.json", "to_label.csv"  # which mark a work folder
 SUBFOLDERS = "subfolders"  # what --ignore calls them
 UNLABELED = "unlabeled", "unlabelled"  # a subfolder that names no class
 PIXELS = " (the image itself)"
@@ -69,7 +68,7 @@ class Dataset:
     def image(self, id_: str, column: str) -> Path | None:
         """The file that a cell names, if there is one."""
         path = file_of(self.content.loc[id_, column], self.root) if column in self.images else None
-        return path if path and os.path.isfile(path) else None  # noqa: PTH113 (a name that is too long is no file)
+        return path if path and is_file(path) else None
 
     def cells(self, id_: str) -> dict[str, str]:
         """A row as it is shown, and a digest of each of its images."""
@@ -157,7 +156,7 @@ def read_dataset(
 
 
 def read_files(folder: Path, encoding: str, places: Places) -> Listing:
-    return read_folder(folder, encoding, places, lambda inner: (inner / STATE).exists() or (inner / ".lock").exists())
+    return read_folder(folder, encoding, places, lambda inner: any((inner / name).exists() for name in (STATE, SHEET)))
 
 
 def _of_folder(source: Source, places: Places) -> Listing:

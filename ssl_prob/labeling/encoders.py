@@ -1,5 +1,6 @@
 """What --encoder names, and which of a file's columns it reads."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -54,6 +55,25 @@ def files_of(cells: pd.Series, root: Path) -> pd.Series:
     return cells.map(lambda cell: cell and str(file_of(cell, root))).astype(object)
 
 
+def is_file(path: str | Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 (pathlib raises if the name is too long)
+
+
+def require_files(paths: pd.Series) -> None:
+    """All at once, and before the slow part. `paths` are indexed by id."""
+    if absent := {id_: path for id_, path in paths.items() if path and not is_file(path)}:
+        first = next(iter(absent.values()))
+        remedy = (
+            "Addresses on the web are not fetched: download the images"
+            if re.search(r"https?:", first)
+            else "Correct those"
+        )
+        raise ValueError(
+            f"Column {paths.name!r} names no file for id {listed(absent, 5)}, such as {first}. {remedy}, or empty "
+            "the cells. A path starts from the table's own folder."
+        )
+
+
 def readable(X: pd.DataFrame, images: list[str], encoder: Pretrained | None, notes: list[str]) -> pd.DataFrame:
     """X, less the images if nothing can read them."""
     texts = X.attrs["text"]
@@ -62,6 +82,8 @@ def readable(X: pd.DataFrame, images: list[str], encoder: Pretrained | None, not
             raise ValueError("It takes a pretrained model to learn from images. Add --encoder image.")
         notes.append(f"Column {listed(images)} names images, and is left out. To learn from them, add --encoder image.")
         X, images = X.drop(columns=images), []
+    for name in images:
+        require_files(X[name])
     if encoder and not (images or (texts and encoder.reads_texts)):
         remedy = (
             "Name the column of texts with --text COL" if encoder.reads_texts else "For texts, use --encoder english"

@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from ssl_prob.features.cells import Names
 from ssl_prob.labeling import intake, strays
-from ssl_prob.labeling.dataset import STATE, Dataset
+from ssl_prob.labeling.dataset import SHEET, STATE, Dataset
 from ssl_prob.labeling.formats import read_state, state_bytes
 from ssl_prob.labeling.intake import Intake
 from ssl_prob.labeling.label_column import doubtful_classes
@@ -20,7 +20,7 @@ from ssl_prob.runtime.files import write_atomically
 from ssl_prob.storage.tables import FORMATS
 
 LABELS, ARCHIVE = "labels.csv", "old_sheets"
-SHEET, SECOND_LOOK = "to_label.csv", "second_look.csv"
+SECOND_LOOK = "second_look.csv"
 PREDICTIONS, REPORT, MODEL = "predictions.csv", "report.html", "model.sslprob"
 SPARE = ".state.copy"  # of the state, for when that is damaged
 _WITHOUT_STATE = (

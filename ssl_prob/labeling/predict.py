@@ -20,12 +20,13 @@ from ssl_prob.features.lists import list_name, number_lists
 from ssl_prob.features.pretrained import store
 from ssl_prob.features.pretrained.progress import reported_to
 from ssl_prob.labeling.dataset import STATE, read_cases, read_files, read_ids
-from ssl_prob.labeling.encoders import files_of, image_columns, named_encoder
+from ssl_prob.labeling.encoders import files_of, image_columns, named_encoder, require_files
 from ssl_prob.labeling.folder import MODEL
 from ssl_prob.labeling.formats import read_state
 from ssl_prob.labeling.programs import named_model
 from ssl_prob.labeling.tag_cells import label_of
 from ssl_prob.runtime.files import write_atomically
+from ssl_prob.runtime.reuse import applied, reusing
 from ssl_prob.storage.folders import TEXT
 from ssl_prob.storage.parsing import parse_columns
 from ssl_prob.storage.sheets import csv_bytes
@@ -91,9 +92,13 @@ def _rows(request: Request, features: Features, usual_id: str | None) -> tuple[A
         if len(own) == len(given) == 1 and not find_column(cells, own[0]):  # the only one may go by another name
             cells = cells.assign(**{own[0]: cells[require_column(cells, given[0], path)]})
     X, remarks = _named(file._replace(cells=cells), features.columns, path, request.decimal)
-    return X.assign(**{name: files_of(X[name], root) for name in pictures}), ids, file.notes + remarks
+    for name in pictures:
+        X[name] = files_of(X[name], root)
+        require_files(X[name].set_axis(ids))
+    return X, ids, file.notes + remarks
 
 
+@reusing()
 def predictions_of(
     fit: Any, X: Any, ids: pd.Series | pd.Index, added: dict[str, Any] | None = None, separator: str = ";"
 ) -> pd.DataFrame:
@@ -111,7 +116,7 @@ def predictions_of(
     table.insert(0, ids.name, list(ids), allow_duplicates=True)
     features = fit.encoder.base
     if (features.kind == "text" or isinstance(features, EmbeddedFeatures)) and (
-        wordless := features.wordless(features(X))
+        wordless := features.wordless(applied(features, X))
     ).any():
         marks = np.where(wordless, f"{WORDLESS}: {features.without_words}", "")
         table.insert(table.shape[1], "warning", marks, allow_duplicates=True)

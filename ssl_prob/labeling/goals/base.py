@@ -67,7 +67,7 @@ def half_by(scores: np.ndarray, state: Moment, order: Order) -> Chosen:
 def few_drawn(n_drawn: int, purpose: str) -> str:
     have = {0: "No drawn row has a label yet", 1: "Only 1 drawn row has a label"}
     finding = have.get(n_drawn, f"Only {n_drawn:,} drawn rows have a label")
-    return note("too few random", f"{finding}, and it takes more {purpose}.")
+    return note("too few random", f"{finding}, and it takes {'more' if n_drawn else 'some'} {purpose}.")
 
 
 def highest(scores: np.ndarray, order: Order) -> Chosen:
