@@ -149,6 +149,20 @@ def test_labels_csv_can_settle_a_later_tag(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_slip_in_the_file_leaves_no_trace_once_it_is_mended(tmp_path):
+    job = Stories(tmp_path)
+    job.advise()
+    job.answer()
+    job.advise()
+    job.table.loc[0, "pet"] = "weat"
+    assert job.advise()["partly_labeled"] == 10
+    job.table.loc[0, "pet"] = "wheat"
+    advice = job.advise()
+    assert advice["labeled"] == 40 and [entry["name"] for entry in advice["classes"]] == list(TAGS)
+    assert "cannot be a tag" in job.run("--class", "oat;rye").stderr
+
+
+@pytest.mark.slow
 def test_a_row_that_someone_cannot_finish_is_not_asked_for_again(tmp_path):
     job = Stories(tmp_path)
     job.advise()

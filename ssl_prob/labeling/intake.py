@@ -73,14 +73,16 @@ def _with_new_tags(ledger: Ledger, data: Dataset, classes: Sequence[str]) -> tup
     """
     own, known = Names(used := set(ledger.named_in(set(data.labels.values())))), Names(ledger.all_classes())
     new = sorted(tag for tag in {*used, *classes} if not known.alike(tag))
-    added = [tag for tag in new if not own.alike(tag)]
+    added = [tag for tag in new if not own.alike(tag) and ledger.given]
+    had = {tag for label in set(ledger.answers.values()) for tag in parsed(label, ledger.tags).present}
+    gone = {tag for tag in ledger.all_classes() if not own.alike(tag)} - {*had, *ledger.classes, *classes}  # a slip
     late = [tag for tag in ledger.late_tags if not own.alike(tag)] + added
 
     def unsure(labels: dict[str, str], tags: list[str]) -> dict[str, str]:
-        return {id_: not_knowing(tags, label, ledger.tags) for id_, label in labels.items()} if tags else labels
+        return {id_: not_knowing(tags, label, ledger.tags, gone) for id_, label in labels.items()}
 
     def vote(old: Vote) -> Vote:
-        return {**old, "label": not_knowing(added if old["source"] == FILE else new, old["label"], ledger.tags)}
+        return {**old, "label": not_knowing(added if old["source"] == FILE else new, old["label"], ledger.tags, gone)}
 
     given = unsure(data.labels, late)
     answers = {

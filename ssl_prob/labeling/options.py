@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ssl_prob.features.cells import Names, listed
 from ssl_prob.labeling.encoders import NONE, is_function, lasting
 from ssl_prob.labeling.ledger import Ledger
+from ssl_prob.labeling.tag_cells import is_tag
 
 
 class Options(NamedTuple):
@@ -54,7 +55,8 @@ def _with_tags(ledger: Ledger, separator: str | None) -> Ledger:
     if ledger.answers:
         was = f"--tags {ledger.tags!r}" if ledger.tags else "no --tags"
         raise ValueError(f"The answers in this work folder were read with {was}. Keep to that, or use another --out.")
-    return replace(ledger, tags=separator, digest="", loop={}, late_tags=[])
+    classes = [name for name in ledger.classes if not separator or is_tag(name, separator)]
+    return replace(ledger, tags=separator, classes=classes, digest="", loop={}, late_tags=[])
 
 
 def positive_class(ledger: Ledger) -> str | None:

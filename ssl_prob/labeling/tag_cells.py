@@ -66,9 +66,13 @@ def merged(one: str, other: str, separator: str) -> str | None:
     return written(Tagging(a.present | b.present, unknown, a.rest and b.rest), separator)
 
 
-def not_knowing(tags: Iterable[str], label: str, separator: str) -> str:
+def not_knowing(tags: Iterable[str], label: str, separator: str, gone: Iterable[str] = ()) -> str:
     tagging = parsed(label, separator)
-    return written(tagging._replace(unknown=tagging.unknown.union(tags)), separator)
+    return written(tagging._replace(unknown=tagging.unknown.union(tags).difference(gone)), separator)
+
+
+def is_tag(name: str, separator: str) -> bool:
+    return parsed(name, separator).present == {name}
 
 
 class TagNames(Names):
@@ -97,6 +101,11 @@ def read_tag_column(
     cells: pd.Series, separator: str, missing_label: str | None, declared: Collection[str], notes: list[str]
 ) -> pd.Series:
     """Each row's label in its one spelling, and NaN for an unlabeled row."""
+    if odd := [name for name in declared if not is_tag(name, separator)]:
+        raise ValueError(
+            f"--class {odd[0]!r} cannot be a tag, which holds no {separator!r}, does not start with {UNKNOWN!r} and is "
+            f"not {NO_TAG!r}. Give each tag a --class of its own."
+        )
     blank = [cell for cell in cells.unique() if is_blank(cell, separator) or fold(cell) == fold(missing_label or "")]
     given = cells[~cells.isin(blank)]
     if not blank and (n := int(given.map(lambda cell: not parsed(cell, separator).named).sum())):
