@@ -25,6 +25,7 @@ nav:
       - Write a model: tutorials/own-model.md
   - Guides:
       - guides/labeling.md
+      - guides/browser.md
       - guides/loop.md
       - guides/auto.md
       - guides/built-in-models.md

@@ -7,12 +7,14 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from ssl_prob.labeling.page.address import listen
 
 QUIET_SECONDS = 10  # a log shows the steps of a longer run; a terminal always does
 
@@ -134,15 +136,69 @@ def advise(
     label, folder = _label_column(file, label), out or _work_folder(file)
     _prepare_process()
     with _running(as_json) as progress:
-        from ssl_prob.labeling.advise import run_round
+        from ssl_prob.labeling.advise import Job, run_round
         from ssl_prob.labeling.dataset import Source
         from ssl_prob.labeling.options import Options
         from ssl_prob.labeling.wording import terminal_text
 
         source = Source(file, label, id, text or (), ignore or (), classes or (), missing_label, encoding, decimal)
         options = Options(goal and goal.value, positive, recall, first_labels and first_labels.value, encoder, tags)
-        advice = run_round(source, folder, options, model, next, accept_changes, by.strip(), progress)
+        advice = run_round(Job(source, folder, options, model, next, accept_changes, by.strip()), progress)
     print(json.dumps(advice, allow_nan=False) if as_json else terminal_text(advice))
+
+
+@app.command()
+def label(
+    file: File,
+    label: Label = None,
+    id: Id = None,
+    text: Texts = None,
+    model: Model = "auto",
+    next: Next = 20,
+    out: Out = None,
+    as_json: Json = False,
+    ignore: Ignore = None,
+    classes: Classes = None,
+    missing_label: MissingLabel = None,
+    accept_changes: AcceptChanges = False,
+    encoding: Encoding = "utf-8-sig",
+    decimal: Decimal = None,
+    goal: Aim = None,
+    positive: Positive = None,
+    recall: Recall = None,
+    first_labels: FirstLabels = None,
+    by: By = "",
+    encoder: Encoder = None,
+    tags: Tags = None,
+    port: Annotated[
+        int, typer.Option(metavar="N", min=0, max=65535, help="The port.  [default: a free one]", show_default=False)
+    ] = 0,
+    no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the address.")] = False,
+) -> None:
+    """Label in the browser: one row, one key, the next row.
+
+    It takes the options of advise and shares its work folder, so either goes on where the other stopped.
+    Only this machine can reach the page. Stop with Ctrl-C.
+    """
+    label, folder = _label_column(file, label), out or _work_folder(file)
+    with _running(as_json):
+        address = listen(port)
+    print(json.dumps({"address": address.url}) if as_json else address.url, flush=True)
+    with address.socket, ExitStack() as stack:
+        with _running(as_json) as progress:
+            from ssl_prob.labeling.advise import Job
+            from ssl_prob.labeling.dataset import Source
+            from ssl_prob.labeling.options import Options
+            from ssl_prob.labeling.page.serve import assembled, in_browser, serve
+
+            source = Source(file, label, id, text or (), ignore or (), classes or (), missing_label, encoding, decimal)
+            options = Options(goal and goal.value, positive, recall, first_labels and first_labels.value, encoder, tags)
+            job = Job(source, folder, options, model, next, accept_changes, by.strip())
+            parts = stack.enter_context(assembled(job, address.secret, progress, _prepare_process))
+            if not no_browser:
+                stack.enter_context(in_browser(address.url, folder))
+        print(f"Label at that address. Each answer is saved in {folder} at once. Stop with Ctrl-C.", file=sys.stderr)
+        serve(parts, address)
 
 
 @app.command()

@@ -5,6 +5,8 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
+ROUTINE = "routine"  # the topic of a note that is no warning
+
 
 class ProgramError(ValueError):
     """The NumPyro program is outside what can be read; the message names the site."""
@@ -30,6 +32,11 @@ def note(topic: str, finding: str, remedy: str = "", rows: Iterable[int] = ()) -
     made = Note(f"{finding} {remedy}".strip())
     made.topic, made.finding, made.rows = topic, finding, tuple(rows)
     return made
+
+
+def routine(finding: str) -> Note:
+    """It says how something was read, and calls for no action."""
+    return note(ROUTINE, finding)
 
 
 def topic_of(message: str) -> str | None:

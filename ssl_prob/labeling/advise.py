@@ -1,11 +1,14 @@
 """One round of the labeling loop."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ssl_prob.features.pretrained import store
 from ssl_prob.features.pretrained.progress import reported_to
@@ -23,51 +26,75 @@ from ssl_prob.labeling.question import Question, is_labeled, question_of
 from ssl_prob.labeling.report import report_html
 from ssl_prob.labeling.review import reviewed, second_look
 from ssl_prob.labeling.tag_cells import label_of, parsed
-from ssl_prob.labeling.wording import for_command_line
+from ssl_prob.labeling.wording import for_command_line, is_routine
 from ssl_prob.runtime.files import write_atomically
 from ssl_prob.storage import archive
 
 
-def run_round(
-    source: Source,
-    folder: Path,
-    options: Options,
-    model: str,
-    n: int,
-    accept_changes: bool,
-    by: str,
-    progress: Progress,
-) -> Advice:
+class Job(NamedTuple):
+    """What `advise` and `label` are both told."""
+
+    source: Source
+    folder: Path
+    options: Options
+    model: str
+    n: int  # rows to ask for
+    accept_changes: bool
+    by: str
+
+
+class Opened(NamedTuple):
+    data: Dataset
+    before: Ledger  # with the encoder that the folder remembers: a new one is kept once it has worked
+    ledger: Ledger  # with every answer
+    notes: list[str]
+    sheets: dict[Path, bytes]  # as they were read
+
+
+def run_round(job: Job, progress: Progress) -> Advice:
     """Take in the answers, say how things stand, and hand out the next sheets."""
+    with opened(job, progress) as work:
+        question = question_of(job.model, job.n, work.data, work.ledger)
+        outcome = recall(job.folder, question) or worked_out(question, work.data, job.folder, progress)[0]
+        progress(f"Writing {job.folder}")
+        advice = reported(job.folder, work, question, outcome, with_sheets=True)
+        ledger = replace(work.ledger, loop=outcome["record"], uniform=[])
+        files.hand_out(job.folder, ledger, work.data, advice["batch"]["ids"], second_look(advice), work.sheets)
+    return advice
+
+
+@contextmanager
+def opened(job: Job, progress: Progress) -> Iterator[Opened]:
+    """Hold the work folder, and take in its answers. From then on they are safe, whatever fails."""
+    source, folder = job.source, job.folder
     progress(f"Reading {source.path.name}")
-    planned = with_options(files.read_ledger(folder), options)
-    data = read_dataset(source, planned.classes, model, planned.tags, planned.places)
+    planned = with_options(files.read_ledger(folder), job.options)
+    data = read_dataset(source, planned.classes, job.model, planned.tags, planned.places)
     positive_class(follow_input(planned, data, source.classes).ledger)  # a misspelled one must not be remembered
     with files.locked(folder, source.path):
         stored = files.read_ledger(folder)
-        before = replace(with_options(stored, options), encoder=stored.encoder)  # a new one is kept once it has worked
-        (ledger, _, notes), sheets = files.take_in(folder, before, data, source.classes, accept_changes, by)
-        # From here on the answers are safe, whatever fails.
-        ledger = replace(ledger, encoder=planned.encoder)
-        question = question_of(model, n, data, ledger)
-        outcome = recall(folder, question) or _worked_out(question, data, folder, progress)
-        if outcome["predicted"] is None and before.digest:  # left from a round with more labels
-            for stale in (files.PREDICTIONS, files.MODEL):
-                (folder / stale).unlink(missing_ok=True)
-        advice = _advice(outcome, question, data, ledger, before)
-        doubts, fitted = second_look(advice), bool(outcome["predicted"])
-        written = [files.SHEET, *[files.SECOND_LOOK] * bool(doubts), files.REPORT, files.LABELS]
-        advice |= {
-            "warnings": [*data.notes, *notes, *outcome["notes"]],
-            "folder": str(folder),
-            "files": written + [files.PREDICTIONS, files.MODEL] * fitted,
-        }
-        progress(f"Writing {folder}")
-        labels = {id_: name for id_, name in ledger.labels.items() if id_ in data.rows}
-        with collected([]):
-            write_atomically(folder / files.REPORT, report_html(advice, data, labels, outcome["predicted"]))
-        ledger = replace(ledger, loop=outcome["record"], uniform=[])
-        files.hand_out(folder, ledger, data, advice["batch"]["ids"], doubts, sheets)
+        before = replace(with_options(stored, job.options), encoder=stored.encoder)
+        (ledger, _, notes), sheets = files.take_in(folder, before, data, source.classes, job.accept_changes, job.by)
+        yield Opened(data, before, replace(ledger, encoder=planned.encoder), notes, sheets)
+
+
+def reported(folder: Path, work: Opened, question: Question, outcome: dict[str, Any], with_sheets: bool) -> Advice:
+    """The advice, once its report is written."""
+    data, fitted = work.data, bool(outcome["predicted"])
+    if not fitted and work.before.digest:  # left from a round with more labels
+        for stale in (files.PREDICTIONS, files.MODEL):
+            (folder / stale).unlink(missing_ok=True)
+    advice, notes = _advice(outcome, question, data, work.ledger, work.before), [*data.notes, *work.notes]
+    sheets = [files.SHEET, *[files.SECOND_LOOK] * bool(second_look(advice))] * with_sheets
+    advice |= {
+        "warnings": notes + outcome["notes"],
+        "routine": [*filter(is_routine, notes), *outcome["routine"]],
+        "folder": str(folder),
+        "files": [*sheets, files.REPORT, files.LABELS, *[files.PREDICTIONS, files.MODEL] * fitted],
+    }
+    labels = {id_: name for id_, name in work.ledger.labels.items() if id_ in data.rows}
+    with collected([]), store.kept_in(folder):
+        write_atomically(folder / files.REPORT, report_html(advice, data, labels, outcome["predicted"]))
     return advice
 
 
@@ -106,10 +133,12 @@ def _tally(labels: list[str], separator: str) -> Counter[str]:
     )
 
 
-def _worked_out(question: Question, data: Dataset, folder: Path, progress: Progress) -> dict[str, Any]:
+def worked_out(
+    question: Question, data: Dataset, folder: Path, progress: Progress
+) -> tuple[dict[str, Any], pd.DataFrame | None]:
     """Ask the loop, and write the model and its predictions."""
     notes: list[str] = []
-    predicted = None
+    predictions = predicted = None
     with collected(notes), store.kept_in(folder), reported_to(progress):
         fit, accepted, findings, record = consult(question, progress, notes)
         if fit is not None:
@@ -121,10 +150,11 @@ def _worked_out(question: Question, data: Dataset, folder: Path, progress: Progr
             archive.write(fit, folder / files.MODEL, id_column=None if data.numbered else data.id_column)
             write_predictions(predictions, folder / files.PREDICTIONS)
             predicted = predictions.iloc[:, 1].astype(str).tolist()
-    notes = [for_command_line(note, data.rows.index) for note in notes]
-    outcome = {"findings": findings, "notes": notes, "predicted": predicted, "record": record}
+    worded = [for_command_line(note, data.rows.index) for note in notes]
+    routine = list(filter(is_routine, worded))
+    outcome = {"findings": findings, "notes": worded, "routine": routine, "predicted": predicted, "record": record}
     remember(folder, question._replace(record=record, adopted=[]), outcome)  # as the next run will ask it
-    return outcome
+    return outcome, predictions
 
 
 def _beside_predictions(question: Question, accepted: np.ndarray) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+from ssl_prob.labeling.folder import SECOND_LOOK, SHEET
 from ssl_prob.labeling.review import said, second_look
 
 Advice = dict[str, Any]  # what --json prints
@@ -16,25 +17,39 @@ class Answer(NamedTuple):
     tone: str = ""  # "good", "bad" or neither
 
 
-def answers(advice: Advice) -> list[Answer]:
-    """The first is about the user's goal, and the last says what to do."""
+def answers(advice: Advice) -> tuple[Answer, Answer]:
+    """What the user asked, and what to do next."""
+    question, answer = {
+        "classify": ("How good is the classifier?", _tagging if advice["tags"] else _accuracy),
+        "count": (f"How many rows {'have each tag' if advice['tags'] else 'are in each class'}?", _counts),
+        "find": (f"How many rows of {advice['positive']!r} are found?", _found),
+    }[advice["goal"]]
+    return Answer(question, *answer(advice)), Answer("What should you do next?", *_next(advice))
+
+
+def further_answers(advice: Advice) -> dict[str, Answer]:
+    """Those that apply, by topic."""
+    fitted, goal = advice["model"] and advice["unlabeled"], advice["goal"]
+    doubted, valued = second_look(advice) or advice["disagreements"], goal == "classify" and not advice["tags"]
     questions = {
-        "classify": {"How good is the classifier?": _accuracy, "Do the unlabeled rows help?": _value},
-        "count": {"How many rows are in each class?": _counts, "What is the model worth?": _worth},
-        "find": {f"How many rows of {advice['positive']!r} are found?": _found},
-    }[advice["goal"]] | {"What should be labeled next?": _next}
-    if advice["tags"] and advice["goal"] == "classify":
-        questions = {"How good is the classifier?": _tagging, "What should be labeled next?": _next}
-    return [Answer(question, *answer(advice)) for question, answer in questions.items()]
+        "accept": (goal == "classify" and fitted, "Which predictions are safe to accept?", _accepted),
+        "doubts": (doubted, "Which labels deserve a second look?", _doubts),
+        "value": (valued and fitted, "Do the unlabeled rows help?", _value),
+        "worth": (goal == "count" and fitted, "What is the model worth?", _worth),
+    }
+    return {topic: Answer(text, *answer(advice)) for topic, (due, text, answer) in questions.items() if due}
 
 
-def further_answers(advice: Advice) -> list[Answer]:
-    found = []
-    if advice["goal"] == "classify" and advice["model"] and advice["unlabeled"]:
-        found.append(Answer("Which predictions are safe to accept?", *_accepted(advice)))
-    if second_look(advice) or advice["disagreements"]:
-        found.append(Answer("Which labels deserve a second look?", *_doubts(advice)))
-    return found
+def promise(advice: Advice) -> str | None:
+    value = advice["value"]
+    if not (value and advice["unlabeled"]) or advice["kind"] == "discriminative" or not value["equivalent_labels"]:
+        return None
+    supported = value["supported_labels"]
+    return (
+        f"If the model were exactly right, the unlabeled rows would make your {advice['labeled']:,} labels worth "
+        f"{value['equivalent_labels']:,.0f}. That is usually too high"
+        + ("." if supported is None else f": the evidence supports {supported:,.0f}.")
+    )
 
 
 def class_table(advice: Advice) -> list[list[str]]:
@@ -64,19 +79,21 @@ def _accuracy(advice: Advice) -> tuple[str, ...]:
         have = "Only one class has labels" if advice["labeled"] else "No row is labeled"
         return "Cannot tell yet", f"{have}. A classifier needs labeled rows of at least two classes."
     if (accuracy := advice["accuracy"]) is None:
-        return "Cannot tell yet", "That takes labels that were drawn at random. The next sheet holds some."
+        return "Cannot tell yet", "That takes labels that were drawn at random. Some of the next rows are."
     estimate, (low, high), n = accuracy["estimate"], accuracy["interval"], accuracy["n_rows"]
     if n < FEW_TESTS or estimate >= 0.995:  # one figure would claim too much
         short, detail = f"{low:.0%} to {high:.0%} right", "That is a 90% range."
     else:
         short, detail = f"About {estimate:.0%} right", f"Probably between {low:.0%} and {high:.0%} (a 90% range)."
-    if rare := _entry(advice, advice["rare"]):  # the overall figure would hide it
+    if accuracy["baseline"] is not None:
+        short += f", against {accuracy['baseline']:.0%} by guessing"
+    if rare := entry_of(advice, advice["rare"]):  # the overall figure would hide it
         name, detail = repr(rare["name"]), f"Over all classes it is {low:.0%} to {high:.0%} right (a 90% range)."
-        short = f"It finds {_between(rare['recall'])} of {name}"
+        short = f"It finds {between(rare['recall'])} of {name}"
         if _is_unknown(rare["recall"]):
             short, detail = f"Cannot tell yet for {name}", f"No row that was drawn at random has that class. {detail}"
         elif not _is_unknown(rare["precision"]):
-            detail = f"Of the rows that it calls {name}, {_between(rare['precision'])} are. {detail}"
+            detail = f"Of the rows that it calls {name}, {between(rare['precision'])} are. {detail}"
     if accuracy["baseline"] is not None:
         detail += f" Always guessing the commonest class gets {accuracy['baseline']:.0%}."
     detail += f" Measured on {counted(n, 'random label')}, each hidden from the fit that predicted it."
@@ -90,13 +107,11 @@ def _accuracy(advice: Advice) -> tuple[str, ...]:
 def _tagging(advice: Advice) -> tuple[str, ...]:
     if advice["model"] is None:
         return "Cannot tell yet", "A classifier needs a row with a tag, and a row without it."
-    known = [entry for entry in advice["classes"] if entry["recall"] and not _is_unknown(entry["recall"])]
-    if not known:
-        return "Cannot tell yet", "That takes rows with tags that were drawn at random. The next sheet holds some."
-    worst = min(known, key=lambda entry: entry["recall"]["estimate"])
+    if not (worst := most_missed(advice)):
+        return "Cannot tell yet", "That takes rows with tags that were drawn at random. Some of the next rows are."
     detail = f"That is the tag that it misses most, with a 90% range from {counted(advice['drawn'], 'drawn row')}."
     return (
-        f"It finds {_between(worst['recall'])} of {worst['name']!r}",
+        f"It finds {between(worst['recall'])} of {worst['name']!r}",
         f"{detail} {_assumption(advice) * advice['assumes_random']}".strip(),
     )
 
@@ -109,8 +124,6 @@ def _assumption(advice: Advice) -> str:
 
 
 def _value(advice: Advice) -> tuple[str, ...]:
-    if not advice["unlabeled"]:
-        return "There are none", "Every row has a label."
     if (value := advice["value"]) is None:
         return "Cannot tell yet", "That takes a classifier, and a few labels of each class to test it on."
     if value["gain"] is None:
@@ -125,11 +138,6 @@ def _value(advice: Advice) -> tuple[str, ...]:
     }[value["verdict"]]
     detail = f"They change accuracy by {100 * value['gain']:+z.1f} points (90% range {low:+z.1f} to {high:+z.1f})"
     detail += ", on the same assumption." if advice["assumes_random"] else "."
-    if value["equivalent_labels"] is not None:
-        detail += (
-            f" If the model were exactly right, they would make your {advice['labeled']:,} labels worth "
-            f"{value['equivalent_labels']:,.0f}; the evidence supports {value['supported_labels']:,.0f}."
-        )
     if value["verdict"] == "hurts":
         detail += " To do without them, use --model logistic."
     return short, detail, tone
@@ -145,8 +153,8 @@ def _counts(advice: Advice) -> tuple[str, ...]:
     if not advice["unlabeled"]:
         return "They are all counted", ", ".join(f"{c['labeled']:,} of {c['name']!r}" for c in advice["classes"]) + "."
     if not advice["drawn"]:
-        return "Cannot tell yet", f"That takes labels that were drawn at random. The next sheet holds them.{unsaid}"
-    name, count = (entry := _counted_class(advice))["name"], entry["count"]
+        return "Cannot tell yet", f"That takes labels that were drawn at random. The next rows are.{unsaid}"
+    name, count = (entry := counted_class(advice))["name"], entry["count"]
     low, high = _whole(count)
     short = f"{low:,} to {high:,}" if advice["drawn"] < FEW_TESTS else f"About {count['estimate']:,.0f}"
     spread = "That is a 90% range." if advice["drawn"] < FEW_TESTS else f"Probably {low:,} to {high:,} (a 90% range)."
@@ -155,9 +163,7 @@ def _counts(advice: Advice) -> tuple[str, ...]:
 
 
 def _worth(advice: Advice) -> tuple[str, ...]:
-    if not advice["unlabeled"]:
-        return "Nothing now", "Every row has a label."
-    if not advice["drawn"] or not (worth := (entry := _counted_class(advice))["count"]["worth"]):
+    if not advice["drawn"] or not (worth := (entry := counted_class(advice))["count"]["worth"]):
         return "Cannot tell yet", "That takes a count with a range."
     detail = (
         f"With no model, it takes {worth:,.0f} labels of plain random rows to count {entry['name']!r} so closely. "
@@ -188,7 +194,7 @@ def _found(advice: Advice) -> tuple[str, ...]:
 
 
 def _next(advice: Advice) -> tuple[str, ...]:
-    n, stopping = len(advice["batch"]["ids"]), advice["stopping"]
+    n, stopping = len(advice["batch"]["ids"]) * (SHEET in advice["files"]), advice["stopping"]
     if not advice["unlabeled"]:
         return "Stop: all rows are labeled", "There is nothing left to ask.", "good"
     if advice["skipped"] == advice["unlabeled"]:
@@ -198,6 +204,8 @@ def _next(advice: Advice) -> tuple[str, ...]:
         return "Stop here", reason + (f"To go on anyway, to_label.csv has {counted(n)}." if n else ""), "good"
     if advice["assumes_random"]:
         reason += "The labels in your file cannot justify stopping until --first-labels says that they are random. "
+    if SHEET not in advice["files"]:
+        return "Go on", f"{reason}Label more rows in the browser, or run ssl-prob advise for a sheet."
     if not n:
         return "Go on", f"{reason}No rows were asked for this time: set --next to get some."
     return f"Go on: label {counted(n)}", f"{reason}Fill in to_label.csv from the top, and run the same command again."
@@ -224,7 +232,7 @@ def _doubts(advice: Advice) -> tuple[str, ...]:
         parts += [f"People differ on {counted(len(open_))}: {_some(shown, len(open_))}."]
     if settled := len(disputed) - len(open_):
         parts += [f"A second look has settled {counted(settled, 'disagreement')}."]
-    parts += ["Write the right class in second_look.csv, even if it is the same."] * bool(n)
+    parts += ["Write the right class in second_look.csv, even if it is the same."] * (SECOND_LOOK in advice["files"])
     return counted(n, "label") if n else "None", " ".join(parts)
 
 
@@ -232,14 +240,19 @@ def _some(shown: Any, n: int) -> str:
     return "; ".join(shown) + f"; and {n - SHOWN:,} more" * (n > SHOWN)
 
 
-def _entry(advice: Advice, name: str | None) -> dict[str, Any] | None:
+def entry_of(advice: Advice, name: str | None) -> dict[str, Any] | None:
     return next((entry for entry in advice["classes"] if entry["name"] == name), None)
 
 
-def _counted_class(advice: Advice) -> dict[str, Any]:
+def most_missed(advice: Advice) -> dict[str, Any] | None:
+    known = [entry for entry in advice["classes"] if entry["recall"] and not _is_unknown(entry["recall"])]
+    return min(known, key=lambda entry: entry["recall"]["estimate"], default=None)
+
+
+def counted_class(advice: Advice) -> dict[str, Any]:
     """The one that was named; else the smaller of two, or the largest of more."""
     pick = min if len(advice["classes"]) == 2 else max
-    return _entry(advice, advice["positive"]) or pick(advice["classes"], key=lambda entry: entry["count"]["estimate"])
+    return entry_of(advice, advice["positive"]) or pick(advice["classes"], key=lambda entry: entry["count"]["estimate"])
 
 
 def _whole(count: dict[str, Any]) -> tuple[int, int]:
@@ -250,7 +263,7 @@ def _rows(count: dict[str, Any]) -> str:
     return "{:,.0f} ({:,} to {:,})".format(count["estimate"], *_whole(count))
 
 
-def _between(figure: dict[str, Any], total: float = 1, digits: int = 0) -> str:
+def between(figure: dict[str, Any], total: float = 1, digits: int = 0) -> str:
     return " to ".join(f"{end / total:.{digits}%}" for end in figure["interval"])
 
 
@@ -261,4 +274,4 @@ def _is_unknown(figure: dict[str, Any]) -> bool:
 def _shares(figure: dict[str, Any], total: float = 1, digits: int = 0) -> str:
     if _is_unknown(figure):
         return "unknown"
-    return f"{figure['estimate'] / total:.{digits}%} ({_between(figure, total, digits)})"
+    return f"{figure['estimate'] / total:.{digits}%} ({between(figure, total, digits)})"

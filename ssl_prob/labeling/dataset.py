@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from ssl_prob.errors import note, routine, topic_of
 from ssl_prob.features.cells import fold, listed
 from ssl_prob.features.columns import is_prose
 from ssl_prob.features.encoder import STYLES
@@ -98,7 +99,7 @@ def read_dataset(
         file, places, root = read_cases(path, wanted, source.encoding, source.label), {}, path.absolute().parent
     table, notes = file.cells.copy(), [*file.notes]
     if declared and find_column(table, source.label) is None:
-        notes.append(f"{path.name} has no column {source.label!r}, so it gives no labels.")
+        notes.append(routine(f"{path.name} has no column {source.label!r}, so it gives no labels."))
         table[source.label] = ""
     label = require_column(table, source.label, path, "With no labels yet, add it empty or name each class by --class.")
     ids, numbered, faulty = read_ids(table, source.id, path, reserved=label)
@@ -122,7 +123,7 @@ def read_dataset(
         content = content.assign(**{IMAGE: ids})
     images = image_columns(content.drop(columns=text))
     stored_index = [name for name in file.index_columns if name in content and name not in [*text, *ignored]]
-    notes += [f"Column {name!r} is the index of a pandas frame; it is left out." for name in stored_index]
+    notes += [routine(f"Column {name!r} is the index of a pandas frame; it is left out.") for name in stored_index]
     X = _features(
         content.drop(columns=[*ignored, *stored_index, *images], errors="ignore"),
         file,
@@ -216,7 +217,9 @@ def _features(
     if text:
         notes += [f"Column {name!r} is free text and is left out. To use it, add --text {name!r}." for name in prose]
     else:
-        notes += [f"Column {name!r} is read as documents. To leave it out, add --ignore {name!r}." for name in prose]
+        notes += [
+            routine(f"Column {name!r} is read as documents. To leave it out, add --ignore {name!r}.") for name in prose
+        ]
     others = cells.drop(columns=[*text, *prose], errors="ignore")
     X, styles, remarks = parse_columns(others, decimal, typed=file.typed, separator=file.separator)
     notes += remarks
@@ -225,7 +228,7 @@ def _features(
     }
     if any(reasons.values()):
         reasons |= dict.fromkeys(named_columns(model, [*cells, *listing]), None)
-    notes += [f"Column {name!r} {reason}." for name, reason in reasons.items() if reason]
+    notes += [note(topic_of(why) or "", f"Column {name!r} {why}.") for name, why in reasons.items() if why]
     X = X[[name for name in X if not reasons[name]]]
     notes += [
         f"Column {name!r} gives away the class of every labeled row, so it may leak the label. "

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ssl_prob.errors import routine
 from ssl_prob.features.cells import listed
 from ssl_prob.features.pretrained.items import are_images
 from ssl_prob.features.pretrained.model import NAMED, Pretrained, pretrained
@@ -98,7 +99,7 @@ def suggestion(X: pd.DataFrame) -> Iterator[str]:
     sample = X[X.attrs["text"]].iloc[:: max(1, len(X) // 200)]
     texts = [text for row in sample.to_numpy() if (text := " ".join(row).strip())]
     if texts and (words := np.median([length_in_words(text[:2000]) for text in texts])) < SHORT:
-        yield (
+        yield routine(
             f"The texts are short (about {words:.0f} words), and on those a pretrained model learns from far fewer "
             "labels than word counts do. Add --encoder english, or --encoder multilingual for other languages; each "
             f"is downloaded once. To do without, say --encoder {NONE}."

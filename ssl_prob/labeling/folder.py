@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from ssl_prob.features.cells import Names
-from ssl_prob.labeling import intake, strays
+from ssl_prob.labeling import intake, journal, strays
 from ssl_prob.labeling.dataset import SHEET, STATE, Dataset
 from ssl_prob.labeling.formats import read_state, state_bytes
 from ssl_prob.labeling.intake import Intake
@@ -41,7 +41,9 @@ def locked(folder: Path, source: Path) -> Iterator[None]:
     try:
         lock = FileLock(folder / ".lock").acquire(timeout=0)
     except Timeout:
-        raise ValueError(f"Another run is working in {folder}. Wait for it to finish; nothing was changed.") from None
+        raise ValueError(
+            f"Another run is working in {folder}. Let it finish, or stop it; nothing was changed."
+        ) from None
     with lock:
         for draft in folder.glob(".*.????????.tmp"):
             draft.unlink()
@@ -65,7 +67,7 @@ def take_in(
 ) -> tuple[Intake, dict[Path, bytes]]:
     """Record every sound answer, or raise with the rows that need a decision. Also returns the sheets as read."""
     path, before = folder / LABELS, ledger
-    ledger, _, notes = intake.follow_input(ledger, data, classes)
+    ledger, _, notes = intake.follow_input(journal.replayed(folder, ledger), data, classes)
     if path.exists():
         entries = read_labels(path, data)
         ledger, problems, remarks = intake.take_corrections(ledger, before.labels, entries, data)
@@ -84,10 +86,11 @@ def take_in(
     elsewhere = [entry for sheet in sheets for entry in strays.on_other_worksheets(ledger, sheet, data)]
     steps += [strays.in_other_columns(ledger, answers + looks + elsewhere, data)]
     if path.exists() and (found := path.read_bytes()) != labels_bytes(before, ids):
-        write_atomically(_archived(path, found), found)  # it may hold the user's own remarks
+        write_atomically(archived(path, found), found)  # it may hold the user's own remarks
     # labels.csv goes first: whatever it has beyond the state is taken in again as a correction.
     write_atomically(path, labels_bytes(ledger, ids))
     write_ledger(folder, ledger)
+    (folder / journal.JOURNAL).unlink(missing_ok=True)
     problems = [problem for step in steps for problem in step.problems]
     _require_none(problems, f"Every other answer is safe in {path}, and the sheet was left as it is.")
     notes += [note for step in steps for note in step.notes]
@@ -111,7 +114,7 @@ def hand_out(
     )
     for sheet, old in read.items():
         if contents.get(sheet.name) != old:
-            sheet.replace(_archived(sheet, old))
+            sheet.replace(archived(sheet, old))
     write_ledger(folder, handed_out(ledger, data, ids, [doubt.id for doubt in doubts]))
     for name, content in contents.items():
         if not (folder / name).exists():
@@ -141,7 +144,7 @@ def _other_tables(folder: Path, data: Dataset) -> list[Path]:
     )
 
 
-def _archived(path: Path, content: bytes) -> Path:
+def archived(path: Path, content: bytes) -> Path:
     (path.parent / ARCHIVE).mkdir(exist_ok=True)
     return path.parent / ARCHIVE / f"{path.stem}-{_hash(content)}{path.suffix}"
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from ssl_prob.errors import routine
 from ssl_prob.features.cells import GAPS, Names, fold, listed, loose, number, resembles, usual_spellings
 from ssl_prob.labeling.dataset import PIXELS, Dataset
 from ssl_prob.labeling.ledger import FILE, SECOND_LOOK, SHEET, Ledger, Vote
@@ -32,7 +33,7 @@ def follow_input(ledger: Ledger, data: Dataset, classes: Sequence[str]) -> Intak
         if ledger.tags:
             ledger, given, notes = _with_new_tags(ledger, data, classes)
         if ledger.digest != data.digest or ledger.given != given:
-            notes.append(f"{data.name} has changed since the last round.")
+            notes.append(routine(f"{data.name} has changed since the last round."))
     # A label that is added to the input once answers come in may follow from them, so it is never a random one.
     asked = set(ledger.asked)
     begun, own = not asked.isdisjoint(ledger.labels), [id_ for id_ in data.labels if id_ not in asked]
@@ -133,7 +134,7 @@ def take_corrections(ledger: Ledger, written: dict[str, str], entries: Sequence[
             taken.withdraw(id_)
         else:
             problems.append(_conflict(entry, ledger.given[id_], data.where(id_)))
-    if lost := [id_ for id_ in ledger.answers if id_ not in said]:
+    if lost := [id_ for id_ in ledger.answers if id_ in written and id_ not in said]:
         notes.append(f"labels.csv lacked id {listed(lost)}; restored. To withdraw an answer, empty its label cell.")
     return Intake(taken, problems, notes)
 
@@ -166,7 +167,7 @@ def take_answers(ledger: Ledger, entries: Sequence[Entry], data: Dataset) -> Int
             skipped.append(id_)
     taken = replace(taken, skipped=list(dict.fromkeys(skipped)))
     new = [name for name in taken.all_classes() if name not in ledger.all_classes()]
-    return Intake(taken, problems, [f"New {ledger.noun} from the answers: {listed(new, 20)}."] * bool(new))
+    return Intake(taken, problems, [routine(f"New {ledger.noun} from the answers: {listed(new, 20)}.")] * bool(new))
 
 
 def take_second_looks(ledger: Ledger, entries: Sequence[Entry], data: Dataset) -> Intake:

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from ssl_prob.errors import routine
 from ssl_prob.features.cells import GAPS, fold, listed, number, resembles, usual_spellings
 from ssl_prob.features.doubts import doubts, placeholders
 
@@ -38,7 +39,7 @@ def read_label_column(cells: pd.Series, missing_label: str | None, declared: lis
         stands_in = not blank & set(counts.index) and fold(cell) in GAPS - {"-"} and count == counts.max()
         if (cell == "?" or stands_in) and fold(cell) not in names:
             blank.add(cell)
-            notes.append(f"The label {cell!r} is read as unlabeled. If it is a class, add --class {cell!r}.")
+            notes.append(routine(f"The label {cell!r} is read as unlabeled. If it is a class, add --class {cell!r}."))
     given = cells[~cells.isin(blank)]
     usual = {cell: names.get(fold(cell), name) for cell, name in usual_spellings(given).items()}
     usual |= {name: name for name in declared}  # so a and A are two classes if both are named
@@ -49,7 +50,7 @@ def read_label_column(cells: pd.Series, missing_label: str | None, declared: lis
         if meant := [name for name in classes if sizes.get(name, 0) > 1 and resembles(cell, name)]:
             row = given.index[given == cell][0]
             notes.append(f"Row {row} is the only one labeled {cell!r}, read as a class. Was {meant[0]!r} meant?")
-    notes += [f"The label {cell!r} is read as {name!r}." for cell, name in usual.items() if cell != name]
+    notes += [routine(f"The label {cell!r} is read as {name!r}.") for cell, name in usual.items() if cell != name]
     return cells.map(usual).astype(object)
 
 

@@ -47,9 +47,10 @@ class Ledger:
     skipped: list[str] = field(default_factory=list)
     asked: list[str] = field(default_factory=list)
     loop: dict[str, Any] = field(default_factory=dict)  # its own record: each draw, with its probability and prediction
-    uniform: list[str] = field(default_factory=list)  # drawn under format 1; read only until there is that record
+    uniform: list[str] = field(default_factory=list)  # drawn by the page or under format 1, and not yet in that record
     queried: dict[str, str] = field(default_factory=dict)  # the row's label when it was last put on a sheet
     seen: dict[str, dict[str, str]] = field(default_factory=dict)  # the row's cells when it was asked for
+    journaled: int = 0  # the number of the last line that was taken in from the page's journal
 
     @property
     def labels(self) -> dict[str, str]:

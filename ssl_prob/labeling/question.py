@@ -8,6 +8,7 @@ import pandas as pd
 from ssl_prob.labeling.dataset import Dataset
 from ssl_prob.labeling.label_column import ordered_classes
 from ssl_prob.labeling.ledger import Ledger
+from ssl_prob.labeling.meanwhile import with_draws
 from ssl_prob.labeling.options import positive_class
 from ssl_prob.labeling.tag_cells import parsed
 
@@ -59,7 +60,7 @@ def question_of(model: str, n: int, data: Dataset, ledger: Ledger) -> Question:
         [coded(ledger.given.get(id_)) for id_ in ids],
         [coded(labels.get(id_)) for id_ in ids],
         [row[id_] for id_ in ledger.skipped if id_ in row and (id_ not in labels or ledger.tags)],
-        ledger.loop,
+        with_draws(ledger.loop, ledger.uniform, row),
         [] if ledger.loop else [(row[id_], id_ in uniform) for id_ in ledger.asked if id_ in done],
         ledger.encoder,
         tuple(name for name in data.images if name in data.X),

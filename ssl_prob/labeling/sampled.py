@@ -56,14 +56,16 @@ def _spans(history: History, sample: Sample) -> Iterator[slice]:
     """The stretches of draws that may be used. Which one is, depends on what has a label and not on what the label is.
 
     Draws at the end that nobody has reached yet are left out, and so may be a batch that is being answered out of
-    order. Draws from before new rows joined X know nothing of those, so a stretch may start after them.
+    order, or a draw that was answered before its turn, as a chosen row. Draws from before new rows joined X know
+    nothing of those, so a stretch may start after them.
     """
     seen = history.labeled | history.declined
     end = int(np.flatnonzero(seen[sample.rows])[-1]) + 1
+    in_turn = int(np.argmin(np.r_[seen[sample.rows], False]))
     before_last = len(sample.rows) - len(history.rounds[-1].draws if history.rounds else ())
     blind = sample.closed(1.0 * (history.mask(history.late) & history.unlabeled))
     for start in (0, *np.flatnonzero(np.diff(blind) < 0) + 1):
-        spans = slice(start, end), slice(start, min(end, before_last))
+        spans = slice(start, end), slice(start, min(end, before_last)), slice(start, in_turn)
         yield from (span for span in spans if history.labeled[sample.rows[span]].any())
 
 

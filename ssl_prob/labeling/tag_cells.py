@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from ssl_prob.errors import routine
 from ssl_prob.features.cells import Names, fold, listed, resembles, usual_spellings
 from ssl_prob.features.doubts import placeholders
 from ssl_prob.labeling.label_column import ordered_classes
@@ -115,7 +116,7 @@ def read_tag_column(
         )
     own, named = {fold(tag): tag for tag in declared}, tags_in(given, separator)
     usual = {tag: tag if tag in declared else own.get(fold(tag), name) for tag, name in usual_spellings(named).items()}
-    notes += [f"The tag {tag!r} is read as {name!r}." for tag, name in usual.items() if tag != name]
+    notes += [routine(f"The tag {tag!r} is read as {name!r}.") for tag, name in usual.items() if tag != name]
     sizes = pd.Series([usual[tag] for tag in named], dtype=object).value_counts()
     ordered_classes(sizes.index, "tags")
     for tag in sizes.index[sizes == 1].difference(list(declared)):

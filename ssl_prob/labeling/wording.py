@@ -5,9 +5,9 @@ import textwrap
 
 import pandas as pd
 
-from ssl_prob.errors import Note
+from ssl_prob.errors import ROUTINE, Note, note, topic_of
 from ssl_prob.features.cells import listed
-from ssl_prob.labeling.answers import Advice, answers, class_table, further_answers
+from ssl_prob.labeling.answers import Advice, Answer, answers, class_table, further_answers, promise
 
 SHOWN_CLASSES = 12
 
@@ -16,7 +16,7 @@ _REMEDIES = {
     "discriminative": "To use them, try --model auto.",
     "missed class": "Label more rows of a missed class, or sort predictions.csv by its probability and work down.",
     "picked labels": "If someone picked the labels in your file, say --first-labels chosen.",
-    "skipped rows": "To narrow them, add the skipped rows to the sheet with a label, or go on labeling.",
+    "skipped rows": "To narrow them, label the skipped rows (on the sheet or under Answers), or go on labeling.",
     "unconverged": "If a scale is heading for zero or a weight for infinity, give that site a firmer prior.",
     "unreached cluster": "Label id {ids} (add a line to the sheet if it is not there).",
     "wrong model": "Try --model auto.",
@@ -32,17 +32,26 @@ def headline(advice: Advice) -> str:
     return f"{advice['rows']:,} rows, {advice['labeled']:,} labeled{new}{named}"
 
 
-def for_command_line(note: str, ids: pd.Index) -> str:
+def for_command_line(message: str, ids: pd.Index) -> str:
     """A note of the library, with ids for positions and options for arguments."""
-    if not isinstance(note, Note) or note.topic not in _REMEDIES:
-        return note
-    return f"{note.finding} {_REMEDIES[note.topic].format(ids=listed(ids[list(note.rows)]))}"
+    if not isinstance(message, Note) or message.topic not in _REMEDIES:
+        return message
+    return note(message.topic, message.finding, _REMEDIES[message.topic].format(ids=listed(ids[list(message.rows)])))
 
 
-def blend(advice: Advice) -> str:
+def is_routine(message: str) -> bool:
+    return topic_of(message) in (ROUTINE, "discriminative")
+
+
+def warnings(advice: Advice) -> list[str]:
+    """The messages that call for a look."""
+    return [message for message in advice["warnings"] if message not in advice["routine"]]
+
+
+def blend(advice: Advice) -> str | None:
     """What "auto" chose."""
-    parts = [f"{member['weight']:.0%} {member['name']}" for member in advice["members"] if member["weight"] >= 0.005]
-    return f"Chosen on held-out labels: {'; '.join(parts)}."
+    parts = [f"{each['weight']:.0%} {each['name']}" for each in advice["members"] or () if each["weight"] >= 0.005]
+    return f"The model is a blend, chosen on held-out labels: {'; '.join(parts)}." if parts else None
 
 
 def terminal_text(advice: Advice) -> str:
@@ -51,14 +60,17 @@ def terminal_text(advice: Advice) -> str:
     def wrapped(text: str, first: str = "  ") -> list[str]:
         return textwrap.wrap(text, width, initial_indent=first, subsequent_indent="  ", break_on_hyphens=False)
 
-    lines = [f"{advice['file']}: {headline(advice)}"]
-    for i, answer in enumerate([*answers(advice), *further_answers(advice)]):
-        lines += ["", f"{answer.question}  {answer.short}.", *wrapped(answer.detail)]
-        lines += _aligned(class_table(advice)) * (i == 0)
-    if advice["members"]:
-        lines += ["", "Model", *wrapped(blend(advice))]
-    if advice["warnings"]:
-        lines += ["", "Warnings", *(line for warning in advice["warnings"] for line in wrapped(warning, "- "))]
+    def told(answer: Answer) -> list[str]:
+        return ["", f"{answer.question}  {answer.short}.", *wrapped(answer.detail)]
+
+    def bullets(title: str, items: list[str]) -> list[str]:
+        return ["", title, *(line for item in items for line in wrapped(item, "- "))] * bool(items)
+
+    goal, step = answers(advice)
+    lines = [f"{advice['file']}: {headline(advice)}", *told(goal), *_aligned(class_table(advice)), *told(step)]
+    lines += bullets("Warnings", warnings(advice))
+    lines += [line for answer in further_answers(advice).values() for line in told(answer)]
+    lines += bullets("Details", [*advice["routine"], *filter(None, [promise(advice), blend(advice)])])
     lines += ["", f"Written to {advice['folder']}: {', '.join(advice['files'])}"]
     return "\n".join(lines)
 

@@ -4,6 +4,7 @@ import re
 
 import pandas as pd
 
+from ssl_prob.errors import routine
 from ssl_prob.features.cells import GAPS, fold, listed, number
 
 FOOTER_ROWS = 12  # how far up from the end a footer may begin
@@ -26,7 +27,7 @@ def without_footer(table: pd.DataFrame, label: str | None = None) -> tuple[pd.Da
     if start is not None:
         table, footer = table[table.index < start], table[table.index >= start]
         notes = [
-            f"Row {row} begins with {_first(cells)[:60]!r}, so it is left out as a row of totals or a footer."
+            routine(f"Row {row} begins with {_first(cells)[:60]!r}, so it is left out as a row of totals or a footer.")
             for row, cells in footer.iterrows()
         ]
     return table, notes + _about_inner_rows(table)

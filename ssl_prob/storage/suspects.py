@@ -4,9 +4,11 @@ import re
 
 import pandas as pd
 
+from ssl_prob.errors import routine
+
 _ID_NAME = re.compile(r"(^|[\W_])(id|key|index|no|nr|number|uuid)$|(?-i:[a-z]I[dD])$|^(unnamed: |column )\d+$", re.I)
 _CODE = re.compile(r"[A-Za-z][\w-]*\d[\w-]*|[\da-fA-F-]{16,}")  # such as K-107, or a hash
-_AN_ID = "looks like an id; it is left out"
+_AN_ID = routine("looks like an id; it is left out")
 FEW_ROWS = 10  # in fewer, any column may look like anything
 
 
@@ -14,7 +16,7 @@ def useless(name: str, values: pd.Series, labeled: pd.Series, unit: str | None =
     """Why a column is left out, if it is. Dates, and numbers with a `unit`, are never ids."""
     given = values.dropna()
     if given.empty:
-        return "is empty; it is left out"
+        return routine("is empty; it is left out")
     if len(given) < FEW_ROWS:
         return None
     if (~labeled).sum() >= FEW_ROWS and values.notna().equals(labeled):

@@ -1,0 +1,36 @@
+// Elements are built from nodes and never from markup, so a cell stays text whatever it holds.
+
+export const $ = (selector, root = document) => root.querySelector(selector);
+export const number = (n) => n.toLocaleString("en");
+export const counted = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
+export const percent = (p) => (p > 0.995 ? "over 99%" : p < 0.005 ? "under 1%" : `${Math.round(100 * p)}%`);
+
+/** `make("p.soft", {dir: "auto"}, "text", child)`. Children that are false, null or empty are left out. */
+export function make(name, { style, onclick, ...attributes } = {}, ...children) {
+  const [tag, ...classes] = name.split(".");
+  const element = Object.assign(document.createElement(tag), { onclick });
+  element.classList.add(...classes);
+  Object.assign(element.style, style);
+  for (const [key, value] of Object.entries(attributes)) if (value != null) element.setAttribute(key, value);
+  element.append(...children.flat().filter(Boolean));
+  return element;
+}
+
+/** Call `draw` only if `data` has changed, so that focus stays and a screen reader does not repeat itself. */
+export function redraw(element, data, draw) {
+  const key = JSON.stringify(data);
+  if (element.drawnFrom === key) return;
+  element.drawnFrom = key;
+  element.replaceChildren(...[draw(data)].flat(2).filter(Boolean));
+}
+
+/** Classes or tags. */
+export function chips(names) {
+  return names.length ? names.map((name) => make("bdi.chip", {}, name)) : [make("span.chip.empty", {}, "no tag")];
+}
+
+/** What was said of a row. */
+export function answerChips({ label, names, skipped, whole }) {
+  const remark = skipped ? "skipped" : !whole && "in part";
+  return [...(label === null ? [] : chips(names)), remark && make("span.chip.empty", {}, remark)].filter(Boolean);
+}

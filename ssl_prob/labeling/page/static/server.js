@@ -1,0 +1,47 @@
+// Requests to the command, and the messages for what goes wrong with them.
+
+import { $, make, redraw } from "./dom.js";
+
+const STOPPED =
+  "ssl-prob label has stopped, so no answer can be saved now. Your earlier answers are safe. " +
+  "Start it again, and open the new address that it prints.";
+const alerts = { stopped: [], refused: [], problems: [] };
+
+export function showAlerts(kind, ...messages) {
+  alerts[kind] = messages;
+  const shown = alerts.stopped.length ? alerts.stopped : [...alerts.refused, ...alerts.problems];
+  redraw($("#alerts"), shown, () => shown.map((message) => make("p", {}, message)));
+}
+
+/** The reply, or an Error with the server's own words. */
+async function reply(path, options) {
+  let response, text;
+  try {
+    response = await fetch(path, options);
+    text = await response.text();
+  } catch {
+    response = null;
+  }
+  const stopped = !response || response.status === 403;
+  showAlerts("stopped", ...(stopped ? [STOPPED] : []));
+  if (stopped || !response.ok) throw new Error(stopped ? "ssl-prob label has stopped." : text);
+  return JSON.parse(text);
+}
+
+export const get = (path, query = {}) => reply(`${path}?${new URLSearchParams(query)}`);
+export const post = (path, body) =>
+  reply(path, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
+
+let latest = { version: -1 };
+const listeners = [];
+export const onState = (listener) => listeners.push(listener);
+
+/** A poll that set out before an answer may arrive after it. */
+export function takeState(state) {
+  if (state.version < latest.version) return;
+  latest = state;
+  showAlerts("problems", ...state.problems);
+  for (const listener of listeners) listener(state);
+}
+
+export const refresh = () => get("state").then(takeState, () => {});

@@ -1,0 +1,386 @@
+"""The server of `ssl-prob label`, with no browser. Here a refit runs only when the test says so."""
+
+import contextlib
+import errno
+import io
+import json
+import os
+import random
+import socket
+import stat
+from collections import Counter
+
+import numpy as np
+import pytest
+from browsing import work
+from labeling import Job, read_csv, run
+from PIL import Image
+
+import ssl_prob as sp
+from ssl_prob.labeling import advise, journal, meanwhile
+from ssl_prob.labeling import folder as files
+from ssl_prob.labeling.dataset import Source
+from ssl_prob.labeling.history import History
+from ssl_prob.labeling.options import Options
+from ssl_prob.labeling.page import serve
+from ssl_prob.labeling.page.address import listen
+from ssl_prob.labeling.page.worker import Worker
+from ssl_prob.labeling.sampled import sample_of, steps_of
+
+
+class Inline:
+    """A worker in this process. `meanwhile` happens after it has taken its question, and before it replies."""
+
+    step = ""
+
+    def __init__(self, prepare, work):
+        self.work, self.meanwhile = work, lambda: None
+
+    def __call__(self, *arguments):
+        result = self.work(lambda step: None, *arguments)
+        self.meanwhile()
+        return result
+
+    def close(self):
+        pass
+
+
+class Page:
+    def __init__(self, parts, truth):
+        self.parts, self.truth, self.client = parts, truth, parts.app.test_client()
+
+    def get(self, path, **query):
+        return self.client.get(f"/secret/{path}", query_string=query)
+
+    def post(self, path, row, **body):
+        return self.client.post(f"/secret/{path}", json={"id": row["id"], "was": row["said"], **body})
+
+    @property
+    def state(self):
+        return self.get("state").json
+
+    def answer(self, n=1):
+        rows = []
+        for _ in range(n):
+            rows.append(row := self.state["row"])
+            assert self.post("answer", row, names=self.truth[row["id"]].split(";")).status_code == 200
+        return [row["id"] for row in rows]
+
+    def refit(self, meanwhile=0):
+        self.parts.refitter._worker.meanwhile = lambda: self.answer(meanwhile)
+        self.parts.refitter.refit()
+        assert not self.state["problems"]
+        return self.parts.refitter.outcome.advice
+
+
+@pytest.fixture
+def opened(monkeypatch):
+    """Opens a job's page. If it is left `killed`, nothing is written on the way out."""
+    monkeypatch.setattr(serve, "Worker", Inline)
+    random.seed(0)
+
+    @contextlib.contextmanager
+    def opening(job, killed=False, model="gaussian", **options):
+        job.table.to_csv(job.path, index=False)
+        asked = advise.Job(Source(job.path, "pet", "tag"), job.out, Options(**options), model, 20, False, "")
+        with serve.assembled(asked, "secret", lambda step: None, None) as parts:
+            yield Page(parts, job.truth)
+            if killed:
+                parts.saver.save = lambda: False
+
+    return opening
+
+
+def answers_of(job):
+    return job.state()["ledger"]["answers"]
+
+
+def test_only_the_page_itself_is_answered(tmp_path, opened):
+    with opened(Job(tmp_path)) as page:
+        row, get = page.state["row"], page.client.get
+        body = {"id": row["id"], "was": row["said"], "names": ["cat"]}
+        refused = [
+            *(get(path) for path in ("/", "/state", "/secre/state", "/secrets/page.js", "/é/")),
+            get("/secret/state", headers={"Host": "rebound.example"}),
+            get("/secret/state", headers={"Origin": "http://other.example"}),
+            *(
+                page.client.post("/secret/answer", json=body, headers={"Origin": origin})
+                for origin in ("http://other.example", "http://localhost:81", "null")
+            ),
+            page.client.post("/secret/answer", data=json.dumps(body), content_type="text/plain"),
+            *(get(f"/secret/{path}") for path in ("../app.py", "..%2Fapp.py", "labels.csv")),
+            page.get("image", id=row["id"], column="size"),
+        ]
+        assert all(400 <= reply.status_code < 500 and "/secret" not in reply.text for reply in refused)
+        assert (
+            page.state["labeled"] == 12 and "default-src 'none'" in get("/secret/").headers["Content-Security-Policy"]
+        )
+        assert (
+            page.client.post("/secret/answer", json=body, headers={"Origin": "http://localhost"}).json["labeled"] == 13
+        )
+
+
+@pytest.mark.parametrize(
+    "body", [{"names": ["cta"]}, {"names": ["cat", "dog"]}, {"names": []}, {"names": "cat"}, {"names": [[]]}, {}]
+)
+def test_an_answer_that_is_no_class_changes_nothing(tmp_path, opened, body):
+    with opened(Job(tmp_path)) as page:
+        before = page.state
+        assert page.post("answer", before["row"], **body).status_code == 400 and page.state == before
+
+
+def test_an_answer_counts_once_whatever_is_sent_again(tmp_path, opened):
+    with opened(job := Job(tmp_path)) as page:
+        row = page.state["row"]
+        assert page.post("answer", row, names=["cat"]).json == page.post("answer", row, names=["cat"]).json
+        other_tab = page.post("answer", row, names=["dog"])
+        assert other_tab.status_code == 409 and "another tab" in other_tab.text
+        [second] = page.answer()
+        last = page.state["last"]
+        assert page.post("undo", last).json["row"]["id"] == page.post("undo", last).json["row"]["id"] == second
+    assert job.state()["ledger"]["votes"] == {row["id"]: [{"label": "cat", "by": "", "source": "sheet"}]}
+    assert job.labels()[row["id"]] == "cat" and not (job.out / journal.JOURNAL).exists()
+
+
+def test_a_full_disk_keeps_the_row_and_loses_nothing(tmp_path, opened, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with opened(job := Job(tmp_path), killed=True) as page:
+        [first], row = page.answer(), page.state["row"]
+        with monkeypatch.context() as disk:
+            disk.setattr(os, "fsync", full)
+            reply = page.post("answer", row, names=["cat"])
+            assert reply.status_code == 507 and "No space left" in reply.text and page.state["row"] == row
+            assert not page.parts.saver.save() and "answers are safe" in page.state["problems"][0]
+        assert page.post("answer", row, names=["dog"]).status_code == 200
+    with opened(job):
+        assert answers_of(job) == {first: job.truth[first], row["id"]: "dog"}
+
+
+def test_a_kill_loses_no_answer_correction_undo_skip_or_class(tmp_path, opened):
+    with opened(job := Job(tmp_path), killed=True) as page:
+        corrected, undone = page.answer(2)
+        assert page.parts.saver.save()  # labels.csv now has both, and must not bring them back
+        page.post("undo", page.state["last"])
+        page.post("answer", page.state["row"], skip=True)
+        page.client.post("/secret/class", json={"name": " fox "})
+        for id_ in (corrected, "00100"):  # the second has its label from the file
+            page.post("answer", page.get("row", id=id_).json, names=["fox"])
+        [later] = page.answer()
+    lines = (job.out / journal.JOURNAL).read_bytes()
+    for left in (lines + b'{"number": 99, "id": "001', lines):  # cut short; then not removed after it was taken in
+        (job.out / journal.JOURNAL).write_bytes(left)
+        with opened(job) as page:
+            assert not page.parts.refitter._worker.work.work.notes
+        assert answers_of(job) == {corrected: "fox", "00100": "fox", later: job.truth[later]}
+        assert job.state()["ledger"]["skipped"] == [undone] and len(job.state()["ledger"]["votes"][corrected]) == 2
+
+
+def test_a_damaged_journal_is_named(tmp_path, opened):
+    with opened(job := Job(tmp_path), killed=True) as page:
+        page.answer()
+    path = job.out / journal.JOURNAL
+    path.write_bytes(b"\0\0\n" + path.read_bytes())
+    assert "journal.jsonl is damaged in line 1" in job.run().stderr and path.exists()
+
+
+def test_an_edit_of_labels_csv_is_taken_in_while_the_page_is_open(tmp_path, opened):
+    with opened(job := Job(tmp_path)) as page:
+        good, bad = page.answer(2)
+        page.parts.saver.save()
+        other, table = {"cat": "dog", "dog": "cat"}[job.truth[good]], read_csv(job.out / "labels.csv").set_index("tag")
+        table.loc[[good, bad], "pet"] = other, "cta"
+        table.to_csv(job.out / "labels.csv")
+        [later] = page.answer()
+        page.parts.saver.save()
+        assert "'cta' is not one of the classes" in page.state["problems"][0]
+    assert answers_of(job) == {good: other, bad: job.truth[bad], later: job.truth[later]}
+    assert any(b"cta" in path.read_bytes() for path in (job.out / "old_sheets").iterdir())
+
+
+def test_new_classes_keep_their_keys(tmp_path, opened):
+    with opened(job := Job(tmp_path, labeled=0), goal="find", positive="owl") as page:
+        added = [page.client.post("/secret/class", json={"name": name}) for name in ("dog", "cat", "Dog ", "?", " ")]
+        assert [reply.json and reply.json["added"] for reply in added] == ["dog", "cat", "dog", None, None]
+        assert [each["name"] for each in page.state["classes"]] == ["owl", "dog", "cat"]
+    assert job.advise(0)["positive"] == "owl"
+
+
+def test_the_last_row_ends_it(tmp_path, opened):
+    with opened(Job(tmp_path, rows=15)) as page:
+        assert len(set(ids := page.answer(3))) == 3 and page.state["row"] is None
+        assert page.post("undo", page.state["last"]).json["row"]["id"] == ids[-1]
+
+
+@pytest.mark.slow
+def test_advise_and_the_page_continue_each_other(tmp_path, opened):
+    job = Job(tmp_path)
+    ids = job.advise(12, "--goal", "count", "--first-labels", "chosen")["batch"]["ids"]
+    job.answered()[:4].to_csv(job.sheet, index=False)
+    with opened(job, killed=True) as page:
+        assert page.answer(5) == ids[4:9]
+        assert "Another run is working" in job.run().stderr
+        page.post("answer", page.get("row", id=ids[0]).json, skip=True)  # the filled sheet must not answer it again
+    advice = job.advise(12)
+    assert (advice["labeled"], advice["drawn"], advice["skipped"]) == (20, 8, 1) and advice["batch"]["ids"][:3] == ids[
+        9:
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("goal", "meanwhile"), [("count", 30), ("classify", 1), ("classify", 7), ("find", 7)])
+def test_answers_during_a_refit_keep_the_books_straight(tmp_path, opened, goal, meanwhile):
+    job = Job(tmp_path, rows=400)
+    with opened(job, goal=goal, first_labels="chosen", positive="dog" if goal == "find" else None) as page:
+        page.refit()
+        while page.state["labeled"] < 48:
+            page.answer()
+            page.refit(meanwhile)
+        n = page.state["labeled"] - 12
+    advice, history = job.advise(4), History.from_record(job.state()["ledger"]["loop"]["history"])
+    assert not history.declined.any() and history.asked[[row for row in history.labels if row >= 12]].all()
+    assert not any("unaccounted" in warning for warning in advice["warnings"])
+    if goal == "count":
+        low, high = advice["classes"][0]["count"]["interval"]
+        assert advice["drawn"] >= n - 2 and low <= 200 <= high
+    elif goal == "classify":
+        assert n / 4 <= advice["drawn"] <= n / 2
+
+
+@pytest.mark.slow
+def test_rows_drawn_before_the_first_fit_count_and_their_skips_widen_the_range(tmp_path, opened):
+    def width():
+        return np.ptp(page.refit()["classes"][0]["count"]["interval"])
+
+    with opened(Job(tmp_path, rows=400), goal="count", first_labels="chosen") as page:
+        page.answer(10)
+        page.refit(meanwhile=10)
+        assert page.refit()["drawn"] == 20
+        page.post("answer", row := page.state["row"], skip=True)
+        page.answer(10)
+        wide = width()
+        assert "unaccounted" in page.state["progress"]["warnings"][0]
+        page.post("answer", page.get("row", id=row["id"]).json, names=[page.truth[row["id"]]])
+        assert width() < wide and page.refit()["drawn"] == 31 and not page.state["progress"]["warnings"]
+
+
+def test_draws_made_beside_a_batch_are_unbiased():
+    """Rows 0 to 9 are of the class. The batch chose some of those, and the file has lost others since."""
+    ids, rng, totals = list(map(str, range(40))), random.Random(0), []
+    loop = sp.Loop(np.arange(40.0)[:, None], ["a"] * 3 + [None] * 37, ids=ids)
+    loop.adopt([3, 4, 5, 6], [False] * 4)
+    record, present = loop.to_record(), ids[:30]
+    for _ in range(1500):
+        draws = rng.choices(present, k=12)
+        history = History.from_record(meanwhile.with_draws(record, draws, present)["history"])
+        history = history.answered([(int(id_), "a", None) for id_ in draws])
+        totals.append(sample_of(history, steps_of(history)).row_weights()[0][:10].sum())
+    assert np.mean(totals) == pytest.approx(10, abs=0.3)
+    assert [mask.tolist() for mask in history.closed_by_round()][-1] == [True] * 3 + [False] * 37
+
+
+@pytest.mark.slow
+def test_the_guess_is_withheld_on_drawn_rows(tmp_path, opened):
+    with opened(job := Job(tmp_path)) as page:
+        batch = page.refit()["batch"]
+        drawn, chosen = (np.array(batch["ids"])[np.equal(batch["drawn"], flag)] for flag in (True, False))
+        for path in ("guess", "reasons"):
+            assert {page.get(path, id=id_, name="cat").status_code for id_ in drawn} == {409}
+        assert page.get("guess", id=chosen[0]).json[0]["probability"] >= 0.5
+        listed = {row["id"] for start in (0, 50, 100) for row in page.get("predictions", start=start).json["rows"]}
+        assert listed == job.truth.keys() - set(drawn) and "probability" not in json.dumps(page.state["row"])
+
+
+@pytest.mark.slow
+def test_the_lists_and_the_reasons(tmp_path, opened):
+    job = Job(tmp_path, labeled=60, apart=6.0)
+    job.table.loc[4, "pet"] = "dog"
+    with opened(job) as page:
+        page.refit()
+        [doubt] = page.get("doubts").json["rows"]
+        assert doubt["id"] == "00104" and "suggests 'cat'" in doubt["why"]
+        page.post("answer", doubt, names=["dog"])  # insisted on
+        assert page.get("doubts").json["total"] == 0
+        assert [row["id"] for row in page.get("answers", text="00104", name="dog").json["rows"]] == ["00104"]
+        assert page.get("answers", text="00104", name="cat").json["total"] == 0
+
+        wanted = {"name": "dog", "only": "unlabeled", "order": "surest"}
+        rows, stored = page.get("predictions", **wanted).json["rows"], read_csv(job.out / "predictions.csv")
+        assert sorted(rows, key=lambda row: -row["probability"]) == rows
+        downloaded = read_csv(io.BytesIO(page.get("predictions.csv", **wanted).data))
+        assert (
+            downloaded.sort_values("tag").values.tolist()
+            == stored.query("prediction == 'dog'").query("your_label == ''").values.tolist()
+        )
+        reasons = page.get("reasons", id=rows[0]["id"], name="dog").json
+        assert reasons["columns"][0]["name"] == "size" and reasons["columns"][0]["effect"] > 0
+        assert [row["said"]["label"] for row in reasons["similar"]] == ["dog"] * 3
+
+
+@pytest.mark.slow
+def test_a_new_tag_is_unknown_on_earlier_rows_until_they_are_asked_again(tmp_path, opened):
+    job = Job(tmp_path, classes=("cat", "dog;loud"), rows=40)
+    with opened(job, killed=True, tags=";") as page:
+        page.answer(2)
+        page.refit(meanwhile=2)
+        assert ";" in page.client.post("/secret/class", json={"name": "a;b"}).text
+        page.client.post("/secret/class", json={"name": "old"})
+        job.truth["00100"] = "cat;old"
+        assert not page.state["last"]["said"]["whole"]
+        for _ in range(5):
+            page.refit()
+            page.answer(8)
+        assert page.state["row"] is None
+    advice = job.advise()
+    assert (advice["labeled"], advice["disagreements"]) == (40, []) and job.labels() == job.truth
+    assert Counter(read_csv(job.out / "predictions.csv")["prediction"])["dog;loud"] >= 15
+
+
+def test_only_the_images_of_the_data_are_served(tmp_path, opened):
+    job = Job(tmp_path, rows=12, labeled=2)
+    job.table["photo"] = [f"{i}.tiff" for i in range(12)]
+    Image.new("RGB", (3200, 8), "red").save(tmp_path / "0.tiff")
+    (tmp_path / "1.tiff").write_text("private words")
+    with opened(job) as page:
+        shown = Image.open(io.BytesIO(page.get("image", id="00100", column="photo").data))
+        assert (shown.format, shown.size) == ("JPEG", (1600, 4))
+        others = [page.get("image", id=id_, column="photo") for id_ in ("00101", "00102", "../pets.csv")]
+        assert [reply.status_code for reply in others] == [400, 404, 404] and "private" not in others[0].text
+
+
+def test_a_failing_model_does_not_stop_the_labeling(tmp_path, opened):
+    with opened(Job(tmp_path), model="gausian") as page:
+        page.parts.refitter.refit()
+        assert "--model must be" in page.state["problems"][0] and len(page.answer(3)) == 3
+
+
+@pytest.mark.slow
+def test_a_worker_reports_failures_and_is_replaced_when_it_dies():
+    with contextlib.closing(Worker(int, work)) as worker:
+        assert (worker("1"), worker.step) == (1, "at 1")
+        for order, message in (("x", "invalid literal"), (None, "TypeError"), ("die", "was stopped")):
+            with pytest.raises(ValueError, match=message):
+                worker(order)
+        assert worker("2") == 2
+
+
+def test_a_taken_port_and_a_locked_folder_are_named(tmp_path):
+    job = Job(tmp_path)
+    job.table.to_csv(job.path, index=False)
+    arguments = ["label", *job.arguments[1:], "--no-browser"]
+    with listen(0).socket as taken:
+        assert taken.family == socket.AF_INET and taken.getsockname()[0] == "127.0.0.1"
+        result = run(*arguments, "--port", port := taken.getsockname()[1])
+    assert result.exit_code == 1 and f"Port {port} is taken" in result.stderr and not job.out.exists()
+    with files.locked(job.out, job.path):
+        result = run(*arguments)
+    assert result.exit_code == 1 and "Another run is working in" in result.stderr
+
+
+def test_the_secret_reaches_the_browser_in_a_private_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("webbrowser.open", lambda address: None)
+    with serve.in_browser("http://127.0.0.1:1/secret/", tmp_path):
+        [path] = tmp_path.iterdir()
+        assert "url=http://127.0.0.1:1/secret/" in path.read_text() and not stat.S_IMODE(path.stat().st_mode) & 0o077
+    assert not path.exists()
