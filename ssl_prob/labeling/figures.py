@@ -71,16 +71,16 @@ def _recall(state: State, sample: Sample, said: np.ndarray) -> Range:
 
 
 def _right_among(state: State, sample: Sample, said: np.ndarray, rows: np.ndarray | bool = True) -> Range:
-    weights, heaviest = _weights(state, sample)
+    """A row stands for no more than the unlabeled ones among `rows`, which are few once a class was sought out."""
     right, unknown = said == state.learned.codes, rows & (state.learned.codes < 0)
-    unseen = min(heaviest, unknown.sum() + 1)
+    weights, unseen = _weights(state, sample, unknown.sum() + 1)
     return Range(*ratio(weights[rows & right], weights[rows & ~right & ~unknown], weights[unknown], unseen))
 
 
-def _weights(state: State, sample: Sample) -> tuple[np.ndarray, float]:
+def _weights(state: State, sample: Sample, most: float = np.inf) -> tuple[np.ndarray, float]:
     """Copies of a row are right or wrong together, so one of them carries the weight of all."""
     (weights, heaviest), n_rows = sample.row_weights(), state.history.n_rows
-    return np.bincount(state.learned.case, weights[:n_rows], n_rows), heaviest
+    return np.bincount(state.learned.case, np.minimum(weights[:n_rows], most), n_rows), min(heaviest, most)
 
 
 class Predictions(NamedTuple):
