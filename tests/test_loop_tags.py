@@ -205,12 +205,16 @@ def test_the_ranges_of_the_counts_hold_nine_times_in_ten():
 def test_the_precision_of_a_tag_that_was_sought_out_is_not_that_of_one_drawn_row():
     """Every row that is predicted to have it has a label, so no row stands for others."""
     x, truth = pool(n=1500, apart=2.0)
-    loop = label(sp.Loop(x, np.full((1500, 3), np.nan), model=MODEL, goal="count"), 40, truth=truth)
-    for _ in range(4):
-        likely = np.flatnonzero(loop.fit.predict_proba(x)[:, 2] > 0.2)
-        loop.tell(likely, truth[likely])
-    rows = loop.ask(10)
-    loop.tell(rows, truth[rows])
-    said = loop.fit.predict(x)[:, 2] == 1
-    _, low, high = loop.status().precision.loc[2]
-    assert not np.isnan(loop.y[said]).any() and low <= truth[said, 2].mean() <= high < low + 0.3
+    loop = label(sp.Loop(x, np.full((1500, 3), np.nan), model=MODEL, goal="count"), 12, truth=truth)
+    likely = np.flatnonzero(x[:, 2] > 0.5)
+    loop.tell(likely, truth[likely])
+    said, status = loop.fit.predict(x)[:, 2] == 1, loop.status()
+    estimate, low, high = status.precision.loc[2]
+    assert not np.isnan(loop.y[said]).any() and high < low + 0.3
+    assert estimate == pytest.approx(truth[said, 2].mean(), abs=0.05)
+
+
+@pytest.mark.slow
+def test_a_named_tag_is_sought_out():
+    loop = started(positive="c")
+    assert TRUTH[loop.ask(30), 2].sum() >= 10 and loop.status().reason.startswith("'c' has")

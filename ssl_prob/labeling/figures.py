@@ -78,9 +78,12 @@ def _right_among(state: State, sample: Sample, said: np.ndarray, rows: np.ndarra
 
 
 def _weights(state: State, sample: Sample, most: float = np.inf) -> tuple[np.ndarray, float]:
-    """Copies of a row are right or wrong together, so one of them carries the weight of all."""
+    """Copies of a row are right or wrong together, so one of them carries the weight of all.
+
+    If `most` is 1, there are no others to stand for, and each row counts once however it came to be labeled.
+    """
     (weights, heaviest), n_rows = sample.row_weights(), state.history.n_rows
-    return np.bincount(state.learned.case, np.minimum(weights[:n_rows], most), n_rows), min(heaviest, most)
+    return np.bincount(state.learned.case, np.clip(weights[:n_rows], most == 1, most), n_rows), min(heaviest, most)
 
 
 class Predictions(NamedTuple):

@@ -27,18 +27,11 @@ def _plan_to_classify(state: TagsState) -> Plan:
 
 
 def _choose(state: TagsState, order: Order) -> Chosen:
-    """Half of the rows are those likeliest to have the tag that was named, or a tag that has few labels."""
-    few = [
-        k
-        for k, (tag, own) in enumerate(state.learned.items())
-        if own.can_fit
-        and (tag == state.aim.positive or state.aim.positive is None and own.tally[1] < classify.LEAST_RARE)
-    ]
-    if not few or order.strategy != "auto":
+    """If a tag was named, half of the rows are those likeliest to have it. For every rare tag, that teaches less."""
+    named = state.by_tag.get(state.aim.positive)
+    if named is None or not named.learned.can_fit or order.strategy != "auto":
         return by_strategy(state, order)
-    # By rank, so that the tags take turns.
-    chances = np.where(order.candidates[:, None] & np.isnan(state.y), state.p, -1.0)[:, few]
-    return half_by(chances.argsort(0).argsort(0).max(1), state, order)
+    return half_by(np.where(named.learned.codes < 0, named.p[:, 1], -1.0), state, order)
 
 
 def _classified(state: TagsState) -> Verdict:
