@@ -199,6 +199,16 @@ def test_an_edit_of_labels_csv_is_taken_in_while_the_page_is_open(tmp_path, open
     assert any(b"cta" in path.read_bytes() for path in (job.out / "old_sheets").iterdir())
 
 
+def test_such_an_edit_leaves_answered_rows_in_their_batch(tmp_path, opened):
+    job = Job(tmp_path, labeled=0)
+    ids = job.advise(6, "--class", "cat", "--class", "dog")["batch"]["ids"]
+    with opened(job) as page:
+        page.answer(2)
+        with (job.out / "labels.csv").open("a") as labels:
+            labels.write(f"{ids[4]},cat,\n")
+    assert meanwhile.last_batch(job.state()["ledger"]["loop"]) == [ids[i] for i in (0, 1, 4, 2, 3, 5)]
+
+
 def test_new_classes_keep_their_keys(tmp_path, opened):
     with opened(job := Job(tmp_path, labeled=0), goal="find", positive="owl") as page:
         added = [page.client.post("/secret/class", json={"name": name}) for name in ("dog", "cat", "Dog ", "?", " ")]
@@ -374,8 +384,10 @@ def test_a_taken_port_and_a_locked_folder_are_named(tmp_path):
         result = run(*arguments, "--port", port := taken.getsockname()[1])
     assert result.exit_code == 1 and f"Port {port} is taken" in result.stderr and not job.out.exists()
     with files.locked(job.out, job.path):
-        result = run(*arguments)
-    assert result.exit_code == 1 and "Another run is working in" in result.stderr
+        result = run(*arguments, "--json")
+    first, second = map(json.loads, result.stdout.splitlines())
+    assert first["address"].startswith("http://127.0.0.1:") and "Another run is working in" in second["error"]
+    assert result.exit_code == 1
 
 
 def test_the_secret_reaches_the_browser_in_a_private_file(tmp_path, monkeypatch):
