@@ -187,15 +187,17 @@ def test_passages_hold_the_whole_text(seed):
 class TestAuto:
     def test_it_keeps_its_word_members_and_gains_a_generative_one(self, blend):
         texts, y, truth = corpus()
-        assert {"logistic", "gaussian", "words: multinomial"} <= set(blend.names)
+        assert {"logistic", "gaussian, spherical", "words: multinomial"} <= set(blend.names)
         assert np.mean(blend.predict(texts) == truth) > 0.95
         value = sp.value(blend, texts, y)
-        assert value.equivalent_labels > value.n_labeled and any("member 'gaussian'" in note for note in value.notes)
+        assert value.equivalent_labels > value.n_labeled and any(
+            "member 'gaussian, spherical'" in note for note in value.notes
+        )
 
     def test_a_text_of_unknown_words_is_left_to_the_vectors(self, blend):
         """Even with one known word, which would decide for the word members."""
         text = ["prestamo hipoteca deuda efectivo dog"]
-        own = [i for i, name in enumerate(blend.names) if "words" not in name]
+        own = [i for i, name in enumerate(blend.names) if ":" not in name]
         p = np.array([blend.members[i].predict_proba(text)[0] ** (1 / blend._temperatures[i]) for i in own])
         expected = blend.weights[own] @ (p / p.sum(1, keepdims=True))
         np.testing.assert_allclose(blend.predict_proba(text)[0], expected / expected.sum(), atol=1e-9)

@@ -7,6 +7,7 @@ from typing import Any
 
 from ssl_prob import models
 from ssl_prob.ensemble import AutoFit
+from ssl_prob.ensemble.abstention import Abstention
 from ssl_prob.ensemble.tags import TagsFit
 from ssl_prob.errors import warn
 from ssl_prob.features.columns import Column
@@ -41,7 +42,7 @@ RECORDS: tuple[Any, ...] = (
     *(AutoFit, Calibration, Column, Features, Settings, View),
     *(Argument, Entry, NamedFeatures),
     *(Effects, Grouping),
-    *(EmbeddedFeatures, Embedding, SideBySide, TagsFit),
+    *(Abstention, EmbeddedFeatures, Embedding, SideBySide, TagsFit),
     *(Affine, NeighbourAverage, RankTransform, RbfFeatures, ColumnSubset, RowNormalizer, ZeroPadding, TfIdf),
     *(getattr(models, name) for name in models.__all__),
 )

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import log_softmax
 
+from ssl_prob.ensemble.abstention import Abstention
 from ssl_prob.ensemble.members import smooth_and_graph
 from ssl_prob.features.encoder import Features, Matrix, Rows
 from ssl_prob.features.labels import Targets
@@ -45,7 +46,7 @@ class AutoFit:
     _held_out: np.ndarray  # what the weights were chosen on, which `sp.value` need not compute again...
     _digest: str  # ...if it is given the same rows and labels
     calibration: Calibration | None = None  # not public: of its predictions, by a `Loop` with hand-picked labels
-    _worded: tuple[int, ...] = ()  # the members that need a row's words, where the others have its vector
+    _abstention: Abstention | None = None
 
     @property
     def classes(self) -> np.ndarray:
@@ -162,8 +163,8 @@ class AutoFit:
             rows = encoded if len(p) <= BLOCK_ROWS else [x[block] for x in encoded]
             log_p = log_softmax(np.array(list(map(Fit.logits, self.members, self.pools(rows)))), axis=-1)
             p[block] = blend(log_p)
-            if (unworded := self.encoder.unworded(rows[0])).any():
-                p[block][unworded] = blend.without(self._worded)(log_p[:, unworded])
+            if self._abstention and (foreign := self._abstention.rows(rows[0])).any():
+                p[block][foreign] = blend.without(self._abstention.members)(log_p[:, foreign])
         p **= 1 / self._temperature
         return corrected(self.calibration, p / p.sum(1, keepdims=True))
 

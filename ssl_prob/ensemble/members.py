@@ -24,7 +24,7 @@ SCALE = 2.0  # the features carry each member's prior variance, so that one comp
 MAP = Settings("map", tol=1e-7)
 # Few steps keep EM near the labels when the model is wrong, and a right model has most of its gain by then.
 EM = Settings("em", max_steps=15, tol=0)
-ROWS_A_LABEL = 5.0  # what the whole pool weighs in the tied Gaussian, for each label
+ROWS_A_LABEL = 5.0  # what the whole pool weighs in a Gaussian that is held near the labels, for each label
 
 
 class Candidate(NamedTuple):
@@ -56,7 +56,7 @@ def _for_tables(views: Views, counts: np.ndarray, seed: int) -> Iterator[Candida
     yield _logistic("logistic, kernel", views.smooth, 80, supervised=True)
     yield _logistic("logistic, graph", views.graph, 50)
     few = compact(views.plain, seed)
-    weight = min(1.0, ROWS_A_LABEL * int(counts.sum()) / max(len(few.z) - int(counts.sum()), 1))
+    weight = _pool_weight(len(few.z), counts)
     yield Candidate("gaussian, tied", models.gaussian("tied"), few, replace(EM, unlabeled_weight=weight))
     yield Candidate("gaussian, full", models.gaussian("full"), few, EM)
 
@@ -71,18 +71,36 @@ def _for_documents(views: Views, counts: np.ndarray) -> Iterator[Candidate]:
 
 
 def _for_vectors(views: VectorViews, counts: np.ndarray) -> Iterator[Candidate]:
+    # Clusters of vectors are seldom quite the classes, so a class must be kept from taking over its neighbour's.
+    shares = tuple(shrunk_shares(counts).tolist())
+    held = replace(EM, max_steps=8, class_shares=shares, unlabeled_weight=_pool_weight(len(views.plain.z), counts))
     yield _logistic("logistic", views.plain, 80, supervised=True)
-    yield _logistic("logistic, components", views.smooth, 80)
-    yield _logistic("logistic, graph", views.graph, 50)
-    if views.words is not None:
-        yield from (c._replace(name=f"words: {c.name}", worded=True) for c in _for_documents(views.words, counts))
+    yield Candidate("gaussian, spherical", models.gaussian("spherical"), views.even, held)
+    yield _logistic("logistic, neighbours", views.vectors.smoothed, 80)
+    if views.table is not None:
+        yield _logistic("columns: logistic", views.table.plain, 30, supervised=True)
+        yield _logistic("columns: kernel", views.table.smooth, 80, supervised=True)
+    if views.words is None or views.both is None:
+        yield Candidate("gaussian, tied", models.gaussian("tied"), views.vectors.leading, held)
+        return
+    worded = [
+        *(c._replace(name=f"words: {c.name}") for c in _for_documents(views.words, counts)),
+        _logistic("both: logistic", views.both.leading, 80),
+        _logistic("both: neighbours", views.both.smoothed, 80),
+        Candidate("both: gaussian, tied", models.gaussian("tied"), views.both.leading, held),
+    ]
+    yield from (candidate._replace(worded=True) for candidate in worded)
+
+
+def _pool_weight(n_rows: int, counts: np.ndarray) -> float:
+    return min(1.0, ROWS_A_LABEL * int(counts.sum()) / max(n_rows - int(counts.sum()), 1))
 
 
 def _logistic(name: str, seen: Transformed, logit_variance: float, supervised: bool = False) -> Candidate:
     return Candidate(name, models.logistic(SCALE), _scaled(seen, logit_variance), MAP, supervised)
 
 
-@once(keep=10)
+@once(keep=12)
 def _scaled(seen: Transformed, logit_variance: float) -> Transformed:
     return seen.spread(logit_variance / SCALE**2).then(ZeroPadding(WIDTH))
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from ssl_prob.ensemble.abstention import abstention_of
 from ssl_prob.ensemble.fitted import AutoFit, digest
 from ssl_prob.ensemble.members import Candidate, candidates
+from ssl_prob.features.embedded import EmbeddedFeatures
 from ssl_prob.features.encoder import Features, Matrix
 from ssl_prob.features.transforms import View
 from ssl_prob.inference.estimate import Settings
@@ -62,7 +64,8 @@ def fit_auto(
     supervised = (*(c.supervised for c in tried), *(member.parts[0].supervised for member, _ in added))
     weighing = blend.temperatures, temperature, supervised, log_p, digest((x,), codes, frequency)
     names, worded = (*(c.name for c in tried), *own), tuple(i for i, c in enumerate(tried) if c.worded)
-    return AutoFit(names, members, blend.weights, n_unlabeled, *weighing, _worded=worded)
+    abstention = abstention_of(worded, cast(EmbeddedFeatures, features), x[codes != UNLABELED]) if worded else None
+    return AutoFit(names, members, blend.weights, n_unlabeled, *weighing, _abstention=abstention)
 
 
 def best_weight(pool: Pool, codes: np.ndarray, settings: Settings) -> float:

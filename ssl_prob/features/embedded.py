@@ -25,14 +25,14 @@ from ssl_prob.features.sources import (
     require_sources,
     sources_in,
 )
-from ssl_prob.features.words import words as words_in
+from ssl_prob.features.words import content_lengths
 from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.layout import Layout
 from ssl_prob.runtime.reuse import once
 
 Names = tuple[str, ...]
 
-KNOWN = 0.4  # of a text's words. With fewer it is in another language, and the few are there by accident.
+LENGTH = "(words in all)"
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class Embedding:
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class EmbeddedFeatures(Features):
-    """The features of the embedded rows. For "auto", the texts' word counts follow them."""
+    """The features of the embedded rows. For "auto", the texts' word counts follow them, and last their lengths."""
 
     saved_as = "EmbeddedFeatures"
 
@@ -126,16 +126,13 @@ class EmbeddedFeatures(Features):
         """In the matrix: of the vectors, of the other columns, and of the words."""
         own = {names[0] for names in self.embedding.sources}
         vector = np.array([not own or list_name(name) in own for name in self.inner.names])
-        return np.flatnonzero(vector), np.flatnonzero(~vector), np.arange(len(vector), len(self.names))
+        return np.flatnonzero(vector), np.flatnonzero(~vector), np.arange(len(vector), len(self.names) - 1)
 
     def by_text_column(self, X: Rows) -> list[sparse.csr_array]:
         return []
 
     def wordless(self, x: Any) -> np.ndarray:
         return abs(x[:, self.positions()[0]]).sum(1) == 0
-
-    def unworded(self, x: Any) -> np.ndarray:
-        return np.diff(x[:, len(self.inner.names) :].indptr) == 0 if self.words else np.zeros(x.shape[0], bool)
 
     def about_wordless(self, where: str) -> str:
         return (
@@ -182,9 +179,8 @@ def learn_blended(X: Rows, model: Pretrained | None, frequency: Frequency) -> Fe
     if not are_words(found.embedding.documents(X) if found.embedding.sources else items_of(X)):
         return found
     words = learn_features(found.embedding.documents(X), frequency=frequency)
-    return replace(
-        found, kind="sparse", names=found.names + words.names, levels=found.levels + words.levels, words=words
-    )
+    names, levels = (*found.names, *words.names, LENGTH), (*found.levels, *words.levels, 0)
+    return replace(found, kind="sparse", names=names, levels=levels, words=words)
 
 
 def vectors_of(X: Rows, model: Pretrained) -> np.ndarray:
@@ -193,17 +189,10 @@ def vectors_of(X: Rows, model: Pretrained) -> np.ndarray:
 
 
 def _counts(words: Features, documents: list[str]) -> sparse.csr_array:
-    """A text in another language than the vocabulary's gets none."""
-    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-
+    """Of each word of the vocabulary, and of all words that could have been in it."""
     if not documents:
-        return sparse.csr_array((0, len(words.names)))
-    familiar = ENGLISH_STOP_WORDS.union(words.names)
-    starts = ([word in familiar for word in words_in(text[:500]) if not word.isdigit()] for text in documents)
-    readable = np.array([sum(known) >= KNOWN * len(known) for known in starts], float)
-    counts = sparse.csr_array(sparse.diags_array(readable) @ words(documents))
-    counts.eliminate_zeros()
-    return counts
+        return sparse.csr_array((0, len(words.names) + 1))
+    return sparse.hstack([words(documents), sparse.csr_array(content_lengths(documents)[:, None])], format="csr")
 
 
 def _embedding_for(X: Rows, model: Pretrained, named: Collection[str]) -> Embedding:

@@ -140,10 +140,6 @@ class Features:
             return np.zeros(x.shape[0], bool)
         return np.diff(x[:, : len(self._vocabulary)].indptr) == 0
 
-    def unworded(self, x: Any) -> np.ndarray:
-        """Which rows have a vector, but no words to speak of."""
-        return np.zeros(x.shape[0], bool)
-
     @property
     def without_words(self) -> str:
         """What is left to a prediction for such a row."""

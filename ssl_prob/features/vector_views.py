@@ -3,33 +3,60 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.fft import dct
 
 from ssl_prob.features.embedded import EmbeddedFeatures
 from ssl_prob.features.encoder import Matrix
-from ssl_prob.features.transforms import ColumnSubset, RowNormalizer, SideBySide
-from ssl_prob.features.views import WIDTH, Transformed, Views, columns, diffusion, learn_views, principal
+from ssl_prob.features.transforms import ColumnSubset, NeighbourAverage, RowNormalizer, SideBySide, affinities
+from ssl_prob.features.views import ANCHORS, WIDTH, Transformed, Views, distinct, learn_views, principal
 from ssl_prob.runtime.reuse import once
+
+ROWS_A_STEP = 500  # of the graph; in a smaller pool fewer steps reach as far
+
+
+class Components(NamedTuple):
+    leading: Transformed  # the principal components, in rows of one length
+    smoothed: Transformed  # those, averaged over the neighbour graph
 
 
 class VectorViews(NamedTuple):
     plain: Transformed  # the vectors, beside a table's other columns
-    smooth: Transformed
-    graph: Transformed
-    words: Views | None
+    even: Transformed  # their leading components, rotated so that all have about one variance
+    vectors: Components
+    table: Views | None = None  # of the other columns
+    words: Views | None = None
+    both: Components | None = None  # of the vectors beside the words' topics
 
 
 @once()
 def learn_vector_views(features: EmbeddedFeatures, x: Matrix, n_classes: int, seed: int) -> VectorViews:
-    rng, (of_vectors, of_columns, of_words) = np.random.default_rng(seed), features.positions()
-    plain, words = Transformed(x).then(ColumnSubset(of_vectors, True)).spread(), None
+    of_vectors, of_columns, of_words = features.positions()
+
+    def views_of(columns: np.ndarray, words: bool) -> Views:
+        kept = Transformed(x).then(ColumnSubset(columns, not words))
+        return Views(*(view.after(kept) for view in learn_views(kept.z, n_classes, seed, words=words)))
+
+    plain = Transformed(x).then(ColumnSubset(of_vectors, True)).spread()
+    vectors = _components(plain, seed)
+    even = vectors.leading.spread(1.0, dct(np.eye(vectors.leading.z.shape[1]), type=4, norm="ortho"))
+    found = VectorViews(plain, even, vectors)
     if len(of_columns):
-        others = Transformed(x).then(ColumnSubset(of_columns, True))
-        plain = _side_by_side(plain, columns(others.z).after(others))
+        table = views_of(of_columns, False)
+        found = found._replace(plain=_side_by_side(plain, table.plain), table=table)
     if len(of_words):
-        counts = Transformed(x).then(ColumnSubset(of_words, False))
-        words = Views(*(view.after(counts) for view in learn_views(counts.z, n_classes, seed, words=True)))
-    smooth = plain.spread(1.0, principal(plain.z, WIDTH, seed)).then(RowNormalizer()).spread()
-    return VectorViews(plain, smooth, diffusion(smooth, n_classes, rng), words)
+        words = views_of(of_words, True)
+        found = found._replace(words=words, both=_components(_side_by_side(vectors.leading, words.smooth), seed))
+    return found
+
+
+def _components(seen: Transformed, seed: int) -> Components:
+    leading = seen.spread(1.0, principal(seen.z, WIDTH, seed)).then(RowNormalizer()).spread()
+    values = anchors = distinct(leading.z, ANCHORS, np.random.default_rng(seed))
+    edges = affinities(anchors, anchors)
+    edges = edges + edges.T
+    for _ in range(len(anchors) // ROWS_A_STEP):
+        values = edges @ values / (edges.sum(1)[:, None] + 1e-9)
+    return Components(leading, leading.then(NeighbourAverage(anchors, values)).then(RowNormalizer()).spread())
 
 
 def _side_by_side(*views: Transformed) -> Transformed:

@@ -117,7 +117,7 @@ def compact(plain: Transformed, seed: int) -> Transformed:
 
 def kernel(seen: Transformed, rng: np.random.Generator) -> Transformed:
     """Nyström features: their inner products are those of a Gaussian kernel."""
-    rbf = RbfFeatures(_distinct(seen.z, LANDMARKS, rng), 1.5)
+    rbf = RbfFeatures(distinct(seen.z, LANDMARKS, rng), 1.5)
     values, vectors = np.linalg.eigh(rbf(rbf.landmarks))
     kept = np.flatnonzero(values > 1e-7 * values[-1])[-WIDTH:]
     return seen.then(rbf).spread(1.0, vectors[:, kept] / np.sqrt(values[kept]))
@@ -125,7 +125,7 @@ def kernel(seen: Transformed, rng: np.random.Generator) -> Transformed:
 
 def locally_whitened(seen: Transformed, rng: np.random.Generator) -> Transformed:
     """Shrink the directions in which neighbours differ: they mostly share a class, so those say little about it."""
-    anchors = _distinct(seen.z, ANCHORS, rng)
+    anchors = distinct(seen.z, ANCHORS, rng)
     differences = (anchors[:, None] - anchors[nearest(anchors, anchors, 6)[1]]).reshape(-1, anchors.shape[1])
     values, vectors = np.linalg.eigh(differences.T @ differences)
     return seen.spread(1.0, vectors / np.sqrt(values + 0.3 * values.mean() + 1e-12))
@@ -133,7 +133,7 @@ def locally_whitened(seen: Transformed, rng: np.random.Generator) -> Transformed
 
 def diffusion(seen: Transformed, n_classes: int, rng: np.random.Generator) -> Transformed:
     """Smooth eigenvectors of the neighbour graph, scaled so that inner products are a regularised inverse Laplacian."""
-    anchors = _distinct(seen.z, ANCHORS, rng)
+    anchors = distinct(seen.z, ANCHORS, rng)
     edges = affinities(anchors, anchors)
     edges = edges + edges.T - 2 * diags_array(edges.diagonal())
     degree = edges.sum(1)
@@ -149,7 +149,7 @@ def _unit(z: np.ndarray) -> np.ndarray:
     return z.var(0) / np.abs(z - z.mean(0)).mean(0)
 
 
-def _distinct(z: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+def distinct(z: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
     sample = z[rng.permutation(len(z))[: 2 * most]]
     return sample[np.sort(np.unique(sample.round(9), axis=0, return_index=True)[1])[:most]]
 

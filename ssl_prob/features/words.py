@@ -46,9 +46,15 @@ def length_in_words(document: str) -> float:
     )
 
 
+def content_lengths(documents: Sequence[str]) -> np.ndarray:
+    """The words of each, less those that no vocabulary holds."""
+    stop_words = _stop_words()
+    return np.array([sum(word not in stop_words for word in words(text)) for text in documents], float)
+
+
 def learn_vocabulary(documents: Sequence[str], frequency: Frequency = None) -> tuple[str, ...]:
     """The words found in two or more documents, less English stop words; a tiny corpus keeps every word."""
-    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
+    from sklearn.feature_extraction.text import CountVectorizer
 
     counter = CountVectorizer(analyzer=_RULES[WORD_RULE], binary=True)
     try:
@@ -58,7 +64,7 @@ def learn_vocabulary(documents: Sequence[str], frequency: Frequency = None) -> t
     found = counter.get_feature_names_out()
     weight = np.ceil(or_ones(frequency, len(documents)))  # a fraction of a document still shows that its words occur
     frequency = present.T @ weight
-    stop_words = ENGLISH_STOP_WORDS - _NEGATIONS
+    stop_words = _stop_words()
     useful = np.array([word not in stop_words for word in found]) & (frequency >= (2 if weight.sum() >= 50 else 1))
     kept = np.flatnonzero(useful) if useful.any() else np.arange(len(found))
     commonest = kept[np.argsort(-frequency[kept], kind="stable")[:MAX_WORDS]]
@@ -71,6 +77,12 @@ def count_words(documents: Sequence[str], vocabulary: Sequence[str], rule: int) 
 
     counter = CountVectorizer(analyzer=_RULES[rule], vocabulary=vocabulary, dtype=np.float64)
     return sparse.csr_array(counter.transform(documents))
+
+
+def _stop_words() -> frozenset[str]:
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    return ENGLISH_STOP_WORDS - _NEGATIONS
 
 
 def _first_words(document: str) -> list[str]:
