@@ -187,11 +187,11 @@ def test_passages_hold_the_whole_text(seed):
 class TestAuto:
     def test_it_keeps_its_word_members_and_gains_a_generative_one(self, blend):
         texts, y, truth = corpus()
-        assert {"logistic", "gaussian, spherical", "words: multinomial"} <= set(blend.names)
+        assert {"logistic", "gaussian, isotropic", "words: multinomial"} <= set(blend.names)
         assert np.mean(blend.predict(texts) == truth) > 0.95
         value = sp.value(blend, texts, y)
         assert value.equivalent_labels > value.n_labeled and any(
-            "member 'gaussian, spherical'" in note for note in value.notes
+            "member 'gaussian, isotropic'" in note for note in value.notes
         )
 
     def test_a_text_of_unknown_words_is_left_to_the_vectors(self, blend):

@@ -33,6 +33,7 @@ from ssl_prob.inference.effects.groups import Effects, Grouping
 from ssl_prob.inference.estimate import Settings
 from ssl_prob.inference.fitted import restored
 from ssl_prob.inference.protocol import Fitted
+from ssl_prob.models.normal import isotropic
 from ssl_prob.program.guide import with_guide
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.layout import Argument
@@ -42,7 +43,7 @@ RECORDS: tuple[Any, ...] = (
     *(AutoFit, Calibration, Column, Features, Settings, View),
     *(Argument, Entry, NamedFeatures),
     *(Effects, Grouping),
-    *(Abstention, EmbeddedFeatures, Embedding, SideBySide, TagsFit),
+    *(Abstention, EmbeddedFeatures, Embedding, SideBySide, TagsFit, isotropic),
     *(Affine, NeighbourAverage, RankTransform, RbfFeatures, ColumnSubset, RowNormalizer, ZeroPadding, TfIdf),
     *(getattr(models, name) for name in models.__all__),
 )

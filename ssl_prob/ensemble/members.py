@@ -17,6 +17,7 @@ from ssl_prob.features.transforms import ZeroPadding
 from ssl_prob.features.vector_views import VectorViews, learn_vector_views
 from ssl_prob.features.views import WIDTH, Transformed, Views, compact, learn_views
 from ssl_prob.inference.estimate import Settings
+from ssl_prob.models.normal import isotropic
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.reuse import once
 
@@ -24,7 +25,6 @@ SCALE = 2.0  # the features carry each member's prior variance, so that one comp
 MAP = Settings("map", tol=1e-7)
 # Few steps keep EM near the labels when the model is wrong, and a right model has most of its gain by then.
 EM = Settings("em", max_steps=15, tol=0)
-ROWS_A_LABEL = 5.0  # what the whole pool weighs in a Gaussian that is held near the labels, for each label
 
 
 class Candidate(NamedTuple):
@@ -56,7 +56,7 @@ def _for_tables(views: Views, counts: np.ndarray, seed: int) -> Iterator[Candida
     yield _logistic("logistic, kernel", views.smooth, 80, supervised=True)
     yield _logistic("logistic, graph", views.graph, 50)
     few = compact(views.plain, seed)
-    weight = _pool_weight(len(few.z), counts)
+    weight = _pool_weight(few, counts, 5.0)
     yield Candidate("gaussian, tied", models.gaussian("tied"), few, replace(EM, unlabeled_weight=weight))
     yield Candidate("gaussian, full", models.gaussian("full"), few, EM)
 
@@ -73,27 +73,28 @@ def _for_documents(views: Views, counts: np.ndarray) -> Iterator[Candidate]:
 def _for_vectors(views: VectorViews, counts: np.ndarray) -> Iterator[Candidate]:
     # Clusters of vectors are seldom quite the classes, so a class must be kept from taking over its neighbour's.
     shares = tuple(shrunk_shares(counts).tolist())
-    held = replace(EM, max_steps=8, class_shares=shares, unlabeled_weight=_pool_weight(len(views.plain.z), counts))
+    held = replace(EM, max_steps=8, class_shares=shares, unlabeled_weight=_pool_weight(views.plain, counts, 2.5))
     yield _logistic("logistic", views.plain, 80, supervised=True)
-    yield Candidate("gaussian, spherical", models.gaussian("spherical"), views.even, held)
+    yield Candidate("gaussian, isotropic", isotropic(), views.vectors.leading, held)
     yield _logistic("logistic, neighbours", views.vectors.smoothed, 80)
     if views.table is not None:
         yield _logistic("columns: logistic", views.table.plain, 30, supervised=True)
         yield _logistic("columns: kernel", views.table.smooth, 80, supervised=True)
-    if views.words is None or views.both is None:
+    if views.words is None or views.both is None or views.everything is None:
         yield Candidate("gaussian, tied", models.gaussian("tied"), views.vectors.leading, held)
         return
     worded = [
         *(c._replace(name=f"words: {c.name}") for c in _for_documents(views.words, counts)),
-        _logistic("both: logistic", views.both.leading, 80),
+        _logistic("both: logistic", views.everything, 80),
         _logistic("both: neighbours", views.both.smoothed, 80),
         Candidate("both: gaussian, tied", models.gaussian("tied"), views.both.leading, held),
     ]
     yield from (candidate._replace(worded=True) for candidate in worded)
 
 
-def _pool_weight(n_rows: int, counts: np.ndarray) -> float:
-    return min(1.0, ROWS_A_LABEL * int(counts.sum()) / max(n_rows - int(counts.sum()), 1))
+def _pool_weight(seen: Transformed, counts: np.ndarray, rows_a_label: float) -> float:
+    """The λ at which the whole pool weighs as much as so many rows for each label."""
+    return min(1.0, rows_a_label * int(counts.sum()) / max(len(seen.z) - int(counts.sum()), 1))
 
 
 def _logistic(name: str, seen: Transformed, logit_variance: float, supervised: bool = False) -> Candidate:

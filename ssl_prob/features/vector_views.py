@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.fft import dct
 
 from ssl_prob.features.embedded import EmbeddedFeatures
 from ssl_prob.features.encoder import Matrix
@@ -21,11 +20,11 @@ class Components(NamedTuple):
 
 class VectorViews(NamedTuple):
     plain: Transformed  # the vectors, beside a table's other columns
-    even: Transformed  # their leading components, rotated so that all have about one variance
     vectors: Components
     table: Views | None = None  # of the other columns
     words: Views | None = None
     both: Components | None = None  # of the vectors beside the words' topics
+    everything: Transformed | None = None  # `plain` beside the topics
 
 
 @once()
@@ -38,14 +37,14 @@ def learn_vector_views(features: EmbeddedFeatures, x: Matrix, n_classes: int, se
 
     plain = Transformed(x).then(ColumnSubset(of_vectors, True)).spread()
     vectors = _components(plain, seed)
-    even = vectors.leading.spread(1.0, dct(np.eye(vectors.leading.z.shape[1]), type=4, norm="ortho"))
-    found = VectorViews(plain, even, vectors)
+    found = VectorViews(plain, vectors)
     if len(of_columns):
         table = views_of(of_columns, False)
         found = found._replace(plain=_side_by_side(plain, table.plain), table=table)
     if len(of_words):
         words = views_of(of_words, True)
-        found = found._replace(words=words, both=_components(_side_by_side(vectors.leading, words.smooth), seed))
+        both = _components(_side_by_side(vectors.leading, words.smooth), seed)
+        found = found._replace(words=words, both=both, everything=_side_by_side(found.plain, words.smooth))
     return found
 
 

@@ -97,6 +97,19 @@ class gaussian:
         return lambda loc, c: dist.MultivariateNormal(loc, scale_tril=tril if tril.ndim == 2 else tril[c])
 
 
+@dataclass(frozen=True)
+class isotropic:
+    """One variance for all classes and columns, for "auto". With its own, a wide class takes in all stray vectors."""
+
+    saved_as = "isotropic"
+
+    def __call__(self, x: Array, y: Array | None = None, n_classes: int = 2) -> None:
+        columns, mixture = describe(x), per_class(1, n_classes)
+        mean, variance = means(columns, n_classes), variances("variance", WITHIN * columns.variance.mean(), PRIOR_ROWS)
+        with numpyro.plate("rows", x.shape[0]):
+            numpyro.sample("x", dist.Normal(mean[mixture.component(y)], jnp.sqrt(variance)).to_event(1), obs=x)
+
+
 def means(columns: Columns, size: int) -> Array:
     prior = dist.Normal(columns.mean, MEAN_SCALE * jnp.sqrt(columns.variance))
     return numpyro.sample("mean", prior.expand([size, len(columns.mean)]).to_event(2))

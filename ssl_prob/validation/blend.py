@@ -43,8 +43,16 @@ def brier(p: np.ndarray, truth: np.ndarray) -> np.ndarray:
 def calibrated(log_p: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """Each classifier's temperature. The penalty holds it near 1 on thin evidence, yet lets naive Bayes reach 100."""
     step = len(truth) // 2048 + 1
-    losses = [brier(softmax(log_p[:, ::step] / t, axis=-1), truth[::step]).sum(1) for t in TEMPERATURES]
+    log_p, truth = log_p[:, ::step] - log_p[:, ::step].max(-1, keepdims=True), truth[::step]
+    losses = [_summed_brier(log_p / t, truth) for t in TEMPERATURES]
     return TEMPERATURES[np.argmin(losses + np.log1p(np.log(TEMPERATURES) ** 2)[:, None], axis=0)]
+
+
+def _summed_brier(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Less a constant. The `logits` are at most 0, and are overwritten."""
+    odds = np.exp(np.maximum(logits, -100, out=logits), out=logits)  # far smaller numbers are slow
+    total = odds @ np.ones(odds.shape[-1])
+    return ((np.vecdot(odds, odds) / total - 2 * odds[:, np.arange(len(truth)), truth]) / total).sum(1)
 
 
 def stack(log_p: np.ndarray, truth: np.ndarray) -> Blend:
