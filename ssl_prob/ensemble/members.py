@@ -13,7 +13,7 @@ from scipy.sparse import issparse
 from ssl_prob import models
 from ssl_prob.features.embedded import EmbeddedFeatures
 from ssl_prob.features.encoder import Features, Matrix
-from ssl_prob.features.transforms import ZeroPadding
+from ssl_prob.features.transforms import ColumnSubset, ZeroPadding
 from ssl_prob.features.vector_views import VectorViews, learn_vector_views
 from ssl_prob.features.views import WIDTH, Transformed, Views, compact, learn_views
 from ssl_prob.inference.estimate import Settings
@@ -25,6 +25,7 @@ SCALE = 2.0  # the features carry each member's prior variance, so that one comp
 MAP = Settings("map", tol=1e-7)
 # Few steps keep EM near the labels when the model is wrong, and a right model has most of its gain by then.
 EM = Settings("em", max_steps=15, tol=0)
+COMPONENTS_A_CLASS = 16  # of vectors, for the tied Gaussian, whose cost grows as their square
 
 
 class Candidate(NamedTuple):
@@ -74,6 +75,7 @@ def _for_vectors(views: VectorViews, counts: np.ndarray) -> Iterator[Candidate]:
     # Clusters of vectors are seldom quite the classes, so a class must be kept from taking over its neighbour's.
     shares = tuple(shrunk_shares(counts).tolist())
     held = replace(EM, max_steps=8, class_shares=shares, unlabeled_weight=_pool_weight(views.plain, counts, 2.5))
+    width = COMPONENTS_A_CLASS * len(counts)
     yield _logistic("logistic", views.plain, 80, supervised=True)
     yield Candidate("gaussian, isotropic", isotropic(), views.vectors.leading, held)
     yield _logistic("logistic, neighbours", views.vectors.smoothed, 80)
@@ -81,15 +83,20 @@ def _for_vectors(views: VectorViews, counts: np.ndarray) -> Iterator[Candidate]:
         yield _logistic("columns: logistic", views.table.plain, 30, supervised=True)
         yield _logistic("columns: kernel", views.table.smooth, 80, supervised=True)
     if views.words is None or views.both is None or views.everything is None:
-        yield Candidate("gaussian, tied", models.gaussian("tied"), views.vectors.leading, held)
+        yield Candidate("gaussian, tied", models.gaussian("tied"), _first(views.vectors.leading, width), held)
         return
     worded = [
         *(c._replace(name=f"words: {c.name}") for c in _for_documents(views.words, counts)),
         _logistic("both: logistic", views.everything, 80),
         _logistic("both: neighbours", views.both.smoothed, 80),
-        Candidate("both: gaussian, tied", models.gaussian("tied"), views.both.leading, held),
+        Candidate("both: gaussian, tied", models.gaussian("tied"), _first(views.both.leading, width), held),
     ]
     yield from (candidate._replace(worded=True) for candidate in worded)
+
+
+@once()
+def _first(seen: Transformed, width: int) -> Transformed:
+    return seen.then(ColumnSubset(np.arange(min(width, seen.z.shape[1])), True))
 
 
 def _pool_weight(seen: Transformed, counts: np.ndarray, rows_a_label: float) -> float:
