@@ -28,6 +28,8 @@ nav:
       - guides/browser.md
       - guides/loop.md
       - guides/auto.md
+      - guides/encoders.md
+      - guides/tags.md
       - guides/built-in-models.md
       - guides/writing-models.md
       - guides/named-data.md
@@ -64,6 +66,7 @@ nav:
   - Results:
       - Overview: results/index.md
       - results/auto.md
+      - results/encoders.md
       - results/verdict.md
       - results/loop.md
       - results/selection.md
