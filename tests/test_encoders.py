@@ -208,6 +208,12 @@ class TestAuto:
         np.testing.assert_array_equal(sp.load(path, encoder=hashed).predict_proba(texts), blend.predict_proba(texts))
         assert zipfile.ZipFile(path).read("model.json").count(b'"mortgage"') <= 2
 
+    @pytest.mark.parametrize("texts", [["dog cat", "bank loan"], ["dog cat", "bank loan", "dog cat"], ["a dog"] * 3])
+    def test_fewer_rows_than_dimensions(self, texts):
+        fit = sp.fit("auto", texts, ["pets", "money", None][: len(texts)], encoder=hashed)
+        p = fit.predict_proba(["dog cat", "something else"])
+        assert np.isfinite(p).all() and (p[0, 1] > 0.5 or len(set(texts)) == 1)
+
     def test_another_column_can_decide(self):
         texts, _, _ = corpus(200)
         size = np.random.default_rng(0).normal(size=200)

@@ -7,10 +7,11 @@ import numpy as np
 from ssl_prob.features.embedded import EmbeddedFeatures
 from ssl_prob.features.encoder import Matrix
 from ssl_prob.features.transforms import ColumnSubset, NeighbourAverage, RowNormalizer, SideBySide, affinities
-from ssl_prob.features.views import ANCHORS, WIDTH, Transformed, Views, distinct, learn_views, principal
+from ssl_prob.features.views import WIDTH, Transformed, Views, distinct, learn_views, principal
 from ssl_prob.runtime.reuse import once
 
-ROWS_A_STEP = 500  # of the graph; in a smaller pool fewer steps reach as far
+ANCHORS = 8000  # rows of the neighbour graph
+RESTART, STEPS = 0.1, 30  # of personalised PageRank, which spreads each row's vector over that graph
 
 
 class Components(NamedTuple):
@@ -49,12 +50,14 @@ def learn_vector_views(features: EmbeddedFeatures, x: Matrix, n_classes: int, se
 
 
 def _components(seen: Transformed, seed: int) -> Components:
-    leading = seen.spread(1.0, principal(seen.z, WIDTH, seed)).then(RowNormalizer()).spread()
+    axes = principal(seen.z, WIDTH, seed)
+    spreads = (seen.z @ axes).std(0)  # a few rows span fewer dimensions, and a Gaussian would magnify the rest
+    leading = seen.spread(1.0, axes[:, spreads >= 1e-6 * spreads[0]]).then(RowNormalizer()).spread()
     values = anchors = distinct(leading.z, ANCHORS, np.random.default_rng(seed))
     edges = affinities(anchors, anchors)
     edges = edges + edges.T
-    for _ in range(len(anchors) // ROWS_A_STEP):
-        values = edges @ values / (edges.sum(1)[:, None] + 1e-9)
+    for _ in range(STEPS):
+        values = RESTART * anchors + (1 - RESTART) * (edges @ values) / (edges.sum(1)[:, None] + 1e-9)
     return Components(leading, leading.then(NeighbourAverage(anchors, values)).then(RowNormalizer()).spread())
 
 
