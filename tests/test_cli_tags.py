@@ -107,6 +107,7 @@ def test_rounds_give_figures_and_predictions_for_each_tag(tmp_path, separator):
     assert "corn|grain" in set(piped["prediction"])
 
 
+@pytest.mark.slow
 def test_the_first_answers_name_the_tags_and_a_slip_is_reported(tmp_path):
     job = Stories(tmp_path, labeled=0)
     job.advise(6, "--goal", "count")
