@@ -11,6 +11,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
+import polars as pl
 import pytest
 from sklearn.base import clone
 
@@ -66,6 +67,13 @@ def test_a_fit_with_an_encoder_is_the_fit_on_its_vectors(model):
     ours, plain = sp.fit(model, texts, y, encoder=hashed), sp.fit(model, hashed(texts), y)
     np.testing.assert_allclose(ours.predict_proba(texts), plain.predict_proba(hashed(texts)), atol=1e-12)
     assert sp.select(ours, texts, y, 3).indices.tolist() == sp.select(plain, hashed(texts), y, 3).indices.tolist()
+
+
+@pytest.mark.parametrize("form", [np.array, pd.Series, pl.Series, lambda texts: np.array(texts)[:, None]])
+def test_texts_in_any_container(form):
+    texts, y, _ = corpus()
+    expected = sp.fit(LOGISTIC, texts, y, encoder=hashed).predict_proba(texts)
+    np.testing.assert_array_equal(sp.fit(LOGISTIC, form(texts), y, encoder=hashed).predict_proba(form(texts)), expected)
 
 
 def test_fisher_takes_the_encoder():

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from scipy.sparse import csr_array
 from sklearn.model_selection import cross_val_score
@@ -37,7 +38,9 @@ def fit():
         [{"up", "east"}, (), nan, {"north"}],
         pd.Series([["east", "up"], [], None, ["north"]]),
         [{"east": 1, "north": 0, "up": True}, [], {}, ["north"]],
+        pl.Series([["east", "up"], [], None, ["north"]]),
         pd.DataFrame(MATRIX, columns=NAMES),
+        pl.DataFrame(np.array(MATRIX), NAMES),
         pd.DataFrame(MATRIX, columns=NAMES).astype("boolean")[NAMES[::-1]],
         np.array(MATRIX),
         np.ma.masked_invalid(MATRIX),
@@ -129,6 +132,13 @@ def test_the_ranges_of_precision_and_recall_hold_on_new_rows():
             held += real.between(found["low"], found["high"]).tolist()
             assert (found["high"] - found["low"] < 0.7).all()
     assert np.mean(held) >= 0.88
+
+
+def test_what_is_for_one_program_points_to_a_tags_own_fit(fit):
+    X = case()[0]
+    for call in (lambda: sp.pure(fit, X), lambda: sp.compare({"tags": fit}, X), lambda: fit.params):
+        with pytest.raises((TypeError, AttributeError), match=r"fit.by_tag\[tag\]"):
+            call()
 
 
 def test_saving(fit, tmp_path):

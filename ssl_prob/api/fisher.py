@@ -154,7 +154,8 @@ def compare(
     rows = {}
     for name, fit in fits.items():
         if not isinstance(fit, Fit):
-            raise TypeError(f"{name!r} is not the fit of one program. Pass what sp.fit returned for a program.")
+            wanted = "one tag, fit.by_tag[tag]" if hasattr(fit, "by_tag") else "a program"
+            raise TypeError(f"{name!r} is not the fit of one program. Pass what sp.fit returned for {wanted}.")
         _require_unweighted(fit.program)
         given = fit.counted(X, None, sample_weight)
         info = information_of(fit, fit.pool(given.X).counted(given.frequency))

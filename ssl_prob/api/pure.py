@@ -83,6 +83,8 @@ def pure(
         if guide is not None or n_classes not in (2, model.program.n_classes):
             raise ValueError("A fit brings its own classes and guide. Leave n_classes and guide out.")
         encoder, pool = model.encoder, model.pool(X)
+    elif hasattr(model, "by_tag"):
+        raise TypeError("sp.pure takes one program or its fit. Pass the fit of one tag, fit.by_tag[tag].")
     elif is_fitted(model) or isinstance(model, str):
         raise TypeError(
             'sp.pure takes one program or its fit. "auto" is a blend, with no parameters of its own: pass a program '

@@ -4,7 +4,7 @@ import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -74,6 +74,18 @@ class TagsValue(Mapping[Any, "Value"]):
         """That of the tags, if those with a clear one agree."""
         clear = {value.verdict for value in self.values()} - {"unclear"}
         return clear.pop() if len(clear) == 1 else "unclear"
+
+    @property
+    def n_labeled(self) -> float:
+        """Of the tag that has most."""
+        return max(value.n_labeled for value in self.values())
+
+    @property
+    def n_unlabeled(self) -> float:
+        return min(value.n_unlabeled for value in self.values())
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"The value of tags has no {name!r}. Each tag has a value of its own: value[tag].")
 
     @property
     def notes(self) -> tuple[str, ...]:

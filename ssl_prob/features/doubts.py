@@ -51,7 +51,7 @@ def doubts(counts: Mapping[str, int], column: str = "") -> Iterator[Doubt]:
     if lists := _lists(counts):
         yield Doubt(
             f"Labels such as {listed(lists[:3])} seem to list several classes, but a row has one class, so each list "
-            "is read as a class of its own. Keep one class a row, or ask about each class in a yes/no column.",
+            "is read as a class of its own. For several tags a row, give y as lists, or the command --tags.",
             lists,
         )
     elif _are_quantities(counts, column):

@@ -27,6 +27,7 @@ def is_tags(y: Targets) -> bool:
         return min(shape[1:]) > 1
     if isinstance(y, str | Mapping) or not np.iterable(y) or getattr(getattr(y, "dtype", None), "kind", "O") != "O":
         return False
+    y = y.to_list() if hasattr(y, "to_list") and not isinstance(y, pd.Series) else y  # Polars' cells are series
     if isinstance(y, Sequence) and all(is_list(entry) and len(entry) == 1 for entry in y):
         return False
     return any(is_list(entry) or isinstance(entry, Set | Mapping) for entry in y)
