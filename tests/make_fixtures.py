@@ -63,8 +63,28 @@ def models(root):
         (root / f"{name}.json").write_text(json.dumps(expected) + "\n")
 
 
+def vowels(texts):
+    return np.array([[text.count(letter) for letter in "aeiou"] for text in texts])
+
+
+def tags_with_an_encoder(root):
+    rng, words = np.random.default_rng(0), ["purr", "milk", "nap", "bark", "bone", "walk"]
+    frame = pd.DataFrame({"story": [" ".join(rng.choice(words, 6)) for _ in range(24)], "age": np.arange(24) % 9})
+    y = [[word for word in ("purr", "bark") if word in story] for story in frame["story"][:16]] + [None] * 8
+    fit = sp.fit("auto", frame, y, encoder=vowels)
+    fit.save(root / "auto-tags.sslprob")
+    X = pd.concat([frame[:4], pd.DataFrame({"story": ["un perro que ladra"], "age": [2]})])
+    expected = {"X": X.to_dict("records"), "probabilities": fit.predict_proba(X).tolist()}
+    (root / "auto-tags.json").write_text(json.dumps(expected) + "\n")
+
+
 if __name__ == "__main__":
-    for write, folder in ((models, FIXTURES / f"format-{VERSION}"), (work_folder, FIXTURES / f"work-folder-{FORMAT}")):
-        if not folder.exists():
+    writers = {
+        f"format-{VERSION}": models,
+        f"format-{VERSION}-encoder": tags_with_an_encoder,
+        f"work-folder-{FORMAT}": work_folder,
+    }
+    for name, write in writers.items():
+        if not (folder := FIXTURES / name).exists():
             folder.mkdir()
             write(folder)

@@ -13,6 +13,7 @@ import numpyro.distributions as dist
 import pandas as pd
 import polars as pl
 import pytest
+from make_fixtures import FIXTURES, vowels
 from sklearn.base import clone
 
 import ssl_prob as sp
@@ -221,6 +222,13 @@ class TestAuto:
         fit = sp.fit("auto", texts, ["pets", "money", None][: len(texts)], encoder=hashed)
         p = fit.predict_proba(["dog cat", "something else"])
         assert np.isfinite(p).all() and (p[0, 1] > 0.5 or len(set(texts)) == 1)
+
+    def test_a_saved_fit_of_tags_predicts_as_it_did(self):
+        folder = FIXTURES / "format-2-encoder"
+        expected = json.loads((folder / "auto-tags.json").read_text())
+        fit = sp.load(folder / "auto-tags.sslprob", encoder=vowels)
+        assert fit.classes.tolist() == ["bark", "purr"]
+        np.testing.assert_allclose(fit.predict_proba(pd.DataFrame(expected["X"])), expected["probabilities"], atol=1e-9)
 
     def test_another_column_can_decide(self):
         texts, _, _ = corpus(200)

@@ -72,6 +72,7 @@ def test_one_label_a_row_is_not_tags(y):
         ([["a", 1], ["a"]], {}, "mix text and numbers"),
         ([["a", "b"]], {}, "1 entries but X has 2 rows"),
         (np.zeros((2, 2)), {}, "No row has a tag"),
+        ([[], None], {}, "No row has a tag"),
         (np.ones((2, 201)), {}, "the limit is 200"),
     ],
 )

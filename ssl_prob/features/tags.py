@@ -118,8 +118,8 @@ def _matrix_width(given: list[Any], declared: list[Any] | None, missing_label: A
 
 def _flags(cells: np.ndarray, names: list[Any], missing_label: Any) -> np.ndarray:
     table = pd.DataFrame(cells, dtype=object)
-    unknown = (table.isna() | table.isin(["", missing_label])).to_numpy()
-    present, absent = table.isin([1]).to_numpy(), table.isin([0]).to_numpy()
+    unknown = (table.isna() | table.isin(["", missing_label])).to_numpy(bool)
+    present, absent = table.isin([1]).to_numpy(bool), table.isin([0]).to_numpy(bool)
     if (wrong := ~(unknown | present | absent)).any():
         row, j = np.argwhere(wrong)[0]
         raise ValueError(

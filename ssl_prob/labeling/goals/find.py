@@ -68,7 +68,8 @@ def verdict(state: State) -> Verdict:
     if not search.found:
         return Verdict(False, f"No row of {name} has been found yet.")
     most, too_many = search.most_remaining, _too_many(state, search)
-    so_far = f"{search.found:,} rows of {name} are found, and with 90% confidence at most {most:,} remain."
+    found = f"{search.found:,} rows of {name} are" if search.found > 1 else f"1 row of {name} is"
+    so_far = f"{found} found, and with 90% confidence at most {most:,} remain."
     if most < too_many:
         return Verdict(True, f"{so_far} So at least {wanted} are found.")
     advice = f" That includes {search.n_left_out:,} rows that were skipped: label them." * bool(search.n_left_out)
