@@ -11,8 +11,10 @@ from ssl_prob.ensemble.abstention import Abstention
 from ssl_prob.ensemble.tags import TagsFit
 from ssl_prob.errors import warn
 from ssl_prob.features.columns import Column
+from ssl_prob.features.effects import Curves, Relevance
 from ssl_prob.features.embedded import EmbeddedFeatures, Embedding
 from ssl_prob.features.encoder import Features
+from ssl_prob.features.forest import Forest
 from ssl_prob.features.named import Entry, NamedFeatures
 from ssl_prob.features.pretrained import model as encoders
 from ssl_prob.features.transforms import (
@@ -33,6 +35,7 @@ from ssl_prob.inference.effects.groups import Effects, Grouping
 from ssl_prob.inference.estimate import Settings
 from ssl_prob.inference.fitted import restored
 from ssl_prob.inference.protocol import Fitted
+from ssl_prob.models.linear import log_odds
 from ssl_prob.models.normal import isotropic
 from ssl_prob.program.guide import with_guide
 from ssl_prob.program.trace import Model
@@ -43,6 +46,7 @@ RECORDS: tuple[Any, ...] = (
     *(AutoFit, Calibration, Column, Features, Settings, View),
     *(Argument, Entry, NamedFeatures),
     *(Effects, Grouping),
+    *(Curves, Forest, Relevance, log_odds),
     *(Abstention, EmbeddedFeatures, Embedding, SideBySide, TagsFit, isotropic),
     *(Affine, NeighbourAverage, RankTransform, RbfFeatures, ColumnSubset, RowNormalizer, ZeroPadding, TfIdf),
     *(getattr(models, name) for name in models.__all__),

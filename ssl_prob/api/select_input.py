@@ -16,6 +16,7 @@ from ssl_prob.features.encoder import Positions, Rows, count_rows, row_mask, tak
 from ssl_prob.features.labels import Targets, check_pairing, is_known
 from ssl_prob.features.named import learn_flat
 from ssl_prob.features.tags import is_tags, read_tags
+from ssl_prob.features.transforms import View
 from ssl_prob.features.weights import Counted, counted
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.margin import Hyperplane, rows_of, signs_of
@@ -26,7 +27,7 @@ from ssl_prob.runtime.frequency import Frequency, taken
 from ssl_prob.selection.request import Request
 from ssl_prob.selection.task import Population, Task
 
-MEMBERS, ENOUGH_WEIGHT = 2, 0.75  # the members of a blend that are consulted
+MEMBERS, ENOUGH_WEIGHT = 3, 0.75  # the members of a blend that are consulted
 BLEND_ROWS = 2**17  # a blend writes out its members' features, so a larger pool is sampled first
 
 Asker: TypeAlias = Fitted | Sequence[Fitted] | TagsFit | Hyperplane | None  # what the rows are chosen for
@@ -72,9 +73,9 @@ def request_of(
             if n_rows > 2 * max(BLEND_ROWS, n):
                 kept = _sampled(labeled, allowed, n, rng)
                 X, labeled, allowed, cost = take_rows(X, kept), labeled[:, kept], allowed[kept], cost[kept]
-                positions, frequency = positions[kept], taken(frequency, kept)
+                positions, frequency, codes = positions[kept], taken(frequency, kept), [own[kept] for own in codes]
                 notes[f"A sample of {len(positions):,} rows stands for the {n_rows:,} of X."] = None
-        tasks = [task for i, f in enumerate(fits) for task in _tasks(f, X, labeled[i], target, i, frequency)]
+        tasks = [task for i, f in enumerate(fits) for task in _tasks(f, X, labeled[i], codes[i], target, i, frequency)]
         x = tasks[0].rows.pool.x
         for sites in filter(None, (task.rows.fit.settings.integrate for task in tasks)):
             notes[f"The effects {list(sites)} count as parameters, with their prior at its fitted scale."] = None
@@ -123,7 +124,9 @@ def _has_one_class(fit: Fitted, codes: np.ndarray) -> bool:
     return len(np.unique(codes[codes != UNLABELED])) < 2 and not fit.parts[0].fit.program.indicator
 
 
-def _tasks(fit: Fitted, X: Rows, labeled: np.ndarray, target: Rows, asker: int, frequency: Frequency) -> list[Task]:
+def _tasks(
+    fit: Fitted, X: Rows, labeled: np.ndarray, codes: np.ndarray, target: Rows, asker: int, frequency: Frequency
+) -> list[Task]:
     if target is not None and not count_rows(target):
         raise ValueError("target has no rows. Give rows like those to be predicted, or leave it out.")
     parts = fit.parts
@@ -134,13 +137,17 @@ def _tasks(fit: Fitted, X: Rows, labeled: np.ndarray, target: Rows, asker: int, 
         encoded = fit.encode(X)
         pools = fit.pools(encoded)
         log_p = np.log(np.maximum(fit.probabilities(encoded), 1e-300)) if len(parts) > 1 or by_guide else None
-        return [Population(parts[i].fit, pools[i].counted(frequency), log_p) for i in weights]
+        return [Population(parts[i].fit, pools[i].counted(frequency), log_p, _scale(parts[i].fit)) for i in weights]
 
     aims = [None] * len(weights) if target is None else populations(target)
     return [
-        Task(rows, labeled, functools.partial(_marginal, rows.fit, rows.pool), aim, weight, asker)
+        Task(rows, labeled, codes, functools.partial(_marginal, rows.fit, rows.pool), aim, weight, asker)
         for rows, aim, weight in zip(populations(X, frequency), aims, weights.values(), strict=True)
     ]
+
+
+def _scale(fit: Fit) -> float | None:
+    return getattr(fit.model, "prior_scale", None) if isinstance(fit.encoder, View) else None
 
 
 def _marginal(fit: Fit, pool: Pool) -> np.ndarray:
@@ -154,7 +161,7 @@ def _consulted(parts: Sequence[Part]) -> dict[int, float]:
         return {0: 1.0}
     # The blend's probabilities say nothing about a member's hidden states.
     programs = [part.fit.program for part in parts]
-    linear = np.flatnonzero([not program.generative and program.n_states == program.n_classes for program in programs])
+    linear = np.flatnonzero([bool(p.parameters) and not p.generative and p.n_states == p.n_classes for p in programs])
     weights = np.array([part.weight for part in parts]) + 1e-9
     order = linear[np.argsort(-weights[linear], kind="stable")][:MEMBERS]
     order = order[: np.searchsorted(np.cumsum(weights[order]), ENOUGH_WEIGHT * weights[linear].sum()) + 1]

@@ -5,19 +5,21 @@ import weakref
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import log_softmax
 
 from ssl_prob.ensemble.abstention import Abstention
 from ssl_prob.ensemble.members import smooth_and_graph
+from ssl_prob.ensemble.solvers.base import MemberLearner
+from ssl_prob.ensemble.solvers.members import logits_of, solver_for, without_labels
 from ssl_prob.features.encoder import Features, Matrix, Rows
 from ssl_prob.features.labels import Targets
 from ssl_prob.features.transforms import View, through
 from ssl_prob.inference.calibration import Calibration, corrected
 from ssl_prob.inference.fitted import Fit
+from ssl_prob.inference.learner import Refitter
 from ssl_prob.inference.protocol import Encoded, Part, Recipe
 from ssl_prob.program.pool import Pool
 from ssl_prob.runtime.frequency import Frequency, or_ones
@@ -25,9 +27,16 @@ from ssl_prob.runtime.precision import in_float64
 from ssl_prob.runtime.reuse import applied, once
 from ssl_prob.runtime.tracing import with_numpy
 from ssl_prob.storage import archive
-from ssl_prob.validation.blend import Blend
+from ssl_prob.validation.blend import Blend, leaning_to_first
 
 BLOCK_ROWS = 2**15  # the members' features are written out for this many rows at a time
+
+
+class Seen(NamedTuple):
+    """The same rows for each member. The built-in members come first."""
+
+    before: list[Matrix]  # any step that was learned from labels; of the built-in members only
+    after: list[Matrix]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,6 +56,8 @@ class AutoFit:
     _digest: str  # ...if it is given the same rows and labels
     calibration: Calibration | None = None  # not public: of its predictions, by a `Loop` with hand-picked labels
     _abstention: Abstention | None = None
+    _prior: np.ndarray | None = None  # made-up labels for each member; a file may have none, and then favours the first
+    _power: float = 1.0  # of the mean that blends the members
 
     @property
     def classes(self) -> np.ndarray:
@@ -92,8 +103,9 @@ class AutoFit:
         )
 
     def to_arviz(self, X: Rows, y: Targets, method: str = "laplace", **options: Any) -> Any:
-        """The posterior of the member with most weight, since the blend has no parameters of its own."""
-        return self.members[self.weights.argmax()].to_arviz(X, y, method, **options)
+        """The posterior of the member with most weight that has parameters, since the blend has none of its own."""
+        having = [bool(member.params) for member in self.members]
+        return self.members[np.argmax(self.weights * having)].to_arviz(X, y, method, **options)
 
     def save(self, path: str | Path) -> None:
         """Write a file that `sp.load` opens."""
@@ -140,28 +152,35 @@ class AutoFit:
         return [applied(encoder, X) for encoder in self._encoders]
 
     def pools(self, encoded: Encoded) -> list[Pool]:
-        known, seen = _last_seen.get(self, ("", []))
-        if known != (name := digest(tuple(encoded))):
-            seen = self._seen(encoded)
-            if encoded[0].shape[0] <= BLOCK_ROWS:
-                _last_seen[self] = name, seen
-        return [member.bound(z) for member, z in zip(self.members, seen, strict=True)]
+        return [member.bound(z) for member, z in zip(self.members, self._seen(encoded).after, strict=True)]
 
-    def _seen(self, encoded: Encoded) -> list[Matrix]:
-        """The built-in members come first, and have views."""
+    def _seen(self, encoded: Encoded) -> Seen:
+        known, seen = _last_seen.get(self.members[0], ("", Seen([], [])))
+        if known == (name := digest(tuple(encoded))):
+            return seen
         views = [member.encoder for member in self.members if isinstance(member.encoder, View)]
         own = [encoded[self._encoders.index(member.encoder.base)] for member in self.members[len(views) :]]
         if not encoded[0].shape[0]:
-            return [view.of_matrix(encoded[0]) for view in views] + own
-        return through(tuple(view.steps for view in views), encoded[0]) + own
+            return Seen([], [view.of_matrix(encoded[0]) for view in views] + own)
+        series = tuple(without_labels(view.steps) for view in views)
+        before = through(series, encoded[0])
+        after = [
+            view.steps[-1](z) if steps != view.steps else z
+            for view, steps, z in zip(views, series, before, strict=True)
+        ]
+        seen = Seen(before, after + own)
+        if encoded[0].shape[0] <= BLOCK_ROWS:
+            _last_seen[self.members[0]] = name, seen
+        return seen
 
     @in_float64
     def probabilities(self, encoded: Encoded) -> np.ndarray:
-        blend, p = Blend(self.weights, self._temperatures), np.zeros((encoded[0].shape[0], len(self.classes)))
+        blend = Blend(self.weights, self._temperatures, self._power)
+        p = np.zeros((encoded[0].shape[0], len(self.classes)))
         for start in range(0, len(p), BLOCK_ROWS):
             block = slice(start, start + BLOCK_ROWS)
             rows = encoded if len(p) <= BLOCK_ROWS else [x[block] for x in encoded]
-            log_p = log_softmax(np.array(list(map(Fit.logits, self.members, self.pools(rows)))), axis=-1)
+            log_p = np.array(list(map(_logits, self.members, self._seen(rows).after)))
             p[block] = blend(log_p)
             if self._abstention and (foreign := self._abstention.rows(rows[0])).any():
                 p[block][foreign] = blend.without(self._abstention.members)(log_p[:, foreign])
@@ -172,16 +191,30 @@ class AutoFit:
         self, encoded: Encoded, codes: np.ndarray, chosen: np.ndarray, thinned: float, frequency: Frequency = None
     ) -> Recipe:
         """The members were fitted on a sample like this one, so `thinned` does not apply."""
-        pools = [pool.counted(frequency) for pool in self.pools(encoded)]
+        pools, before = [pool.counted(frequency) for pool in self.pools(encoded)], self._seen(encoded).before
+        learners: list[Refitter] = list(map(Fit.learner, self.members, pools))
+        for i, (member, z) in enumerate(zip(self.members, before, strict=False)):
+            steps = cast(View, member.encoder).steps
+            solver = solver_for(member.model, steps, member.settings, z, frequency, len(self.classes))
+            learners[i] = MemberLearner(learners[i].prior, pools[i], solver)
         return Recipe(
-            tuple(map(Fit.learner, self.members, pools)),
+            tuple(learners),
             used=range(len(pools)),
             alone=np.flatnonzero(self._supervised).tolist(),
-            stacked=True,
+            prior=leaning_to_first(len(pools)) if self._prior is None else self._prior,
             held_out=self._held_out if self._digest == digest(tuple(encoded[:1]), codes, frequency) else None,
             views=smooth_and_graph([pool.x for pool in pools]),
             temperature=self._temperature,
+            power=self._power,
         )
+
+
+def _logits(member: Fit, z: Matrix) -> np.ndarray:
+    if isinstance(member.encoder, View):
+        with np.errstate(all="ignore"):
+            if np.isfinite(logits := logits_of(member.model, member.leaves, z)).all():
+                return logits
+    return member.logits(member.bound(z))  # which says why a row has no finite probability
 
 
 @once()
@@ -198,5 +231,5 @@ def digest(encoded: tuple[Matrix, ...], *more: np.ndarray | None) -> str:
 
 
 # The verbs ask for the members' features of the same rows in turn. They go when the fit does.
-_last_seen: weakref.WeakKeyDictionary[AutoFit, tuple[str, list[Matrix]]] = weakref.WeakKeyDictionary()
+_last_seen: weakref.WeakKeyDictionary[Fit, tuple[str, Seen]] = weakref.WeakKeyDictionary()
 _OF_A_MEMBER = ("params", "kind", "history", "model", "path", "method", "unlabeled_weight")

@@ -11,12 +11,14 @@ import numpy as np
 from scipy.sparse import issparse
 
 from ssl_prob import models
+from ssl_prob.features.effects import learn_curves
 from ssl_prob.features.embedded import EmbeddedFeatures
 from ssl_prob.features.encoder import Features, Matrix
-from ssl_prob.features.transforms import ColumnSubset, ZeroPadding
+from ssl_prob.features.transforms import Affine, ColumnSubset, ZeroPadding
 from ssl_prob.features.vector_views import VectorViews, learn_vector_views
-from ssl_prob.features.views import WIDTH, Transformed, Views, compact, learn_views
+from ssl_prob.features.views import WIDTH, Transformed, Views, compact, learn_views, whitened
 from ssl_prob.inference.estimate import Settings
+from ssl_prob.models.linear import log_odds
 from ssl_prob.models.normal import isotropic
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.reuse import once
@@ -35,6 +37,7 @@ class Candidate(NamedTuple):
     settings: Settings
     supervised: bool = False
     worded: bool = False  # it needs the words of a text that also has a vector
+    prior: float = 1.0  # its share of the weight before any label, relative to the others'
 
 
 def candidates(features: Features, x: Matrix, counts: np.ndarray, seed: int) -> list[Candidate]:
@@ -54,16 +57,26 @@ def smooth_and_graph(features: Sequence[np.ndarray]) -> list[np.ndarray]:
 
 def _for_tables(views: Views, counts: np.ndarray, seed: int) -> Iterator[Candidate]:
     yield _logistic("logistic", views.plain, 30, supervised=True)
-    yield _logistic("logistic, kernel", views.smooth, 80, supervised=True)
+    yield _logistic("logistic, kernel", views.smooth, 80, supervised=True)._replace(prior=0.5)
     yield _logistic("logistic, graph", views.graph, 50)
     few = compact(views.plain, seed)
-    weight = _pool_weight(few, counts, 5.0)
-    yield Candidate("gaussian, tied", models.gaussian("tied"), few, replace(EM, unlabeled_weight=weight))
+    weighted = replace(EM, unlabeled_weight=_pool_weight(few, counts, 5.0))
+    yield Candidate("gaussian, tied", models.gaussian("tied"), few, weighted, prior=2.0)
     yield Candidate("gaussian, full", models.gaussian("full"), few, EM)
+    yield _logistic("logistic, shrunk", views.plain, 3, supervised=True)
+    yield _logistic("logistic, whitened", whitened(views.plain, seed), 50)
+    yield Candidate("logistic, sparse effects", models.logistic(SCALE), _curved(views.plain), MAP, supervised=True)
+    yield Candidate("forest", log_odds(), views.plain, MAP, supervised=True, prior=2.0)
+
+
+@once()
+def _curved(plain: Transformed) -> Transformed:
+    seen = plain.then(learn_curves(plain.z))
+    return seen.then(Affine(np.ones(seen.z.shape[1]), -seen.z.mean(0))).then(ZeroPadding(WIDTH))
 
 
 def _for_documents(views: Views, counts: np.ndarray) -> Iterator[Candidate]:
-    yield Candidate("logistic", models.logistic(10.0), views.plain, MAP, supervised=True)
+    yield Candidate("logistic", models.logistic(10.0), views.plain, MAP, supervised=True, prior=1.5)
     yield _logistic("logistic, topics", views.smooth, 50)
     yield _logistic("logistic, graph", views.graph, 50)
     if not (views.plain.z.data < 0).any():
@@ -76,7 +89,7 @@ def _for_vectors(views: VectorViews, counts: np.ndarray) -> Iterator[Candidate]:
     shares = tuple(shrunk_shares(counts).tolist())
     held = replace(EM, max_steps=8, class_shares=shares, unlabeled_weight=_pool_weight(views.plain, counts, 2.5))
     width = COMPONENTS_A_CLASS * len(counts)
-    yield _logistic("logistic", views.plain, 80, supervised=True)
+    yield _logistic("logistic", views.plain, 80, supervised=True)._replace(prior=3.0)
     yield Candidate("gaussian, isotropic", isotropic(), views.vectors.leading, held)
     yield _logistic("logistic, neighbours", views.vectors.smoothed, 80)
     if views.table is not None:
@@ -86,7 +99,7 @@ def _for_vectors(views: VectorViews, counts: np.ndarray) -> Iterator[Candidate]:
         yield Candidate("gaussian, tied", models.gaussian("tied"), _first(views.vectors.leading, width), held)
         return
     worded = [
-        *(c._replace(name=f"words: {c.name}") for c in _for_documents(views.words, counts)),
+        *(c._replace(name=f"words: {c.name}", prior=1.0) for c in _for_documents(views.words, counts)),
         _logistic("both: logistic", views.everything, 80),
         _logistic("both: neighbours", views.both.smoothed, 80),
         Candidate("both: gaussian, tied", models.gaussian("tied"), _first(views.both.leading, width), held),

@@ -115,6 +115,14 @@ def compact(plain: Transformed, seed: int) -> Transformed:
     return plain.spread(1.0, dct(principal(plain.z, COMPACT, seed), type=4, norm="ortho"))
 
 
+@once()
+def whitened(plain: Transformed, seed: int) -> Transformed:
+    """Principal components of about one variance, for a class that lies in the difference of columns that are alike."""
+    axes = principal(plain.z, WIDTH, seed)
+    variances = (plain.z @ axes).var(0)
+    return plain.spread(1.0, axes / np.sqrt(variances + 0.005 * variances.mean() + 1e-12))
+
+
 def kernel(seen: Transformed, rng: np.random.Generator) -> Transformed:
     """Nyström features: their inner products are those of a Gaussian kernel."""
     rbf = RbfFeatures(distinct(seen.z, LANDMARKS, rng), 1.5)

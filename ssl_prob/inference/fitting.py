@@ -32,13 +32,26 @@ def fit_pool(
     missing_label: Any = None,
     warm: Params | None = None,
 ) -> Fit:
-    program = pool.path.program
-    prior = prior_of(program, pool.x, pool.frequency)
+    prior = prior_of(pool.path.program, pool.x, pool.frequency)
     result = estimate(prior, pool, codes, settings, warm)
     _require_sound(result, prior, pool)
     if not _bounded(result.params, prior, pool, codes, settings):
         result = result._replace(converged=False, reason=Stop.UNBOUNDED)
-    elif not result.converged and settings.tol > 0:
+    return fit_of(result, prior, pool, codes, settings, features, classes, missing_label)
+
+
+def fit_of(
+    result: Estimate[Params],
+    prior: Prior,
+    pool: Pool,
+    codes: np.ndarray,
+    settings: Settings,
+    features: "Encoder",
+    classes: Any,
+    missing_label: Any,
+) -> Fit:
+    program = pool.path.program
+    if not result.converged and settings.tol > 0 and result.reason is not Stop.UNBOUNDED:
         _warn_unconverged(result, settings)
     labeled, prior_rows = is_labeled(program, codes), rows_seen(program, pool.x, pool.frequency)
     return Fit(

@@ -1,7 +1,9 @@
 """A program on its rows, to be fitted again with some labels hidden."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.special import log_softmax, logsumexp
@@ -15,6 +17,30 @@ from ssl_prob.program.rows import UNLABELED
 from ssl_prob.program.trace import Params
 
 TOL = 1e-6  # a refit is only asked for its predictions
+
+
+class Folds(NamedTuple):
+    scored: list[np.ndarray]  # the rows of each
+    representative: np.ndarray  # for each row, the one that is scored in place of it and its copies
+
+    def labelings(self, codes: np.ndarray) -> list[np.ndarray]:
+        return [hidden(codes, np.isin(self.representative, rows)) for rows in self.scored]
+
+
+class Refitter(Protocol):
+    """Its work comes as jobs that may run side by side. Their results, joined, are log p(y | x)."""
+
+    @property
+    def prior(self) -> Prior: ...
+
+    @property
+    def pool(self) -> Pool: ...
+
+    def refit_jobs(self, labelings: list[np.ndarray]) -> list[Callable[[], np.ndarray]]:
+        """(labelings, rows, classes)."""
+
+    def held_out_jobs(self, codes: np.ndarray, folds: Folds) -> list[Callable[[], np.ndarray]]:
+        """(the folds' rows, classes), each from a fit without its fold's labels."""
 
 
 class Learner(NamedTuple):
@@ -34,6 +60,13 @@ class Learner(NamedTuple):
         # A refit that failed on a row has no opinion about it.
         logits = np.where(np.isfinite(logits.max(1, keepdims=True)), logits, 0.0)
         return np.maximum(log_softmax(logits, axis=1), -1e12)
+
+    def refit_jobs(self, labelings: list[np.ndarray]) -> list[Callable[[], np.ndarray]]:
+        return [partial(lambda codes: self.refit(codes)[None], codes) for codes in labelings]
+
+    def held_out_jobs(self, codes: np.ndarray, folds: Folds) -> list[Callable[[], np.ndarray]]:
+        pairs = zip(folds.labelings(codes), folds.scored, strict=True)
+        return [partial(lambda codes, rows: self.refit(codes)[rows], *pair) for pair in pairs]
 
     def _logits(self, params: Params, codes: np.ndarray) -> np.ndarray:
         """A group whose rows were all hidden is new to the refit."""

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ssl_prob.features.encoder import Encoder, Matrix, Rows
 from ssl_prob.features.labels import Targets
-from ssl_prob.inference.learner import Learner
+from ssl_prob.inference.learner import Refitter
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.frequency import Frequency
@@ -32,13 +32,14 @@ class Part(NamedTuple):
 class Recipe(NamedTuple):
     """How a fit is made again from other labels, with the unlabeled rows and without."""
 
-    learners: tuple[Learner, ...]
+    learners: tuple[Refitter, ...]
     used: Sequence[int]  # the learners that make the fit
     alone: Sequence[int] = ()  # those that stand for the labels alone; none if the fit uses nothing else
-    stacked: bool = False  # the learners are blended; otherwise the best is chosen
+    prior: np.ndarray | None = None  # made-up labels for each learner, if they are blended; else the best is chosen
     held_out: np.ndarray | None = None  # (learners, labeled rows, classes), if fitting has computed it
     views: Sequence[np.ndarray] = ()  # the smooth and the graph features, if fitting has learned them
     temperature: float = 1.0  # of the blend of the learners
+    power: float = 1.0  # of the mean that blends them
 
 
 class Fitted(Protocol):

@@ -9,7 +9,7 @@ from ssl_prob.inference.solver import Step, Stop, solve
 from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.processes import ONE_PROCESS, ProcessGroup
 
-MAX_STEPS = 200
+MAX_STEPS, TOL = 200, 1e-10
 
 
 class DualState(NamedTuple):
@@ -28,6 +28,7 @@ class DampedNewton:
     shares: np.ndarray  # (classes,)
     group: ProcessGroup = ONE_PROCESS
     frequency: Frequency = None
+    tol: float = TOL
 
     def init(self, offsets: np.ndarray) -> tuple[DualState, float]:
         state = self._at(offsets, 1e-3)
@@ -35,7 +36,7 @@ class DampedNewton:
 
     def step(self, state: DualState) -> Step[DualState]:
         offsets, value, mean, square, damping = state
-        if (excess := np.abs(mean - self.shares).max()) < 1e-10:
+        if (excess := np.abs(mean - self.shares).max()) < self.tol:
             return Step(state, None, True, Stop.CONVERGED)
         hessian = np.diag(mean + damping * excess + 1e-14) - square
         trial = self._at(offsets - np.linalg.solve(hessian, mean - self.shares), damping / 4)
@@ -64,10 +65,11 @@ def share_offsets(
     start: np.ndarray,
     group: ProcessGroup = ONE_PROCESS,
     frequency: Frequency = None,
+    tol: float = TOL,
 ) -> np.ndarray:
     """The b for which softmax(logits + b) has the mean `shares` over the rows of the whole `group`.
 
     Sinkhorn scaling solves the same problem, but crawls when logits are in the hundreds, as those of naive Bayes are.
     """
     by_class = np.ascontiguousarray((logits - logits.max(1, keepdims=True)).T)
-    return solve(DampedNewton(by_class, shares, group, frequency), start, MAX_STEPS).params
+    return solve(DampedNewton(by_class, shares, group, frequency, tol), start, MAX_STEPS).params

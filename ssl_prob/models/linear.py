@@ -70,3 +70,14 @@ def weight_scale(x: Array) -> Array:
     unit = jnp.where(varies, variance / jnp.where(varies, column_mean(jnp.abs(x - mean)), 1.0), jnp.sqrt(variance))
     effective_columns = jnp.where(varies, variance / unit**2, 0.0).sum()
     return jnp.sqrt(LOGIT_VARIANCE / jnp.maximum(effective_columns, LOGIT_VARIANCE / MAX_SCALE**2)) / unit
+
+
+@dataclass(frozen=True)
+class log_odds:
+    """x holds the logits. For a member of "auto" whose features have done the fitting, as a forest's do."""
+
+    saved_as = "log_odds"
+
+    def __call__(self, x: Array, y: Array | None = None, n_classes: int = 2) -> None:
+        with numpyro.plate("rows", x.shape[0]):
+            numpyro.sample("y", dist.Categorical(logits=x[:, :n_classes]), obs=y)

@@ -11,6 +11,8 @@ from ssl_prob.selection.greedy import greedy
 from ssl_prob.selection.request import Choice, Request, shortlist
 from ssl_prob.selection.task import Population, Task, informative
 
+DOUBT = 0.5
+
 
 def minimise(request: Request, discount: bool = False, in_turn: bool = False) -> Choice:
     """Greedily. A long batch is chosen in parts, each with a new shortlist and a fresh A.
@@ -31,13 +33,15 @@ def minimise(request: Request, discount: bool = False, in_turn: bool = False) ->
         candidates = np.r_[forced, shortlist(request, free, capacity - len(forced), len(turns) > 1)]
         designs = [design(request, task, candidates, indices, discount) for task in request.tasks]
         count, waiting = min(part, wanted - len(indices)), np.roll(turns, -len(indices), axis=0)
-        chosen, gained = greedy(designs, count, request.cost[candidates], len(forced), waiting)
+        # Of two rows with one gain, the more doubtful is worth more if the model is wrong.
+        liking = np.array([task.rows.doubt[candidates] ** (DOUBT * discount) for task in request.tasks])
+        chosen, gained = greedy(designs, count, request.cost[candidates] / liking, len(forced), waiting)
         indices, gains = np.r_[indices, candidates[chosen]], np.r_[gains, gained]
         free = free[~np.isin(free, indices)]
     return Choice(indices, gains)
 
 
-def labeled_factors(request: Request, task: Task) -> Factors:
+def labeled_factors(request: Request, task: Task, discount: bool = False) -> Factors:
     request.note(*task.notes)
     # Labels that the program itself accounts for are in the space's own precision already.
     rows = np.flatnonzero(task.labeled & (not task.rows.fit.program.indicator))
@@ -45,16 +49,21 @@ def labeled_factors(request: Request, task: Task) -> Factors:
     kept, weight = priority_sample(counts * task.rows.doubt[rows], 2 * task.space.capacity, request.rng, group)
     if len(kept) < len(rows):
         request.note(f"A weighted sample of {len(kept):,} rows stands for the {len(rows):,} labeled ones.")
-    return informative(*task.rows.contrasts(task.space, rows[kept])).weighted(weight * counts[kept])
+    return informative(*_contrasts(task.rows, task, rows[kept], discount)).weighted(weight * counts[kept])
+
+
+def _contrasts(population: Population, task: Task, rows: np.ndarray, discount: bool) -> tuple[Factors, np.ndarray]:
+    slopes, odds = population.contrasts(task.space, rows)
+    return slopes.weighted(population.restraint(rows)) if discount else slopes, odds
 
 
 def design(request: Request, task: Task, candidates: np.ndarray, pending: np.ndarray, discount: bool = False) -> Design:
-    """For these candidates, once the `pending` rows are labeled too. With `discount`, I_p weighs rows by `trust`."""
-    space, labeled = task.space, labeled_factors(request, task)
+    """For these candidates, once the `pending` rows are labeled too. `discount` applies `trust` and `restraint`."""
+    space, labeled = task.space, labeled_factors(request, task, discount)
     posterior, target = space.posterior(labeled), task.target or task.rows
 
     def factors(population: Population, rows: np.ndarray) -> tuple[Factors, np.ndarray]:
-        slopes, odds = population.contrasts(space, rows)
+        slopes, odds = _contrasts(population, task, rows, discount)
         return informative(slopes, odds), trust(posterior, slopes) if discount and odds.size else np.ones(len(rows))
 
     # The candidates are part of the pool, so only the rest of it needs to be sampled.
@@ -69,7 +78,7 @@ def design(request: Request, task: Task, candidates: np.ndarray, pending: np.nda
     own_counts = counts[candidates] if task.target is None else 0.0
     weight = np.r_[own_trust * own_counts, trusted * boost * counts[rest][kept]] * task.weight / counts.sum()
     if len(pending := pending[~task.labeled[pending]]):
-        posterior = space.posterior(joined(labeled, informative(*task.rows.contrasts(space, pending))))
+        posterior = space.posterior(joined(labeled, informative(*_contrasts(task.rows, task, pending, discount))))
     return posterior.design(joined(own.weighted(unlabeled * 1.0), others), len(candidates), weight)
 
 

@@ -33,16 +33,16 @@ def greedy(
 ) -> tuple[list[int], list[float]]:
     """Up to `n` candidates, by gain for cost, and their gains summed over the designs. The first `forced` come first.
 
-    Each row of `turns` in turn weighs the designs that decide a pick. The batch ends early when rounding would
-    decide, which takes a label that says vastly more than the prior.
+    `cost` has a row for each design. Each row of `turns` in turn weighs the designs that decide a pick. The batch ends
+    early when rounding would decide, which takes a label that says vastly more than the prior.
     """
-    chosen, gained, free = [], [], np.ones(len(cost), bool)
+    chosen, gained, free = [], [], np.ones(cost.shape[1], bool)
     noise = PRECISION * np.array([np.einsum("ijj->i", design.reach) for design in designs])
     for step in range(n):
         each, deciding = np.maximum([gains(design) for design in designs], 0.0), turns[step % len(turns)]
-        score = deciding @ each / cost
+        score = deciding @ (each / cost)
         c = step if step < forced else int(np.where(free, score, -1.0).argmax())
-        if step >= max(forced, 1) and score[c] < (deciding @ noise / cost)[free].max():
+        if step >= max(forced, 1) and score[c] < (deciding @ (noise / cost))[free].max():
             break
         chosen.append(c)
         gained.append(float(each[:, c].sum()))

@@ -27,6 +27,7 @@ MAX_HEAD = 1024  # parameters beside a wide linear predictor
 PRIMAL_DIRECTIONS, PRIMAL_NUMBERS = 2**13, 2**22  # in a shortlist's factors; a pool of twice the size is taken whole
 DUAL_DIRECTIONS, DUAL_WHOLE = 768, 2560  # in a shortlist, and in a pool that is taken whole
 DUAL_RANK = 3  # directions a row
+MEMBER_ROWS, FEW_CLASSES = 400, 10  # in a shortlist for a blend; with more classes, a row has two directions
 MAX_OFFSET = 5e4  # of a column, in units of its range
 SKETCH = 2048  # coordinates that stand for those of a wide program with no structure
 
@@ -69,6 +70,19 @@ def space_at(point: Point, x: Matrix, n: float, n_rows: int, marginal: Callable[
         posterior = functools.partial(Primal, base, None)
         return Space(_written_out, posterior, _capacity(n_rows, rank, rank * prior.size), rank)
     return _approximate(point, x, n, n_rows, rank)
+
+
+def member_space(scale: float, n_columns: int, n_classes: int, n_rows: int) -> Space:
+    """For `logistic(scale)` in a blend. It only stands for the blend's information, so more detail buys nothing."""
+
+    def factors(point: Point, x: Matrix, directions: np.ndarray, responses: np.ndarray) -> Factors:
+        slopes = directions[..., 1:] if n_classes == 2 else directions
+        return Factors(x, slopes, slopes)
+
+    variance = np.full((n_columns, 1), scale**2)
+    kernel = linear.LinearKernel(variance, None, scale**2 * np.eye(1 if n_classes == 2 else n_classes))
+    rank = 1 if n_classes <= FEW_CLASSES else 2
+    return Space(factors, functools.partial(Dual, kernel.between), min(n_rows, MEMBER_ROWS), rank)
 
 
 def _warn_of_offsets(x: Matrix) -> None:

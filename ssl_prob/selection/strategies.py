@@ -9,21 +9,36 @@ from scipy.special import entr, ndtri
 
 from ssl_prob.selection.coverage import unreached, varied
 from ssl_prob.selection.criterion import labeled_factors, minimise
+from ssl_prob.selection.misfit import misfits
 from ssl_prob.selection.request import Choice, Request, at_random, best, shortlist
 from ssl_prob.selection.resampling import optimum
 from ssl_prob.selection.task import Task, informative, probabilities
 
 COMMITTEE, BALD_DRAWS = 16, 64
+COVERING = 2 / 3  # of a batch, if the model is wrong
+MISFIT = (
+    "The fit gets more of its own labels wrong than a flexible model does without them, so most of these rows were "
+    'chosen to cover the pool. Try another model, or "auto".'
+)
 SCORED = 2**16  # the most rows that have their slopes computed, on the linear path; elsewhere, those of a design
 
 
 def auto(request: Request) -> Choice:
-    """The Fisher criterion, allowing for an unsure fit, after a visit to any cluster that has no label."""
+    """The Fisher criterion, allowing for an unsure or a wrong fit, after a visit to any cluster that has no label."""
     known, most = np.r_[request.labeled, request.first], -(-request.n // 4)
-    visits = unreached(request.x, known, request.free, most, request.cost, request.rng)
-    free = request.free[~np.isin(request.free, visits)]
-    rest = replace(request, first=np.r_[request.first, visits], free=free, n=request.n - len(visits))
-    return minimise(rest, discount=True, in_turn=True)
+    request = _with(request, unreached(request.x, known, request.free, most, request.cost, request.rng))
+    task, *others = request.tasks
+    if not others and task.rows.believed is None and misfits(task, request.rng):
+        request.note(MISFIT)
+        covering = varied(replace(request, n=round(COVERING * request.n))).indices
+        request = _with(request, covering[len(request.first) :])
+    tasks = [replace(task, rough=True) for task in request.tasks]
+    return minimise(replace(request, tasks=tasks), discount=True, in_turn=True)
+
+
+def _with(request: Request, rows: np.ndarray) -> Request:
+    free = request.free[~np.isin(request.free, rows)]
+    return replace(request, first=np.r_[request.first, rows], free=free, n=request.n - len(rows))
 
 
 def resample(request: Request) -> Choice:

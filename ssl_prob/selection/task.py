@@ -19,9 +19,10 @@ from ssl_prob.program.draw import has_polynomial_score, responses
 from ssl_prob.program.guide import BY_THE_BOUND
 from ssl_prob.program.pool import Pool
 from ssl_prob.selection.factors import Factors
-from ssl_prob.selection.spaces import Space, space_at
+from ssl_prob.selection.spaces import Space, member_space, space_at
 
 TABLE = 2**21  # log probabilities that are held at once
+NEAR = 0.3  # of the mean squared distance from the centre; within it, rows are not told apart by their distance
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,7 @@ class Population:
     fit: Fit
     pool: Pool
     believed: np.ndarray | None = None  # log p(y | x) to use in place of the program's own, such as a blend's
+    scale: float | None = None  # of its prior, if it is one of the logistic members of "auto"
 
     @functools.cached_property
     def point(self) -> Point:
@@ -44,6 +46,29 @@ class Population:
             return (p[:, 1:] * (1 + p[:, :1] - p[:, 1:])).sum(1) + 1e-300  # no cancellation when p[0] is near 1
 
         return self.by_row(gini)
+
+    def predicted(self, rows: np.ndarray) -> np.ndarray:
+        return logsumexp(self._log_joint(rows).reshape(len(rows), self.fit.program.n_classes, -1), axis=2).argmax(1)
+
+    def restraint(self, rows: np.ndarray) -> np.ndarray:
+        """Weights that give a far row no more information than a typical one.
+
+        It has more only if the model still holds out there, and a wrong model is most wrong there.
+        """
+        if issparse(self.pool.x) or self.fit.program.regression:
+            return np.ones(len(rows))
+        centre, unit = self._typical
+        return (1 + NEAR) / (NEAR + np.nansum(np.square((self.pool.x[rows] - centre) / unit), axis=1))
+
+    @functools.cached_property
+    def _typical(self) -> tuple[np.ndarray, np.ndarray]:
+        """A centre and units in which the mean squared distance is 1. A member's features have their units already."""
+        sample = np.asarray(self.pool.x[:: len(self.pool) // 1024 + 1], float)
+        centre = np.nansum(sample, 0) / np.maximum(np.sum(~np.isnan(sample), 0), 1)
+        deviations = np.abs(np.nan_to_num(sample - centre))
+        variance, varies = np.square(deviations).mean(0), deviations.max(0) > 1e-12 * np.abs(centre)
+        unit = np.where(varies, 1.0 if self.scale else variance / np.maximum(deviations.mean(0), 1e-300), np.inf)
+        return centre, unit * (np.sqrt(np.sum(variance / unit**2)) or 1.0)
 
     def by_row(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """`function` of each row's class probabilities in falling order, in bounded memory."""
@@ -125,16 +150,20 @@ class Task:
 
     rows: Population
     labeled: np.ndarray  # a mask
+    codes: np.ndarray
     marginal: Callable[[], np.ndarray]  # I_marginal as a matrix
     target: Population | None = None  # what I_p is the mean over, if not the pool
     weight: float = 1.0
     asker: int = 0  # which of the fits that share the batch it belongs to; a blend has several tasks
+    rough: bool = False  # a member of a blend may be held in less detail
 
     @functools.cached_property
     def space(self) -> Space:
         x, counts = self.rows.pool.x, self.rows.pool.counts
         n = counts[self.labeled].sum() + self.rows.fit.settings.unlabeled_weight * counts[~self.labeled].sum()
         n_rows = max(x.shape[0], len(self.target.pool) if self.target else 0)
+        if self.rough and self.rows.scale:
+            return member_space(self.rows.scale, x.shape[1], self.rows.fit.program.n_classes, n_rows)
         return space_at(self.rows.point, x, n, n_rows, self.marginal)
 
     @property

@@ -15,17 +15,19 @@ LEAN = 0.5  # standard errors by which another classifier must beat the first to
 
 
 class Blend(NamedTuple):
-    """p(y | x) = Σ weight · softmax(log p / temperature), over the classifiers."""
+    """p(y | x) ∝ (Σ weight · softmax(log p / temperature)^power)^(1 / power), over the classifiers."""
 
     weights: np.ndarray
     temperatures: np.ndarray
+    power: float = 1.0
 
     def __call__(self, log_p: np.ndarray) -> np.ndarray:
-        return np.tensordot(self.weights, tempered(log_p, self.temperatures), 1)
+        p = np.tensordot(self.weights, tempered(log_p, self.temperatures) ** self.power, 1) ** (1 / self.power)
+        return p / p.sum(-1, keepdims=True)
 
     def without(self, left_out: Sequence[int]) -> "Blend":
         weights = np.where(np.isin(np.arange(len(self.weights)), left_out), 0.0, self.weights)
-        return Blend(weights / weights.sum(), self.temperatures)
+        return self._replace(weights=weights / weights.sum())
 
 
 Rule = Callable[[np.ndarray, np.ndarray], Blend]
@@ -55,15 +57,27 @@ def _summed_brier(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return ((np.vecdot(odds, odds) / total - 2 * odds[:, np.arange(len(truth)), truth]) / total).sum(1)
 
 
+class Stack(NamedTuple):
+    """The weights of the mixture under which the labels are likeliest, by EM."""
+
+    prior: np.ndarray  # made-up labels that favour each classifier
+    power: float = 1.0
+
+    def __call__(self, log_p: np.ndarray, truth: np.ndarray) -> Blend:
+        temperatures, prior = calibrated(log_p, truth), self.prior
+        likelihood = tempered(log_p, temperatures)[:, np.arange(len(truth)), truth] + 1e-3
+        weights = prior / prior.sum()
+        for _ in range(200):
+            weights = (prior + weights * (likelihood @ (1 / (weights @ likelihood)))) / (prior.sum() + len(truth))
+        return Blend(weights, temperatures, self.power)
+
+
+def leaning_to_first(n: int) -> np.ndarray:
+    return np.r_[FIRST, np.full(n - 1, OTHERS / max(n - 1, 1))]
+
+
 def stack(log_p: np.ndarray, truth: np.ndarray) -> Blend:
-    """The mixture under which the labels are likeliest, by EM, with a Dirichlet prior that leans to the first."""
-    temperatures, others = calibrated(log_p, truth), len(log_p) - 1
-    likelihood = tempered(log_p, temperatures)[:, np.arange(len(truth)), truth] + 1e-3
-    prior = np.r_[FIRST, np.full(others, OTHERS / max(others, 1))]
-    weights = prior / prior.sum()
-    for _ in range(200):
-        weights = (prior + weights * (likelihood @ (1 / (weights @ likelihood)))) / (prior.sum() + len(truth))
-    return Blend(weights, temperatures)
+    return Stack(leaning_to_first(len(log_p)))(log_p, truth)
 
 
 def choose(log_p: np.ndarray, truth: np.ndarray) -> Blend:
@@ -79,8 +93,8 @@ def among(positions: list[int], rule: Rule) -> Rule:
     """The rule for some of the classifiers; the rest get no weight."""
 
     def restricted(log_p: np.ndarray, truth: np.ndarray) -> Blend:
-        blend = Blend(np.zeros(len(log_p)), np.ones(len(log_p)))
-        blend.weights[positions], blend.temperatures[positions] = rule(log_p[positions], truth)
-        return blend
+        weights, temperatures = np.zeros(len(log_p)), np.ones(len(log_p))
+        weights[positions], temperatures[positions], power = rule(log_p[positions], truth)
+        return Blend(weights, temperatures, power)
 
     return restricted

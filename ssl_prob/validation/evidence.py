@@ -1,16 +1,15 @@
 """What held-out labels show about a fit: its accuracy, its gain from unlabeled rows, and whether to label more."""
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ssl_prob.runtime.threads import together
 from ssl_prob.validation.baseline import baseline_of, shortfalls
 from ssl_prob.validation.blend import Blend, Rule
 from ssl_prob.validation.gain import Gain, Predictions, gain_of, reference_model, ridge
-from ssl_prob.validation.refits import Comparison, cross_blended, folds_of, halves, held_out
+from ssl_prob.validation.refits import Comparison, cross_blended, folds_of, halves, held_out, refitted
 from ssl_prob.validation.stopping import Accuracy, Stopping, accuracy_of, regret, stopping, supported_labels
 
 
@@ -78,15 +77,16 @@ def _sides(comparison: Comparison, codes: np.ndarray, seed: int) -> tuple[np.nda
     times = 2 if len(order) < 100 and not dear else 1
     log_p = held_out(comparison.learners, codes, folds, copies) if comparison.held_out is None else comparison.held_out
 
+    labelings = [codes, *halves(codes, copies, times, seed)]
+
     @cache
     def refits(i: int) -> np.ndarray:
-        learn = comparison.learners[i].refit
-        return np.array(together(partial(learn, labels) for labels in (codes, *halves(codes, copies, times, seed))))
+        return refitted([comparison.learners[i]], labelings)[0]
 
     def side(rule: Rule) -> _Side:
-        weights, temperatures = rule(log_p, codes[order])
+        weights, temperatures, power = rule(log_p, codes[order])
         used = np.flatnonzero(weights)
-        blend = Blend(weights[used], temperatures[used])
+        blend = Blend(weights[used], temperatures[used], power)
         whole, *rougher = (blend(members) for members in np.stack([refits(i) for i in used], axis=1))
         return _Side(Predictions(whole, cross_blended(rule, log_p, codes[order], folds)), regret(whole, rougher))
 

@@ -1,17 +1,16 @@
 """Cross-validation: the same learners, fitted again with some labels hidden."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ssl_prob.inference.learner import Learner, hidden
+from ssl_prob.inference.learner import Folds, Refitter, hidden
 from ssl_prob.inference.protocol import Recipe
 from ssl_prob.program.rows import UNLABELED
 from ssl_prob.runtime.frequency import Frequency, pieces
 from ssl_prob.runtime.threads import together
-from ssl_prob.validation.blend import Rule, among, choose, stack
+from ssl_prob.validation.blend import Rule, Stack, among, choose
 from ssl_prob.validation.copies import Copies
 
 FOLDS, FEWER_FOLDS, MANY_LABELS = 10, 5, 200
@@ -22,7 +21,7 @@ MOST_PIECES = 2**20  # of weighted unlabeled rows, from which those are drawn
 class Comparison(NamedTuple):
     """Learners, and the rules that make two classifiers of them: with the unlabeled rows, and without."""
 
-    learners: tuple[Learner, ...]
+    learners: tuple[Refitter, ...]
     rule: Rule
     alone: Rule | None  # None if the first makes no use of unlabeled rows
     copies: Copies
@@ -31,12 +30,17 @@ class Comparison(NamedTuple):
 
 
 def comparison_of(recipe: Recipe, codes: np.ndarray, copies: Copies) -> Comparison:
-    rule, known = stack if recipe.stacked else choose, recipe.held_out
+    known = recipe.held_out
     # A model that an earlier version saved may have held copies out one by one.
     if known is not None and known.shape[1] != np.sum(copies.once(codes) != UNLABELED):
         known = None
-    alone = among(list(recipe.alone), rule) if recipe.alone else None
-    return Comparison(recipe.learners, among(list(recipe.used), rule), alone, copies, known, recipe.views)
+    alone = rule_for(recipe, recipe.alone) if recipe.alone else None
+    return Comparison(recipe.learners, rule_for(recipe, recipe.used), alone, copies, known, recipe.views)
+
+
+def rule_for(recipe: Recipe, learners: Sequence[int]) -> Rule:
+    some = list(learners)
+    return among(some, choose if recipe.prior is None else Stack(recipe.prior[some], recipe.power))
 
 
 def stratified_parts(codes: np.ndarray, rows: np.ndarray, n: int, rng: np.random.Generator) -> list[np.ndarray]:
@@ -54,14 +58,19 @@ def folds_of(codes: np.ndarray, seed: int = 0, dear: bool = False) -> list[np.nd
     )
 
 
-def held_out(learners: tuple[Learner, ...], codes: np.ndarray, folds: list[np.ndarray], copies: Copies) -> np.ndarray:
+def held_out(learners: Sequence[Refitter], codes: np.ndarray, folds: list[np.ndarray], copies: Copies) -> np.ndarray:
     """(learners, rows, classes), in the folds' order: log p(y | x) from a fit without the row's or a copy's label."""
+    return _joined([learn.held_out_jobs(codes, Folds(folds, copies.representative)) for learn in learners])
 
-    def predicted(learn: Learner, fold: np.ndarray) -> np.ndarray:
-        return learn.refit(hidden(codes, copies.of(fold)))[fold]
 
-    found = together(partial(predicted, learn, fold) for fold in folds for learn in learners)
-    return np.array([np.concatenate(found[i :: len(learners)]) for i in range(len(learners))])
+def refitted(learners: Sequence[Refitter], labelings: list[np.ndarray]) -> np.ndarray:
+    """(learners, labelings, rows, classes)."""
+    return _joined([learn.refit_jobs(labelings) for learn in learners])
+
+
+def _joined(jobs: list[list[Callable[[], np.ndarray]]]) -> np.ndarray:
+    results = iter(together(job for own in jobs for job in own))
+    return np.array([np.concatenate([next(results) for _ in own]) for own in jobs])
 
 
 def cross_blended(rule: Rule, log_p: np.ndarray, truth: np.ndarray, folds: list[np.ndarray]) -> np.ndarray:

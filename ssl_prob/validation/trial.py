@@ -1,17 +1,16 @@
 """A fit tried on its own labels: what it predicts for each without it, and how much it owes to half of them."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from ssl_prob.inference.protocol import Encoded, Fitted, Recipe
 from ssl_prob.program.rows import UNLABELED
 from ssl_prob.runtime.reuse import rows_at
-from ssl_prob.runtime.threads import together
-from ssl_prob.validation.blend import Blend, stack
+from ssl_prob.validation.blend import Blend, Stack
 from ssl_prob.validation.copies import Copies, find_copies
-from ssl_prob.validation.refits import comparison_of, cross_blended, folds_of, halves, held_out, subsample
+from ssl_prob.validation.refits import comparison_of, cross_blended, folds_of, halves, held_out, refitted, subsample
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,22 +25,24 @@ class Trial:
         """(labeled rows, classes), in the order of X: p(y | x) from a fit without the row's label or a copy's."""
         truth, order = self.codes[np.concatenate(self._folds)], np.zeros(len(self.codes), int)
         order[np.concatenate(self._folds)] = np.arange(len(truth))
-        p = cross_blended(stack, self._log_p, truth, self._folds) if self.recipe.stacked else np.exp(self._log_p[0])
+        p = cross_blended(self._rule, self._log_p, truth, self._folds)
         return self._tempered(p)[order[self.copies.representative[self.codes != UNLABELED]]]
 
     def from_halves(self) -> list[np.ndarray]:
         """p(y | x) on `rows`, from fits to half of the labels."""
         truth = self.codes[np.concatenate(self._folds)]
-        blend = stack(self._log_p, truth) if self.recipe.stacked else Blend(np.ones(1), np.ones(1))
-        learners = [self.recipe.learners[i] for i in self.recipe.used]
-        return [
-            self._tempered(blend(np.array(together(partial(learn.refit, half) for learn in learners))))
-            for half in halves(self.codes, self.copies, 2, self.seed)
-        ]
+        blend, learners = self._rule(self._log_p, truth), [self.recipe.learners[i] for i in self.recipe.used]
+        log_p = refitted(learners, list(halves(self.codes, self.copies, 2, self.seed)))
+        return [self._tempered(blend(half)) for half in log_p.swapaxes(0, 1)]
+
+    def _rule(self, log_p: np.ndarray, truth: np.ndarray) -> Blend:
+        if self.recipe.prior is None:
+            return Blend(np.ones(1), np.ones(1))
+        return Stack(self.recipe.prior, self.recipe.power)(log_p, truth)
 
     @cached_property
     def _folds(self) -> list[np.ndarray]:
-        dear = not self.recipe.stacked and bool(self.recipe.learners[0].prior.program.call.guide)
+        dear = self.recipe.prior is None and bool(self.recipe.learners[0].prior.program.call.guide)
         return folds_of(self.copies.once(self.codes), self.seed, dear)
 
     @cached_property

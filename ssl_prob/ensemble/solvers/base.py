@@ -1,0 +1,51 @@
+"""What a solver is asked."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from scipy.special import log_softmax
+
+from ssl_prob.features.transforms import Step
+from ssl_prob.inference.learner import Folds
+from ssl_prob.inference.solver import Estimate
+from ssl_prob.program.pool import Pool
+from ssl_prob.program.prior import Prior
+from ssl_prob.program.trace import Params
+
+
+class Solution(NamedTuple):
+    estimate: Estimate[Params]
+    held_out: np.ndarray  # logits of the folds' rows, in their order
+    learned: tuple[Step, ...] = ()  # further steps to the program's features, which depend on the labels
+
+
+class Solver(Protocol):
+    """One member on its rows."""
+
+    def solve(self, codes: np.ndarray, folds: Folds) -> Solution: ...
+
+    def refits(self, labelings: np.ndarray) -> np.ndarray:
+        """(labelings, rows, classes): the logits of every row, after a fit to each labeling."""
+
+
+class MemberLearner(NamedTuple):
+    """A solver where a `Learner` is expected."""
+
+    prior: Prior
+    pool: Pool
+    solver: Solver
+
+    def refit_jobs(self, labelings: list[np.ndarray]) -> list[Callable[[], np.ndarray]]:
+        return [lambda: log_softmax(self.solver.refits(np.array(labelings)), axis=2)]
+
+    def held_out_jobs(self, codes: np.ndarray, folds: Folds) -> list[Callable[[], np.ndarray]]:
+        return [lambda: log_softmax(self.solver.solve(codes, folds).held_out, axis=1)]
+
+
+def by_fold(refits: Callable[[np.ndarray, np.ndarray], np.ndarray], codes: np.ndarray, folds: Folds) -> np.ndarray:
+    """`refits` takes labelings, and the positions of the rows to predict."""
+    if not folds.scored:
+        return np.zeros((0, 2))
+    fold = np.repeat(np.arange(len(folds.scored)), list(map(len, folds.scored)))
+    return refits(np.array(folds.labelings(codes)), np.concatenate(folds.scored))[fold, np.arange(len(fold))]

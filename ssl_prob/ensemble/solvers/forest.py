@@ -1,0 +1,63 @@
+"""A random forest of scikit-learn's trees. A label is held out by asking only the trees that did not draw it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ssl_prob.ensemble.solvers.base import Solution
+from ssl_prob.features.forest import Forest
+from ssl_prob.inference.learner import Folds
+from ssl_prob.inference.solver import Estimate, Stop
+from ssl_prob.program.rows import UNLABELED
+
+TREES, LEAF = 64, 2
+COLUMNS = 0.75  # a split tries this power of the columns: more than the usual root, as few of them matter
+MOST_TRIED, MOST_DRAWN = 32, 1000  # columns for a split, and labels for a tree
+NUDGE = 1e-6  # a whole number may lie just at a threshold, where rounding would decide its side
+
+
+@dataclass(frozen=True, eq=False)
+class Bagging:
+    z: np.ndarray
+    counts: np.ndarray
+    n_classes: int
+    seed: int
+
+    def solve(self, codes: np.ndarray, folds: Folds) -> Solution:
+        forest, cases, drawn = self._grown(codes, folds.representative)
+        scored = np.concatenate([np.zeros(0, int), *folds.scored])
+        held_out = forest.votes(self.z[scored], drawn.T[np.searchsorted(cases, scored)] == 0)
+        return Solution(Estimate({}, [0.0], True, Stop.NO_PARAMETERS), held_out, (forest,))
+
+    def refits(self, labelings: np.ndarray) -> np.ndarray:
+        return np.array([self._grown(codes, np.arange(len(codes)))[0](self.z) for codes in labelings])
+
+    def _grown(self, codes: np.ndarray, representative: np.ndarray) -> tuple[Forest, np.ndarray, np.ndarray]:
+        """The forest, the labeled rows that represent their copies, and how often each tree drew each of those."""
+        from sklearn import config_context
+        from sklearn.tree import DecisionTreeRegressor
+
+        rows, rng = np.flatnonzero(codes != UNLABELED), np.random.RandomState(self.seed % 2**32)
+        if not len(rows):
+            leaf = np.zeros(TREES, int), np.full(1, -1), np.zeros(1), np.zeros((1, 2), int)
+            return Forest(*leaf, np.full((1, self.n_classes), 1 / self.n_classes)), rows, np.zeros((TREES, 0))
+        cases, case = np.unique(representative[rows], return_inverse=True)
+        drawn = rng.multinomial(min(len(cases), MOST_DRAWN), np.full(len(cases), 1 / len(cases)), TREES)
+        x, tried = self.z[rows].astype(np.float32), min(round(self.z.shape[1] ** COLUMNS), MOST_TRIED)
+        # Indicators spare each tree a check of its classes, and their squared error is the Gini impurity.
+        indicators = np.eye(self.n_classes)[codes[rows]]
+        with config_context(skip_parameter_validation=True, assume_finite=True):
+            trees = [
+                DecisionTreeRegressor(min_samples_leaf=LEAF, max_features=tried, random_state=rng)
+                .fit(x, indicators, times[case] * self.counts[rows], check_input=False)
+                .tree_
+                for times in drawn
+            ]
+        roots = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
+        children = [
+            np.c_[tree.children_left, tree.children_right] + root for tree, root in zip(trees, roots, strict=True)
+        ]
+        columns, thresholds, shares = (
+            np.concatenate([getattr(tree, name) for tree in trees]) for name in ("feature", "threshold", "value")
+        )
+        return Forest(roots, columns, thresholds + NUDGE, np.concatenate(children), shares[..., 0]), cases, drawn
