@@ -1,6 +1,7 @@
-"""The model "auto" beside scikit-learn's usual tools, on the table suite and on three tables with categories and gaps.
+"""The model "auto" beside scikit-learn's usual tools, on the table, business and KEEL suites.
 
 "auto" gets each frame as it is. The peers get one-hot categories, means for gaps, and columns standardised on the pool.
+Outside the table suite a run has 60 labels, all drawn at random.
 """
 
 import numpy as np
@@ -8,8 +9,6 @@ import pandas as pd
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
-from sklearn.preprocessing import StandardScaler
 from sklearn.semi_supervised import LabelSpreading, SelfTrainingClassifier
 
 import ssl_prob as sp
@@ -19,12 +18,12 @@ from ssl_prob.api.value import evidence
 from ssl_prob.api.value_input import value_input
 from ssl_prob.validation.refits import folds_of
 
+LABELS = 60
+
 
 def peers(split: table_suite.Split, seed: int) -> dict[str, np.ndarray]:
     """Each peer's probabilities on the test rows."""
-    both = pd.get_dummies(pd.concat([split.X, split.X_test])).astype(float)
-    both = both.fillna(both.iloc[: len(split.X)].mean()).to_numpy()
-    x, x_test = np.split(StandardScaler().fit(both[: len(split.X)]).transform(both), [len(split.X)])
+    x, x_test = table_suite.standardised(split)
     supervised = {
         "logistic": LogisticRegression(max_iter=1000),
         "shrinkage LDA": LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto"),
@@ -41,23 +40,24 @@ def peers(split: table_suite.Split, seed: int) -> dict[str, np.ndarray]:
     return {name: p / p.sum(1, keepdims=True) for name, p in found.items()}
 
 
-def scored(p: np.ndarray, truth: np.ndarray) -> dict[str, float]:
-    accuracy = 100 * np.mean(p.argmax(1) == truth)
-    loss = log_loss(truth, p, labels=np.arange(p.shape[1]))
+def scored(p: np.ndarray, classes: np.ndarray, truth: np.ndarray) -> dict[str, float]:
+    """A class with no label counts against accuracy, but has no log loss."""
+    accuracy = 100 * np.mean(classes[p.argmax(1)] == truth)
+    loss = -np.log(np.maximum(p[truth[:, None] == classes], 1e-12)).mean()
     return {"accuracy": accuracy, "log loss": loss, "overconfidence": 100 * p.max(1).mean() - accuracy}
 
 
 def main() -> None:
-    parser = table_suite.options(__doc__, seeds=5, names=table_suite.SUITE + table_suite.MIXED)
+    parser = table_suite.options(__doc__, seeds=5, names=table_suite.ALL)
     parser.add_argument("--value", action="store_true", help="also test the gain and accuracy that sp.value reports")
     args, runs, checks = parser.parse_args(), [], []
     for name in common.progress(args.names, "Tables"):
         table = table_suite.load(name, args.tables)
-        for seed in range(args.seeds):
-            split = table_suite.split(table, seed)
+        for seed in table_suite.seeds(args):
+            split = table_suite.split(table, seed, *(() if name in table_suite.SUITE else (LABELS, 0)))
             fit = sp.fit("auto", split.X, split.y)
             for method, p in ({"auto": fit.predict_proba(split.X_test)} | peers(split, seed)).items():
-                runs.append({"table": name, "seed": seed, "method": method} | scored(p, split.y_test))
+                runs.append({"table": name, "seed": seed, "method": method} | scored(p, fit.classes, split.y_test))
             if args.value:
                 checks.append({"table": name, "seed": seed} | reported(fit, split))
     report(pd.DataFrame(runs), args.out)
@@ -69,11 +69,11 @@ def main() -> None:
 def reported(fit, split: table_suite.Split) -> dict[str, float]:
     """What `sp.value` says of the blend, against the test rows. Its baseline is the blend of the supervised members."""
     value, comparison = evidence(fit, split.X, split.y), value_input(fit, split.X, split.y, None).comparison
-    codes = comparison.copies.once(np.nan_to_num(split.y, nan=-1).astype(int))
+    codes = comparison.copies.once(fit.codes(split.y, len(split.y)))
     alone = comparison.alone(comparison.held_out, codes[np.concatenate(folds_of(codes))])
     baseline = alone(np.log([member.predict_proba(split.X_test) + 1e-300 for member in fit.members]))
     accuracy = np.mean(fit.predict(split.X_test) == split.y_test)
-    gain = accuracy - np.mean(baseline.argmax(1) == split.y_test)
+    gain = accuracy - np.mean(fit.classes[baseline.argmax(1)] == split.y_test)
     return {
         "gain": gain,
         "reported gain": value.gain,
@@ -86,10 +86,11 @@ def reported(fit, split: table_suite.Split) -> dict[str, float]:
 
 def report(runs: pd.DataFrame, out) -> None:
     accuracy = runs.pivot_table("accuracy", "table", "method", sort=False)
-    common.show(accuracy.assign(**{"auto - logistic": accuracy["auto"] - accuracy["logistic"]}).round(1), "Accuracy")
-    plain = runs[~runs.table.isin(table_suite.MIXED)]
-    means = plain.groupby("method", sort=False)[["accuracy", "log loss", "overconfidence"]].mean()
-    common.show(means.round(3), "Means, without the tables that have categories")
+    lead = accuracy["auto"] - accuracy.drop(columns="auto").max(axis=1)
+    common.show(accuracy.assign(**{"lead on the best": lead}).round(1), "Accuracy")
+    for name, own in table_suite.by_suite(runs).items():
+        means = own.groupby("method", sort=False)[["accuracy", "log loss", "overconfidence"]].mean()
+        common.show(means.round(3), f"Means: {name}")
     common.save(out, "auto_tables", runs)
 
 

@@ -130,7 +130,7 @@ def doubt(name: str, args: argparse.Namespace, seed: int) -> Iterator[dict]:
 
 
 STUDIES = {
-    "count": (count, table_suite.SUITE + cases.BUSINESS),
+    "count": (count, table_suite.SUITE + table_suite.BUSINESS),
     "find": (find, cases.REVIEWS),
     "classify": (classify, table_suite.SUITE),
     "doubt": (doubt, table_suite.SUITE),

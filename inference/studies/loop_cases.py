@@ -11,10 +11,6 @@ from sklearn.preprocessing import StandardScaler
 from inference import common
 from inference.studies import table_suite
 
-BUSINESS = (
-    *("adult_sample", "carseats", "contraceptive", "crx", "diamonds", "email"),
-    *("german", "mammographic", "mortgages", "saheart", "wage"),
-)
 REVIEWS = (
     *("adhd", "animal_depression", "calcium_channel_blockers", "nsaids"),
     *("proton_pump_inhibitors", "triptans", "urinary_incontinence"),

@@ -62,7 +62,7 @@ def cleanlab(name: str, folders: list, seed: int) -> list[dict]:
 
 PEERS = {
     "asreview": (asreview, cases.REVIEWS),
-    "ppi": (ppi, table_suite.SUITE + cases.BUSINESS),
+    "ppi": (ppi, table_suite.SUITE + table_suite.BUSINESS),
     "cleanlab": (cleanlab, table_suite.SUITE),
 }
 

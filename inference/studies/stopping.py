@@ -52,7 +52,7 @@ def main() -> None:
     args, found = parser.parse_args(), []
     for name in common.progress(args.names, "Tables"):
         table = table_suite.load(name, args.tables)
-        for seed in range(args.seeds):
+        for seed in table_suite.seeds(args):
             found.append({"table": name} | one_run(MODELS[args.model], table_suite.split(table, seed), seed))
     runs = pd.DataFrame(found)
     means = pd.concat([runs, runs.assign(table="all")]).groupby("table", sort=False).mean(numeric_only=True)

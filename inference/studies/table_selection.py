@@ -1,14 +1,13 @@
-"""Selection on the table suite, beside scikit-activeml's BADGE and margin sampling.
+"""Selection on the table, business and KEEL suites, beside scikit-activeml's BADGE and margin sampling.
 
 A run starts from two labels a class and takes five batches of 15. Every strategy has the same learner and the same
-splits, and a fully labeled test set judges it. Columns are standardised on the pool, as BADGE needs.
+splits, and a fully labeled test set judges it. BADGE and a single program get standardised numbers; "auto" gets the frame.
 """
 
 import numpy as np
 import pandas as pd
 from skactiveml.base import SkactivemlClassifier
 from skactiveml.pool import Badge, UncertaintySampling
-from sklearn.preprocessing import StandardScaler
 
 import ssl_prob as sp
 from inference import common
@@ -16,52 +15,47 @@ from inference.studies import table_suite
 
 BATCHES, BATCH = 5, 15
 MODELS = {"logistic": sp.models.logistic(), "gaussian": sp.models.gaussian(), "auto": "auto"}
+STRATEGIES = ["random", "margin sampling", "BADGE", "auto"]
 
 
 class Fitted(SkactivemlClassifier):
-    """A fit, in the form that scikit-activeml asks for."""
+    """The probabilities that a fit gave to each row, in the form that scikit-activeml asks for."""
 
-    def __init__(self, result=None):
+    def __init__(self, by_row=None):
         super().__init__()
-        self.result = result
+        self.by_row = by_row
 
     def fit(self, X, y, sample_weight=None):
         return self
 
     def predict_proba(self, X):
-        return self.result.predict_proba(X)
+        return np.array([self.by_row[row.tobytes()] for row in X])
 
 
-def peer(strategy, **settings):
+def peer(x: np.ndarray, strategy, **settings):
     def choose(fit, X, y, n, seed):
-        asker = strategy(random_state=seed, **settings)
-        return asker.query(X, y.astype(float), Fitted(fit), fit_clf=False, batch_size=n)
+        fitted = Fitted(dict(zip(map(np.ndarray.tobytes, x), fit.predict_proba(X), strict=True)))
+        return strategy(random_state=seed, **settings).query(x, y.astype(float), fitted, fit_clf=False, batch_size=n)
 
     return choose
 
 
-STRATEGIES = {
-    "random": "random",
-    "margin sampling": peer(UncertaintySampling, method="margin_sampling"),
-    "BADGE": peer(Badge),
-    "fisher": "fisher",
-    "auto": "auto",
-}
-
-
-def one_run(model, name: str, table: table_suite.Table, seed: int) -> pd.DataFrame:
+def one_run(model, strategies: list[str], name: str, table: table_suite.Table, seed: int) -> pd.DataFrame:
     split = table_suite.split(table, seed, n_labeled=0)
-    scaler = StandardScaler().fit(split.X)
-    data = scaler.transform(split.X), split.truth, scaler.transform(split.X_test), split.y_test
+    x, x_test = table_suite.standardised(split)
+    X, X_test = (split.X, split.X_test) if model == "auto" else (x, x_test)
+    peers = {"margin sampling": peer(x, UncertaintySampling, method="margin_sampling"), "BADGE": peer(x, Badge)}
+    data, choosers = (X, split.truth, X_test, split.y_test), {s: peers.get(s, s) for s in strategies}
     sizes = len(split.labeled) + BATCH * np.arange(BATCHES + 1)
-    curves = sp.simulate(model, *data, sizes, strategies=STRATEGIES, runs=1, seed=seed, first=split.labeled)
+    curves = sp.simulate(model, *data, sizes, strategies=choosers, runs=1, seed=seed, first=split.labeled)
     return curves.runs.assign(table=name, batch=(curves.runs["labels"] - sizes[0]) // BATCH)
 
 
 def summary(runs: pd.DataFrame) -> pd.DataFrame:
-    """Each table's mean, their mean, and the lead of "auto" with its standard error over the seeds."""
+    """The mean of each table and suite, and the lead of "auto" with its standard error over the seeds."""
     table = runs.pivot_table("accuracy", "table", "strategy", sort=False)
-    table.loc["mean"] = table.mean()
+    for name, own in table_suite.by_suite(runs).items():
+        table.loc[f"mean: {name}"] = own.groupby("strategy")["accuracy"].mean()
     by_seed = runs.pivot_table("accuracy", "run", "strategy", sort=False)
     lead = by_seed.rsub(by_seed["auto"], axis=0).drop(columns="auto")
     shown = table.map("{:.1f}".format)
@@ -70,14 +64,15 @@ def summary(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def main() -> None:
-    parser = table_suite.options(__doc__, seeds=5)
+    parser = table_suite.options(__doc__, seeds=5, names=table_suite.ALL)
     parser.add_argument("--model", choices=MODELS, default="logistic")
+    parser.add_argument("--strategies", nargs="+", default=STRATEGIES, help='among them "auto"')
     args = parser.parse_args()
     tables = {name: table_suite.load(name, args.tables) for name in args.names}
     runs = pd.concat(
-        one_run(MODELS[args.model], name, tables[name], seed)
+        one_run(MODELS[args.model], args.strategies, name, tables[name], seed)
         for name in common.progress(args.names, "Tables")
-        for seed in range(args.seeds)
+        for seed in table_suite.seeds(args)
     )
     common.show(summary(runs[runs["batch"] == BATCHES]), "Test accuracy after the last batch")
     common.show(summary(runs[runs["batch"] > 0]), "Test accuracy, averaged over the five batches")

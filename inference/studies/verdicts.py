@@ -1,4 +1,4 @@
-"""Is the verdict right? Tied Gaussian EM at 40 labels on the table suite.
+"""Is the verdict right? Tied Gaussian EM at 40 labels on the table, business and KEEL suites.
 
 The true effect is the test accuracy of the fit minus that of the same program on the labeled rows alone.
 """
@@ -50,15 +50,15 @@ def summary(runs: pd.DataFrame) -> pd.Series:
 
 
 def main() -> None:
-    args, found = table_suite.options(__doc__, seeds=10).parse_args(), []
+    args, found = table_suite.options(__doc__, seeds=5, names=table_suite.ALL).parse_args(), []
     for name in common.progress(args.names, "Tables"):
         table = table_suite.load(name, args.tables)
         found += [
             {"table": name, "seed": seed} | one_run(table_suite.split(table, seed, LABELS))
-            for seed in range(args.seeds)
+            for seed in table_suite.seeds(args)
         ]
     runs = pd.DataFrame(found)
-    rows = {name: summary(group) for name, group in runs.groupby("table", sort=False)} | {"all": summary(runs)}
+    rows = {name: summary(own) for name, own in [*runs.groupby("table", sort=False), *table_suite.by_suite(runs).items()]}
     common.show(pd.DataFrame(rows).T.rename_axis("table").round(1), "Verdicts")
     common.save(args.out, "verdicts", runs)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ssl_prob.errors import note
-from ssl_prob.inference.learner import Learner
+from ssl_prob.inference.learner import Refitter
 from ssl_prob.inference.protocol import Fitted
 from ssl_prob.information.scores import point_at
 from ssl_prob.program.rows import UNLABELED
@@ -57,7 +57,7 @@ def on_the_weights(frequency: Frequency) -> Iterator[str]:
         )
 
 
-def on_the_model(fitted: Fitted, learner: Learner, codes: np.ndarray, n_unlabeled: int, verdict: str) -> Iterator[str]:
+def on_the_model(fitted: Fitted, learner: Refitter, codes: np.ndarray, n_unlabeled: int, verdict: str) -> Iterator[str]:
     labeled = np.flatnonzero(codes != UNLABELED)
     if len(labeled) < FEW_LABELS:
         yield f"With {len(labeled)} labels, every figure here is rough."

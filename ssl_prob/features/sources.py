@@ -33,8 +33,8 @@ def items_of(values: Any) -> list[Any]:
             "With an encoder, X must be a list of texts or images, or a frame with a column of them, not "
             f"{f'the one text {values[:40]!r}' if isinstance(values, str) else f'a {type(values).__name__}'}."
         )
-    one_column = getattr(values, "shape", ())[1:] == (1,) and values.dtype.kind in "OUT"
-    return list(values[:, 0] if one_column else values)
+    one_column = isinstance(values, np.ndarray) and values.shape[1:] == (1,) and values.dtype.kind in "OUT"
+    return list(np.ravel(values) if one_column else values)
 
 
 def joined(columns: Sequence[Any]) -> list[Any]:

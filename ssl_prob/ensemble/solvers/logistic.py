@@ -37,13 +37,13 @@ class Logistic:
     def solve(self, codes: np.ndarray, folds: Folds) -> Solution:
         rows = np.flatnonzero(codes != UNLABELED)
         x, squares, back = _rotated(_with_ones(self.z[rows]))
-        v, *run = _maximised(x, squares, self._given(codes[None], rows), self.scale, FIT)
+        v, history, converged = _maximised(x, squares, self._given(codes[None], rows), self.scale, FIT)
 
         def refits(labelings: np.ndarray, scored: np.ndarray) -> np.ndarray:
             weights = _maximised(x, squares, self._given(labelings, rows), self.scale, REFIT)[0]
             return _logits(weights, x[np.searchsorted(rows, scored)])
 
-        return Solution(_estimate(back(v), *run), by_fold(refits, codes, folds))
+        return Solution(_estimate(back(v), history, converged), by_fold(refits, codes, folds))
 
     def refits(self, labelings: np.ndarray) -> np.ndarray:
         rows = np.flatnonzero((labelings != UNLABELED).any(0))
@@ -63,14 +63,13 @@ class SparseEffects(Logistic):
     curves: Curves  # which made the first columns of z
 
     def solve(self, codes: np.ndarray, folds: Folds) -> Solution:
-        weights, factors, *run = self._fitted(codes[None], FIT)
+        weights, factors, history, converged = self._fitted(codes[None], FIT)
+        estimate = _estimate(weights / factors, history, converged)
 
         def refits(labelings: np.ndarray, scored: np.ndarray) -> np.ndarray:
             return _logits(self._fitted(labelings, REFIT)[0], _with_ones(self.z[scored]))
 
-        return Solution(
-            _estimate(weights / factors, *run), by_fold(refits, codes, folds), (Relevance(factors[0, :-1]),)
-        )
+        return Solution(estimate, by_fold(refits, codes, folds), (Relevance(factors[0, :-1]),))
 
     def refits(self, labelings: np.ndarray) -> np.ndarray:
         return _logits(self._fitted(labelings, REFIT)[0], _with_ones(self.z))

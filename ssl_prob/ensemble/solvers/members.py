@@ -60,5 +60,5 @@ def without_labels(steps: tuple[Step, ...]) -> tuple[Step, ...]:
 def _family(model: Any, *columns: np.ndarray) -> Callable[[Any, np.ndarray], families.Family]:
     if isinstance(model, models.multinomial):
         return partial(families.Multinomial, model.smoothing)
-    kinds = {"tied": families.Tied, "full": families.Full}
+    kinds: dict[str, Any] = {"tied": families.Tied, "full": families.Full}
     return partial(kinds[model.covariance] if isinstance(model, models.gaussian) else families.Isotropic, *columns)
