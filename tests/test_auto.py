@@ -82,6 +82,7 @@ def test_kept_predictions_are_those_of_a_new_cross_validation(fit):
 def test_a_row_is_predicted_alike_in_any_company(fit, monkeypatch):
     x = moons(1)[0]
     whole = fit.predict_proba(x)
+    monkeypatch.setattr(fitted, "KEPT_ROWS", 64)
     monkeypatch.setattr(fitted, "BLOCK_ROWS", 64)
     assert fit.predict_proba(x[::-1])[::-1] == pytest.approx(whole, abs=1e-6)
     assert fit.predict_proba(x[:0]).shape == (0, 2) and np.isfinite(fit.predict_proba(1e9 * x[:3])).all()

@@ -16,7 +16,19 @@ BUNDLED = ("digits", "breast_cancer", "wine")
 SUITE = FILES + BUNDLED
 # No default was chosen on the tables in FRESH.
 FRESH_BUSINESS = ("adult_sample", "diamonds", "german", "mammographic", "mortgages", "saheart")
-FRESH_KEEL = ("banana", "breast", "bupa", "chess", "magic", "monk-2", "sonar", "texture", "twonorm", "vowel", "wisconsin")
+FRESH_KEEL = (
+    "banana",
+    "breast",
+    "bupa",
+    "chess",
+    "magic",
+    "monk-2",
+    "sonar",
+    "texture",
+    "twonorm",
+    "vowel",
+    "wisconsin",
+)
 FRESH = FRESH_BUSINESS + FRESH_KEEL
 BUSINESS = ("carseats", "contraceptive", "crx", "email", "wage", *FRESH_BUSINESS)
 SUITES = {"table": SUITE, "business": BUSINESS, "KEEL": ("ring", *FRESH_KEEL)}

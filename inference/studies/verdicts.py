@@ -58,7 +58,9 @@ def main() -> None:
             for seed in table_suite.seeds(args)
         ]
     runs = pd.DataFrame(found)
-    rows = {name: summary(own) for name, own in [*runs.groupby("table", sort=False), *table_suite.by_suite(runs).items()]}
+    rows = {
+        name: summary(own) for name, own in [*runs.groupby("table", sort=False), *table_suite.by_suite(runs).items()]
+    }
     common.show(pd.DataFrame(rows).T.rename_axis("table").round(1), "Verdicts")
     common.save(args.out, "verdicts", runs)
 

@@ -28,7 +28,7 @@ from ssl_prob.selection.request import Request
 from ssl_prob.selection.task import Population, Task
 
 MEMBERS, ENOUGH_WEIGHT = 3, 0.75  # the members of a blend that are consulted
-BLEND_ROWS = 2**17  # a blend writes out its members' features, so a larger pool is sampled first
+BLEND_ROWS = 2**14  # a blend writes out its members' features, so a larger pool is sampled first
 
 Asker: TypeAlias = Fitted | Sequence[Fitted] | TagsFit | Hyperplane | None  # what the rows are chosen for
 

@@ -3,7 +3,7 @@
 import hashlib
 import weakref
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, cast
 
@@ -24,12 +24,13 @@ from ssl_prob.inference.protocol import Encoded, Part, Recipe
 from ssl_prob.program.pool import Pool
 from ssl_prob.runtime.frequency import Frequency, or_ones
 from ssl_prob.runtime.precision import in_float64
-from ssl_prob.runtime.reuse import applied, once
+from ssl_prob.runtime.reuse import applied, once, remembered, reusing
+from ssl_prob.runtime.threads import together
 from ssl_prob.runtime.tracing import with_numpy
 from ssl_prob.storage import archive
 from ssl_prob.validation.blend import Blend, leaning_to_first
 
-BLOCK_ROWS = 2**15  # the members' features are written out for this many rows at a time
+KEPT_ROWS, BLOCK_ROWS = 2**15, 2**11  # the members' features of more rows are not kept, and are made in blocks
 
 
 class Seen(NamedTuple):
@@ -156,8 +157,13 @@ class AutoFit:
 
     def _seen(self, encoded: Encoded) -> Seen:
         known, seen = _last_seen.get(self.members[0], ("", Seen([], [])))
-        if known == (name := digest(tuple(encoded))):
-            return seen
+        if known != (name := digest(tuple(encoded))):
+            seen = self._features(encoded)
+            if encoded[0].shape[0] <= KEPT_ROWS:
+                _last_seen[self.members[0]] = name, seen
+        return seen
+
+    def _features(self, encoded: Encoded) -> Seen:
         views = [member.encoder for member in self.members if isinstance(member.encoder, View)]
         own = [encoded[self._encoders.index(member.encoder.base)] for member in self.members[len(views) :]]
         if not encoded[0].shape[0]:
@@ -168,24 +174,30 @@ class AutoFit:
             view.steps[-1](z) if steps != view.steps else z
             for view, steps, z in zip(views, series, before, strict=True)
         ]
-        seen = Seen(before, after + own)
-        if encoded[0].shape[0] <= BLOCK_ROWS:
-            _last_seen[self.members[0]] = name, seen
-        return seen
+        return Seen(before, after + own)
 
     @in_float64
     def probabilities(self, encoded: Encoded) -> np.ndarray:
-        blend = Blend(self.weights, self._temperatures, self._power)
-        p = np.zeros((encoded[0].shape[0], len(self.classes)))
-        for start in range(0, len(p), BLOCK_ROWS):
-            block = slice(start, start + BLOCK_ROWS)
-            rows = encoded if len(p) <= BLOCK_ROWS else [x[block] for x in encoded]
-            log_p = np.array(list(map(_logits, self.members, self._seen(rows).after)))
-            p[block] = blend(log_p)
-            if self._abstention and (foreign := self._abstention.rows(rows[0])).any():
-                p[block][foreign] = blend.without(self._abstention.members)(log_p[:, foreign])
-        p **= 1 / self._temperature
+        p = remembered(partial(self._blended, encoded), self.members, tuple(encoded)) ** (1 / self._temperature)
         return corrected(self.calibration, p / p.sum(1, keepdims=True))
+
+    def _blended(self, encoded: Encoded) -> np.ndarray:
+        blend, n_rows = Blend(self.weights, self._temperatures, self._power), encoded[0].shape[0]
+
+        def of_rows(x: Matrix, seen: Seen) -> np.ndarray:
+            p = blend(log_p := np.array(list(map(_logits, self.members, seen.after))))
+            if self._abstention and (foreign := self._abstention.rows(x)).any():
+                p[foreign] = blend.without(self._abstention.members)(log_p[:, foreign])
+            return p
+
+        def of_block(start: int) -> np.ndarray:
+            with reusing({}):  # nobody will ask for these again
+                rows = [x[start : start + BLOCK_ROWS] for x in encoded]
+                return of_rows(rows[0], self._features(rows))
+
+        if n_rows > KEPT_ROWS:
+            return np.concatenate(together(partial(of_block, start) for start in range(0, n_rows, BLOCK_ROWS)))
+        return of_rows(encoded[0], self._seen(encoded)) if n_rows else np.zeros((0, len(self.classes)))
 
     def recipe(
         self, encoded: Encoded, codes: np.ndarray, chosen: np.ndarray, thinned: float, frequency: Frequency = None

@@ -36,6 +36,8 @@ def number(text: str) -> Decimal | None:
 
 def loose(text: str) -> str | Decimal:
     """Also without what a spreadsheet changes: 00123 and 123 are one number."""
+    if text.isascii() and text.isdigit():  # as most ids are
+        return Decimal(text)
     value = number(folded := fold(text))
     return folded if value is None else value
 

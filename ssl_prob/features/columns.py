@@ -14,7 +14,7 @@ from ssl_prob.features.words import length_in_words
 from ssl_prob.runtime.frequency import Frequency, or_ones
 
 FEWEST_INDICATORS, MOST_INDICATORS = 100, 1_000  # the range of the limit on one column's
-INDICATOR_CELLS = 50_000_000  # indicators are dense, so a long table gets fewer
+INDICATOR_CELLS = 20_000_000  # indicators are dense, so a long table gets fewer
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _TIMES = {"datetime64", "datetime", "date"}
 
@@ -141,6 +141,9 @@ def spelled(values: pd.Series) -> pd.Series:
     def spell(value: Any) -> str | None:
         return str(int(value) if isinstance(value, float) and value.is_integer() else value) or None
 
+    if pd.api.types.infer_dtype(values) == "string":
+        texts = values.to_numpy(object, na_value="")
+        return pd.Series(np.where(texts == "", np.array(None), texts), dtype=object)
     return pd.Series([None if gap else spell(v) for v, gap in zip(values, values.isna(), strict=True)], dtype=object)
 
 

@@ -28,6 +28,7 @@ from ssl_prob.labeling.review import reviewed, second_look
 from ssl_prob.labeling.tag_cells import label_of, parsed
 from ssl_prob.labeling.wording import for_command_line, is_routine
 from ssl_prob.runtime.files import write_atomically
+from ssl_prob.runtime.reuse import reusing
 from ssl_prob.storage import archive
 
 
@@ -139,7 +140,7 @@ def worked_out(
     """Ask the loop, and write the model and its predictions."""
     notes: list[str] = []
     predictions = predicted = None
-    with collected(notes), store.kept_in(folder), reported_to(progress):
+    with collected(notes), store.kept_in(folder), reported_to(progress), reusing():
         fit, accepted, findings, record = consult(question, progress, notes)
         if fit is not None:
             progress("Predicting every row")

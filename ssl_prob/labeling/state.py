@@ -18,7 +18,7 @@ from ssl_prob.labeling.search import searched
 from ssl_prob.program.rows import UNLABELED
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.precision import in_float64
-from ssl_prob.runtime.reuse import Results, reusing
+from ssl_prob.runtime.reuse import Results, at_hand, reusing
 from ssl_prob.validation.draws import Range, Sample, totals
 from ssl_prob.validation.trial import Trial, trial_of
 
@@ -39,7 +39,7 @@ class Data:
     model: Model | str
     seed: int
     encoder: Pretrained | None = None
-    reused: Results = field(default_factory=dict, repr=False)  # the features that need no labels
+    reused: Results = field(default_factory=at_hand, repr=False)  # the features that need no labels
 
     def fit(self, y: np.ndarray, classes: tuple[Label, ...]) -> Any:
         with reusing(self.reused):

@@ -271,7 +271,7 @@ def _probe(program: Program) -> tuple[dict[str, np.ndarray | None], tuple[str, .
     params = {name: _plausible(rng, shape) for name, shape in program.parameters.items()}
 
     together, apart, seen = jax.device_get(_on_made_up_rows(program, params, batches, markers))
-    for name in program.row_sites:
+    for name in together:
         if not np.allclose(together[name], apart[name].reshape(3, 3).sum(1), rtol=1e-7, equal_nan=True):
             raise ProgramError(
                 f"Site '{name}' depends on other rows (through a statistic such as x.mean(0), or their number). "
@@ -293,6 +293,8 @@ def _on_made_up_rows(program: Program, params: Params, batches: Array, markers: 
     """The densities of each batch and of each of its rows alone, and what the sites observe of the markers."""
 
     def terms(x: Array) -> dict[str, Array]:
+        if program.call.built_in:  # its rows are known to be independent
+            return {}
         return program.log_density(run(program.call, params, x, program.first_state()), bounded=False)
 
     def values(row: Array) -> dict[str, Array]:

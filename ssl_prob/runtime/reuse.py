@@ -21,12 +21,16 @@ def reusing(memo: Results | None = None) -> Iterator[None]:
 
     The results go into `memo`, or into that of a block around this one, or are dropped at the end.
     """
-    outer = _results.get()
-    token = _results.set(memo if memo is not None else {} if outer is None else outer)
+    token = _results.set(at_hand() if memo is None else memo)
     try:
         yield
     finally:
         _results.reset(token)
+
+
+def at_hand() -> Results:
+    """The results of the present block, or none."""
+    return {} if (results := _results.get()) is None else results
 
 
 def once(keep: int = 2) -> Callable[[Callable[P, T]], Callable[P, T]]:
@@ -47,6 +51,18 @@ def once(keep: int = 2) -> Callable[[Callable[P, T]], Callable[P, T]]:
         return reused
 
     return decorate
+
+
+def remembered(work: Callable[[], T], *inputs: object) -> T:
+    """As `once`, for work that depends on these objects alone."""
+    if not (kept := _place_for(*inputs)):
+        kept.append(work())
+    return kept[0]
+
+
+@once()
+def _place_for(*inputs: object) -> list[Any]:
+    return []
 
 
 @once(keep=3)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ KEY = "id as text"
 _FRAGILE = re.compile(r"\d{12,}|[\d(+.-].*\D.*|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[ -]?\d+", re.I)
 # A spreadsheet that splits at another separator ignores our quotation marks, and starts a cell after each of these.
 _INNER_FORMULA = r"(?<=[;\t\r\n]){}(?=(?:['\"]|[^\S\t\r\n])*[=+\-@])"
+_NEEDS_CARE = re.compile(r"""[,;\t\r\n"=+@-]""")
 
 
 class Entry(NamedTuple):
@@ -31,7 +33,7 @@ class Entry(NamedTuple):
 
 def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[str]]) -> bytes:
     """UTF-8; with a byte order mark where Excel needs one to show the text."""
-    text = "".join(",".join(_quoted(_guarded(cell)) for cell in row) + "\r\n" for row in (header, *rows))
+    text = "".join(",".join(map(_written, row)) + "\r\n" for row in chain([header], rows))
     return text.encode("ascii" if text.isascii() else "utf-8-sig")
 
 
@@ -70,6 +72,10 @@ def other_worksheets(path: Path, id_column: str, label_column: str) -> Iterator[
     for name in [name for name in book if name != read and len(book) > 1]:
         for row, cells in enumerate(book[name].to_numpy().tolist(), 1):
             yield f"{path.name}, worksheet {name!r}, row {row}", [_unguarded(cell.strip()) for cell in cells]
+
+
+def _written(cell: str) -> str:
+    return _quoted(_guarded(cell)) if _NEEDS_CARE.search(cell) else cell
 
 
 def _guarded(cell: str) -> str:
