@@ -17,10 +17,11 @@ from make_fixtures import FIXTURES, vowels
 from sklearn.base import clone
 
 import ssl_prob as sp
-from ssl_prob.features.pretrained import hub, progress, store
+from ssl_prob.features.pretrained import hub, store
 from ssl_prob.features.pretrained import model as encoders
 from ssl_prob.features.pretrained.items import open_image
 from ssl_prob.features.pretrained.runners import passages_of
+from ssl_prob.runtime import progress
 
 WORDS = {
     "pets": ["dog", "cat", "puppy", "kitten", "leash", "collar", "vet", "paws"],

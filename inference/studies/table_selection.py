@@ -1,7 +1,8 @@
 """Selection on the table, business and KEEL suites, beside scikit-activeml's BADGE and margin sampling.
 
 A run starts from two labels a class and takes five batches of 15. Every strategy has the same learner and the same
-splits, and a fully labeled test set judges it. BADGE and a single program get standardised numbers; "auto" gets the frame.
+splits, and a fully labeled test set judges it. BADGE and a single program get standardised numbers, and "auto" gets
+the frame.
 """
 
 import numpy as np

@@ -20,6 +20,7 @@ from ssl_prob.features.pretrained.model import pretrained
 from ssl_prob.inference.protocol import Fitted
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.precision import in_float64
+from ssl_prob.runtime.progress import counting
 from ssl_prob.runtime.reuse import reusing
 from ssl_prob.selection.strategies import STRATEGIES
 from ssl_prob.validation.measures import measures
@@ -132,17 +133,20 @@ def simulate(
     trial = Trial(model, X, _asker(oracle, n_rows, len(tests)), _classes(model, X, oracle, tests, options), options)
     tasks, records = list(range(len(tests))), []
     names = list(getattr(y_test, "columns", tasks))
-    for run in range(seed, seed + runs):
-        start = np.random.default_rng(run).choice(n_rows, sizes[0], replace=False) if first is None else first
-        y = np.full((n_rows, len(tasks)), None)
-        y[start] = trial.ask(np.asarray(start))
-        fits = [trial.fitted(y, task) for task in tasks]
-        for name, chooser in choosers.items():
-            groups = [tasks] if shared else [[task] for task in tasks]
-            loops = [trial.rounds(chooser, group, y, [fits[t] for t in group], sizes, run) for group in groups]
-            for size, *current in zip(sizes, *loops, strict=True):
-                scores = _scores([f for group in current for f in group], X_test, tests, names)
-                records += [{"strategy": name, "run": run, "labels": size, "task": t, **s} for t, s in scores.items()]
+    with counting("Simulating", "rounds", runs * len(choosers) * len(sizes)) as advance:
+        for run in range(seed, seed + runs):
+            start = np.random.default_rng(run).choice(n_rows, sizes[0], replace=False) if first is None else first
+            y = np.full((n_rows, len(tasks)), None)
+            y[start] = trial.ask(np.asarray(start))
+            fits = [trial.fitted(y, task) for task in tasks]
+            for name, chooser in choosers.items():
+                groups = [tasks] if shared else [[task] for task in tasks]
+                loops = [trial.rounds(chooser, group, y, [fits[t] for t in group], sizes, run) for group in groups]
+                for size, *current in zip(sizes, *loops, strict=True):
+                    scores = _scores([f for group in current for f in group], X_test, tests, names)
+                    where = {"strategy": name, "run": run, "labels": size}
+                    records += [{**where, "task": task, **score} for task, score in scores.items()]
+                    advance()
     return Curves(pd.DataFrame(records))
 
 

@@ -101,7 +101,8 @@ def value(
         return tags_value(for_each(fit.by_tag, lambda tag, own: of_tag(own, X, columns[tag])))
     case = value_input(fit, X, y, random_rows, sample_weight)
     jobs: list[Callable[[], Any]] = [partial(promise_of, case), partial(_evidence, case)]
-    (promise, error, caveats), found = together(jobs) if case.x.size <= SIDE_BY_SIDE else [job() for job in jobs]
+    small = case.x.size <= SIDE_BY_SIDE
+    (promise, error, caveats), found = together(jobs, "Valuing the rows") if small else [job() for job in jobs]
     return replace(found, equivalent_labels=promise, equivalent_labels_error=error, notes=(*found.notes, *caveats))
 
 

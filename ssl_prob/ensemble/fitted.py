@@ -196,7 +196,8 @@ class AutoFit:
                 return of_rows(rows[0], self._features(rows))
 
         if n_rows > KEPT_ROWS:
-            return np.concatenate(together(partial(of_block, start) for start in range(0, n_rows, BLOCK_ROWS)))
+            blocks = (partial(of_block, start) for start in range(0, n_rows, BLOCK_ROWS))
+            return np.concatenate(together(blocks, "Predicting"))
         return of_rows(encoded[0], self._seen(encoded)) if n_rows else np.zeros((0, len(self.classes)))
 
     def recipe(

@@ -56,7 +56,7 @@ def fit_auto(
 
     folds, copies = _folds(x, codes, seed)
     built_in = partial(_member, features, classes, codes, missing_label, frequency, Folds(folds, copies.representative))
-    members, logits = zip(*together(partial(built_in, candidate) for candidate in tried), strict=True)
+    members, logits = zip(*together((partial(built_in, c) for c in tried), "Fitting the members"), strict=True)
     members, truth = (*members, *(member for member, _ in added)), codes[np.concatenate([np.zeros(0, int), *folds])]
     log_p = np.zeros((len(members), len(truth), len(classes)))
     if folds:

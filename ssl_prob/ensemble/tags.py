@@ -17,6 +17,7 @@ from ssl_prob.features.tags import check_tag_pairing, read_tags
 from ssl_prob.inference.fitted import name_of
 from ssl_prob.inference.protocol import Fitted, Part
 from ssl_prob.program.trace import Model
+from ssl_prob.runtime.progress import counting
 from ssl_prob.runtime.reuse import applied, reusing
 from ssl_prob.runtime.tracing import with_numpy
 from ssl_prob.storage import archive
@@ -115,7 +116,7 @@ class TagsFit:
 def for_each(by_tag: Mapping[Any, Any], work: Callable[[Any, Any], T]) -> dict[Any, T]:
     """The `work` for each tag, with their features made once. A warning is given once, and names its tags."""
     results, said = {}, {}
-    with reusing():
+    with reusing(), counting("Tags", "tags", len(by_tag)) as advance:
         for tag, own in by_tag.items():
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", FitWarning)
@@ -123,6 +124,7 @@ def for_each(by_tag: Mapping[Any, Any], work: Callable[[Any, Any], T]) -> dict[A
             said[tag] = [w.message.args[0] for w in caught if isinstance(w.message, FitWarning)]
             for other in (w for w in caught if not isinstance(w.message, FitWarning)):
                 warnings.warn_explicit(other.message, other.category, other.filename, other.lineno)
+            advance()
     for message in with_their_tags(said):
         warn(message)
     return results

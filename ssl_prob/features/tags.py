@@ -30,7 +30,7 @@ def is_tags(y: Targets) -> bool:
     y = y.to_list() if hasattr(y, "to_list") and not isinstance(y, pd.Series) else y  # Polars' cells are series
     if isinstance(y, Sequence) and all(is_list(entry) and len(entry) == 1 for entry in y):
         return False
-    return any(is_list(entry) or isinstance(entry, Set | Mapping) for entry in y)
+    return any(is_list(entry) or isinstance(entry, Set | Mapping) for entry in y if entry is not None)
 
 
 def check_tag_pairing(X: Any, y: Targets) -> None:

@@ -9,6 +9,9 @@ import math
 from enum import StrEnum
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
+from ssl_prob.runtime.interrupts import checkpoint
+from ssl_prob.runtime.progress import counting
+
 P = TypeVar("P")  # the parameters: an array, or any tree of them
 S = TypeVar("S")  # a solver's state
 
@@ -57,10 +60,13 @@ class Estimate(NamedTuple, Generic[P]):
 def solve(solver: Solver[P, S], start: P, max_steps: int) -> Estimate[P]:
     state, first = solver.init(start)
     history, converged, stop = [first], False, None
-    while stop is None and math.isfinite(history[-1]) and len(history) <= max_steps:
-        state, value, converged, stop = solver.step(state)
-        if value is not None:
-            history.append(value)
+    with counting("Fitting", "steps") as advance:
+        while stop is None and math.isfinite(history[-1]) and len(history) <= max_steps:
+            checkpoint()
+            state, value, converged, stop = solver.step(state)
+            if value is not None:
+                history.append(value)
+            advance()
     if not math.isfinite(history[-1]):
         converged, stop = False, Stop.NOT_FINITE
     return Estimate(solver.params(state), history, bool(converged), stop or Stop.MAX_STEPS)

@@ -13,8 +13,10 @@ from ssl_prob.information.scores import Nodes, Point, conditional_directions, lo
 from ssl_prob.program.draw import has_polynomial_score
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.runtime.frequency import Frequency, or_ones, representative
+from ssl_prob.runtime.progress import counted
 
 MAX_PARAMETERS = 6000
+TASK = "Fisher information"
 
 
 def dense_information(
@@ -34,7 +36,7 @@ def dense_information(
         groups = [np.zeros((2 + program.indicator, size, size)) for _ in range(n_groups if sampled else 1)]
         weight = or_ones(frequency, x.shape[0])
         rows = Nodes(x, {}, weight / weight.sum())
-        for group, start in itertools.product(groups, range(0, x.shape[0], step)):
+        for group, start in counted(list(itertools.product(groups, range(0, x.shape[0], step))), TASK):
             group += _sums(point, rows.take(slice(start, start + step)), jacobian, rng)
         return Dense(point, "Monte Carlo" if sampled else "observed" if observed else "exact sum", groups)
     if draws is None and (exact := grids(point, like, rng)):
@@ -43,7 +45,8 @@ def dense_information(
     most = 2**15 if program.inner else 2**17  # each draw then costs an integral
     draws = draws or int(np.clip(2**32 // size**2, max(8 * size, 2**13), most))
     groups = [
-        _sums(point, drawn(point, like, -(-draws // n_groups), rng), jacobian, rng, True) for _ in range(n_groups)
+        _sums(point, drawn(point, like, -(-draws // n_groups), rng), jacobian, rng, True)
+        for _ in counted(range(n_groups), TASK)
     ]
     return Dense(point, "Monte Carlo", groups, None if program.indicator else complete)
 

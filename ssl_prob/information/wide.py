@@ -23,6 +23,7 @@ from ssl_prob.information.sampling import priority_sample
 from ssl_prob.information.scores import Nodes, Point, conditional_directions, log_joint
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.runtime.frequency import Frequency, or_ones, representative
+from ssl_prob.runtime.progress import counted
 
 MAX_ROWS = 2**14  # of a type 2 pool, in one group
 
@@ -137,7 +138,7 @@ def wide_information(
     cost = x.nnz / x.shape[0] if counts else x.shape[1]
     per_group = -(-draws // n_groups) if draws else int(np.clip(2**22 // cost, 256, 2**14))
     groups = []
-    for _ in range(n_groups):
+    for _ in counted(range(n_groups), "Fisher information"):
         if sampled:
             nodes = drawn(point, x, per_group, rng)
         else:

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from ssl_prob.features.pretrained import store
-from ssl_prob.features.pretrained.progress import reported_to
 from ssl_prob.labeling import folder as files
 from ssl_prob.labeling.answers import Advice
 from ssl_prob.labeling.consult import Progress, consult
@@ -28,6 +27,7 @@ from ssl_prob.labeling.review import reviewed, second_look
 from ssl_prob.labeling.tag_cells import label_of, parsed
 from ssl_prob.labeling.wording import for_command_line, is_routine
 from ssl_prob.runtime.files import write_atomically
+from ssl_prob.runtime.progress import reported_to
 from ssl_prob.runtime.reuse import reusing
 from ssl_prob.storage import archive
 

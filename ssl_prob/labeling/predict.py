@@ -18,7 +18,6 @@ from ssl_prob.features.embedded import EmbeddedFeatures
 from ssl_prob.features.encoder import WORDLESS, Features
 from ssl_prob.features.lists import list_name, number_lists
 from ssl_prob.features.pretrained import store
-from ssl_prob.features.pretrained.progress import reported_to
 from ssl_prob.labeling.dataset import STATE, read_cases, read_files, read_ids
 from ssl_prob.labeling.encoders import files_of, image_columns, named_encoder, require_files
 from ssl_prob.labeling.folder import MODEL
@@ -26,6 +25,7 @@ from ssl_prob.labeling.formats import read_state
 from ssl_prob.labeling.programs import named_model
 from ssl_prob.labeling.tag_cells import label_of
 from ssl_prob.runtime.files import write_atomically
+from ssl_prob.runtime.progress import reported_to
 from ssl_prob.runtime.reuse import applied, reusing
 from ssl_prob.storage.folders import TEXT
 from ssl_prob.storage.parsing import parse_columns

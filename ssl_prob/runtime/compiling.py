@@ -16,6 +16,7 @@ from ssl_prob.runtime import cache
 from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.internals import executables
 from ssl_prob.runtime.internals.settings import default_device, x64_enabled
+from ssl_prob.runtime.interrupts import checkpoint
 
 SMALL = 2**14  # numbers in the arguments
 ONCE = 2**20  # the same, for code that runs about once a fit
@@ -44,6 +45,7 @@ def jit(
         leaves, tree = jax.tree.flatten(arguments[static:])
         if executables.any_traced(leaves):
             return jitted("nested")(*arguments)
+        checkpoint()
         size = sum(leaf.size for leaf in leaves if hasattr(leaf, "shape"))
         work = size * max((getattr(argument, "work", 1) for argument in arguments), default=1)
         effort = "little" if work <= small else "some" if size <= LARGE else "full"

@@ -9,26 +9,35 @@ from typing import TypeVar
 import jax
 
 from ssl_prob.runtime.internals.settings import default_device
+from ssl_prob.runtime.interrupts import checkpoint, while_wanted
 from ssl_prob.runtime.precision import in_float64, placement
+from ssl_prob.runtime.progress import counting
 
 T = TypeVar("T")
 
 MOST = 4  # each holds a fit's memory, and more would only queue for Python's lock
 
 
-def together(jobs: Iterable[Callable[[], T]]) -> list[T]:
-    """The result of each job, in order. No job may draw on another's random numbers."""
-    jobs, cores = list(jobs), min(os.cpu_count() or 1, MOST)
-    if len(jobs) < 2 or cores < 2 or placement().devices:  # devices are busy, and processes must keep in step
-        return [job() for job in jobs]
-    device, threads = default_device(), ThreadPoolExecutor(cores)
+def together(jobs: Iterable[Callable[[], T]], what: str) -> list[T]:
+    """The result of each job, in order. No job may draw on another's random numbers. `what` names the progress bar."""
+    jobs, cores, device = list(jobs), min(os.cpu_count() or 1, MOST), default_device()
 
     def run(job: Callable[[], T]) -> T:
-        with jax.default_device(device):
-            return in_float64(job)()
+        checkpoint()
+        result = job()
+        advance()
+        return result
 
-    try:
-        futures = [threads.submit(contextvars.copy_context().run, run, job) for job in jobs]
-        return [future.result() for future in futures]
-    finally:
-        threads.shutdown(wait=False, cancel_futures=True)
+    def on_a_thread(job: Callable[[], T]) -> T:
+        with jax.default_device(device):
+            return in_float64(run)(job)
+
+    with counting(what, "parts", len(jobs)) as advance, while_wanted():
+        if len(jobs) < 2 or cores < 2 or placement().devices:  # devices are busy, and processes must keep in step
+            return list(map(run, jobs))
+        threads = ThreadPoolExecutor(cores)
+        try:
+            futures = [threads.submit(contextvars.copy_context().run, on_a_thread, job) for job in jobs]
+            return [future.result() for future in futures]
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)

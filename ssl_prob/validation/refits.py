@@ -69,7 +69,7 @@ def refitted(learners: Sequence[Refitter], labelings: list[np.ndarray]) -> np.nd
 
 
 def _joined(jobs: list[list[Callable[[], np.ndarray]]]) -> np.ndarray:
-    results = iter(together(job for own in jobs for job in own))
+    results = iter(together((job for own in jobs for job in own), "Fitting with labels held out"))
     return np.array([np.concatenate([next(results) for _ in own]) for own in jobs])
 
 

@@ -16,6 +16,7 @@ from ssl_prob.inference.learner import Folds
 from ssl_prob.inference.solver import Estimate, Stop
 from ssl_prob.program.rows import UNLABELED
 from ssl_prob.program.trace import Params
+from ssl_prob.runtime.interrupts import checkpoint
 
 FIT, REFIT = 1e-4, 1e-2  # the largest slope that is left, in coordinates whose curvature is about 1
 CURVATURE = 0.05  # of one label's log-likelihood, roughly, where most labels are predicted well
@@ -113,6 +114,7 @@ def _maximised(
     penalty, shape = unit**2 / variance, (*given.shape[:2], len(squares))
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        checkpoint()
         v = flat.reshape(shape)
         logits = ((v * unit).reshape(-1, shape[2]) @ x.T).reshape(given.shape)
         logits -= logits.max(0)

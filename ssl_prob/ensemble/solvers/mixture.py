@@ -16,6 +16,7 @@ from ssl_prob.inference.shares import share_offsets
 from ssl_prob.inference.solver import Estimate, Stop
 from ssl_prob.program.rows import UNLABELED
 from ssl_prob.program.trace import Params
+from ssl_prob.runtime.interrupts import checkpoint
 
 SHARES_TOL = 1e-4
 AT_ONCE = 2**23  # numbers in the responsibilities, or in the parameters, of the labelings that are fitted together
@@ -68,6 +69,7 @@ class Mixture:
             np.zeros(self.n_classes) if self.settings.class_shares is None else np.array(self.settings.class_shares)
         )
         for step in range(self.settings.max_steps + 1):
+            checkpoint()
             logits = _logits(family, params)
             of_labels = np.vdot(given[0], logits[0][:, labeled])
             for f in np.flatnonzero(shares.any() & soft.any(1)):

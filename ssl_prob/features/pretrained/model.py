@@ -13,8 +13,8 @@ import numpy as np
 from ssl_prob.errors import EncoderError, warn
 from ssl_prob.features.pretrained import hub, store
 from ssl_prob.features.pretrained.items import content_key, is_blank
-from ssl_prob.features.pretrained.progress import in_batches
 from ssl_prob.features.pretrained.runners import RUNNERS, Embed
+from ssl_prob.runtime.progress import in_batches
 
 # The revisions are fixed, so that a name means the same vectors everywhere.
 NAMED = {
