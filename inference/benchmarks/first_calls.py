@@ -37,7 +37,9 @@ def general() -> None:
     mean = rng.lognormal(1, 0.7, (2, 5))[truth] * exposure
     X = np.c_[rng.negative_binomial(4, 4 / (4 + mean)) * (rng.random((600, 5)) > 0.25), exposure]
     fit = sp.fit(zero_inflated, X, y := np.where(np.arange(600) < 40, truth, np.nan))
-    print(sp.fisher(fit, X), sp.value(fit, X, y), sp.select(fit, X, y, 10), sep="\n")
+    print(
+        sp.fisher(zero_inflated, fit.params, X).risk(40, 560), sp.value(fit, X, y), sp.select(fit, X, y, 10), sep="\n"
+    )
 
 
 def categories(n_rows: str, n_categories: str) -> None:

@@ -6,7 +6,7 @@ is the precision-recall break-even on the ModApte test stories, or with --spare 
 
 The paper gives no features. These were picked on unused training stories: sublinear tf-idf scaled to the mean
 length of a story, the 1,000 words of highest mutual information on the labeled stories, and two ways to hold
-EM back, the weight λ = 0.01 and a stop after 3 steps.
+EM back, the weight λ = 0.01 and a stop after 3 steps. With --counts the features are plain counts of 300 words.
 """
 
 from functools import partial
@@ -21,7 +21,8 @@ from inference import common
 from inference.studies import bag_of_words, corpora
 from ssl_prob.validation.measures import break_even
 
-NEGATIVE, POSITIVE, UNLABELED, WORDS, EARLY_STOP, WEIGHT = 40, 10, 7000, 1000, 3, 0.01
+NEGATIVE, POSITIVE, UNLABELED, WORDS, COUNTED_WORDS, WEIGHT = 40, 10, 7000, 1000, 300, 0.01
+STOPS = 3, 10
 PUBLISHED = {  # in the order of corpora.TOP_TEN
     "naive Bayes": (69.3, 39.1, 50.6, 91.9, 47.2, 47.3, 45.0, 54.5, 52.5, 45.9),
     "EM 21": (79.5, 42.0, 69.4, 88.1, 61.8, 48.9, 59.7, 53.6, 53.9, 45.5),
@@ -40,12 +41,12 @@ def weighted(corpus: corpora.Corpus) -> corpora.Corpus:
     return corpus._replace(counts=bag_of_words.equal_length(tfidf, train.sum(1).mean()))
 
 
-def one_draw(corpus: corpora.Corpus, category: int, spare: bool, rng: np.random.Generator) -> dict[str, float]:
+def one_draw(corpus: corpora.Corpus, category: int, words: int, spare: bool, rng: np.random.Generator) -> dict[str, float]:
     truth, train = corpus.labels[:, category], np.flatnonzero(corpus.part == "train")
     labeled = train[common.draw(rng, truth[train], [NEGATIVE, POSITIVE])]
     unlabeled, unused = np.split(rng.permutation(np.setdiff1d(train, labeled)), [UNLABELED])
     test = unused if spare else np.flatnonzero(corpus.part == "test")
-    x = corpus.counts[:, bag_of_words.informative_words(corpus.counts[labeled], truth[labeled], WORDS)]
+    x = corpus.counts[:, bag_of_words.informative_words(corpus.counts[labeled], truth[labeled], words)]
     fit = partial(bag_of_words.fit, x=x, labels=truth, labeled=labeled, unlabeled=unlabeled)
     one, many = sp.models.multinomial(), sp.models.multinomial(components=(20, 1))
     start = fit(many, unlabeled_weight=0)  # as in Nigam et al., the labeled stories alone seed the components
@@ -54,7 +55,7 @@ def one_draw(corpus: corpora.Corpus, category: int, spare: bool, rng: np.random.
         "EM 2": fit(one),
         "EM 21": fit(many, start=start),
         f"EM 21, λ = {WEIGHT}": fit(many, start=start, unlabeled_weight=WEIGHT),
-        f"EM 21, {EARLY_STOP} steps": fit(many, start=start, max_steps=EARLY_STOP, tol=0),
+        **{f"EM 21, {steps} steps": fit(many, start=start, max_steps=steps, tol=0) for steps in STOPS},
     }
     return {name: break_even(truth[test], log_odds(fit, x[test])) for name, fit in fits.items()}
 
@@ -62,10 +63,12 @@ def one_draw(corpus: corpora.Corpus, category: int, spare: bool, rng: np.random.
 def main() -> None:
     parser = common.options(__doc__, seeds=5)
     parser.add_argument("--spare", action="store_true", help="keep the test set unseen while trying changes")
-    args = parser.parse_args()
-    corpus, runs = weighted(corpora.reuters(args.archive, stems=False)), []
+    parser.add_argument("--counts", action="store_true", help="plain counts of 300 words in place of tf-idf of 1,000")
+    args, runs = parser.parse_args(), []
+    corpus = corpora.reuters(args.archive, stems=False)
+    corpus, words = (corpus, COUNTED_WORDS) if args.counts else (weighted(corpus), WORDS)
     for seed, category in common.progress(np.ndindex(args.seeds, len(corpora.TOP_TEN)), "Draws"):
-        scores = one_draw(corpus, category, args.spare, np.random.default_rng([seed, category]))
+        scores = one_draw(corpus, category, words, args.spare, np.random.default_rng([seed, category]))
         runs += [(seed, corpora.TOP_TEN[category], method, score) for method, score in scores.items()]
     report(pd.DataFrame(runs, columns=["seed", "category", "method", "break-even"]), args.out)
 

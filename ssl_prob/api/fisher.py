@@ -104,7 +104,7 @@ def require_informative(pool: Pool, observed: bool) -> None:
         raise ValueError(likely_cause(pool))
 
 
-def information_of(fit: Fit, pool: Pool, draws: int | None = None, seed: int = 0) -> Information:
+def information_of(fit: Fit, pool: Pool, draws: int | None = None, rough: bool = False) -> Information:
     """At a fit, with the prior it was fitted with. Where x cannot be drawn, the rows stand in for p(x)."""
     point = point_at(fit.prior_on(pool), pool.path, fit.leaves)
     try:
@@ -113,7 +113,7 @@ def information_of(fit: Fit, pool: Pool, draws: int | None = None, seed: int = 0
             draw(pool.path, fit.leaves, pool.x[:1], np.random.default_rng(0))
     except ProgramError:
         return _kind(point)(point, pool.x, True, _frequency=pool.frequency)
-    return _kind(point)(point, pool.x, False, draws, seed, _frequency=pool.frequency)
+    return _kind(point)(point, pool.x, False, draws, _frequency=pool.frequency, _rough=rough)
 
 
 @in_float64

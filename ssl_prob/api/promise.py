@@ -33,7 +33,7 @@ def promise_of(case: ValueInput) -> tuple[float, float, list[str]]:
     caveats += of_the_bound(comparison.learners[i].prior)
     # The promise is rough at best, so a few draws will do where an exact sum is out of reach.
     information = information_of(
-        member, comparison.learners[i].pool, max(DRAWS, 6 * size) if 40 < size <= WIDE else None
+        member, comparison.learners[i].pool, max(DRAWS, 6 * size) if 40 < size <= WIDE else None, rough=True
     )
     options: dict[str, Any] = {"unlabeled_weight": member.unlabeled_weight, "prior": True}
     promise = information.equivalent_labels(n_l, n_u, **options)

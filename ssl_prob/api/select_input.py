@@ -152,7 +152,7 @@ def _scale(fit: Fit) -> float | None:
 
 def _marginal(fit: Fit, pool: Pool) -> np.ndarray:
     """What each row has told already. That includes its label only if the program says which rows have one."""
-    return getattr(information_of(fit, pool), "observed_data" if fit.program.indicator else "marginal")
+    return getattr(information_of(fit, pool, rough=True), "observed_data" if fit.program.indicator else "marginal")
 
 
 def _consulted(parts: Sequence[Part]) -> dict[int, float]:

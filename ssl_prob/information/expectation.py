@@ -20,8 +20,15 @@ TASK = "Fisher information"
 
 
 def dense_information(
-    point: Point, x: Matrix, observed: bool, draws: int | None, seed: int, frequency: Frequency = None
+    point: Point,
+    x: Matrix,
+    observed: bool,
+    draws: int | None,
+    seed: int,
+    frequency: Frequency = None,
+    rough: bool = False,
 ) -> Dense:
+    """With `rough`, fewer draws will do where they are dear."""
     program, size, rng = point.path.program, point.prior.size, np.random.default_rng(seed)
     if size > MAX_PARAMETERS:
         raise MemoryError(
@@ -42,7 +49,8 @@ def dense_information(
     if draws is None and (exact := grids(point, like, rng)):
         groups = [_sums(point, nodes, jacobian, rng) for nodes in exact]
         return Dense(point, "quadrature" if len(exact) > 1 else "exact sum", groups)
-    most = 2**15 if program.inner else 2**17  # each draw then costs an integral
+    # Off the exponential path, a draw runs JAX's slow samplers, and with inner latents an integral too.
+    most = 2**17 if jacobian is not None else 2**14 if rough else 2**15 if program.inner else 2**16
     draws = draws or int(np.clip(2**32 // size**2, max(8 * size, 2**13), most))
     groups = [
         _sums(point, drawn(point, like, -(-draws // n_groups), rng), jacobian, rng, True)

@@ -63,6 +63,7 @@ class Information:
     _seed: int = 0
     _matrix_free: bool | None = None
     _frequency: Frequency = None
+    _rough: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -233,7 +234,8 @@ class Information:
     @in_float64
     def _dense(self) -> Dense:
         require_unchanged(self._point.path.program)
-        return dense_information(self._point, self._x, self._observed, self._draws, self._seed, self._frequency)
+        options = self._observed, self._draws, self._seed, self._frequency, self._rough
+        return dense_information(self._point, self._x, *options)
 
     @functools.cached_property
     @in_float64

@@ -138,6 +138,13 @@ def _ancestral(program: Program, params: Params, x: Array, seed: Array) -> tuple
             values = {name: observation(sites[name]).reshape(-1) for name in program.observed}
             row, label = _written(program, row, like, values), sites[LABEL]["value"].reshape(1).astype(int)
             settled = jnp.array_equal(row, before, equal_nan=True) & (label == y).all()
+            if not program.hidden:  # the same distributions would give the same draws, and those are the dear part
+                known = params | {name: sites[name]["value"] for name in names}
+                again = program.call(row[None], label, lambda site: known.get(site["name"]))
+                pairs = zip(
+                    *(jax.tree.leaves([own[name]["fn"] for name in names]) for own in (sites, again)), strict=True
+                )
+                settled |= jnp.array([True, *(jnp.array_equal(*pair, equal_nan=True) for pair in pairs)]).all()
             moved = {name: (mask != given[name]).any() for name, mask in masks(sites).items()}
             return count + 1, settled, row, label, values, moved
 
