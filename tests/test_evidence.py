@@ -9,6 +9,7 @@ from scipy.special import log_softmax, softmax
 from scipy.stats import binom, norm
 
 from ssl_prob.ensemble.members import shrunk_shares
+from ssl_prob.inference.learner import Learner
 from ssl_prob.validation import blend, refits
 from ssl_prob.validation.checks import resembles
 from ssl_prob.validation.copies import find_copies
@@ -28,10 +29,14 @@ def test_a_temperature_undoes_overconfidence(excess):
     assert blend.calibrated(excess * log_p[None], truth)[0] == pytest.approx(excess, rel=0.27)
 
 
+def stack(log_p, truth):
+    return blend.Stack(blend.leaning_to_first(len(log_p)))(log_p, truth)
+
+
 def test_stacking_maximises_its_posterior():
     (good, truth), (other, _) = calibrated_guesses(60), calibrated_guesses(60, seed=1)
     log_p = np.array([other, good])
-    found = blend.stack(log_p, truth)
+    found = stack(log_p, truth)
     p = blend.tempered(log_p, found.temperatures)[:, np.arange(60), truth] + 1e-3
 
     def loss(w):
@@ -43,13 +48,13 @@ def test_stacking_maximises_its_posterior():
 
 def test_thin_evidence_leans_to_the_first():
     log_p, truth = calibrated_guesses(10)
-    assert blend.stack(np.array([log_p] * 5), truth).weights == pytest.approx([1 / 3] + [1 / 6] * 4)
+    assert stack(np.array([log_p] * 5), truth).weights == pytest.approx([1 / 3] + [1 / 6] * 4)
     assert blend.choose(np.array([log_p] * 3), truth).weights.tolist() == [1, 0, 0]
     sure = np.log(0.01 + 0.97 * np.eye(3)[truth])
     assert blend.choose(np.array([log_p, sure]), truth).weights.tolist() == [0, 1]
 
 
-@pytest.mark.parametrize("rule", [blend.choose, blend.stack])
+@pytest.mark.parametrize("rule", [blend.choose, stack])
 def test_choosing_among_guessers_earns_no_credit(rule):
     rng, scores = np.random.default_rng(0), []
     for _ in range(12):
@@ -91,7 +96,7 @@ def test_many_labels_overrule_a_wrong_referee():
 
 @pytest.mark.parametrize(
     ("gain", "verdict"),
-    [((0.04, 0.05), "helps"), ((-0.04, 0.05), "hurts"), ((0.03, 0.05), "unclear"), ((0.004, 0.001), "unclear")],
+    [((0.045, 0.05), "helps"), ((-0.045, 0.05), "hurts"), ((0.03, 0.05), "unclear"), ((0.004, 0.001), "unclear")],
 )
 def test_the_rule_of_the_verdict(gain, verdict):
     assert Gain(*gain).verdict == verdict
@@ -118,6 +123,8 @@ class Means(NamedTuple):
             log_p = -np.logaddexp(0, np.c_[odds, -odds])
             weights = np.where(codes[:, None] < 0, np.exp(log_p), known)
         return log_p
+
+    held_out_jobs = Learner.held_out_jobs
 
 
 def two_classes(rng, n_labeled, n_copies=1):

@@ -41,7 +41,9 @@ def weighted(corpus: corpora.Corpus) -> corpora.Corpus:
     return corpus._replace(counts=bag_of_words.equal_length(tfidf, train.sum(1).mean()))
 
 
-def one_draw(corpus: corpora.Corpus, category: int, words: int, spare: bool, rng: np.random.Generator) -> dict[str, float]:
+def one_draw(
+    corpus: corpora.Corpus, category: int, words: int, spare: bool, rng: np.random.Generator
+) -> dict[str, float]:
     truth, train = corpus.labels[:, category], np.flatnonzero(corpus.part == "train")
     labeled = train[common.draw(rng, truth[train], [NEGATIVE, POSITIVE])]
     unlabeled, unused = np.split(rng.permutation(np.setdiff1d(train, labeled)), [UNLABELED])

@@ -14,6 +14,7 @@ from ssl_prob.api import missing, value_notes
 from ssl_prob.api.promise import promise_of
 from ssl_prob.api.tags import tags_value
 from ssl_prob.api.value_input import ValueInput, value_input
+from ssl_prob.ensemble.judges import judges
 from ssl_prob.ensemble.tags import TagsFit, for_each
 from ssl_prob.errors import note
 from ssl_prob.features.distances import as_coordinates
@@ -121,10 +122,11 @@ def _evidence(case: ValueInput) -> Value:
         return _unmeasured(case)
     random = np.isin(np.arange(len(codes)), comparison.copies.representative[random])
     numbers = as_coordinates(x, fit.encoder.levels)
-    if not (views := comparison.views):
+    views, others, counts = comparison.views, None, (math.ceil(n_l), math.ceil(n_u))
+    if not views:
         learned = learn_views(numbers, len(fit.classes), seed, words=fit.encoder.kind == "text")
-        views = learned.smooth.z, learned.graph.z
-    found = evidence_of(comparison, codes, random, views, fit.classes, (math.ceil(n_l), math.ceil(n_u)), seed)
+        views, others = (learned.smooth.z, learned.graph.z), partial(judges, learned, codes, len(fit.classes), seed)
+    found = evidence_of(comparison, codes, random, views, fit.classes, counts, seed, others)
     return replace(
         _unmeasured(case),
         supported_labels=found.supported_labels,

@@ -43,10 +43,15 @@ class Candidate(NamedTuple):
 def candidates(features: Features, x: Matrix, counts: np.ndarray, seed: int) -> list[Candidate]:
     """`counts` are the labels of each class."""
     if isinstance(features, EmbeddedFeatures):
-        found = _for_vectors(learn_vector_views(features, x, len(counts), seed), counts)
-    else:
-        views = learn_views(x, len(counts), seed, words=features.kind == "text")
-        found = _for_documents(views, counts) if issparse(views.plain.z) else _for_tables(views, counts, seed)
+        return _seeded(_for_vectors(learn_vector_views(features, x, len(counts), seed), counts), seed)
+    return on_views(learn_views(x, len(counts), seed, words=features.kind == "text"), counts, seed)
+
+
+def on_views(views: Views, counts: np.ndarray, seed: int) -> list[Candidate]:
+    return _seeded(_for_documents(views, counts) if issparse(views.plain.z) else _for_tables(views, counts, seed), seed)
+
+
+def _seeded(found: Iterator[Candidate], seed: int) -> list[Candidate]:
     return [candidate._replace(settings=replace(candidate.settings, seed=seed)) for candidate in found]
 
 

@@ -26,13 +26,11 @@ from ssl_prob.program.rows import UNLABELED
 from ssl_prob.runtime.frequency import Frequency, cases
 from ssl_prob.runtime.reuse import rows_at
 from ssl_prob.runtime.threads import together
-from ssl_prob.validation.blend import Stack, calibrated, choose
+from ssl_prob.validation.blend import POWER, PRIOR_LABELS, Stack, calibrated, choose
 from ssl_prob.validation.copies import Copies, find_copies
 from ssl_prob.validation.refits import folds_of, held_out, stand_ins
 
 WEIGHTS = (0.0, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)  # the values of λ that are tried
-PRIOR_LABELS = 3.0  # what the members' prior weights are worth
-POWER = 0.5  # a plain mean of calibrated members is too unsure, and a geometric one gives each a veto
 TO_SHARPEN = 100  # labels
 
 OwnMember = Callable[[np.ndarray, Frequency], tuple[Fit, Pool]]  # fits a user's program on the rows at these positions

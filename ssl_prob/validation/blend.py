@@ -10,6 +10,8 @@ import numpy as np
 from scipy.special import softmax
 
 TEMPERATURES = 2.0 ** (np.arange(-6, 31) / 3)
+PRIOR_LABELS = 3.0  # what the members' prior weights are worth
+POWER = 0.5  # a plain mean of calibrated members is too unsure, and a geometric one gives each a veto
 FIRST, OTHERS = 1.0, 2.0  # made-up labels that favour the first classifier, and that all the others share
 LEAN = 0.5  # standard errors by which another classifier must beat the first to replace it
 
@@ -73,11 +75,8 @@ class Stack(NamedTuple):
 
 
 def leaning_to_first(n: int) -> np.ndarray:
+    """The prior of a saved blend that records none."""
     return np.r_[FIRST, np.full(n - 1, OTHERS / max(n - 1, 1))]
-
-
-def stack(log_p: np.ndarray, truth: np.ndarray) -> Blend:
-    return Stack(leaning_to_first(len(log_p)))(log_p, truth)
 
 
 def choose(log_p: np.ndarray, truth: np.ndarray) -> Blend:

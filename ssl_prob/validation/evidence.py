@@ -1,11 +1,12 @@
 """What held-out labels show about a fit: its accuracy, its gain from unlabeled rows, and whether to label more."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ssl_prob.inference.learner import Folds
 from ssl_prob.validation.baseline import baseline_of, shortfalls
 from ssl_prob.validation.blend import Blend, Rule
 from ssl_prob.validation.gain import Gain, Predictions, gain_of, reference_model, ridge
@@ -38,6 +39,7 @@ def evidence_of(
     classes: np.ndarray,
     counts: tuple[int, int],
     seed: int,
+    judges: Callable[[Folds], list[Predictions]] | None = None,
 ) -> Evidence:
     """Cross-validate both sides of the comparison.
 
@@ -45,13 +47,16 @@ def evidence_of(
         random: a mask of the rows whose labels are scored.
         views: features of the rows for the reference model.
         counts: the labeled and the unlabeled rows that these stand for.
+        judges: further classifiers for the reference model.
     """
     n_labeled, n_unlabeled = counts
-    order, used, alone = _sides(comparison if n_unlabeled else comparison._replace(alone=None), codes, seed)
+    folds, used, alone = _sides(comparison if n_unlabeled else comparison._replace(alone=None), codes, seed)
+    order = np.concatenate(folds)
     truth, scored = codes[order], random[order]
     gain, supported = Gain(0.0, 0.0), float(n_labeled)
     if alone is not None:
         outsiders = [ridge(z, order, truth, len(classes)) for z in views]
+        outsiders += judges(Folds(folds, comparison.copies.representative)) if judges else []
         reference = reference_model([alone.predictions, used.predictions, *outsiders], truth)
         gain = gain_of(used.predictions, alone.predictions, reference, truth, scored)
         wrong = np.mean(alone.predictions.held_out.argmax(1)[scored] != truth[scored])
@@ -68,8 +73,8 @@ def evidence_of(
     return Evidence(gain, supported, accuracy, baseline_of(real), precision, recall, advice, faults, len(truth))
 
 
-def _sides(comparison: Comparison, codes: np.ndarray, seed: int) -> tuple[np.ndarray, _Side, _Side | None]:
-    """The scored rows in the order of their held-out predictions, and the fit with and without unlabeled rows."""
+def _sides(comparison: Comparison, codes: np.ndarray, seed: int) -> tuple[list[np.ndarray], _Side, _Side | None]:
+    """The folds, in the order of the held-out predictions, and the fit with and without unlabeled rows."""
     copies = comparison.copies
     dear = comparison.held_out is None and any(one.prior.program.call.guide for one in comparison.learners)
     folds = folds_of(copies.once(codes), seed, dear)
@@ -90,4 +95,4 @@ def _sides(comparison: Comparison, codes: np.ndarray, seed: int) -> tuple[np.nda
         whole, *rougher = (blend(members) for members in np.stack([refits(i) for i in used], axis=1))
         return _Side(Predictions(whole, cross_blended(rule, log_p, codes[order], folds)), regret(whole, rougher))
 
-    return order, side(comparison.rule), None if comparison.alone is None else side(comparison.alone)
+    return folds, side(comparison.rule), None if comparison.alone is None else side(comparison.alone)

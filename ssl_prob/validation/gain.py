@@ -8,15 +8,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax
-from scipy.stats import norm
+from scipy.special import log_softmax, ndtri
 
-from ssl_prob.validation.blend import stack
+from ssl_prob.validation.blend import POWER, PRIOR_LABELS, Stack
 
-Z = float(norm.ppf(0.95))  # a 90% interval, in standard errors
-CALL, LEAST = 0.75, 0.005  # a gain is called if it is this many standard errors from zero, and this large
-TRUST, MOST_TRUST = 2.5, 100.0  # the reference model counts as so many labels for each that it has seen, up to a limit
-WIDENING = 1.3  # of the variance; measured, as the reference model and its correction share their labels
+Z = float(ndtri(0.95))  # a 90% interval, in standard errors
+CALL, LEAST = 0.8, 0.005  # a gain is called if it is this many standard errors from zero, and this large
+TRUST, MOST_TRUST = 6.0, 240.0  # the reference model counts as so many labels for each that it has seen, up to a limit
+CREDIT, WIDENING = 0.42, 1.3  # of that trust and of the variance; measured, as the same labels fit and correct it
 RIDGE = 0.2  # for features whose variances add up to 1
 
 
@@ -52,13 +51,13 @@ def ridge(z: np.ndarray, labeled: np.ndarray, truth: np.ndarray, n_classes: int)
     solved = np.linalg.solve(seen.T @ seen + RIDGE * np.eye(z.shape[1]), seen.T)
     scores, leverage = z @ (solved @ target), np.sum(seen * solved.T, axis=1, keepdims=True)
     left_out = target - (target - scores[labeled]) / (1 - leverage)
-    sharpness = 2 + 3 * np.log(n_classes)  # a rough scale for logits, which `stack` then calibrates
+    sharpness = 2 + 3 * np.log(n_classes)  # a rough scale for logits, which `Stack` then calibrates
     return Predictions(*(np.exp(log_softmax(sharpness * s, axis=1)) for s in (scores, left_out)))
 
 
 def reference_model(models: Sequence[Predictions], truth: np.ndarray) -> Predictions:
     pool, held_out = (np.log(np.array(part) + 1e-300) for part in zip(*models, strict=True))
-    blend = stack(held_out, truth)
+    blend = Stack(np.full(len(models), PRIOR_LABELS / len(models)), POWER)(held_out, truth)
     return Predictions(blend(pool), blend(held_out))
 
 
@@ -73,8 +72,9 @@ def gain_of(
 
     expected = advantage(reference.pool, first.pool, second.pool).mean()
     surprise = advantage(np.eye(first.pool.shape[1])[truth] - reference.held_out, first.held_out, second.held_out)
-    labels = random.sum() + min(TRUST * len(truth), MOST_TRUST)
+    trust = min(TRUST * len(truth), MOST_TRUST)
     # One row's difference in accuracy is ±1 where the two disagree, so that share bounds its variance.
     disagree = np.mean(first.pool.argmax(1) != second.pool.argmax(1)) + 0.01
-    variance = disagree * (WIDENING / labels + 1 / len(first.pool))
-    return Gain(float(np.clip(expected + surprise[random].sum() / labels, -1, 1)), float(np.sqrt(variance)))
+    variance = disagree * (WIDENING / (random.sum() + CREDIT * trust) + 1 / len(first.pool))
+    estimate = expected + surprise[random].sum() / (random.sum() + trust)
+    return Gain(float(np.clip(estimate, -1, 1)), float(np.sqrt(variance)))
