@@ -8,6 +8,7 @@ from typing import Any
 from ssl_prob import models
 from ssl_prob.ensemble import AutoFit
 from ssl_prob.ensemble.abstention import Abstention
+from ssl_prob.ensemble.novelty import Novelty
 from ssl_prob.ensemble.tags import TagsFit
 from ssl_prob.errors import warn
 from ssl_prob.features.columns import Column
@@ -47,7 +48,7 @@ RECORDS: tuple[Any, ...] = (
     *(Argument, Entry, NamedFeatures),
     *(Effects, Grouping),
     *(Curves, Forest, Relevance, log_odds),
-    *(Abstention, EmbeddedFeatures, Embedding, SideBySide, TagsFit, isotropic),
+    *(Abstention, Novelty, EmbeddedFeatures, Embedding, SideBySide, TagsFit, isotropic),
     *(Affine, NeighbourAverage, RankTransform, RbfFeatures, ColumnSubset, RowNormalizer, ZeroPadding, TfIdf),
     *(getattr(models, name) for name in models.__all__),
 )

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from ssl_prob.ensemble.abstention import Abstention
 from ssl_prob.ensemble.members import smooth_and_graph
+from ssl_prob.ensemble.novelty import Novelty
 from ssl_prob.ensemble.solvers.base import MemberLearner
 from ssl_prob.ensemble.solvers.members import logits_of, solver_for, without_labels
 from ssl_prob.features.encoder import Features, Matrix, Rows
@@ -59,6 +60,7 @@ class AutoFit:
     _abstention: Abstention | None = None
     _prior: np.ndarray | None = None  # made-up labels for each member; a file may have none, and then favours the first
     _power: float = 1.0  # of the mean that blends the members
+    _novelty: Novelty | None = None
 
     @property
     def classes(self) -> np.ndarray:
@@ -185,7 +187,10 @@ class AutoFit:
         blend, n_rows = Blend(self.weights, self._temperatures, self._power), encoded[0].shape[0]
 
         def of_rows(x: Matrix, seen: Seen) -> np.ndarray:
-            p = blend(log_p := np.array(list(map(_logits, self.members, seen.after))))
+            log_p = np.array(list(map(_logits, self.members, seen.after)))
+            if novelty := self._novelty:
+                log_p[novelty.member] *= novelty.factors(cast(Any, seen.after[novelty.member]))
+            p = blend(log_p)
             if self._abstention and (foreign := self._abstention.rows(x)).any():
                 p[foreign] = blend.without(self._abstention.members)(log_p[:, foreign])
             return p

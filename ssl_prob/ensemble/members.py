@@ -14,7 +14,7 @@ from ssl_prob import models
 from ssl_prob.features.effects import learn_curves
 from ssl_prob.features.embedded import EmbeddedFeatures
 from ssl_prob.features.encoder import Features, Matrix
-from ssl_prob.features.transforms import Affine, ColumnSubset, ZeroPadding
+from ssl_prob.features.transforms import Affine, ColumnSubset, RowNormalizer, ZeroPadding
 from ssl_prob.features.vector_views import VectorViews, learn_vector_views
 from ssl_prob.features.views import WIDTH, Transformed, Views, compact, learn_views, whitened
 from ssl_prob.inference.estimate import Settings
@@ -27,6 +27,7 @@ SCALE = 2.0  # the features carry each member's prior variance, so that one comp
 MAP = Settings("map", tol=1e-7)
 # Few steps keep EM near the labels when the model is wrong, and a right model has most of its gain by then.
 EM = Settings("em", max_steps=15, tol=0)
+LONG = 100.0  # the length of a document, beside which the intercept's 1 counts for nothing
 COMPONENTS_A_CLASS = 16  # of vectors, for the tied Gaussian, whose cost grows as their square
 
 
@@ -81,12 +82,19 @@ def _curved(plain: Transformed) -> Transformed:
 
 
 def _for_documents(views: Views, counts: np.ndarray) -> Iterator[Candidate]:
-    yield Candidate("logistic", models.logistic(10.0), views.plain, MAP, supervised=True, prior=1.5)
+    # On few labels of long sparse rows, an intercept or a common class would take most predictions.
+    balanced = replace(MAP, class_shares=(1 / len(counts),) * len(counts))
+    yield Candidate("logistic", models.logistic(10 / LONG), _long(views.plain), balanced, supervised=True, prior=1.5)
     yield _logistic("logistic, topics", views.smooth, 50)
     yield _logistic("logistic, graph", views.graph, 50)
     if not (views.plain.z.data < 0).any():
         settings = replace(EM, max_steps=8, class_shares=tuple(shrunk_shares(counts).tolist()))
         yield Candidate("multinomial", models.multinomial(smoothing=0.04), views.plain, settings)
+
+
+@once()
+def _long(plain: Transformed) -> Transformed:
+    return plain.then(RowNormalizer(LONG))
 
 
 def _for_vectors(views: VectorViews, counts: np.ndarray) -> Iterator[Candidate]:

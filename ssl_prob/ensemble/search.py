@@ -10,6 +10,7 @@ from scipy.special import log_softmax
 from ssl_prob.ensemble.abstention import abstention_of
 from ssl_prob.ensemble.fitted import AutoFit, digest
 from ssl_prob.ensemble.members import Candidate, candidates
+from ssl_prob.ensemble.novelty import novelty_of
 from ssl_prob.ensemble.solvers.members import solver_for
 from ssl_prob.features.embedded import EmbeddedFeatures
 from ssl_prob.features.encoder import Features, Matrix
@@ -18,6 +19,7 @@ from ssl_prob.inference.estimate import Settings
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.fitting import fit_of
 from ssl_prob.inference.learner import Folds, Learner
+from ssl_prob.models import multinomial
 from ssl_prob.program.paths import lower
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import prior_of
@@ -70,7 +72,11 @@ def fit_auto(
     weighing = blend.temperatures, temperature, supervised, log_p, digest((x,), codes, frequency)
     names, worded = (*(c.name for c in tried), *own), tuple(i for i, c in enumerate(tried) if c.worded)
     abstention = abstention_of(worded, cast(EmbeddedFeatures, features), x[codes != UNLABELED]) if worded else None
-    return AutoFit(names, members, blend.weights, n_unlabeled, *weighing, None, abstention, prior, POWER)
+    novelty = None
+    for i, (_, model, seen, *_) in enumerate(tried):
+        if isinstance(model, multinomial):
+            novelty = novelty_of(i, members[i].leaves, model.smoothing, seen.z, codes, blend.temperatures[i])
+    return AutoFit(names, members, blend.weights, n_unlabeled, *weighing, None, abstention, prior, POWER, novelty)
 
 
 def _member(

@@ -1,7 +1,7 @@
 """`models.logistic(prior_scale)`, for several labelings at once."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -34,6 +34,7 @@ class Logistic:
     counts: np.ndarray
     n_classes: int
     scale: float
+    balanced: bool = field(default=False, kw_only=True)  # each class's labels weigh the same together
 
     def solve(self, codes: np.ndarray, folds: Folds) -> Solution:
         rows = np.flatnonzero(codes != UNLABELED)
@@ -54,7 +55,9 @@ class Logistic:
 
     def _given(self, labelings: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """(classes, labelings, rows): the weight of each label."""
-        return (labelings[:, rows] == np.arange(self.n_classes)[:, None, None]) * self.counts[rows]
+        given = (labelings[:, rows] == np.arange(self.n_classes)[:, None, None]) * self.counts[rows]
+        sizes = np.maximum(given.sum(2, keepdims=True), 1e-300)
+        return given / sizes * sizes.mean(0) if self.balanced else given
 
 
 @dataclass(frozen=True, eq=False)

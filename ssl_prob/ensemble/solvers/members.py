@@ -35,7 +35,7 @@ def solver_for(
         assert model.prior_scale is not None
         if curves := [step for step in steps if isinstance(step, Curves)]:
             return SparseEffects(z, counts, n_classes, model.prior_scale, curves[0])
-        return Logistic(z, counts, n_classes, model.prior_scale)
+        return Logistic(z, counts, n_classes, model.prior_scale, balanced=settings.class_shares is not None)
     if isinstance(model, models.multinomial):
         return Mixture(z, counts, n_classes, _family(model), settings, len(counts))
     centre = counts @ z / counts.sum()

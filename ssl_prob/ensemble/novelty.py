@@ -1,0 +1,55 @@
+"""Naive Bayes is far surer of the documents that it was fitted on, as their own words have entered its counts.
+
+The blend is calibrated on those, so on any other document that member's logits are stretched to be as sure.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import softmax
+
+from ssl_prob.program.rows import UNLABELED
+from ssl_prob.program.trace import Params
+
+SAMPLE, STRETCHES = 1000, 2.0 ** (np.arange(25) / 8)
+
+
+@dataclass(frozen=True, eq=False)
+class Novelty:
+    saved_as = "Novelty"
+
+    member: int
+    known: np.ndarray  # a number that stands for each fitted document, rising
+    stretch: float
+
+    def factors(self, z: csr_array) -> np.ndarray:
+        """(rows, 1), for the logits."""
+        own = _signatures(z)
+        known = np.searchsorted(self.known, own - 1e-11) < np.searchsorted(self.known, own + 1e-11, "right")
+        return np.where(known, 1.0, self.stretch)[:, None]
+
+
+def novelty_of(member: int, params: Params, smoothing: float, z: Any, codes: np.ndarray, temperature: float) -> Novelty:
+    """It needs no labels: a fitted document is made new by taking its words out of the counts again."""
+    probs, log_share = np.asarray(params["probs"]), np.log(params["share"])
+    logits = z @ np.log(probs).T + log_share
+    r = np.where(codes[:, None] == UNLABELED, softmax(logits, axis=1), codes[:, None] == np.arange(len(probs)))
+    totals, rows = z.sum(1) @ r + smoothing * z.shape[1], slice(None, None, len(codes) // SAMPLE + 1)
+    some = z[rows].tocoo()
+    counts = probs.T[some.col] * totals
+    left = np.maximum(counts - r[rows][some.row] * some.data[:, None], np.minimum(counts, smoothing))
+    words = csr_array((some.data, (some.row, np.arange(some.nnz))), (some.shape[0], some.nnz))
+    as_new = logits[rows] + words @ np.log(left / counts)
+
+    def confidence(logits: np.ndarray) -> float:
+        return softmax(logits / temperature, axis=1).max(1).mean()
+
+    reached = np.array([confidence(stretch * as_new) for stretch in STRETCHES])
+    stretch = STRETCHES[np.abs(reached - confidence(logits[rows])).argmin()]
+    return Novelty(member, np.unique(_signatures(z)), float(stretch))
+
+
+def _signatures(z: csr_array) -> np.ndarray:
+    return z @ (np.sqrt(np.arange(z.shape[1]) + 0.5) % 1)
