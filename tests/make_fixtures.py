@@ -5,6 +5,7 @@ still open it. So only a format that has no folder yet is written.
 """
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -63,6 +64,14 @@ def models(root):
         (root / f"{name}.json").write_text(json.dumps(expected) + "\n")
 
 
+def blends(root):
+    """With the steps that are learned from labels."""
+    models(root)
+    shutil.rmtree(root / "out")
+    for name in ("pets.csv", "mixed.json", "mixed.sslprob"):
+        (root / name).unlink()
+
+
 def vowels(texts):
     return np.array([[text.count(letter) for letter in "aeiou"] for text in texts])
 
@@ -81,6 +90,7 @@ def tags_with_an_encoder(root):
 if __name__ == "__main__":
     writers = {
         f"format-{VERSION}": models,
+        f"format-{VERSION}-forest": blends,
         f"format-{VERSION}-encoder": tags_with_an_encoder,
         f"work-folder-{FORMAT}": work_folder,
     }

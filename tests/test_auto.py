@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from scipy.special import softmax
 from sklearn.datasets import make_moons
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
@@ -50,7 +51,8 @@ def test_it_finds_what_a_line_cannot(fit):
 def test_it_lists_plain_fits_and_blends_them(fit):
     x, truth = moons(1)
     sharpened = [member.predict_proba(x) ** (1 / t) for member, t in zip(fit.members, fit._temperatures, strict=True)]
-    blended = sum(w * p / p.sum(1, keepdims=True) for w, p in zip(fit.weights, sharpened, strict=True))
+    blended = sum(w * np.sqrt(p / p.sum(1, keepdims=True)) for w, p in zip(fit.weights, sharpened, strict=True)) ** 2
+    blended /= blended.sum(1, keepdims=True)
     assert fit.predict_proba(x) == pytest.approx(blended, abs=1e-6) and fit.weights.sum() == pytest.approx(1)
     assert fit.log_likelihood(x, truth) == pytest.approx(-log_loss(truth, blended, normalize=False), rel=1e-5)
     assert all(name in repr(fit) for name in fit.names) and fit.members[0].kind == "discriminative"
@@ -138,7 +140,7 @@ def test_one_label_and_a_declared_class():
     x = moons()[0]
     with pytest.warns(sp.FitWarning, match="No row is labeled 1"):
         fit = sp.fit("auto", x, first(np.zeros(N), 1), classes=[0, 1])
-    assert fit.weights.argmax() == 0 and np.isfinite(fit.predict_proba(x)).all()
+    assert fit.weights == pytest.approx(fit._prior / fit._prior.sum()) and np.isfinite(fit.predict_proba(x)).all()
 
 
 def test_a_sample_stands_for_a_large_pool(monkeypatch):
@@ -161,6 +163,40 @@ def test_documents():
     assert "multinomial" in fit.names and np.isfinite(p).all()
     assert all(sparse.issparse(fit.members[i].pool(documents).x) for i in (0, -1))
     assert evidence(fit, documents, first(truth, 6)).gain > 0.05
+
+
+def topical_documents(rng, n):
+    """Four classes, with a long tail of rare words."""
+    truth, ranks = np.arange(n) % 4, rng.zipf(1.15, (n, 30)) % 5000
+    words = np.where(rng.random(ranks.shape) < 0.15, ranks + 5000 * (1 + truth[:, None]), ranks)
+    return [" ".join(f"w{word}" for word in row) for row in words], truth
+
+
+@pytest.mark.slow
+def test_naive_bayes_is_as_sure_of_new_documents_as_of_its_own():
+    (documents, truth), (new, _) = (topical_documents(np.random.default_rng(seed), 1200) for seed in (0, 1))
+    fit = sp.fit("auto", documents, first(truth, 80))
+    member, temperature, novelty = fit.members[-1], fit._temperatures[-1], fit._novelty
+
+    def confidence(texts, stretched):
+        factors = novelty.factors(member.pool(texts).x) if stretched else 1
+        return softmax(factors * np.log(member.predict_proba(texts)) / temperature, axis=1).max(1).mean()
+
+    own = confidence(documents, False)
+    assert confidence(documents, True) == own
+    assert abs(confidence(new, True) - own) < (own - confidence(new, False)) / 3
+
+
+@pytest.mark.slow
+def test_the_supervised_member_for_documents_is_the_tuned_logistic_regression():
+    documents, truth = topical_documents(np.random.default_rng(0), N)
+    labeled = np.r_[np.arange(16), 16 + 4 * np.arange(20)]
+    member = sp.fit("auto", documents, np.where(np.isin(np.arange(N), labeled), truth, np.nan)).members[0]
+    x = member.pool(documents).x / 100
+    peer = LogisticRegression(C=100, class_weight="balanced", fit_intercept=False, tol=1e-8, max_iter=1000)
+    assert member.predict_proba(documents) == pytest.approx(
+        peer.fit(x[labeled], truth[labeled]).predict_proba(x), abs=0.01
+    )
 
 
 @pytest.mark.parametrize(

@@ -209,7 +209,7 @@ class TestAuto:
         text = ["prestamo hipoteca deuda efectivo dog"]
         own = [i for i, name in enumerate(blend.names) if ":" not in name]
         p = np.array([blend.members[i].predict_proba(text)[0] ** (1 / blend._temperatures[i]) for i in own])
-        expected = blend.weights[own] @ (p / p.sum(1, keepdims=True))
+        expected = (blend.weights[own] @ np.sqrt(p / p.sum(1, keepdims=True))) ** 2
         np.testing.assert_allclose(blend.predict_proba(text)[0], expected / expected.sum(), atol=1e-9)
 
     def test_it_is_saved_whole_with_one_vocabulary(self, blend, tmp_path):

@@ -12,17 +12,18 @@ from labeling import read_csv, run
 
 import ssl_prob as sp
 
-FORMATS = [Path(__file__).parent / "fixtures" / f"format-{version}" for version in (1, 2)]
-pytestmark = pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+FIXTURES = Path(__file__).parent / "fixtures"
+MODELS = [path for version in (1, 2, "2-forest") for path in sorted(FIXTURES.glob(f"format-{version}/*.sslprob"))]
 
 
-@pytest.mark.parametrize("name", ["mixed", "auto-table", "auto-text"])
-def test_a_saved_model_predicts_as_it_did(folder, name):
-    fit, expected = sp.load(folder / f"{name}.sslprob"), json.loads((folder / f"{name}.json").read_text())
+@pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_saved_model_predicts_as_it_did(path):
+    fit, expected = sp.load(path), json.loads(path.with_suffix(".json").read_text())
     assert fit.classes.tolist() == expected["classes"]
     np.testing.assert_allclose(fit.predict_proba(pd.DataFrame(expected["X"])), expected["probabilities"], atol=1e-9)
 
 
+@pytest.mark.parametrize("folder", [FIXTURES / "format-1", FIXTURES / "format-2"], ids=lambda folder: folder.name)
 def test_a_work_folder_goes_on(folder, tmp_path):
     out, table = Path(shutil.copytree(folder / "out", tmp_path / "out")), folder / "pets.csv"
     stored, printed = pd.read_csv(out / "predictions.csv"), run("predict", out, table).stdout

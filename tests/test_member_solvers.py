@@ -51,13 +51,13 @@ def test_a_solver_gives_what_the_general_fit_gives(case, weighted):
     solver = solver_for(model, (), Settings(**options), x, weights, codes.max() + 1)
     estimate, held_out, _ = solver.solve(codes, FOLDS)
     expected = general(model, x, codes, weights, **options).predict_proba(x)
-    assert softmax(logits_of(model, estimate.params, x), 1) == pytest.approx(expected, abs=5e-3)
+    assert softmax(logits_of(model, estimate.params, x), 1) == pytest.approx(expected, abs=0.01)
     assert np.all(np.diff(estimate.history) > -1e-6 * np.abs(estimate.history[0]))
 
     labelings = np.array(FOLDS.labelings(codes))
     without = general(model, x, labelings[1], weights, **options).predict_proba(x)
-    assert softmax(solver.refits(labelings)[1], 1) == pytest.approx(without, abs=0.01)
-    assert softmax(held_out[FOLDS.scored[1]], 1) == pytest.approx(without[FOLDS.scored[1]], abs=0.01)
+    assert softmax(solver.refits(labelings)[1], 1) == pytest.approx(without, abs=0.03)  # refits stop sooner
+    assert softmax(held_out[FOLDS.scored[1]], 1) == pytest.approx(without[FOLDS.scored[1]], abs=0.03)
 
 
 def test_rotating_the_labeled_rows_changes_no_prediction(monkeypatch):

@@ -101,11 +101,25 @@ def test_candidates_cost_target_and_random_rows(binary, form):
     assert batch.random.tolist() == [False] * 6 + [True] * 2
 
 
-def test_auto_discounts_each_row_by_the_variance_of_its_log_odds(binary, form):
+def test_auto_discounts_far_rows_and_unsure_ones_and_prefers_doubtful_ones(binary, form):
     fit, x, y, _ = binary
-    a, each, _ = by_hand(fit, x, y)
-    trust = 1 / (1 + np.pi / 8 * np.einsum("ij,jk,ik->i", x, np.linalg.inv(a), x))
-    agree(sp.select(fit, x, y, 6), brute_force([(a, each, np.tensordot(trust, each, 1) / len(x))], free(y), 6))
+    deviations, p = np.abs(x - x.mean(0)), expit(x @ fit.params["w"])
+    distance = np.square(deviations * deviations.mean(0) / x.var(0)).sum(1)
+    restraint = 1.3 / (0.3 + distance / distance.mean())
+    each = restraint[:, None, None] * by_hand(fit, x, y)[1]
+    a = np.eye(x.shape[1]) + each[~np.isnan(y)].sum(0)
+    trust = 1 / (1 + np.pi / 8 * restraint * np.einsum("ij,jk,ik->i", x, np.linalg.inv(a), x))
+    task = a, each, np.tensordot(trust, each, 1) / len(x)
+    agree(sp.select(fit, x, y, 6), brute_force([task], free(y), 6, cost=(p * (1 - p)) ** -0.5))
+
+
+@pytest.mark.parametrize("linear", [True, False])
+def test_auto_covers_the_pool_when_the_model_cannot_follow_its_labels(linear):
+    x = np.random.default_rng(0).normal(size=(400, 2))
+    y = np.where(np.arange(400) < 60, x[:, 0] > 0 if linear else x[:, 0] * x[:, 1] > 0, np.nan)
+    batch = sp.select(sp.fit(LOGISTIC, x, y), x, y, 9)
+    assert any("cover the pool" in note for note in batch.notes) != linear
+    assert (batch.indices[:6].tolist() == sp.select(None, x, y, 6).indices.tolist()) != linear
 
 
 def test_a_shared_batch_lowers_the_sum_of_the_risks(binary, form):
