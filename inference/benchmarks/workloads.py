@@ -67,21 +67,31 @@ def gaussian_em(kind: str, archive: Path | None) -> Race:
     def ours(steps: int) -> float:
         return em_steps(steps, model, x, y, start).log_likelihood(x[K:20_000]) / (20_000 - K)
 
-    def peer(steps: int) -> float:
+    def peer(x: np.ndarray, steps: int) -> float:
         given = {"weights_init": np.full(K, 1 / K), "means_init": mean, "precisions_init": ones}
         options = {"covariance_type": "full" if full else "diag", "init_params": "random_from_data", **given}
         with warnings.catch_warnings(action="ignore"):
             return GaussianMixture(K, max_iter=steps, tol=0, **options).fit(x).score(x[K:20_000])
 
-    def products(steps: int) -> float:
-        """The matrix products of an E-step and its statistics, on rows that are already in the cache."""
-        rows, width = x[:4000], K * 32 if full else K
-        weights, left = np.ones((32, width)), np.empty((len(rows), width))
-        for _ in range(steps * len(x) // len(rows) * (1 if full else 2)):
-            rows.T @ np.matmul(rows, weights, out=left)
+    def in_float32(steps: int) -> float:
+        with sp.computing(dtype="float32"):
+            return ours(steps)
+
+    def products(dtype: type, steps: int) -> float:
+        """As many multiplications as the products of an E-step and its statistics hold, in large square matrices."""
+        square, work = np.ones((640, 640), dtype), 2 * len(x) * 32 * K * (32 if full else 2)
+        for _ in range(round(steps * work / 640**3)):
+            square @ square
         return np.nan
 
-    runners = {"ssl_prob": ours, "GaussianMixture": peer, "matrix products alone": products}
+    runners = {
+        "ssl_prob": ours,
+        "GaussianMixture": partial(peer, x),
+        "at the best product rate": partial(products, np.float64),
+        "ssl_prob, float32": in_float32,
+        "GaussianMixture, float32": partial(peer, x.astype(np.float32)),
+        "at the best product rate, float32": partial(products, np.float32),
+    }
     return Race(runners, "mean log-likelihood", 1e-4, steps=6 if full else 20)
 
 

@@ -34,7 +34,7 @@ def items_of(values: Any) -> list[Any]:
             f"{f'the one text {values[:40]!r}' if isinstance(values, str) else f'a {type(values).__name__}'}."
         )
     one_column = isinstance(values, np.ndarray) and values.shape[1:] == (1,) and values.dtype.kind in "OUT"
-    return list(np.ravel(values) if one_column else values)
+    return list(np.asarray(values)[:, 0] if one_column else values)
 
 
 def joined(columns: Sequence[Any]) -> list[Any]:

@@ -144,7 +144,7 @@ def _ancestral(program: Program, params: Params, x: Array, seed: Array) -> tuple
                 pairs = zip(
                     *(jax.tree.leaves([own[name]["fn"] for name in names]) for own in (sites, again)), strict=True
                 )
-                settled |= jnp.array([True, *(jnp.array_equal(*pair, equal_nan=True) for pair in pairs)]).all()
+                settled |= jnp.array([True, *(jnp.array_equal(a, b, equal_nan=True) for a, b in pairs)]).all()
             moved = {name: (mask != given[name]).any() for name, mask in masks(sites).items()}
             return count + 1, settled, row, label, values, moved
 

@@ -4,6 +4,7 @@ A rule takes log probabilities of shape (classifiers, rows, classes) and the row
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -59,7 +60,8 @@ def _summed_brier(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return ((np.vecdot(odds, odds) / total - 2 * odds[:, np.arange(len(truth)), truth]) / total).sum(1)
 
 
-class Stack(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Stack:
     """The weights of the mixture under which the labels are likeliest, by EM."""
 
     prior: np.ndarray  # made-up labels that favour each classifier

@@ -40,7 +40,7 @@ def comparison_of(recipe: Recipe, codes: np.ndarray, copies: Copies) -> Comparis
 
 def rule_for(recipe: Recipe, learners: Sequence[int]) -> Rule:
     some = list(learners)
-    return among(some, choose) if recipe.prior is None else among(some, Stack(recipe.prior[some], recipe.power))
+    return among(some, choose if recipe.prior is None else Stack(recipe.prior[some], recipe.power))
 
 
 def stratified_parts(codes: np.ndarray, rows: np.ndarray, n: int, rng: np.random.Generator) -> list[np.ndarray]:
