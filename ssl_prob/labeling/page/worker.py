@@ -72,6 +72,8 @@ def _serve(pipe: Any, prepare: Callable[[], None]) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     sys.stdout = sys.stderr  # a user's program may print
     tqdm.set_lock(threading.RLock())  # its own is a semaphore, whose leak would be reported when this is killed
+    if hasattr(os, "nice"):  # the page and the browser come first
+        os.nice(10)
     prepare()
     with suppress(EOFError, BrokenPipeError):
         work = pipe.recv()
