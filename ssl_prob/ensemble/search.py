@@ -34,6 +34,7 @@ from ssl_prob.validation.refits import folds_of, held_out, stand_ins
 
 WEIGHTS = (0.0, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)  # the values of λ that are tried
 TO_SHARPEN = 100  # labels
+FINAL_TEMPERATURES = 2.0 ** (np.arange(-48, 49) / 24)  # finer than a member's, as no later step mends a near miss
 
 OwnMember = Callable[[np.ndarray, Frequency], tuple[Fit, Pool]]  # fits a user's program on the rows at these positions
 
@@ -67,7 +68,9 @@ def fit_auto(
     prior *= PRIOR_LABELS / prior.sum()
     blend = Stack(prior, POWER)(log_p, truth)
     # A mixture of calibrated members is too unsure, but it takes many labels to see by how much.
-    temperature = float(calibrated(np.log(blend(log_p)[None] + 1e-300), truth)[0]) if len(truth) >= TO_SHARPEN else 1.0
+    temperature = 1.0
+    if len(truth) >= TO_SHARPEN:
+        temperature = float(calibrated(np.log(blend(log_p)[None] + 1e-300), truth, FINAL_TEMPERATURES)[0])
     supervised = (*(c.supervised for c in tried), *(member.parts[0].supervised for member, _ in added))
     weighing = blend.temperatures, temperature, supervised, log_p, digest((x,), codes, frequency)
     names, worded = (*(c.name for c in tried), *own), tuple(i for i, c in enumerate(tried) if c.worded)

@@ -45,12 +45,12 @@ def brier(p: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return np.square(p - np.eye(p.shape[-1])[truth]).sum(-1)
 
 
-def calibrated(log_p: np.ndarray, truth: np.ndarray) -> np.ndarray:
+def calibrated(log_p: np.ndarray, truth: np.ndarray, grid: np.ndarray = TEMPERATURES) -> np.ndarray:
     """Each classifier's temperature. The penalty holds it near 1 on thin evidence, yet lets naive Bayes reach 100."""
     step = len(truth) // 2048 + 1
     log_p, truth = log_p[:, ::step] - log_p[:, ::step].max(-1, keepdims=True), truth[::step]
-    losses = [_summed_brier(log_p / t, truth) for t in TEMPERATURES]
-    return TEMPERATURES[np.argmin(losses + np.log1p(np.log(TEMPERATURES) ** 2)[:, None], axis=0)]
+    losses = [_summed_brier(log_p / t, truth) for t in grid]
+    return grid[np.argmin(losses + np.log1p(np.log(grid) ** 2)[:, None], axis=0)]
 
 
 def _summed_brier(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
