@@ -194,6 +194,13 @@ def test_a_wrong_label_is_the_most_doubted():
     assert status.doubts.iloc[0][["label", "suggested", "review"]].tolist() == ["yes", "no", True]
 
 
+def test_the_first_labels_of_a_class_are_not_put_up_for_review():
+    y = np.where(np.arange(N) < 60, TRUTH, None)
+    y[[0, 1]] = "other"
+    doubts = sp.Loop(X, y, model=MODEL, random_rows=np.arange(60)).status().doubts.loc[[0, 1]]
+    assert doubts["probability"].max() < 0.05 and not doubts["review"].any()
+
+
 def test_too_few_labels_vouch_for_nothing():
     with pytest.warns(sp.FitWarning, match="at least 60 labels of drawn rows to show, and there are 20"):
         assert not started(rounds=1).accept(0.95).any()

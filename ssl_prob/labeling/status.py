@@ -16,7 +16,7 @@ from ssl_prob.labeling.history import Label
 from ssl_prob.labeling.sampled import unknown_rows
 from ssl_prob.labeling.state import State
 from ssl_prob.validation.draws import Range, Sample, worth
-from ssl_prob.validation.stopping import Accuracy
+from ssl_prob.validation.stopping import LEAST_A_CLASS, Accuracy
 
 REVIEW = 0.2  # a label that the model finds less likely than this, as a share of its own choice, is worth a second look
 
@@ -123,7 +123,8 @@ class Status:
             "label": names[codes],
             "suggested": names[p.argmax(1) if len(rows) else codes],
             "probability": own,
-            "review": odds < REVIEW,
+            # A fit with few labels of a class doubts them all.
+            "review": (odds < REVIEW) & (state.learned.tally[codes] >= LEAST_A_CLASS),
         }
         return pd.DataFrame(columns, pd.Index(rows, name="row")).iloc[np.lexsort([own, odds])]
 

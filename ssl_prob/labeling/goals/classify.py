@@ -39,7 +39,8 @@ def shortfall(state: State) -> str | None:
     if (tally < needed).any():
         k = int((tally - needed).argmin())
         have = f"{tally[k] or 'no'} label{'s' * int(tally[k] != 1)}"
-        return f"{classes[k]!r} has {have}, and it takes {needed[k]} to tell what more would buy."
+        name = repr(classes[k]) if isinstance(classes[k], str) else f"Class {classes[k]}"
+        return f"{name} has {have}, and it takes {needed[k]} to tell what more would buy."
     if sample is None or state.n_drawn < LEAST_DRAWN or np.ptp(figures.accuracy(state, sample).interval) > WIDEST:
         return few_drawn(state.n_drawn, "to be sure of the accuracy")
     found = figures.recall(state, sample).estimate
