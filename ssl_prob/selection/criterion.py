@@ -34,7 +34,7 @@ def minimise(request: Request, discount: bool = False, in_turn: bool = False) ->
         designs = [design(request, task, candidates, indices, discount) for task in request.tasks]
         count, waiting = min(part, wanted - len(indices)), np.roll(turns, -len(indices), axis=0)
         # Of two rows with one gain, the more doubtful is worth more if the model is wrong.
-        liking = np.array([task.rows.doubt[candidates] ** (DOUBT * discount) for task in request.tasks])
+        liking = np.array([task.rows.doubt_of(candidates) ** (DOUBT * discount) for task in request.tasks])
         chosen, gained = greedy(designs, count, request.cost[candidates] / liking, len(forced), waiting)
         indices, gains = np.r_[indices, candidates[chosen]], np.r_[gains, gained]
         free = free[~np.isin(free, indices)]

@@ -39,13 +39,11 @@ class Population:
     @functools.cached_property
     def doubt(self) -> np.ndarray:
         """1 - Σ p², which is how much a label can say, apart from where its row lies."""
-        if self.fit.program.regression:
-            return self.by_block(lambda rows: 1.0, len(self.pool))
+        return self.by_block(lambda rows: 1.0, len(self.pool)) if self.fit.program.regression else self.by_row(_gini)
 
-        def gini(p: np.ndarray) -> np.ndarray:
-            return (p[:, 1:] * (1 + p[:, :1] - p[:, 1:])).sum(1) + 1e-300  # no cancellation when p[0] is near 1
-
-        return self.by_row(gini)
+    def doubt_of(self, rows: np.ndarray) -> np.ndarray:
+        """For rows of any process."""
+        return np.ones(len(rows)) if self.fit.program.regression else _gini(self._falling(rows))
 
     def predicted(self, rows: np.ndarray) -> np.ndarray:
         return logsumexp(self._log_joint(rows).reshape(len(rows), self.fit.program.n_classes, -1), axis=2).argmax(1)
@@ -53,9 +51,10 @@ class Population:
     def restraint(self, rows: np.ndarray) -> np.ndarray:
         """Weights that give a far row no more information than a typical one.
 
-        It has more only if the model still holds out there, and a wrong model is most wrong there.
+        A linear predictor's grows with the squared distance, and a wrong model is most wrong far out. In other
+        programs it need not grow at all.
         """
-        if issparse(self.pool.x) or self.fit.program.regression:
+        if self.pool.path.name != "linear" or issparse(self.pool.x) or self.fit.program.regression:
             return np.ones(len(rows))
         centre, unit = self._typical
         return (1 + NEAR) / (NEAR + np.nansum(np.square((self.pool.x[rows] - centre) / unit), axis=1))
@@ -72,13 +71,11 @@ class Population:
 
     def by_row(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """`function` of each row's class probabilities in falling order, in bounded memory."""
-        program = self.fit.program
+        return self.by_block(lambda rows: function(self._falling(rows)), TABLE // self.fit.program.n_states)
 
-        def of_block(rows: slice) -> np.ndarray:
-            p = softmax(self._log_joint(rows), axis=1).reshape(rows.stop - rows.start, program.n_classes, -1).sum(2)
-            return function(-np.sort(-p, axis=1))
-
-        return self.by_block(of_block, TABLE // program.n_states)
+    def _falling(self, rows: np.ndarray | slice) -> np.ndarray:
+        p = softmax(self._log_joint(rows), axis=1)
+        return -np.sort(-p.reshape(len(p), self.fit.program.n_classes, -1).sum(2), axis=1)
 
     def by_block(self, score: Callable[[slice], np.ndarray | float], size: int) -> np.ndarray:
         scores, own = np.zeros(len(self.pool)), self.pool.stretch
@@ -132,6 +129,10 @@ class Population:
         if self.fit.program.indicator:  # a row that is asked for has no label so far
             table[:, 1::2] = IMPOSSIBLE
         return np.maximum(table, IMPOSSIBLE, dtype=float)
+
+
+def _gini(p: np.ndarray) -> np.ndarray:
+    return (p[:, 1:] * (1 + p[:, :1] - p[:, 1:])).sum(1) + 1e-300  # no cancellation when p[0] is near 1
 
 
 def probabilities(odds: np.ndarray) -> np.ndarray:
