@@ -50,7 +50,7 @@ def test_a_variant_runs_through_every_verb_and_the_command_line(file, tmp_path):
 @pytest.mark.parametrize("name", ["gaussian_classes", "noisy_labels"])
 def test_a_variant_is_told_that_the_unlabeled_rows_help_where_they_do(name):
     program, truth = runpy.run_path(ROOT / "models" / f"{name}.py")[name], np.arange(300) % 2
-    X = np.random.default_rng(0).normal(size=(300, 30)) + 0.7 * truth[:, None]  # each column says little
+    X = np.random.default_rng(0).normal(size=(300, 80)) + 0.45 * truth[:, None]  # each column says little
     y = np.where(np.arange(300) < 8, truth, np.nan)
     fit, alone = sp.fit(program, X, y), sp.fit(program, X, y, unlabeled_weight=0)
     gain, value = np.mean(fit.predict(X) == truth) - np.mean(alone.predict(X) == truth), sp.value(fit, X, y)
