@@ -135,7 +135,7 @@ def test_a_date_far_ahead():
     np.testing.assert_equal(learn_features(frame)(frame)[:, 0], [2_932_896, 1, nan])
 
 
-@pytest.mark.parametrize(("n_rows", "kept"), [(20_000, 1000), (200_000, 250)])
+@pytest.mark.parametrize(("n_rows", "kept"), [(20_000, 1000), (80_000, 250), (300_000, 100)])
 def test_the_limit_on_indicators_is_announced(n_rows, kept):
     frame = pd.DataFrame({"shop": [f"s{i % 10_000}" for i in range(n_rows)]})
     with pytest.warns(FitWarning, match=f"'shop' has 10,000 categories, and only the {kept:,} commonest"):

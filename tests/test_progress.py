@@ -55,7 +55,7 @@ def test_an_interrupt_stops_the_other_threads(monkeypatch, nested):
     assert threads.together([int, float], "Later") == [0, 0]
 
 
-@pytest.mark.parametrize(("stream", "listener"), itertools.product([Terminal, io.StringIO], [None, print]))
+@pytest.mark.parametrize(("stream", "listener"), list(itertools.product([Terminal, io.StringIO], [None, print])))
 def test_only_the_outermost_work_has_a_bar_and_only_in_a_terminal(monkeypatch, stream, listener):
     monkeypatch.setattr(sys, "stderr", stream())
     monkeypatch.setattr(progress, "LONG", 0)
