@@ -45,7 +45,7 @@ def waits(tab: Page, truth: np.ndarray, answers: int) -> np.ndarray:
     tab.evaluate(STOPWATCH)
     for i in range(answers):
         due = time.monotonic() + PACE
-        tab.keyboard.press(str(1 + truth[int(tab.inner_text("#row-title bdi"))]))
+        tab.keyboard.press(str(truth[int(tab.inner_text("#row-title bdi"))]))
         tab.wait_for_function("n => waits.length > n", arg=i, polling=100)
         time.sleep(max(due - time.monotonic(), 0))
     return np.array(tab.evaluate("waits"))

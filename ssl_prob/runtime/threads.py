@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import jax
 
+from ssl_prob.runtime.blas import one_blas_thread
 from ssl_prob.runtime.internals.settings import default_device
 from ssl_prob.runtime.interrupts import checkpoint, while_wanted
 from ssl_prob.runtime.precision import in_float64, placement
@@ -37,7 +38,8 @@ def together(jobs: Iterable[Callable[[], T]], what: str) -> list[T]:
             return list(map(run, jobs))
         threads = ThreadPoolExecutor(cores)
         try:
-            futures = [threads.submit(contextvars.copy_context().run, on_a_thread, job) for job in jobs]
-            return [future.result() for future in futures]
+            with one_blas_thread():
+                futures = [threads.submit(contextvars.copy_context().run, on_a_thread, job) for job in jobs]
+                return [future.result() for future in futures]
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
