@@ -2,7 +2,9 @@
 
 import inspect
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 ROUTINE = "routine"  # the topic of a note that is no warning
@@ -44,6 +46,44 @@ def topic_of(message: str) -> str | None:
 
 
 def warn(message: str) -> None:
+    """Issue a `FitWarning`, unless a block around this call collects or ignores it."""
+    _receiver.get()(message)
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Give a list that takes the package's warnings in this block, in place of issuing them.
+
+    It hears this thread and those that the package starts from it. `warnings.catch_warnings` would hear every thread.
+    """
+    messages: list[str] = []
+    with _received_by(messages.append):
+        yield messages
+
+
+@contextmanager
+def ignoring_warning(start: str) -> Iterator[None]:
+    """Drop the package's warnings in this block that begin with `start`."""
+    outer = _receiver.get()
+
+    def pass_on(message: str) -> None:
+        if not message.startswith(start):
+            outer(message)
+
+    with _received_by(pass_on):
+        yield
+
+
+@contextmanager
+def _received_by(receiver: Callable[[str], None]) -> Iterator[None]:
+    token = _receiver.set(receiver)
+    try:
+        yield
+    finally:
+        _receiver.reset(token)
+
+
+def _issue(message: str) -> None:
     """Issue a `FitWarning` that points at the caller's own line."""
     package = str(Path(__file__).parent)
     frame = inspect.currentframe()
@@ -54,3 +94,6 @@ def warn(message: str) -> None:
             outermost = level
         frame = frame.f_back
     warnings.warn(message, FitWarning, stacklevel=outermost + 1)
+
+
+_receiver: ContextVar[Callable[[str], None]] = ContextVar("receiver of warnings", default=_issue)

@@ -33,7 +33,7 @@ class Terminal(io.StringIO):
 
 @pytest.mark.parametrize("nested", [False, True])
 def test_an_interrupt_stops_the_other_threads(monkeypatch, nested):
-    monkeypatch.setattr(threads.os, "cpu_count", lambda: 2)
+    monkeypatch.setattr(threads, "usable_cores", lambda: 2)
     solver, stopped = Endless(), threading.Event()
 
     def endless():

@@ -1,6 +1,5 @@
 """`sp.simulate`: the labeling loop, with an oracle in place of a person."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from ssl_prob.api.own_strategy import OwnStrategy
 from ssl_prob.api.select import select
 from ssl_prob.api.select_input import by_column
 from ssl_prob.arguments import one_of, whole
-from ssl_prob.errors import FitWarning
+from ssl_prob.errors import ignoring_warning
 from ssl_prob.features.encoder import Rows, count_rows
 from ssl_prob.features.labels import Targets, is_known, read_labels
 from ssl_prob.features.pretrained.model import pretrained
@@ -71,8 +70,7 @@ class Trial(NamedTuple):
     options: dict[str, Any]
 
     def fitted(self, y: np.ndarray, task: int, start: Fitted | None = None) -> Fitted:
-        with warnings.catch_warnings():  # a random start may well lack a rare class
-            warnings.filterwarnings("ignore", "No row is labeled", FitWarning)
+        with ignoring_warning("No row is labeled"):  # a random start may well lack a rare class
             warm = None if isinstance(self.model, str) else start
             return fit(self.model, self.X, y[:, task], **{"classes": self.classes[task], "start": warm} | self.options)
 

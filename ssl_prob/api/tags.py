@@ -1,7 +1,6 @@
 """`sp.fit` and `sp.value` when `y` holds tags."""
 
 import textwrap
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ssl_prob.ensemble.tags import BINARY, TagsFit, for_each, with_their_tags
-from ssl_prob.errors import FitWarning, warn
+from ssl_prob.errors import ignoring_warning, warn
 from ssl_prob.features.encoder import Rows, count_rows
 from ssl_prob.features.labels import Targets
 from ssl_prob.features.tags import check_tag_pairing, read_tags
@@ -39,11 +38,11 @@ def fit_tags(fit: Callable[..., Fitted], X: Rows, y: Targets, classes: Any, miss
     columns = dict(zip(names.tolist(), matrix.T, strict=True))
 
     def fitted(tag: Any, column: np.ndarray) -> Fitted:
-        warnings.filterwarnings("ignore", "No row is labeled", FitWarning)  # `for_each` restores the filters
         if not (0 in column and 1 in column):
             verb = "lacks" if 1 in column else "has"
             warn(f"No labeled row {verb} it, so what is predicted for it is a guess. Label one that {verb} it.")
-        return fit(column, classes=BINARY, start=starts.get(tag))
+        with ignoring_warning("No row is labeled"):
+            return fit(column, classes=BINARY, start=starts.get(tag))
 
     fits = for_each(columns, fitted)
     if fits[names[0]].classes is None:

@@ -1,6 +1,5 @@
 """A yes-or-no fit for each tag."""
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ssl_prob.errors import FitWarning, note, topic_of, warn
+from ssl_prob.errors import collected_warnings, note, topic_of, warn
 from ssl_prob.features.cells import listed
 from ssl_prob.features.encoder import Encoder, Rows, count_rows
 from ssl_prob.features.labels import Targets
@@ -118,12 +117,9 @@ def for_each(by_tag: Mapping[Any, Any], work: Callable[[Any, Any], T]) -> dict[A
     results, said = {}, {}
     with reusing(), counting("Tags", "tags", len(by_tag)) as advance:
         for tag, own in by_tag.items():
-            with warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("always", FitWarning)
+            with collected_warnings() as messages:
                 results[tag] = work(tag, own)
-            said[tag] = [w.message.args[0] for w in caught if isinstance(w.message, FitWarning)]
-            for other in (w for w in caught if not isinstance(w.message, FitWarning)):
-                warnings.warn_explicit(other.message, other.category, other.filename, other.lineno)
+            said[tag] = messages
             advance()
     for message in with_their_tags(said):
         warn(message)

@@ -1,7 +1,5 @@
 """Where a fit starts: from the labeled rows, since a mixture started anywhere else can score chance."""
 
-import threading
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -29,8 +27,6 @@ RoughFit = Callable[[Objective, Params], Params]  # such as `fit_to`
 
 MAX_CLUSTERED = 20_000  # rows
 SEEDING_ROWS = 4096  # that an initial value may take a statistic of
-
-_filtering = threading.Lock()  # two threads would restore each other's warning filters
 
 
 def start(
@@ -170,7 +166,13 @@ def _clusters(points: Matrix, k: int, rng: np.random.Generator, frequency: Frequ
 
     if issparse(points):
         points = csr_array((points.data, points.indices.astype(np.int32), points.indptr.astype(np.int32)), points.shape)
-    with _filtering, warnings.catch_warnings(action="ignore"):  # too few distinct rows do a start no harm
-        return KMeans(k, n_init=1, max_iter=20, random_state=rng.integers(2**31)).fit_predict(
-            points, sample_weight=frequency
-        )
+    k = min(k, _count_distinct(points, frequency))  # KMeans warns of a cluster that stays empty
+    means = KMeans(k, n_init=1, max_iter=20, random_state=rng.integers(2**31))
+    return means.fit_predict(points, sample_weight=frequency)
+
+
+def _count_distinct(points: Matrix, frequency: Frequency) -> int:
+    """Count the rows that differ by more than rounding. A random projection tells them apart."""
+    projected = points @ np.random.default_rng(0).normal(size=points.shape[1])
+    counted = projected if frequency is None else projected[frequency > 0]
+    return max(len(np.unique(counted.round(6))), 1)

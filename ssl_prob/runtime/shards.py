@@ -3,7 +3,6 @@
 import contextlib
 import contextvars
 import functools
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,6 +14,7 @@ import numpy as np
 from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.internals.settings import default_device
 from ssl_prob.runtime.precision import Placement
+from ssl_prob.runtime.threads import usable_cores
 
 MAX_THREADS = 32
 
@@ -63,7 +63,7 @@ def results(
         yield compute(blocks[0])
         return
     pending: deque[Future] = deque()
-    workers = max(len(where.devices), min(os.cpu_count() or 1, MAX_THREADS))
+    workers = max(len(where.devices), min(usable_cores(), MAX_THREADS))
     for block in blocks:
         pending.append(_threads(workers).submit(contextvars.copy_context().run, compute, block))
         if len(pending) > 2 * workers:

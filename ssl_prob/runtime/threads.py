@@ -1,12 +1,13 @@
 """Independent work on several cores. XLA compiles and computes without Python's lock, so threads are enough."""
 
 import contextvars
-import os
+import functools
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import jax
+import joblib
 
 from ssl_prob.runtime.blas import one_blas_thread
 from ssl_prob.runtime.internals.settings import default_device
@@ -19,9 +20,17 @@ T = TypeVar("T")
 MOST = 4  # each holds a fit's memory, and more would only queue for Python's lock
 
 
+@functools.cache
+def usable_cores() -> int:
+    """Count the cores within this process's affinity and its container's limit, which `os.cpu_count` ignores."""
+    return joblib.cpu_count()
+
+
 def together(jobs: Iterable[Callable[[], T]], what: str) -> list[T]:
     """The result of each job, in order. No job may draw on another's random numbers. `what` names the progress bar."""
-    jobs, cores, device = list(jobs), min(os.cpu_count() or 1, MOST), default_device()
+    jobs = list(jobs)
+    cores = min(usable_cores(), MOST)
+    device = default_device()
 
     def run(job: Callable[[], T]) -> T:
         checkpoint()

@@ -1,6 +1,6 @@
 """A CSV, TSV, Excel, Parquet or JSON file as a frame of text cells."""
 
-import csv
+import importlib.util
 import io
 import re
 from collections import Counter
@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from itertools import islice
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -117,12 +118,22 @@ def read_text(path: Path, encoding: str, remedy: str = 'Save it as "CSV UTF-8"',
         raise ValueError(f"There is no text encoding named {encoding!r}. Try cp1252, latin-1 or utf-16.") from None
 
 
+def _own_csv() -> ModuleType:
+    """A new instance of Python's CSV reader that takes long cells. The limit of `csv` itself is the whole process's."""
+    spec = importlib.util.find_spec("_csv")
+    assert spec is not None and spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(MAX_BYTES)
+    return module
+
+
 def _delimited(path: Path, wanted: Sequence[str], encoding: str, sheet: bool) -> Table:
     text = read_text(path, encoding, errors="replace" if sheet else "strict")
     for pattern, message in _NO_TABLES.items():
         if re.search(pattern, "\n".join(text[:2000].split("\n", 5)[:5]), re.MULTILINE):
             raise ValueError(f"{path} {message}.")
-    csv.field_size_limit(MAX_BYTES)
+    csv = _own_csv()
 
     def likeness(separator: str) -> tuple[int, int]:
         return _header(list(islice(csv.reader(io.StringIO(text[: 2**20]), delimiter=separator), TITLE_ROWS)), wanted)[0]
