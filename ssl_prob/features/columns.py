@@ -48,7 +48,7 @@ def is_prose(values: pd.Series) -> bool:
 
 def indicator_limit(columns: Iterable[pd.Series]) -> int:
     """How many indicators each of these columns may become."""
-    many = [c for c in columns if not _is_numeric(c) and c.astype(str).nunique() > FEWEST_INDICATORS]
+    many = [c for c in columns if not is_numeric(c) and c.astype(str).nunique() > FEWEST_INDICATORS]
     return int(np.clip(INDICATOR_CELLS // max(sum(map(len, many)), 1), FEWEST_INDICATORS, MOST_INDICATORS))
 
 
@@ -77,7 +77,7 @@ def columns_of(frame: Any) -> dict[str, pd.Series]:
 
 def learn_column(name: str, values: pd.Series, limit: int | None, frequency: Frequency = None) -> Column:
     """With a `limit`, the categories are to become indicators, and only that many are kept."""
-    if _is_numeric(values):
+    if is_numeric(values):
         return Column(name, None)
     counts = spelled(values).value_counts().sort_index()
     if doubt := _doubt_about_categories(name, values, counts):
@@ -119,7 +119,7 @@ def days_since_1970(times: Any) -> np.ndarray:
     return (instants - np.datetime64(0, "us")) / np.timedelta64(1, "D")
 
 
-def _is_numeric(values: pd.Series) -> bool:
+def is_numeric(values: pd.Series) -> bool:
     return pd.api.types.infer_dtype(values) in _NUMBERS | _TIMES | {"timedelta64"} or values.isna().all()
 
 

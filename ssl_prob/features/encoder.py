@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from ssl_prob.errors import note, warn
+from ssl_prob.features.as_fitted import as_fitted, require_thousands
 from ssl_prob.features.cells import listed
 from ssl_prob.features.columns import (
     Column,
@@ -23,6 +24,7 @@ from ssl_prob.features.columns import (
     learn_column,
 )
 from ssl_prob.features.lists import spread, spread_like
+from ssl_prob.features.parsing import STYLES, Style
 from ssl_prob.features.words import WORD_RULE, count_words, learn_vocabulary
 from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.layout import Layout
@@ -32,8 +34,6 @@ Matrix: TypeAlias = np.ndarray | sparse.csr_array
 Rows: TypeAlias = Any  # a user's X: an array, a sparse matrix, a pandas or Polars frame, documents, or a dict of those
 Positions: TypeAlias = Sequence[int] | Sequence[bool] | set[int] | np.ndarray  # of rows in X, or a mask over them
 Kind = Literal["array", "sparse", "frame", "text"]
-# The key in a frame's `attrs` of each column's style. They are one JSON string, as pandas copies `attrs` at every step.
-STYLES = "ssl_prob.styles"
 WORDLESS = "no known word"  # the topic of a warning
 
 
@@ -179,9 +179,15 @@ class Features:
         return self.names[: len(self.names) - sum(len(column.indicators()) for column in self.columns)]
 
     def _named(self, frame: Any) -> dict[str, pd.Series]:
-        given = spread_like(columns_of(frame), [column.name for column in self.columns])
+        given = columns_of(frame)
+        from_file = any(column.style for column in self.columns)
+        if from_file:
+            given = as_fitted(given, self.columns)
+        given = spread_like(given, [column.name for column in self.columns])
         if absent := [column.name for column in self.columns if column.name not in given]:
             raise ValueError(f"X lacks columns that the model was fitted on: {listed(absent, 20)}.")
+        if from_file and STYLES not in getattr(frame, "attrs", {}):
+            require_thousands(given, self.columns)
         return given
 
 
@@ -221,11 +227,12 @@ def _learn_frame(given: dict[str, pd.Series], attrs: dict[str, Any], one_hot: bo
     limit = indicator_limit(values for name, values in given.items() if name not in text)
 
     def learned(name: str, values: pd.Series) -> Column:
+        style = tuple(styles.get(name, Style())) if STYLES in attrs else ()
         if name in text:
-            return Column(name, None, True)
+            return Column(name, None, True, style=style)
         learn, most = (beside_text, limit) if text else (learn_column, limit if one_hot else None)
         column = learn(name, values, most, frequency)
-        return replace(column, style=tuple(styles.get(name, ())))
+        return replace(column, style=style)
 
     columns = tuple(learned(name, values) for name, values in given.items())
     if text:

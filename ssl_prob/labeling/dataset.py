@@ -12,15 +12,14 @@ import pandas as pd
 from ssl_prob.errors import note, routine, topic_of
 from ssl_prob.features.cells import fold, listed
 from ssl_prob.features.columns import is_prose
-from ssl_prob.features.encoder import STYLES
 from ssl_prob.features.lists import number_lists, spread, unlisted
+from ssl_prob.features.parsing import STYLES, Style, parse_columns
 from ssl_prob.labeling.encoders import file_of, files_of, image_columns, is_file
 from ssl_prob.labeling.label_column import read_label_column
 from ssl_prob.labeling.programs import named_columns
 from ssl_prob.labeling.tag_cells import read_tag_column
 from ssl_prob.storage.folders import ID, IMAGE, TEXT, Listing, Places, digest_of, read_folder, subfolder_of
 from ssl_prob.storage.footers import without_footer
-from ssl_prob.storage.parsing import Style, parse_columns
 from ssl_prob.storage.suspects import leaks, useless
 from ssl_prob.storage.tables import Table, find_column, read_file, require_column
 

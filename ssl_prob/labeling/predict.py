@@ -17,6 +17,7 @@ from ssl_prob.features.columns import Column
 from ssl_prob.features.embedded import EmbeddedFeatures
 from ssl_prob.features.encoder import WORDLESS, Features
 from ssl_prob.features.lists import list_name, number_lists
+from ssl_prob.features.parsing import parse_columns
 from ssl_prob.features.pretrained import store
 from ssl_prob.labeling.dataset import STATE, read_cases, read_files, read_ids
 from ssl_prob.labeling.encoders import files_of, image_columns, named_encoder, require_files
@@ -28,7 +29,6 @@ from ssl_prob.runtime.files import write_atomically
 from ssl_prob.runtime.progress import reported_to
 from ssl_prob.runtime.reuse import applied, reusing
 from ssl_prob.storage.folders import TEXT
-from ssl_prob.storage.parsing import parse_columns
 from ssl_prob.storage.sheets import csv_bytes
 from ssl_prob.storage.tables import Table, find_column, require_column
 

@@ -1,5 +1,6 @@
 """Columns of text cells as numbers, dates or categories. Whatever is not taken at face value gets a note."""
 
+import json
 import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -7,12 +8,16 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from ssl_prob.errors import routine
 from ssl_prob.features.cells import GAPS, Names, fold, listed, usual_spellings
 from ssl_prob.features.columns import Column
-from ssl_prob.storage.dates import FIRST_YEAR, read_dates
-from ssl_prob.storage.numbers import is_currency, is_factor, read_number
+from ssl_prob.features.dates import FIRST_YEAR, read_dates
+from ssl_prob.features.numbers import is_currency, is_factor, read_number
 
+# The key in a frame's `attrs` of each column's style. They are one JSON string, as pandas copies `attrs` at every step.
+STYLES = "ssl_prob.styles"
 DATE = "a date"  # dates are days in a unit of their own
+NONE = "None"  # a category, which pandas reads as a gap
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 _BAND = re.compile(r"\d+(\. [^\W\d_]|\. [<>]| ?[-–] ?\d+\D*$|\+$|st|nd|rd|th)|[<>]\d+$")
 _LIKE_A_NUMBER = re.compile(r"\W{0,3}\d[\d\W]*\D{0,12}|\D{2,5}\d[\d.,' ]*[.,]\d+|[A-Z]{3} \d+")
@@ -25,11 +30,13 @@ class Style(NamedTuple):
     unit: str | None = None  # None if unknown
     order: str = ""  # of day and month
     first_year: int | None = None
+    thousands_points: bool = False  # its numbers were whole, and some were written as 8.500 is
+    gap: str | None = None  # the category that a gap is read as
 
 
 class Parsed(NamedTuple):
     X: pd.DataFrame
-    styles: dict[str, Style]  # of the columns of numbers and dates
+    styles: dict[str, Style]
     notes: list[str]
 
 
@@ -75,7 +82,7 @@ def parse_columns(
     readings = {
         name: _readings(cells, fitted[name], name in typed)
         for name, cells in table.items()
-        if name not in known or not (known[name].text or known[name].categories)
+        if name not in known or not (known[name].text or known[name].categories is not None)
     }
     # A column that only one decimal mark fits shows how the file writes its numbers.
     shown = {mark for found in readings.values() if found.numeric for mark in found.marks}
@@ -84,25 +91,49 @@ def parse_columns(
     for name, cells in table.items():
         column, found = known.get(name), readings.get(name)
         if found is None:
-            columns[name], remarks = (cells, []) if known[name].text else _known_categories(cells, known[name])
+            columns[name], remarks = (cells, []) if known[name].text else _noted_categories(cells, known[name])
             notes += remarks
         elif column or found.numeric:
             mark, remarks = _decimal_mark(name, found, decimal, usual, separator)
             first, second = ",." if mark == "," else ".,"
             columns[name] = cells.map(found.cells[first].fillna(found.cells[second])).astype(float)
-            styles[name] = found.style._replace(mark=mark)
+            grouped = mark == "," and (found.cells[","] > found.cells["."]).any() and not (columns[name] % 1 > 0).any()
+            styles[name] = found.style._replace(mark=mark, thousands_points=bool(grouped))
             notes += found.notes + remarks + _about_strays(cells, found)
         else:
-            columns[name] = cells.map(usual_spellings(cells[cells.isin(found.cells.index)]))
-            notes += _about_categories(name, found)
-    return Parsed(pd.DataFrame(columns, index=table.index), styles, notes)
+            columns[name], styles[name], remarks = _new_categories(cells, found)
+            notes += remarks
+    X = pd.DataFrame(columns, index=table.index)
+    X.attrs[STYLES] = json.dumps(styles)
+    return Parsed(X, styles, notes)
 
 
-def _known_categories(cells: pd.Series, column: Column) -> tuple[pd.Series, list[str]]:
-    names = Names(column.categories or ())
-    found = {cell: names.find(cell) for cell in set(cells)}
-    new = cells[cells.isin([cell for cell, name in found.items() if name is None and fold(cell) not in GAPS])]
-    return cells.map(found), _as_gaps(new, "categories that were learned at fitting")
+def known_categories(cells: pd.Series, column: Column) -> pd.Series:
+    """Return the category of `column` that each cell means, or a gap."""
+    categories, gap = set(column.categories or ()), Style(*column.style).gap
+    odd = set(cells) - categories
+    names = Names(categories if odd - {""} else ())
+    found = {cell: names.find(cell) or (gap if fold(cell) in GAPS else None) for cell in odd}
+    return cells.map(found | {name: name for name in categories})
+
+
+def _noted_categories(cells: pd.Series, column: Column) -> tuple[pd.Series, list[str]]:
+    found = known_categories(cells, column)
+    unknown = cells[found.isna()]
+    new = unknown[unknown.isin([cell for cell in set(unknown) if fold(cell) not in GAPS])]
+    return found, _as_gaps(new, "categories that were learned at fitting")
+
+
+def _new_categories(cells: pd.Series, found: _Readings) -> tuple[pd.Series, Style, list[str]]:
+    """A gap joins the category None, or the model could not be given the same file through pandas."""
+    spellings = usual_spellings(cells[cells.isin(found.cells.index)])
+    categories = cells.map(spellings)
+    notes = _about_categories(str(cells.name), found)
+    if NONE not in spellings:
+        return categories, Style(), notes
+    if categories.isna().any():
+        notes.append(routine(f"Column {cells.name!r} has the category {NONE!r}, and its gaps are read as that too."))
+    return categories.fillna(spellings[NONE]), Style(gap=spellings[NONE]), notes
 
 
 def _readings(cells: pd.Series, fitted: Style, typed: bool) -> _Readings:
