@@ -59,6 +59,7 @@ nav:
       - reference/command-line.md
       - reference/work-folder.md
       - reference/tables.md
+      - reference/labels.md
       - reference/programs.md
       - reference/mathematics.md
       - architecture.md

@@ -4,7 +4,6 @@ import json
 import shlex
 import string
 
-import numpy as np
 import pandas as pd
 import pytest
 from labeling import Job
@@ -31,8 +30,8 @@ def read(labels, **options):
     "labels",
     [
         *(["cat", "dog", mark] for mark in ("None", "-", "-1", "Unknown", "N/A", "not_labeled", "(blank)", "TBD", "—")),
-        [0, 1, -1],
-        [0.0, 1.0, -1.0],
+        [0, 1, 2, -1],
+        [0.0, 1.0, 2.0, -1.0],
         [1, 2, 3, 999],
     ],
 )
@@ -41,7 +40,7 @@ def test_a_placeholder_beside_blanks(labels):
     [note] = notes_on(labels)
     assert f"--missing-label={shlex.quote(str(mark))}" in note
     assert notes_on(labels, missing_label=str(mark)) == notes_on(labels, declared=[str(mark)]) == []
-    with pytest.warns(sp.FitWarning, match="missing_label="):
+    with pytest.raises(ValueError, match="missing_label="):
         read(labels)
     assert len(read(labels, missing_label=mark).classes) + 1 == len(read(labels, classes=labels).classes) == len(labels)
 
@@ -116,12 +115,5 @@ def test_the_message_reaches_the_user_once_and_can_be_silenced(tmp_path):
     assert json.dumps(job.advise()["warnings"]).count("'Unknown' is read as a class") == 1
     advice = job.advise(4, "--missing-label=Unknown")
     assert advice["labeled"] == 12 and "Unknown" not in json.dumps(advice)
-    with pytest.warns(sp.FitWarning, match="missing_label='Unknown'"):
+    with pytest.raises(ValueError, match="missing_label='Unknown'"):
         sp.fit(sp.models.gaussian(), job.table[["size", "mass"]], job.table["pet"])
-
-
-def test_the_splitter_warns_only_where_it_may_lack_the_missing_label():
-    X, y = np.arange(12.0)[:, None], [-1, 0, 1] * 4
-    assert len(list(sp.LabeledKFold(2).split(X, [*y[:-1], None]))) == 2
-    with pytest.warns(sp.FitWarning, match="missing_label=-1"):
-        list(sp.LabeledKFold(2).split(X, y))

@@ -3,7 +3,6 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from ssl_prob.errors import FitWarning
 from ssl_prob.features.labels import read_labels, read_responses
 
 
@@ -33,12 +32,6 @@ def test_labels_keep_their_spelling(y, classes):
 @pytest.mark.parametrize("y", [[0, -1, 1], np.array([0.0, -1, 1]), ["a", -1, "b"], np.array(["a", -1, "b"])])
 def test_missing_label(y):
     assert read_labels(y, 3, missing_label=-1).codes.tolist() == [0, -1, 1]
-
-
-@pytest.mark.parametrize("y", [[-1, 0, 1], np.array(["a", np.nan, "b"])])
-def test_a_disguised_gap_is_a_class_with_a_warning(y):
-    with pytest.warns(FitWarning, match="missing_label"):
-        assert len(read_labels(y, 3).classes) == 3
 
 
 def test_declared_classes_set_the_order():

@@ -83,26 +83,12 @@ def test_a_prior_that_meets_a_gap_is_named():
     assert sp.fit(gaussians(lambda x: dist.Normal(jnp.nanmean(x, 0), 5.0).expand([3, 3])), gappy, Y).converged
 
 
-def test_labels_in_another_order_than_their_rows_get_a_warning():
-    frame, y = pd.DataFrame(X), pd.Series(Y)
-    fit = sp.fit(MODEL, frame[::-1], y[::-1])
-    for verb in (lambda *data: sp.fit(MODEL, *data), lambda *data: sp.select(fit, *data, 1, strategy="random")):
-        with pytest.warns(sp.FitWarning, match="same index in different orders"):
-            verb(frame, y[::-1])
-
-
 def test_an_ordered_category_keeps_its_order():
     names = np.array(["low", "mid", "high"])
     y = pd.Series(pd.Categorical(names[TRUTH], ["none", *names], ordered=True)).where(~np.isnan(Y))
     fit = sp.fit(MODEL, X, y)
     assert fit.classes.tolist() == names.tolist()
     np.testing.assert_allclose(fit.predict_proba(X), sp.fit(MODEL, X, Y).predict_proba(X))
-
-
-@pytest.mark.slow
-def test_a_question_mark_for_every_unlabeled_row_gets_a_warning():
-    with pytest.warns(sp.FitWarning, match=r"missing_label='\?'"):
-        sp.fit(MODEL, X, np.where(np.isnan(Y), "?", TRUTH.astype(str)))
 
 
 def test_arguments_in_the_wrong_place_are_named(tmp_path):

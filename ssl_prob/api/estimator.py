@@ -16,7 +16,7 @@ from ssl_prob.api.fit import fit
 from ssl_prob.ensemble.tags import TagsFit
 from ssl_prob.features.columns import is_prose
 from ssl_prob.features.encoder import Rows, count_rows, is_dict, take_rows
-from ssl_prob.features.labels import Targets, is_known, read_labels
+from ssl_prob.features.labels import Targets, check_indexes, is_known, read_labels, refuse_placeholders
 from ssl_prob.features.named import learn_flat
 from ssl_prob.features.tags import is_tags, read_tags
 from ssl_prob.runtime.tracing import with_numpy
@@ -65,6 +65,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: Rows, y: Targets, sample_weight: Any = None) -> Self:
         if y is None:
             raise ValueError("Classifier requires y to be passed, but the target y is None.")
+        check_indexes(X, y=y, sample_weight=sample_weight)
         if len(getattr(y, "shape", ())) == 2 and not is_tags(y):
             y = column_or_1d(y, warn=True)
         options = self.get_params(deep=False)
@@ -87,12 +88,14 @@ class Classifier(ClassifierMixin, BaseEstimator):
     @with_numpy
     def score(self, X: Rows, y: Targets, sample_weight: Any = None) -> float:
         """The accuracy on the labeled rows. With tags, a row is right if every tag that is known for it is."""
+        check_indexes(X, y=y, sample_weight=sample_weight)
         predicted = self.predict(X)
         if isinstance(self.fit_, TagsFit):
             truth = self.fit_.matrix(X, y)
             labeled, right = ~np.isnan(truth).all(1), ((truth == predicted) | np.isnan(truth)).all(1)
         else:
             classes, codes = read_labels(y, len(predicted), missing_label=self.missing_label, quiet=True)
+            refuse_placeholders(classes.tolist(), self.classes_.tolist())
             labeled = codes >= 0
         if not labeled.any():
             raise ValueError("None of these rows is labeled. To cross-validate, pass cv=sp.LabeledKFold().")
@@ -123,7 +126,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 class LabeledKFold(BaseCrossValidator):
     """Stratified folds of the labeled rows. Unlabeled rows are in every training set and in no test set.
 
-    Copies of a labeled row share a fold.
+    Copies of a labeled row share a fold. `missing_label` and `classes` are those of the estimator.
 
     Example:
         >>> import ssl_prob as sp
@@ -132,9 +135,12 @@ class LabeledKFold(BaseCrossValidator):
         [[0], [5]]
     """
 
-    def __init__(self, n_splits: int = 5, *, missing_label: Any = None, random_state: Any = 0) -> None:
+    def __init__(
+        self, n_splits: int = 5, *, missing_label: Any = None, classes: Any = None, random_state: Any = 0
+    ) -> None:
         self.n_splits = n_splits
         self.missing_label = missing_label
+        self.classes = classes
         self.random_state = random_state
 
     def get_n_splits(self, X: Rows = None, y: Targets = None, groups: Any = None) -> int:
@@ -142,16 +148,17 @@ class LabeledKFold(BaseCrossValidator):
 
     def split(self, X: Rows, y: Targets = None, groups: Any = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The positions of the training rows and of the test rows, for each fold."""
+        check_indexes(X, y=y)
         return super().split(learn_flat(X)(X) if is_dict(X) else X, y, groups)
 
     def _iter_test_indices(self, X: Rows = None, y: Targets = None, groups: Any = None) -> Iterator[np.ndarray]:
         n_rows = 0 if y is None else count_rows(y)
         if is_tags(y):
             y = _rarest_tag(read_tags(y, n_rows, missing_label=self.missing_label).matrix)
-        # The estimator warns of doubtful labels, as it alone knows the declared classes. But with no blank in y,
-        # `missing_label` may have been given to it and forgotten here.
-        quiet = self.missing_label is not None or not is_known(y, n_rows).all()
-        codes = read_labels(y, n_rows, missing_label=self.missing_label, quiet=quiet).codes
+        classes, codes = read_labels(y, n_rows, missing_label=self.missing_label, quiet=True)
+        # With no blank in y, `missing_label` may have been given to the estimator and forgotten here.
+        if self.missing_label is None and is_known(y, n_rows).all():
+            refuse_placeholders(classes.tolist(), () if self.classes is None else list(self.classes))
         copies = _copies_in(X, codes >= 0)
         labeled = np.flatnonzero(copies.once(codes) >= 0)
         if not 2 <= self.n_splits <= len(labeled):

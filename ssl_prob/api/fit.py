@@ -20,13 +20,14 @@ from ssl_prob.api.fit_options import (
     shares_of,
     warm_start,
 )
+from ssl_prob.api.grades import require_known_order
 from ssl_prob.api.tags import fit_tags
 from ssl_prob.arguments import non_negative, whole
 from ssl_prob.ensemble.search import WEIGHTS, best_weight, fit_auto
 from ssl_prob.errors import warn
 from ssl_prob.features.embedded import learn_blended, learn_embedded
 from ssl_prob.features.encoder import Features, Rows, count_rows, take_rows
-from ssl_prob.features.labels import Targets, check_pairing, read_labels, read_responses
+from ssl_prob.features.labels import Targets, check_indexes, check_pairing, read_labels, read_responses
 from ssl_prob.features.named import learn_flat, learn_named, names_in
 from ssl_prob.features.pretrained.model import EncoderName, Pretrained, pretrained
 from ssl_prob.features.tags import is_tags
@@ -94,7 +95,8 @@ def fit(
         unlabeled_weight: λ, or "auto" to choose it on held-out labels.
         class_shares: hold the unlabeled rows' classes to these shares (a sequence in the order of the
             classes, or a mapping), or to those of the labeled rows ("labeled").
-        classes: the classes in order, including any that has no label yet.
+        classes: the classes in order, including any that has no label yet. It is needed for grades that are text,
+            and for a class that looks like a mark for no label, such as -1 or "unknown".
         max_steps, tol: stop when the objective's relative change is below `tol`; 0 runs `max_steps`, or until no
             step can be taken.
         restarts: fit from this many starts and keep the highest objective.
@@ -115,6 +117,7 @@ def fit(
         >>> fit.predict([[1.0], [4.5]]).tolist()
         ['a', 'b']
     """
+    check_indexes(X, y=y, sample_weight=sample_weight)
     encoder = None if encoder is None else pretrained(encoder)
     if is_tags(y):
         given = {name: value for name, value in locals().items() if name not in ("model", "X", "y", "missing_label")}
@@ -127,11 +130,14 @@ def fit(
         check_pairing(X, y)
         features = learn_blended(X, encoder, frequency)
         x = applied(features, X)
-        classes, codes = _labeled(y, x.shape[0], classes, missing_label)
+        declared = classes
+        classes, codes = _labeled(y, x.shape[0], declared, missing_label)
         _check_classes(classes, codes)
         options = {"classes": classes, "missing_label": missing_label, "seed": whole("seed", seed)}
         own = {name: partial(_member, program, X, y, encoder, options) for name, program in members_of(members).items()}
         blend = fit_auto(features, x, classes, codes, missing_label, options["seed"], own, frequency)
+        if declared is None:
+            require_known_order(blend, X, y)
         return replace(blend, members=tuple(replace(member, weighted_rows=weighted_rows) for member in blend.members))
     if members_of(members):
         raise ValueError('members are programs for "auto" to blend. Pass model="auto", or leave members out.')
@@ -140,8 +146,9 @@ def fit(
     features = features_for(model, X, frequency, encoder)
     check_pairing(X, y)
     x = applied(features, X)
+    declared = classes
     program, classes, codes = _read_with_labels(
-        specialised(model, features.levels), features, y, x.shape[0], classes, missing_label
+        specialised(model, features.levels), features, y, x.shape[0], declared, missing_label
     )
     pool = bind(program, x, training=True, names=column_names(features)).counted(frequency)
     verify(pool)
@@ -165,6 +172,8 @@ def fit(
     if searched and program.generative:
         settings = replace(settings, unlabeled_weight=best_weight(pool, codes, settings), weights_tried=WEIGHTS)
     fitted = fit_pool(pool, codes, settings, features, classes, missing_label, warm_start(start, program))
+    if declared is None:
+        require_known_order(fitted, X, y)
     missing.require_possible_labels(fitted, pool, codes)
     fitted = with_effects(fitted, pool, codes)
     if not (program.x_reads_label or program.y_reads_row):

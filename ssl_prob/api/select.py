@@ -12,7 +12,7 @@ from ssl_prob.arguments import fraction, one_of, whole
 from ssl_prob.errors import warn
 from ssl_prob.features.embedded import vectors_of
 from ssl_prob.features.encoder import Positions, Rows, count_rows, row_index, row_mask
-from ssl_prob.features.labels import Targets
+from ssl_prob.features.labels import Targets, check_indexes
 from ssl_prob.features.pretrained.model import EncoderName, pretrained
 from ssl_prob.inference.margin import Hyperplane
 from ssl_prob.runtime.frequency import Frequency
@@ -103,6 +103,7 @@ def select(
         raise ValueError(f'Strategy {name!r} does not look at a target. Use "auto", "fisher" or "resample".')
     if encoder is not None and fit is not None:
         raise ValueError("A fit remembers its encoder, so leave encoder out. It is for a first batch, with fit=None.")
+    check_indexes(X, y=y, sample_weight=sample_weight, cost=cost, candidates=candidates)
     fits, labels = as_tasks(fit, X, y)
     if not callable(strategy):
         rows = X if encoder is None else vectors_of(X, pretrained(encoder))

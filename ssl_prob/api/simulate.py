@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 
 from ssl_prob.api.fit import binary_on, fit
+from ssl_prob.api.grades import require_known_order
 from ssl_prob.api.own_strategy import OwnStrategy
 from ssl_prob.api.select import select
 from ssl_prob.api.select_input import by_column
 from ssl_prob.arguments import one_of, whole
 from ssl_prob.errors import ignoring_warning
 from ssl_prob.features.encoder import Rows, count_rows
-from ssl_prob.features.labels import Targets, is_known, read_labels
+from ssl_prob.features.labels import Targets, check_indexes, is_known, read_labels, stated_order
 from ssl_prob.features.pretrained.model import pretrained
 from ssl_prob.inference.protocol import Fitted
 from ssl_prob.program.trace import Model
@@ -124,6 +125,8 @@ def simulate(
     """
     choosers, n_rows, tests = _by_name(strategies), count_rows(X), by_column(y_test)
     _check(choosers, sizes, first, n_rows, runs, seed)
+    check_indexes(X, oracle=oracle)
+    check_indexes(X_test, y_test=y_test)
     if not all(is_known(column, count_rows(X_test)).all() for column in tests):
         raise ValueError("y_test has blanks. Keep only its labeled rows.")
     if options.get("encoder") is not None:
@@ -137,6 +140,9 @@ def simulate(
             y = np.full((n_rows, len(tasks)), None)
             y[start] = trial.ask(np.asarray(start))
             fits = [trial.fitted(y, task) for task in tasks]
+            if "classes" not in options:
+                for fitted, test in zip(fits, tests, strict=True):
+                    require_known_order(fitted, X, test)
             for name, chooser in choosers.items():
                 groups = [tasks] if shared else [[task] for task in tasks]
                 loops = [trial.rounds(chooser, group, y, [fits[t] for t in group], sizes, run) for group in groups]
@@ -188,8 +194,14 @@ def _classes(model: Model | str, X: Rows, oracle: Any, tests: list[Targets], opt
     if "classes" in options or (binary and binary.regression):
         return [None] * len(tests)
     pools = [[]] * len(tests) if callable(oracle) else by_column(oracle)
-    labels = [[*test, *pool] for test, pool in zip(tests, pools, strict=False)]
-    return [read_labels([*column, None], len(column) + 1, quiet=True).classes for column in labels]
+    return [_classes_in(test, pool) for test, pool in zip(tests, pools, strict=False)]
+
+
+def _classes_in(test: Targets, pool: Targets) -> Any:
+    labels = [*test, *pool]
+    found = read_labels(labels, len(labels), quiet=True).classes
+    order = stated_order(test)
+    return found if order is None else order[order.isin(found)].tolist()
 
 
 def _check(choosers: dict[str, Chooser], sizes: Sequence[int], first: Any, n_rows: int, runs: int, seed: int) -> None:

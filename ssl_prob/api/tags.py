@@ -12,7 +12,7 @@ from ssl_prob.ensemble.tags import BINARY, TagsFit, for_each, with_their_tags
 from ssl_prob.errors import ignoring_warning, warn
 from ssl_prob.features.encoder import Rows, count_rows
 from ssl_prob.features.labels import Targets
-from ssl_prob.features.tags import check_tag_pairing, read_tags
+from ssl_prob.features.tags import check_tag_pairing, read_tags, refuse_placeholder_tags
 from ssl_prob.inference.protocol import Fitted
 from ssl_prob.validation.stopping import Accuracy
 
@@ -25,7 +25,10 @@ EXCLUSIVE = 20  # labeled rows, from which it shows if each has exactly one tag
 def fit_tags(fit: Callable[..., Fitted], X: Rows, y: Targets, classes: Any, missing_label: Any, start: Any) -> TagsFit:
     """`fit` takes one tag's labels, and the keywords `classes` and `start`."""
     check_tag_pairing(X, y)
-    names, matrix = read_tags(y, count_rows(X), names=classes, missing_label=missing_label)
+    tags = read_tags(y, count_rows(X), names=classes, missing_label=missing_label)
+    if classes is None:
+        refuse_placeholder_tags(y, tags)
+    names, matrix = tags
     if not np.any(matrix == 1):
         raise ValueError("No row has a tag. Label a few rows with each tag, and some without it.")
     known = matrix[~np.isnan(matrix).any(1)]

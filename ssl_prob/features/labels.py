@@ -1,6 +1,7 @@
 """A partly filled `y`, in the user's own spelling, as classes and codes."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Collection, Sequence
 from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
 
@@ -8,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from ssl_prob.errors import warn
+from ssl_prob.features.cells import number
 from ssl_prob.features.doubts import doubts, placeholders
+from ssl_prob.features.encoder import is_dict
 
 Targets: TypeAlias = Any  # a user's y: a list, an array or a series with one entry a row, blank where it is unlabeled
-MANY_ROWS = 3  # that a placeholder must fill to get a warning beside blanks
 
 
 class Labels(NamedTuple):
@@ -26,7 +28,8 @@ def read_labels(
 ) -> Labels:
     """Code `y`. None, NaN, `pd.NA`, a blank string and `missing_label` mean unlabeled.
 
-    Labels that are probably no classes get a warning, unless they are declared in `classes` or the call is `quiet`.
+    A label that may mean "no label" is refused, and others that are probably no classes get a warning. Neither happens
+    if `classes` declares them, or the call is `quiet`.
     """
     values, known = _entries(y, n_rows, missing_label)
     if values.dtype == object:
@@ -42,11 +45,19 @@ def read_labels(
             "If these really are the classes, list them in `classes`."
         )
     if not quiet:
-        counts = dict(zip(found.tolist(), np.bincount(inverse).tolist(), strict=True))
-        _warn_of_doubts(counts, str(getattr(y, "name", "")), unmarked=bool(known.all()) and missing_label is None)
-    if isinstance(dtype := getattr(y, "dtype", None), pd.CategoricalDtype) and dtype.ordered:
-        return _recode(Labels(found, codes), dtype.categories[dtype.categories.isin(found)].tolist(), missing_label)
+        _check_placeholders(found.tolist(), has_blanks=not known.all() or missing_label is not None)
+        counts = dict(zip(map(str, found.tolist()), np.bincount(inverse).tolist(), strict=True))
+        for doubt in doubts(counts, str(getattr(y, "name", ""))):
+            warn(f"{doubt.finding} If they are classes, list them in `classes`.")
+    if (order := stated_order(y)) is not None:
+        return _recode(Labels(found, codes), order[order.isin(found)].tolist(), missing_label)
     return Labels(found, codes)
+
+
+def stated_order(y: Targets) -> pd.Index | None:
+    """The categories of an ordered `pd.Categorical`."""
+    dtype = getattr(y, "dtype", None)
+    return dtype.categories if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered else None
 
 
 def read_responses(y: Targets, n_rows: int, *, missing_label: Any = None) -> np.ndarray:
@@ -66,12 +77,33 @@ def check_pairing(X: Any, y: Targets) -> None:
     """Rows and labels are paired by position."""
     if getattr(y, "ndim", 1) == 2 and y.shape[1] > 1:
         raise ValueError(f"y must hold one label a row, but its shape is {y.shape}. X comes before y.")
-    indexed = isinstance(X, pd.DataFrame | pd.Series) and isinstance(y, pd.Series) and len(X) == len(y)
-    if indexed and not X.index.equals(y.index) and X.index.isin(y.index).all():
-        warn(
-            "X and y have the same index in different orders, but are paired by position. Pass y.loc[X.index], or "
-            "y.to_numpy() if the positions are right."
-        )
+    check_indexes(X, y=y)
+
+
+def check_indexes(X: Any, **others: Any) -> None:
+    """Refuse pandas objects with an entry a row, if their indexes pair the rows otherwise than their positions do."""
+    given = {f"X[{key!r}]": value for key, value in X.items()} if is_dict(X) else {"X": X}
+    indexes = {name: v.index for name, v in (given | others).items() if isinstance(v, pd.DataFrame | pd.Series)}
+    for first, second in itertools.combinations(indexes, 2):
+        if _disagree(indexes[first], indexes[second]):
+            raise ValueError(
+                f"{first} and {second} have their indexes in different orders, so it is not clear which entries belong "
+                f"together. Pass {second}.loc[{first}.index] to pair them by index, or {second}.to_numpy() to pair "
+                "them by position."
+            )
+
+
+def _disagree(one: pd.Index, other: pd.Index) -> bool:
+    """An index of 0, 1, 2, ... may only count the rows, so it disagrees only with a shuffle of itself."""
+    if len(one) != len(other) or one.equals(other):
+        return False
+    one = one.to_flat_index()
+    other = other.to_flat_index()
+    shared = one.isin(other)
+    counting = pd.RangeIndex(len(one))
+    if one.equals(counting) or other.equals(counting):
+        return bool(shared.all() and other.isin(one).all())
+    return not one[shared].equals(other[shared])
 
 
 def is_known(y: Targets, n_rows: int) -> np.ndarray:
@@ -141,14 +173,25 @@ def _recode(labels: Labels, classes: Any, missing_label: Any) -> Labels:
     return Labels(_typed(declared), table[labels.codes])
 
 
-def _warn_of_doubts(counts: dict[Any, int], name: str, unmarked: bool) -> None:
-    """Where nothing else marks unlabeled rows, one placeholder is enough: NumPy turns a NaN beside text into text."""
-    spelled = {str(label): label for label in counts}
-    for mark in (spelled[text] for text in placeholders(spelled)):
-        if len(counts) > 2 and (unmarked or counts[mark] >= MANY_ROWS):
-            warn(
-                f"{mark!r} is read as a class, one of {len(counts)}. If it marks unlabeled rows, pass "
-                f"missing_label={mark!r} or make it None; if it is a class, list the classes in `classes`."
-            )
-    for doubt in doubts({text: counts[label] for text, label in spelled.items()}, name):
-        warn(f"{doubt.finding} If they are classes, list them in `classes`.")
+def _check_placeholders(labels: list[Any], has_blanks: bool) -> None:
+    """Where blanks mark the unlabeled rows, two labels are two classes, and -1, 0 and 1 are a scale."""
+    if has_blanks and len(labels) <= 2:
+        return
+    if has_blanks and set(map(number, map(str, labels))) == {-1, 0, 1}:
+        warn(
+            "-1 is read as a class beside 0 and 1, since other rows are blank. If it marks unlabeled rows too, make it "
+            "None; if it is a class, list the classes in `classes`."
+        )
+        return
+    refuse_placeholders(labels)
+
+
+def refuse_placeholders(labels: Collection[Any], classes: Collection[Any] = ()) -> None:
+    """Refuse a label that often stands for "no label", unless it is one of the known `classes`."""
+    spelled = {str(label): label for label in [*classes, *labels]}
+    marks = [spelled[text] for text in placeholders(spelled) if spelled[text] not in classes]
+    if marks:
+        raise ValueError(
+            f"y holds {marks[0]!r}, which may be a class or may mark unlabeled rows. If it marks them, replace it by "
+            f"None or pass missing_label={marks[0]!r}. If it is a class, list all the classes in classes=[...]."
+        )

@@ -10,7 +10,8 @@ from scipy.sparse import issparse
 
 from ssl_prob.features.cells import listed
 from ssl_prob.features.columns import columns_of
-from ssl_prob.features.labels import Targets, check_pairing
+from ssl_prob.features.doubts import placeholders
+from ssl_prob.features.labels import Targets, check_indexes
 from ssl_prob.features.lists import is_list
 
 MOST_TAGS = 200  # each is a fit of its own
@@ -34,7 +35,21 @@ def is_tags(y: Targets) -> bool:
 
 
 def check_tag_pairing(X: Any, y: Targets) -> None:
-    check_pairing(X, y.iloc[:, 0] if isinstance(y, pd.DataFrame) else y if isinstance(y, pd.Series) else None)
+    check_indexes(X, y=y)
+
+
+def refuse_placeholder_tags(y: Targets, tags: Tags) -> None:
+    """Refuse a tag such as "?" that only ever stands alone in a list, as it would say that the row has no other."""
+    if len(getattr(y, "shape", ())) == 2:
+        return
+    present = tags.matrix == 1
+    alone = ~present[present.sum(1) > 1].any(0)
+    names = tags.names.astype(str).tolist()
+    if marks := [name for name in placeholders(names) if alone[names.index(name)]]:
+        raise ValueError(
+            f"y holds the tag {marks[0]!r}, which may mark unlabeled rows. Give None for a row that is not labeled, "
+            "and [] for one with no tag. If it is a tag, list all the tags in classes=[...]."
+        )
 
 
 def read_tags(y: Targets, n_rows: int, *, names: Any = None, missing_label: Any = None) -> Tags:

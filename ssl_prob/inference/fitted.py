@@ -12,7 +12,7 @@ from scipy.special import logsumexp, softmax
 
 from ssl_prob.errors import ProgramError, warn
 from ssl_prob.features.encoder import Encoder, Matrix, Rows, count_rows
-from ssl_prob.features.labels import Targets, read_labels, read_responses
+from ssl_prob.features.labels import Targets, check_indexes, read_labels, read_responses
 from ssl_prob.features.weights import Counted, counted
 from ssl_prob.inference.calibration import Calibration, corrected
 from ssl_prob.inference.estimate import Settings, is_labeled, weighted
@@ -251,6 +251,7 @@ class Fit:
 
     def counted(self, X: Rows, y: Targets, sample_weight: ArrayLike | None, new_rows: bool = False) -> Counted:
         """A verb's rows and weights. The fit keeps no weights, so they must be given again, unless to `new_rows`."""
+        check_indexes(X, y=y, sample_weight=sample_weight)
         if sample_weight is None and self.weighted_rows:
             remedy = "Pass sample_weight here too; if each of these rows is one case, pass ones."
             if not new_rows:
