@@ -193,3 +193,48 @@ def test_formulas_are_guarded_and_come_back():
 def test_an_id_column_that_cannot_serve_is_reported_by_row(tmp_path, old, new, row):
     data = read(tmp_path, CLEAN.replace(old, new))
     assert data.numbered and f"'id' is empty or repeats in row {row}," in data.notes[0]
+
+
+TEXTS = pd.DataFrame({"text": [None if i in (0, 10, 11) else f"text {i}" for i in range(200)], "kind": None})
+WRITERS = {
+    "a.csv": lambda frame, path: frame.to_csv(path, index=False),
+    "a.tsv": lambda frame, path: frame.to_csv(path, index=False, sep="\t"),
+    "a.xlsx": lambda frame, path: frame.to_excel(path, index=False, startrow=2),
+    "a.jsonl": lambda frame, path: frame.to_json(path, orient="records", lines=True),
+    "a.json": lambda frame, path: frame.to_json(path, orient="records"),
+    "a.parquet": lambda frame, path: frame.to_parquet(path),
+}
+
+
+def read_file(tmp_path, content, name="a.csv", wanted=("kind", "id")):
+    (tmp_path / name).write_bytes(content.encode())
+    return tables.read_file(tmp_path / name, wanted)
+
+
+@pytest.mark.parametrize("columns", [["text"], ["text", "kind"]])
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_row_keeps_its_position_after_blank_rows(tmp_path, name, columns):
+    WRITERS[name](TEXTS[columns], tmp_path / name)
+    table = tables.read_file(tmp_path / name, ["text"])
+    assert len(table.cells) == 197 and table.positions.index.equals(table.cells.index)
+    assert TEXTS["text"].iloc[table.positions - 1].tolist() == table.cells["text"].tolist()
+    assert "has the id 2" in tables.about_positions(table)[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "positions"),
+    [
+        ("a.csv", "x,kind\na,\n\n  \nb,\n,\nc,\n\n", [1, 2, 4]),
+        ("a.csv", "x,kind\r\r\na,\r\r\n,\r\r\nc,\r\r\n", [1, 3]),
+        ("a.csv", "x\na\n\nb\nc\n", [1, 3, 4]),
+        ("a.csv", "x\r\r\na\r\r\nb\r\r\nc\r\r\n", [1, 2, 3]),
+        ("a.jsonl", '{"x": "a"}\n\n{"x": "b"}\n{}\n{"x": "c"}\n', [1, 2, 4]),
+    ],
+)
+def test_an_empty_line_counts_only_where_it_can_be_a_row(tmp_path, name, content, positions):
+    table = read_file(tmp_path, content, name)
+    assert table.positions.tolist() == positions and tables.about_positions(table)
+
+
+def test_positions_without_blank_rows_need_no_note(tmp_path):
+    assert tables.about_positions(read_file(tmp_path, "Pets\n\n" + CLEAN + ",,,,\n")) == []

@@ -34,7 +34,7 @@ def read_folder(folder: Path, encoding: str, earlier: Places, is_ours: Callable[
     column, names = (IMAGE, images) if len(images) >= len(texts) else (TEXT, texts)
     if not names:
         held = f", only {listed(found, 3)}. If one of those is your table, name it in place of the folder"
-        raise ValueError(f"{folder} holds no text files or images{held * bool(found)}.")
+        raise ValueError(f"{folder} holds no text files or images{held if found else ''}.")
     if column == TEXT and (size := sum((folder / name).stat().st_size for name in names)) > MAX_BYTES:
         raise ValueError(
             f"{folder} has {size / 1e6:,.0f} MB of text; the limit is {MAX_BYTES // 10**6} MB. {TOO_LARGE}"
@@ -45,9 +45,10 @@ def read_folder(folder: Path, encoding: str, earlier: Places, is_ours: Callable[
     digests = {name: digest_of(folder / name) for name in names}
     ids, others = _ids(digests, earlier), sorted(set(found) - set(names))
     kind = "images" if column == IMAGE else "text files"
-    notes = [f"Only the {kind} of {folder} are read, not {listed(others, 3)}."] * bool(others)
+    notes = [f"Only the {kind} of {folder} are read, not {listed(others, 3)}."] if others else []
     table = pd.DataFrame({ID: [ids[name] for name in names], column: cells}, names, dtype=object)
-    return Listing(Table(table, notes), earlier | {ids[name]: [name, digests[name]] for name in names})
+    positions = pd.Series(range(1, len(names) + 1), names)
+    return Listing(Table(table, notes, positions), earlier | {ids[name]: [name, digests[name]] for name in names})
 
 
 def subfolder_of(name: str) -> str:

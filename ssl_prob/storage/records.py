@@ -11,6 +11,7 @@ SizeCheck = Callable[[Path, int, int], None]  # raises if there are too many row
 class Records(NamedTuple):
     names: list[str]
     columns: list[list[Any]]
+    rows: Sequence[int]  # the records' numbers; in JSON Lines, those of their lines
     index_columns: tuple[str, ...] = ()  # those in which pandas stored a frame's index
 
 
@@ -42,20 +43,21 @@ def read_parquet(path: Path, wanted: Sequence[str], check_size: SizeCheck) -> Re
                 f"{path}: column {name!r} holds a {column.type} that cannot be read ({error}). "
                 "Dates must lie in the years 1 to 9999. Correct the value, or save the file without that column."
             ) from None
-    return Records(names, columns, tuple(name for name in index if isinstance(name, str)))
+    stored_index = tuple(name for name in index if isinstance(name, str))
+    return Records(names, columns, range(1, table.num_rows + 1), stored_index)
 
 
 def read_json(path: Path, text: str, check_size: SizeCheck) -> Records:
     """One array of objects, or one object a line."""
     if text.lstrip().startswith("["):
         try:
-            objects = json.loads(text)
+            objects = dict(enumerate(json.loads(text), 1))
         except json.JSONDecodeError as error:
             raise ValueError(f"{path} is neither one JSON array nor one JSON object a line ({error}).") from None
     else:
-        objects = map(_decoded, text.split("\n"))
+        objects = {row: _decoded(line) for row, line in enumerate(text.split("\n"), 1) if line.strip()}
     records = []
-    for row, value in enumerate(objects, 1):
+    for row, value in objects.items():
         if not isinstance(value, dict):
             raise ValueError(
                 f"{path}, row {row} is not one JSON object: {str(value)[:60]!r}. "
@@ -63,13 +65,13 @@ def read_json(path: Path, text: str, check_size: SizeCheck) -> Records:
             )
         records.append(dict(_flat(value.items())))
     names = list(dict.fromkeys(name for record in records for name in record))
-    check_size(path, len(records) - 1, len(names))
-    return Records(names, [[record.get(name) for record in records] for name in names])
+    check_size(path, len(records), len(names))
+    return Records(names, [[record.get(name) for record in records] for name in names], list(objects))
 
 
 def _decoded(line: str) -> Any:
     try:
-        return json.loads(line.strip() or "{}")
+        return json.loads(line.strip())
     except json.JSONDecodeError:
         return line
 

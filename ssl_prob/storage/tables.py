@@ -4,7 +4,7 @@ import importlib.util
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from itertools import islice
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from ssl_prob.errors import routine
 from ssl_prob.features.cells import fold, listed, spell
 from ssl_prob.storage.records import read_json, read_parquet
 
@@ -40,6 +41,7 @@ class Table(NamedTuple):
 
     cells: pd.DataFrame
     notes: list[str]
+    positions: pd.Series  # by row: its number, from 1, among the data rows, of which the blank ones count too
     typed: frozenset[str] = frozenset()  # the columns with fractions stored as numbers, not as text
     index_columns: tuple[str, ...] = ()  # those that hold the index of a pandas frame
     separator: str = ""
@@ -66,12 +68,26 @@ def read_file(path: Path, wanted: Sequence[str], *, encoding: str = "utf-8-sig",
     if suffix not in FORMATS:
         raise ValueError(f"{path} is not a kind of table that can be read. Save it as one of {', '.join(FORMATS)}.")
     if suffix == ".parquet":
-        names, columns, index = read_parquet(path, wanted, _check_size)
+        records = read_parquet(path, wanted, _check_size)
     else:
-        names, columns, index = read_json(path, read_text(path, encoding), _check_size)
-    names = [spell(name) for name in names]
-    cells = _frame(path, names, enumerate(_spelled(zip(*columns, strict=True)), 1))
-    return Table(cells, [], _typed(names, columns), index)
+        records = read_json(path, read_text(path, encoding), _check_size)
+    names = [spell(name) for name in records.names]
+    rows = _spelled(zip(*records.columns, strict=True))
+    table = _table(path, names, dict(zip(records.rows, rows, strict=False)))
+    return table._replace(typed=_typed(names, records.columns), index_columns=records.index_columns)
+
+
+def about_positions(table: Table) -> list[str]:
+    """A note for when positions serve as ids and blank rows lie between them, which programs count in two ways."""
+    positions = table.positions[table.cells.index]
+    plain = pd.RangeIndex(1, len(positions) + 1)
+    if positions.empty or not pd.api.types.is_integer_dtype(positions.index):
+        return []
+    shifted = positions[(positions != plain) | (positions.index - positions.index[0] + 1 != plain)]
+    if shifted.empty:
+        return []
+    row = shifted.index[0]
+    return [routine(f"Rows are known by their position. Row {row} follows a blank row, and has the id {shifted[row]}.")]
 
 
 def find_column(table: pd.DataFrame, name: str) -> str | None:
@@ -157,7 +173,7 @@ def _delimited(path: Path, wanted: Sequence[str], encoding: str, sheet: bool) ->
     _check_size(path, len(widths), min(widths, default=0))
     for row in rows:
         row[:] = map(spell, row)
-    return Table(_framed(path, rows, wanted, short_rows=sheet), [], separator=separator)
+    return _under_header(path, rows, wanted, short_rows=sheet)._replace(separator=separator)
 
 
 def _workbook(path: Path, wanted: Sequence[str], sheet: bool) -> Table:
@@ -180,8 +196,8 @@ def _workbook(path: Path, wanted: Sequence[str], sheet: bool) -> Table:
     values = sheets[best].to_python(skip_empty_area=False)
     rows = _spelled(values)
     start = _header(rows, wanted)[1]
-    cells = _framed(path, rows, wanted)
-    notes = [f"The worksheet {best!r} is read although it is hidden."] * (best in hidden)
+    table = _under_header(path, rows, wanted)
+    notes = [f"The worksheet {best!r} is read although it is hidden."] if best in hidden else []
     if twins := [name for name in sheets if name != best and likeness[name][0] >= max(likeness[best][0], 1)]:
         if sheet and set(twins) - hidden:
             raise ValueError(f"{path} may have answers in worksheets {listed([best, *twins])}. Put them all in one.")
@@ -189,7 +205,7 @@ def _workbook(path: Path, wanted: Sequence[str], sheet: bool) -> Table:
             f"Only the worksheet {best!r} is read, not {listed(twins)}, which has such columns too. "
             "To use those rows, copy them into it or save them as a file of their own."
         )
-    return Table(cells, notes, _typed(rows[start], zip(*values[start + 1 :], strict=True)))
+    return table._replace(notes=notes, typed=_typed(rows[start], zip(*values[start + 1 :], strict=True)))
 
 
 def _spelled(rows: Iterable[Iterable[Any]]) -> Rows:
@@ -204,13 +220,15 @@ def _typed(names: list[str], columns: Iterable[Sequence[Any]]) -> frozenset[str]
     )
 
 
-def _framed(path: Path, rows: Rows, wanted: Sequence[str], short_rows: bool = False) -> pd.DataFrame:
-    """The table under the header."""
+def _under_header(path: Path, rows: Rows, wanted: Sequence[str], short_rows: bool = False) -> Table:
     start = _header(rows, wanted)[1]
     names = rows[start] if rows else []
-    body = list(enumerate(rows[start + 1 :], start + 2))
     width = len(names)
-    for number, row in body:
+    body = dict(enumerate(rows[start + 1 :], start + 2))
+    # An empty line has too few cells to be a row, unless one column is all there is and the file is not double-spaced.
+    if width > 1 or _is_double_spaced(rows[start + 1 :]):
+        body = {number: row for number, row in body.items() if len(row) > 1 or any(row)}
+    for number, row in body.items():
         # Many writers leave off an empty last cell; anything else out of step would shift values between columns.
         if any(row[width:]) or (len(row) < width - 1 and any(row) and not short_rows):
             raise ValueError(
@@ -218,11 +236,16 @@ def _framed(path: Path, rows: Rows, wanted: Sequence[str], short_rows: bool = Fa
                 "Put quotation marks around a cell that holds the separator, and remove lines that are not data."
             )
         row[:] = row[:width] + [""] * (width - len(row))
-    return _frame(path, names, body)
+    return _table(path, names, body)
 
 
-def _frame(path: Path, names: list[str], numbered: Iterable[tuple[int, list[str]]]) -> pd.DataFrame:
-    rows = {number: row for number, row in numbered if any(row)}
+def _is_double_spaced(rows: Rows) -> bool:
+    return len(rows) > 4 and not (any(rows[::2]) and any(rows[1::2]))
+
+
+def _table(path: Path, names: list[str], body: Mapping[int, list[str]]) -> Table:
+    """`body` has every data row, blank or not, under the number by which messages name it."""
+    rows = {number: row for number, row in body.items() if any(row)}
     if not any(names):
         raise ValueError(f"{path} is empty.")
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
@@ -230,7 +253,9 @@ def _frame(path: Path, names: list[str], numbered: Iterable[tuple[int, list[str]
     _check_size(path, len(rows), len(names))
     table = pd.DataFrame(list(rows.values()), index=list(rows), columns=range(len(names)), dtype=object)
     kept = [j for j, name in enumerate(names) if name or (table[j] != "").any()]
-    return table[kept].set_axis([names[j] or f"column {j + 1}" for j in kept], axis=1)
+    cells = table[kept].set_axis([names[j] or f"column {j + 1}" for j in kept], axis=1)
+    positions = pd.Series(range(1, len(body) + 1), index=list(body))
+    return Table(cells, [], positions.loc[cells.index])
 
 
 def _check_size(path: Path, n_rows: int, n_columns: int) -> None:
