@@ -2,14 +2,17 @@
 
 import io
 import json
+import zipfile
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
 from ssl_prob.features.cells import guard, unguard
 from ssl_prob.labeling.dataset import Source, read_dataset
 from ssl_prob.storage import tables
+from ssl_prob.storage.sheets import read_sheet
 
 CLEAN = """id,size,mass,colour,kind
 007,1.5,3750,red,cat
@@ -238,3 +241,123 @@ def test_an_empty_line_counts_only_where_it_can_be_a_row(tmp_path, name, content
 
 def test_positions_without_blank_rows_need_no_note(tmp_path):
     assert tables.about_positions(read_file(tmp_path, "Pets\n\n" + CLEAN + ",,,,\n")) == []
+
+
+def with_stray_quotes(columns, separator, first=10, last=50, labeled=True):
+    """As a program writes it that joins cells and knows nothing of quoting."""
+    rows = [
+        {"id": str(i), "text": f"what was said on day {i}", "kind": ["cat", "dog", ""][i % 3] if labeled else ""}
+        for i in range(100)
+    ]
+    rows[first]["text"] = '"' + rows[first]["text"]
+    rows[last]["text"] += '"'
+    return "".join(separator.join(cells) + "\n" for cells in [columns, *([row[c] for c in columns] for row in rows)])
+
+
+@pytest.mark.parametrize("labeled", [True, False])
+@pytest.mark.parametrize(("name", "separator"), [("a.csv", ","), ("a.csv", ";"), ("a.tsv", "\t")])
+@pytest.mark.parametrize("columns", ["id text kind", "text kind", "kind text", "id kind text", "text"])
+def test_rows_between_stray_quotation_marks_do_not_vanish(tmp_path, columns, name, separator, labeled):
+    content = with_stray_quotes(columns.split(), separator, labeled=labeled)
+    with pytest.raises(ValueError, match="line 12: a quotation mark .* to line 52"):
+        read_file(tmp_path, content, name)
+    said = "what was said on day 10"
+    assert len(read_file(tmp_path, content.replace(f'"{said}', said), name).cells) == 100
+    cells = read_file(tmp_path, content.replace(f'"{said}', f'"""{said}"'), name).cells
+    assert cells["text"].iloc[10] == f'"{said}' and cells["text"].iloc[50].endswith('50"')
+
+
+@pytest.mark.parametrize(
+    ("columns", "separator", "labeled"),
+    [("id text kind", ",", False), ("text kind", ",", True), ("text kind", "\t", False)],
+)
+def test_a_quotation_over_two_rows_is_found(tmp_path, columns, separator, labeled):
+    with pytest.raises(ValueError, match="line 12: .* to line 13"):
+        read_file(tmp_path, with_stray_quotes(columns.split(), separator, 10, 11, labeled))
+
+
+def test_stray_quotation_marks_are_found_among_texts_with_line_breaks(tmp_path):
+    content = with_stray_quotes(["id", "text", "kind"], ",")
+    for day in (2, 3, 4):
+        content = content.replace(f"what was said on day {day},", '"Dear Ann\nthanks",')
+    with pytest.raises(ValueError, match="line 15: .* to line 55"):
+        read_file(tmp_path, content)
+
+
+LETTERS = [
+    "Hi,\nwhere is my order?",
+    "Roses are red,\nviolets are blue,\nsugar is sweet,\nand so are you,\nthey say.\n\nAnon",
+    "See the table:\n" + "".join(f"{i},item {i},cat\n" for i in range(200, 240)) + "Thanks",
+    "See the table:\n" + "".join(f"{i}\titem {i}\tcat\n" for i in range(200, 240)) + "Thanks",
+    "Hello, we need\n" + "".join(f"item {i},{i}\n" for i in range(20)) + "Best, Ann",
+    "milk\neggs\nflour\nsugar\nsalt\ntea",
+]
+
+
+@pytest.mark.parametrize("letter", range(len(LETTERS)))
+@pytest.mark.parametrize(("name", "separator"), [("a.csv", ","), ("a.tsv", "\t")])
+@pytest.mark.parametrize("columns", ["id text kind", "text kind", "kind text", "text"])
+def test_quoted_texts_with_line_breaks_are_read(tmp_path, columns, name, separator, letter):
+    texts = [f"all that was said in the meeting on day {i}" for i in range(60)]
+    texts[20] = LETTERS[letter]
+    frame = pd.DataFrame({"id": range(60), "text": texts, "kind": ["cat", "dog", ""] * 20})[columns.split()]
+    assert read_file(tmp_path, frame.to_csv(index=False, sep=separator), name).cells["text"].tolist() == texts
+
+
+def merged_workbook(path, rows, *ranges):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    for cells in ranges:
+        book.active.merge_cells(cells)
+    book.save(path)
+    return path
+
+
+def test_a_merged_cell_belongs_to_each_of_its_rows(tmp_path):
+    rows = [["Pets"], [], ["id", "size", None, "kind"], [1, 5, None, "cat"], [2], [], [3, 6], [4, 7], [5, 8]]
+    rows += [["Weighed in May"]]
+    path = merged_workbook(tmp_path / "a.xlsx", rows, "A1:D2", "B3:C3", "D4:D7", "B4:C5", "D8:D9", "A10:D12")
+    assert tables.read_table(path, ["id", "kind"]).to_dict("list") == {
+        "id": ["1", "2", "3", "4", "5", "Weighed in May"],
+        "size": ["5", "5", "6", "7", "8", ""],
+        "kind": ["cat", "cat", "cat", "", "", ""],
+    }
+    assert [entry.answer for entry in read_sheet(path, "id", "kind")][:5] == ["cat", "cat", "cat", "", ""]
+
+
+@pytest.mark.parametrize("wanted", [["kind", "id"], ["width"]])
+def test_a_header_of_two_rows_is_no_case(tmp_path, wanted):
+    rows = [["id", "Petal", None, "Sepal", None, "kind"], [None, "width", "mm", "width", "hue"], [1, 2, 3, 4, 5, "a"]]
+    path = merged_workbook(tmp_path / "a.xlsx", [*rows, [6, 7, 8, 9, 0]], "A1:A2", "B1:C1", "D1:E1", "F1:F2", "F3:F4")
+    table = tables.read_file(path, wanted)
+    assert list(table.cells) == ["id", "Petal width", "mm", "Sepal width", "hue", "kind"]
+    assert table.cells["kind"].to_dict() == {3: "a", 4: "a"} and table.positions.tolist() == [1, 2]
+
+
+def test_a_remark_merged_beside_the_table_takes_no_rows(tmp_path):
+    rows = [["id", "kind", "Fill in the kinds"], [1, "cat"], [2, "dog"], [3]]
+    cells = tables.read_table(merged_workbook(tmp_path / "a.xlsx", rows, "C1:C3"), ["id", "kind"])
+    assert cells["kind"].tolist() == ["cat", "dog", ""]
+
+
+def test_merged_cells_in_opendocument(tmp_path):
+    def cell(text, more=""):
+        return f'<table:table-cell office:value-type="string" {more}><text:p>{text}</text:p></table:table-cell>'
+
+    gap = '<table:table-cell table:number-columns-repeated="2"/>'
+    rows = [cell("id") + gap + cell("kind"), cell(1) + gap + cell("cat", 'table:number-rows-spanned="2"')]
+    rows += [cell(2) + gap + "<table:covered-table-cell/>", cell(3)]
+    body = '<table:table-row table:number-rows-repeated="2"><table:table-cell/></table:table-row>'
+    body += "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+    spaces = [f'xmlns:{n}="urn:oasis:names:tc:opendocument:xmlns:{n}:1.0"' for n in ("office", "table", "text")]
+    with zipfile.ZipFile(tmp_path / "a.ods", "w") as file:
+        file.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        file.writestr("META-INF/manifest.xml", "<manifest/>")
+        file.writestr(
+            "content.xml",
+            f"<office:document-content {' '.join(spaces)}><office:body><office:spreadsheet>"
+            f'<table:table table:name="pets">{body}</table:table>'
+            "</office:spreadsheet></office:body></office:document-content>",
+        )
+    assert tables.read_table(tmp_path / "a.ods", ["kind"])["kind"].to_dict() == {4: "cat", 5: "cat", 6: ""}

@@ -15,6 +15,8 @@ import pandas as pd
 
 from ssl_prob.errors import routine
 from ssl_prob.features.cells import fold, listed, spell
+from ssl_prob.storage.merges import merges_of, unmerge
+from ssl_prob.storage.quotes import swallowing_row
 from ssl_prob.storage.records import read_json, read_parquet
 
 MAX_BYTES = 200 * 10**6
@@ -154,7 +156,7 @@ def _delimited(path: Path, wanted: Sequence[str], encoding: str, sheet: bool) ->
     def likeness(separator: str) -> tuple[int, int]:
         return _header(list(islice(csv.reader(io.StringIO(text[: 2**20]), delimiter=separator), TITLE_ROWS)), wanted)[0]
 
-    separator = max(",;\t|", key=likeness)
+    separator = max("\t,;|" if path.suffix.lower() in (".tsv", ".tab") else ",;\t|", key=likeness)
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
     rows: Rows = []
     cells = 0
@@ -165,15 +167,40 @@ def _delimited(path: Path, wanted: Sequence[str], encoding: str, sheet: bool) ->
                 _check_size(path, len(rows), cells // len(rows) + 1)
     except csv.Error as error:
         raise ValueError(
-            f"{path}, row {len(rows) + 1}: a quotation mark is out of place ({error}). "
+            f"{path}, {_place(rows, len(rows))}: a quotation mark is out of place ({error}). "
             'Put the whole cell in quotation marks and write each one inside it as "".'
         ) from None
     # Cleaning the cells is the slow part, so a file that is sure to be refused is refused first.
     widths = [len(row) for row in rows[TITLE_ROWS:] if any(row)]
     _check_size(path, len(widths), min(widths, default=0))
+    if not sheet:  # whose texts were quoted by this package
+        _require_separate_rows(path, rows, wanted, separator)
     for row in rows:
         row[:] = map(spell, row)
     return _under_header(path, rows, wanted, short_rows=sheet)._replace(separator=separator)
+
+
+def _require_separate_rows(path: Path, rows: Rows, wanted: Sequence[str], separator: str) -> None:
+    start = _header(rows, wanted)[1]
+    found = swallowing_row(rows[start + 1 :], separator, len(rows[start])) if rows else None
+    if found is not None:
+        index = start + 1 + found
+        raise ValueError(
+            f"{path}, line {_lines_in(rows[:index]) + 1}: a quotation mark opens a cell that runs on to line "
+            f"{_lines_in(rows[: index + 1])}, though those lines look like rows of their own. Remove the first mark, "
+            'or put its cell in quotation marks and write each one inside it as "". If the lines are one text, '
+            "save the file as .xlsx."
+        )
+
+
+def _place(rows: Rows, index: int) -> str:
+    """A row as a spreadsheet numbers it, and its line in an editor if that differs."""
+    line = _lines_in(rows[:index]) + 1
+    return f"row {index + 1}" if line == index + 1 else f"row {index + 1} (line {line})"
+
+
+def _lines_in(rows: Rows) -> int:
+    return sum("".join(row).count("\n") + 1 for row in rows)
 
 
 def _workbook(path: Path, wanted: Sequence[str], sheet: bool) -> Table:
@@ -194,6 +221,7 @@ def _workbook(path: Path, wanted: Sequence[str], sheet: bool) -> Table:
     best = max(sheets, key=lambda name: (likeness[name][0] > 0, name not in hidden, likeness[name]))
     _check_size(path, sheets[best].height - 1, sheets[best].width)
     values = sheets[best].to_python(skip_empty_area=False)
+    unmerge(values, merges_of(path, sheets[best]), _header(_spelled(values[:TITLE_ROWS]), wanted)[1])
     rows = _spelled(values)
     start = _header(rows, wanted)[1]
     table = _under_header(path, rows, wanted)
@@ -226,8 +254,10 @@ def _under_header(path: Path, rows: Rows, wanted: Sequence[str], short_rows: boo
     width = len(names)
     body = dict(enumerate(rows[start + 1 :], start + 2))
     # An empty line has too few cells to be a row, unless one column is all there is and the file is not double-spaced.
-    if width > 1 or _is_double_spaced(rows[start + 1 :]):
+    if width > 1:
         body = {number: row for number, row in body.items() if len(row) > 1 or any(row)}
+    elif _is_double_spaced(rows[start + 1 :]):
+        body = {number: row for number, row in body.items() if row}
     for number, row in body.items():
         # Many writers leave off an empty last cell; anything else out of step would shift values between columns.
         if any(row[width:]) or (len(row) < width - 1 and any(row) and not short_rows):
