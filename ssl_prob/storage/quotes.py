@@ -5,11 +5,13 @@ content tells it from a text with line breaks: the cell's lines look like the ta
 """
 
 from collections.abc import Sequence
-from statistics import median
+from statistics import fmean, median
 from typing import NamedTuple
 
 MOST = 0.8
 MANY_LINES = 5
+FEWEST_LINES = 3  # that can tell by their form alone
+FEWEST_BARE_LINES = 10  # the same, if there is one column and so no separator
 
 Row = Sequence[str]
 
@@ -32,8 +34,10 @@ def swallowing_row(rows: Sequence[Row], separator: str, width: int) -> int | Non
     if not broken:
         return None
     widths = {width, *(len(row) for row in rows if len(row) == width - 1 and not _with_breaks(row))} - {0}
-    # A quotation mark inside the cell was written doubled, by a program that knows the rules.
-    suspects = [_suspect(rows[i], i, j, separator) for i, j in broken if '"' not in rows[i][j]]
+    # Only a text holds a doubled quotation mark, or an empty line where the table has none.
+    marks = ['"'] if [] in rows[:-1] else ['"', "\n\n"]
+    unmarked = [(i, j) for i, j in broken if not any(mark in rows[i][j] for mark in marks)]
+    suspects = [_suspect(rows[i], i, j, separator) for i, j in unmarked]
     suspects = [suspect for suspect in suspects if _splits_into_rows(suspect, widths)]
     if not suspects:
         return None
@@ -42,11 +46,12 @@ def swallowing_row(rows: Sequence[Row], separator: str, width: int) -> int | Non
     # Where most cells with line breaks are plainly texts, the others are likely to be texts too.
     breaks_are_odd = 2 * len(suspects) > len(broken)
     breaks_are_rare = 10 * len(broken) <= len(rows)
+    fewest = FEWEST_LINES if width > 1 else FEWEST_BARE_LINES
     for suspect in suspects:
         long = len(suspect.lines) >= MANY_LINES
         if _has_known_values(suspect, columns, separator) and (long or breaks_are_odd):
             return suspect.row
-        if long and breaks_are_odd and breaks_are_rare and _has_usual_length(suspect, columns):
+        if len(suspect.lines) >= fewest and breaks_are_odd and breaks_are_rare and _has_usual_texts(suspect, columns):
             return suspect.row
     return None
 
@@ -59,7 +64,7 @@ def _suspect(row: Row, index: int, column: int, separator: str) -> _Suspect:
     first, *middle, last = row[column].split("\n")
     before = [None] * column
     after = [None] * (len(row) - column - 1)
-    inner = [[*line.split(separator)] for line in middle if line]
+    inner: list[list[str | None]] = [[*line.split(separator)] for line in middle if line]
     return _Suspect(index, column, [[*before, *first.split(separator)], *inner, [*last.split(separator), *after]])
 
 
@@ -97,8 +102,9 @@ def _has_usual_kinds(suspect: _Suspect, columns: list[_Column]) -> bool:
 def _has_known_values(suspect: _Suspect, columns: list[_Column], separator: str) -> bool:
     """Whether the lines have a column's own values, such as the labels, or the ids that it lacks."""
     for j, column in enumerate(columns):
-        # A line of prose may end with a comma, but hardly with a tab.
-        cells = [cell for cell in _cells(suspect, j) if cell or separator == "\t"]
+        # A line of prose may end with a comma, or start with a tab, but hardly end with one.
+        gaps_tell = separator == "\t" and j > suspect.column
+        cells = [cell for cell in _cells(suspect, j) if cell or gaps_tell]
         if column.holds_ids:
             known = [_is_figure(cell) and cell not in column.values for cell in cells]
         else:
@@ -108,11 +114,17 @@ def _has_known_values(suspect: _Suspect, columns: list[_Column], separator: str)
     return False
 
 
-def _has_usual_length(suspect: _Suspect, columns: list[_Column]) -> bool:
-    texts = columns[suspect.column].values if suspect.column < len(columns) else ()
-    usual = median([len(text) for text in texts] or [0])
-    own = median([len(text) for text in _cells(suspect, suspect.column)])
-    return usual / 2 <= own <= 2 * usual
+def _has_usual_texts(suspect: _Suspect, columns: list[_Column]) -> bool:
+    """Whether the lines are about as long as the column's texts and, unlike wrapped prose, as often whole sentences."""
+    usual = list(columns[suspect.column].values) if suspect.column < len(columns) else []
+    own = _cells(suspect, suspect.column)
+    if not usual or not 0.5 <= median(map(len, own)) / median(map(len, usual)) <= 2:
+        return False
+    return len(own) < FEWEST_BARE_LINES or abs(_sentence_share(own) - _sentence_share(usual)) < 0.25
+
+
+def _sentence_share(texts: list[str]) -> float:
+    return fmean(text[:1].isupper() + text.endswith((".", "?", "!")) for text in texts) / 2
 
 
 def _mostly(flags: list[bool]) -> bool:
