@@ -12,6 +12,7 @@ import pytest
 from ssl_prob.features.cells import guard, unguard
 from ssl_prob.labeling.dataset import Source, read_dataset
 from ssl_prob.storage import tables
+from ssl_prob.storage.footers import without_footer
 from ssl_prob.storage.sheets import read_sheet
 
 CLEAN = """id,size,mass,colour,kind
@@ -290,6 +291,9 @@ LETTERS = [
     "See the table:\n" + "".join(f"{i},item {i},cat\n" for i in range(200, 240)) + "Thanks",
     "See the table:\n" + "".join(f"{i}\titem {i}\tcat\n" for i in range(200, 240)) + "Thanks",
     "Hello, we need\n" + "".join(f"item {i},{i}\n" for i in range(20)) + "Best, Ann",
+    "\n".join(["the committee met and spoke of many a thing and"] * 12),
+    "The committee met and spoke of many a thing\n\nwith all that was said\nin the meeting\non that day",
+    "He wrote:\n\tsee you",
     "milk\neggs\nflour\nsugar\nsalt\ntea",
 ]
 
@@ -298,7 +302,7 @@ LETTERS = [
 @pytest.mark.parametrize(("name", "separator"), [("a.csv", ","), ("a.tsv", "\t")])
 @pytest.mark.parametrize("columns", ["id text kind", "text kind", "kind text", "text"])
 def test_quoted_texts_with_line_breaks_are_read(tmp_path, columns, name, separator, letter):
-    texts = [f"all that was said in the meeting on day {i}" for i in range(60)]
+    texts = [f"All that was said in the meeting on day {i}." for i in range(60)]
     texts[20] = LETTERS[letter]
     frame = pd.DataFrame({"id": range(60), "text": texts, "kind": ["cat", "dog", ""] * 20})[columns.split()]
     assert read_file(tmp_path, frame.to_csv(index=False, sep=separator), name).cells["text"].tolist() == texts
@@ -361,3 +365,11 @@ def test_merged_cells_in_opendocument(tmp_path):
             "</office:spreadsheet></office:body></office:document-content>",
         )
     assert tables.read_table(tmp_path / "a.ods", ["kind"])["kind"].to_dict() == {4: "cat", 5: "cat", 6: ""}
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+def test_the_header_of_a_joined_file_is_no_case(tmp_path, mark):
+    table = read_file(tmp_path, f"{mark}x,kind\n1,a\n{mark}x,kind\n2,b\n")
+    cells, notes = without_footer(table.cells, "kind")
+    assert cells["kind"].tolist() == ["a", "b"] and table.positions[cells.index].tolist() == [1, 3]
+    assert notes == ["Row 3 repeats the header, so it is left out."]

@@ -16,21 +16,26 @@ _SUMMARY = re.compile(rf"({_TOTAL}|sum|count|average|avg|mean|median|mittelwert|
 
 
 def without_footer(table: pd.DataFrame, label: str | None = None) -> tuple[pd.DataFrame, list[str]]:
-    """The rows above the footer, with notes on it and on other rows that look like totals or a header."""
+    """The rows above the footer, less copies of the header, with notes on those and on rows that look like totals."""
+    notes: list[str] = []
+    if headers := _repeated_headers(table):
+        table = table.drop(index=headers)
+        notes.append(routine(f"Row {listed(headers, 5)} repeats the header, so it is left out."))
     tail = table.iloc[1:].tail(FOOTER_ROWS)
-    start, notes = None, []
+    start = None
     for row, cells in tail.iloc[::-1].iterrows():
         if _is_summary(table, cells) or (label and _counts_labels(table[label].loc[:row], cells)):
             start = row
         elif not _may_follow_summary(cells, label):
             break
     if start is not None:
-        table, footer = table[table.index < start], table[table.index >= start]
-        notes = [
+        footer = table[table.index >= start]
+        table = table[table.index < start]
+        notes += [
             routine(f"Row {row} begins with {_first(cells)[:60]!r}, so it is left out as a row of totals or a footer.")
             for row, cells in footer.iterrows()
         ]
-    return table, notes + _about_inner_rows(table)
+    return table, notes + _about_inner_totals(table)
 
 
 def _first(cells: pd.Series) -> str:
@@ -55,8 +60,10 @@ def _may_follow_summary(cells: pd.Series, label: str | None) -> bool:
 
 def _counts_labels(labels: pd.Series, cells: pd.Series) -> bool:
     """Whether the last of the `labels` is a count of those above, not a class."""
-    count, above = number(labels.iloc[-1]), labels.iloc[:-1]
-    if count is None or (above := above[above != ""]).empty or labels.iloc[-1] in set(above):
+    count = number(labels.iloc[-1])
+    above = labels.iloc[:-1]
+    above = above[above != ""]
+    if count is None or above.empty or labels.iloc[-1] in set(above):
         return False
     sparse = 2 * ((cells != "").sum() - 1) < len(cells) - 1 or (len(cells) <= 3 and _first(cells).endswith(":"))
     counted = count > 2 and count in (len(above), len(labels) - 1)
@@ -68,14 +75,22 @@ def _is_figure(cell: str) -> bool:
     return fold(cell) in GAPS or (len(cell) < 30 and any(map(str.isdigit, cell)))
 
 
-def _about_inner_rows(table: pd.DataFrame) -> list[str]:
-    """They stay, as rows without ids are known by their position."""
+def _repeated_headers(table: pd.DataFrame) -> list[int]:
+    """As when files are joined end to end. In a table of one column, such a cell may be a case."""
     first = table.iloc[:, 0]
-    headers = [row for row in first.index[first == first.name] if list(table.loc[row]) == list(table)]
+    alike = first.index[first.isin([first.name, f"\ufeff{first.name}"])]  # each file may have a byte order mark
+    names = list(table)[1:]
+    return [row for row in alike if names and list(table.loc[row])[1:] == names]
+
+
+def _about_inner_totals(table: pd.DataFrame) -> list[str]:
+    """They stay, since a case may begin with the word Total too."""
+    first = table.iloc[:, 0]
     words = [cell for cell in first.unique() if len(cell) < 30 and _TOTALS.fullmatch(fold(cell))]
-    totals = [row for cell in words for row in first.index[first == cell] if (table.loc[row] == "").any()]
+    rows = [row for cell in words for row in first.index[first == cell] if (table.loc[row] == "").any()]
+    if not rows:
+        return []
     return [
-        f"Row {listed(rows, 5)} {what}, but is read as a case. If it is none, delete it before you label."
-        for rows, what in ((headers, "repeats the header"), (totals, "looks like a row of totals"))
-        if rows
+        f"Row {listed(rows, 5)} looks like a row of totals, but is read as a case. "
+        "If it is none, delete it before you label."
     ]
