@@ -1,8 +1,11 @@
 """Standard errors that hold when the model is wrong (Huber, 1967; White, 1982).
 
 The estimate solves ∇ log p(α) + Σ wᵢ sᵢ = 0, where sᵢ is a row's score, and wᵢ is λ if it has no label. So its
-covariance is about H⁻¹ V H⁻¹, where H is the objective's negative Hessian and V = Σ wᵢ² (sᵢ - s̄)(sᵢ - s̄)ᵀ. The labeled
-and the unlabeled rows each have their own mean s̄, since their numbers are given and a wrong model pulls them apart.
+covariance is about H⁻¹ V H⁻¹, where H is the objective's negative Hessian and V = Σ wᵢ² sᵢ sᵢᵀ. Whether a row has its
+label counts as part of the draw, so it may depend on x.
+
+For small samples each row's term is divided by 1 - its leverage (MacKinnon and White, 1985), the prior's pull is added,
+and the error is widened so that ±1.96 errors is Student's interval (after Bell and McCaffrey, 2002).
 """
 
 import math
@@ -13,25 +16,33 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpyro.distributions import constraints
+from scipy import optimize, stats
 
 from ssl_prob.errors import ProgramError, warn
 from ssl_prob.inference.estimate import Settings, weighted
-from ssl_prob.inference.objective import Objective, Tilt, row_log_likelihood
+from ssl_prob.inference.influence import Influence, chunks_of, influence_of, row_terms
+from ssl_prob.inference.objective import Objective, Tilt
 from ssl_prob.inference.posterior import MAX_DENSE
 from ssl_prob.information.curvature import site_jacobian
 from ssl_prob.program.bind import require_finite
 from ssl_prob.program.paths import General
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, unconstrain
-from ssl_prob.program.rows import UNLABELED, Rows, chunk_size, chunked_x, make_rows
+from ssl_prob.program.rows import UNLABELED, Rows
+from ssl_prob.program.spread import spread_sites
 from ssl_prob.program.trace import Params
 from ssl_prob.runtime.compiling import jit
 
-SCORE_NUMBERS = 2**23  # in the scores of one chunk of rows
 WEAK, FLAT, NULL = 1e-3, 1e-7, 1e-14  # curvatures, in units where each coordinate's own is 1
 NUDGE = 0.02  # standard errors: a smooth objective is quadratic over such a step
-FEW = 5  # labels of a class
+PRIOR_SHARE = 0.6  # of an entry's curvature, above which the prior decides it
+PRIOR_PULL = 2.0  # errors by which the prior may move an entry
+NO_SCATTER = 0.1  # of the variance that the model expects; labels that show less are fitted all but exactly
+TWO_ROWS = 1.9  # effective ones, which are the fewest that show any scatter
+MANY_ROWS = 50  # involved ones. A normal scale involves about 0.64 of its rows
+SEPARATION_NUMBERS = 2**16  # in the scores of a linear programme
 _SAME_ROWS = "Pass the X, y and sample_weight that it was fitted on; if you did, fit with more steps or a lower tol."
+_POSTERIOR = 'or read the posterior from fit.to_arviz(X, y, method="nuts").'
 
 
 class Expansion(NamedTuple):
@@ -40,6 +51,8 @@ class Expansion(NamedTuple):
     gradient: np.ndarray
     hessian: np.ndarray  # H
     variance: np.ndarray  # V
+    prior_gradient: np.ndarray
+    scores: np.ndarray  # (parameters, rows), of the last chunk of rows
 
 
 class Axes(NamedTuple):
@@ -52,7 +65,7 @@ class Axes(NamedTuple):
 
 
 def sandwich_errors(prior: Prior, pool: Pool, y: np.ndarray, params: Params, settings: Settings) -> Params:
-    """For each entry of each site, on its own scale. Infinite where neither the rows nor the prior determine it."""
+    """For each entry of each site, on its own scale. Infinite where no interval holds."""
     _require_suitable(prior, settings)
     if not len(pool):
         raise ValueError("X has no rows. Pass the rows that the model was fitted on.")
@@ -68,29 +81,67 @@ def sandwich_errors(prior: Prior, pool: Pool, y: np.ndarray, params: Params, set
         return {}
     u = np.asarray(unconstrain(prior, params))
     require_finite(np.array([objective(u)[0]]), pool)
-    around = _expansion(objective, u, settings.unlabeled_weight)
+    around = _expansion(objective, u)
     axes = _axes(prior, around)
     distance = np.sqrt(max(around.gradient @ _newton_step(axes, around.gradient), 0))
     if axes.unseen.any() and distance < 1:  # along a symmetry the curvature is zero only at the very peak
         for _ in range(4):
             u = u + _newton_step(axes, objective(u)[1])
-        axes = _axes(prior, around := _expansion(objective, u, settings.unlabeled_weight))
+        around = _expansion(objective, u)
+        axes = _axes(prior, around)
     flat = np.abs(axes.values) < np.where(axes.unseen, FLAT, NULL)
     _require_peak(objective, u, around, axes, flat)
-
-    jacobian = np.asarray(site_jacobian(prior, u)) @ axes.vectors
-    response = jacobian[:, ~flat] / axes.values[~flat] @ axes.vectors[:, ~flat].T
-    errors = np.sqrt(np.maximum(((response @ around.variance) * response).sum(1), 0))
-    errors[np.square(jacobian[:, flat]).sum(1) > 1e-8 * np.square(jacobian).sum(1)] = np.inf
+    _require_overlap(objective, params, around.scores)
     if distance > 1:
-        warn(f"The fit lies {distance:.2g} standard errors from the peak for these rows. {_SAME_ROWS}")
-    if axes.edge.any():
-        warn(
-            f"Site '{_site_of(prior, axes.edge)}' has an entry at the edge of its range, where no normal interval "
-            "holds. The errors take it as known. Give the site a prior that stays off the edge."
-        )
-    _warn_of_few_labels(objective, params)
-    return _by_site(prior, errors)
+        raise ValueError(f"The fit lies {distance:.2g} standard errors from the peak for these rows. {_SAME_ROWS}")
+    return _by_site(prior, _errors(objective, u, around, axes, flat))
+
+
+def _errors(objective: Objective, u: np.ndarray, around: Expansion, axes: Axes, flat: np.ndarray) -> np.ndarray:
+    """Of all entries in a row. Warns of those that have none, or raises if little else is left."""
+    prior, program = objective.prior, objective.prior.program
+    jacobian = np.asarray(site_jacobian(prior, u))
+    inverse = axes.vectors[:, ~flat] / axes.values[~flat] @ axes.vectors[:, ~flat].T
+    responses = jacobian @ inverse
+    spread = spread_sites(program)
+    locates = np.repeat([name not in spread for name in program.parameters], list(map(math.prod, prior.shapes)))
+    rows = influence_of(objective, u, around.hessian, locates[:, None] * inverse, responses)
+
+    whole = (responses * jacobian).sum(1)
+    of_prior = np.maximum(whole - rows.curvature, 0)
+    pull = responses @ around.prior_gradient
+    errors = _widening(rows) * np.sqrt(rows.variance + np.maximum(of_prior, pull**2))
+
+    along_axes = np.square(jacobian @ axes.vectors)
+    undetermined = along_axes[:, flat].sum(1) > 1e-8 * along_axes.sum(1)
+    at_edge = np.square(jacobian) @ np.where(axes.edge, 1, -1) > 0
+    free = (whole > 0) & ~undetermined & ~at_edge
+    by_prior = (of_prior > PRIOR_SHARE * whole) | (pull**2 > PRIOR_PULL**2 * (rows.variance + of_prior))
+    if _classifies_only(objective):
+        by_prior |= rows.variance < NO_SCATTER * rows.curvature
+    by_prior &= free
+    few = free & ~by_prior & (rows.involved_rows < MANY_ROWS)
+    decided = "The prior, more than the rows, decides {}. Add labels, widen that prior, " + _POSTERIOR
+    if 2 * by_prior.sum() >= free.sum() > 0 and np.array_equal(few, free & ~by_prior):
+        raise ValueError("No standard errors hold. " + decided.format(_named(prior, by_prior)))
+
+    sites = _entry_sites(prior)
+    withheld = {
+        decided: by_prior,
+        "Fewer than two rows inform {}. Add labels, " + _POSTERIOR: few & (rows.effective_rows < TWO_ROWS),
+        "The error of a spread needs about 80 rows, and fewer inform {}. Add labels, " + _POSTERIOR: few
+        & np.isin(sites, list(spread)),
+        "The edge of its range is reached by {}. Give it a prior that stays off the edge.": at_edge,
+    }
+    for message, entries in withheld.items():
+        if entries.any():
+            warn(f"Where no interval holds, the error is infinite. {message.format(_named(prior, entries))}")
+    return np.where(np.any([undetermined, *withheld.values()], axis=0), np.inf, errors)
+
+
+def _widening(rows: Influence) -> np.ndarray:
+    """Student's quantile over the normal one. The mean of n rows has n effective ones, and so its usual interval."""
+    return stats.t.ppf(0.975, np.maximum(rows.effective_rows, TWO_ROWS) - 1) / stats.norm.ppf(0.975)
 
 
 def _require_suitable(prior: Prior, settings: Settings) -> None:
@@ -111,38 +162,46 @@ def _require_suitable(prior: Prior, settings: Settings) -> None:
         )
 
 
-def _warn_of_few_labels(objective: Objective, params: Params) -> None:
-    """V is the spread that the scores have in this sample, and a few rows that are fitted closely show none."""
-    program, pool, y, used = objective.prior.program, objective.pool, objective.y, objective.weight > 0
-    if program.regression or used[y == UNLABELED].any():
+def _classifies_only(objective: Objective) -> bool:
+    program = objective.prior.program
+    return not (program.regression or program.uses_unlabeled)
+
+
+def _require_overlap(objective: Objective, params: Params, scores: np.ndarray) -> None:
+    """If one direction makes every label more probable, only the prior stops the fit (Albert and Anderson, 1984)."""
+    if not _classifies_only(objective):
         return
-    remedy = "so these errors are too small. Add labels, or read the posterior from fit.to_arviz."
-    if (fewest := np.bincount(y[used], pool.counts[used], program.n_classes).min()) < FEW:
-        warn(f"A class has only {fewest:g} labeled rows, {remedy}")
-    elif not program.generative and (pool.class_logits(params).argmax(1) == y)[used].all():
-        warn(f"The fit separates the labeled rows perfectly, {remedy}")
+    used = objective.weight > 0
+    separated = (objective.pool.class_logits(params).argmax(1) == objective.y)[used].all()
+    if not separated and scores.shape[1] == used.sum() and scores.size <= SEPARATION_NUMBERS:
+        scores = scores[:, np.linalg.norm(scores, axis=0) > 0]
+        rising = (scores / np.linalg.norm(scores, axis=0)).T
+        found = optimize.linprog(np.zeros(len(scores)), -rising, -np.ones(len(rising)), bounds=(None, None))
+        separated = found.success
+    if separated:
+        raise ValueError(
+            "The model separates the labeled rows perfectly, so they set no limit to its weights, and no standard "
+            f"errors hold. Add labels, use fewer columns, {_POSTERIOR}"
+        )
 
 
-def _expansion(objective: Objective, u: np.ndarray, unlabeled_weight: float) -> Expansion:
-    prior, path, pool = objective.prior, objective.path, objective.pool
-    used = np.flatnonzero(objective.weight > 0)
-    size = min(chunk_size(path, pool.x), 1 << (SCORE_NUMBERS // prior.size).bit_length() - 1)
-    blank = (objective.y == UNLABELED) & (not (prior.program.regression or prior.program.indicator))
-    gradient, (hessian, variance), totals = np.zeros(len(u)), np.zeros((2, len(u), len(u))), np.zeros((2, len(u)))
-    for start in range(0, len(used), size):
-        part = used[start : start + size]
-        weight, groups = objective.weight[part], np.array([~blank[part], blank[part]])
-        rows = make_rows(path, chunked_x(path, pool.x[part], size), objective.y[part], weight, size)
-        slope, curvature, scores = jax.device_get(_derivatives(prior, path, objective.tilt, u, rows, float(not start)))
-        gradient, hessian, scores = gradient + slope, hessian - curvature, scores[:, : len(part)]
-        variance += (scores * weight * np.where(groups[1], unlabeled_weight, 1.0)) @ scores.T
-        totals += (groups * weight) @ scores.T
-    for total, group in zip(totals, (~blank[used], blank[used]), strict=True):
-        variance -= np.outer(total, total) / (pool.counts[used[group]].sum() or 1.0)
+def _expansion(objective: Objective, u: np.ndarray) -> Expansion:
+    prior = objective.prior
+    gradient, of_rows = np.zeros((2, len(u)))
+    hessian, variance = np.zeros((2, len(u), len(u)))
+    for i, (rows, part) in enumerate(chunks_of(objective)):
+        found = _derivatives(prior, objective.path, objective.tilt, u, rows, float(i == 0))
+        slope, curvature, scores = jax.device_get(found)
+        scores = scores[:, : len(part)]
+        weight = objective.weight[part]
+        gradient += slope
+        of_rows += scores @ weight
+        hessian -= curvature
+        variance += (scores * weight**2 / objective.pool.counts[part]) @ scores.T
     if not np.isfinite(hessian + variance).all():
         site = _site_of(prior, ~np.isfinite(hessian + variance).diagonal())
         raise ValueError(f"The objective has no finite curvature along site '{site}'. Give it a firmer, smooth prior.")
-    return Expansion(gradient, (hessian + hessian.T) / 2, variance)
+    return Expansion(gradient, (hessian + hessian.T) / 2, variance, gradient - of_rows, scores)
 
 
 @jit
@@ -153,9 +212,8 @@ def _derivatives(
     chunk = jax.tree.map(lambda part: part[0], rows)
 
     def objective(u: Array) -> tuple[Array, Array]:
-        params = prior.constrain(u)
-        terms = row_log_likelihood(path.log_joint(path.coefficients(params), chunk.x, chunk.values), chunk.label, tilt)
-        return chunk.weight @ terms + of_prior * prior.log_prob(params), terms
+        terms = row_terms(prior, path, tilt, u, chunk)
+        return chunk.weight @ terms + of_prior * prior.log_prob(prior.constrain(u)), terms
 
     (gradient, _), along = jax.linearize(jax.grad(objective, has_aux=True), u)
     return gradient, *jax.lax.map(along, jnp.eye(len(u)))
@@ -208,6 +266,22 @@ def _bounded(prior: Prior) -> np.ndarray:
 def _site_of(prior: Prior, sizes: np.ndarray) -> str:
     """The one with the largest coordinate."""
     return next(name for name, where in prior.slices.items() if np.argmax(sizes) < where.stop)
+
+
+def _entry_sites(prior: Prior) -> np.ndarray:
+    """The site of each entry."""
+    shapes = prior.program.parameters
+    return np.repeat(list(shapes), list(map(math.prod, shapes.values())))
+
+
+def _named(prior: Prior, entries: np.ndarray) -> str:
+    """A mask over the entries, in words."""
+    sites = _entry_sites(prior)
+    parts = []
+    for name in dict.fromkeys(sites[entries].tolist()):
+        own = entries[sites == name]
+        parts.append(f"site '{name}'" if own.all() else f"{own.sum():,} of the {len(own):,} entries of site '{name}'")
+    return " and ".join(parts)
 
 
 def _by_site(prior: Prior, entries: np.ndarray) -> Params:
