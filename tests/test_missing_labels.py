@@ -92,14 +92,13 @@ def test_an_obs_mask_gives_the_fit_of_the_plain_program(masked):
 
 
 @slow
-def test_an_obs_mask_from_the_data_must_agree_with_y():
+def test_an_obs_mask_from_the_data_makes_blanks():
     def masked(x, known, y=None):
         classes(x, jnp.where(known, y, 0), obs_mask=known)
 
     data = {"x": X, "known": ~np.isnan(SOME)}
     assert_same(sp.fit(masked, data, SOME), sp.fit(plain, X, SOME))
-    with pytest.raises(ValueError, match="obs_mask of site 'y'.*row 30"):
-        sp.fit(masked, data, np.nan_to_num(SOME))
+    assert_same(sp.fit(masked, data, np.nan_to_num(SOME)), sp.fit(plain, X, SOME))
 
 
 PROGRAMS = [(generative, by_generative), pytest.param(discriminative, by_discriminative, marks=slow)]
@@ -137,7 +136,7 @@ def test_the_information_is_that_of_the_observed_data(program, density):
     by_hand = chance * (1 - chance) * np.sqrt(np.linalg.inv(400 * expected)[-1, -1])
     assert (errors.with_unlabeled, errors.labeled_only) == pytest.approx((by_hand, np.inf), rel=1e-4)
     assert "site 'labeled' gives" in repr(info) and info.undetermined(with_labels=True).empty
-    with pytest.warns(sp.FitWarning, match="not 300"):
+    with pytest.raises(ValueError, match="not 300"):
         info.risk(300, 100)
     with pytest.raises(sp.ProgramError, match="cannot be chosen"):
         info.labels_needed(0.01)

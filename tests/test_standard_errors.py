@@ -18,17 +18,22 @@ SKEWED = (RNG.gamma(2.0, 0.7, 300) + 2.5 * TRUTH)[:, None]
 FEW = np.where(np.arange(300) < 60, TRUTH, np.nan)
 
 
-def by_differences(terms, theta, weight, groups, h=1e-4):
-    """The sandwich on each site's own scale, from the rows' log densities."""
+def by_differences(terms, theta, weight, h=1e-4):
+    """The large-sample sandwich on each site's own scale, from the rows' log densities."""
     steps = h * np.eye(len(theta))
 
     def scores(theta):
         return np.array([terms(theta + step) - terms(theta - step) for step in steps]).T / (2 * h)
 
     hessian = np.array([weight @ (scores(theta + step) - scores(theta - step)) for step in steps]) / (2 * h)
-    own = weight[:, None] * scores(theta)
-    centred = np.concatenate([own[group] - own[group].mean(0) for group in groups])
-    return np.linalg.norm(centred @ np.linalg.inv(hessian), axis=0)
+    return np.linalg.norm(weight[:, None] * scores(theta) @ np.linalg.inv(hessian), axis=0)
+
+
+def large_sample(model, x, y, **options):
+    """A fit on each row taken a million times, where no correction is left, and its errors for the rows taken once."""
+    times = np.full(len(x), 1e6)
+    fit = sp.fit(model, x, y, sample_weight=times, tol=1e-13, **options)
+    return fit, 1e3 * flat(fit.standard_errors(x, y, sample_weight=times))
 
 
 def flat(errors):
@@ -41,14 +46,100 @@ def regression(x, y=None):
         numpyro.sample("y", dist.Normal(line["intercept"] + x @ line["slope"], 1.0), obs=y)
 
 
-def test_a_regression_gets_whites_errors_shaped_as_its_tree():
+def test_a_regression_gets_hc2_errors_widened_by_students_quantile_and_shaped_as_its_tree():
     x = 1000 + np.random.default_rng(1).normal(size=(80, 1))  # so that the two coefficients are nearly collinear
     y = np.r_[np.random.default_rng(2).normal(x[:70, 0], 1 + np.abs(x[:70, 0] - 1000)), np.full(10, np.nan)]
     design = np.c_[np.ones(70), x[:70]]
     residual = y[:70] - design @ np.linalg.lstsq(design, y[:70])[0]
     errors = sp.fit(regression, x, y, tol=1e-14).standard_errors(x, y)["line"]
     assert (errors["intercept"].shape, errors["slope"].shape) == ((), (1,))
-    np.testing.assert_allclose(flat(errors), np.linalg.norm(np.linalg.pinv(design) * residual, axis=1), rtol=1e-4)
+    response = np.linalg.pinv(design)
+    hc2 = np.linalg.norm(response * residual / np.sqrt(1 - np.diag(design @ response)), axis=1)
+    degrees = np.sum(response**2, 1) ** 2 / np.sum(response**4, 1) - 1
+    np.testing.assert_allclose(flat(errors), hc2 * stats.t.ppf(0.975, degrees) / 1.96, rtol=1e-3)
+
+
+def two_means(x, y=None):
+    mean = numpyro.sample("mean", dist.Normal(0.0, 1e3).expand([2]).to_event(1))
+    scale = numpyro.sample("scale", dist.HalfNormal(1e3))
+    with numpyro.plate("rows", x.shape[0]):
+        y = numpyro.sample("y", dist.Bernoulli(0.5), obs=y)
+        numpyro.sample("x", dist.Normal(mean[y], scale), obs=x[:, 0])
+
+
+def test_twenty_labels_give_students_interval_for_each_mean_and_none_for_the_scale():
+    x, y = SKEWED[:20], TRUTH[:20]
+    with pytest.warns(sp.FitWarning, match="error of a spread.*site 'scale'"):
+        errors = sp.fit(two_means, x, y, tol=1e-14).standard_errors(x, y)
+    expected = [stats.sem(own) * stats.t.ppf(0.975, len(own) - 1) for own in (x[y == 0, 0], x[y == 1, 0])]
+    np.testing.assert_allclose(1.96 * errors["mean"], expected, rtol=1e-3)
+    assert errors["scale"] == np.inf
+
+    y = 1 * (np.arange(20) == 0)
+    with pytest.warns(sp.FitWarning) as warned:
+        errors = sp.fit(two_means, x, y, tol=1e-14).standard_errors(x, y)
+    assert np.isfinite(errors["mean"]).tolist() == [True, False]
+    assert "Fewer than two rows inform 1 of the 2 entries of site 'mean'" in str(warned[0].message)
+
+
+def screening(x, y=None):
+    share = numpyro.sample("share", dist.Beta(1.0, 1.0))
+    positive = numpyro.sample("positive", dist.Beta(1.0, 1.0).expand([2]).to_event(1))
+    with numpyro.plate("rows", x.shape[0]):
+        y = numpyro.sample("y", dist.Bernoulli(share), obs=y)
+        numpyro.sample("x", dist.Bernoulli(positive[y]), obs=x[:, 0])
+
+
+@pytest.mark.parametrize(("false_alarms", "sensitivity"), [(0.02, 0.995), (0.2, 0.8)])
+def test_labels_for_all_who_test_positive_and_a_fifth_of_the_others(false_alarms, sensitivity):
+    """The table holds the expected counts, and the variance is that of Cochran's double sampling."""
+    joint = np.array([[0.7 * (1 - false_alarms), 0.3 * (1 - sensitivity)], [0.7 * false_alarms, 0.3 * sensitivity]])
+    x, y = np.array([[0], [0], [0], [1], [1]]), np.array([0, 1, np.nan, 0, 1])
+    count = 10_000 * np.r_[0.2 * joint[0], 0.8 * joint[0].sum(), joint[1]]
+    stratum, sick = joint.sum(1), joint[:, 1] / joint.sum(1)
+    expected = np.sqrt(stratum @ ((sick - 0.3) ** 2 + sick * (1 - sick) / [0.2, 1]) / 10_000)
+
+    fit = sp.fit(screening, x, y, sample_weight=count, tol=1e-14)
+    assert fit.standard_errors(x, y, sample_weight=count)["share"] == pytest.approx(expected, rel=0.01)
+    info = sp.fisher(screening, fit.params, x, y=y, sample_weight=count)
+    errors = info.standard_errors(fit.n_labeled, fit.n_unlabeled)["with_unlabeled"]
+    assert errors["share"].item() == pytest.approx(expected, rel=1e-4)
+    negatives = 10_000 * 0.2 * joint[0].sum(), 10_000 * joint[1].sum()
+    assert info.risk(fit.n_labeled, fit.n_unlabeled) == pytest.approx(stratum @ np.reciprocal(negatives) / 2, rel=1e-4)
+    with pytest.raises(ValueError, match="design of y gives a label to about"):
+        info.risk(100, 9900)
+
+
+def logistic(prior_scale):
+    def model(x, y=None):
+        w = numpyro.sample("w", dist.Normal(0.0, prior_scale).expand([2]).to_event(1))
+        with numpyro.plate("rows", x.shape[0]):
+            numpyro.sample("y", dist.Bernoulli(logits=w[0] + w[1] * x[:, 0]), obs=y)
+
+    return model
+
+
+def test_the_information_of_a_classifier_is_that_of_the_rows_that_were_picked():
+    x = SKEWED - 2
+    picked, w = np.abs(x[:, 0]) < 0.5, np.array([0.2, 1.5])
+    design = np.c_[np.ones(300), x]
+    root = design * np.sqrt(expit(design @ w) * expit(-design @ w))[:, None]
+    covariance = np.linalg.inv(root[picked].T @ root[picked])
+    info = sp.fisher(logistic(2.5), {"w": w}, x, y=np.where(picked, TRUTH, np.nan))
+    np.testing.assert_allclose(info.standard_errors(picked.sum(), 0)["labeled_only"], np.sqrt(covariance.diagonal()))
+    assert info.risk(picked.sum()) == pytest.approx(np.trace(covariance @ root.T @ root) / 600)
+
+
+def test_no_errors_where_the_classes_separate_or_the_prior_decides():
+    x = np.linspace(-2, 2, 20)[:, None]
+    mixed, apart = np.arange(20) % 3 + x[:, 0] > 1, x[:, 0] > 1.6
+    assert np.isfinite(sp.fit(logistic(1.0), x, mixed).standard_errors(x, mixed)["w"]).all()
+    fit = sp.fit(logistic(1.0), x, apart)
+    assert (fit.predict(x) != apart).any()  # the prior hides that they separate
+    with pytest.raises(ValueError, match="separates the labeled rows"):
+        fit.standard_errors(x, apart)
+    with pytest.raises(ValueError, match="The prior, more than the rows, decides site 'w'"):
+        sp.fit(logistic(0.1), x, mixed).standard_errors(x, mixed)
 
 
 @pytest.mark.slow
@@ -60,9 +151,9 @@ def test_a_wrong_mixture_at_any_weight(unlabeled_weight):
         joint = stats.norm.logpdf(SKEWED, theta[1:3], theta[3]) + np.log([1 - theta[0], theta[0]])
         return np.where(labeled, joint[np.arange(300), TRUTH], logsumexp(joint, 1))
 
-    fit = sp.fit(programs.two_gaussians, SKEWED, FEW, unlabeled_weight=unlabeled_weight, tol=1e-13)
-    expected = by_differences(terms, flat(fit.params), np.where(labeled, 1, unlabeled_weight), [labeled, ~labeled])
-    np.testing.assert_allclose(flat(fit.standard_errors(SKEWED, FEW)), expected, rtol=1e-3)
+    fit, errors = large_sample(programs.two_gaussians, SKEWED, FEW, unlabeled_weight=unlabeled_weight)
+    expected = by_differences(terms, flat(fit.params), np.where(labeled, 1, unlabeled_weight))
+    np.testing.assert_allclose(errors, expected, rtol=1e-3)
 
 
 @pytest.mark.slow
@@ -90,13 +181,13 @@ def test_labels_that_are_not_missing_at_random():
 
     seen = (TRUTH == 1) & (np.random.default_rng(3).random(300) < 0.6)
     y = np.where(seen, 1, np.nan)
-    fit = sp.fit(positives, SKEWED, y, tol=1e-13)
+    fit, errors = large_sample(positives, SKEWED, y)
 
     def terms(theta):
         return stats.bernoulli.logpmf(seen, theta[2] * expit(theta[0] + theta[1] * SKEWED[:, 0]))
 
-    expected = by_differences(terms, flat(fit.params), np.ones(300), [slice(None)])
-    np.testing.assert_allclose(flat(fit.standard_errors(SKEWED, y)), expected, rtol=1e-3)
+    expected = by_differences(terms, flat(fit.params), np.ones(300))
+    np.testing.assert_allclose(errors, expected, rtol=1e-3)
 
 
 @pytest.mark.slow
@@ -108,11 +199,9 @@ def test_what_a_symmetry_leaves_open_is_infinite_and_the_rest_is_right():
             numpyro.sample("y", dist.Normal(jnp.linalg.norm(point) + 0 * x[:, 0], scale), obs=y)
 
     y = SKEWED[:, 0]
-    errors = sp.fit(on_a_circle, SKEWED, y, start={"point": np.array([1.0, 2.0]), "scale": 1.0}).standard_errors(
-        SKEWED, y
-    )
-    assert np.isinf(errors["point"]).all()
-    assert errors["scale"] == pytest.approx(np.square(y - y.mean()).std() / 2 / y.std() / np.sqrt(300), rel=1e-3)
+    _, errors = large_sample(on_a_circle, SKEWED, y, start={"point": np.array([1.0, 2.0]), "scale": 1.0})
+    assert np.isinf(errors[:2]).all()
+    assert errors[2] == pytest.approx(np.square(y - y.mean()).std() / 2 / y.std() / np.sqrt(300), rel=1e-3)
 
 
 @pytest.mark.slow
@@ -120,9 +209,9 @@ def test_what_has_no_sandwich_says_why():
     for options in {"class_shares": [0.6, 0.4]}, {"hard": True}:
         with pytest.raises(ValueError, match="class_shares or hard"):
             sp.fit(programs.two_gaussians, SKEWED, FEW, **options).standard_errors(SKEWED, FEW)
-    with pytest.warns(sp.FitWarning, match="standard errors from the peak"):
+    with pytest.raises(ValueError, match="standard errors from the peak"):
         sp.fit(programs.two_gaussians, SKEWED, FEW).standard_errors(SKEWED + 0.2, FEW)
-    with pytest.warns(sp.FitWarning, match="separates the labeled rows"):
+    with pytest.raises(ValueError, match="separates the labeled rows"):
         sp.fit(programs.logistic, SKEWED - 2, SKEWED[:, 0] > 2).standard_errors(SKEWED - 2, SKEWED[:, 0] > 2)
     with pytest.raises(sp.ProgramError, match="not smooth along site 'centre'"):
         sp.fit(programs.laplace, SKEWED, TRUTH).standard_errors(SKEWED, TRUTH)

@@ -2,8 +2,8 @@
 
 python -m inference.studies.sandwich [--seeds 300] [--only "20 labels"]
 
-An interval should hold the truth, or the fit's limit if the model is wrong. That limit maximises the expected objective,
-which SciPy finds by quadrature, without the package.
+An interval should hold the truth, or the fit's limit if the model is wrong. That limit maximises the expected
+objective, which SciPy finds by quadrature, without the package.
 """
 
 import functools

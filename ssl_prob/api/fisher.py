@@ -13,17 +13,20 @@ from ssl_prob.api.missing import warn_of_suspected_indicator
 from ssl_prob.arguments import whole
 from ssl_prob.errors import ProgramError, warn
 from ssl_prob.features.encoder import Positions
-from ssl_prob.features.labels import Targets
+from ssl_prob.features.labels import Targets, check_indexes, read_labels, read_responses
 from ssl_prob.features.pretrained.model import EncoderName, pretrained
 from ssl_prob.features.weights import counted
+from ssl_prob.inference.estimate import is_labeled
 from ssl_prob.inference.fitted import Fit, column_names
 from ssl_prob.inference.integration import checked_integral
+from ssl_prob.information.given_labels import InformationOfDesign, InformationOfOutcomes
 from ssl_prob.information.not_at_random import InformationNotAtRandom
 from ssl_prob.information.scores import Point, point_at
 from ssl_prob.information.summary import Information
 from ssl_prob.program.bind import bind, likely_cause
-from ssl_prob.program.draw import draw, require_drawable
+from ssl_prob.program.draw import draw, has_censored_response, require_drawable, require_uncensored_response
 from ssl_prob.program.guide import with_guide
+from ssl_prob.program.masks import hidden_labels, require_present_rows
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import constrain, prior_of
 from ssl_prob.program.program import Program
@@ -39,6 +42,7 @@ def fisher(
     params: Mapping[str, Any],
     X: Any,
     *,
+    y: Targets = None,
     guide: Model | None = None,
     encoder: EncoderName | None = None,
     observed: bool = False,
@@ -49,12 +53,14 @@ def fisher(
 ) -> Information:
     """The Fisher information of one row at `params`, if the model is right.
 
-    Labels are taken to be missing at random, unless the program has a site `labeled`.
+    Labels are taken to be missing completely at random, unless you pass `y` or the program has a site `labeled`.
 
     Random effects count as parameters, so it is the information in a row given its group's effects.
 
     Args:
         X: what the program conditions on: p(x) for type 2; covariates, totals and gaps for type 1.
+        y: the labels, with None or NaN for a blank, if x decided which rows have one. Risks and errors are then those
+            of labels picked in that way. A censored regression needs its responses here.
         guide: the one that `params` were fitted with, unless `model` is `fit.model`, which carries it. The scores
             are then those of the lower bound.
         encoder: the one that `params` were fitted with.
@@ -77,27 +83,52 @@ def fisher(
         raise TypeError(f"params must map each site to its value, as fit.params does, not {type(params).__name__}.")
     draws, seed = None if draws is None else whole("draws", draws, 64), whole("seed", seed)
     model = with_guide(model, guide)
-    X, _, frequency, _ = counted(X, None, sample_weight)
+    check_indexes(X, y=y, sample_weight=sample_weight)
+    X, y, frequency, _ = counted(X, y, sample_weight)
     features = features_for(model, X, frequency, None if encoder is None else pretrained(encoder))
     x = features(X)
     model = specialised(model, features.levels)
     program = read_to_match(model, x.shape[1], dict(params), features.integer, features.layout)
     pool = bind(program, x, names=column_names(features))
     verify(pool)
-    require_informative(pool, observed)
+    require_informative(pool, observed, y is not None)
     leaves = program.trees.flat(params)
     values = {name: np.asarray(leaves[name], float) for name in program.parameters}
     point = point_at(prior_of(program, x, frequency), pool.path, values)
     _require_in_support(point)
     checked_integral(pool, values)
-    return _kind(point)(point, x, observed, draws, seed, matrix_free, frequency)
+    if y is None or program.indicator:
+        return _kind(point)(point, x, observed, draws, seed, matrix_free, frequency)
+    if has_censored_response(program):
+        return _of_outcomes(point, pool.counted(frequency), read_responses(y, len(pool)))
+    codes = read_responses(y, len(pool)) if program.regression else read_labels(y, len(pool)).codes
+    if not program.regression and codes.max() >= program.n_classes:
+        raise ValueError(f"y has more than the program's {program.n_classes} classes. Use None or NaN for a blank.")
+    labeled = _counted_labels(pool, codes)
+    return InformationOfDesign(point, x, observed, draws, seed, matrix_free, frequency, _labeled=labeled)
 
 
-def require_informative(pool: Pool, observed: bool) -> None:
+def _counted_labels(pool: Pool, codes: np.ndarray) -> np.ndarray:
+    labeled = is_labeled(pool.path.program, codes) & ~hidden_labels(pool.path.program, pool.x, codes)
+    if not labeled.any():
+        raise ValueError("y has no label, so it does not show how labels are picked. Leave y out.")
+    return labeled
+
+
+def _of_outcomes(point: Point, pool: Pool, responses: np.ndarray) -> Information:
+    rows = np.flatnonzero(_counted_labels(pool, responses))
+    seen = pool.take(rows)
+    return InformationOfOutcomes(point, seen.x, True, _frequency=seen.frequency, _responses=responses[rows])
+
+
+def require_informative(pool: Pool, observed: bool, has_y: bool = False) -> None:
     """Refuse a program and rows that have no Fisher information."""
     program = pool.path.program
     _require_unweighted(program)
-    warn_of_suspected_indicator(program)
+    require_present_rows(program, pool.x)
+    if not has_y:
+        warn_of_suspected_indicator(program)
+        require_uncensored_response(program)
     if not observed:
         require_drawable(program)
     if pool.path.gaps and not program.generative:
@@ -106,6 +137,7 @@ def require_informative(pool: Pool, observed: bool) -> None:
 
 def information_of(fit: Fit, pool: Pool, draws: int | None = None, rough: bool = False) -> Information:
     """At a fit, with the prior it was fitted with. Where x cannot be drawn, the rows stand in for p(x)."""
+    require_present_rows(fit.program, pool.x)
     point = point_at(fit.prior_on(pool), pool.path, fit.leaves)
     try:
         if fit.program.generative:
@@ -129,8 +161,8 @@ def compare(
 ) -> pd.DataFrame:
     """What each fitted program promises, with its prior, at these counts (by default, those it was fitted on).
 
-    Each promise assumes that its own program is right, and a program gains much where its labels alone do badly. So
-    rank by `log_loss`, which is measured on held-out labels if you pass `y`.
+    Each promise is for labels picked at random, and assumes that its own program is right. A program gains much where
+    its labels alone do badly, so rank by `log_loss`, which is measured on held-out labels if you pass `y`.
 
     Args:
         y: the labels that the fits were made on. It may also stand third, as in the other verbs.
@@ -157,8 +189,7 @@ def compare(
             wanted = "one tag, fit.by_tag[tag]" if hasattr(fit, "by_tag") else "a program"
             raise TypeError(f"{name!r} is not the fit of one program. Pass what sp.fit returned for {wanted}.")
         _require_unweighted(fit.program)
-        given = fit.counted(X, None, sample_weight)
-        info = information_of(fit, fit.pool(given.X).counted(given.frequency))
+        info = _information_to_compare(fit, X, y, sample_weight)
         counts = (
             fit.n_labeled if n_labeled is None else n_labeled,
             fit.n_unlabeled if n_unlabeled is None else n_unlabeled,
@@ -176,7 +207,17 @@ def compare(
     if any(fit.settings.integrate for fit in fits.values()):
         rows = {name: row | {"conditional_on": ", ".join(fits[name].settings.integrate)} for name, row in rows.items()}
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
-    return table if y is None or not fits else table.assign(**log_losses(fits, X, y, random_rows, sample_weight))
+    if y is None or not fits or any(has_censored_response(fit.program) for fit in fits.values()):
+        return table
+    return table.assign(**log_losses(fits, X, y, random_rows, sample_weight))
+
+
+def _information_to_compare(fit: Fit, X: Any, y: Targets, sample_weight: ArrayLike | None) -> Information:
+    given = fit.counted(X, y, sample_weight)
+    pool = fit.pool(given.X).counted(given.frequency)
+    if y is None or not has_censored_response(fit.program):
+        return information_of(fit, pool)
+    return _of_outcomes(point_at(fit.prior_on(pool), pool.path, fit.leaves), pool, fit.codes(given.y, len(pool)))
 
 
 def _kind(point: Point) -> type[Information]:

@@ -152,6 +152,7 @@ def fit(
     )
     pool = bind(program, x, training=True, names=column_names(features)).counted(frequency)
     verify(pool)
+    codes = missing.without_hidden_labels(pool, codes, classes, declared is not None)
     sites = integrated_sites(integrate, program)
     settings = Settings(
         method_for(method, pool, direct=optimizer is not None or batch_size is not None or bool(sites)),
@@ -207,6 +208,10 @@ def _member(
             f"{name_of(model)} has a site 'labeled', and \"auto\" takes labels as random. Fit it by itself."
         )
     member = fit(model, X, y, sample_weight=frequency, encoder=encoder, **options)
+    if member.unmasked(X, y) is not y:
+        raise ValueError(
+            f'{name_of(model)} masks some labels, and the members of "auto" share theirs. Make those blanks in y.'
+        )
     return member, member.pool(X).counted(frequency)
 
 

@@ -8,11 +8,13 @@ import pandas as pd
 from ssl_prob.errors import ProgramError, warn
 from ssl_prob.features.encoder import Rows, is_dict
 from ssl_prob.features.named import names_in
-from ssl_prob.inference.estimate import Settings
+from ssl_prob.inference.estimate import Settings, is_labeled
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.program import indicator
+from ssl_prob.program.masks import hidden_labels
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.program import Program
+from ssl_prob.program.rows import UNLABELED
 from ssl_prob.program.signature import INDICATOR, takes_indicator
 from ssl_prob.program.trace import Model
 
@@ -42,7 +44,7 @@ def check_before_fitting(X: Rows, pool: Pool, labeled: np.ndarray, settings: Set
     if name := indicator.indicator_as_data(pool, labeled):
         warn(
             f"{_as_data(name)} The fit is right, but predictions depend on that column, and sp.fisher would take the "
-            f"labels to be missing at random. {_RENAME}"
+            f"labels to be missing completely at random. {_RENAME}"
         )
     if program.indicator and (searched or settings.unlabeled_weight != 1 or settings.class_shares is not None):
         raise ProgramError(
@@ -68,8 +70,23 @@ def warn_of_suspected_indicator(program: Program) -> None:
     if not program.call.built_in and (name := indicator.suspected_indicator(program)):
         warn(
             f"Site '{name}' is never 1 in some class. If it says whether a row has its label, this information is "
-            f"wrong, as it takes labels to be missing at random. {_RENAME}"
+            f"wrong, as it takes labels to be missing completely at random. {_RENAME}"
         )
+
+
+def without_hidden_labels(pool: Pool, codes: np.ndarray, classes: np.ndarray | None, declared: bool) -> np.ndarray:
+    """The codes, with a blank for each label that a mask on y hides."""
+    hidden = hidden_labels(pool.path.program, pool.x, codes)
+    kept = np.where(hidden, np.nan if classes is None else UNLABELED, codes)
+    if hidden.any() and not is_labeled(pool.path.program, kept).any():
+        raise ValueError("The mask of site 'y' hides every label. It must be true on the rows whose label counts.")
+    lost = [] if classes is None or declared else classes[np.setdiff1d(codes[hidden], kept)].tolist()
+    if lost:
+        raise ValueError(
+            f"The mask of site 'y' hides every label {lost[0]!r}. If that value only stands for no label, pass "
+            f"missing_label={lost[0]!r}. If it is a class, name all the classes with classes=[...]."
+        )
+    return kept
 
 
 def both_classes(program: Program, label: Any) -> list[Any]:

@@ -105,7 +105,7 @@ def labels_of(fit: Asker, X: Rows, y: Targets) -> tuple[list[Fitted], list[np.nd
     fits, columns = _by_task(fit, y)
     for column in columns:
         check_pairing(X, column)
-    codes = [f.codes(column, n_rows) for f, column in zip(fits, columns, strict=True)]
+    codes = [f.codes(f.parts[0].fit.unmasked(X, column), n_rows) for f, column in zip(fits, columns, strict=True)]
     return fits, codes, np.array([~np.isnan(c) if c.dtype.kind == "f" else c != UNLABELED for c in codes])
 
 

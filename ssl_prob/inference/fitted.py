@@ -25,6 +25,7 @@ from ssl_prob.program.bind import bind, require_finite
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.deterministic import at_estimate
 from ssl_prob.program.draw import mean_responses
+from ssl_prob.program.masks import hidden_labels, masks_labels
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, log_prior, prior_of, restored_prior
 from ssl_prob.program.program import Program
@@ -121,8 +122,9 @@ class Fit:
     def standard_errors(self, X: Rows, y: Targets, *, sample_weight: ArrayLike | None = None) -> dict[str, Any]:
         """How far each entry of `params` would move from one sample of rows to the next, even if the model is wrong.
 
-        These are sandwich errors, shaped as `params`. If the model is wrong they are about the value that the fit
-        tends to with ever more rows, which depends on λ and on the share of labels, and is not the truth.
+        These are sandwich errors, shaped as `params`, and widened so that ±1.96 of them is a 95% interval in a small
+        sample too. Labels may depend on x. An entry for which no interval holds is infinite. If the model is wrong
+        they are about the value that the fit tends to with ever more rows, which is not the truth.
 
         Args:
             X, y, sample_weight: those that it was fitted on.
@@ -258,7 +260,19 @@ class Fit:
                 raise ValueError(f"This fit was made with sample_weight, and these rows have none. {remedy}")
             if count_rows(X) == self.weighted_rows:
                 warn(f"This fit was made on as many rows with sample_weight, but each of these counts once. {remedy}")
-        return counted(X, y, sample_weight)
+        given = counted(X, y, sample_weight)
+        return given._replace(y=self.unmasked(given.X, given.y))
+
+    @in_float64
+    def unmasked(self, X: Rows, y: Targets) -> Targets:
+        """y with a blank for each label that the program's mask hides, or y itself if there is none."""
+        if y is None or not masks_labels(self.program):
+            return y
+        codes = self.codes(y, count_rows(X))
+        hidden = hidden_labels(self.program, self.encoder(X), codes)
+        if not hidden.any():
+            return y
+        return np.where(is_labeled(self.program, codes) & ~hidden, np.array(y, object).ravel(), None)
 
     def pool(self, X: Rows) -> Pool:
         return self.bound(self.encoder(X))

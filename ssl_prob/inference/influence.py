@@ -21,6 +21,7 @@ from ssl_prob.runtime.compiling import jit
 
 SCORE_NUMBERS = 2**23  # in the scores of one chunk of rows
 MAX_LEVERAGE = 0.99
+STEP = 1e-4  # standard errors
 
 
 class Chunk(NamedTuple):
@@ -88,20 +89,23 @@ def _by_row(
     steering: Array,
     responses: Array,
 ) -> tuple[Array, Array, Array]:
-    """a · s and aᵀ h a, each (entries, rows), and each row's share of H along its own step: a regression's hat value."""
+    """a · s and aᵀ h a, each (entries, rows), and each row's leverage: its share of H along its own step."""
     chunk = jax.tree.map(lambda part: part[0], rows)
 
-    def along(direction: Array, chunk: Rows) -> tuple[Array, Array]:
-        def slopes(u: Array) -> Array:
-            return jax.jvp(lambda u: row_terms(prior, path, tilt, u, chunk), (u,), (direction,))[1]
+    def slopes(u: Array, direction: Array) -> Array:
+        return jax.jvp(lambda u: row_terms(prior, path, tilt, u, chunk), (u,), (direction,))[1]
 
-        slope, bend = jax.jvp(slopes, (u,), (direction,))
-        return slope, -bend
+    def along(response: Array) -> tuple[Array, Array]:
+        # A difference, because a second forward derivative is NaN in a state of probability 0.
+        size = STEP / jnp.sqrt(jnp.maximum(response @ hessian @ response, 1e-300))
+        before, after = jax.vmap(slopes, (0, None))(jnp.stack([u - size * response, u + size * response]), response)
+        return (before + after) / 2, (before - after) / (2 * size)
 
     def leverage(row: Rows) -> Array:
         alone = jax.tree.map(lambda part: part[None], row)
-        step = steering @ jax.grad(lambda u: row_terms(prior, path, tilt, u, alone)[0])(u)
-        return along(step, alone)[1][0] / jnp.maximum(step @ hessian @ step, 1e-300)
+        score, bend = jax.linearize(jax.grad(lambda u: row_terms(prior, path, tilt, u, alone)[0]), u)
+        step = steering @ score
+        return -step @ bend(step) / jnp.maximum(step @ hessian @ step, 1e-300)
 
-    moves, curvatures = jax.lax.map(lambda response: along(response, chunk), responses)
+    moves, curvatures = jax.lax.map(along, responses)
     return moves, curvatures, jax.vmap(leverage)(chunk._replace(x=dense_x))

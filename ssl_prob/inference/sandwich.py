@@ -113,7 +113,7 @@ def _errors(objective: Objective, u: np.ndarray, around: Expansion, axes: Axes, 
     errors = _widening(rows) * np.sqrt(rows.variance + np.maximum(of_prior, pull**2))
 
     along_axes = np.square(jacobian @ axes.vectors)
-    undetermined = along_axes[:, flat].sum(1) > 1e-8 * along_axes.sum(1)
+    undetermined = (along_axes[:, flat].sum(1) > 1e-8 * along_axes.sum(1)) | np.isnan(errors)
     at_edge = np.square(jacobian) @ np.where(axes.edge, 1, -1) > 0
     free = (whole > 0) & ~undetermined & ~at_edge
     by_prior = (of_prior > PRIOR_SHARE * whole) | (pull**2 > PRIOR_PULL**2 * (rows.variance + of_prior))

@@ -19,6 +19,17 @@ MAX_PARAMETERS = 6000
 TASK = "Fisher information"
 
 
+def require_dense(point: Point) -> int:
+    """The number of parameters, if matrices over them fit in memory."""
+    size = point.prior.size
+    if size > MAX_PARAMETERS:
+        raise MemoryError(
+            f"The program has {size:,} parameters, so one dense information matrix takes {8e-9 * size**2:,.1f} GB; "
+            f"the limit is {MAX_PARAMETERS:,} parameters. risk and equivalent_labels work without it."
+        )
+    return size
+
+
 def dense_information(
     point: Point,
     x: Matrix,
@@ -29,12 +40,7 @@ def dense_information(
     rough: bool = False,
 ) -> Dense:
     """With `rough`, fewer draws will do where they are dear."""
-    program, size, rng = point.path.program, point.prior.size, np.random.default_rng(seed)
-    if size > MAX_PARAMETERS:
-        raise MemoryError(
-            f"The program has {size:,} parameters, so one dense information matrix takes {8e-9 * size**2:,.1f} GB; "
-            f"the limit is {MAX_PARAMETERS:,} parameters. risk and equivalent_labels work without it."
-        )
+    program, size, rng = point.path.program, require_dense(point), np.random.default_rng(seed)
     n_groups, like = 8 if size <= 512 else 4 if size <= 2048 else 2, representative(x, frequency, MAX_CONDITIONS)
     jacobian, complete = complete_information(point, like) if point.path.name == "exponential" else (None, None)
     if observed or not program.generative:

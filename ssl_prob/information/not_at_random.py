@@ -5,13 +5,13 @@ One row shows x and an outcome: its class, or a blank. The information is that o
 
 import functools
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import ClassVar, NoReturn
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from ssl_prob.errors import ProgramError, warn
+from ssl_prob.errors import ProgramError
 from ssl_prob.information import planning
 from ssl_prob.information.dense import Dense
 from ssl_prob.information.nodes import drawn
@@ -22,7 +22,7 @@ from ssl_prob.runtime.frequency import representative
 from ssl_prob.runtime.precision import in_float64
 
 ROWS = 4096  # that the share of labeled rows is estimated from
-ONE_WEIGHT = "Site 'labeled' makes the blanks data like any other, so unlabeled_weight must be 1."
+ONE_WEIGHT = "Where labels are not picked at random, unlabeled_weight must be 1: any other biases the fit."
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +51,9 @@ class InformationNotAtRandom(Information):
     So only the sum of the two counts matters. With `n_unlabeled=0` they are rows that were all labeled, whatever their
     class, which is what `labeled_only`, `gain_ratio` and `equivalent_labels` compare with.
     """
+
+    chooser: ClassVar[str] = "Site 'labeled'"
+    assumed: ClassVar[str] = "risks and errors assume that the model is right, that site included"
 
     @property
     def observed_data(self) -> np.ndarray:
@@ -90,27 +93,27 @@ class InformationNotAtRandom(Information):
         return self._null(self.observed_data) if with_labels else super().undetermined()
 
     def at_share(self, labeled: float) -> NoReturn:
-        _refuse_to_plan()
+        self._refuse_to_plan()
 
     def labels_needed(self, risk: float, n_unlabeled: float = 0, *, prior: bool = False) -> NoReturn:
-        _refuse_to_plan()
+        self._refuse_to_plan()
 
     def cheapest_mix(
         self, risk: float, labeled_price: float, unlabeled_price: float, *, prior: bool = False
     ) -> NoReturn:
-        _refuse_to_plan()
+        self._refuse_to_plan()
 
     def __repr__(self) -> str:
         prior = self._point.prior
         lines = [
             f"Fisher information of {prior.size:,} parameters in the sites {', '.join(prior.program.parameters)} "
             f"({self.method})",
-            f"site 'labeled' gives {self.labeled_share:.1%} of rows a label; risks and errors go by the rows in all",
+            f"{self.chooser.lower()} gives {self.labeled_share:.1%} of rows a label",
         ]
         if len(null := self.undetermined(with_labels=True)):
             involved = ", ".join(null.columns[null.abs().max() > 1e-6][:6])
             lines.append(f"singular: such rows leave {len(null)} direction(s) in {involved} undetermined")
-        return "\n  ".join([*lines, "risks and errors assume that the model is right, that site included"])
+        return "\n  ".join([*lines, self.assumed])
 
     def _information_in(self, n_labeled: float, n_unlabeled: float) -> np.ndarray:
         self._check(Sample(n_labeled, n_unlabeled))
@@ -127,10 +130,20 @@ class InformationNotAtRandom(Information):
         n, p = sample.n_labeled + sample.n_unlabeled, self.labeled_share
         noise = np.sqrt(p * (1 - p) / n + self._chances.var() / len(self._chances))
         if abs(sample.n_labeled / n - p) > 4 * noise + 0.1 * min(p, 1 - p):
-            warn(
-                f"Site 'labeled' gives a label to about {p * n:,.0f} of {n:,.0f} rows, not {sample.n_labeled:,.0f}. "
-                "The result is for that many. For another share, change the chance of a label in params."
+            raise ValueError(
+                f"{self.chooser} gives a label to about {p * n:,.0f} of {n:,.0f} rows, not {sample.n_labeled:,.0f}. "
+                "Pass counts in that ratio. For another ratio, change how rows get their labels."
             )
+
+    def _require_matrices(self) -> None:
+        if self._matrix_free:
+            raise ProgramError("Where labels are not picked at random, the information has no matrix-free form.")
+
+    def _refuse_to_plan(self) -> NoReturn:
+        raise ProgramError(
+            f"{self.chooser} decides which rows have a label, so their number cannot be chosen apart from the rest. "
+            "Compare risk at other numbers of rows, or read observed_data. Plans are for labels picked at random."
+        )
 
     @functools.cached_property
     @in_float64
@@ -143,17 +156,9 @@ class InformationNotAtRandom(Information):
 
     @functools.cached_property
     def _engine(self) -> Mechanism:
-        if self._matrix_free:
-            raise ProgramError("The information of a program with a site 'labeled' has no matrix-free form.")
+        self._require_matrices()
         return Mechanism(self._point, self._dense.method, self._dense.groups)
 
 
 def _in_all(sample: Sample) -> Sample:
     return Sample(0, sample.n_labeled + sample.n_unlabeled, 1.0, sample.prior)
-
-
-def _refuse_to_plan() -> NoReturn:
-    raise ProgramError(
-        "Site 'labeled' decides how many rows have a label, so that number cannot be chosen apart from the rest. "
-        "Compare risk at other numbers of rows, or with another chance of a label in params; or read observed_data."
-    )

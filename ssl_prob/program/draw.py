@@ -27,10 +27,26 @@ from ssl_prob.runtime.compiling import ONCE, jit, jit_with
 from ssl_prob.runtime.internals.scans import step_of
 from ssl_prob.runtime.sparse import dense
 
+CENSORED = dist.LeftCensoredDistribution, dist.RightCensoredDistribution, dist.IntervalCensoredDistribution
+
 
 class Drawn(NamedTuple):
     x: Matrix
     values: dict[str, np.ndarray]  # of the sites that observe a function of x, not its columns
+
+
+def has_censored_response(program: Program) -> bool:
+    return program.response is not None and issubclass(program.response.distribution, CENSORED)
+
+
+def require_uncensored_response(program: Program) -> None:
+    """NumPyro draws the uncensored value, and a flag in x would stay as it is, although it is part of the outcome."""
+    if has_censored_response(program):
+        raise ProgramError(
+            "Site 'y' is censored. Whether a response is cut off is an outcome, which the program cannot draw, so its "
+            "information comes from the responses that were seen. Pass them as y=y to sp.fisher or sp.compare. To "
+            'choose rows, use strategy="varied" or "random".'
+        )
 
 
 def require_drawable(program: Program) -> None:
@@ -38,6 +54,11 @@ def require_drawable(program: Program) -> None:
     remedy = "Rewrite it as a distribution over columns of x, or use the rows themselves with observed=True."
     covered = np.concatenate([[], *(site.columns for site in sites.values() if site.columns is not None)])
     for name, site in sites.items():
+        if issubclass(site.distribution, CENSORED):
+            raise ProgramError(
+                f"Site '{name}' is censored. Whether a value is cut off is an outcome, which the program cannot draw. "
+                "Use the rows themselves with observed=True."
+            )
         if site.distribution is dist.Unit or (site.masked and not program.hidden) or site.scaled:
             raise ProgramError(f"Site '{name}' is a factor, or is masked or scaled, so x cannot be drawn. {remedy}")
         if site.columns is None and (program.latents_read_x or any(other.reads_x for other in sites.values())):
@@ -237,6 +258,7 @@ def _observed(name: str) -> Callable[[General, Values], Array]:
 
 def responses(path: General, params: Params, x: Matrix, draws: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Values of a regression's y and their weights, each (rows, nodes): exact, or else `draws` samples."""
+    require_uncensored_response(path.program)
     pool = Pool(path, x).unlowered
     if has_polynomial_score(path.program):
         both = pool.map(exact_responses, params)

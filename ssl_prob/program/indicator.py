@@ -56,14 +56,13 @@ def require_sound_indicator(program: Program) -> None:
 
 
 def require_agreement(pool: Pool, labeled: np.ndarray) -> None:
-    """What the program says of which rows have a label must be what y shows, as only y is used."""
+    """What the site `labeled` observes must be what y shows, as only y is used."""
     program = pool.path.program
-    if not (program.indicator or (program.response and program.response.stated)):
+    if not program.indicator:
         return
     uses = _uses(program)
-    for name in uses.from_x:
-        what = "The obs_mask of site 'y'" if name == LABEL else "What site 'labeled' observes"
-        require_same(pool.unlowered.map(_stated(name)), labeled, what)
+    if INDICATOR in uses.from_x:
+        require_same(pool.unlowered.map(_stated(INDICATOR)), labeled, "What site 'labeled' observes")
     if INDICATOR in uses.otherwise and not pool.take(np.arange(1)).unlowered.map(_stated(INDICATOR)).all():
         raise ProgramError("Site 'labeled' must observe 1 on a row that has a label. Write obs=labeled.")
 

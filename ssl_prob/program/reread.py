@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from ssl_prob.errors import ProgramError, warn
+from ssl_prob.program.masks import hidden_labels
 from ssl_prob.program.program import Program
 from ssl_prob.program.read import read, require_program, specialised
 from ssl_prob.program.trace import Model, Params
@@ -41,7 +42,8 @@ def reread(
         ours, saved = densities(program, params, stored["origin"]), stored["probe"]
         if program.hidden and ours.shape != np.shape(saved):  # saved when a loop's states were enumerated jointly
             ours, saved = (logsumexp(np.reshape(both, (len(ours), n_classes, -1)), 2) for both in (ours, saved))
-        if not np.allclose(ours, saved, 1e-6, 1e-9, equal_nan=True):
+        compared = _unmasked_rows(program, stored["origin"])  # an older file has the densities under the mask of y
+        if not np.allclose(ours[compared], np.asarray(saved)[compared], 1e-6, 1e-9, equal_nan=True):
             raise ValueError("it gives other densities at the saved parameters")
     except (TypeError, ValueError) as error:
         raise ProgramError(f"The fit is of the program {name!r}, and this is another: {error}.") from error
@@ -52,7 +54,18 @@ def reread(
 
 def densities(program: Program, params: Params, origin: np.ndarray) -> np.ndarray:
     """Of a few made-up rows: enough to tell the fitted program from another with the same sites."""
-    return np.asarray(_log_joint(program, params, np.stack([origin, origin + 1, np.arange(len(origin)) % 2])))
+    return np.asarray(_log_joint(program, params, _made_up_rows(origin)))
+
+
+def _made_up_rows(origin: np.ndarray) -> np.ndarray:
+    return np.stack([origin, origin + 1, np.arange(len(origin)) % 2])
+
+
+def _unmasked_rows(program: Program, origin: np.ndarray) -> np.ndarray:
+    """Those of the made-up rows whose label counts in every class."""
+    rows = _made_up_rows(origin)
+    labels = np.tile(np.arange(program.n_classes, dtype=float if program.regression else int), len(rows))
+    return ~hidden_labels(program, rows.repeat(program.n_classes, 0), labels).reshape(len(rows), -1).any(1)
 
 
 @jit_with(small=ONCE, static=1)

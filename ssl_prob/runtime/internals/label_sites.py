@@ -1,19 +1,22 @@
 """Undo the ways in which a NumPyro program says which rows have a label, since the package knows that from y.
 
 `obs_mask` splits a site into `_observed` and `_unobserved` halves. Enumerating the second would count each labeled row
-once for every class, so the halves are made one site again.
+once for every class, so the halves are made one site again. A mask is taken off the label and kept beside it.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax.numpy as jnp
 import numpyro.distributions as dist
 from numpyro import handlers
 from numpyro.primitives import _PYRO_STACK, Messenger
 
-from ssl_prob.errors import ProgramError
+from ssl_prob.runtime.internals.distributions import mask_of
 
 STATED = "stated"  # the key under which a site keeps what the program said of its row having a label
+MASKED = "masked"  # whether that was by a mask, and not by an obs_mask
 
 
 class LabelSites(Messenger):
@@ -33,21 +36,23 @@ class LabelSites(Messenger):
             site.update(value=self.joined["value"], stop=True)
         elif name == self.label:
             self.seen = True
+            if site["type"] == "sample":
+                _take_masks_off(site)
+                site[MASKED] = STATED in site
         elif name == f"{self.label}_observed" and isinstance(innermost, handlers.mask) and not self.seen:
-            plain = site["fn"] if innermost.mask is True else self._unmasked(site["fn"])
-            site.update({"name": self.label, "fn": plain, STATED: innermost.mask})
+            site.update({"name": self.label, STATED: innermost.mask})
+            _take_masks_off(site)
             self.joined = site
         elif name == self.indicator and "fn" in site and site["cond_indep_stack"] and site["fn"].has_enumerate_support:
             site.update({"value": None, "is_observed": False, STATED: site["value"]})
 
-    def _unmasked(self, distribution: dist.Distribution) -> dist.Distribution:
-        shape, masks = distribution.batch_shape, 0
-        while isinstance(distribution, dist.ExpandedDistribution | dist.MaskedDistribution):
-            masks += isinstance(distribution, dist.MaskedDistribution)
-            distribution = distribution.base_dist
-        if masks > 1:
-            raise ProgramError(
-                f"Site '{self.label}' has both an obs_mask and another mask. Leave obs_mask out: the blanks in y "
-                "already say which rows have no label."
-            )
-        return distribution.expand(shape)
+
+def _take_masks_off(site: dict[str, Any]) -> None:
+    distribution, masks = site["fn"], []
+    while isinstance(distribution, dist.ExpandedDistribution | dist.MaskedDistribution):
+        if isinstance(distribution, dist.MaskedDistribution):
+            masks.append(mask_of(distribution))
+        distribution = distribution.base_dist
+    if masks:
+        site["fn"] = distribution.expand(site["fn"].batch_shape)
+        site[STATED] = functools.reduce(jnp.logical_and, masks)
