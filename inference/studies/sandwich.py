@@ -21,6 +21,10 @@ from scipy.special import expit, logsumexp
 
 import ssl_prob as sp
 from inference.common import options, progress, save, show
+from ssl_prob.inference.estimate import estimate
+from ssl_prob.inference.sandwich import sandwich_errors
+from ssl_prob.program.pool import Pool
+from ssl_prob.runtime.precision import in_float64
 
 SHARE = 0.3
 SKEWED = stats.gamma(3, scale=0.6), stats.gamma(3, loc=2.0, scale=1.0)
@@ -155,21 +159,29 @@ def designs():
     }
 
 
+@in_float64
+def estimate_and_errors(first, pool, y):
+    """What `sp.fit` and `fit.standard_errors` compute, without reading the program again. A refusal is infinite."""
+    codes = first.codes(y, len(y))
+    params = estimate(first.prior, pool, codes, first.settings).params
+    try:
+        with warnings.catch_warnings(action="ignore", category=sp.FitWarning):
+            return params, sandwich_errors(first.prior, pool, codes, params, first.settings)
+    except ValueError:
+        return params, dict.fromkeys(params, np.inf)
+
+
 def runs_of(name, design, seeds):
-    """An error that is refused counts as infinite."""
+    X, y = design.draw(np.random.default_rng(0))
+    first = sp.fit(design.model, X, y, unlabeled_weight=design.unlabeled_weight)
+    path = in_float64(first.pool)(X).path
     for seed in range(seeds):
         X, y = design.draw(np.random.default_rng(seed))
-        classes = {} if design.model is linear else {"classes": [0, 1]}
-        with warnings.catch_warnings(action="ignore", category=sp.FitWarning):
-            fit = sp.fit(design.model, X, y, unlabeled_weight=design.unlabeled_weight, **classes)
-            try:
-                errors = fit.standard_errors(X, y)
-            except ValueError:
-                errors = dict.fromkeys(design.target, np.inf)
+        params, errors = estimate_and_errors(first, Pool(path, 1.0 * X), y)
         for site, target in design.target.items():
-            columns = np.broadcast_arrays(*map(np.ravel, (fit.params[site], target, errors[site])))
-            for i, (estimate, truth, error) in enumerate(zip(*columns, strict=True)):
-                yield name, f"{site}[{i}]" if np.ndim(target) else site, seed, estimate, truth, error
+            columns = np.broadcast_arrays(*map(np.ravel, (params[site], target, errors[site])))
+            for i, (value, truth, error) in enumerate(zip(*columns, strict=True)):
+                yield name, f"{site}[{i}]" if np.ndim(target) else site, seed, value, truth, error
 
 
 def summary(runs):

@@ -1,5 +1,7 @@
 """Which parameters set only how widely the rows scatter."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
@@ -11,6 +13,7 @@ from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.internals.jaxprs import dependencies
 
 
+@functools.lru_cache(maxsize=8)
 def spread_sites(program: Program) -> set[str]:
     """The sites that reach the rows only beside a `loc`: as a scale, a covariance or degrees of freedom."""
     names = list(program.parameters)
