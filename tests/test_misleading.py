@@ -52,12 +52,12 @@ def test_a_joint_mode_of_a_scale_and_its_effects_gets_a_warning(effects, message
 def test_the_remedy_for_a_joint_mode_gives_the_exact_posterior():
     with pytest.warns(sp.FitWarning, match="joint mode misleads"):
         fit = sp.fit(random_effects(non_centred), GROUP, Y)
-    with pytest.warns(sp.FitWarning, match="Laplace's method fails"):
-        fit.to_arviz(GROUP, Y, draws=10)
+    with pytest.raises(ValueError, match="Laplace's method fails"):
+        fit.to_arviz(GROUP, Y, "laplace")
     scales, nodes = np.linspace(0.005, 2, 200), np.linspace(-6, 6, 121)
     terms = binom.logpmf(np.bincount(GROUP, Y)[:, None, None], 20, expit(np.outer(scales, nodes))) + norm.logpdf(nodes)
     exact = np.exp((log := logsumexp(terms, 2).sum(0) + halfnorm.logpdf(scales, scale=2)) - logsumexp(log))
-    draws = fit.to_arviz(GROUP, Y, "nuts", draws=500, chains=2, warmup=300).posterior["scale"]
+    draws = fit.to_arviz(GROUP, Y, draws=500, chains=2, warmup=300).posterior["scale"]
     assert float(draws.mean()) == pytest.approx(exact @ scales, abs=0.04)
 
 
@@ -75,8 +75,10 @@ def test_laplaces_method_says_that_it_fails_on_a_horseshoe():
     y = np.random.default_rng(2).random(120) < expit(2 * x[:, 0] - 2 * x[:, 1])
     with pytest.warns(sp.FitWarning, match="joint mode misleads"):
         fit = sp.fit(horseshoe, x, y)
-    with pytest.warns(sp.FitWarning, match="Laplace's method fails.*nuts"):
-        fit.to_arviz(x, y, draws=10)
+    with pytest.raises(ValueError, match="Laplace's method fails.*nuts"):
+        fit.to_arviz(x, y, "laplace")
+    with pytest.raises(ValueError, match="NUTS failed too.*chains disagree"):
+        fit.to_arviz(x, y, draws=6, warmup=2)
 
 
 X, _, FEW = programs.blobs(d=1, k=2)

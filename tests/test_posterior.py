@@ -142,9 +142,9 @@ def test_a_flat_site_is_named():
         sp.fit(with_unused, x, y).to_arviz(x, y)
 
 
-def test_what_the_draws_leave_out_is_said():
+def test_a_fit_held_to_class_shares_has_no_posterior():
     x, y = two_clusters()
-    with pytest.warns(sp.FitWarning, match="define no posterior"):
+    with pytest.raises(ValueError, match="define no posterior"):
         sp.fit(unknown_share, x, y, class_shares=[0.7, 0.3]).to_arviz(x, y)
 
 

@@ -105,10 +105,10 @@ class AutoFit:
             "for. Fit one program, such as sp.models.gaussian() or sp.models.logistic()."
         )
 
-    def to_arviz(self, X: Rows, y: Targets, method: str = "laplace", **options: Any) -> Any:
-        """The posterior of the member with most weight that has parameters, since the blend has none of its own."""
-        having = [bool(member.params) for member in self.members]
-        return self.members[np.argmax(self.weights * having)].to_arviz(X, y, method, **options)
+    def to_arviz(self, X: Rows, y: Targets, method: str = "auto", **options: Any) -> Any:
+        """The posterior of the member with most weight that has one, since the blend has none of its own."""
+        having = [bool(member.params) and member.settings.class_shares is None for member in self.members]
+        return self.members[np.argmax(np.where(having, self.weights, -1))].to_arviz(X, y, method, **options)
 
     def save(self, path: str | Path) -> None:
         """Write a file that `sp.load` opens."""

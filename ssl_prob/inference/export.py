@@ -1,6 +1,6 @@
 """A fit's posterior in ArviZ's format."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ from ssl_prob.inference import posterior
 from ssl_prob.inference.derived import derived_draws
 from ssl_prob.inference.effects import posterior as effects
 from ssl_prob.inference.estimate import Settings, is_labeled, weighted
+from ssl_prob.inference.objective import Objective
 from ssl_prob.program.bind import require_finite
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior
@@ -34,7 +35,7 @@ class Sampling:
     seed: int
 
     def __post_init__(self) -> None:
-        one_of("method", self.method, ("laplace", "nuts"))
+        one_of("method", self.method, ("auto", "laplace", "nuts"))
         one_of("pointwise", self.pointwise, ("labels", "rows"))
         for name, least in {"draws": 4, "chains": 1, "warmup": 0, "seed": 0}.items():
             whole(name, getattr(self, name), least)
@@ -43,7 +44,7 @@ class Sampling:
 def to_arviz(
     prior: Prior, pool: Pool, codes: np.ndarray, params: Params, settings: Settings, sampling: Sampling
 ) -> Any:
-    method, draws, chains, warmup, pointwise, seed = astuple(sampling)
+    draws, chains, pointwise = sampling.draws, sampling.chains, sampling.pointwise
     prior.require_parameters()
     if prior.program.call.guide is not None:
         raise ProgramError(
@@ -62,18 +63,14 @@ def to_arviz(
             "1 GiB. Lower `draws` or `chains`, or use fewer columns."
         )
     if settings.class_shares is not None or settings.hard:
-        warn("class_shares and hard assignments define no posterior, so these draws are from the model without them.")
+        raise ValueError(
+            "This fit was made with class_shares or hard, which define no posterior. Fit a program without them. "
+            "Known shares can be constants of the program."
+        )
 
     objective = weighted(prior, pool, codes, Settings(unlabeled_weight=settings.unlabeled_weight))
     require_finite(np.array([objective.expect(params)[0]]), pool)
-    target = posterior.Target.of(objective)
-    if method == "laplace" and settings.integrate:
-        found = effects.laplace(settings.integrate, objective, params, chains, draws, seed)
-    elif method == "laplace":
-        found = posterior.laplace(target, params, chains, draws, seed)
-    else:
-        around = effects.units(settings.integrate, objective, params) if settings.integrate else None
-        found = posterior.nuts(target, around or posterior.units(target, params), chains, draws, warmup, seed)
+    found = _draws(objective, params, settings.integrate, sampling)
 
     u = found.u.reshape(chains * draws, -1)
     sites = jax.device_get(posterior.constrained(prior, u))
@@ -92,6 +89,24 @@ def to_arviz(
     derived, axes = derived_draws(prior.program, sites, chains * draws, pool.x, MAX_NUMBERS)
     kept = {name: by_chain(values) for name, values in ({name: sites[name] for name in params} | derived).items()}
     return _assemble(kept, axes, by_chain(terms), found.statistics, scored, codes[scored])
+
+
+def _draws(objective: Objective, params: Params, sites: tuple[str, ...], sampling: Sampling) -> posterior.Draws:
+    """By the method that was named. "auto" is Laplace's where that holds, and else NUTS. `sites` are integrated out."""
+    target = posterior.Target.of(objective)
+    size = sampling.chains, sampling.draws
+    if sampling.method != "nuts":
+        try:
+            if sites:
+                return effects.laplace(sites, objective, params, *size, sampling.seed)
+            return posterior.laplace(target, params, *size, sampling.seed)
+        except posterior.NotNormal:
+            if sampling.method == "laplace":
+                raise
+    around = effects.units(sites, objective, params) if sites else posterior.units(target, params)
+    found = posterior.nuts(target, around, *size, sampling.warmup, sampling.seed)
+    posterior.check_mixing(objective.prior, found, refuse=sampling.method == "auto")
+    return found
 
 
 def _by_case(

@@ -147,7 +147,7 @@ class Fit:
         self,
         X: Rows,
         y: Targets,
-        method: str = "laplace",
+        method: str = "auto",
         *,
         draws: int = 1000,
         chains: int = 4,
@@ -159,7 +159,8 @@ class Fit:
         """The posterior given these rows: InferenceData on ArviZ 0.x, a DataTree on 1.x.
 
         Args:
-            method: "laplace", a normal at the mode in unconstrained coordinates, or "nuts".
+            method: "laplace", a normal at the mode in unconstrained coordinates; "nuts"; or "auto", which is the
+                first where the posterior is near normal, and else the second.
             draws, chains, warmup: `draws` are kept from each chain; NUTS first adapts for `warmup` steps.
             pointwise: what `loo` and `compare` leave out. "labels": log p(y | x) of each labeled row, which
                 compares any two models. "rows": every term of `log_likelihood`, for a fit at `unlabeled_weight=1`.

@@ -28,9 +28,15 @@ from ssl_prob.runtime.blocks import total
 
 MAX_DENSE = 4_000  # parameters for which a Hessian is formed
 MAX_RHAT = 1.05
+MAX_DIVERGED = 0.01  # of the transitions
 CHECKED_DRAWS = 256
 FLAT = 1e-4  # a curvature, in units where each coordinate's own is 1
 LEAST_ERROR = 5.0  # nats, in root mean square; the limit grows as the spread of a normal's own log density does
+NO_MODE = 'The search for the posterior mode did not converge, so the normal would be off centre. Use method="nuts".'
+
+
+class NotNormal(ValueError):
+    """Laplace's method fails on this posterior, and NUTS may not."""
 
 
 class Target(NamedTuple):
@@ -85,8 +91,8 @@ def laplace(target: Target, params: Params, chains: int, draws: int, seed: int) 
             'it. Give that site a proper, smooth prior, add labels, or use method="nuts".'
         )
     if not converged:
-        warn('The search for the posterior mode did not converge, so the normal may be off centre. Try method="nuts".')
-    warn_unless_normal(lambda u: float(_value_and_gradient(target, u)[0]), mode, root)
+        raise NotNormal(NO_MODE)
+    require_normal(lambda u: float(_value_and_gradient(target, u)[0]), mode, root)
     return Draws(mode + np.random.default_rng(seed).normal(size=(chains, draws, root.shape[1])) @ root.T, {})
 
 
@@ -115,9 +121,7 @@ def nuts(target: Target, around: Units, chains: int, draws: int, warmup: int, se
     starts = np.random.default_rng(seed).normal(size=(chains, len(mode))) * (0.01 if root is None else 0.5)
     keys = jax.random.split(jax.random.key(seed), chains)
     z, statistics = jax.device_get(jax.lax.map(lambda both: chain(*both), (keys, starts)))  # compiles once
-    found = Draws(position(z), statistics)
-    _warn_unless_mixed(target.prior, found)
-    return found
+    return Draws(position(z), statistics)
 
 
 @jax.jit
@@ -212,7 +216,7 @@ def _flattest_site(prior: Prior, precision: np.ndarray) -> str:
     return max(direction, key=lambda name: np.sum(direction[name] ** 2))
 
 
-def warn_unless_normal(log_density: Callable[[np.ndarray], float], mode: np.ndarray, root: np.ndarray) -> None:
+def require_normal(log_density: Callable[[np.ndarray], float], mode: np.ndarray, root: np.ndarray) -> None:
     """Compare the two log densities, each from its peak, at the normal's own draws.
 
     Importance weights would say it too, but with a hundred parameters they condemn even a good normal.
@@ -221,22 +225,34 @@ def warn_unless_normal(log_density: Callable[[np.ndarray], float], mode: np.ndar
     peak, *values = map(log_density, (mode, *(mode + z @ root.T)))
     errors = np.nan_to_num(peak - np.array(values) - np.square(z).sum(1) / 2, nan=np.inf).clip(max=1e100)
     if (error := np.sqrt(np.mean(np.square(errors)))) > max(LEAST_ERROR, 2 * np.sqrt(len(mode))):
-        warn(
+        raise NotNormal(
             "The posterior is far from normal, so Laplace's method fails here: the log density of its draws is off by "
-            f'about {error:.2g} nats. Intervals and loo from them are not to be trusted. Use method="nuts".'
+            f'about {error:.2g} nats. Use method="nuts".'
         )
 
 
-def _warn_unless_mixed(prior: Prior, found: Draws) -> None:
-    if diverged := int(found.statistics["diverging"].sum()):
-        warn(
-            f"{diverged} NUTS transitions diverged, so the draws may be biased. Raise `warmup`, or tighten the priors."
-        )
+def check_mixing(prior: Prior, found: Draws, refuse: bool) -> None:
+    """Warn of divergences and of chains that disagree. With `refuse`, raise if they spoil the draws."""
+    diverging = found.statistics["diverging"]
     with np.errstate(all="ignore"):
         rhat = prior.split(np.nan_to_num(split_gelman_rubin(found.u), nan=np.inf))
     worst = max(rhat, key=lambda name: rhat[name].max())
-    if rhat[worst].max() > MAX_RHAT:
-        warn(
+    disagree = rhat[worst].max() > MAX_RHAT
+    faults = []
+    if diverging.any():
+        faults.append(
+            f"{diverging.sum()} NUTS transitions diverged, so the draws may be biased. Raise `warmup`, or tighten the "
+            "priors."
+        )
+    if disagree:
+        faults.append(
             f"The chains disagree about site '{worst}' (R-hat {rhat[worst].max():.2f}). Raise `draws` and `warmup`. "
             "Components or hidden units that can trade places also cause this, and then do no harm to predictions."
         )
+    if refuse and (disagree or diverging.mean() > MAX_DIVERGED):
+        raise ValueError(
+            f"The posterior is far from normal, and NUTS failed too. {' '.join(faults)} To inspect the draws as they "
+            'are, pass method="nuts".'
+        )
+    for fault in faults:
+        warn(fault)

@@ -6,7 +6,6 @@ import jax
 import numpy as np
 from jax import Array
 
-from ssl_prob.errors import warn
 from ssl_prob.inference import lbfgs, posterior
 from ssl_prob.inference.effects.arrow import Cholesky
 from ssl_prob.inference.effects.joint import Sites, log_jacobian
@@ -45,9 +44,9 @@ def laplace(sites: Sites, objective: Objective, params: Params, chains: int, dra
             'prior, add labels, or use method="nuts".'
         )
     if not converged:
-        warn('The search for the posterior mode did not converge, so the normal may be off centre. Try method="nuts".')
+        raise posterior.NotNormal(posterior.NO_MODE)
     if len(theta):
-        posterior.warn_unless_normal(lambda theta: log_density(theta)[0], theta, root)
+        posterior.require_normal(lambda theta: log_density(theta)[0], theta, root)
     rng = np.random.default_rng(seed)
     thetas = theta + rng.normal(size=(chains * draws, len(theta))) @ root.T
     u = np.array([_with_effects_drawn(marginal, _conditional(marginal, drawn), rng) for drawn in thetas])
