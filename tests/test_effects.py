@@ -17,6 +17,7 @@ from scipy import integrate, optimize, stats
 from scipy.special import expit, gammaln, logsumexp, roots_hermitenorm, softmax
 
 import ssl_prob as sp
+from ssl_prob.inference.effects import average
 
 slow = pytest.mark.slow
 G = 60
@@ -120,6 +121,12 @@ def test_a_new_group_gets_the_average_over_the_prior():
     assert found[:5] == pytest.approx(over_normal(expit, a + 2 * b, scale), abs=1e-8)
     assert found[5] == pytest.approx(expit(a + 2 * b + fitted().params["effect"][0]))
     assert abs(found[0] - expit(a + 2 * b)) > 0.03
+
+
+def test_an_average_that_rests_on_too_few_nodes_is_refused(monkeypatch):
+    monkeypatch.setitem(average.GRIDS, 1, np.linspace(-8, 8, 3))
+    with pytest.raises(ValueError, match="too few nodes"):
+        fitted().predict_proba([[2.0, G]])
 
 
 def test_the_likelihood_of_new_groups_keeps_their_rows_together():

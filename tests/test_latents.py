@@ -227,7 +227,7 @@ def around(mean, latent=lambda: dist.Normal(0.0, 1.0), spread=lambda z: 0.3):
     ],
 )
 def test_importance_sampling_finds_a_poor_integral(model, message):
-    with pytest.warns(sp.FitWarning, match=message):
+    with pytest.raises(sp.ProgramError, match=message):
         sp.fisher(model, {"loc": np.zeros(2)}, np.linspace(2, 5, 40), observed=True)
 
 

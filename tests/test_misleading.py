@@ -100,6 +100,6 @@ def test_rows_of_a_transformed_x_are_not_compared_in_silence():
         fit.to_arviz(np.exp(X), FEW, pointwise="rows", draws=10)
 
 
-def test_the_formulas_say_that_labels_are_missing_at_random():
+def test_the_formulas_say_that_labels_are_missing_completely_at_random():
     info = sp.fisher(programs.two_gaussians, {"share": 0.5, "mean": [0.0, 2.0], "scale": 1.0}, X)
-    assert "missing at random" in repr(info) and "missing at random" in info.standard_errors.__doc__
+    assert "missing completely at random" in repr(info)

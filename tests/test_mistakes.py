@@ -37,13 +37,23 @@ def odds_as_probabilities(x, y=None):
     [
         (gaussians(mean=lambda x: dist.Normal(jnp.zeros((2, 3)), 5.0)), Y, "past the end.*3 classes"),
         (gaussians(share=dist.Beta(2.0, 2.0).expand([3]).to_event(1)), Y, "'y' is given `probs`.*sum to 1"),
-        (gaussians(pick=lambda mean, y: mean[0]), Y, "Nothing links site 'y' to x"),
         (odds_as_probabilities, np.where(np.arange(len(X)) < 6, TRUTH == 1, np.nan), "outside 0 to 1.*logits="),
     ],
 )
-def test_a_program_that_runs_but_is_wrong_gets_a_warning(model, y, message):
-    with pytest.warns(sp.FitWarning, match=message):
+def test_a_program_that_runs_but_is_wrong_is_refused(model, y, message):
+    with pytest.raises(sp.ProgramError, match=message):
         sp.fit(model, X, y, max_steps=20, tol=0)
+
+
+@pytest.mark.slow
+def test_a_program_that_ignores_x_gets_a_warning():
+    with pytest.warns(sp.FitWarning, match="Nothing links site 'y' to x"):
+        sp.fit(gaussians(pick=lambda mean, y: mean[0]), X, Y, max_steps=20, tol=0)
+
+
+def test_class_shares_are_not_ignored_by_a_discriminative_program():
+    with pytest.raises(ValueError, match="class_shares acts on unlabeled rows"):
+        sp.fit(sp.models.logistic(), X, Y, class_shares="labeled")
 
 
 def hierarchy(scale):
@@ -106,3 +116,17 @@ def test_arguments_in_the_wrong_place_are_named(tmp_path):
     fit.save(tmp_path / "fit")
     with pytest.warns(sp.FitWarning, match="the model that you named is not used"):
         sp.load(tmp_path / "fit", programs.logistic)
+
+
+def test_a_nan_that_the_program_computes_is_not_taken_for_a_gap():
+    def of_logs(x, y=None):
+        mean = numpyro.sample("mean", dist.Normal(0.0, 5.0).expand([3, 3]).to_event(2))
+        with numpyro.plate("rows", x.shape[0]):
+            y = numpyro.sample("y", dist.Categorical(jnp.ones(3) / 3), obs=y)
+            numpyro.sample("x", dist.Normal(mean[y], 1.0).to_event(1), obs=jnp.log(x))
+
+    x = np.exp(X)
+    x[2, 0] = np.nan
+    x[5, 1] = -1.0
+    with pytest.raises(ValueError, match="observes NaN in row 5"):
+        sp.fit(of_logs, x, Y)

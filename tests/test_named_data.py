@@ -142,10 +142,11 @@ def test_what_cannot_be_handed_over_is_refused(X, message):
 def test_data_that_the_program_does_not_get_is_named(fit):
     with pytest.raises(ValueError, match="a frame or a dict with 'group'"):
         fit.predict(M)
-    with pytest.warns(sp.FitWarning, match="'offset' has a default"):
-        features_for(lambda x, y=None, offset=None: None, FRAME)
+    for X in (FRAME, DICT):
+        with pytest.raises(sp.ProgramError, match="'offset' has a default"):
+            features_for(lambda x, group, y=None, offset=None: None, X)
     with pytest.warns(sp.FitWarning, match="not used: 'offset'"):
-        features_for(lambda x, group, y=None, offset=None: None, DICT)
+        features_for(lambda x, group, y=None: None, DICT)
 
 
 def sequences(x, y=None):

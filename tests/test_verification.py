@@ -279,10 +279,10 @@ def test_a_weighted_fit_gets_no_errors_from_the_information():
             y = numpyro.sample("y", dist.Bernoulli(0.5), obs=y)
             handlers.scale(numpyro.sample, 0.5)("x", dist.Normal(mean[y], 1.0).to_event(1), obs=x)
 
-    with pytest.warns(sp.FitWarning, match="'x' is scaled"):
-        info = sp.fisher(tempered, {"mean": np.eye(2, 3)}, X, observed=True)
     with pytest.raises(sp.ProgramError, match="'x' is scaled"):
-        info.standard_errors(10, 100)
+        sp.fisher(tempered, {"mean": np.eye(2, 3)}, X, observed=True)
+    with pytest.warns(sp.FitWarning, match="'x' is scaled.*left blank"):
+        assert sp.compare({"tempered": sp.fit(tempered, X, TRUTH)}, X)["risk"].isna().all()
 
 
 @pytest.mark.slow

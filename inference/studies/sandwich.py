@@ -140,6 +140,7 @@ def designs():
         "wrong model, 200 labels, λ = 1": random_labels(SKEWED, 200, 2000, 1.0),
         "wrong model, 20 labels, λ = 1": random_labels(SKEWED, 20, 2000, 1.0),
         "wrong model, 200 labels, λ = 0": random_labels(SKEWED, 200, 0, 0.0),
+        "wrong model, 100 labels, λ = 0": random_labels(SKEWED, 100, 0, 0.0),
         "by x: strong test": screened(0.02, 0.995),
         "by x: weak test": screened(0.2, 0.8),
         "by x: Gaussians": Design(

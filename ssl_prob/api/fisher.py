@@ -35,6 +35,8 @@ from ssl_prob.program.trace import Model
 from ssl_prob.program.verify import verify
 from ssl_prob.runtime.precision import in_float64
 
+PROMISES = "risk_labeled_only", "risk", "risk_error", "gain_ratio", "equivalent_labels"  # columns of `compare`
+
 
 @in_float64
 def fisher(
@@ -125,6 +127,8 @@ def require_informative(pool: Pool, observed: bool, has_y: bool = False) -> None
     """Refuse a program and rows that have no Fisher information."""
     program = pool.path.program
     _require_unweighted(program)
+    if caveat := tempering(program):
+        raise ProgramError(f"{caveat} Pass the program without the scale.")
     require_present_rows(program, pool.x)
     if not has_y:
         warn_of_suspected_indicator(program)
@@ -189,6 +193,11 @@ def compare(
             wanted = "one tag, fit.by_tag[tag]" if hasattr(fit, "by_tag") else "a program"
             raise TypeError(f"{name!r} is not the fit of one program. Pass what sp.fit returned for {wanted}.")
         _require_unweighted(fit.program)
+        if caveat := tempering(fit.program):
+            warn(f"{caveat} The promises of {name!r} are left blank.")
+            size = fit.prior_on(fit.pool(X)).size
+            rows[name] = {"kind": fit.kind, "parameters": size} | dict.fromkeys(PROMISES, np.nan)
+            continue
         info = _information_to_compare(fit, X, y, sample_weight)
         counts = (
             fit.n_labeled if n_labeled is None else n_labeled,
@@ -231,15 +240,13 @@ def _require_unweighted(program: Program) -> None:
             "Site 'y' is scaled, and the Fisher information does not give the errors of a weighted fit. For those of "
             "unweighted rows, pass the program without the scale. If a weight counts equal rows, use sample_weight."
         )
-    if caveat := tempering(program):
-        warn(caveat)
 
 
 def tempering(program: Program) -> str | None:
     scaled = next((name for name, site in program.observed.items() if site.scaled), None)
     return scaled and (
-        f"Site '{scaled}' is scaled, so the objective is no likelihood, and risks and promises that come from its "
-        "information are only rough."
+        f"Site '{scaled}' is scaled, so the objective is no likelihood, and its information does not give the "
+        "risk of a fit."
     )
 
 

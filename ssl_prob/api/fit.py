@@ -24,7 +24,7 @@ from ssl_prob.api.grades import require_known_order
 from ssl_prob.api.tags import fit_tags
 from ssl_prob.arguments import non_negative, whole
 from ssl_prob.ensemble.search import WEIGHTS, best_weight, fit_auto
-from ssl_prob.errors import warn
+from ssl_prob.errors import ProgramError, warn
 from ssl_prob.features.embedded import learn_blended, learn_embedded
 from ssl_prob.features.encoder import Features, Rows, count_rows, take_rows
 from ssl_prob.features.labels import Targets, check_indexes, check_pairing, read_labels, read_responses
@@ -179,8 +179,8 @@ def fit(
     fitted = with_effects(fitted, pool, codes)
     if not (program.x_reads_label or program.y_reads_row):
         warn("Nothing links site 'y' to x, so every row gets the same prediction. Make one depend on the other.")
-    for misuse in misuses(program, fitted.leaves, x):
-        warn(misuse)
+    if misuse := next(misuses(program, fitted.leaves, x), None):
+        raise ProgramError(misuse)
     for finding in (
         misleading_modes(fitted.prior_on(pool), pool, codes, settings, fitted.leaves) if fitted.converged else ()
     ):
@@ -227,8 +227,11 @@ def features_for(model: Any, X: Rows, frequency: Frequency = None, encoder: Pret
         return learn_flat(X, one_hot=one_hot, fill=fill, frequency=frequency)
     X = missing.without_indicator(model, X)
     to = receivers_of(model, names_in(X))
-    for name in to.passed_over if hasattr(X, "columns") else ():
-        warn(f"The argument {name!r} has a default, so it does not get the column {name!r}. Remove the default.")
+    if to.passed_over:
+        raise ProgramError(
+            f"The argument {to.passed_over[0]!r} has a default, so it would not get the data of that name in X. "
+            "Remove the default. If that data is not meant for it, rename or drop the data."
+        )
     return learn_named(X, to.named, to.rows is not None, one_hot, fill, frequency)
 
 

@@ -79,8 +79,13 @@ def require_compatible(settings: Settings, program: Program) -> None:
         )
     if settings.hard and settings.class_shares is not None:
         raise ValueError("Hard assignments cannot be held to class_shares. Use one or the other.")
-    if not program.generative and (settings.hard or settings.anneal or settings.class_shares is not None):
-        warn("class_shares, anneal and hard act on unlabeled rows, which a discriminative program does not use.")
+    if not program.generative and settings.class_shares is not None:
+        raise ValueError(
+            "class_shares acts on unlabeled rows, which a discriminative program does not use. Leave it out, or use a "
+            "generative program such as sp.models.gaussian()."
+        )
+    if not program.generative and (settings.hard or settings.anneal):
+        warn("anneal and hard act on unlabeled rows, which a discriminative program does not use.")
 
 
 def warm_start(start: Any, program: Program) -> Params | None:

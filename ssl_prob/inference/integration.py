@@ -9,7 +9,7 @@ from jax import Array
 from scipy.sparse import issparse
 from scipy.special import softmax
 
-from ssl_prob.errors import note, warn
+from ssl_prob.errors import ProgramError, warn
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.inner import Integrand
 from ssl_prob.program.paths import General
@@ -28,7 +28,7 @@ class Checkable(Protocol):
 
 
 def checked_integral(pool: Pool, params: Params, y: np.ndarray | None = None) -> str:
-    """How the inner latents were removed, in words, with a warning if that was poor. `y` is a regression's."""
+    """How the inner latents were removed, in words. A poor integral is refused. `y` is a regression's."""
     program = pool.path.program
     if (integral := program.integral) is None:
         return ""
@@ -51,17 +51,16 @@ def checked_integral(pool: Pool, params: Params, y: np.ndarray | None = None) ->
     error = float(np.sum(weight * np.abs(ours - estimate)) / ROWS)
     noise = float(np.sum(weight * sampled.std(2, ddof=1)) / ROWS / np.sqrt(GROUPS))
     if undefined.mean() > NO_DENSITY:
-        warn(
-            f"The program's density is NaN at {undefined.mean():.0%} of the prior's values of {names}, which were left "
-            "out of the integral. If a latent serves as a scale or a probability, give it a distribution to suit."
+        raise ProgramError(
+            f"The program's density is NaN at {undefined.mean():.0%} of the prior's values of {names}, so it has no "
+            "integral. If a latent serves as a scale or a probability, give it a distribution to suit."
         )
-    elif not error <= POOR + 2 * noise:
-        finding = (
+    if not error <= POOR + 2 * noise:
+        raise ProgramError(
             f"The integral over {names} is poor: it differs from importance sampling by {error:.2f} nats a row, so "
-            "the estimates and the information may be off."
+            "the estimates and the information would be off. Use fewer latents or a guide=. If their posterior has "
+            "several modes, make the choice a discrete site."
         )
-        remedy = "Use fewer latents or a guide=. If their posterior has several modes, make the choice a discrete site."
-        warn(note("poor integral", finding, remedy))
     return f"{method}; {error:.3f} nats a row from importance sampling, whose own error is {noise:.3f}"
 
 

@@ -9,7 +9,6 @@ import pandas as pd
 from scipy.linalg import qr
 
 from ssl_prob.arguments import fraction, non_negative, positive
-from ssl_prob.errors import ProgramError
 from ssl_prob.information import planning
 from ssl_prob.information.curvature import site_jacobian
 from ssl_prob.information.dense import Dense, scaled_eigen, whitener
@@ -27,16 +26,16 @@ from ssl_prob.runtime.precision import in_float64
 from ssl_prob.runtime.tracing import with_numpy
 
 WIDE = 1024  # parameters, above which risks are computed without a matrix
-ASSUMED = "risks and errors assume that the model is right, and that labels are missing at random"
+ASSUMED = "risks and errors assume that the model is right, and that labels are missing completely at random"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Information:
     """Fisher information for one row. Nothing is computed until it is asked for.
 
-    Every formula assumes that the model is right, and that labels are missing at random: whether a row has its label
-    depends on neither its class nor its x, unless the program has a site `labeled`. Methods that take `prior` add the
-    prior's precision if it is true; `unlabeled_weight` is λ.
+    Every formula assumes that the model is right, and that labels are missing completely at random, unless
+    `sp.fisher` was given y or the program has a site `labeled`. Methods that take `prior` add the prior's precision if
+    it is true; `unlabeled_weight` is λ.
 
     Examples:
         Two equally likely classes, three standard deviations apart. 1,000 unlabeled rows make 100 labels worth 520.
@@ -144,16 +143,10 @@ class Information:
     def standard_errors(self, n_labeled: float, n_unlabeled: float, *, prior: bool = False) -> pd.DataFrame:
         """Of each entry of each site, on its own scale; infinite where the rows do not determine it.
 
-        They assume that labels are missing at random, unless a site `labeled` says otherwise. If only some classes get
-        labels and the program does not say so, they are too small.
+        They assume that labels are missing completely at random, unless y or a site `labeled` says otherwise. If only
+        some classes get labels and the program does not say so, they are too small.
         """
         checked_sample(n_labeled, n_unlabeled, 1, prior)
-        for name, site in self._point.prior.program.observed.items():
-            if site.scaled:
-                raise ProgramError(
-                    f"Site '{name}' is scaled, so the information does not give its fit's errors. "
-                    "Pass the program without the scale, or refit on resampled rows."
-                )
         point, known = self._point, self._dense.precision if prior else 0
         jacobian, errors = np.asarray(site_jacobian(point.prior, point.u)), {}
         for name, precision in {

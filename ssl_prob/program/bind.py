@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.sparse import issparse
 
-from ssl_prob.errors import ProgramError, warn
+from ssl_prob.errors import ProgramError
 from ssl_prob.program.density import IMPOSSIBLE, unwrapped
 from ssl_prob.program.families import Values
 from ssl_prob.program.made_up import column_at_fault, first_unsound_row
@@ -146,7 +146,10 @@ def _require_in_support(pool: Pool, name: str, site: Observed) -> None:
     if not direct and pool.path.gaps:  # the program may mark a gap by a value of its own
         complete = ~np.isnan(x.sum(1))
         if not site.masked and (lost := np.isnan(values).any(1) & complete).any():
-            warn(f"Site '{name}' observes NaN in row {lost.argmax()}, where X has no gap. That is taken as missing.")
+            raise ValueError(
+                f"Site '{name}' observes NaN in row {lost.argmax()}, where X has no gap. Check what the program "
+                "computes from that row, such as the log of a negative number. If the value is missing, put NaN in X."
+            )
         values[~complete] = np.nan
     columns = site.columns if site.columns is not None and direct else np.arange(site.size)
     positive = site.family is not None and site.family.positive

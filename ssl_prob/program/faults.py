@@ -36,7 +36,8 @@ def misuses(program: Program, params: Params, x: Matrix) -> Iterator[str]:
         yield (
             "The program indexes past the end of an array, where JAX takes the last entry in silence. Check that its "
             f"arrays have room for {program.n_classes} classes (a keyword n_classes gets that number), and that "
-            f"x has the columns that it reads: there are {program.n_columns}."
+            f"x has the columns that it reads: there are {program.n_columns}. If that entry is never used, clip the "
+            "index."
         )
 
 

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from scipy.special import logsumexp, ndtri
 from scipy.stats import qmc
 
-from ssl_prob.errors import ProgramError, warn
+from ssl_prob.errors import ProgramError
 from ssl_prob.inference.effects import sparsity
 from ssl_prob.inference.effects.arrow import Cholesky, arrow_of
 from ssl_prob.inference.effects.groups import Effects, Grouping, unlabeled_reads
@@ -111,9 +111,9 @@ def _averaged(
     found, carrying = (_mean if prior.program.regression else _log_mean)(batches())
     lacking = np.diff(read.indptr) > 0
     if (carrying[lacking] < FEWEST_NODES[not on_grid]).any():
-        warn(
-            f"For some rows of new groups, the average over the sites {list(sites)} rests on a few nodes, so their "
-            "probabilities are rough. Fit again with those rows in X, unlabeled."
+        raise ValueError(
+            f"For some rows of new groups, the average over the sites {list(sites)} rests on too few nodes to give "
+            "a prediction. Leave those rows out, or fit again with some labeled rows of their groups."
         )
     return np.where(lacking[:, None], found, at_modes), 1e-5 if on_grid else 0.05
 
