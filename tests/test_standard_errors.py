@@ -82,6 +82,16 @@ def test_twenty_labels_give_students_interval_for_each_mean_and_none_for_the_sca
     assert "Fewer than two rows inform 1 of the 2 entries of site 'mean'" in str(warned[0].message)
 
 
+def test_the_error_of_a_scale_has_the_degrees_of_freedom_of_its_tails():
+    fit = sp.fit(two_means, SKEWED, TRUTH, tol=1e-14)
+    squares = (SKEWED[:, 0] - fit.params["mean"][TRUTH]) ** 2
+    parts = (squares - squares.mean()) ** 2
+    plain = np.sqrt(parts.sum()) / 300 / 2 / fit.params["scale"]
+    expected = plain * stats.t.ppf(0.975, parts.sum() ** 2 / (parts**2).sum())
+    assert 1.96 * fit.standard_errors(SKEWED, TRUTH)["scale"] == pytest.approx(expected, rel=0.06)
+    assert expected > 1.15 * 1.96 * plain
+
+
 def screening(x, y=None):
     share = numpyro.sample("share", dist.Beta(1.0, 1.0))
     positive = numpyro.sample("positive", dist.Beta(1.0, 1.0).expand([2]).to_event(1))

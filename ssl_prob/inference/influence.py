@@ -36,6 +36,7 @@ class Influence(NamedTuple):
     curvature: np.ndarray  # Σ aᵀ h a: the variance, if the model is right
     effective_rows: np.ndarray  # Kish's count of the rows, weighted by their curvature
     involved_rows: np.ndarray  # the same count by its root, which one outlier hardly changes
+    scattered_rows: np.ndarray  # the same count by their part of the variance, which heavy tails make small
 
 
 def chunks_of(objective: Objective) -> Iterator[Chunk]:
@@ -60,7 +61,7 @@ def influence_of(
 ) -> Influence:
     """`responses` is (entries, parameters), and `steering` turns a score into the step whose leverage is taken."""
     whole = np.maximum(((responses @ hessian) * responses).sum(1), 1e-300)
-    sums = np.zeros((5, len(responses)))
+    sums = np.zeros((6, len(responses)))
     for rows, part in chunks_of(objective):
         cases = objective.pool.counts[part]
         weight = objective.weight[part] / cases
@@ -71,10 +72,15 @@ def influence_of(
         # A row's own step mixes all that it informs, which hides its hold on one entry, as on a small class's mean.
         leverage = np.maximum(leverage, curvatures / whole[:, None]).clip(0, MAX_LEVERAGE)
         sizes = np.abs(curvatures)
-        sums += np.array([moves**2 / (1 - leverage), curvatures, sizes**2, sizes, np.sqrt(sizes)]) @ cases
-    variance, curvature, squares, sizes, roots = sums
-    effective_rows = curvature**2 / np.maximum(squares, 1e-300)
-    return Influence(variance, curvature, effective_rows, roots**2 / np.maximum(sizes, 1e-300))
+        scatter = moves**2 / (1 - leverage)
+        sums += np.array([scatter, scatter**2, curvatures, sizes**2, sizes, np.sqrt(sizes)]) @ cases
+    variance, scatters, curvature, squares, sizes, roots = sums
+    return Influence(variance, curvature, _kish(curvature, squares), _kish(roots, sizes), _kish(variance, scatters))
+
+
+def _kish(total: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """The number of equal terms that have this sum and this sum of squares."""
+    return total**2 / np.maximum(squares, 1e-300)
 
 
 @jit

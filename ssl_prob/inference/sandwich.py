@@ -110,7 +110,8 @@ def _errors(objective: Objective, u: np.ndarray, around: Expansion, axes: Axes, 
     whole = (responses * jacobian).sum(1)
     of_prior = np.maximum(whole - rows.curvature, 0)
     pull = responses @ around.prior_gradient
-    errors = _widening(rows) * np.sqrt(rows.variance + np.maximum(of_prior, pull**2))
+    is_spread = np.isin(_entry_sites(prior), list(spread))
+    errors = _widening(rows, is_spread) * np.sqrt(rows.variance + np.maximum(of_prior, pull**2))
 
     along_axes = np.square(jacobian @ axes.vectors)
     undetermined = (along_axes[:, flat].sum(1) > 1e-8 * along_axes.sum(1)) | np.isnan(errors)
@@ -125,12 +126,10 @@ def _errors(objective: Objective, u: np.ndarray, around: Expansion, axes: Axes, 
     if 2 * by_prior.sum() >= free.sum() > 0 and np.array_equal(few, free & ~by_prior):
         raise ValueError("No standard errors hold. " + decided.format(_named(prior, by_prior)))
 
-    sites = _entry_sites(prior)
     withheld = {
         decided: by_prior,
         "Fewer than two rows inform {}. Add labels, " + _POSTERIOR: few & (rows.effective_rows < TWO_ROWS),
-        "The error of a spread needs about 80 rows, and fewer inform {}. Add labels, " + _POSTERIOR: few
-        & np.isin(sites, list(spread)),
+        "The error of a spread needs about 80 rows, and fewer inform {}. Add labels, " + _POSTERIOR: few & is_spread,
         "The edge of its range is reached by {}. Give it a prior that stays off the edge.": at_edge,
     }
     for message, entries in withheld.items():
@@ -139,9 +138,14 @@ def _errors(objective: Objective, u: np.ndarray, around: Expansion, axes: Axes, 
     return np.where(np.any([undetermined, *withheld.values()], axis=0), np.inf, errors)
 
 
-def _widening(rows: Influence) -> np.ndarray:
-    """Student's quantile over the normal one. The mean of n rows has n effective ones, and so its usual interval."""
-    return stats.t.ppf(0.975, np.maximum(rows.effective_rows, TWO_ROWS) - 1) / stats.norm.ppf(0.975)
+def _widening(rows: Influence, is_spread: np.ndarray) -> np.ndarray:
+    """Student's quantile over the normal one. The mean of n rows has n effective ones, and so its usual interval.
+
+    The error of a spread rests on the few rows in the tails, so it has only as many degrees of freedom.
+    """
+    freedom = rows.effective_rows - 1
+    freedom = np.where(is_spread, np.minimum(freedom, rows.scattered_rows), freedom)
+    return stats.t.ppf(0.975, np.maximum(freedom, TWO_ROWS - 1)) / stats.norm.ppf(0.975)
 
 
 def _require_suitable(prior: Prior, settings: Settings) -> None:
