@@ -266,6 +266,7 @@ def test_weights_enter_the_fit_and_no_prediction(handler, weights):
     assert fit.log_likelihood(x, TRUTH) == pytest.approx(expected, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_a_weighted_fit_gets_no_errors_from_the_information():
     program, x = weighted(lambda column, y: handlers.scale(scale=column)), np.c_[X, WEIGHTS]
     fit = sp.fit(program, x, TRUTH, tol=1e-14)
@@ -281,8 +282,11 @@ def test_a_weighted_fit_gets_no_errors_from_the_information():
 
     with pytest.raises(sp.ProgramError, match="'x' is scaled"):
         sp.fisher(tempered, {"mean": np.eye(2, 3)}, X, observed=True)
+    few = np.where(np.arange(len(X)) < 20, TRUTH, np.nan)
+    fit = sp.fit(tempered, X, few)
     with pytest.warns(sp.FitWarning, match="'x' is scaled.*left blank"):
-        assert sp.compare({"tempered": sp.fit(tempered, X, TRUTH)}, X)["risk"].isna().all()
+        assert sp.compare({"tempered": fit}, X)["risk"].isna().all()
+    assert sp.value(fit, X, few).equivalent_labels == 20
 
 
 @pytest.mark.slow

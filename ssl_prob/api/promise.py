@@ -29,7 +29,7 @@ def promise_of(case: ValueInput) -> tuple[float, float, list[str]]:
         )
     caveats += [AS_PROMISE] * member.program.indicator
     if caveat := tempering(member.program):
-        caveats.append(caveat)
+        return float(n_l), float(n_u), [note("promise", f"{caveat} The promise counts only the labels.")]
     caveats += of_the_bound(comparison.learners[i].prior)
     # The promise is rough at best, so a few draws will do where an exact sum is out of reach.
     information = information_of(
