@@ -1,4 +1,5 @@
 import functools
+from dataclasses import replace
 
 import jax.numpy as jnp
 import numpy as np
@@ -140,6 +141,14 @@ def test_a_flat_site_is_named():
     x, y = two_clusters()
     with pytest.raises(ValueError, match="no peak along site 'unused'"):
         sp.fit(with_unused, x, y).to_arviz(x, y)
+
+
+def test_auto_draws_from_a_member_that_has_a_posterior():
+    x, y = two_clusters()
+    blend = sp.fit("auto", x, y)
+    held = sp.fit(unknown_share, x, y, class_shares=[0.7, 0.3])
+    blend = replace(blend, members=(held, sp.fit(unknown_share, x, y)), weights=np.array([0.9, 0.1]))
+    np.testing.assert_array_equal(blend.to_arviz(x, y).posterior["share"], drawn("laplace", 1.0).posterior["share"])
 
 
 def test_a_fit_held_to_class_shares_has_no_posterior():

@@ -273,7 +273,9 @@ class Fit:
         hidden = hidden_labels(self.program, self.encoder(X), codes)
         if not hidden.any():
             return y
-        return np.where(is_labeled(self.program, codes) & ~hidden, np.array(y, object).ravel(), None)
+        kept = np.array(y, object).ravel()
+        kept[hidden | ~is_labeled(self.program, codes)] = None
+        return kept
 
     def pool(self, X: Rows) -> Pool:
         return self.bound(self.encoder(X))

@@ -65,7 +65,8 @@ def _unmasked_rows(program: Program, origin: np.ndarray) -> np.ndarray:
     """Those of the made-up rows whose label counts in every class."""
     rows = _made_up_rows(origin)
     labels = np.tile(np.arange(program.n_classes, dtype=float if program.regression else int), len(rows))
-    return ~hidden_labels(program, rows.repeat(program.n_classes, 0), labels).reshape(len(rows), -1).any(1)
+    hidden = hidden_labels(program, rows.repeat(program.n_classes, 0), labels)
+    return hidden.reshape(len(rows), -1).sum(1) == 0
 
 
 @jit_with(small=ONCE, static=1)
