@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-from scipy.optimize import minimize, rosen, rosen_der
+from scipy.optimize import linprog, minimize, rosen, rosen_der
 from scipy.special import expit
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
 
-from ssl_prob.inference import lbfgs
+from ssl_prob.inference import bfgs, lbfgs
+from ssl_prob.inference.solver import Stop
 from ssl_prob.runtime.precision import in_float64
 
 
@@ -134,5 +135,27 @@ def test_a_start_on_a_kink_is_not_taken_for_the_top():
 
     exact = LogisticRegression(l1_ratio=1, solver="liblinear", fit_intercept=False, tol=1e-6, max_iter=10**5).fit(x, y)
     found = maximise(lasso, np.zeros(30), tol=1e-9)
-    # The start is 335 nats short. Where it stalls is a matter of rounding: from 0.1 to 6.6 short, by the rows' order.
-    assert found.history[-1] > lasso(exact.coef_[0])[0] - 10 and (np.diff(found.history) >= 0).all()
+    assert found.history[-1] > lasso(exact.coef_[0])[0] - 0.01 and (np.diff(found.history) >= 0).all()
+
+
+def deviations(size, decades=0):
+    """Least absolute deviations, and its maximum by linear programming."""
+    rng = np.random.default_rng(size)
+    x = rng.normal(size=(300, size)) * np.logspace(-decades, decades, size) + 1
+    y = x @ rng.normal(size=size) + rng.laplace(size=300)
+    best = linprog(-y, A_eq=x.T, b_eq=np.zeros(size), bounds=(-1, 1)).fun
+    return lambda w: (-np.abs(y - x @ w).sum(), x.T @ np.sign(y - x @ w)), best
+
+
+@pytest.mark.parametrize(("size", "decades"), [(1, 0), (4, 0), (4, 2), (20, 0)])
+def test_kinks_that_tie_coordinates_together_are_followed_to_the_top(size, decades):
+    function, best = deviations(size, decades)
+    found = maximise(function, np.zeros(size), tol=1e-9)
+    assert found.converged and found.history[-1] == pytest.approx(best, abs=1e-4)
+
+
+def test_a_stall_on_kinks_too_many_to_follow_is_reported(monkeypatch):
+    monkeypatch.setattr(bfgs, "MAX_PARAMETERS", 3)
+    function, best = deviations(4, 2)
+    found = maximise(function, np.zeros(4), tol=1e-9)
+    assert found.history[-1] < best and (found.converged, found.reason) == (False, Stop.KINK)

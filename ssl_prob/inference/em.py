@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssl_prob.inference import lbfgs
+from ssl_prob.inference import lbfgs, orthants
+from ssl_prob.inference.kinks import prior_kinks
 from ssl_prob.inference.mstep import expected_log_posterior, sweep
 from ssl_prob.inference.objective import Objective, Tilt, row_log_likelihood
 from ssl_prob.inference.solver import Estimate, Step, Stop, solve
@@ -27,6 +28,8 @@ from ssl_prob.runtime.compiling import ONCE, jit, jit_with
 Metrics = dict[tuple[str, ...], lbfgs.Metric]  # by the sites that L-BFGS moves together
 
 INNER_STEPS = 30  # of L-BFGS in one M-step; EM needs only an improvement
+THOROUGH_STEPS = 2000  # where it must show that no improvement is left
+INNER_TOL = 1e-13
 
 _log = logging.getLogger(__name__)
 
@@ -39,6 +42,14 @@ class EMState(NamedTuple):
     solvable: np.ndarray  # (sites,): those that a rule of the M-step is still thought to maximise
     metrics: Metrics
     steps: int
+    thorough: bool = False  # EM has stalled on a kink, so each M-step now runs to its end
+
+
+class MStep(NamedTuple):
+    params: Params
+    solvable: np.ndarray
+    metrics: Metrics
+    converged: bool = True  # whether it is known to have reached Q's maximum
 
 
 @dataclass(frozen=True)
@@ -56,7 +67,7 @@ class EM:
 
     def step(self, state: EMState) -> Step[EMState]:
         objective, old = self.objective, state.value
-        params, solvable, metrics = _m_step(objective, state)
+        params, solvable, metrics, at_maximum = _m_step(objective, state, self.tol)
         value, statistics, tilt = objective.expect(params)
         slack = max(1e-9, 100 * objective.rounding) * max(abs(old), objective.total_weight, 1)
         if not value >= old - slack or value == np.inf:
@@ -64,7 +75,11 @@ class EM:
             retry = state._replace(solvable=np.zeros_like(solvable), metrics=metrics)  # a rule may have misjudged Q
             return Step(retry, None, stop=None if solvable.any() else Stop.NO_IMPROVEMENT)
         converged = value - old <= self.tol * max(abs(old), 1)
-        state = EMState(params, value, statistics, tilt, solvable, metrics, state.steps + 1)
+        state = EMState(params, value, statistics, tilt, solvable, metrics, state.steps + 1, state.thorough)
+        if converged and not state.thorough and _on_a_kink(objective, state, self.tol):
+            return Step(state._replace(thorough=True), value)
+        if converged and state.thorough and not at_maximum:
+            return Step(state, value, stop=Stop.KINK if self.tol > 0 else None)
         return Step(state, value, converged, Stop.CONVERGED if converged and self.tol > 0 else None)
 
     def params(self, state: EMState) -> Params:
@@ -75,7 +90,7 @@ def em(objective: Objective, params: Params, max_steps: int, tol: float) -> Esti
     return solve(EM(objective, tol), params, max_steps)
 
 
-def _m_step(objective: Objective, state: EMState) -> tuple[Params, np.ndarray, Metrics]:
+def _m_step(objective: Objective, state: EMState, tol: float) -> MStep:
     """The new parameters, with the state's `solvable` and `metrics` brought up to date."""
     prior, params, solvable, metrics = objective.prior, state.params, state.solvable, dict(state.metrics)
     review = (state.steps + 1).bit_count() == 1  # curvature changes fast at first, then slowly
@@ -84,11 +99,35 @@ def _m_step(objective: Objective, state: EMState) -> tuple[Params, np.ndarray, M
         solvable = np.asarray(still)
         if review and state.steps >= 31 and _coupled(objective, state.statistics, state.params, params, solvable):
             solvable = np.zeros_like(solvable)
-    if rest := tuple(name for name, solved in zip(prior.program.parameters, solvable, strict=True) if not solved):
+    rest = _unsolved(prior, solvable)
+    if not rest:
+        return MStep(params, solvable, metrics)
+    q, start = _q_of(objective, state._replace(params=params), rest)
+    kinks, scale = prior_kinks(prior, params)[prior.positions(rest)], np.ones_like(start)
+    if state.thorough:
+        found = orthants.maximise(q, start, kinks, scale, THOROUGH_STEPS, tol / 10, objective.rounding)
+    elif objective.path.name != "exponential" or not np.isnan(kinks).all():  # a kept metric would mislead at a kink
+        found = orthants.maximise(q, start, kinks, scale, INNER_STEPS, INNER_TOL, objective.rounding)
+    else:
         if review:
             metrics.clear()
-        params = _numerical_m_step(objective, state.statistics, state.tilt, params, rest, metrics)
-    return params, solvable, metrics
+        if rest not in metrics:
+            metrics[rest] = lbfgs.measure(q, start, scale, len(start) <= lbfgs.SMALL, objective.rounding)
+        found = solve(lbfgs.Round(q, metrics[rest], INNER_TOL), start, INNER_STEPS)
+    return MStep(_with(rest, prior, params, found.params), solvable, metrics, found.converged)
+
+
+def _unsolved(prior: Prior, solvable: np.ndarray) -> tuple[str, ...]:
+    return tuple(name for name, solved in zip(prior.program.parameters, solvable, strict=True) if not solved)
+
+
+def _on_a_kink(objective: Objective, state: EMState, tol: float) -> bool:
+    """Whether the M-step may have gained nothing only because it was cut short there."""
+    rest = _unsolved(objective.prior, state.solvable)
+    if not rest:
+        return False
+    q, start = _q_of(objective, state, rest)
+    return lbfgs.on_a_kink(q, start, np.ones_like(start), max(tol, objective.rounding))
 
 
 def _coupled(objective: Objective, statistics: Tree, old: Params, new: Params, solvable: np.ndarray) -> bool:
@@ -102,10 +141,10 @@ def _coupled(objective: Objective, statistics: Tree, old: Params, new: Params, s
 _q = jit(expected_log_posterior, ONCE)
 
 
-def _numerical_m_step(
-    objective: Objective, statistics: Tree, tilt: Tilt, params: Params, names: tuple[str, ...], metrics: Metrics
-) -> Params:
+def _q_of(objective: Objective, state: EMState, names: tuple[str, ...]) -> tuple[lbfgs.Function, np.ndarray]:
+    """Q as a function of these sites' unconstrained values, and their present values."""
     prior, path = objective.prior, objective.path
+    params, statistics, tilt = state.params, state.statistics, state.tilt
     start = np.asarray(unconstrain(prior, params))[prior.positions(names)]
 
     def q(v: np.ndarray) -> tuple[float, np.ndarray]:
@@ -118,13 +157,9 @@ def _numerical_m_step(
         log_prior, gradient = _through_rows(names, prior, path, gradient, params, v)
         return float(value) + float(log_prior), np.asarray(gradient)
 
-    if path.name != "exponential":  # a density may have kinks, where a metric that is kept would mislead
-        from_old = functools.partial(q_on_rows, coefficients(path, params))
-        found = lbfgs.maximise(from_old, start, np.ones_like(start), INNER_STEPS, 1e-13, objective.rounding)
-        return _with(names, prior, params, found.params)
-    if names not in metrics:
-        metrics[names] = lbfgs.measure(q, start, np.ones_like(start), len(start) <= lbfgs.SMALL, objective.rounding)
-    return _with(names, prior, params, solve(lbfgs.Round(q, metrics[names], 1e-13), start, INNER_STEPS).params)
+    if path.name == "exponential":
+        return q, start
+    return functools.partial(q_on_rows, coefficients(path, params)), start
 
 
 @jit_with(static=1)

@@ -9,6 +9,7 @@ from scipy.optimize import linear_sum_assignment
 
 from ssl_prob.inference.effects.maximise import maximise_marginal
 from ssl_prob.inference.em import em
+from ssl_prob.inference.kinks import prior_kinks
 from ssl_prob.inference.map import Minibatch, full_batch
 from ssl_prob.inference.objective import HARD, Objective, objective_of
 from ssl_prob.inference.solver import Estimate, Stop, solve
@@ -93,7 +94,12 @@ def _maximise(
     if settings.optimizer is None:
         return full_batch(objective, params, max_steps, tol)
     batch_size = settings.batch_size or len(objective.y)
-    return solve(Minibatch(objective, settings.optimizer, batch_size, tol, rng), params, max_steps)
+    found = solve(Minibatch(objective, settings.optimizer, batch_size, tol, rng), params, max_steps)
+    if found.reason is not Stop.CONVERGED or np.isnan(prior_kinks(objective.prior, found.params)).all():
+        return found
+    # Noisy steps hover around a prior's kinks, so their plateau is no maximum.
+    exact = full_batch(objective, found.params, max_steps - found.steps, tol)
+    return exact._replace(history=found.history + exact.history[1:])
 
 
 def _roughly(settings: Settings, objective: Objective, params: Params) -> Params:

@@ -115,8 +115,12 @@ def _value(objective: Objective, params: Params, settings: Settings) -> float:
 
 def _warn_unconverged(result: Estimate[Params], settings: Settings) -> None:
     finding = f"{settings.method.upper()} stopped after {result.steps} steps without converging. {result.reason}"
-    if result.reason is Stop.MAX_STEPS:
-        remedy = "Raise max_steps or tol" + ", or try another learning rate" * (settings.optimizer is not None)
+    if result.reason is Stop.KINK:
+        remedy = "Use a smooth form, such as SoftLaplace or softplus, or go on from this fit with start="
+    elif result.reason is Stop.MAX_STEPS:
+        remedy = "Raise max_steps or tol"
+        if settings.optimizer is not None:
+            remedy += ", or try another learning rate"
     elif settings.optimizer is not None:
         remedy = "Give the optimizer a smaller learning rate"
     else:

@@ -9,7 +9,6 @@ both arrive, this one takes 0.7 to 1.5 times the CPU time, and 3 times on one sm
 """
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -17,16 +16,16 @@ import numpy as np
 import optax
 from jax import Array
 
+from ssl_prob.inference import bfgs
+from ssl_prob.inference.line_search import Function, wolfe_step
 from ssl_prob.inference.solver import Estimate, Step, Stop, solve
 from ssl_prob.runtime.compiling import jit, jit_with
 
-Function = Callable[[np.ndarray], tuple[float, np.ndarray]]  # u -> value, gradient
 Metric = np.ndarray  # T with Tᵀ(-H)T near the identity: a matrix, or a vector for a diagonal one
 
 ROUNDING = 1e-14  # the relative error of a function computed in float64
 UNBOUNDED = 1e30  # no maximum of a log density is so high
 ROUND = 150  # steps before the metric is measured again
-WORTHWHILE = 0.01  # nats that a new start beside a kink must gain
 SMALL, MAX_DENSE = 128, 2048  # parameters
 
 
@@ -54,7 +53,7 @@ class Round:
     def step(self, state: RoundState) -> Step[RoundState]:
         origin, z, gradient, memory, values = state
         direction, memory = _direction(gradient, memory, z)
-        found = _wolfe_step(functools.partial(self._at, origin), z, values[-1], gradient, np.asarray(direction))
+        found = wolfe_step(functools.partial(self._at, origin), z, values[-1], gradient, np.asarray(direction))
         if found is None:
             return Step(state, None, True, Stop.CONVERGED)
         z, value, gradient = found
@@ -139,26 +138,51 @@ def maximise(
     rounding: float = ROUNDING,
     strongly_concave: bool = False,
 ) -> Estimate[np.ndarray]:
-    """A stall on a kink, such as a Laplace prior has at 0, proves nothing. So it starts again from just beside one."""
-    solver, rng = LBFGS(_remembering(function), scale, tol, rounding, strongly_concave), np.random.default_rng(0)
+    """Run L-BFGS. It also stalls on a kink, which proves nothing, so from there `past_kinks` takes over."""
+    solver = LBFGS(remembering(function), scale, tol, rounding, strongly_concave)
     found = solve(solver, u, max_steps)
-    while found.converged and _on_a_kink(solver.function, found.params, scale, rng.normal(size=len(u)), rounding):
-        beside = found.params + 1e-4 * scale * rng.normal(size=len(u))
-        again, reached = solve(solver, beside, max_steps - found.steps), found.history[-1]
-        if not again.history[-1] > reached + WORTHWHILE:
-            break
-        found = again._replace(history=found.history + [value for value in again.history[1:] if value > reached])
+    if found.converged and on_a_kink(solver.function, found.params, scale, max(tol, rounding)):
+        return past_kinks(function, found, scale, max_steps, max(tol, rounding))
     return found
 
 
-def _on_a_kink(function: Function, u: np.ndarray, scale: np.ndarray, direction: np.ndarray, rounding: float) -> bool:
-    """Whether the gradient jumps here. Where it is smooth, it changes by as much on either side."""
-    here, ahead, behind = (scale * function(u + side * rounding**0.5 * scale * direction)[1] for side in (0, 1, -1))
-    with np.errstate(invalid="ignore"):
-        return bool(np.any(np.abs(ahead + behind - 2 * here) > 0.01 + 1e-3 * np.abs(ahead - behind)))
+def on_a_kink(function: Function, u: np.ndarray, scale: np.ndarray, tol: float) -> bool:
+    """Whether a solver that stalled at u did so where the gradient is not small, and jumps."""
+    value, gradient = function(u)
+    slack = 100 * tol * max(abs(value), 1)
+    if np.sum((scale * gradient) ** 2) <= slack:
+        return False
+    unit = _coarse_units(function, u, scale)
+    steepness = np.linalg.norm(unit * gradient)
+    if steepness**2 <= slack:
+        return False
+    # Where the function is smooth, its gradient changes by as much on either side.
+    step = 1e-3 * unit * np.random.default_rng(0).choice([-1.0, 1.0], len(u))
+    with np.errstate(all="ignore"):
+        jump = function(u + step)[1] + function(u - step)[1] - 2 * gradient
+        return bool(np.linalg.norm(unit * jump) > 0.1 * steepness)
 
 
-def _remembering(function: Function) -> Function:
+def past_kinks(
+    function: Function, stalled: Estimate[np.ndarray], scale: np.ndarray, max_steps: int, tol: float
+) -> Estimate[np.ndarray]:
+    """Go on by BFGS, and claim a maximum only if the gradients around the end point show one."""
+    if len(scale) > bfgs.MAX_PARAMETERS:
+        return stalled._replace(converged=False, reason=Stop.KINK)
+    unit = _coarse_units(function, stalled.params, scale)
+    beside = stalled.params + 1e-3 * unit * np.random.default_rng(0).normal(size=len(unit))
+    found = solve(bfgs.BFGS(function, unit, tol), beside, max_steps - stalled.steps)
+    reached = stalled.history[-1]
+    gains = [value for value in found.history if value > reached + tol * max(abs(reached), 1)]
+    return found._replace(params=found.params if gains else stalled.params, history=stalled.history + gains)
+
+
+def _coarse_units(function: Function, u: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """About how far each coordinate moves for a nat. The differences are so wide that a kink counts as a bend."""
+    return measure(function, u, scale, False, rounding=1e-4)
+
+
+def remembering(function: Function) -> Function:
     """Each round, and each metric, begins where the last call was."""
     last: list[tuple[np.ndarray, tuple[float, np.ndarray]]] = []
 
@@ -168,10 +192,6 @@ def _remembering(function: Function) -> Function:
         return last[0][1]
 
     return remembered
-
-
-def _dot(a: np.ndarray, b: np.ndarray) -> float:
-    return np.einsum("i,i", a, b)  # BLAS would wake threads that then spin beside XLA's
 
 
 def _times(metric: Metric, vector: np.ndarray) -> np.ndarray:
@@ -192,27 +212,6 @@ def _memory(z: Array) -> optax.OptState:
 def _direction(gradient: Array, state: optax.OptState, z: Array) -> tuple[Array, optax.OptState]:
     descent, state = _lbfgs(len(z)).update(-gradient, state, z)
     return -descent, state
-
-
-def _wolfe_step(
-    function: Function, z: np.ndarray, value: float, gradient: np.ndarray, direction: np.ndarray
-) -> tuple[np.ndarray, float, np.ndarray] | None:
-    """A step that meets the weak Wolfe conditions, by bisection, which kinks and NaN do not upset."""
-    slope = _dot(gradient, direction)
-    low, high, step, best = 0.0, np.inf, 1.0, None
-    for _ in range(50):
-        if not step * slope > 1e-16 * max(abs(value), 1):
-            break
-        point = z + step * direction
-        new_value, new_gradient = function(point)
-        if np.isfinite(new_value) and new_value > value + 1e-4 * step * slope and np.isfinite(new_gradient).all():
-            low, best = step, (point, new_value, new_gradient)
-            if _dot(new_gradient, direction) <= 0.9 * slope:
-                break
-        else:
-            high = step
-        step = 4 * step if high == np.inf else (low + high) / 2 if low else high / 4
-    return best
 
 
 def measure(function: Function, u: np.ndarray, scale: np.ndarray, dense: bool, rounding: float = ROUNDING) -> Metric:

@@ -12,8 +12,10 @@ import optax
 from jax import Array
 from numpyro.distributions import constraints
 
-from ssl_prob.inference.lbfgs import maximise, measure
+from ssl_prob.inference.kinks import prior_kinks
+from ssl_prob.inference.lbfgs import measure
 from ssl_prob.inference.objective import Objective, Tilt, log_likelihood
+from ssl_prob.inference.orthants import maximise
 from ssl_prob.inference.solver import Estimate, Step, Stop
 from ssl_prob.program.paths import General
 from ssl_prob.program.prior import Prior, constrain
@@ -37,8 +39,9 @@ def default_optimizer(program: Program) -> optax.GradientTransformation:
 def full_batch(objective: Objective, params: Params, max_steps: int, tol: float) -> Estimate[Params]:
     u, scale, proper = jax.device_get(_coordinates(objective.prior, params))
     strongly_concave = bool(proper) and objective.path.name == "linear"
-    u, history, converged, reason = maximise(objective, u, scale, max_steps, tol, objective.rounding, strongly_concave)
-    return Estimate(jax.device_get(constrain(objective.prior, u)), history, converged, reason)
+    kinks = prior_kinks(objective.prior, params)
+    found = maximise(objective, u, kinks, scale, max_steps, tol, objective.rounding, strongly_concave)
+    return Estimate(jax.device_get(constrain(objective.prior, found.params)), *found[1:])
 
 
 def coordinates(prior: Prior, params: Params) -> tuple[Array, Array]:

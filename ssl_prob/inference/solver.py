@@ -23,6 +23,7 @@ class Stop(StrEnum):
     NO_PARAMETERS = "There are no parameters to fit."
     MAX_STEPS = "The limit on steps was reached."
     NO_IMPROVEMENT = "The last step did not improve the fit."
+    KINK = "The fit stalled on a kink of the objective, which may lie short of the maximum."
     NOT_FINITE = "The objective or its gradient is not finite."
     UNBOUNDED = "The objective grows without bound."
 
