@@ -1,6 +1,6 @@
 """Maximise a function whose kinks each lie at a known value of one coordinate, as under a Laplace prior.
 
-An active-set method. While every coordinate stays on its side of its kink, the function is smooth, and L-BFGS climbs it.
+An active-set method. While each coordinate stays on its side of its kink the function is smooth, and L-BFGS climbs it.
 A coordinate that reaches its kink is held exactly there, until the slope on one side says that leaving gains.
 """
 
