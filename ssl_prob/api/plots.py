@@ -20,7 +20,7 @@ def risk_grid(
     prior: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
-    """The risk against the labeled rows, with a line for each number of unlabeled ones.
+    """The large-sample risk against the labeled rows, with a line for each number of unlabeled ones.
 
     Example:
         >>> import ssl_prob as sp
@@ -29,7 +29,7 @@ def risk_grid(
         >>> info = sp.fisher(fit.model, fit.params, X)
         >>> ax = sp.plots.risk_grid(info, [10, 100], [0, 1000])
     """
-    ax = _axes(ax, xlabel="labeled rows", ylabel="expected excess log loss", xscale="log", yscale="log")
+    ax = _axes(ax, xlabel="labeled rows", ylabel="large-sample excess log loss", xscale="log", yscale="log")
     for count, risks in info.risk_grid(n_labeled, n_unlabeled, prior=prior).items():
         ax.plot(risks.index, risks.to_numpy(), marker="o", label=f"{count:,.0f}")
     ax.legend(title="unlabeled rows", frameon=False)
@@ -46,7 +46,7 @@ def labels_needed(
         >>> X, y = [[0.0], [0.3], [0.6], [2.4], [4.7], [5.0]], ["a", None, None, None, None, "b"]
         >>> fit = sp.fit(sp.models.gaussian("tied"), X, y)
         >>> info = sp.fisher(fit.model, fit.params, X)
-        >>> ax = sp.plots.labels_needed(info, 0.01, [0, 100, 1000])
+        >>> ax = sp.plots.labels_needed(info, 0.01, [0, 1000])
     """
     needed = [info.labels_needed(risk, count, prior=prior) for count in n_unlabeled]
     ax = _axes(ax, xlabel="unlabeled rows", ylabel=f"labels for a risk of {risk:g}")
@@ -74,10 +74,11 @@ def cheapest_mix(
         >>> ax = sp.plots.cheapest_mix(info, 0.01, labeled_price=1.0, unlabeled_price=0.01)
     """
     best = info.cheapest_mix(risk, labeled_price, unlabeled_price, prior=prior)
-    counts = np.linspace(0, max(2 * best["n_unlabeled"], best["n_labeled"]), 25)
+    middle = best["n_unlabeled"] or best["n_labeled"]
+    counts = np.unique(np.round(middle * np.array([0, 0.5, 0.8, 1, 1.4, 2])))  # few, as each is checked by fits
     costs = [labeled_price * info.labels_needed(risk, n, prior=prior) + unlabeled_price * n for n in counts]
     ax = _axes(ax, xlabel="unlabeled rows", ylabel=f"cost of a risk of {risk:g}")
-    ax.plot(counts, costs)
+    ax.plot(counts, costs, marker=".")
     mix = f"{best['n_labeled']:,} labeled and {best['n_unlabeled']:,} unlabeled"
     ax.plot([best["n_unlabeled"]], [best["cost"]], "o", label=mix)
     ax.legend(frameon=False)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import brentq, minimize_scalar
+from scipy.optimize import brentq
 
 from ssl_prob.information.dense import Dense
 from ssl_prob.information.diagonal import Diagonal
@@ -11,8 +11,6 @@ from ssl_prob.information.risk import Sample
 from ssl_prob.information.wide import Wide
 
 Engine = Dense | Wide | Diagonal
-
-MANY = 1e12  # rows
 
 
 def standard_error(replicates: np.ndarray) -> float:
@@ -35,7 +33,7 @@ def equivalent_labels(engine: Engine, sample: Sample) -> float:
     least = n_labeled if weight <= 1 else 0.0
     if not prior:
         return float(np.clip(engine.risk(Sample(1, 0)) / risk, least, most))
-    return rows_for(lambda n: engine.risk(Sample(n, 0, 1.0, True)), risk, least, most, _tolerance(engine))
+    return rows_for(lambda n: engine.risk(Sample(n, 0, 1.0, True)), risk, least, most, tolerance(engine))
 
 
 def equivalent_labels_error(engine: Engine, sample: Sample) -> float:
@@ -50,42 +48,6 @@ def equivalent_labels_error(engine: Engine, sample: Sample) -> float:
     return float(min(error / slope, sample.n_unlabeled)) if slope > 0 else float(sample.n_unlabeled)
 
 
-def labels_needed(engine: Engine, target: float, sample: Sample) -> float:
-    """Beside the unlabeled rows of `sample`."""
-    least = engine.point.path.program.n_classes
-    most = 16.0 * least
-    while engine.risk(sample._replace(n_labeled=most)) > target:
-        if (most := most * 16) > MANY:
-            return np.inf
-    return rows_for(lambda n: engine.risk(sample._replace(n_labeled=n)), target, least, most, _tolerance(engine))
-
-
-def cheapest_mix(
-    engine: Engine, target: float, labeled_price: float, unlabeled_price: float, prior: bool
-) -> dict[str, float]:
-    def labels(n_unlabeled: float) -> float:
-        return labels_needed(engine, target, Sample(0, n_unlabeled, 1.0, prior))
-
-    def mix(n_labeled: int) -> dict[str, float]:
-        def risk(n_unlabeled: float) -> float:
-            return engine.risk(Sample(n_labeled, n_unlabeled, 1.0, prior))
-
-        n_unlabeled = int(np.ceil(rows_for(risk, target, 0.0, most, _tolerance(engine))))
-        cost = labeled_price * n_labeled + unlabeled_price * n_unlabeled
-        return {"n_labeled": n_labeled, "n_unlabeled": n_unlabeled, "cost": cost}
-
-    if not np.isfinite(alone := labels(0)):
-        raise ValueError(f"No feasible number of rows reaches a risk of {target:g}. Aim for a higher one.")
-    most = (alone + 1) * labeled_price / unlabeled_price  # more would cost more than labels alone
-    # The cost has one minimum, as the risk is convex in the two counts.
-    best = minimize_scalar(
-        lambda t: labeled_price * labels(np.expm1(t)) + unlabeled_price * np.expm1(t), bounds=(0, np.log1p(most))
-    )
-    near, least = labels(np.expm1(best.x)), engine.point.path.program.n_classes
-    whole = {max(int(n), least) for n in (np.floor(near), np.ceil(near), np.ceil(alone))}
-    return min(map(mix, sorted(whole)), key=lambda found: found["cost"])
-
-
 def rows_for(risk: Callable[[float], float], target: float, least: float, most: float, tol: float) -> float:
     """Solve risk(n) = target. The reciprocal of a risk is nearly linear in n."""
     if risk(most) >= target:
@@ -95,5 +57,5 @@ def rows_for(risk: Callable[[float], float], target: float, least: float, most: 
     return brentq(lambda n: target / max(risk(n), 1e-300) - 1, least, most, rtol=tol, xtol=tol)
 
 
-def _tolerance(engine: Engine) -> float:
+def tolerance(engine: Engine) -> float:
     return 1e-8 if isinstance(engine, Dense) else 5e-3

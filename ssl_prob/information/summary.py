@@ -9,11 +9,14 @@ import pandas as pd
 from scipy.linalg import qr
 
 from ssl_prob.arguments import fraction, non_negative, positive
+from ssl_prob.inference.rehearsal import Rehearsal, require_rehearsable
 from ssl_prob.information import planning
 from ssl_prob.information.curvature import site_jacobian
 from ssl_prob.information.dense import Dense, scaled_eigen, whitener
 from ssl_prob.information.diagonal import diagonal_information
 from ssl_prob.information.expectation import dense_information
+from ssl_prob.information.nodes import MAX_CONDITIONS
+from ssl_prob.information.plans import Planner
 from ssl_prob.information.risk import Sample
 from ssl_prob.information.scores import Point
 from ssl_prob.information.wide import wide_information
@@ -21,7 +24,7 @@ from ssl_prob.program.guide import BY_THE_BOUND
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.read import require_unchanged
 from ssl_prob.runtime.blocks import Matrix
-from ssl_prob.runtime.frequency import Frequency
+from ssl_prob.runtime.frequency import Frequency, representative
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.runtime.tracing import with_numpy
 
@@ -99,7 +102,7 @@ class Information:
     def risk(
         self, n_labeled: float, n_unlabeled: float = 0, *, unlabeled_weight: float = 1, prior: bool = False
     ) -> float:
-        """The expected excess log loss; infinite if these rows leave some prediction undetermined."""
+        """The expected excess log loss in large samples; infinite if these rows leave some prediction undetermined."""
         return self._engine.risk(checked_sample(n_labeled, n_unlabeled, unlabeled_weight, prior))
 
     @in_float64
@@ -171,19 +174,20 @@ class Information:
 
     @in_float64
     def labels_needed(self, risk: float, n_unlabeled: float = 0, *, prior: bool = False) -> float:
-        """The labeled rows that bring the risk down to `risk` beside these unlabeled ones.
+        """The whole number of random labels that bring a fit's risk down to `risk` beside these unlabeled rows.
 
-        Never fewer than one a class: the information is local, and only labels can name the classes.
+        It allows for classes that swap names or get no label, and is checked by fits to simulated rows, which takes
+        seconds. So it is never below what the method `risk` suggests, and is infinite if no number will do.
         """
-        return planning.labels_needed(self._engine, positive("risk", risk), checked_sample(0, n_unlabeled, 1, prior))
+        return self._planner(risk, prior).labels_needed(non_negative("n_unlabeled", n_unlabeled))
 
     @in_float64
     def cheapest_mix(
         self, risk: float, labeled_price: float, unlabeled_price: float, *, prior: bool = False
     ) -> dict[str, float]:
-        """`n_labeled`, `n_unlabeled` and `cost` of the cheapest whole rows that reach `risk`."""
+        """`n_labeled`, `n_unlabeled` and `cost` of the cheapest whole rows that reach `risk`, as in `labels_needed`."""
         prices = positive("labeled_price", labeled_price), positive("unlabeled_price", unlabeled_price)
-        return planning.cheapest_mix(self._engine, positive("risk", risk), *prices, bool(prior))
+        return self._planner(risk, prior).cheapest_mix(*prices)
 
     def __repr__(self) -> str:
         program, size = self._point.prior.program, self._point.prior.size
@@ -206,6 +210,12 @@ class Information:
                 "change no probability. Risks leave them out; see undetermined(with_labels=True)"
             )
         return "\n".join([*lines, f"  {ASSUMED}"])
+
+    def _planner(self, risk: float, prior: bool) -> Planner:
+        target = positive("risk", risk)
+        require_unchanged(self._point.path.program)
+        require_rehearsable(self._point.path.program)
+        return Planner(self._engine, self._rehearsal, target, bool(prior))
 
     def _information_in(self, n_labeled: float, n_unlabeled: float) -> np.ndarray:
         return n_labeled * self.joint + n_unlabeled * self.marginal
@@ -238,6 +248,14 @@ class Information:
             build = diagonal_information if by_diagonals(self._point.prior) else wide_information
             return build(self._point, self._x, self._observed, self._draws, self._seed, self._frequency)
         return self._dense
+
+    @functools.cached_property
+    def _rehearsal(self) -> Rehearsal:
+        generative = self._point.prior.program.generative
+        resampled = generative and self._observed
+        parts = None if self._wide or resampled else self._dense.parts
+        x = representative(self._x, self._frequency, MAX_CONDITIONS)
+        return Rehearsal(self._point, x, generative and not resampled, parts, self._seed)
 
     @functools.cached_property
     def _spectrum(self) -> tuple[np.ndarray, np.ndarray]:

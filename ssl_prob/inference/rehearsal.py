@@ -1,0 +1,214 @@
+"""The risk of so many rows, measured: draw them from the program, fit them, and score the fit against the truth.
+
+It sees what the large-sample formula leaves out: classes that separate, few rows for each parameter, and the prior's
+pull. Each fit starts at the truth, so it leaves misnamed clusters to `information/naming.py`.
+"""
+
+import functools
+from dataclasses import dataclass, field, replace
+
+import jax
+import numpy as np
+from jax import Array
+from scipy.sparse import issparse
+from scipy.special import log_softmax, logsumexp, softmax
+
+from ssl_prob.errors import ProgramError
+from ssl_prob.inference.em import em
+from ssl_prob.inference.lbfgs import SMALL
+from ssl_prob.inference.map import full_batch
+from ssl_prob.inference.objective import Objective, objective_of
+from ssl_prob.information.dense import Parts, whitener
+from ssl_prob.information.naming import NOTHING_TO_NAME, Naming, naming_of
+from ssl_prob.information.risk import Sample, expected_hessian
+from ssl_prob.information.sampling import priority_sample
+from ssl_prob.information.scores import Nodes, Point, equally_weighted, log_joint
+from ssl_prob.program.draw import draw, draw_in_state
+from ssl_prob.program.pool import Pool, WeightedPool
+from ssl_prob.program.prior import Prior, prior_of
+from ssl_prob.program.program import Program
+from ssl_prob.program.rows import UNLABELED, Rows
+from ssl_prob.program.trace import LABEL, Params
+from ssl_prob.runtime.blocks import Matrix, chunked
+from ssl_prob.runtime.compiling import ONCE, jit_with
+from ssl_prob.runtime.progress import counting
+from ssl_prob.runtime.shards import Block
+
+PRECISION = 0.05  # the relative standard error at which the runs end
+BATCH, MOST_RUNS, FEWEST_RUNS = 32, 256, 8
+WORK = 2**26  # numbers in the rows of all runs, beyond which there are fewer
+MOST_ROWS, MOST_NUMBERS = 2**14, 2**24  # in one run, of each kind of row
+TEST_ROWS = 2048
+MAX_STEPS, TOL = 200, 1e-8
+WORST = 100.0  # nats: the loss of a fit that rules out what can happen
+
+
+@dataclass(frozen=True, eq=False)
+class Rehearsal:
+    point: Point
+    x: Matrix  # equally likely rows: what the program conditions on, or all of x where that is not `drawn`
+    drawn: bool
+    parts: Parts | None  # the information, where it is that of the simulated rows and is at hand as matrices
+    seed: int
+    _known: dict[tuple[int, int], float] = field(default_factory=dict)
+
+    @property
+    def most_rows(self) -> int:
+        """Of each kind, in a run. Rows that are resampled stand for no more than themselves."""
+        x, program = self.x, self.point.path.program
+        width = x.nnz / x.shape[0] if issparse(x) and self.point.path.takes_sparse else x.shape[1]
+        most = int(min(max(MOST_ROWS, 16 * self.point.prior.size), MOST_NUMBERS / (width + program.n_states)))
+        return min(most, x.shape[0]) if program.generative and not self.drawn else most
+
+    @functools.cached_property
+    def naming(self) -> Naming:
+        program = self.point.path.program
+        if not program.generative:
+            return NOTHING_TO_NAME
+        return naming_of(softmax(log_joint(self.point, self._many), axis=1), self._many.weight, program.n_classes)
+
+    def risk(self, n_labeled: int, n_unlabeled: int) -> float:
+        if (n_labeled, n_unlabeled) not in self._known:
+            self._known[n_labeled, n_unlabeled] = self._simulated(n_labeled, n_unlabeled)
+        return self._known[n_labeled, n_unlabeled]
+
+    def _simulated(self, n_labeled: int, n_unlabeled: int) -> float:
+        work = (n_labeled + n_unlabeled) * self.point.path.row_cost
+        most = int(np.clip(WORK // work, FEWEST_RUNS, MOST_RUNS))
+        losses, scores = [], []
+        with counting("Trying a plan", "fits") as advance:
+            for run in range(1, most + 1):
+                objective = self._objective(n_labeled, n_unlabeled, np.random.default_rng([self.seed, run]))
+                losses.append(self._loss(_fitted(objective, self.point.params)))
+                if self.parts is not None:
+                    scores.append(objective(self.point.u)[1])
+                advance()
+                if run % BATCH and run < most:
+                    continue
+                steady = self._steadied(np.array(losses), np.array(scores), Sample(n_labeled, n_unlabeled))
+                if steady.std() / run**0.5 <= PRECISION * steady.mean():
+                    break
+        return max(float(steady.mean()), 0.0)
+
+    def _steadied(self, losses: np.ndarray, scores: np.ndarray, sample: Sample) -> np.ndarray:
+        """The losses less their noise, as far as each run's first-order loss shows it, whose mean is the formula."""
+        if self.parts is None:
+            return losses
+        basis = whitener(expected_hessian(*self.parts, sample))
+        conditional = basis.T @ self.parts.conditional @ basis
+        errors = (scores - scores.mean(0)) @ basis  # without their mean, which is the prior's gradient
+        first_order = np.sum(errors @ conditional * errors, axis=1) / 2 * len(losses) / (len(losses) - 1)
+        if not first_order.var() > 0:
+            return losses
+        slope = np.clip(np.cov(losses, first_order)[0, 1] / first_order.var(ddof=1), 0, 1)
+        return losses - slope * (first_order - np.trace(conditional) / 2)
+
+    def _objective(self, n_labeled: int, n_unlabeled: int, rng: np.random.Generator) -> Objective:
+        point, program = self.point, self.point.path.program
+        rows = self._rows(n_labeled + n_unlabeled, rng)
+        if program.regression:
+            y = _responses(point, rows.x, rng)
+        else:
+            logits = log_joint(point, rows)[:n_labeled]
+            states = np.argmax(logits + rng.gumbel(size=logits.shape), axis=1)
+            y = np.r_[states // (program.n_states // program.n_classes), np.full(n_unlabeled, UNLABELED)]
+        objective = objective_of(self._prior, Pool(point.path, rows.x), y, np.ones(len(y)))
+        return replace(objective, rows=_WithValues(objective.pool, y, objective.weight, rows.values))
+
+    def _rows(self, n: int, rng: np.random.Generator) -> Nodes:
+        like = self.x[rng.integers(self.x.shape[0], size=n)]
+        if self.drawn:
+            return equally_weighted(*draw(self.point.path, self.point.params, like, rng))
+        return equally_weighted(like)
+
+    def _loss(self, params: Params) -> float:
+        """The mean divergence of the fit's p(y | x) from the true one."""
+        rows, true = self._test
+        ratio = np.nan_to_num(_log_predictions(self.point._replace(params=params), rows) - true, nan=-np.inf)
+        if self.point.path.program.regression:  # on drawn responses. The first term has mean 0, and cancels the noise
+            divergence = np.expm1(np.minimum(ratio, np.log(len(ratio)))) - ratio
+        else:
+            divergence = -np.exp(true) * np.maximum(ratio, -1e300)
+        return min(float(rows.weight @ divergence.sum(1)), WORST)
+
+    @functools.cached_property
+    def _many(self) -> Nodes:
+        if self.drawn:
+            return self._rows(min(MOST_ROWS, self.most_rows), np.random.default_rng(self.seed))
+        return equally_weighted(self.x)
+
+    @functools.cached_property
+    def _prior(self) -> Prior:
+        """A prior may take statistics of x, and a fit would see the drawn rows."""
+        return prior_of(self.point.prior.program, self._many.x) if self.drawn else self.point.prior
+
+    @functools.cached_property
+    def _test(self) -> tuple[Nodes, np.ndarray]:
+        """Rows to score a fit on, and the true log p(y | x) there. Doubtful rows carry most of a loss."""
+        point, rng = self.point, np.random.default_rng([self.seed, 0, 1])
+        if point.path.program.regression:
+            x = self.x[np.resize(rng.permutation(self.x.shape[0]), 4 * TEST_ROWS)]
+            rows = equally_weighted(x, {LABEL: _responses(point, x, rng)[:, None]})
+        else:
+            doubt = np.sqrt(-np.expm1(_log_predictions(point, self._many).max(1))) + 1e-12
+            kept, boost = priority_sample(doubt + doubt.mean(), TEST_ROWS, rng)
+            rows = self._many.take(kept)._replace(weight=self._many.weight[kept] * boost)
+        return rows, _log_predictions(point, rows)
+
+
+@dataclass(frozen=True, eq=False)
+class _WithValues(WeightedPool):
+    """With the drawn values of sites that observe a function of x, which cannot be written back into x."""
+
+    values: dict[str, np.ndarray]
+
+    @functools.cached_property
+    def blocks(self) -> list[Block]:
+        def rows(block: Block) -> Rows:
+            plain = block.data()
+            own = {name: v[block.part] for name, v in self.values.items()}
+            return plain._replace(values={n: chunked(v, self.pool.size, least=plain.weight.size) for n, v in own.items()})
+
+        blocks = WeightedPool(self.pool, self.y, self.weight).blocks
+        return [block._replace(data=self.pool.kept(rows, block)) for block in blocks] if self.values else blocks
+
+
+def require_rehearsable(program: Program) -> None:
+    if program.call.guide is not None:
+        raise ProgramError(
+            "A plan is checked by hundreds of fits, and a program with a guide is too slow for that, while its "
+            "formula alone promises too much. Measure a learning curve with sp.simulate."
+        )
+
+
+def _fitted(objective: Objective, truth: Params) -> Params:
+    """Both solvers reach the same maximum. EM crawls when labels are few, and L-BFGS when parameters are many."""
+    solver = em if objective.path.name == "exponential" and objective.prior.size > SMALL else full_batch
+    return solver(objective, truth, MAX_STEPS, TOL).params
+
+
+def _log_predictions(point: Point, rows: Nodes) -> np.ndarray:
+    """(rows, classes): log p(y | x); for a regression, (rows, 1), at the responses in `rows.values`."""
+    program, joint = point.path.program, log_joint(point, rows)
+    if program.regression:
+        return joint
+    if program.n_states > program.n_classes:
+        joint = logsumexp(joint.reshape(len(joint), program.n_classes, -1), axis=2)
+    with np.errstate(invalid="ignore"):
+        return log_softmax(joint, axis=1)
+
+
+def _responses(point: Point, x: Matrix, rng: np.random.Generator) -> np.ndarray:
+    """A regression's y for each row, in blocks of one shape."""
+    found = []
+    for start in range(0, x.shape[0], 256):
+        block = x[np.arange(start, start + 256) % x.shape[0]]
+        block = np.asarray(block.toarray() if issparse(block) else block, float)
+        found.append(_draw_responses(point.path.program, point.params, block, rng.integers(2**31)))
+    return np.concatenate(found)[: x.shape[0]]
+
+
+@jit_with(small=ONCE, static=1)
+def _draw_responses(program: Program, params: Params, x: Array, seed: Array) -> Array:
+    keys = jax.random.split(jax.random.key(seed), len(x))
+    return jax.vmap(lambda row, key: draw_in_state(program, params, row, {}, key)[0][LABEL][0])(x, keys)
