@@ -152,6 +152,8 @@ def test_censored_responses_give_the_tobit_information(censoring, sign):
     np.testing.assert_allclose(errors, tobit_errors(500), rtol=0.03)
     with pytest.raises(sp.ProgramError, match="'y' is censored.*y=y"):
         sp.fisher(tobit(censoring), params, x)
+    with pytest.raises(sp.ProgramError, match="would be censored.*large-sample figure"):
+        sp.fisher(tobit(censoring), params, x, y=sign * y).labels_needed(0.01)
 
 
 @pytest.mark.slow

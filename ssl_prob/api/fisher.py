@@ -1,6 +1,7 @@
 """`sp.fisher` and `sp.compare`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from ssl_prob.features.weights import counted
 from ssl_prob.inference.estimate import is_labeled
 from ssl_prob.inference.fitted import Fit, column_names
 from ssl_prob.inference.integration import checked_integral
+from ssl_prob.inference.simulated_fits import SimulatedFits
 from ssl_prob.information.given_labels import InformationOfDesign, InformationOfOutcomes
 from ssl_prob.information.not_at_random import InformationNotAtRandom
 from ssl_prob.information.scores import Point, point_at
@@ -229,8 +231,10 @@ def _information_to_compare(fit: Fit, X: Any, y: Targets, sample_weight: ArrayLi
     return _of_outcomes(point_at(fit.prior_on(pool), pool.path, fit.leaves), pool, fit.codes(given.y, len(pool)))
 
 
-def _kind(point: Point) -> type[Information]:
-    return InformationNotAtRandom if point.prior.program.indicator else Information
+def _kind(point: Point) -> Callable[..., Information]:
+    if point.prior.program.indicator:
+        return InformationNotAtRandom
+    return partial(Information, _simulate=SimulatedFits)
 
 
 def _require_unweighted(program: Program) -> None:

@@ -14,18 +14,24 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy.optimize import minimize_scalar
 
+from ssl_prob.errors import ProgramError
 from ssl_prob.information.naming import Naming
 from ssl_prob.information.planning import Engine, rows_for, tolerance
 from ssl_prob.information.risk import Sample
+from ssl_prob.program.draw import has_censored_response
+from ssl_prob.program.program import Program
 
 MANY = 1e12  # rows
 CLOSE = 1.07  # a simulated risk within this factor of the target has met it, as far as the runs can tell
 MAX_TRIALS = 12
+MOST_EXTRAPOLATED = 3  # the largest excess that is carried over to more labels than were simulated
 DISASTER = 50  # times the target
 DISASTERS_SHARE = 0.1  # of the target
 
 
 class Simulator(Protocol):
+    """What `inference/simulated_fits.py` measures."""
+
     @property
     def most_rows(self) -> int: ...
 
@@ -89,12 +95,16 @@ class Planner:
 
     def _trial(self, plan: Plan) -> Trial:
         naming, formula = self.simulator.naming.risk(plan.n_labeled), self._formula(*plan)
-        # Of more rows than can be simulated, fewer stand in. Their excess falls in proportion to the labels.
+        # Of more rows than can be simulated, fewer stand in, which errs on the safe side.
         labels, others = (min(count, self.simulator.most_rows) for count in plan)
         others *= self.engine.point.path.program.generative
         ratio = self.simulator.risk(labels, others) / self._formula(labels, others)
-        simulated = formula * (1 + (ratio - 1) * labels / plan.n_labeled)
-        miss = math.log(max((simulated + naming) / self.target, 1e-3))
+        if labels < plan.n_labeled and ratio > MOST_EXTRAPOLATED:
+            raise ValueError(
+                f"A risk of {self.target:g} takes more labels than the {labels:,} that can be simulated, and fits to "
+                f"those have {ratio:,.0f} times the large-sample risk, so no plan is safe. Aim for a higher risk."
+            )
+        miss = math.log(max((ratio * formula + naming) / self.target, 1e-3))
         return Trial(plan, max((self.target - naming) / formula, 1.0), miss)
 
     def _formula(self, n_labeled: float, n_unlabeled: float) -> float:
@@ -144,6 +154,19 @@ class Planner:
         near = self._labels(excess, math.expm1(minimize_scalar(cost, bounds=(0, math.log1p(most))).x))
         plans = [alone, completed(math.floor(near)), completed(math.ceil(near))]
         return min(plans, key=lambda plan: labeled_price * plan.n_labeled + unlabeled_price * plan.n_unlabeled)
+
+
+def require_plannable(program: Program) -> None:
+    if program.call.guide is not None:
+        obstacle = "a program with a guide is too slow for that"
+    elif has_censored_response(program):
+        obstacle = "the program does not say where their responses would be censored"
+    else:
+        return
+    raise ProgramError(
+        f"A plan is checked by hundreds of fits to simulated rows, and {obstacle}. "
+        "The method risk gives the large-sample figure, and sp.simulate measures a learning curve."
+    )
 
 
 def _next_excess(short: Trial, ample: Trial | None) -> float:

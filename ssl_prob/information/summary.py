@@ -1,22 +1,21 @@
 """What `sp.fisher` returns."""
 
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import qr
 
 from ssl_prob.arguments import fraction, non_negative, positive
-from ssl_prob.inference.rehearsal import Rehearsal, require_rehearsable
 from ssl_prob.information import planning
 from ssl_prob.information.curvature import site_jacobian
 from ssl_prob.information.dense import Dense, scaled_eigen, whitener
 from ssl_prob.information.diagonal import diagonal_information
 from ssl_prob.information.expectation import dense_information
 from ssl_prob.information.nodes import MAX_CONDITIONS
-from ssl_prob.information.plans import Planner
+from ssl_prob.information.plans import Planner, Simulator, require_plannable
 from ssl_prob.information.risk import Sample
 from ssl_prob.information.scores import Point
 from ssl_prob.information.wide import wide_information
@@ -66,6 +65,7 @@ class Information:
     _matrix_free: bool | None = None
     _frequency: Frequency = None
     _rough: bool = False
+    _simulate: Callable[..., Simulator] | None = field(default=None, kw_only=True)  # it fits, so it comes from above
 
     @property
     def names(self) -> list[str]:
@@ -214,8 +214,8 @@ class Information:
     def _planner(self, risk: float, prior: bool) -> Planner:
         target = positive("risk", risk)
         require_unchanged(self._point.path.program)
-        require_rehearsable(self._point.path.program)
-        return Planner(self._engine, self._rehearsal, target, bool(prior))
+        require_plannable(self._point.path.program)
+        return Planner(self._engine, self._simulator, target, bool(prior))
 
     def _information_in(self, n_labeled: float, n_unlabeled: float) -> np.ndarray:
         return n_labeled * self.joint + n_unlabeled * self.marginal
@@ -250,12 +250,13 @@ class Information:
         return self._dense
 
     @functools.cached_property
-    def _rehearsal(self) -> Rehearsal:
+    def _simulator(self) -> Simulator:
+        assert self._simulate is not None
         generative = self._point.prior.program.generative
         resampled = generative and self._observed
         parts = None if self._wide or resampled else self._dense.parts
         x = representative(self._x, self._frequency, MAX_CONDITIONS)
-        return Rehearsal(self._point, x, generative and not resampled, parts, self._seed)
+        return self._simulate(self._point, x, generative and not resampled, parts, self._seed)
 
     @functools.cached_property
     def _spectrum(self) -> tuple[np.ndarray, np.ndarray]:

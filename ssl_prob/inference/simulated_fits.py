@@ -13,7 +13,6 @@ from jax import Array
 from scipy.sparse import issparse
 from scipy.special import log_softmax, logsumexp, softmax
 
-from ssl_prob.errors import ProgramError
 from ssl_prob.inference.em import em
 from ssl_prob.inference.lbfgs import SMALL
 from ssl_prob.inference.map import full_batch
@@ -44,7 +43,7 @@ WORST = 100.0  # nats: the loss of a fit that rules out what can happen
 
 
 @dataclass(frozen=True, eq=False)
-class Rehearsal:
+class SimulatedFits:
     point: Point
     x: Matrix  # equally likely rows: what the program conditions on, or all of x where that is not `drawn`
     drawn: bool
@@ -167,18 +166,12 @@ class _WithValues(WeightedPool):
         def rows(block: Block) -> Rows:
             plain = block.data()
             own = {name: v[block.part] for name, v in self.values.items()}
-            return plain._replace(values={n: chunked(v, self.pool.size, least=plain.weight.size) for n, v in own.items()})
+            return plain._replace(
+                values={n: chunked(v, self.pool.size, least=plain.weight.size) for n, v in own.items()}
+            )
 
         blocks = WeightedPool(self.pool, self.y, self.weight).blocks
         return [block._replace(data=self.pool.kept(rows, block)) for block in blocks] if self.values else blocks
-
-
-def require_rehearsable(program: Program) -> None:
-    if program.call.guide is not None:
-        raise ProgramError(
-            "A plan is checked by hundreds of fits, and a program with a guide is too slow for that, while its "
-            "formula alone promises too much. Measure a learning curve with sp.simulate."
-        )
 
 
 def _fitted(objective: Objective, truth: Params) -> Params:
