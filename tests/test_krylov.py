@@ -54,11 +54,20 @@ def test_a_singular_system_is_solved_where_it_has_a_solution():
     np.testing.assert_allclose(x @ matrix, b, atol=1e-5)
 
 
-@pytest.mark.parametrize("condition", [1e4, 1e6, 1e8, 1e12])
-def test_an_ill_conditioned_solve_is_close_or_says_that_it_is_not(condition):
+@pytest.mark.parametrize("condition", [1e4, 1e5, 1e6])
+def test_an_ill_conditioned_solve_converges_and_is_close(condition):
     matrix = with_spectrum(np.geomspace(1, condition, SIZE))
     x, converged = krylov.solve(operator(matrix), np.diag(matrix), PROBES[0])
-    assert not converged or np.vdot(x, PROBES[0]) == pytest.approx(forms(matrix, PROBES[0]).sum(), rel=0.02)
+    assert converged
+    assert np.vdot(x, PROBES[0]) == pytest.approx(forms(matrix, PROBES[0]).sum(), rel=0.01)
+
+
+@pytest.mark.parametrize("condition", [1e10, 1e12])
+def test_a_solve_that_ends_far_off_says_so(condition):
+    matrix = with_spectrum(np.geomspace(1, condition, SIZE))
+    x, converged = krylov.solve(operator(matrix), np.diag(matrix), PROBES[0])
+    assert np.vdot(x, PROBES[0]) < 0.9 * forms(matrix, PROBES[0]).sum()
+    assert not converged
 
 
 def test_a_solve_that_runs_out_of_steps_says_so(monkeypatch):

@@ -116,9 +116,9 @@ def flax_builds():
 @pytest.mark.parametrize("kind", ["flax", "random flax", "partly random flax", "nnx", "random nnx"])
 def test_a_flax_module_has_numpyros_density(kind, tmp_path):
     model = classifier(flax_builds()[kind])
-    fit = sp.fit(model, X, Y, max_steps=100, tol=0)
-    # Logistic regression gets 70. With no prior, which optimum the net reaches depends on the processor's rounding.
-    assert np.sum(fit.predict(X) == Y) >= 74
+    # With no prior, rounding decides which optimum one start leads to.
+    fit = sp.fit(model, X, Y, max_steps=300, tol=0, restarts=3)
+    assert np.mean(fit.predict(X) == Y) > 0.95 * 80 / 120  # on the labels; no line does as well
     assert fit.history[-1] == pytest.approx(by_numpyro(model, fit.params), rel=1e-5, abs=1e-5)
     fit.save(tmp_path / "fit")
     np.testing.assert_array_equal(sp.load(tmp_path / "fit", model).predict_proba(X), fit.predict_proba(X))
