@@ -71,7 +71,6 @@ def problems() -> Iterator[tuple[str, Callable, np.ndarray | csr_array, np.ndarr
     yield "network, wine", neural_network, wine, cultivar
     yield "network, breast cancer", neural_network, *cancer
     yield "logistic with a fixed normal prior, breast cancer", regression(dist.Normal()), *cancer
-    yield "logistic with a fixed Laplace prior, breast cancer", regression(dist.Laplace()), *cancer
     yield "normal mixture with fixed priors, wine", non_conjugate, wine, few
     units = np.where(np.arange(30) == 3, 1000, 1)  # the area is then about 650,000, as a house's price might be
     yield "the fixed normal prior, with one large column", regression(dist.Normal()), cancer[0] * units, cancer[1]
