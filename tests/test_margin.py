@@ -3,7 +3,8 @@ import itertools
 import numpy as np
 import pytest
 from scipy.optimize import minimize
-from scipy.sparse import csr_matrix, random_array
+from scipy.sparse import csr_array, csr_matrix, random_array
+from sklearn.datasets import load_breast_cancer
 from sklearn.svm import LinearSVC
 
 import ssl_prob as sp
@@ -105,3 +106,21 @@ def test_the_check_counts_only_labeled_rows():
 def test_bad_input_names_its_cause(x, y, settings, message):
     with pytest.raises(ValueError, match=message):
         transductive_svm(x, y, **settings)
+
+
+def test_sparse_columns_in_very_different_units_reach_the_dense_minimum():
+    x, y = load_breast_cancer(return_X_y=True)
+    x, sign = x * np.where(np.arange(30) % 2, 1e6, 1), 2 * y - 1
+    plane = sp.margin.svm(csr_array(x), sign, C=100)
+    loss = plane.w @ plane.w / 2 + 100 * np.sum(np.maximum(1 - sign * plane.decision_function(x), 0) ** 2)
+    rows = np.c_[x, np.ones(len(x))][sign * plane.decision_function(x) < 1]
+    system, unit = np.r_[rows * 200**0.5, np.eye(31)[:30]], np.abs(rows).max(0)
+    wanted = np.r_[sign[sign * plane.decision_function(x) < 1] * 200**0.5, np.zeros(30)]
+    assert loss == pytest.approx(np.linalg.lstsq(system / unit, wanted)[1][0] / 2, rel=1e-6)
+
+
+def test_an_svm_that_has_not_converged_is_refused(monkeypatch):
+    monkeypatch.setattr("ssl_prob.inference.margin.MAX_NEWTON_STEPS", 1)
+    x, y = load_breast_cancer(return_X_y=True)
+    with pytest.raises(ValueError, match="did not converge.*lower C"):
+        sp.margin.svm(x, 2 * y - 1)

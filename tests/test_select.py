@@ -329,3 +329,26 @@ def test_the_margin_of_several_classes():
     p = np.sort(softmax(x @ fit.params["w"] + fit.params["intercept"], axis=1), axis=1)
     expected = 18 + np.argsort((p[:, -1] - p[:, -2])[18:])[:5]
     assert sp.select(fit, x, y, 5, strategy="margin").indices.tolist() == expected.tolist()
+
+
+def test_a_column_far_from_zero_changes_no_gain_or_is_refused():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, 3))
+    y = np.where(np.arange(200) < 40, x @ [1, 1, -1] + rng.logistic(size=200) > 0, np.nan)
+
+    def gains(offset):
+        moved = x + [offset, 0, 0]
+        return sp.select(sp.fit(sp.models.logistic(), moved, y), moved, y, 5, strategy="fisher").gains
+
+    np.testing.assert_allclose(gains(1e6), gains(0), rtol=1e-3)
+    with pytest.raises(ValueError, match="Column 0 lies so far from 0.*Subtract its mean"):
+        gains(1e7)
+
+
+def test_a_search_for_q_that_stops_short_is_refused(monkeypatch):
+    monkeypatch.setattr("ssl_prob.selection.resampling.MAX_STEPS", 1)
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, 3))
+    y = np.where(np.arange(200) < 40, x @ [1, 1, -1] + rng.logistic(size=200) > 0, np.nan)
+    with pytest.raises(ValueError, match="short of the optimum.*fewer candidates"):
+        sp.resampling(sp.fit(sp.models.logistic(), x, y), x, y, 5)

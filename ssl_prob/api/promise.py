@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from numpy.linalg import LinAlgError
+
 from ssl_prob.api.fisher import information_of, tempering
 from ssl_prob.api.missing import AS_PROMISE
 from ssl_prob.api.value_input import ValueInput
@@ -36,8 +38,12 @@ def promise_of(case: ValueInput) -> tuple[float, float, list[str]]:
         member, comparison.learners[i].pool, max(DRAWS, 6 * size) if 40 < size <= WIDE else None, rough=True
     )
     options: dict[str, Any] = {"unlabeled_weight": member.unlabeled_weight, "prior": True}
-    promise = information.equivalent_labels(n_l, n_u, **options)
-    error = information.equivalent_labels_error(n_l, n_u, **options)
+    try:
+        promise = information.equivalent_labels(n_l, n_u, **options)
+        error = information.equivalent_labels_error(n_l, n_u, **options)
+    except LinAlgError:  # the evidence does not need it
+        unknown = "The promise is unknown, as the information could not be inverted. Only the labels are counted."
+        return float(n_l), float(n_u), [note("promise", unknown)]
     notes: list[str] = [note("promise", caveat) for caveat in caveats]
     if error > promise / 2:
         notes.append("The promise could not be computed closely for this model: its numerical error is as large.")

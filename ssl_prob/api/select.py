@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from ssl_prob.api.own_strategy import OwnStrategy, Query, chosen_by
 from ssl_prob.api.select_input import Asker, as_tasks, costs_of, labels_of, request_of, weighed
 from ssl_prob.arguments import fraction, one_of, whole
-from ssl_prob.errors import warn
 from ssl_prob.features.embedded import vectors_of
 from ssl_prob.features.encoder import Positions, Rows, count_rows, row_index, row_mask
 from ssl_prob.features.labels import Targets, check_indexes
@@ -236,7 +235,7 @@ def resampling(
         raise ValueError("No unlabeled row is a candidate, so there is nothing to resample.")
     found = optimum(request, n)
     if found.gap > 30 * GAP * abs(found.gain):
-        warn("The search for q stopped well short of the optimum; `gap` says how far. Pass n, or fewer candidates.")
+        raise ValueError("The search for q stopped well short of the optimum. Pass n, or fewer candidates.")
     weights = np.zeros(count_rows(X))
     weights[positions[found.rows]] = found.q
     return Resampling(weights, -found.gain, found.gap, tuple(request.notes))

@@ -15,7 +15,6 @@ from scipy.sparse.linalg import LinearOperator, cg
 from scipy.stats import binomtest
 
 from ssl_prob.arguments import non_negative, positive
-from ssl_prob.errors import warn
 from ssl_prob.inference.solver import Step, Stop, solve
 from ssl_prob.runtime.blocks import Matrix
 
@@ -126,7 +125,7 @@ def transductive_svm(
                 tolerance = TOLERANCE
         else:
             if not left:
-                warn(f"Labels were still switching after {MAX_SWITCHES} rounds. Try a smaller unlabeled_weight.")
+                raise ValueError(f"Labels still switched after {MAX_SWITCHES} rounds. Use a smaller unlabeled_weight.")
     return plane
 
 
@@ -182,8 +181,12 @@ class Newton:
     def step(self, state: NewtonState) -> Step[NewtonState]:
         (w, intercept), score = state
         active = self.sign * score < 1
-        dw, db, decrease = _newton_step(self.x[active], (self.sign - score)[active], 2 * self.cost[active], w)
-        loss, change, size = self._loss(w, score), self.x @ dw + db, 1.0
+        problem = self.x[active], (self.sign - score)[active], 2 * self.cost[active], w
+        loss = self._loss(w, score)
+        dw, db, decrease = _newton_step(*problem, 1e-2 if issparse(self.x) else 1e-6)
+        if decrease <= TOLERANCE * loss:  # a rough solve sees only the columns with the largest units
+            dw, db, decrease = _newton_step(*problem, 1e-10)
+        change, size = self.x @ dw + db, 1.0
         while self._loss(w + size * dw, score + size * change) > loss - 1e-4 * size * decrease and size > 1e-12:
             size /= 2
         converged = decrease <= self.tolerance * loss
@@ -200,13 +203,15 @@ class Newton:
 def _minimise(x: Matrix, sign: np.ndarray, cost: np.ndarray, start: Hyperplane, tolerance: float) -> Hyperplane:
     found = solve(Newton(x, sign, cost, tolerance), start, MAX_NEWTON_STEPS)
     if not found.converged:
-        warn(
+        raise ValueError(
             f"The SVM did not converge in {found.steps} steps. {found.reason} Scale the columns of X alike, or lower C."
         )
     return found.params
 
 
-def _newton_step(x: Matrix, residual: np.ndarray, weight: np.ndarray, w: np.ndarray) -> tuple[np.ndarray, float, float]:
+def _newton_step(
+    x: Matrix, residual: np.ndarray, weight: np.ndarray, w: np.ndarray, rtol: float
+) -> tuple[np.ndarray, float, float]:
     """A weighted ridge regression. Centring x, which is never done in memory, eliminates the intercept."""
     total, xt = weight.sum() or 1.0, x.T
 
@@ -215,7 +220,7 @@ def _newton_step(x: Matrix, residual: np.ndarray, weight: np.ndarray, w: np.ndar
 
     downhill = xt @ (weight * centred(residual)) - w
     hessian = LinearOperator((len(w), len(w)), lambda v: v + xt @ (weight * centred(x @ v)), dtype=float)
-    dw, _ = cg(hessian, downhill, rtol=1e-2 if issparse(x) else 1e-6)
+    dw, _ = cg(hessian, downhill, rtol=rtol)
     db = weight @ (residual - x @ dw) / total
     return dw, db, downhill @ dw + (weight @ residual) ** 2 / total
 

@@ -13,7 +13,6 @@ import numpy as np
 from scipy.sparse import issparse
 from scipy.special import softmax
 
-from ssl_prob.errors import warn
 from ssl_prob.information import krylov
 from ssl_prob.information.complete import Amounts, amounts_in
 from ssl_prob.information.nodes import MAX_CONDITIONS, drawn
@@ -87,7 +86,10 @@ class Wide:
                 b,
             )
             if not converged:
-                warn("The information is too ill-conditioned to invert without a matrix, so the risk may be too low.")
+                raise np.linalg.LinAlgError(
+                    "The information is too ill-conditioned to invert without a matrix, and the risk would come out "
+                    "too low. Pass prior=True, centre the columns, or give sp.fisher matrix_free=False."
+                )
             return solution
 
         if self.amounts is None or not (n_unlabeled or components) or n == 0:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 from scipy.special import softmax
 
-from ssl_prob.errors import ProgramError, warn
+from ssl_prob.errors import ProgramError
 from ssl_prob.information.curvature import prior_curvature, prior_precision
 from ssl_prob.information.scores import RESPONSE_DRAWS, Point, equally_weighted, log_joint, scores
 from ssl_prob.program.draw import has_polynomial_score
@@ -28,7 +28,7 @@ PRIMAL_DIRECTIONS, PRIMAL_NUMBERS = 2**13, 2**22  # in a shortlist's factors; a 
 DUAL_DIRECTIONS, DUAL_WHOLE = 768, 2560  # in a shortlist, and in a pool that is taken whole
 DUAL_RANK = 3  # directions a row
 MEMBER_ROWS, FEW_CLASSES = 400, 10  # in a shortlist for a blend; with more classes, a row has two directions
-MAX_OFFSET = 5e4  # of a column, in units of its range
+MAX_OFFSET = 2.5e5  # of a column, in units of its range: the gains then keep about four digits
 SKETCH = 2048  # coordinates that stand for those of a wide program with no structure
 
 FactorsOf = Callable[[Point, Matrix, np.ndarray, np.ndarray], Factors]  # rows, directions over the states, responses
@@ -54,7 +54,7 @@ def space_at(point: Point, x: Matrix, n: float, n_rows: int, marginal: Callable[
             f'{MAX_PRIMAL:,}. Use strategy="margin".'
         )
     if point.path.name == "linear" and not program.indicator:
-        _warn_of_offsets(x)
+        _require_moderate_offsets(x)
         predictors, sites, _ = linear.layout(program)
         head = len(prior.positions(sites))
         limit, width = MAX_PRIMAL * min(predictors, 2), program.n_columns * predictors + head
@@ -85,13 +85,16 @@ def member_space(scale: float, n_columns: int, n_classes: int, n_rows: int) -> S
     return Space(factors, functools.partial(Dual, kernel.between), min(n_rows, MEMBER_ROWS), rank)
 
 
-def _warn_of_offsets(x: Matrix) -> None:
+def _require_moderate_offsets(x: Matrix) -> None:
     """Such a column's weight and the intercept are one direction but for rounding."""
     if not issparse(x):
         sample = np.asarray(x[:: max(1, len(x) // 256)], float)
         size, spread = np.abs(sample).max(0), np.ptp(sample, 0)
         if (far := (size > MAX_OFFSET * spread) & (spread > 1e-14 * size)).any():
-            warn(f"Column {far.argmax()} lies so far from 0, for its spread, that the gains lose digits. Centre it.")
+            raise ValueError(
+                f"Column {far.argmax()} lies so far from 0, for its spread, that rounding would decide the gains. "
+                'Subtract its mean and fit again, or use strategy="margin".'
+            )
 
 
 def _capacity(n_rows: int, rank: int, numbers_a_row: int) -> int:
