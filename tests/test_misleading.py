@@ -43,15 +43,24 @@ def non_centred():
         (lambda: z(numpyro.sample("scale", dist.InverseGamma(2.0, 2.0))), "say little about each entry of site 'z'"),
     ],
 )
-def test_a_joint_mode_of_a_scale_and_its_effects_gets_a_warning(effects, message):
+def test_effects_whose_joint_mode_misleads_are_integrated_out(effects, message):
+    model = random_effects(effects)
     with pytest.warns(sp.FitWarning, match=f"{message}.*nuts"):
-        sp.fit(random_effects(effects), GROUP, Y)
+        joint = sp.fit(model, GROUP, Y, integrate=[])
+    expected = sp.fit(model, GROUP, Y, integrate="z").params["scale"]
+    assert sp.fit(model, GROUP, Y).params["scale"] == pytest.approx(expected) != joint.params["scale"]
+
+
+@pytest.mark.slow
+def test_a_misleading_mode_is_refused_where_the_effects_cannot_be_integrated_out():
+    with pytest.raises(sp.ProgramError, match=r"joint mode misleads.*batch_size.*integrate=\[\]"):
+        sp.fit(random_effects(non_centred), GROUP, Y, batch_size=len(Y))
 
 
 @pytest.mark.slow
 def test_the_remedy_for_a_joint_mode_gives_the_exact_posterior():
     with pytest.warns(sp.FitWarning, match="joint mode misleads"):
-        fit = sp.fit(random_effects(non_centred), GROUP, Y)
+        fit = sp.fit(random_effects(non_centred), GROUP, Y, integrate=[])
     with pytest.raises(ValueError, match="Laplace's method fails"):
         fit.to_arviz(GROUP, Y, "laplace")
     scales, nodes = np.linspace(0.005, 2, 200), np.linspace(-6, 6, 121)
@@ -74,7 +83,7 @@ def test_laplaces_method_says_that_it_fails_on_a_horseshoe():
     x = np.random.default_rng(1).normal(size=(120, 12))
     y = np.random.default_rng(2).random(120) < expit(2 * x[:, 0] - 2 * x[:, 1])
     with pytest.warns(sp.FitWarning, match="joint mode misleads"):
-        fit = sp.fit(horseshoe, x, y)
+        fit = sp.fit(horseshoe, x, y, integrate=[])
     with pytest.raises(ValueError, match="Laplace's method fails.*nuts"):
         fit.to_arviz(x, y, "laplace")
     with pytest.raises(ValueError, match="NUTS failed too.*chains disagree"):

@@ -67,22 +67,37 @@ def hierarchy(scale):
 def test_a_hierarchy_that_collapses_is_not_called_converged():
     noise = np.random.default_rng(0).normal(size=X.shape)
     with pytest.warns(sp.FitWarning, match="'mean' has shrunk to a point"):
-        assert not sp.fit(hierarchy(dist.HalfNormal(1.0)), noise, TRUTH).converged
+        assert not sp.fit(hierarchy(dist.HalfNormal(1.0)), noise, TRUTH, integrate=[]).converged
+    with pytest.warns(sp.FitWarning, match="'tau'.*zero"):
+        assert sp.fit(hierarchy(dist.HalfNormal(1.0)), noise, TRUTH).settings.integrate == ("mean",)
     assert sp.fit(hierarchy(dist.InverseGamma(2.0, 1.0)), noise, TRUTH).converged
 
 
 @pytest.mark.slow
-def test_a_scale_that_shrinks_onto_a_constant_column_is_not_called_converged():
-    def free_scales(x, y=None):
+def test_a_scale_that_shrinks_onto_a_constant_column_is_refused():
+    def free_scales(x, y=None, prior=dist.HalfNormal):
         mean = numpyro.sample("mean", dist.Normal(0.0, 5.0).expand([3, 3]).to_event(2))
-        scale = numpyro.sample("scale", dist.HalfNormal(5.0).expand([3, 3]).to_event(2))
+        scale = numpyro.sample("scale", prior(5.0).expand([3, 3]).to_event(2))
         with numpyro.plate("rows", x.shape[0]):
             y = numpyro.sample("y", dist.Categorical(logits=jnp.zeros(3)), obs=y)
             numpyro.sample("x", dist.Normal(mean[y], scale[y]).to_event(1), obs=x)
 
     for method in ("em", "map"):
-        with pytest.warns(sp.FitWarning, match="scale"):
-            assert not sp.fit(free_scales, X * [1, 1, 0] + 0.7, Y, method=method).converged
+        with pytest.raises(sp.ProgramError, match="'scale' has run to zero.*InverseGamma"):
+            sp.fit(free_scales, X * [1, 1, 0] + 0.7, Y, method=method)
+    assert sp.fit(lambda x, y=None: free_scales(x, y, dist.InverseGamma), X * [1, 1, 0] + 0.7, Y).converged
+
+
+@pytest.mark.slow
+def test_an_objective_with_no_bound_is_refused():
+    def rewarded(x, y=None):
+        w = numpyro.param("w", jnp.ones(3))
+        numpyro.factor("penalty", w @ w)
+        with numpyro.plate("rows", x.shape[0]):
+            numpyro.sample("y", dist.Bernoulli(logits=x @ w), obs=y)
+
+    with pytest.raises(sp.ProgramError, match="without bound.*sign of each factor"):
+        sp.fit(rewarded, X, TRUTH == 0)
 
 
 @pytest.mark.slow

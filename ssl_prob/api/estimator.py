@@ -47,7 +47,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         class_shares: Any = None,
         seed: int = 0,
         members: Any = (),
-        integrate: Any = (),
+        integrate: Any = None,
         encoder: Any = None,
     ) -> None:
         self.model = model

@@ -21,6 +21,7 @@ from ssl_prob.api.fit_options import (
     warm_start,
 )
 from ssl_prob.api.grades import require_known_order
+from ssl_prob.api.hierarchies import fit_hierarchy
 from ssl_prob.api.tags import fit_tags
 from ssl_prob.arguments import non_negative, whole
 from ssl_prob.ensemble.search import WEIGHTS, best_weight, fit_auto
@@ -37,7 +38,6 @@ from ssl_prob.inference.effects.sites import integrated_sites
 from ssl_prob.inference.estimate import MAX_STEPS, TOL, Settings, is_labeled
 from ssl_prob.inference.fitted import Fit, column_names, name_of
 from ssl_prob.inference.fitting import fit_pool
-from ssl_prob.inference.hierarchy import misleading_modes
 from ssl_prob.program.bind import bind
 from ssl_prob.program.faults import misuses
 from ssl_prob.program.guide import with_guide
@@ -60,7 +60,7 @@ def fit(
     y: Targets,
     *,
     sample_weight: ArrayLike | None = None,
-    integrate: str | Sequence[str] = (),
+    integrate: str | Sequence[str] | None = None,
     method: str = "auto",
     unlabeled_weight: float | str = 1.0,
     class_shares: Sequence[float] | Mapping[Any, float] | str | None = None,
@@ -91,6 +91,7 @@ def fit(
         sample_weight: how many equal cases each row stands for. A whole number is as good as repeating the row.
         integrate: sites outside the plate over rows, such as random effects, to integrate out of the likelihood.
             Their scale is then estimated as in a mixed model, and a new group gets the average over their prior.
+            By default, those whose joint mode with their scale would mislead; [] for none.
         method: "em", "map", or "auto": EM on the exponential path and MAP elsewhere.
         unlabeled_weight: λ, or "auto" to choose it on held-out labels.
         class_shares: hold the unlabeled rows' classes to these shares (a sequence in the order of the
@@ -172,7 +173,11 @@ def fit(
     missing.check_before_fitting(X, pool, is_labeled(program, codes), settings, searched)
     if searched and program.generative:
         settings = replace(settings, unlabeled_weight=best_weight(pool, codes, settings), weights_tried=WEIGHTS)
-    fitted = fit_pool(pool, codes, settings, features, classes, missing_label, warm_start(start, program))
+    warm = warm_start(start, program)
+    fit_with = partial(
+        fit_pool, pool, codes, features=features, classes=classes, missing_label=missing_label, warm=warm
+    )
+    fitted = fit_hierarchy(fit_with, settings, pool, codes, automatic=integrate is None)
     if declared is None:
         require_known_order(fitted, X, y)
     missing.require_possible_labels(fitted, pool, codes)
@@ -181,10 +186,6 @@ def fit(
         warn("Nothing links site 'y' to x, so every row gets the same prediction. Make one depend on the other.")
     if misuse := next(misuses(program, fitted.leaves, x), None):
         raise ProgramError(misuse)
-    for finding in (
-        misleading_modes(fitted.prior_on(pool), pool, codes, settings, fitted.leaves) if fitted.converged else ()
-    ):
-        warn(finding)
     return replace(fitted, weighted_rows=weighted_rows)
 
 
@@ -207,7 +208,7 @@ def _member(
         raise ValueError(
             f"{name_of(model)} has a site 'labeled', and \"auto\" takes labels as random. Fit it by itself."
         )
-    member = fit(model, X, y, sample_weight=frequency, encoder=encoder, **options)
+    member = fit(model, X, y, sample_weight=frequency, encoder=encoder, integrate=[], **options)
     if member.unmasked(X, y) is not y:
         raise ValueError(
             f'{name_of(model)} masks some labels, and the members of "auto" share theirs. Make those blanks in y.'

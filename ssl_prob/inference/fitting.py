@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ssl_prob.errors import note, warn
+from ssl_prob.errors import ProgramError, note, warn
 from ssl_prob.inference.effects.marginal import marginal_value
 from ssl_prob.inference.estimate import Settings, estimate, is_labeled, weighted
 from ssl_prob.inference.fitted import Fit
@@ -35,8 +35,10 @@ def fit_pool(
     prior = prior_of(pool.path.program, pool.x, pool.frequency)
     result = estimate(prior, pool, codes, settings, warm)
     _require_sound(result, prior, pool)
-    if not _bounded(result.params, prior, pool, codes, settings):
+    if set(collapsed(prior, result.params)) - set(settings.integrate):  # the caller integrates those out, or warns
         result = result._replace(converged=False, reason=Stop.UNBOUNDED)
+    else:
+        _require_bounded(result, prior, pool, codes, settings)
     return fit_of(result, prior, pool, codes, settings, features, classes, missing_label)
 
 
@@ -87,26 +89,19 @@ def _require_sound(result: Estimate[Params], prior: Prior, pool: Pool) -> None:
         raise ValueError('The fit left the support of its prior. Try method="map", or a prior that is less flat.')
 
 
-def _bounded(params: Params, prior: Prior, pool: Pool, codes: np.ndarray, settings: Settings) -> bool:
-    """Whether no scale has run to zero, where a density has no bound and the objective no maximum. Warns if one has."""
-    if sites := [name for name in collapsed(prior, params) if name not in settings.integrate]:
-        warn(
-            f"The prior of site '{sites[0]}' has shrunk to a point, which forces its entries together: the mode of a "
-            "centred hierarchy lies at a scale of zero. Pass "
-            f'integrate=["{sites[0]}"] to estimate the scale as mixed-model software does. Or give it a fixed value, '
-            "or a prior that stays away from zero, such as InverseGamma."
-        )
-        return False
+def _require_bounded(result: Estimate[Params], prior: Prior, pool: Pool, codes: np.ndarray, settings: Settings) -> None:
+    """Where a scale has run to zero, a density has no bound and the objective no maximum."""
+    params = result.params
     for name, tiny in vanished(prior, params).items():
         # A rate may rightly be zero, and then its size no longer matters.
         objective, doubled = weighted(prior, pool, codes, settings), params | {name: params[name] * (1 + tiny)}
         if not _value(objective, doubled, settings) > _value(objective, params, settings) - 0.1:
-            warn(
+            raise ProgramError(
                 f"Site '{name}' has run to zero at {np.argwhere(tiny)[0].tolist()}, as a scale does on a column "
                 "that is constant within a class. Drop that column, or give the site a prior such as InverseGamma."
             )
-            return False
-    return True
+    if result.reason is Stop.UNBOUNDED:
+        raise ProgramError(f"{result.reason} Give every parameter a proper prior, and check the sign of each factor.")
 
 
 def _value(objective: Objective, params: Params, settings: Settings) -> float:

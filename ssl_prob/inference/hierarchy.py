@@ -6,6 +6,7 @@ the effects are sampled around it, and is left to the priors if it multiplies st
 
 import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -13,6 +14,7 @@ from numpyro.distributions import constraints
 
 from ssl_prob.inference.estimate import Settings, weighted
 from ssl_prob.inference.objective import Objective
+from ssl_prob.program.faults import collapsed
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, constrain, spread, unconstrain
 from ssl_prob.program.rows import MIN_ROWS
@@ -21,29 +23,43 @@ from ssl_prob.runtime.blocks import thinned
 
 FEWEST_EFFECTS, MEASURED_EFFECTS = 3, 16
 STEP = 1e-4
-REMEDY = 'Pass integrate=["{}"] to integrate them out, or read the scale from fit.to_arviz(X, y, method="nuts").'
 
 
-def misleading_modes(prior: Prior, pool: Pool, y: np.ndarray, settings: Settings, params: Params) -> Iterator[str]:
-    if (program := prior.program).call.guide is not None:
+class MisleadingMode(NamedTuple):
+    site: str  # of the effects
+    finding: str
+
+
+def misleading_modes(
+    prior: Prior, pool: Pool, y: np.ndarray, settings: Settings, params: Params, converged: bool
+) -> Iterator[MisleadingMode]:
+    program = prior.program
+    for name in collapsed(prior, params):
+        if name not in settings.integrate:
+            yield MisleadingMode(
+                name,
+                f"The prior of site '{name}' has shrunk to a point, which forces its entries together: the mode of a "
+                "centred hierarchy lies at a scale of zero.",
+            )
+    if not converged or program.call.guide is not None:
         return
     kinds = zip(program.parameters, prior.supports, strict=True)
     effects = [name for name, kind in kinds if kind is type(constraints.real) and params[name].size >= FEWEST_EFFECTS]
     effects = [name for name in effects if name not in settings.integrate]
     if effects and program.multiplies and not program.call.built_in and (pair := _non_centred(prior, pool, effects)):
-        yield (
+        yield MisleadingMode(
+            pair[1],
             f"Site '{pair[0]}' scales the effects '{pair[1]}', and the joint mode misleads in such a hierarchy: the "
-            f"rows decide only their product, so the scale may be far off, and with it their shrinkage. "
-            + REMEDY.format(pair[1])
+            "rows decide only their product, so the scale may be far off, and with it their shrinkage.",
         )
         return
     for name in (name for name in effects if name in prior.hierarchical):
         # The score that the mode leaves out of the log scale, against twice its standard deviation.
         if _undetermined(weighted(prior, pool, y, settings), params, name) > 2 * np.sqrt(2 * params[name].size):
-            yield (
+            yield MisleadingMode(
+                name,
                 f"The rows say little about each entry of site '{name}', and the joint mode misleads in such a "
-                f"hierarchy: the scale of their prior comes out too small, and they are shrunk too far. "
-                + REMEDY.format(name)
+                "hierarchy: the scale of their prior comes out too small, and they are shrunk too far.",
             )
 
 

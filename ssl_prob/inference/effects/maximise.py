@@ -53,6 +53,8 @@ def maximise_marginal(
             theta = better[0]
         else:
             break
+    else:  # a better point is known
+        return Estimate(params, history, False, Stop.MAX_STEPS)
     return Estimate(params, history, found.converged, found.reason)
 
 
