@@ -143,6 +143,7 @@ def test_a_flat_site_is_named():
         sp.fit(with_unused, x, y).to_arviz(x, y)
 
 
+@pytest.mark.slow
 def test_auto_draws_from_a_member_that_has_a_posterior():
     x, y = two_clusters()
     blend = sp.fit("auto", x, y)
