@@ -2,7 +2,7 @@
 
 import hashlib
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, cast
@@ -54,7 +54,7 @@ class AutoFit:
     _temperatures: np.ndarray  # a member's log probabilities are divided by its own before they are blended
     _temperature: float  # of the blend itself
     _supervised: tuple[bool, ...]  # the member takes no more from unlabeled rows than the columns' scales
-    _held_out: np.ndarray  # what the weights were chosen on, which `sp.value` need not compute again...
+    _held_out: np.ndarray | None  # what the weights were chosen on, which `sp.value` need not compute again...
     _digest: str  # ...if it is given the same rows and labels
     calibration: Calibration | None = None  # not public: of its predictions, by a `Loop` with hand-picked labels
     _abstention: Abstention | None = None
@@ -113,6 +113,10 @@ class AutoFit:
     def save(self, path: str | Path) -> None:
         """Write a file that `sp.load` opens."""
         archive.write(self, Path(path))
+
+    def to_record(self) -> dict[str, Any]:
+        """Without what is known of single rows: their held-out predictions are close to linear in their cells."""
+        return {field.name: getattr(self, field.name) for field in fields(self)} | {"_held_out": None, "_digest": ""}
 
     def __getattr__(self, name: str) -> NoReturn:
         hint = f" It belongs to one program: read fit.members[i].{name}." * (name in _OF_A_MEMBER)

@@ -62,17 +62,23 @@ def smooth_and_graph(features: Sequence[np.ndarray]) -> list[np.ndarray]:
 
 
 def _for_tables(views: Views, counts: np.ndarray, seed: int) -> Iterator[Candidate]:
-    yield _logistic("logistic", views.plain, 30, supervised=True)
+    yield _on_all_columns("logistic", views, 30)
     yield _logistic("logistic, kernel", views.smooth, 80, supervised=True)._replace(prior=0.5)
     yield _logistic("logistic, graph", views.graph, 50)
     few = compact(views.plain, seed)
     weighted = replace(EM, unlabeled_weight=_pool_weight(few, counts, 5.0))
     yield Candidate("gaussian, tied", models.gaussian("tied"), few, weighted, prior=2.0)
     yield Candidate("gaussian, full", models.gaussian("full"), few, EM)
-    yield _logistic("logistic, shrunk", views.plain, 3, supervised=True)
+    yield _on_all_columns("logistic, shrunk", views, 3)
     yield _logistic("logistic, whitened", whitened(views.plain, seed), 50)
     yield Candidate("logistic, sparse effects", models.logistic(SCALE), _curved(views.plain), MAP, supervised=True)
     yield Candidate("forest", log_odds(), views.plain, MAP, supervised=True, prior=2.0)
+
+
+def _on_all_columns(name: str, views: Views, logit_variance: float) -> Candidate:
+    if views.wide is None:
+        return _logistic(name, views.plain, logit_variance, supervised=True)
+    return Candidate(name, models.logistic(logit_variance**0.5), views.wide, MAP, supervised=True)
 
 
 @once()
@@ -106,7 +112,7 @@ def _for_vectors(views: VectorViews, counts: np.ndarray) -> Iterator[Candidate]:
     yield Candidate("gaussian, isotropic", isotropic(), views.vectors.leading, held)
     yield _logistic("logistic, neighbours", views.vectors.smoothed, 80)
     if views.table is not None:
-        yield _logistic("columns: logistic", views.table.plain, 30, supervised=True)
+        yield _on_all_columns("columns: logistic", views.table, 30)
         yield _logistic("columns: kernel", views.table.smooth, 80, supervised=True)
     if views.words is None or views.both is None or views.everything is None:
         yield Candidate("gaussian, tied", models.gaussian("tied"), _first(views.vectors.leading, width), held)

@@ -14,6 +14,7 @@ from ssl_prob.program.rows import UNLABELED
 from ssl_prob.program.trace import Params
 
 SAMPLE, STRETCHES = 1000, 2.0 ** (np.arange(25) / 8)
+BUCKETS_A_DOCUMENT = 128  # so one new document in this many is taken for a fitted one
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,10 +24,11 @@ class Novelty:
     member: int
     known: np.ndarray  # a number that stands for each fitted document, rising
     stretch: float
+    buckets: int = 0  # how many such numbers there are; files of format 2 have floats, from which a text can be found
 
     def factors(self, z: csr_array) -> np.ndarray:
         """(rows, 1), for the logits."""
-        own = _signatures(z)
+        own = _signatures(z, self.buckets)
         known = np.searchsorted(self.known, own - 1e-11) < np.searchsorted(self.known, own + 1e-11, "right")
         return np.where(known, 1.0, self.stretch)[:, None]
 
@@ -48,8 +50,10 @@ def novelty_of(member: int, params: Params, smoothing: float, z: Any, codes: np.
 
     reached = np.array([confidence(stretch * as_new) for stretch in STRETCHES])
     stretch = STRETCHES[np.abs(reached - confidence(logits[rows])).argmin()]
-    return Novelty(member, np.unique(_signatures(z)), float(stretch))
+    buckets = BUCKETS_A_DOCUMENT * z.shape[0]
+    return Novelty(member, np.unique(_signatures(z, buckets)), float(stretch), buckets)
 
 
-def _signatures(z: csr_array) -> np.ndarray:
-    return z @ (np.sqrt(np.arange(z.shape[1]) + 0.5) % 1)
+def _signatures(z: csr_array, buckets: int) -> np.ndarray:
+    exact = z @ (np.sqrt(np.arange(z.shape[1]) + 0.5) % 1)
+    return np.floor(exact * 64 % 1 * buckets) if buckets else exact

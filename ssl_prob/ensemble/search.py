@@ -11,7 +11,8 @@ from ssl_prob.ensemble.abstention import abstention_of
 from ssl_prob.ensemble.fitted import AutoFit, digest
 from ssl_prob.ensemble.members import Candidate, candidates
 from ssl_prob.ensemble.novelty import novelty_of
-from ssl_prob.ensemble.solvers.members import solver_for
+from ssl_prob.ensemble.rounding import class_sizes, rounded_gaussian
+from ssl_prob.ensemble.solvers.members import logits_of, solver_for
 from ssl_prob.features.embedded import EmbeddedFeatures
 from ssl_prob.features.encoder import Features, Matrix
 from ssl_prob.features.transforms import View
@@ -25,7 +26,7 @@ from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import prior_of
 from ssl_prob.program.read import read
 from ssl_prob.program.rows import UNLABELED
-from ssl_prob.runtime.frequency import Frequency, cases
+from ssl_prob.runtime.frequency import Frequency, cases, or_ones
 from ssl_prob.runtime.reuse import rows_at
 from ssl_prob.runtime.threads import together
 from ssl_prob.validation.blend import POWER, PRIOR_LABELS, Stack, calibrated, choose
@@ -94,11 +95,15 @@ def _member(
     """With its held-out logits."""
     _, model, (z, steps), settings, *_ = candidate
     estimate, logits, learned = solver_for(model, steps, settings, z, frequency, len(classes)).solve(codes, folds)
+    if "mean" in estimate.params:
+        weights = or_ones(frequency, len(z)) * np.where(codes == UNLABELED, settings.unlabeled_weight, 1.0)
+        sizes = class_sizes(z, logits_of(model, estimate.params, z), codes, weights)
+        estimate = estimate._replace(params=rounded_gaussian(estimate.params, z, sizes))
     # Of the programs that follow a learned step, no prior reads more than the shape of its rows.
     z = np.broadcast_to(0.0, (z.shape[0], learned[0](z[:1]).shape[1])) if learned else z
     program = read(model, z.shape[1], len(classes))
     pool = Pool(lower(program, np.zeros(z.shape[1])), z, frequency=frequency)
-    view = View(features, steps + learned, z.shape[1])
+    view = View(features, steps + learned, z.shape[1], holds_rows=False)
     prior = prior_of(program, z, frequency)
     return fit_of(estimate, prior, pool, codes, settings, view, classes, missing_label), logits
 

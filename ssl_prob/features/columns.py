@@ -1,12 +1,15 @@
 """The columns of a pandas or Polars frame as numbers."""
 
+import hashlib
+import math
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from ssl_prob.errors import warn
 from ssl_prob.features.lists import is_list
@@ -14,7 +17,9 @@ from ssl_prob.features.words import length_in_words
 from ssl_prob.runtime.frequency import Frequency, or_ones
 
 FEWEST_INDICATORS, MOST_INDICATORS = 100, 1_000  # the range of the limit on one column's
-INDICATOR_CELLS = 20_000_000  # indicators are dense, so a long table gets fewer
+INDICATOR_CELLS = 20_000_000  # where indicators must be dense, a long table gets fewer
+FEW_ROWS = 10  # in fewer, any category may occur only once
+LONE_SHARE = 0.05  # of the rows; if more have a category of their own, the user is told that those are gaps
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _TIMES = {"datetime64", "datetime", "date"}
 
@@ -30,10 +35,30 @@ class Column:
     text: bool = False
     edges: tuple[float, ...] = ()  # beside documents, a number is counted as the range that it falls in
     style: tuple[Any, ...] = ()  # the fields of a `parsing.Style`: how its file wrote numbers and dates
+    # The positions of the categories that one row had, such as a name. Unknown in files before format 3.
+    lone: tuple[int, ...] | None = field(default=None, compare=False)
+    hashed: bool = False  # those are held as digests, as in a saved file
+
+    def to_record(self) -> dict[str, Any]:
+        if self.lone is None and (self.categories or self.edges):
+            warn(
+                f"This fit was loaded from a file of an earlier format, so column {self.name!r} is saved with cells "
+                "that single rows may have had. To leave those out, fit it again and save that."
+            )
+        if self.hashed or not self.lone:
+            return dict(vars(self))
+        categories = list(self.categories or ())
+        for position in self.lone:
+            categories[position] = hashed(categories[position])
+        return vars(self) | {"categories": tuple(categories), "hashed": True}
 
     def indicators(self) -> list[str]:
         ranges = [f"<={edge:.6g}" for edge in self.edges] + [f">{edge:.6g}" for edge in self.edges[-1:]]
         return [self.name + suffix for suffix in ranges or [f"={category}" for category in self.categories or ()]]
+
+
+def hashed(category: str) -> str:
+    return "#" + hashlib.sha256(category.encode(errors="surrogatepass")).hexdigest()[:16]
 
 
 def is_prose(values: pd.Series) -> bool:
@@ -55,7 +80,7 @@ def indicator_limit(columns: Iterable[pd.Series]) -> int:
 def beside_text(name: str, values: pd.Series, limit: int | None, frequency: Frequency = None) -> Column:
     """A column as indicators, which can stand among word counts."""
     column = learn_column(name, values, limit, frequency)
-    if column.categories:
+    if column.categories is not None:
         return column
     numbers = _numbers(name, values)
     order = np.argsort(numbers)
@@ -63,7 +88,17 @@ def beside_text(name: str, values: pd.Series, limit: int | None, frequency: Freq
         return replace(column, edges=(0.0,))
     ends = np.cumsum(np.ceil(or_ones(frequency, len(numbers)))[order])
     edges = np.unique(numbers[order[np.searchsorted(ends, np.array([0.2, 0.4, 0.6, 0.8]) * (ends[-1] - 1), "right")]])
-    return replace(column, edges=tuple(edges.tolist()))
+    following = np.r_[numbers[order], np.inf][np.searchsorted(numbers[order], edges, "right")]
+    return replace(column, edges=tuple(map(_roundest, edges.tolist(), following.tolist())))
+
+
+def _roundest(cell: float, following: float) -> float:
+    """Return a short number that parts the rows as `cell` does, so that a saved edge is not someone's cell."""
+    if following == math.inf:  # a fifth of the rows share it
+        return cell
+    digits = -math.ceil(math.log10(following - cell))
+    shortest = (round(number, places) for places in (digits, digits + 1) for number in (cell, (cell + following) / 2))
+    return next((edge for edge in shortest if cell <= edge < following), cell)
 
 
 def columns_of(frame: Any) -> dict[str, pd.Series]:
@@ -76,26 +111,39 @@ def columns_of(frame: Any) -> dict[str, pd.Series]:
 
 
 def learn_column(name: str, values: pd.Series, limit: int | None, frequency: Frequency = None) -> Column:
-    """With a `limit`, the categories are to become indicators, and only that many are kept."""
+    """With a `limit`, the categories are to become indicators, and at most that many are kept."""
     if is_numeric(values):
-        return Column(name, None)
+        return Column(name, None, lone=())
     counts = spelled(values).value_counts().sort_index()
     if doubt := _doubt_about_categories(name, values, counts):
         warn(doubt)
+    if counts.empty and not isinstance(values.dtype, pd.CategoricalDtype):
+        return Column(name, None, lone=())
     if limit:
         if frequency is not None:
             counts = pd.Series(np.ceil(frequency).astype(int)).groupby(spelled(values)).sum()
-        limit = FEWEST_INDICATORS if len(counts) > 0.9 * counts.sum() else limit  # an id's indicators are only noise
-        kept = counts.nlargest(limit).sort_index()
-        if len(kept) < len(counts):
-            warn(
-                f"Column {name!r} has {len(counts):,} categories, and only the {limit:,} commonest are used. The rest, "
-                f"on {counts.sum() - kept.sum():,} rows, are read as gaps. If they matter, group them into fewer."
-            )
-        counts = kept
-    elif isinstance(values.dtype, pd.CategoricalDtype):
-        return Column(name, tuple(spelled(values.cat.categories.to_series()).dropna().unique()))
-    return Column(name, tuple(counts.index) or None)
+        return Column(name, _indicated(name, counts, limit, told=bool(doubt)), lone=())
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        counts = counts.reindex(spelled(values.cat.categories.to_series()).dropna().unique(), fill_value=0)
+    return Column(name, tuple(counts.index), lone=tuple(np.flatnonzero(counts <= 1).tolist()))
+
+
+def _indicated(name: str, counts: pd.Series, limit: int, told: bool) -> tuple[str, ...]:
+    """The indicator of a single row is noise to a model, and would put that row's name into a saved file."""
+    shared = counts[counts > 1] if counts.sum() >= FEW_ROWS else counts
+    kept = shared.nlargest(limit).sort_index()
+    lost = counts.sum() - kept.sum()
+    if len(kept) < len(shared):
+        warn(
+            f"Column {name!r} has {len(counts):,} categories, and only the {limit:,} commonest are used. The rest, on "
+            f'{lost:,} rows, are read as gaps. If they matter, use "auto", logistic() or mixed(), which take them all.'
+        )
+    elif lost > max(LONE_SHARE * counts.sum(), 1) and not told:
+        warn(
+            f"Column {name!r} has {lost:,} categories that occur in one row each. Those are read as gaps. "
+            "If they matter, group them into fewer."
+        )
+    return tuple(kept.index)
 
 
 def encode(column: Column, values: pd.Series, one_hot: bool) -> np.ndarray:
@@ -105,8 +153,28 @@ def encode(column: Column, values: pd.Series, one_hot: bool) -> np.ndarray:
         return (np.searchsorted(column.edges, numbers) == np.arange(len(column.edges) + 1)) & ~np.isnan(numbers)
     if column.categories is None:
         return _numbers(column.name, values)[:, None]
-    codes = pd.Index(column.categories, dtype=object).get_indexer(spelled(values))[:, None]
+    codes = _codes(column, values)[:, None]
     return codes == np.arange(len(column.categories)) if one_hot else np.where(codes < 0, np.nan, codes)
+
+
+def encode_sparse(column: Column, values: pd.Series) -> csr_array:
+    """As `encode` with indicators."""
+    if column.categories is None:
+        return csr_array(encode(column, values, True), dtype=np.float64)
+    codes = _codes(column, values)
+    known = codes >= 0
+    starts = np.r_[0, np.cumsum(known)]
+    return csr_array((np.ones(known.sum()), codes[known], starts), (len(codes), len(column.categories)))
+
+
+def _codes(column: Column, values: pd.Series) -> np.ndarray:
+    """-1 for a gap or an unseen category."""
+    categories, cells = pd.Index(column.categories, dtype=object), spelled(values)
+    codes = categories.get_indexer(cells)
+    if column.hashed:
+        unknown = (codes < 0) & cells.notna().to_numpy()
+        codes[unknown] = categories.get_indexer(cells[unknown].map(hashed))
+    return codes
 
 
 def is_integer(column: Column, values: pd.Series) -> bool:

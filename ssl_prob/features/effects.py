@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ssl_prob.features.summaries import quantile_knots
+
 WAVES = np.array([2, 3])  # half-periods over a column's ranks; the column itself stands for the first
 KNOTS, MOST_CURVED = 64, 64
 
@@ -40,10 +42,9 @@ def learn_curves(z: np.ndarray) -> Curves:
     low, high = z.min(0), z.max(0)
     binary = ((z == low) | (z == high)).all(0)
     curved = np.flatnonzero(~binary) if np.sum(~binary) <= MOST_CURVED else np.zeros(0, int)
-    knots = np.sort(z[:, curved], axis=0)[np.linspace(0, len(z) - 1, KNOTS).round().astype(int)].T
-    ranks = np.array([np.searchsorted(own, own) + np.searchsorted(own, own, "right") for own in knots]) / (2 * KNOTS)
+    found = np.array([quantile_knots(np.sort(z[:, j]), KNOTS) for j in curved]).reshape(len(curved), 2, KNOTS)
     units = np.where(binary, (high - low) / 2, z.std(0))
-    return Curves(np.where(units > 0, units, 1.0), curved, knots, ranks.reshape(knots.shape))
+    return Curves(np.where(units > 0, units, 1.0), curved, found[:, 0], found[:, 1] / len(z))
 
 
 @dataclass(frozen=True, eq=False)

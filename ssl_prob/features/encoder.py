@@ -8,16 +8,18 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy.sparse import csr_array, hstack, issparse
 
 from ssl_prob.errors import note, warn
 from ssl_prob.features.as_fitted import as_fitted, require_thousands
 from ssl_prob.features.cells import listed
 from ssl_prob.features.columns import (
+    FEW_ROWS,
     Column,
     beside_text,
     columns_of,
     encode,
+    encode_sparse,
     indicator_limit,
     is_integer,
     is_prose,
@@ -30,11 +32,17 @@ from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.layout import Layout
 from ssl_prob.runtime.reuse import applied
 
-Matrix: TypeAlias = np.ndarray | sparse.csr_array
+Matrix: TypeAlias = np.ndarray | csr_array
 Rows: TypeAlias = Any  # a user's X: an array, a sparse matrix, a pandas or Polars frame, documents, or a dict of those
 Positions: TypeAlias = Sequence[int] | Sequence[bool] | set[int] | np.ndarray  # of rows in X, or a mask over them
 Kind = Literal["array", "sparse", "frame", "text"]
 WORDLESS = "no known word"  # the topic of a warning
+DENSE_CELLS, DENSE_INDICATORS = 3_000_000, 128  # a table whose indicators exceed both is kept sparse
+FEW_CELLS = 2  # the mean and the spread of so few give them away
+
+
+class SparseTable(csr_array):
+    """Numbers beside the indicators of many categories. Any other sparse matrix may be word counts."""
 
 
 class Encoder(Protocol):
@@ -80,6 +88,7 @@ class Features:
     one_hot: bool = False
     means: tuple[float, ...] = ()  # what fills a gap in each output column; empty if gaps stay
     word_rule: int = 1  # how documents are split into words
+    sparse: bool = False  # a frame becomes a `SparseTable`
 
     def __call__(self, X: Rows) -> Matrix:
         kind, rows = _classify(X)
@@ -91,7 +100,10 @@ class Features:
         if kind == "text":
             return count_words(rows, self.names, self.word_rule)
         if self.kind == "frame" and kind != "sparse":
-            rows = self._encode(rows, by_name=hasattr(X, "columns"))
+            given = self._columns_in(rows, by_name=hasattr(X, "columns"))
+            if self.sparse:
+                return self._sparse_table(given)
+            rows = np.hstack([encode(column, given[column.name], self.one_hot) for column in self.columns])
         elif kind == "frame":
             rows = np.hstack([encode(Column(name, None), c, False) for name, c in spread(columns_of(rows)).items()])
         _check_width(rows.shape[1], len(self.names))
@@ -129,7 +141,7 @@ class Features:
     def of_matrix(self, x: Matrix) -> Matrix:
         return x
 
-    def by_text_column(self, X: Rows) -> list[sparse.csr_array]:
+    def by_text_column(self, X: Rows) -> list[csr_array]:
         """The word counts of each of a frame's text columns by itself."""
         names = [column.name for column in self.columns if column.text]
         return [count_words(_documents([self._named(X)[name]]), self._vocabulary, self.word_rule) for name in names]
@@ -154,15 +166,20 @@ class Features:
     def __repr__(self) -> str:
         return f"Features({self.kind}, {len(self.names)} columns)"
 
-    def _encode(self, rows: Any, by_name: bool) -> np.ndarray:
+    def _columns_in(self, rows: Any, by_name: bool) -> dict[str, pd.Series]:
         names = [column.name for column in self.columns]
         if not by_name:
             _check_width(rows.shape[1], len(names))
             rows = pd.DataFrame(rows).set_axis(names, axis=1)
-        given = self._named(rows)
-        return np.hstack([encode(column, given[column.name], self.one_hot) for column in self.columns])
+        return self._named(rows)
 
-    def _count(self, rows: Any, kind: Kind) -> sparse.csr_array:
+    def _sparse_table(self, given: dict[str, pd.Series]) -> SparseTable:
+        matrix = hstack([encode_sparse(column, given[column.name]) for column in self.columns], format="csr")
+        gaps = np.isnan(matrix.data)
+        matrix.data[gaps] = np.array(self.means)[matrix.indices[gaps]]
+        return SparseTable(canonical(matrix, self.names))
+
+    def _count(self, rows: Any, kind: Kind) -> csr_array:
         """Word counts, then the other columns' indicators; bare documents have gaps there."""
         if kind == "text":
             counts = count_words(rows, self._vocabulary, self.word_rule)
@@ -171,8 +188,8 @@ class Features:
         given = self._named(rows)
         documents = _documents([given[c.name] for c in self.columns if c.text])
         counts = count_words(documents, self._vocabulary, self.word_rule)
-        others = [sparse.csr_array(encode(c, given[c.name], True)) for c in self.columns if not c.text]
-        return canonical(sparse.hstack([counts, *others], format="csr"), self.names)
+        others = [encode_sparse(c, given[c.name]) for c in self.columns if not c.text]
+        return canonical(hstack([counts, *others], format="csr"), self.names)
 
     @property
     def _vocabulary(self) -> tuple[str, ...]:
@@ -197,18 +214,37 @@ def learn_features(X: Rows, *, one_hot: bool = False, fill: bool = False, freque
     A frame with columns of prose (or those named in its `attrs["text"]`) becomes word counts, and its other columns
     indicators beside them. With `fill`, a gap becomes the mean that its column has here.
     """
-    features = _learn(X, one_hot, frequency)
+    features = _learn(X, one_hot, fill, frequency)
     if not fill or features.kind in ("sparse", "text"):
         return features
-    totals, counts = np.zeros((2, len(features.names)))
-    for start, chunk in _chunks(features(X)):
+    if not (one_hot and any(column.categories for column in features.columns)):
+        return replace(features, means=tuple(_means(features(X), frequency).tolist()))
+    given = spread(columns_of(_classify(X)[1]))
+    means: list[float] = []
+    for column in features.columns:
+        if column.categories is None:
+            means += _means(_dense(encode(column, given[column.name], True), (column.name,)), frequency).tolist()
+        else:
+            means += [0.0] * len(column.categories)  # indicators have no gaps
+    indicators = sum(len(column.categories or ()) for column in features.columns)
+    many = indicators > max(DENSE_INDICATORS, DENSE_CELLS / count_rows(X))
+    return replace(features, means=tuple(means), sparse=many)
+
+
+def _means(matrix: Any, frequency: Frequency) -> np.ndarray:
+    totals, counts, filled = np.zeros((3, matrix.shape[1]))
+    for start, chunk in _chunks(matrix):
         weight = 1 if frequency is None else frequency[start : start + len(chunk), None]
         totals += np.nansum(weight * chunk, axis=0, dtype=np.float64)
         counts += (weight * ~np.isnan(chunk)).sum(axis=0)
-    return replace(features, means=tuple((totals / np.where(counts, counts, 1)).tolist()))
+        filled += (np.abs(chunk) > 0).sum(axis=0)
+    means = totals / np.where(counts, counts, 1)
+    telling = (filled <= FEW_CELLS) & (len(matrix) >= FEW_ROWS)
+    means[telling] = [float(f"{mean:.1g}") for mean in means[telling]]
+    return means
 
 
-def _learn(X: Rows, one_hot: bool, frequency: Frequency) -> Features:
+def _learn(X: Rows, one_hot: bool, fill: bool, frequency: Frequency) -> Features:
     kind, rows = _classify(X)
     if kind == "text":
         words = learn_vocabulary(rows, frequency)
@@ -218,13 +254,16 @@ def _learn(X: Rows, one_hot: bool, frequency: Frequency) -> Features:
     if kind != "frame":
         width = rows.shape[1]
         return Features(kind, _numbered(width), (0,) * width, rows.dtype.kind in "biu")
-    return _learn_frame(spread(columns_of(rows)), getattr(rows, "attrs", {}), one_hot, frequency)
+    return _learn_frame(spread(columns_of(rows)), getattr(rows, "attrs", {}), one_hot, fill, frequency)
 
 
-def _learn_frame(given: dict[str, pd.Series], attrs: dict[str, Any], one_hot: bool, frequency: Frequency) -> Features:
+def _learn_frame(
+    given: dict[str, pd.Series], attrs: dict[str, Any], one_hot: bool, fill: bool, frequency: Frequency
+) -> Features:
     declared, styles = attrs.get("text"), json.loads(attrs.get(STYLES, "{}"))
     text = [name for name, values in given.items() if (is_prose(values) if declared is None else name in declared)]
-    limit = indicator_limit(values for name, values in given.items() if name not in text)
+    # Only a table without gaps can be sparse.
+    limit = count_rows(given) if text or fill or not one_hot else indicator_limit(given.values())
 
     def learned(name: str, values: pd.Series) -> Column:
         style = tuple(styles.get(name, Style())) if STYLES in attrs else ()
@@ -241,10 +280,15 @@ def _learn_frame(given: dict[str, pd.Series], attrs: dict[str, Any], one_hot: bo
         return Features("text", words, (0,) * len(words), True, columns, word_rule=WORD_RULE)
     outputs: list[tuple[str, int]] = []
     for column in columns:
-        if one_hot and column.categories:
+        if one_hot and column.categories is not None:
             outputs += [(name, 0) for name in column.indicators()]
         else:
             outputs.append((column.name, len(column.categories or ())))
+    if not outputs:
+        raise ValueError(
+            f"No two rows of X share a category in {listed(given)}, so there is nothing to learn from. If a column "
+            "holds documents, pass it alone, as a list."
+        )
     names, levels = zip(*outputs, strict=True)
     return Features("frame", names, levels, all(is_integer(c, given[c.name]) for c in columns), columns, one_hot)
 
@@ -261,7 +305,7 @@ def row_index(X: Rows) -> pd.Index | None:
 
 def is_dict(X: Rows) -> bool:
     """Of named data. SciPy's DOK matrices are dicts too."""
-    return isinstance(X, Mapping) and not sparse.issparse(X)
+    return isinstance(X, Mapping) and not issparse(X)
 
 
 def count_rows(X: Rows) -> int:
@@ -293,12 +337,12 @@ def take_rows(X: Rows, positions: Any) -> Any:
         return {key: take_rows(value, positions) for key, value in X.items()}
     if isinstance(X, Sequence):
         return [X[i] for i in positions]
-    return X.tocsr()[positions] if sparse.issparse(X) else X[positions]
+    return X.tocsr()[positions] if issparse(X) else X[positions]
 
 
 def _classify(X: Rows) -> tuple[Kind, Any]:
     """What `X` is, and its rows as a two-dimensional array, a sparse matrix, a frame or a list of strings."""
-    if sparse.issparse(X):
+    if issparse(X):
         return "sparse", X.reshape(-1, 1) if X.ndim == 1 else X
     if hasattr(X, "columns"):
         return "frame", X
@@ -354,8 +398,8 @@ def _dense(rows: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
     return matrix
 
 
-def canonical(rows: Any, names: tuple[str, ...]) -> sparse.csr_array:
-    matrix = rows if isinstance(rows, sparse.csr_array) else sparse.csr_array(rows)
+def canonical(rows: Any, names: tuple[str, ...]) -> csr_array:
+    matrix = rows if isinstance(rows, csr_array) else csr_array(rows)
     matrix = matrix.astype(np.float64, copy=False)
     if not matrix.has_canonical_format:
         matrix = matrix.copy()

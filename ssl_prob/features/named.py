@@ -12,7 +12,7 @@ from scipy import sparse
 from ssl_prob.errors import warn
 from ssl_prob.features.cells import listed
 from ssl_prob.features.columns import columns_of, spelled
-from ssl_prob.features.encoder import Features, Matrix, Rows, canonical, is_dict, learn_features
+from ssl_prob.features.encoder import Features, Matrix, Rows, SparseTable, canonical, is_dict, learn_features
 from ssl_prob.features.lists import list_name
 from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.layout import ROWS_ARGUMENT, Argument, Kind, Layout
@@ -76,7 +76,8 @@ class NamedFeatures(Features):
         if len(blocks) == 1:
             return blocks[0]
         if any(map(sparse.issparse, blocks)):
-            return canonical(sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr"), self.names)
+            matrix = canonical(sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr"), self.names)
+            return SparseTable(matrix) if self.sparse else matrix
         return np.hstack(blocks)
 
     def by_text_column(self, X: Rows) -> list[sparse.csr_array]:
@@ -214,6 +215,7 @@ def _joined(entries: list[Entry], layout: Layout) -> NamedFeatures:
         levels,
         not layout and all(entry.features.integer for entry in entries),
         tuple(column for entry in entries for column in entry.features.columns) if tabular else (),
+        sparse=any(e.features.sparse for e in entries) and all(e.features.kind in ("frame", "array") for e in entries),
         entries=tuple(entries),
         arguments=layout,
     )

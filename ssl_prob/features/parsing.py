@@ -10,7 +10,7 @@ import pandas as pd
 
 from ssl_prob.errors import routine
 from ssl_prob.features.cells import GAPS, Names, fold, listed, usual_spellings
-from ssl_prob.features.columns import Column
+from ssl_prob.features.columns import Column, hashed
 from ssl_prob.features.dates import FIRST_YEAR, read_dates
 from ssl_prob.features.numbers import is_currency, is_factor, read_number
 
@@ -111,6 +111,8 @@ def parse_columns(
 def known_categories(cells: pd.Series, column: Column) -> pd.Series:
     """Return the category of `column` that each cell means, or a gap."""
     categories, gap = set(column.categories or ()), Style(*column.style).gap
+    if column.hashed:
+        categories |= {cell for cell in set(cells) if hashed(cell) in categories}
     odd = set(cells) - categories
     names = Names(categories if odd - {""} else ())
     found = {cell: names.find(cell) or (gap if fold(cell) in GAPS else None) for cell in odd}

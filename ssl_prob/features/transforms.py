@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, hstack, issparse
 
 from ssl_prob.features.encoder import Features, Kind, Matrix
 from ssl_prob.runtime.layout import Layout
@@ -142,9 +142,10 @@ class NeighbourAverage:
 
     anchors: np.ndarray
     values: np.ndarray
+    neighbours: int = NEIGHBOURS
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        weights = affinities(x, self.anchors)
+        weights = affinities(x, self.anchors, self.neighbours)
         return weights @ self.values / (weights.sum(1)[:, None] + 1e-6)
 
 
@@ -155,9 +156,9 @@ def nearest(x: np.ndarray, anchors: np.ndarray, k: int) -> tuple[np.ndarray, np.
     return NearestNeighbors(n_neighbors=min(k, len(anchors)), algorithm="brute").fit(anchors).kneighbors(x)
 
 
-def affinities(x: np.ndarray, anchors: np.ndarray) -> csr_array:
+def affinities(x: np.ndarray, anchors: np.ndarray, neighbours: int = NEIGHBOURS) -> csr_array:
     """Rows x anchors. A weight falls to zero at the last neighbour, so it does not matter how ties are broken."""
-    distance, position = nearest(x, anchors, NEIGHBOURS)
+    distance, position = nearest(x, anchors, neighbours)
     weight = np.exp(-3 * np.square(distance / (distance[:, -1:] + 1e-6))) - np.exp(-3)
     starts = np.arange(0, weight.size + 1, weight.shape[1])
     return csr_array((weight.ravel(), position.ravel(), starts), (len(x), len(anchors)))
@@ -171,8 +172,14 @@ class SideBySide:
 
     series: tuple[tuple[Step, ...], ...]
 
-    def __call__(self, x: Matrix) -> np.ndarray:
-        return np.hstack(through(self.series, x))
+    def __call__(self, x: Matrix) -> Matrix:
+        return beside(through(self.series, x))
+
+
+def beside(blocks: list[Matrix]) -> Matrix:
+    if any(map(issparse, blocks)):
+        return hstack([csr_array(block) for block in blocks], format="csr")
+    return np.hstack(blocks)
 
 
 @once(keep=3)
@@ -185,7 +192,7 @@ def through(series: tuple[tuple[Step, ...], ...], x: Matrix) -> list[Matrix]:
 def _after(steps: tuple[Step, ...], done: dict[tuple[Step, ...], Any]) -> Matrix:
     if steps not in done:
         if len(steps) == 1 and isinstance(steps[0], SideBySide):
-            done[steps] = np.hstack([_after(own, done) for own in steps[0].series])
+            done[steps] = beside([_after(own, done) for own in steps[0].series])
         else:
             done[steps] = steps[-1](_after(steps[:-1], done))
     return done[steps]
@@ -200,6 +207,7 @@ class View:
     base: Features
     steps: tuple[Step, ...]
     width: int
+    holds_rows: bool = True  # its steps do, if it comes from a file of format 1 or 2
 
     integer: ClassVar[bool] = False
     kind: ClassVar[Kind] = "array"
@@ -221,6 +229,14 @@ class View:
 
     def of_matrix(self, x: Matrix) -> Matrix:
         return through((self.steps,), x)[0] if x.shape[0] else np.zeros((0, self.width))
+
+    def to_record(self) -> dict[str, Any]:
+        if self.holds_rows:
+            raise ValueError(
+                "This fit was loaded from a file of an earlier format, and still holds rows that it was trained on. "
+                "Fit it again and save that. To pass it on with those rows, copy the old file."
+            )
+        return {"base": self.base, "steps": self.steps, "width": self.width, "holds_rows": False}
 
     def __repr__(self) -> str:
         return f"View({self.base}, then {', '.join(type(step).__name__ for step in self.steps)})"

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ssl_prob.features.embedded import EmbeddedFeatures
-from ssl_prob.features.encoder import Matrix
-from ssl_prob.features.transforms import ColumnSubset, NeighbourAverage, RowNormalizer, SideBySide, affinities
-from ssl_prob.features.views import WIDTH, Transformed, Views, distinct, learn_views, principal
+from ssl_prob.features.encoder import Matrix, SparseTable
+from ssl_prob.features.transforms import ColumnSubset, RowNormalizer, affinities
+from ssl_prob.features.views import WIDTH, Transformed, Views, averaged, distinct, learn_views, principal, side_by_side
 from ssl_prob.runtime.reuse import once
 
 ANCHORS = 8000  # rows of the neighbour graph
@@ -33,19 +33,20 @@ def learn_vector_views(features: EmbeddedFeatures, x: Matrix, n_classes: int, se
     of_vectors, of_columns, of_words = features.positions()
 
     def views_of(columns: np.ndarray, words: bool) -> Views:
-        kept = Transformed(x).then(ColumnSubset(columns, not words))
-        return Views(*(view.after(kept) for view in learn_views(kept.z, n_classes, seed, words=words)))
+        many = not words and features.inner.sparse
+        kept = Transformed(x).then(ColumnSubset(columns, not (words or many)))
+        return learn_views(SparseTable(kept.z) if many else kept.z, n_classes, seed, words=words).after(kept)
 
     plain = Transformed(x).then(ColumnSubset(of_vectors, True)).spread()
     vectors = _components(plain, seed)
     found = VectorViews(plain, vectors)
     if len(of_columns):
         table = views_of(of_columns, False)
-        found = found._replace(plain=_side_by_side(plain, table.plain), table=table)
+        found = found._replace(plain=side_by_side(plain, table.plain), table=table)
     if len(of_words):
         words = views_of(of_words, True)
-        both = _components(_side_by_side(vectors.leading, words.smooth), seed)
-        found = found._replace(words=words, both=both, everything=_side_by_side(found.plain, words.smooth))
+        both = _components(side_by_side(vectors.leading, words.smooth), seed)
+        found = found._replace(words=words, both=both, everything=side_by_side(found.plain, words.smooth))
     return found
 
 
@@ -58,8 +59,4 @@ def _components(seen: Transformed, seed: int) -> Components:
     edges = edges + edges.T
     for _ in range(STEPS):
         values = RESTART * anchors + (1 - RESTART) * (edges @ values) / (edges.sum(1)[:, None] + 1e-9)
-    return Components(leading, leading.then(NeighbourAverage(anchors, values)).then(RowNormalizer()).spread())
-
-
-def _side_by_side(*views: Transformed) -> Transformed:
-    return Transformed(np.hstack([view.z for view in views]), (SideBySide(tuple(view.steps for view in views)),))
+    return Components(leading, averaged(leading, anchors, values))

@@ -9,7 +9,9 @@ from scipy.sparse import csr_array, diags_array, issparse
 from scipy.sparse.linalg import ArpackError, eigsh
 from scipy.stats import rankdata
 
-from ssl_prob.features.encoder import Matrix
+from ssl_prob.features.columns import FEW_ROWS
+from ssl_prob.features.encoder import DENSE_CELLS, FEW_CELLS, Matrix, SparseTable
+from ssl_prob.features.summaries import GROUP, group_centres, quantile_knots, rounded
 from ssl_prob.features.transforms import (
     Affine,
     ColumnSubset,
@@ -17,9 +19,11 @@ from ssl_prob.features.transforms import (
     RankTransform,
     RbfFeatures,
     RowNormalizer,
+    SideBySide,
     Step,
     TfIdf,
     affinities,
+    beside,
     inverse_document_frequency,
     nearest,
 )
@@ -28,6 +32,7 @@ from ssl_prob.runtime.reuse import once
 WIDTH = 128  # principal components, topics or kernel features
 COMPACT = 20  # columns for the Gaussian members, whose parameters grow as its square
 LANDMARKS, ANCHORS, EIGENVECTORS = 400, 3000, 48
+NEAR_GROUPS = 6  # of a row, among the groups of anchors; the furthest only sets the bandwidth
 KNOTS, MOST_WORDS = 128, 30_000
 
 
@@ -57,12 +62,18 @@ class Views(NamedTuple):
     plain: Transformed  # a table's scaled columns, or tf-idf
     smooth: Transformed  # a table's kernel features, or the documents' topics
     graph: Transformed
+    wide: Transformed | None = None  # all of a sparse table, of whose indicators the others see only the commonest
+
+    def after(self, first: Transformed) -> "Views":
+        return Views(*(view.after(first) for view in self if view is not None))
 
 
 @once()
 def learn_views(x: Matrix, n_classes: int, seed: int = 0, *, words: bool = False) -> Views:
-    """A sparse matrix is read as words unless it is narrower than the features that would be made from it."""
+    """A sparse matrix is read as words, unless it is a table or narrower than the features that would be made."""
     rng = np.random.default_rng(seed)
+    if isinstance(x, SparseTable):
+        return _of_sparse_table(x, n_classes, seed)
     if issparse(x) and (words or x.shape[1] > WIDTH):
         plain = documents(x)
         topics = plain.then(Affine(principal(plain.z, WIDTH, seed), np.zeros(()))).then(RowNormalizer()).spread()
@@ -72,28 +83,60 @@ def learn_views(x: Matrix, n_classes: int, seed: int = 0, *, words: bool = False
     return Views(plain, kernel(narrow, rng), diffusion(locally_whitened(narrow, rng), n_classes, rng))
 
 
+def _of_sparse_table(x: SparseTable, n_classes: int, seed: int) -> Views:
+    counts = np.bincount(x.indices, minlength=x.shape[1])
+    numeric = np.unique(x.indices[x.data != 1])
+    indicators = np.setdiff1d(np.flatnonzero(counts), numeric)
+    commonest = indicators[np.argsort(-counts[indicators], kind="stable")[: max(WIDTH, DENSE_CELLS // x.shape[0])]]
+    dense = Transformed(x).then(ColumnSubset(np.union1d(numeric, commonest), True))
+    # As `columns` scales them, a categorical column has a variance of about 4, and a normal one of 2 / π.
+    of_numbers = 2 / np.pi * len(numeric)
+    of_categories = 4 * counts[indicators].sum() / x.shape[0]
+    share = of_numbers / (of_numbers + of_categories)
+    parts = [Transformed(x).then(ColumnSubset(indicators, False)).then(RowNormalizer(float(np.sqrt(1 - share))))]
+    if len(numeric):
+        numbers = Transformed(x).then(ColumnSubset(numeric, True))
+        parts.append(columns(numbers.z).spread(share).after(numbers))
+    return learn_views(dense.z, n_classes, seed).after(dense)._replace(wide=side_by_side(*parts))
+
+
+def side_by_side(*views: Transformed) -> Transformed:
+    return Transformed(beside([view.z for view in views]), (SideBySide(tuple(view.steps for view in views)),))
+
+
 def columns(x: Matrix) -> Transformed:
     """Free of units, and moved towards their ranks as far as their tails are heavy."""
     seen = Transformed(x).then(ColumnSubset(np.arange(x.shape[1]), True))
     width = np.ptp(seen.z, axis=0)
-    varies = width > 1e-12 * np.abs(seen.z).max(0)
+    varies = (width > 1e-12 * np.abs(seen.z).max(0)) & ~_hold_single_cells(seen.z)
     seen = Transformed(x).then(ColumnSubset(np.flatnonzero(varies) if varies.any() else np.zeros(1, int), True))
     if not varies.any():
         return seen.spread(0.0)
-    seen = seen.then(Affine(1 / width[varies], -seen.z.mean(0) / width[varies]))
+    width = rounded(width[varies], width[varies])
+    seen = seen.then(Affine(1 / width, -seen.z.mean(0) / width))
     kurtosis = np.mean(np.square(np.square(seen.z / seen.z.std(0))), axis=0)
     heaviness = np.clip(np.log(kurtosis / 3) / np.log(4), 0, 1)  # from a normal's 3 to 12
-    if len(heavy := np.flatnonzero(heaviness)):
+    binary = ((seen.z == seen.z.min(0)) | (seen.z == seen.z.max(0))).all(0)  # ranks would change only its unit
+    heavy = np.flatnonzero((heaviness > 0) & ~binary)
+    if len(heavy):
         knots, values = zip(*(_towards_ranks(seen.z[:, j], heaviness[j]) for j in heavy), strict=True)
         seen = seen.then(RankTransform(heavy, np.array(knots), np.array(values)))
     return seen.spread(1.0, 1 / _unit(seen.z))
 
 
+def _hold_single_cells(z: np.ndarray) -> np.ndarray:
+    """Which columns are constant but for a cell or two, which their mean and spread would give away."""
+    if len(z) < FEW_ROWS:
+        return np.zeros(z.shape[1], bool)
+    indicator = ((z == 0) | (z == 1)).all(0)
+    return ((z != np.median(z, axis=0)).sum(0) <= FEW_CELLS) & ~indicator
+
+
 def _towards_ranks(column: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
-    """Knots, and where each goes. One column at a time, since ranking a thousand indicators takes gigabytes."""
+    """Knots, and where each goes."""
     ordered = np.sort(column)
-    ranks, at = rankdata(ordered), np.linspace(0, len(ordered) - 1, KNOTS).round().astype(int)
-    return ordered[at], ((1 - share) * ordered / _unit(ordered) + share * ranks / _unit(ranks))[at]
+    knots, ranks = quantile_knots(ordered, KNOTS)
+    return knots, (1 - share) * knots / _unit(ordered) + share * ranks / _unit(rankdata(ordered))
 
 
 def documents(x: csr_array) -> Transformed:
@@ -125,7 +168,7 @@ def whitened(plain: Transformed, seed: int) -> Transformed:
 
 def kernel(seen: Transformed, rng: np.random.Generator) -> Transformed:
     """Nyström features: their inner products are those of a Gaussian kernel."""
-    rbf = RbfFeatures(distinct(seen.z, LANDMARKS, rng), 1.5)
+    rbf = RbfFeatures(group_centres(distinct(seen.z, GROUP * LANDMARKS, rng))[0], 1.5)
     values, vectors = np.linalg.eigh(rbf(rbf.landmarks))
     kept = np.flatnonzero(values > 1e-7 * values[-1])[-WIDTH:]
     return seen.then(rbf).spread(1.0, vectors[:, kept] / np.sqrt(values[kept]))
@@ -149,7 +192,13 @@ def diffusion(seen: Transformed, n_classes: int, rng: np.random.Generator) -> Tr
     values, vectors = _leading(csr_array(root @ edges @ root), max(EIGENVECTORS, min(2 * n_classes, WIDTH)), rng)
     roughness = values[0] - values
     coordinates = root @ vectors / np.sqrt(roughness + 0.15 * roughness[min(n_classes, len(values) - 1)] + 1e-4)
-    return seen.then(NeighbourAverage(anchors, coordinates - coordinates.mean(0))).then(RowNormalizer()).spread()
+    return averaged(seen, anchors, coordinates - coordinates.mean(0))
+
+
+def averaged(seen: Transformed, anchors: np.ndarray, values: np.ndarray) -> Transformed:
+    """Give each row the `values` of the anchors near it. Only groups of anchors are kept, as each anchor is a row."""
+    centres, means = group_centres(anchors)
+    return seen.then(NeighbourAverage(centres, means @ values, NEAR_GROUPS)).then(RowNormalizer()).spread()
 
 
 def _unit(z: np.ndarray) -> np.ndarray:
@@ -163,9 +212,10 @@ def distinct(z: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def principal(z: Matrix, n: int, seed: int) -> np.ndarray:
+    """At most half as many axes as there are rows, since sparse rows can be found again in a space that spans them."""
     from sklearn.utils.extmath import randomized_svd
 
-    return randomized_svd(z, min(n, *z.shape), n_iter=3, random_state=seed % 2**32)[2].T
+    return randomized_svd(z, min(n, *z.shape, max(z.shape[0] // 2, 2)), n_iter=3, random_state=seed % 2**32)[2].T
 
 
 def _leading(matrix: csr_array, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

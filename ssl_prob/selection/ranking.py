@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from ssl_prob.features.encoder import Matrix
+from ssl_prob.features.transforms import beside
 from ssl_prob.features.views import documents, learn_views
 from ssl_prob.validation.refits import MOST_ROWS
 
@@ -27,9 +28,10 @@ def search_features(x: Matrix, fields: Sequence[Matrix], words: bool, seed: int)
     """`fields` are the word counts of each text column, if there are several."""
     sample = np.random.default_rng(seed).permutation(x.shape[0])[:MOST_ROWS]
     views = learn_views(x[np.sort(sample)], 2, seed, words=words)
-    parts = [view.z if len(sample) == x.shape[0] else reduce(lambda z, step: step(z), view.steps, x) for view in views]
-    if not sparse.issparse(parts[0]):
-        return np.hstack([np.sqrt(share) * z for share, z in zip(NUMBERS, parts, strict=True)])
+    used = views.wide or views.plain, views.smooth, views.graph
+    parts = [view.z if len(sample) == x.shape[0] else reduce(lambda z, step: step(z), view.steps, x) for view in used]
+    if not sparse.issparse(views.plain.z):
+        return beside([np.sqrt(share) * z for share, z in zip(NUMBERS, parts, strict=True)])
     parts[2:] = [documents(counts).z for counts in fields]
     shares = np.r_[WORDS, np.full(len(fields), FIELDS / max(len(fields), 1))]
     scaled = [sparse.csr_array(np.sqrt(share) * z) for share, z in zip(shares / shares.sum(), parts, strict=True)]

@@ -20,7 +20,7 @@ import numpy as np
 from ssl_prob.errors import EncoderError, ProgramError
 from ssl_prob.runtime.files import write_atomically
 
-FORMAT, VERSION, DOCUMENT = "ssl-prob model", 2, "model.json"
+FORMAT, VERSION, DOCUMENT = "ssl-prob model", 3, "model.json"
 PACKED = 2**20  # bytes; a larger array is slow to compress, and its floats barely shrink
 
 Builders = Mapping[str, Callable[..., Any]]  # a record's name -> what makes it from its fields

@@ -1,11 +1,13 @@
 """A random forest of scikit-learn's trees. A label is held out by asking only the trees that did not draw it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from ssl_prob.ensemble.solvers.base import Solution
 from ssl_prob.features.forest import Forest
+from ssl_prob.features.summaries import rounded
 from ssl_prob.inference.learner import Folds
 from ssl_prob.inference.solver import Estimate, Stop
 from ssl_prob.program.rows import UNLABELED
@@ -13,6 +15,7 @@ from ssl_prob.program.rows import UNLABELED
 TREES, LEAF = 64, 2
 COLUMNS = 0.75  # a split tries this power of the columns: more than the usual root, as few of them matter
 MOST_TRIED, MOST_DRAWN = 32, 1000  # columns for a split, and labels for a tree
+COARSEST = 64  # labels; with fewer, cells are rounded no more coarsely
 NUDGE = 1e-6  # a whole number may lie just at a threshold, where rounding would decide its side
 
 
@@ -32,6 +35,10 @@ class Bagging:
     def refits(self, labelings: np.ndarray) -> np.ndarray:
         return np.array([self._grown(codes, np.arange(len(codes)))[0](self.z) for codes in labelings])
 
+    @cached_property
+    def _spreads(self) -> np.ndarray:
+        return self.z.std(0)
+
     def _grown(self, codes: np.ndarray, representative: np.ndarray) -> tuple[Forest, np.ndarray, np.ndarray]:
         """The forest, the labeled rows that represent their copies, and how often each tree drew each of those."""
         from sklearn import config_context
@@ -43,7 +50,9 @@ class Bagging:
             return Forest(*leaf, np.full((1, self.n_classes), 1 / self.n_classes)), rows, np.zeros((TREES, 0))
         cases, case = np.unique(representative[rows], return_inverse=True)
         drawn = rng.multinomial(min(len(cases), MOST_DRAWN), np.full(len(cases), 1 / len(cases)), TREES)
-        x, tried = self.z[rows].astype(np.float32), min(round(self.z.shape[1] ** COLUMNS), MOST_TRIED)
+        # A threshold lies midway between two cells, so three would give exact cells away. A step spans a few labels.
+        x = rounded(self.z[rows], 12 * self._spreads / max(len(cases), COARSEST)).astype(np.float32)
+        tried = min(round(self.z.shape[1] ** COLUMNS), MOST_TRIED)
         # Indicators spare each tree a check of its classes, and their squared error is the Gini impurity.
         indicators = np.eye(self.n_classes)[codes[rows]]
         with config_context(skip_parameter_validation=True, assume_finite=True):
