@@ -5,7 +5,6 @@ still open it. So only a format that has no folder yet is written.
 """
 
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -37,12 +36,6 @@ def work_folder(root):
 
 def models(root):
     job = Job(root)
-    for _ in range(2):  # the second sheet is left filled in, for a later release to take in
-        job.advise(4)
-        job.answer()
-    for name in (".lock", ".last_round", "report.html"):
-        (job.out / name).unlink(missing_ok=True)
-
     rng, table = np.random.default_rng(0), job.table[:40]
     y, truth = table["pet"], list(job.truth.values())[:40]
     frame = table[["size", "mass"]].round(2).assign(colour=np.where(table["mass"] > 0, "red", "blue"))
@@ -64,14 +57,6 @@ def models(root):
         (root / f"{name}.json").write_text(json.dumps(expected) + "\n")
 
 
-def blends(root):
-    """With the steps that are learned from labels."""
-    models(root)
-    shutil.rmtree(root / "out")
-    for name in ("pets.csv", "mixed.json", "mixed.sslprob"):
-        (root / name).unlink()
-
-
 def vowels(texts):
     return np.array([[text.count(letter) for letter in "aeiou"] for text in texts])
 
@@ -90,7 +75,6 @@ def tags_with_an_encoder(root):
 if __name__ == "__main__":
     writers = {
         f"format-{VERSION}": models,
-        f"format-{VERSION}-forest": blends,
         f"format-{VERSION}-encoder": tags_with_an_encoder,
         f"work-folder-{FORMAT}": work_folder,
     }

@@ -224,8 +224,9 @@ class TestAuto:
         p = fit.predict_proba(["dog cat", "something else"])
         assert np.isfinite(p).all() and (p[0, 1] > 0.5 or len(set(texts)) == 1)
 
-    def test_a_saved_fit_of_tags_predicts_as_it_did(self):
-        folder = FIXTURES / "format-2-encoder"
+    @pytest.mark.parametrize("version", [2, 3])
+    def test_a_saved_fit_of_tags_predicts_as_it_did(self, version):
+        folder = FIXTURES / f"format-{version}-encoder"
         expected = json.loads((folder / "auto-tags.json").read_text())
         fit = sp.load(folder / "auto-tags.sslprob", encoder=vowels)
         assert fit.classes.tolist() == ["bark", "purr"]

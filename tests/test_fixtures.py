@@ -13,7 +13,7 @@ from labeling import read_csv, run
 import ssl_prob as sp
 
 FIXTURES = Path(__file__).parent / "fixtures"
-MODELS = [path for version in (1, 2, "2-forest") for path in sorted(FIXTURES.glob(f"format-{version}/*.sslprob"))]
+MODELS = [path for version in (1, 2, "2-forest", 3) for path in sorted(FIXTURES.glob(f"format-{version}/*.sslprob"))]
 
 
 @pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}-{path.stem}")

@@ -19,6 +19,7 @@ from ssl_prob.features.encoder import Features, Matrix, Rows
 from ssl_prob.features.labels import Targets
 from ssl_prob.features.transforms import View, through
 from ssl_prob.inference.calibration import Calibration, corrected
+from ssl_prob.inference.disclosure import require_no_lone_class
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.learner import Refitter
 from ssl_prob.inference.protocol import Encoded, Part, Recipe
@@ -112,6 +113,7 @@ class AutoFit:
 
     def save(self, path: str | Path) -> None:
         """Write a file that `sp.load` opens."""
+        require_no_lone_class(self.parts)
         archive.write(self, Path(path))
 
     def to_record(self) -> dict[str, Any]:

@@ -72,7 +72,7 @@ def _for_tables(views: Views, counts: np.ndarray, seed: int) -> Iterator[Candida
     yield _on_all_columns("logistic, shrunk", views, 3)
     yield _logistic("logistic, whitened", whitened(views.plain, seed), 50)
     yield Candidate("logistic, sparse effects", models.logistic(SCALE), _curved(views.plain), MAP, supervised=True)
-    yield Candidate("forest", log_odds(), views.plain, MAP, supervised=True, prior=2.0)
+    yield Candidate("forest", log_odds(), views.wide or views.plain, MAP, supervised=True, prior=2.0)
 
 
 def _on_all_columns(name: str, views: Views, logit_variance: float) -> Candidate:

@@ -1,26 +1,61 @@
-"""The parameters of a Gaussian member, rounded so that a class of one or two rows does not give them away."""
+"""Round a member's parameters by about as much as one row moves them, so that a saved file gives no row away.
+
+That is far within their standard errors.
+"""
+
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
-from ssl_prob.features.summaries import GROUP
+from ssl_prob.ensemble.solvers.members import logits_of
+from ssl_prob.features.summaries import GROUP, rounded
+from ssl_prob.models import logistic, multinomial
+from ssl_prob.models.normal import WITHIN
 from ssl_prob.program.rows import UNLABELED
 from ssl_prob.program.trace import Params
 
+LOG_STEP = 1 / 16  # of a word's probability
 
-def rounded_gaussian(params: Params, z: np.ndarray, sizes: np.ndarray) -> Params:
-    """Round each class's mean to its spread over its size, which is far within the mean's standard error."""
+
+def rounded_params(model: Any, params: Params, z: Any, codes: np.ndarray, weights: np.ndarray) -> Params:
+    """`weights` are those of the rows in the fit."""
     found = {name: np.array(value) for name, value in params.items()}
-    covariance = found["variance"] * np.eye(z.shape[1]) if "variance" in found else found["covariance"]
-    if covariance.ndim == 3:  # that of two rows is the line between them
-        spread = np.where(z.var(0) > 0, z.var(0), 1.0)
-        covariance[sizes < GROUP] = np.diag(spread / 4)
+    if isinstance(model, multinomial):
+        probs = np.exp(rounded(np.log(found["probs"]), np.array(LOG_STEP)))
+        return found | {"probs": probs / probs.sum(1, keepdims=True)}
+    if isinstance(model, logistic):
+        rows = np.flatnonzero(codes != UNLABELED)
+        return found | {"w": _logistic_weights(model, found, z[rows], codes[rows], weights[rows])}
+    return _gaussian(found, z, _class_sizes(z, logits_of(model, found, z), codes, weights))
+
+
+def _logistic_weights(model: Any, params: Params, z: Any, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Left exact, the words or categories that only one labeled row has would all show that row's residual."""
+    w = np.asarray(params["w"])
+    if not len(codes):
+        return w
+    p = softmax(logits_of(model, params, z), axis=1)[np.arange(len(codes)), codes]
+    residual = np.sqrt(np.mean(np.square(weights * (1 - p))))
+    squares = z * z
+    cell = squares.sum(0) / np.maximum(abs(z).sum(0), 1e-300)  # a typical one, of those that are not about zero
+    curvature = model.prior_scale**-2 + (weights * p * (1 - p)) @ squares
+    # Nearly one step for all such columns, since a step that followed a column's own cell would show that cell.
+    step = residual * np.median(cell[cell > 0] if cell.any() else 0.0) / curvature
+    return rounded(w.T, step).T
+
+
+def _gaussian(params: dict[str, np.ndarray], z: np.ndarray, sizes: np.ndarray) -> Params:
+    """The mean of a class of one row is that row, and the covariance of two is the line between them."""
+    covariance = params["variance"] * np.eye(z.shape[1]) if "variance" in params else params["covariance"]
+    if covariance.ndim == 3:
+        covariance[sizes < GROUP] = np.diag(WITHIN * np.where(np.ptp(z, axis=0) > 0, z.var(0), 1.0))
     steps = np.linalg.cholesky(covariance) / sizes[:, None, None]
-    whole = np.linalg.solve(steps, found["mean"][..., None]).round()
-    return found | {"mean": (steps @ whole)[..., 0]}
+    whole = np.linalg.solve(steps, params["mean"][..., None]).round()
+    return params | {"mean": (steps @ whole)[..., 0]}
 
 
-def class_sizes(z: np.ndarray, logits: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _class_sizes(z: np.ndarray, logits: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return each class's weight in units of its heaviest row, and at least 1. Equal rows are one."""
     given = codes[:, None] == np.arange(logits.shape[1])
     shares = np.where(codes[:, None] == UNLABELED, softmax(logits, axis=1), given) * weights[:, None]

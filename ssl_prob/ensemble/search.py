@@ -11,8 +11,8 @@ from ssl_prob.ensemble.abstention import abstention_of
 from ssl_prob.ensemble.fitted import AutoFit, digest
 from ssl_prob.ensemble.members import Candidate, candidates
 from ssl_prob.ensemble.novelty import novelty_of
-from ssl_prob.ensemble.rounding import class_sizes, rounded_gaussian
-from ssl_prob.ensemble.solvers.members import logits_of, solver_for
+from ssl_prob.ensemble.rounding import rounded_params
+from ssl_prob.ensemble.solvers.members import solver_for
 from ssl_prob.features.embedded import EmbeddedFeatures
 from ssl_prob.features.encoder import Features, Matrix
 from ssl_prob.features.transforms import View
@@ -95,10 +95,10 @@ def _member(
     """With its held-out logits."""
     _, model, (z, steps), settings, *_ = candidate
     estimate, logits, learned = solver_for(model, steps, settings, z, frequency, len(classes)).solve(codes, folds)
-    if "mean" in estimate.params:
-        weights = or_ones(frequency, len(z)) * np.where(codes == UNLABELED, settings.unlabeled_weight, 1.0)
-        sizes = class_sizes(z, logits_of(model, estimate.params, z), codes, weights)
-        estimate = estimate._replace(params=rounded_gaussian(estimate.params, z, sizes))
+    weights = or_ones(frequency, len(codes)) * np.where(codes == UNLABELED, settings.unlabeled_weight, 1.0)
+    if estimate.params:
+        params = rounded_params(model, estimate.params, learned[0](z) if learned else z, codes, weights)
+        estimate = estimate._replace(params=params)
     # Of the programs that follow a learned step, no prior reads more than the shape of its rows.
     z = np.broadcast_to(0.0, (z.shape[0], learned[0](z[:1]).shape[1])) if learned else z
     program = read(model, z.shape[1], len(classes))

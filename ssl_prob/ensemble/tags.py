@@ -13,6 +13,7 @@ from ssl_prob.features.cells import listed
 from ssl_prob.features.encoder import Encoder, Rows, count_rows
 from ssl_prob.features.labels import Targets
 from ssl_prob.features.tags import check_tag_pairing, read_tags
+from ssl_prob.inference.disclosure import require_no_lone_class
 from ssl_prob.inference.fitted import name_of
 from ssl_prob.inference.protocol import Fitted, Part
 from ssl_prob.program.trace import Model
@@ -78,6 +79,7 @@ class TagsFit:
 
     def save(self, path: str | Path) -> None:
         """Write a file that `sp.load` opens."""
+        require_no_lone_class(self.parts)
         archive.write(self, Path(path))
 
     def __getattr__(self, name: str) -> NoReturn:

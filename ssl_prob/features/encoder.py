@@ -37,7 +37,7 @@ Rows: TypeAlias = Any  # a user's X: an array, a sparse matrix, a pandas or Pola
 Positions: TypeAlias = Sequence[int] | Sequence[bool] | set[int] | np.ndarray  # of rows in X, or a mask over them
 Kind = Literal["array", "sparse", "frame", "text"]
 WORDLESS = "no known word"  # the topic of a warning
-DENSE_CELLS, DENSE_INDICATORS = 3_000_000, 128  # a table whose indicators exceed both is kept sparse
+DENSE_CELLS, DENSE_INDICATORS = 2_000_000, 128  # a table whose indicators exceed both is kept sparse
 FEW_CELLS = 2  # the mean and the spread of so few give them away
 
 

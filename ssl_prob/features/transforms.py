@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
-from scipy.sparse import csr_array, hstack, issparse
+from scipy.sparse import csr_array, hstack, issparse, vstack
 
 from ssl_prob.features.encoder import Features, Kind, Matrix
 from ssl_prob.runtime.layout import Layout
 from ssl_prob.runtime.reuse import applied, once
 
 NEIGHBOURS = 24  # the furthest only sets the bandwidth
+BLOCK_ROWS = 2**12
 
 
 class Step(Protocol):
@@ -185,6 +186,18 @@ def beside(blocks: list[Matrix]) -> Matrix:
 @once(keep=3)
 def through(series: tuple[tuple[Step, ...], ...], x: Matrix) -> list[Matrix]:
     """The rows after each series of steps. What several begin with is done once."""
+    if x.shape[0] <= BLOCK_ROWS:
+        return _of_block(series, x)
+    # In blocks, as the rows after every step are held until the last series is done.
+    blocks = [_of_block(series, x[start : start + BLOCK_ROWS]) for start in range(0, x.shape[0], BLOCK_ROWS)]
+    stacked = []
+    for _ in series:
+        own = [block.pop(0) for block in blocks]
+        stacked.append(vstack(own, format="csr") if issparse(own[0]) else np.concatenate(own))
+    return stacked
+
+
+def _of_block(series: tuple[tuple[Step, ...], ...], x: Matrix) -> list[Matrix]:
     done: dict[tuple[Step, ...], Matrix] = {(): x}
     return [_after(steps, done) for steps in series]
 

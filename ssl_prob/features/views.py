@@ -11,7 +11,7 @@ from scipy.stats import rankdata
 
 from ssl_prob.features.columns import FEW_ROWS
 from ssl_prob.features.encoder import DENSE_CELLS, FEW_CELLS, Matrix, SparseTable
-from ssl_prob.features.summaries import GROUP, group_centres, quantile_knots, rounded
+from ssl_prob.features.summaries import GROUP, group_centres, quantile_knots
 from ssl_prob.features.transforms import (
     Affine,
     ColumnSubset,
@@ -112,8 +112,8 @@ def columns(x: Matrix) -> Transformed:
     seen = Transformed(x).then(ColumnSubset(np.flatnonzero(varies) if varies.any() else np.zeros(1, int), True))
     if not varies.any():
         return seen.spread(0.0)
-    width = rounded(width[varies], width[varies])
-    seen = seen.then(Affine(1 / width, -seen.z.mean(0) / width))
+    sd = width[varies] * (seen.z / width[varies]).std(0)  # squares may overflow, and the width is made of two cells
+    seen = seen.then(Affine(1 / sd, -seen.z.mean(0) / sd))
     kurtosis = np.mean(np.square(np.square(seen.z / seen.z.std(0))), axis=0)
     heaviness = np.clip(np.log(kurtosis / 3) / np.log(4), 0, 1)  # from a normal's 3 to 12
     binary = ((seen.z == seen.z.min(0)) | (seen.z == seen.z.max(0))).all(0)  # ranks would change only its unit
@@ -212,10 +212,11 @@ def distinct(z: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def principal(z: Matrix, n: int, seed: int) -> np.ndarray:
-    """At most half as many axes as there are rows, since sparse rows can be found again in a space that spans them."""
+    """Far fewer axes than rows, since rows, above all sparse ones, can be found in a space that spans them."""
     from sklearn.utils.extmath import randomized_svd
 
-    return randomized_svd(z, min(n, *z.shape, max(z.shape[0] // 2, 2)), n_iter=3, random_state=seed % 2**32)[2].T
+    most = max(z.shape[0] // (GROUP if issparse(z) else 2), 2)
+    return randomized_svd(z, min(n, *z.shape, most), n_iter=3, random_state=seed % 2**32)[2].T
 
 
 def _leading(matrix: csr_array, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

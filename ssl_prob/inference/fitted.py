@@ -15,6 +15,7 @@ from ssl_prob.features.encoder import Encoder, Matrix, Rows, count_rows
 from ssl_prob.features.labels import Targets, check_indexes, read_labels, read_responses
 from ssl_prob.features.weights import Counted, counted
 from ssl_prob.inference.calibration import Calibration, corrected
+from ssl_prob.inference.disclosure import prior_holds_rows, require_no_lone_class
 from ssl_prob.inference.estimate import Settings, is_labeled, weighted
 from ssl_prob.inference.export import Sampling, to_arviz
 from ssl_prob.inference.learner import Learner
@@ -172,11 +173,12 @@ class Fit:
 
     def save(self, path: str | Path) -> None:
         """Write a file that `sp.load` opens."""
+        require_no_lone_class(self.parts)
         archive.write(self, Path(path))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """For scikit-learn and joblib. A traced program cannot be pickled, so it is read again."""
-        return restored, (self.to_record() | {"model": self.model, "settings": self.settings},)
+        return restored, (self._record() | {"model": self.model, "settings": self.settings},)
 
     def __repr__(self) -> str:
         target = "regression" if self.classes is None else f"{len(self.classes)} classes"
@@ -197,7 +199,16 @@ class Fit:
 
     @in_float64
     def to_record(self) -> dict[str, Any]:
-        """What a saved file holds. Of the user's own program, that is its name and a few of its densities."""
+        """What a saved file holds. A prior that holds rows is left out, and is evaluated again where it is needed."""
+        record = self._record()
+        statistics, n_rows = record["prior_statistics"], self.prior_rows or round(self.n_labeled + self.n_unlabeled)
+        if statistics and not archive.is_record(self.model) and prior_holds_rows(self.program, statistics, n_rows):
+            return record | {"prior_statistics": None, "log_prior": None}
+        return record
+
+    @in_float64
+    def _record(self) -> dict[str, Any]:
+        """Of the user's own program, its name and a few of its densities."""
         program, own, mark = self.program, not archive.is_record(self.model), self.missing_label
         require_unchanged(program)
         return {
@@ -294,7 +305,10 @@ class Fit:
     def prior_on(self, pool: Pool) -> Prior:
         if self.prior is not None:
             return self.prior
-        warn("The saved prior does not suit the program as it is now, so the program's prior was evaluated again on X.")
+        warn(
+            "The saved prior does not suit the program as it is now, or was left out because it held rows. "
+            "So the program's prior was evaluated again on X."
+        )
         return prior_of(self.program, pool.x, pool.frequency)
 
     def log_joint(self, pool: Pool) -> np.ndarray:

@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from scipy.sparse import csc_array
 
 from ssl_prob.ensemble.solvers.base import Solution
+from ssl_prob.features.encoder import Matrix
 from ssl_prob.features.forest import Forest
 from ssl_prob.features.summaries import rounded
 from ssl_prob.inference.learner import Folds
@@ -21,7 +24,7 @@ NUDGE = 1e-6  # a whole number may lie just at a threshold, where rounding would
 
 @dataclass(frozen=True, eq=False)
 class Bagging:
-    z: np.ndarray
+    z: Matrix
     counts: np.ndarray
     n_classes: int
     seed: int
@@ -37,7 +40,16 @@ class Bagging:
 
     @cached_property
     def _spreads(self) -> np.ndarray:
-        return self.z.std(0)
+        return np.sqrt(np.maximum((self.z * self.z).mean(0) - np.square(self.z.mean(0)), 0))
+
+    def _coarse(self, rows: np.ndarray, n_cases: int) -> Any:
+        """A threshold lies midway between two cells, so three would give cells away. A step spans a few labels."""
+        steps, x = 12 * self._spreads / max(n_cases, COARSEST), self.z[rows]
+        if isinstance(x, np.ndarray):
+            return rounded(x, steps).astype(np.float32)
+        x = x.tocoo()
+        cells = rounded(x.data, steps[x.col]).astype(np.float32)
+        return csc_array((cells, (x.row.astype(np.int32), x.col.astype(np.int32))), x.shape)
 
     def _grown(self, codes: np.ndarray, representative: np.ndarray) -> tuple[Forest, np.ndarray, np.ndarray]:
         """The forest, the labeled rows that represent their copies, and how often each tree drew each of those."""
@@ -50,8 +62,7 @@ class Bagging:
             return Forest(*leaf, np.full((1, self.n_classes), 1 / self.n_classes)), rows, np.zeros((TREES, 0))
         cases, case = np.unique(representative[rows], return_inverse=True)
         drawn = rng.multinomial(min(len(cases), MOST_DRAWN), np.full(len(cases), 1 / len(cases)), TREES)
-        # A threshold lies midway between two cells, so three would give exact cells away. A step spans a few labels.
-        x = rounded(self.z[rows], 12 * self._spreads / max(len(cases), COARSEST)).astype(np.float32)
+        x = self._coarse(rows, len(cases))
         tried = min(round(self.z.shape[1] ** COLUMNS), MOST_TRIED)
         # Indicators spare each tree a check of its classes, and their squared error is the Gini impurity.
         indicators = np.eye(self.n_classes)[codes[rows]]

@@ -73,8 +73,8 @@ class MixedFit(Fit):
             )
         return super().bound(x)
 
-    def to_record(self) -> dict[str, Any]:
-        return super().to_record() | {"effects": self.effects}
+    def _record(self) -> dict[str, Any]:
+        return super()._record() | {"effects": self.effects}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return restored, super().__reduce__()[1]
