@@ -375,6 +375,6 @@ if __name__ == "__main__":
         if ":" in result:
             print(seed, result, flush=True)
         if seed % 50 == 49:
-            jax.clear_caches()  # thousands of executables would use up the process's memory maps
+            jax.clear_caches()  # of the references, which the package does not compile
             print(seed, dict(tally), flush=True)
     print(dict(tally))

@@ -118,11 +118,12 @@ def test_code_from_another_processor_or_backend_is_not_loaded(tmp_path, monkeypa
     def new_entries():
         before = set(cache.folder.iterdir())
         cache.stamp.cache_clear()
+        compiling.recent.clear()
         compiling.jit(jnp.negative)(np.ones(2, np.float32))
         return len(set(cache.folder.iterdir()) - before)
 
     monkeypatch.setattr(compiling, "_named", lambda part: "negative" if part is jnp.negative else part)
-    monkeypatch.setattr(executables, "deserialize_and_load", lambda *given: jnp.negative)
+    monkeypatch.setattr(executables, "deserialize_and_load", lambda *given: lambda constants, x: [-x])
     monkeypatch.setattr(executables, "serialize", lambda compiled: (b"code", None, None))
     monkeypatch.setattr(cache, "folder", tmp_path)
     monkeypatch.setattr(cache, "CPU_INFO", described := tmp_path / "cpuinfo")
@@ -136,3 +137,4 @@ def test_code_from_another_processor_or_backend_is_not_loaded(tmp_path, monkeypa
     monkeypatch.setattr(jax, "local_devices", lambda: [other])
     assert new_entries() == 1
     cache.stamp.cache_clear()
+    compiling.recent.clear()

@@ -47,6 +47,41 @@ def current_values(settings):
     assert settings.x64_enabled() is True
 
 
+@relies_on("settings", "jax._src.config.trace_context")
+def settings_of_a_trace(settings):
+    usual = settings.tracing_settings()
+    for other in (jax.enable_x64(False), jax.default_matmul_precision("highest"), jax.default_device(jax.devices()[0])):
+        with other:
+            assert settings.tracing_settings() != usual
+    assert {settings.tracing_settings()} == {usual}
+
+
+@relies_on("constants", "how a jaxpr holds its literals and captured arrays, or the parameters of scan, while and cond")
+def constants_within_calls_and_loops(constants):
+    def with_scale(scale):
+        array, key = scale * np.arange(2.0), jax.random.key(int(10 * scale))
+
+        def step(total, row):
+            return scale * total + row, (total @ array, row)
+
+        def grow(start):
+            return jax.lax.while_loop(lambda a: a[0] < 7 * scale, lambda a: a + scale, start + array)
+
+        def function(x):
+            total, stacked = jax.lax.scan(step, x[0], x, reverse=True)
+            grown = grow(x[0, 1]), jax.vmap(grow)(x[:, 0])
+            chosen = jax.lax.cond(scale > x[0, 0], lambda: scale * total, lambda: array - total)
+            return stacked, grown, chosen, jax.jit(lambda a: a * array + scale)(total), jax.random.normal(key), scale
+
+        return function
+
+    first, second = (constants.traced(with_scale(scale), (X,)) for scale in (0.5, 3.0))
+    assert first.steps.digest == second.steps.digest
+    for scale, own in ((0.5, first), (3.0, second)):
+        found = own.results.unflatten(jax.jit(first.steps)(own.constants, X))
+        jax.tree.map(np.testing.assert_allclose, found, with_scale(scale)(jnp.asarray(X)))
+
+
 @relies_on("executables", "jax.core.Tracer")
 def tracers(executables):
     seen = []
@@ -58,8 +93,9 @@ def tracers(executables):
 def stored_code(executables):
     # A constant of its own keeps it out of JAX's cache, whose code cannot be stored again.
     shift, device = np.random.default_rng().random(), jax.devices()[0]
-    content = executables.dump(jax.jit(lambda x: {"sum": x.sum() + shift}).lower(X).compile())
-    assert executables.load(content, (X,), device)(X)["sum"] == pytest.approx(X.sum() + shift)
+    content = executables.dump(jax.jit(lambda x: {"sum": x.sum() + shift}).lower(X).compile(), "note")
+    loaded, beside = executables.load(content, device)
+    assert loaded(X)["sum"] == pytest.approx(X.sum() + shift) and beside == "note"
     assert all(isinstance(part, str) for part in executables.describe(device))
 
 

@@ -28,6 +28,7 @@ from ssl_prob.program.draw import draw, require_drawable
 from ssl_prob.program.prior import constrain, prior_of
 from ssl_prob.program.read import read
 from ssl_prob.program.verify import verify
+from ssl_prob.runtime import compiling
 from ssl_prob.runtime.precision import in_float64
 
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)
@@ -155,6 +156,7 @@ def test_a_short_loop_is_enumerated_as_before_and_a_longer_one_that_was_saved_so
     with monkeypatch.context() as patch:  # what is compiled meanwhile must not pass for the program's own
         patch.setattr(elimination, "FEW_STATES", 10_000)
         patch.setattr(reading, "_read", reading._read.__wrapped__)
+        patch.setattr(compiling, "recent", compiling.Recent())
         before = sp.fit(model, x, y)
         before.save(tmp_path / "fit")
         expected = before.predict_proba(x)

@@ -20,6 +20,7 @@ import ssl_prob as sp
 from inference import common
 from ssl_prob.inference.estimate import Settings, weighted
 from ssl_prob.program.bind import bind
+from ssl_prob.runtime.compiling import recent
 from ssl_prob.runtime.precision import in_float64
 
 SLACK = 0.5  # nats: one parameter that is off by one standard error
@@ -75,6 +76,7 @@ def cpu_seconds(call: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
 
 def race(case: Case, seeds: int) -> dict[str, Any]:
     jax.clear_caches()
+    recent.clear()
     cold, fit = cpu_seconds(sp.fit, case.program, case.x, case.y)
     warm, _ = cpu_seconds(sp.fit, case.program, case.x, case.y)
     codes = np.nan_to_num(case.y, nan=-1).astype(int)

@@ -11,7 +11,6 @@ import math
 import warnings
 from collections.abc import Iterator
 
-import jax
 import numpy as np
 import pandas as pd
 from scipy.stats import hypergeom
@@ -147,7 +146,6 @@ def main() -> None:
     (run, names), rows = STUDIES[args.study], []
     warnings.simplefilter("ignore", sp.FitWarning)  # a run that warns counts as any other
     for name in common.progress(args.names or names, "Files"):
-        jax.clear_caches()  # or many tables' compiled code uses up the process's memory maps
         rows += [{"table": name, "seed": seed} | row for seed in range(args.seeds) for row in run(name, args, seed)]
         common.save(args.out, f"loop_{args.study}_{args.model}{'_rare' * args.rare}", runs := pd.DataFrame(rows))
     means = runs.drop(columns=["seed", "class"], errors="ignore").set_index("table").astype(float)

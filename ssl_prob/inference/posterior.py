@@ -25,6 +25,7 @@ from ssl_prob.program.rows import UNLABELED, Rows
 from ssl_prob.program.trace import Params
 from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.blocks import total
+from ssl_prob.runtime.compiling import jit_with
 
 MAX_DENSE = 4_000  # parameters for which a Hessian is formed
 MAX_RHAT = 1.05
@@ -104,12 +105,22 @@ def units(target: Target, params: Params) -> Units:
 
 def nuts(target: Target, around: Units, chains: int, draws: int, warmup: int, seed: int) -> Draws:
     """NumPyro's NUTS. Every chain starts near the centre."""
+    starts = np.random.default_rng(seed).normal(size=(chains, target.prior.size))
+    starts *= 0.01 if around.root is None else 0.5
+    z, statistics = jax.device_get(_chains(warmup, draws, target, around, starts, seed))
+    return Draws(_position(around, z), statistics)
+
+
+def _position(around: Units, z: Tree) -> Tree:
     mode, scale, root = around
+    return mode + (z * scale if root is None else z @ root.T)
 
-    def position(z: Tree) -> Tree:
-        return mode + (z * scale if root is None else z @ root.T)
 
-    kernel = NUTS(potential_fn=lambda z: -log_posterior(target, position(z)), target_accept_prob=0.9)
+@jit_with(small=0, static=2)
+def _chains(
+    warmup: int, draws: int, target: Target, around: Units, starts: Array, seed: Array
+) -> tuple[Array, dict[str, Array]]:
+    kernel = NUTS(potential_fn=lambda z: -log_posterior(target, _position(around, z)), target_accept_prob=0.9)
     sampler = MCMC(kernel, num_warmup=warmup, num_samples=draws, progress_bar=False)
     fields = {"diverging": "diverging", "energy": "energy", "accept_prob": "acceptance_rate", "num_steps": "n_steps"}
 
@@ -118,13 +129,11 @@ def nuts(target: Target, around: Units, chains: int, draws: int, warmup: int, se
         extra = sampler.get_extra_fields()
         return sampler.get_samples(), {fields[f]: extra[f] for f in fields} | {"lp": -extra["potential_energy"]}
 
-    starts = np.random.default_rng(seed).normal(size=(chains, len(mode))) * (0.01 if root is None else 0.5)
-    keys = jax.random.split(jax.random.key(seed), chains)
-    z, statistics = jax.device_get(jax.lax.map(lambda both: chain(*both), (keys, starts)))  # compiles once
-    return Draws(position(z), statistics)
+    keys = jax.random.split(jax.random.key(seed), len(starts))
+    return jax.lax.map(lambda both: chain(*both), (keys, starts))
 
 
-@jax.jit
+@jit_with(small=0)
 def constrained(prior: Prior, u: Array) -> Params:
     """Each site on its own scale, for u of shape (draws, parameters)."""
     return jax.lax.map(prior.constrain, u)
@@ -138,7 +147,7 @@ def pointwise(objective: Objective, u: np.ndarray, conditional: bool) -> np.ndar
     return terms if conditional else terms + pool.log_base
 
 
-@jax.jit
+@jit_with(small=0)
 def _pointwise(prior: Prior, path: General, rows: Rows, tilt: Tilt, u: Array, conditional: Array) -> Array:
     def of_draw(u: Array) -> Array:
         coefficients = path.coefficients(prior.constrain(u))
@@ -156,7 +165,9 @@ def _pointwise(prior: Prior, path: General, rows: Rows, tilt: Tilt, u: Array, co
     return jax.lax.map(of_draw, u)
 
 
-_value_and_gradient = jax.jit(jax.value_and_grad(log_posterior, 1))
+@jit_with(small=0)
+def _value_and_gradient(target: Target, u: Array) -> tuple[Array, Array]:
+    return jax.value_and_grad(log_posterior, 1)(target, u)
 
 
 def _mode(target: Target, params: Params) -> tuple[np.ndarray, np.ndarray, bool]:
@@ -176,7 +187,7 @@ def _precision(target: Target, mode: np.ndarray) -> np.ndarray:
     return -(hessian + hessian.T) / 2
 
 
-@jax.jit
+@jit_with(small=0)
 def _hessian(target: Target, u: Array) -> Array:
     gradient = jax.grad(lambda u: log_posterior(target, u))
     return jax.lax.map(lambda axis: jax.jvp(gradient, (u,), (axis,))[1], jnp.eye(len(u)))

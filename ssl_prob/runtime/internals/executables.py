@@ -3,6 +3,7 @@
 import functools
 import pickle
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import jax
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
@@ -18,19 +19,18 @@ def describe(device: jax.Device) -> list[str]:
     return [device.platform, device.device_kind, device.client.platform_version]
 
 
-def dump(compiled: jax.stages.Compiled) -> bytes | None:
-    """None if this code cannot be stored. The arguments' tree is left out, as it may hold a user's function."""
+def dump(compiled: jax.stages.Compiled, beside: object) -> bytes | None:
+    """The code and whatever goes `beside` it, or None if they cannot be stored."""
     try:
-        code, _, results = serialize(compiled)
-        return pickle.dumps((code, results))
+        return pickle.dumps((serialize(compiled), beside))
     except (ValueError, NotImplementedError, pickle.PicklingError, jax.errors.JaxRuntimeError):
         return None
 
 
-def load(content: bytes, arguments: tuple, device: jax.Device) -> Callable:
+def load(content: bytes, device: jax.Device) -> tuple[Callable, Any]:
     _load_lapack()
-    code, results = pickle.loads(content)
-    return deserialize_and_load(code, jax.tree.structure((arguments, {})), results, device.client, [device])
+    (code, arguments, results), beside = pickle.loads(content)
+    return deserialize_and_load(code, arguments, results, device.client, [device]), beside
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from jax import Array
 from jax.extend.core import JaxprEqn, Var
 
 from ssl_prob.runtime.arrays import Tree
-from ssl_prob.runtime.internals.jaxprs import CALLS, AnyJaxpr, applied, evaluate, inner, opened, type_of
+from ssl_prob.runtime.internals.jaxprs import CALLS, AnyJaxpr, applied, evaluate, inner, opened, swapped, type_of
 
 TRUSTED = "handles_gaps"  # the equations under `jax.named_scope(TRUSTED)` are passed over
 COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge", "lt_to", "le_to"}
@@ -104,7 +104,7 @@ def with_made_up(jaxpr: AnyJaxpr, found: Hazards, choice: int, *inputs: Array) -
             others = {
                 id(called): _retraced(called, own, choice) for called, own in zip(inner(eqn), inside, strict=True)
             }
-            eqn = eqn.replace(params={key: _swapped(value, others) for key, value in eqn.params.items()})
+            eqn = eqn.replace(params={key: swapped(value, others) for key, value in eqn.params.items()})
         elif kind == "index":
             values = [values[0], *_in_range(eqn, values[1:], choice)]
         elif kind == "negative index":
@@ -133,7 +133,3 @@ def _retraced(jaxpr: AnyJaxpr, found: Hazards, choice: int) -> AnyJaxpr:
         jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in map(type_of, opened(jaxpr)[0].invars)
     ]
     return jax.make_jaxpr(lambda *inputs: with_made_up(jaxpr, found, choice, *inputs))(*shapes)
-
-
-def _swapped(value: object, others: dict[int, AnyJaxpr]) -> object:
-    return tuple(_swapped(item, others) for item in value) if type(value) is tuple else others.get(id(value), value)

@@ -1,10 +1,11 @@
 """Questions about a traced computation, and cuts through it."""
 
 import hashlib
+import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeAlias, TypeVar, cast
 
 import jax
@@ -24,7 +25,6 @@ V = TypeVar("V")  # what stands for an array while a jaxpr is evaluated
 
 CALLS = {"jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
 _PRODUCTS = {"mul", "div", "dot_general", *CALLS}
-_LIBRARIES = [Path(str(library.__file__)).parent for library in (jax, numpyro)]
 
 
 @dataclass(frozen=True)
@@ -134,13 +134,22 @@ def calls_python(jaxpr: AnyJaxpr) -> bool:
     """Whether it has a callback or a derivative of the user's own, neither of which shows in a digest."""
     for eqn in jaxpr.eqns:
         name, called = eqn.primitive.name, inner(eqn)
-        if name in ("custom_jvp_call", "custom_vjp_call"):
-            source = Path(opened(called[0])[0].debug_info.func_filename or "")
-            if not any(map(source.is_relative_to, _LIBRARIES)):
-                return True
+        if name in ("custom_jvp_call", "custom_vjp_call") and not is_from(called[0], jax, numpyro):
+            return True
         if name in ("pure_callback", "io_callback") or any(map(calls_python, called)):
             return True
     return False
+
+
+def is_from(jaxpr: AnyJaxpr, *libraries: ModuleType) -> bool:
+    """Whether it is the trace of a function of one of these libraries."""
+    source = opened(jaxpr)[0].debug_info.func_filename or ""
+    return any(source.startswith(library.__path__[0] + os.sep) for library in libraries)
+
+
+def swapped(value: object, others: Mapping[int, AnyJaxpr]) -> object:
+    """An equation's parameter, with `others` in place of the jaxprs whose ids they have."""
+    return tuple(swapped(item, others) for item in value) if type(value) is tuple else others.get(id(value), value)
 
 
 def evaluate(jaxpr: AnyJaxpr, inputs: Sequence[V], step: Callable[[JaxprEqn, list[V]], Sequence[V]]) -> list[V]:
