@@ -238,6 +238,16 @@ def batches_in_pieces(lapack):
     assert ("while" in lowered.as_text()) == jax.__version__.startswith("0.10.")
 
 
+@relies_on("lapack", "set_xla_metadata, or whether transforms keep it")
+def marked_batches_in_pieces(lapack):
+    def marked(a):
+        with lapack.marked_unsplit():
+            return jnp.linalg.cholesky(a).sum()
+
+    lowered = jax.jit(jax.vmap(jax.grad(marked))).lower(jax.ShapeDtypeStruct((99, 31, 31), float))
+    assert ("while" in lowered.as_text()) == jax.__version__.startswith("0.10.")
+
+
 @relies_on("transforms", "jax.core.eval_context or get_opaque_trace_state")
 def plain_arrays_under_jit(transforms):
     def doubled(a):
@@ -251,11 +261,13 @@ def plain_arrays_under_jit(transforms):
 
 @relies_on("dtypes", "jax._src.dtypes.canonicalize_value")
 def one_array_in_both_precisions(dtypes):
-    dtypes.mend_conversions()
     third = np.ones(2) / 3
-    with jax.enable_x64(False):
-        single = jax.make_jaxpr(lambda a: a * third)(1.0)
-    assert single.out_avals[0].dtype == np.float32 and jax.jit(lambda a: a * third)(1.0).tolist() == [1 / 3] * 2
+    with dtypes.separate_conversions():
+        with jax.enable_x64(False):
+            single = jax.make_jaxpr(lambda a: a * third)(1.0)
+        double = jax.make_jaxpr(lambda a: a * third + third)(1.0)
+        assert jax.jit(lambda a: a * third)(1.0).tolist() == [1 / 3] * 2
+    assert single.out_avals[0].dtype == np.float32 and len(double.consts) == 1
 
 
 @relies_on("distributions", "MaskedDistribution._mask")

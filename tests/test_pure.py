@@ -139,12 +139,21 @@ def test_a_numpy_verb_names_pure_if_it_is_given_a_tracer():
             call()
 
 
-@pytest.mark.slow
-def test_an_exported_risk_in_float32_keeps_four_digits(two):
-    with pytest.warns(UserWarning, match="jax_enable_x64"):
-        exported = jax.export.export(jax.jit(two.risk), platforms=["cpu", "cuda", "tpu"])(TWO, 100.0, 1000.0)
-    found = exported.call(TWO, 100.0, 1000.0)
+@pytest.mark.filterwarnings("error")
+def test_a_risk_is_never_computed_in_float32(two):
+    far = TWO | {"mean": TWO["mean"] + 1e6 + 0.01}  # a shift changes no risk, and float32 cannot hold this one
+    found = two.risk(far, 100, 1000)
     assert found.dtype == np.float32
+    np.testing.assert_allclose(found, sp.fisher(programs.two_gaussians, TWO, ROWS).risk(100, 1000), rtol=1e-5)
+    for call in (lambda: jax.grad(two.risk)(TWO, 100), lambda: jax.jit(lambda n: two.equivalent_labels(TWO, n, 9))(5)):
+        with pytest.raises(ValueError, match="jax.enable_x64"):
+            call()
+
+
+@pytest.mark.slow
+def test_a_risk_is_exported(two, x64):
+    exported = jax.export.export(jax.jit(two.risk), platforms=["cpu", "cuda", "tpu"])(TWO, 100.0, 1000.0)
+    found = exported.call(TWO, 100.0, 1000.0)
     # A verb that is given plain values works under a transform too.
     expected = jax.jit(lambda: sp.fisher(programs.two_gaussians, TWO, ROWS).risk(100, 1000))()
     np.testing.assert_allclose(found, expected, rtol=1e-4)

@@ -1,8 +1,8 @@
 """`sp.pure`: a program's densities, information and risk as JAX functions."""
 
+import contextlib
 import functools
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -36,8 +36,9 @@ from ssl_prob.program.read import read, require_unchanged, specialised
 from ssl_prob.program.trace import Model, Params
 from ssl_prob.program.verify import verify
 from ssl_prob.runtime.arrays import Tree
-from ssl_prob.runtime.internals.dtypes import mend_conversions
-from ssl_prob.runtime.internals.lapack import unsplit_from_now_on
+from ssl_prob.runtime.compiling import jit_with
+from ssl_prob.runtime.internals.dtypes import separate_conversions
+from ssl_prob.runtime.internals.lapack import marked_unsplit
 from ssl_prob.runtime.internals.settings import x64_enabled
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.runtime.tracing import is_traced, with_numpy
@@ -60,7 +61,7 @@ def pure(
 ) -> "Pure":
     """A program as JAX functions of its parameters, which compose with `jit`, `grad`, `vmap` and `jax.export`.
 
-    They compute on JAX's default device and in its current precision. Information and risks need float64.
+    They compute on JAX's default device and in its current precision. Under a transform, risks need float64.
 
     Args:
         model: a program; or the fit of one, which brings its classes and its way of reading X.
@@ -97,8 +98,6 @@ def pure(
         verify(pool := bind(program, x, names=column_names(encoder)))
     if not len(pool):
         raise ValueError("X has no rows. Give at least one: it shows the columns, and what the program conditions on.")
-    unsplit_from_now_on()
-    mend_conversions()
     return Pure(encoder, pool.counted(frequency), prior_of(pool.path.program, pool.x, frequency), observed, draws, seed)
 
 
@@ -144,7 +143,8 @@ class Pure:
     def information(self, params: Mapping[str, Tree]) -> traced.Matrices | traced.MatricesNotAtRandom:
         """`joint`, `marginal` and `conditional`, as in `sp.fisher`; with a site `labeled`, also `observed_data`."""
         expectation = replace(self._expectation, prior=self._prior)
-        matrices = _information(expectation, checked_params(self._double.program, params))
+        with separate_conversions():
+            matrices = _information(expectation, checked_params(self._double.program, params))
         missed = " Or the grid misses part of p(x), as it may in a heavy tail: pass draws=16384 to sp.pure."
         _require_answer(matrices.joint, missed * bool(expectation.points))
         return matrices
@@ -186,25 +186,30 @@ class Pure:
             path, x = pool.path, on_device(pool)
         if x.shape[0] == 0:
             return jnp.zeros((0, path.program.n_classes))
-        found = _on_rows(function, unseen, self._prior, path, checked_params(path.program, params), x)
+        with separate_conversions():
+            found = _on_rows(function, unseen, self._prior, path, checked_params(path.program, params), x)
         _require_answer(found, " Or a row has no density there, or has a gap in a column that no site observes.")
         return found
 
     def _of_sample(self, function: Callable[..., Array], params: Mapping[str, Tree], *given: ArrayLike) -> Array:
+        if not x64_enabled():
+            if is_traced(given) or any(map(is_traced, jax.tree.leaves(params))):
+                raise ValueError(
+                    "A risk needs float64, since in float32 it can be wrong in every digit. Put the whole transform "
+                    'under `with jax.enable_x64(True):`, or call jax.config.update("jax_enable_x64", True) first.'
+                )
+            return jnp.asarray(self._in_float64(function, params, *given))
         named = zip(("n_labeled", "n_unlabeled", "unlabeled_weight"), given, strict=True)
         counts = [jnp.asarray(n if is_traced(n) else non_negative(name, n), float) for name, n in named]
         if any(count.ndim for count in counts):
             raise ValueError("n_labeled, n_unlabeled and unlabeled_weight are single numbers. For many, use jax.vmap.")
         if self._double.program.indicator and (is_traced(given[2]) or given[2] != 1):
             raise ProgramError(ONE_WEIGHT)
-        matrices = self.information(params)
-        if not x64_enabled():
-            warnings.warn(
-                "In float32 a risk keeps about three digits, and none if the information is nearly singular. Call "
-                'jax.config.update("jax_enable_x64", True) first, or compute under `with jax.enable_x64(True):`.',
-                stacklevel=3,
-            )
-        return _for_counts(function, matrices, *counts)
+        return _for_counts(function, self.information(params), *counts)
+
+    @in_float64
+    def _in_float64(self, function: Callable[..., Array], params: Mapping[str, Tree], *given: ArrayLike) -> float:
+        return float(self._of_sample(function, params, *given))
 
     @property
     def _prior(self) -> Prior:
@@ -254,28 +259,34 @@ def _require_answer(result: Array, other_cause: str) -> None:
         )
 
 
-# Each of these is traced once for a shape, which is when the program's function is called again. The products are
-# exact because an accelerator would otherwise keep three digits of float32.
+@contextlib.contextmanager
+def _for_any_device() -> Iterator[None]:
+    """The products are exact because an accelerator would otherwise keep three digits of float32."""
+    with jax.default_matmul_precision("highest"), marked_unsplit():
+        yield
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+# Each of these is traced once for a shape, which is when the program's function is called again.
+
+
+@jit_with(small=0, static=2)
 def _on_rows(
     function: Callable[..., Array], unseen: bool, prior: Prior, path: General, params: Params, x: Tree
 ) -> Array:
     in_float64(require_unchanged)(path.program)
-    with jax.default_matmul_precision("highest"):
+    with _for_any_device():
         sound = traced.in_support(prior, params) & (traced.sound_rows(path, x)[:, None] if unseen else True)
         return function(path, params, x) * jnp.where(sound, 1.0, jnp.nan)
 
 
-@jax.jit
+@jit_with(small=0)
 def _information(expectation: Expectation, params: Params) -> traced.Matrices | traced.MatricesNotAtRandom:
     in_float64(require_unchanged)(expectation.path.program)
-    with jax.default_matmul_precision("highest"):
+    with _for_any_device():
         return traced.information(expectation, params)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jit_with(small=0, static=1)
 def _for_counts(function: Callable[..., Array], matrices: traced.Matrices, *counts: Array) -> Array:
-    with jax.default_matmul_precision("highest"):
+    with _for_any_device():
         return function(matrices, Sample(*cast(tuple[float, float, float], counts)))

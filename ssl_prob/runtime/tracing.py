@@ -6,6 +6,7 @@ from typing import ParamSpec, TypeVar
 
 import jax
 
+from ssl_prob.runtime.internals.dtypes import separate_conversions
 from ssl_prob.runtime.internals.executables import any_traced
 from ssl_prob.runtime.internals.transforms import in_transform, untransformed
 
@@ -31,7 +32,7 @@ def with_numpy(verb: Callable[P, R]) -> Callable[P, R]:
         if is_traced((args, kwargs)):
             raise _refusal(verb)
         try:
-            with untransformed():
+            with untransformed(), separate_conversions():
                 return verb(*args, **kwargs)
         except Exception as error:
             # A program may read a traced variable from outside, or a container may hide one.

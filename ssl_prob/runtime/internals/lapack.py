@@ -1,19 +1,19 @@
 """Keep JAX 0.10 from deadlocking on a CPU.
 
 It splits a large batch of matrix factorisations over its thread pool and waits, so as many such
-calls at once as there are threads wait for ever: on two cores, two. Within this package's calls,
-and after `sp.pure`, those batches are cut into pieces too small to be split. Delete this file with support for 0.10.
+calls at once as there are threads wait for ever: on two cores, two. This package's batches are cut
+into pieces too small to be split, and all others are lowered as usual. Delete this file with support for 0.10.
 """
 
 import contextlib
 import functools
 import math
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
 import jax
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
@@ -22,11 +22,15 @@ from ssl_prob.runtime.arrays import Tree
 SPLIT_AT = 200_000  # operations
 OPERATIONS = {"cholesky": 1, "triangular_solve": 1, "lu": 1, "geqrf": 2, "eigh": 12, "svd": 30}  # at most, by n³
 
-_active, _lasting = ContextVar("unsplit", default=False), threading.Event()
+AFFECTED = jax.__version_info__[:2] == (0, 10)
+MARK = "ssl_prob_unsplit"
+
+_active = ContextVar("unsplit", default=False)
 
 
 @contextlib.contextmanager
 def unsplit() -> Iterator[None]:
+    """For whatever is compiled within this block."""
     _wrap_rules()
     token = _active.set(True)
     try:
@@ -35,15 +39,15 @@ def unsplit() -> Iterator[None]:
         _active.reset(token)
 
 
-def unsplit_from_now_on() -> None:
-    """For functions that the user compiles, outside any call of ours. It changes no result."""
+def marked_unsplit() -> contextlib.AbstractContextManager:
+    """For whatever is traced within this block. The user's transforms keep the mark, and may compile it much later."""
     _wrap_rules()
-    _lasting.set()
+    return set_xla_metadata(**{MARK: "true"}) if AFFECTED else contextlib.nullcontext()
 
 
 @functools.cache
 def _wrap_rules() -> None:
-    if jax.__version_info__[:2] != (0, 10):
+    if not AFFECTED:
         return
     from jax._src.interpreters.mlir import _platform_specific_lowerings as rules
 
@@ -54,7 +58,8 @@ def _wrap_rules() -> None:
 
 def _lowered(primitive: Primitive, usual: Callable, context: Any, *operands: object, **params: object) -> Sequence:
     symbolic = not all(isinstance(size, int) for operand in context.avals_in for size in operand.shape)
-    if symbolic or not (_active.get() or _lasting.is_set()):
+    metadata = context.jaxpr_eqn_ctx and context.jaxpr_eqn_ctx.xla_metadata
+    if symbolic or not (_active.get() or MARK in (metadata or ())):
         return usual(context, *operands, **params)
     *batch, m, n = context.avals_in[-1].shape
     operations = OPERATIONS[primitive.name] * m * n * max(context.avals_in[0].shape[-2:])
