@@ -96,6 +96,7 @@ def test_the_reference_table_comes_out_of_one_jitted_vmap(two, x64):
     assert table[:, 4].round(2).tolist() == [238.29, 367.54, 519.93, 671.76]
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("double", [True, False])
 def test_densities_are_scipys_in_either_precision_and_skip_a_gap(two, double):
     expected = stats.norm.logpdf(ROWS, TWO["mean"], TWO["scale"]) + np.log([0.7, 0.3])

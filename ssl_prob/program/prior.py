@@ -228,7 +228,8 @@ def _staged_once(program: Program, n_rows: int, x64: bool) -> tuple[AtStatistics
             shapes[name] = tuple(found.bijection[name].inverse_shape(shape))
         return found
 
-    split = at_statistics(terms, program.zeros(), jax.ShapeDtypeStruct((n_rows, program.n_columns), float))
+    rows = jax.ShapeDtypeStruct((n_rows, program.n_columns), jnp.result_type(float))  # float32, if `sp.pure` is in it
+    split = at_statistics(terms, program.zeros(), rows)
     fields = split.rest, split.structure, tuple(supports.values()), tuple(shapes.values())
     return split, lambda program, statistics: Prior(program, *fields, statistics)
 
