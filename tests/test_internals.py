@@ -122,6 +122,16 @@ def subgraphs(jaxprs):
     assert jaxprs.subgraph(jaxpr, jaxpr.invars, jaxpr.outvars).outputs_reading(slice(1, 2)) == [False, True]
 
 
+@relies_on("switches", "the names of the primitives that compare, or take a maximum or an absolute value")
+def changes_of_branch(switches):
+    from ssl_prob.runtime.internals.jaxprs import subgraph
+
+    jaxpr = jax.make_jaxpr(lambda a, b: jnp.abs(a - 1) + jnp.maximum(a, 5) + jnp.exp(b))(3.0, 0.0).jaxpr
+    graph = subgraph(jaxpr, jaxpr.invars, jaxpr.outvars)
+    assert switches.has_switches(graph, [0], slice(None)) and not switches.has_switches(graph, [1], slice(None))
+    assert switches.switch_values(graph, [3.0, 0.0], slice(None)).tolist() == [2, -2]
+
+
 @relies_on("jaxprs", "the names of the primitives that call a jaxpr (CALLS)")
 def calls(jaxprs):
     own = jax.custom_vjp(jnp.sin)
