@@ -158,6 +158,24 @@ def test_a_fit_held_to_class_shares_has_no_posterior():
         sp.fit(unknown_share, x, y, class_shares=[0.7, 0.3]).to_arviz(x, y)
 
 
+def test_a_site_named_as_a_dimension_is_kept():
+    centres = {"draw": 1.0, "draw_": 2.0, "chain": 3.0, "row": 4.0, "w_dim_0": 5.0, "a/b": 6.0, "a.b": 7.0}
+
+    def model(x, y=None):
+        for name, centre in centres.items():
+            numpyro.sample(name, dist.Normal(centre, 0.01))
+        w = numpyro.sample("w", dist.Normal(0.0, 1.0).expand([1]).to_event(1))
+        with numpyro.plate("rows", x.shape[0]):
+            numpyro.sample("y", dist.Bernoulli(logits=numpyro.deterministic("score", x @ w)), obs=y)
+
+    x, y = two_clusters()
+    with pytest.warns(sp.FitWarning, match="is called .* in the posterior"):
+        found = sp.fit(model, x, y).to_arviz(x, y, draws=20, chains=2)["posterior"]
+    names = ["draw__", "draw_", "chain_", "row_", "w_dim_0_", "a.b_", "a.b"]
+    np.testing.assert_allclose([float(found[name].mean()) for name in names], list(centres.values()), atol=0.01)
+    assert found["w"].dims == ("chain", "draw", "w_dim_0") and found["score"].dims == ("chain", "draw", "row")
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -1,5 +1,6 @@
 """A fit's posterior in ArviZ's format."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -140,8 +141,13 @@ def _assemble(sites: dict, axes: dict, terms: np.ndarray, statistics: dict, rows
     import arviz as az
     import xarray as xr
 
+    dims = {site: axes.get(site) or [f"{site}_dim_{i}" for i in range(sites[site].ndim - 2)] for site in sites}
+    dims = {site: list(map(_dotted, own)) for site, own in dims.items()}
+    names = _free_names(sites, {"chain", "draw"}.union(*dims.values()))
     groups = {
-        "posterior": az.dict_to_dataset(_renamed(sites), dims=_renamed(axes)),
+        "posterior": az.dict_to_dataset(
+            {names[site]: values for site, values in sites.items()}, dims={names[site]: dims[site] for site in sites}
+        ),
         "log_likelihood": az.dict_to_dataset({LABEL: terms}, dims={LABEL: ["row"]}, coords={"row": rows}),
         "observed_data": xr.Dataset({LABEL: ("row", codes)}, {"row": rows}),
     }
@@ -151,6 +157,19 @@ def _assemble(sites: dict, axes: dict, terms: np.ndarray, statistics: dict, rows
     return az.from_datatree(tree) if hasattr(az, "from_datatree") else tree
 
 
-def _renamed(by_site: dict[str, Any]) -> dict[str, Any]:
+def _free_names(sites: Collection[str], dimensions: set[str]) -> dict[str, str]:
+    """A name for each site. A variable that is called as a dimension is would be replaced by the coordinates."""
+    names = {site: site for site in sites if site == _dotted(site) and site not in dimensions}
+    for site in [site for site in sites if site not in names]:
+        name = _dotted(site)
+        while name in dimensions or name in names.values():
+            name += "_"
+        if name != _dotted(site):
+            warn(f"Site '{site}' is called '{name}' in the posterior, where '{_dotted(site)}' names something else.")
+        names[site] = name
+    return names
+
+
+def _dotted(name: str) -> str:
     """A slash, which NumPyro puts after a scope, means a path in a tree of datasets."""
-    return {name.replace("/", "."): value for name, value in by_site.items()}
+    return name.replace("/", ".")
