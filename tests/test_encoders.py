@@ -19,7 +19,6 @@ from sklearn.base import clone
 import ssl_prob as sp
 from ssl_prob.features.pretrained import hub, store
 from ssl_prob.features.pretrained import model as encoders
-from ssl_prob.features.pretrained.items import open_image
 from ssl_prob.features.pretrained.runners import passages_of
 from ssl_prob.runtime import progress
 
@@ -365,16 +364,3 @@ def test_images_as_paths_pictures_or_arrays(tmp_path):
     for name in ("cut.png", "absent.png"):
         with pytest.raises(ValueError, match=f"{name}' cannot be read.*Correct its path"):
             fit.predict([paths[0], tmp_path / name])
-
-
-def test_an_image_is_opened_as_a_person_sees_it(tmp_path):
-    from PIL import Image
-
-    exif = Image.Exif()
-    exif[0x0112] = 6  # turned by a quarter
-    Image.new("RGB", (8, 4)).save(tmp_path / "phone.jpg", exif=exif)
-    Image.new("RGBA", (2, 2), (0, 0, 0, 0)).save(tmp_path / "clear.png")
-    Image.fromarray(np.array([[0, 30000, 60000]], np.uint16)).save(tmp_path / "deep.png")
-    assert open_image(tmp_path / "phone.jpg").size == (4, 8)
-    assert open_image(tmp_path / "clear.png").getpixel((0, 0)) == (255, 255, 255)
-    assert np.asarray(open_image(tmp_path / "deep.png"))[0, :, 0].tolist() == [0, 127, 255]

@@ -59,8 +59,8 @@ def test_lists():
 @pytest.mark.parametrize("container", [list, pd.Series, pl.Series])
 def test_documents(container):
     features = learn_features(container(["The cat sat", "not a Cat, a dog", None]))
-    assert features.names == ("cat", "dog", "not", "sat")
-    assert features(container(["cat cat zebra"])).toarray().tolist() == [[2, 0, 0, 0]]
+    assert features.names == ("a", "cat", "dog", "not", "sat", "the")
+    assert features(container(["cat cat zebra"])).toarray().tolist() == [[0, 2, 0, 0, 0, 0]]
 
 
 @pytest.mark.parametrize(

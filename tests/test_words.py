@@ -10,10 +10,11 @@ from scipy.sparse import csr_array
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.naive_bayes import MultinomialNB
 
+import ssl_prob as sp
 from ssl_prob.errors import FitWarning
 from ssl_prob.features.encoder import Features, learn_features
 from ssl_prob.features.transforms import tf_idf
-from ssl_prob.features.words import words
+from ssl_prob.features.words import content_lengths, words
 
 # What stands between words, then words about food, about sport, and about neither.
 SCRIPTS = {
@@ -48,7 +49,7 @@ def test_two_topics_are_told_apart(script):
     ("text", "found"),
     [
         ("தமிழ் மொழி", ["தமிழ்", "மொழி"]),
-        (unicodedata.normalize("NFD", "Été à Hội"), ["été", "hội"]),
+        (unicodedata.normalize("NFD", "Été à Hội"), ["été", "à", "hội"]),
         ("می\u200cخواهم", ["میخواهم"]),
         ("كَتَبَ שָׁלוֹם", ["كتب", "שלום"]),
         ("İzmir Stra\u00adße ＡＢ", ["izmir", "strasse", "ab"]),
@@ -61,8 +62,92 @@ def test_words(text, found):
 
 
 def test_english_is_split_alike_beside_other_letters():
-    text = "It's a_b 42, x-ray 3rd U.S."
-    assert words(text + " é") == words(text) == ["it", "a_b", "42", "ray", "3rd"]
+    text = "It's a_b 42, x-ray 3rd C++ -5 3.11 1-2 $7 :) type 2?"
+    single = [
+        "it",
+        "s",
+        "a_b",
+        "42",
+        "x",
+        "ray",
+        "3rd",
+        "c++",
+        "-5",
+        "3.11",
+        "1",
+        "2",
+        "$",
+        "7",
+        ":)",
+        "type",
+        "2",
+        "?",
+    ]
+    assert words(text) == [*single, "type 2"]
+    assert words("é " + text) == ["é", *words(text)]
+
+
+def told_apart(pair, length):
+    """Accuracy on texts that are alike but for one of the pair."""
+    rng, truth = np.random.default_rng(0), np.arange(200) % 2
+    filler = [f"word{i}" for i in range(length)] + ["the", "of", "1", "2"]
+    texts = [f"{pair[truth[i]]}, {' '.join(rng.permutation(filler))}" for i in range(200)]
+    x = learn_features(texts[:100])(texts)
+    return MultinomialNB().fit(x[:30], truth[:30]).score(x[100:], truth[100:])
+
+
+ALWAYS_KEPT = [
+    ("bill", "fire"),
+    ("type 1", "type 2"),
+    ("vitamin C", "vitamin D"),
+    ("hepatitis A", "hepatitis B"),
+    ("it works", "it never works"),
+    ("it does", "it doesn't"),
+    ("one came", "none came"),
+    ("before", "after"),
+    ("C", "C++"),
+    ("C#", "C++"),
+    ("A+", "A-"),
+    ("-5", "5"),
+    ("3.11", "11.3"),
+    ("👍", "👎"),
+    ("🇫🇷", "🇷🇴"),
+    (":)", ":("),
+    ("€", "£"),
+]
+KEPT_IN_SHORT_TEXTS = [("he", "she"), ("I can", "I can't"), ("A", "B"), ("7", "8"), ("<", ">"), ("so?", "so!")]
+
+
+@pytest.mark.parametrize("pair", ALWAYS_KEPT + KEPT_IN_SHORT_TEXTS)
+def test_short_texts_that_differ_in_one_token(pair):
+    assert told_apart(pair, 5) == 1
+
+
+@pytest.mark.parametrize("pair", ALWAYS_KEPT)
+def test_long_texts_that_differ_in_one_token(pair):
+    assert told_apart(pair, 100) == 1
+
+
+def test_only_long_documents_lose_their_grammar():
+    text = "the bill of 2 cats "
+    assert learn_features([text] * 2).names == ("2", "bill", "cats", "of", "of 2", "the")
+    assert learn_features([text * 20] * 2).names == ("bill", "cats")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pair", ALWAYS_KEPT[:2])
+def test_auto_tells_such_texts_apart(pair):
+    rng, truth = np.random.default_rng(0), np.arange(300) % 2
+    filler = ["please", "look", "at", "this", "report", "today", "urgent", "office", "note", "team", "new", "case"]
+    texts = [f"{' '.join(rng.choice(filler, 5))} {pair[k]}" for k in truth]
+    fit = sp.fit("auto", texts[:200], np.where(np.arange(200) < 30, truth[:200], np.nan))
+    assert np.mean(fit.predict(texts[200:]) == truth[200:]) >= 0.98
+
+
+def test_a_vocabulary_of_the_second_rule_is_read_by_it():
+    saved = Features("text", ("11", "type"), (0, 0), True, word_rule=2)
+    assert saved(["type 3.11"]).toarray().tolist() == [[1, 1]]
+    assert content_lengths(["the type 3.11 é"], 2).tolist() == [2]
 
 
 def test_a_vocabulary_without_a_rule_is_read_by_the_first():

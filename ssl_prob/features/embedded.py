@@ -13,6 +13,7 @@ from ssl_prob.features.columns import Column
 from ssl_prob.features.encoder import Features, Matrix, Rows, canonical, is_dict, learn_features
 from ssl_prob.features.lists import list_name
 from ssl_prob.features.named import learn_flat
+from ssl_prob.features.pretrained.images import Scale, scale_of
 from ssl_prob.features.pretrained.items import is_blank
 from ssl_prob.features.pretrained.model import Pretrained
 from ssl_prob.features.sources import (
@@ -45,6 +46,7 @@ class Embedding:
     sources: tuple[Names, ...]  # the columns that make each vector; none if X is a list of items
     texts: Names = ()  # the columns of text, embedded or not
     width: int = 0
+    scales: tuple[Scale, ...] = ()  # for a model of images, one for each source. Early files have none.
 
     def __call__(self, X: Rows) -> Any:
         """A vector is an entry of a dict, or a frame's columns `name[0]`, `name[1]` and so on."""
@@ -65,18 +67,29 @@ class Embedding:
 
     def vectors(self, X: Rows) -> dict[str, np.ndarray]:
         """Of each source, under the name of its first column."""
-        if not self.sources:
-            return {"": self._vectors(self._items(X))}
-        parts = self._parts(X)
-        return {names[0]: self._vectors(joined([parts[name] for name in names])) for names in self.sources}
+        items = self._by_source(X)
+        scales = self.scales or [None] * len(items)
+        return {name: self._vectors(items[name], scale) for name, scale in zip(items, scales, strict=True)}
+
+    def with_scales(self, X: Rows) -> "Embedding":
+        if self.model.runner != "images":
+            return self
+        images = ([item for item in items if not is_blank(item)] for items in self._by_source(X).values())
+        return replace(self, scales=tuple(map(scale_of, images)))
 
     def documents(self, X: Rows) -> list[str]:
         items = joined([self._parts(X)[name] for name in self.texts]) if self.sources else self._items(X)
         return ["" if is_blank(item) else str(item) for item in items]
 
-    def _vectors(self, items: list[Any]) -> np.ndarray:
+    def _by_source(self, X: Rows) -> dict[str, list[Any]]:
+        if not self.sources:
+            return {"": self._items(X)}
+        parts = self._parts(X)
+        return {names[0]: joined([parts[name] for name in names]) for names in self.sources}
+
+    def _vectors(self, items: list[Any], scale: Scale) -> np.ndarray:
         require_readable(items, self.model)
-        return self.model(items, self.width)
+        return self.model(items, self.width, scale)
 
     def _items(self, X: Rows) -> list[Any]:
         if is_table(X) and len(parts := parts_of(X)) != 1:
@@ -192,15 +205,17 @@ def _counts(words: Features, documents: list[str]) -> sparse.csr_array:
     """Of each word of the vocabulary, and of all words that could have been in it."""
     if not documents:
         return sparse.csr_array((0, len(words.names) + 1))
-    return sparse.hstack([words(documents), sparse.csr_array(content_lengths(documents)[:, None])], format="csr")
+    lengths = content_lengths(documents, words.word_rule)
+    return sparse.hstack([words(documents), sparse.csr_array(lengths[:, None])], format="csr")
 
 
 def _embedding_for(X: Rows, model: Pretrained, named: Collection[str]) -> Embedding:
     if not is_table(X):
-        return Embedding(model, ())
+        return Embedding(model, ()).with_scales(X)
     parts = parts_of(X)
     texts, images = sources_in(parts, getattr(X, "attrs", {}).get("text"), model)
     require_sources(texts, images, parts, model)
     read = texts * model.reads_texts
     groups = [[name for name in read if name not in named], *([name] for name in read if name in named)]
-    return Embedding(model, tuple(map(tuple, filter(None, [*groups, *([name] for name in images)]))), tuple(texts))
+    sources = tuple(map(tuple, filter(None, [*groups, *([name] for name in images)])))
+    return Embedding(model, sources, tuple(texts)).with_scales(X)

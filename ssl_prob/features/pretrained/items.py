@@ -10,6 +10,8 @@ import joblib
 import numpy as np
 import pandas as pd
 
+from ssl_prob.features.pretrained.images import Scale, open_image, range_of, unreadable
+
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".heic")
 
 
@@ -29,16 +31,17 @@ def are_images(items: Any) -> bool:
     return sum(map(is_image, given)) > 0.8 * len(given)
 
 
-def content_key(item: Any, image: bool) -> bytes:
-    """Equal for equal content, wherever a file lies."""
+def content_key(item: Any, image: bool, scale: Scale = None) -> bytes:
+    """Equal for equal content, wherever a file lies. An image that is not 8-bit is another on each scale."""
     if image and isinstance(item, str | os.PathLike):
         try:
-            return file_key(Path(item))
+            key = file_key(Path(item))
         except OSError as error:
             raise unreadable(item, error.strerror) from None
+        return key + repr(scale).encode() if scale is not None and range_of(item) else key
     if isinstance(item, str):
         return hashlib.sha256(item.encode(errors="surrogatepass")).digest()
-    return joblib.hash(np.asarray(open_image(item)) if image else item, "sha1").encode()
+    return joblib.hash(np.asarray(open_image(item, scale)) if image else item, "sha1").encode()
 
 
 def file_key(path: Path) -> bytes:
@@ -50,39 +53,3 @@ def file_key(path: Path) -> bytes:
 def _digest(path: Path, size: int, changed: int) -> bytes:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").digest()
-
-
-def open_image(item: Any) -> Any:
-    """As a person sees it: upright, on white where it is transparent, and in 8-bit colour."""
-    from PIL import Image, ImageOps
-
-    try:
-        if isinstance(item, str | os.PathLike):
-            with Image.open(item) as file:
-                image = ImageOps.exif_transpose(file)
-        else:
-            image = item if isinstance(item, Image.Image) else Image.fromarray(_pixels(item))
-        if image.mode.startswith(("I", "F")):  # converting would clip these, and leave them white
-            values = np.asarray(image, float)
-            image = Image.fromarray(np.uint8(255 * (values - values.min()) / (np.ptp(values) or 1)))
-        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
-    except (OSError, ValueError, TypeError, SyntaxError, Image.DecompressionBombError) as error:
-        raise unreadable(item, error) from None
-
-
-def unreadable(item: Any, cause: object) -> ValueError:
-    name = repr(str(item)[:200]) if isinstance(item, str | os.PathLike) else f"given as {type(item).__name__}"
-    return ValueError(
-        f"The image {name} cannot be read ({cause}). Correct its path, save it again as JPEG or PNG, or remove its row."
-    )
-
-
-def _pixels(item: Any) -> np.ndarray:
-    array = np.asarray(item)
-    if array.ndim not in (2, 3) or array.shape[2:] not in ((), (1,), (3,), (4,)):
-        raise ValueError(f"its shape is {array.shape}, not height x width or height x width x colours")
-    if array.dtype.kind in "fb" and array.max() <= 1:
-        array = 255.0 * array
-    if not (array.min() >= 0 and array.max() <= 255):
-        raise ValueError("its values must lie from 0 to 1, or from 0 to 255")
-    return np.rint(array[..., 0] if array.shape[2:] == (1,) else array).astype(np.uint8)

@@ -12,8 +12,10 @@ import numpy as np
 
 from ssl_prob.errors import EncoderError, warn
 from ssl_prob.features.pretrained import hub, store
+from ssl_prob.features.pretrained.images import Scale, open_image
 from ssl_prob.features.pretrained.items import content_key, is_blank
 from ssl_prob.features.pretrained.runners import RUNNERS, Embed
+from ssl_prob.features.pretrained.settings import Settings, settings_of
 from ssl_prob.runtime.progress import in_batches
 
 # The revisions are fixed, so that a name means the same vectors everywhere.
@@ -38,6 +40,7 @@ class Pretrained:
     runner: str
     revision: str = ""  # the hub's commit
     digest: str = ""  # of its files
+    settings: Settings = ()  # stored, so that a saved model reads its texts as it did
     function: Any = field(default=None, compare=False)
     memory: dict[bytes, np.ndarray] = field(default_factory=dict, compare=False, repr=False)
 
@@ -49,11 +52,11 @@ class Pretrained:
     def reads_texts(self) -> bool:
         return self.runner != "images"
 
-    def __call__(self, items: Sequence[Any], width: int = 0) -> np.ndarray:
+    def __call__(self, items: Sequence[Any], width: int = 0, scale: Scale = None) -> np.ndarray:
         """(items, width). A blank item gets zeros."""
-        keys = [None if is_blank(item) else content_key(item, self.runner == "images") for item in items]
+        keys = [None if is_blank(item) else content_key(item, self.runner == "images", scale) for item in items]
         wanted = {key: item for key, item in zip(keys, items, strict=True) if key}
-        vectors = self._vectors(wanted)
+        vectors = self._vectors(wanted, scale)
         if len(widths := {len(vector) for vector in vectors.values()} | {width} - {0}) != 1:
             if not widths:
                 raise ValueError("Every text or image in X is blank, so the encoder has nothing to read.")
@@ -61,20 +64,22 @@ class Pretrained:
         blank = np.zeros(widths.pop())
         return np.array([vectors[key] if key else blank for key in keys], float).reshape(len(keys), len(blank))
 
-    def to_record(self) -> dict[str, str]:
-        return {"name": self.name, "runner": self.runner, "revision": self.revision, "digest": self.digest}
+    def to_record(self) -> dict[str, Any]:
+        record = {"name": self.name, "runner": self.runner, "revision": self.revision, "digest": self.digest}
+        return record | {"settings": self.settings} if self.settings else record
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Pretrained, (self.name, self.runner, self.revision, self.digest, self.function)
+        return Pretrained, (self.name, self.runner, self.revision, self.digest, self.settings, self.function)
 
-    def _vectors(self, wanted: dict[bytes, Any]) -> dict[bytes, np.ndarray]:
+    def _vectors(self, wanted: dict[bytes, Any], scale: Scale) -> dict[bytes, np.ndarray]:
         found = {key: vector for key in wanted if (vector := self.memory.get(key)) is not None}
-        path, model = store.place() if self.runner != FUNCTION else None, self.digest
+        path = store.place() if self.runner != FUNCTION else None
+        model = f"{self.digest} {self.settings}" if self.settings else self.digest
         if path and len(found) < len(wanted):
             found |= store.read(path, model, [key for key in wanted if key not in found])
         new = [key for key in wanted if key not in found]
         for keys in in_batches(new, FUNCTION_BATCH if self.runner == FUNCTION else BATCH, self.name):
-            made = dict(zip(keys, self._embedded([wanted[key] for key in keys]), strict=True))
+            made = dict(zip(keys, self._embedded([wanted[key] for key in keys], scale), strict=True))
             found |= made
             self.memory.update(made)  # at once, in case of Ctrl-C
             if path:
@@ -84,7 +89,9 @@ class Pretrained:
         self.memory.update(found)
         return found
 
-    def _embedded(self, items: list[Any]) -> np.ndarray:
+    def _embedded(self, items: list[Any], scale: Scale) -> np.ndarray:
+        if self.runner == "images":
+            items = [open_image(item, scale) for item in items]
         if self.runner != FUNCTION:
             return _loaded(self)(items)
         given = self.function(items)
@@ -128,32 +135,36 @@ def pretrained(encoder: EncoderName) -> Pretrained:
         folder = hub.downloaded(name, revision or pinned or None, light)
         revision = folder.name
     runner = hub.runner_for(folder, name)
-    return _shared(name, runner, revision, hub.digest_of(folder, runner), store.place())
+    settings = settings_of(folder.resolve(), runner, name)
+    return _shared(Pretrained(name, runner, revision, hub.digest_of(folder, runner), settings), store.place())
 
 
-def restored(stored: dict[str, str], given: EncoderName | None = None) -> Pretrained:
+def restored(stored: dict[str, Any], given: EncoderName | None = None) -> Pretrained:
     """That of a saved model, or its stand-in. Files are not looked for until a new item needs them."""
-    was = Pretrained(stored["name"], stored["runner"], stored["revision"], stored["digest"])
+    settings = tuple((key, value) for key, value in stored.get("settings", ()))
+    was = Pretrained(stored["name"], stored["runner"], stored["revision"], stored["digest"], settings)
     if given is None and was.runner == FUNCTION:
         raise EncoderError(
             f"It was fitted with the function {was.name!r} as its encoder, and a file holds no code. Open it in "
             "Python, and pass that function as encoder=..."
         )
     if given is None:
-        return _shared(was.name, was.runner, was.revision, was.digest, store.place())
+        return _shared(was, store.place())
     found = pretrained(given)
     if (found.runner, found.digest) != (was.runner, was.digest):
         at = f" at revision {was.revision}" * bool(was.revision)
         raise EncoderError(f"It was fitted with the encoder {was.name!r}{at}, which {found.name!r} is not. Name that.")
     if found.runner == FUNCTION and found.name != was.name:
         warn(f"The model was fitted with the function {was.name!r}, so {found.name!r} must give the same vectors.")
+    if found.settings != settings:
+        return _shared(Pretrained(found.name, found.runner, found.revision, found.digest, settings), store.place())
     return found
 
 
 @functools.lru_cache(maxsize=4)
-def _shared(name: str, runner: str, revision: str, digest: str, place: Path | None) -> Pretrained:
+def _shared(model: Pretrained, place: Path | None) -> Pretrained:
     """Fits share a model's vectors, unless those are kept in different places."""
-    return Pretrained(name, runner, revision, digest)
+    return model
 
 
 def _may_be_a_model(name: str | os.PathLike[str]) -> bool:
@@ -170,9 +181,9 @@ def _loaded(model: Pretrained) -> Embed:
             "their new folder as the encoder."
         )
     try:
-        return RUNNERS[model.runner](folder)
+        return RUNNERS[model.runner](folder, **dict(model.settings))
     except Exception as error:  # each library has its own
         raise EncoderError(
-            f"The encoder {model.name!r} cannot be loaded ({str(error).strip()[:300]}). Code that a model brings is "
-            "never run. Choose another model, or load it yourself and pass a function as the encoder."
+            f"The encoder {model.name!r} cannot be loaded ({str(error).strip()[:300]}). Download it again, choose "
+            "another model, or load it yourself and pass a function. Code that a model brings is never run."
         ) from error
