@@ -96,6 +96,12 @@ def test_a_shuffled_frame_with_unshuffled_series():
     aligned = y.loc[frame.index]
     fit = sp.fit(MODEL, frame, aligned)
     np.testing.assert_allclose(fit.predict_proba(X), sp.fit(MODEL, X, GRADE).predict_proba(X), atol=1e-8)
+    crossed = {"a": frame[0], "b": ones}
+    texts = {"a": frame[0].map("a note that says {} in words".format), "b": frame[0]}
+
+    def lengths(items):
+        return [[len(item)] for item in items]
+
     for name, call in [
         ("y", lambda: sp.fit(MODEL, frame, y)),
         ("y", lambda: sp.fit(MODEL, frame, y.to_frame())),
@@ -110,6 +116,10 @@ def test_a_shuffled_frame_with_unshuffled_series():
         ("sample_weight", lambda: sp.fit(MODEL, frame, aligned, sample_weight=ones)),
         ("sample_weight", lambda: sp.fit(MODEL, frame.to_numpy(), aligned, sample_weight=ones)),
         ("sample_weight", lambda: sp.value(fit, frame, aligned, sample_weight=ones)),
+        ("sample_weight", lambda: sp.pure(MODEL, frame, sample_weight=ones)),
+        (r"X\['b'\]", lambda: sp.pure(MODEL, crossed)),
+        (r"X\['b'\]", lambda: sp.fit(MODEL, {"a": frame[0], "b": frame[0]}, aligned).predict(crossed)),
+        (r"X\['b'\]", lambda: sp.fit(MODEL, texts, aligned, encoder=lengths).predict(texts | {"b": ones})),
         ("cost", lambda: sp.select(fit, frame, aligned, 1, cost=ones)),
         ("candidates", lambda: sp.select(fit, frame, aligned, 1, candidates=ones > 0)),
     ]:

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from ssl_prob.features.pretrained.items import open_image
+from ssl_prob.features.pretrained.images import open_image
 from ssl_prob.storage.images import unreadable_images
 
 

@@ -79,12 +79,22 @@ def test_bad_features(X, message):
         learn_features(X)(X)
 
 
-@pytest.mark.parametrize(
-    ("values", "message"), [([f"r{i}" for i in range(40)], "is an id"), ([*map(str, range(40)), "?"], "marks a gap")]
-)
-def test_columns_that_are_not_categories(values, message):
-    with pytest.warns(FitWarning, match=message):
-        learn_features(pd.DataFrame({"c": values}))
+def test_a_column_of_ids_is_announced():
+    with pytest.warns(FitWarning, match="is an id"):
+        learn_features(pd.DataFrame({"c": [f"r{i}" for i in range(40)]}))
+
+
+@pytest.mark.parametrize("values", [[*map(str, range(40)), "?"], [*range(40), "n/a"], [f"{i}.5" for i in range(41)]])
+def test_numbers_as_text_are_refused_until_their_type_decides(values):
+    column = pd.Series(values * 2)
+    with pytest.raises(ValueError, match=r"Column 'c' holds.*numbers.*to_numeric.*category"):
+        learn_features(pd.DataFrame({"c": column}))
+    assert learn_features(pd.DataFrame({"c": pd.to_numeric(column, errors="coerce")})).levels == (0,)
+    assert learn_features(pd.DataFrame({"c": column.astype("category")})).levels == (41,)
+
+
+def test_whole_numbers_as_text_are_codes():
+    assert learn_features(pd.DataFrame({"zip": [f"{i:05}" for i in range(40)] * 2})).levels == (40,)
 
 
 @pytest.mark.parametrize("container", [list, np.array, pd.DataFrame, pl.DataFrame, sparse.coo_array])

@@ -4,6 +4,7 @@ import importlib.util
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -11,6 +12,7 @@ import ssl_prob as sp
 from ssl_prob.features.pretrained import model as encoders
 from ssl_prob.features.pretrained import runners, store
 from ssl_prob.features.pretrained.images import open_image, scale_of
+from ssl_prob.storage.images import unreadable_images
 
 PATTERN = np.random.default_rng(0).random((20, 20))
 LOGISTIC = sp.models.logistic()
@@ -105,6 +107,7 @@ def test_heic_is_read(tmp_path):
     pillow_heif = pytest.importorskip("pillow_heif")
     pillow_heif.from_pillow(Image.new("RGB", (64, 32), "red")).save(tmp_path / "phone.heic")
     assert scale_of([tmp_path / "phone.heic"]) == ()
+    assert not unreadable_images(pd.Series([str(tmp_path / "phone.heic")]))
     np.testing.assert_allclose(open_image(tmp_path / "phone.heic"), np.full((32, 64, 3), [255, 0, 0]), atol=4)
 
 

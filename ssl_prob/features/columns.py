@@ -18,6 +18,7 @@ from ssl_prob.runtime.frequency import Frequency, or_ones
 
 FEWEST_INDICATORS, MOST_INDICATORS = 100, 1_000  # the range of the limit on one column's
 INDICATOR_CELLS = 20_000_000  # where indicators must be dense, a long table gets fewer
+MANY_VALUES = 30  # so many different numbers are more likely a quantity than codes
 FEW_ROWS = 10  # in fewer, any category may occur only once
 LONE_SHARE = 0.05  # of the rows; if more have a category of their own, the user is told that those are gaps
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
@@ -215,21 +216,29 @@ def spelled(values: pd.Series) -> pd.Series:
     return pd.Series([None if gap else spell(v) for v, gap in zip(values, values.isna(), strict=True)], dtype=object)
 
 
+def refuse_numbers_as_text(name: str, values: pd.Series) -> None:
+    """As categories, they would lose their order, and most would be too rare to count."""
+    if is_numeric(values) or isinstance(values.dtype, pd.CategoricalDtype):
+        return
+    cells = spelled(values).dropna().drop_duplicates()
+    numbers = pd.to_numeric(cells, errors="coerce")
+    words = cells[numbers.isna()]
+    if len(cells) < MANY_VALUES or len(words) > 3 or (words.empty and (numbers % 1 == 0).all()):
+        return
+    held = f"{words.iloc[0]!r} among its numbers" if len(words) else "numbers as text"
+    raise ValueError(
+        f'Column {name!r} holds {held}. If it is a quantity, convert it with pd.to_numeric(..., errors="coerce"), '
+        'which makes a gap of any word. If it holds codes, convert it with .astype("category").'
+    )
+
+
 def _doubt_about_categories(name: str, values: pd.Series, counts: pd.Series) -> str | None:
     if any(map(is_list, values.iloc[:100])) and len(counts) > 0.5 * counts.sum():
         return (
             f"Column {name!r} holds lists that differ in length or are not of numbers, so each is read as one "
             "category. Give their items columns of their own."
         )
-    if len(counts) < 30:
-        return None
-    words = counts.index[pd.to_numeric(counts.index, errors="coerce").isna()]
-    if 0 < len(words) <= 3:
-        return (
-            f"Column {name!r} is read as {len(counts)} categories because it holds {words[0]!r} among its numbers. "
-            "If that marks a gap, replace it with NaN and make the column numeric."
-        )
-    if len(counts) > 0.9 * counts.sum():
+    if len(counts) >= MANY_VALUES and len(counts) > 0.9 * counts.sum():
         return (
             f"Column {name!r} is read as categories, but nearly every row has its own. If it is an id, drop it; "
             f"if it holds numbers or dates, convert it; if it holds documents, pass X[{name!r}] alone."

@@ -24,6 +24,7 @@ from ssl_prob.features.columns import (
     is_integer,
     is_prose,
     learn_column,
+    refuse_numbers_as_text,
 )
 from ssl_prob.features.lists import spread, spread_like
 from ssl_prob.features.parsing import STYLES, Style
@@ -262,6 +263,9 @@ def _learn_frame(
 ) -> Features:
     declared, styles = attrs.get("text"), json.loads(attrs.get(STYLES, "{}"))
     text = [name for name, values in given.items() if (is_prose(values) if declared is None else name in declared)]
+    if STYLES not in attrs:  # a file's columns have been told apart already
+        for name in [name for name in given if name not in text]:
+            refuse_numbers_as_text(name, given[name])
     # Only a table without gaps can be sparse.
     limit = count_rows(given) if text or fill or not one_hot else indicator_limit(given.values())
 

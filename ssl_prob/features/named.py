@@ -13,6 +13,7 @@ from ssl_prob.errors import warn
 from ssl_prob.features.cells import listed
 from ssl_prob.features.columns import columns_of, spelled
 from ssl_prob.features.encoder import Features, Matrix, Rows, SparseTable, canonical, is_dict, learn_features
+from ssl_prob.features.labels import check_indexes
 from ssl_prob.features.lists import list_name
 from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.layout import ROWS_ARGUMENT, Argument, Kind, Layout
@@ -67,6 +68,7 @@ class NamedFeatures(Features):
         return self.arguments
 
     def __call__(self, X: Rows) -> Matrix:
+        check_indexes(X)
         if is_dict(X) and self.entries[0].key is None and self.entries[0].shape is None:
             X = pd.DataFrame({key: _series(value) for key, value in X.items()})
         for key in (entry.key for entry in self.entries if entry.key):

@@ -11,6 +11,7 @@ from scipy.sparse import issparse
 from ssl_prob.features.cells import listed
 from ssl_prob.features.columns import columns_of, is_prose
 from ssl_prob.features.encoder import Rows, is_dict
+from ssl_prob.features.labels import check_indexes
 from ssl_prob.features.pretrained.items import are_images, is_blank
 from ssl_prob.features.pretrained.model import Pretrained
 from ssl_prob.features.words import length_in_words
@@ -24,6 +25,7 @@ def is_table(X: Rows) -> bool:
 
 def parts_of(X: Rows) -> dict[str, Any]:
     """The columns of a frame, or the entries of a dict."""
+    check_indexes(X)
     return {str(key): value for key, value in X.items()} if is_dict(X) else columns_of(X)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ssl_prob.features.encoder import Rows, count_rows, take_rows
-from ssl_prob.features.labels import Targets, check_pairing, is_known
+from ssl_prob.features.labels import Targets, check_indexes, check_pairing, is_known
 from ssl_prob.runtime.frequency import Frequency
 
 MOST_CASES = 1e15  # a float counts exactly up to about here
@@ -29,6 +29,7 @@ def counted(X: Rows, y: Targets, sample_weight: ArrayLike | None) -> Counted:
         return Counted(X, y, None)
     weight = read_weights(sample_weight, count_rows(X))
     check_pairing(X, y)
+    check_indexes(X, y=y, sample_weight=sample_weight)
     kept = np.flatnonzero(weight)
     frequency = None if (weight[kept] == 1).all() else weight[kept]
     if len(kept) == len(weight):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 from tqdm import tqdm
 
-from ssl_prob.features.pretrained.items import open_image
+from ssl_prob.features.pretrained.images import open_file, open_image
 from ssl_prob.runtime.progress import QUIET_SECONDS, is_live
 from ssl_prob.runtime.threads import usable_cores
 from ssl_prob.storage.folders import digest_of
@@ -52,10 +52,10 @@ def _can_judge(path: str, own_decoder: bool) -> bool:
 
 
 def _fault(path: str) -> str | None:
-    from PIL import Image, ImageOps, UnidentifiedImageError
+    from PIL import ImageOps, UnidentifiedImageError
 
     try:
-        with Image.open(path) as file:
+        with open_file(Path(path)) as file:
             file.draft(None, (1, 1))  # a JPEG is still read to its end, but decoded at an eighth of its size
             image = ImageOps.exif_transpose(file)
         open_image(image.crop((0, 0, 1, 1)))  # its kind of pixel can be converted

@@ -82,7 +82,7 @@ def _read(item: Any, only_deep: bool = False) -> Any:
 
     try:
         if isinstance(item, str | os.PathLike):
-            with _opened(Path(item)) as file:
+            with open_file(Path(item)) as file:
                 if only_deep and not _is_deep(file):
                     return None
                 image = ImageOps.exif_transpose(file)
@@ -99,7 +99,8 @@ def _is_deep(image: Any) -> bool:
     return image.mode.startswith(("I", "F"))
 
 
-def _opened(path: Path) -> Any:
+def open_file(path: Path) -> Any:
+    """A Pillow image, as it is stored."""
     from PIL import Image, UnidentifiedImageError
 
     try:
