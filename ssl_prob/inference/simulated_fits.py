@@ -93,7 +93,7 @@ class SimulatedFits:
         """The losses less their noise, as far as each run's first-order loss shows it, whose mean is the formula."""
         if self.parts is None:
             return losses
-        basis = whitener(expected_hessian(*self.parts, sample))
+        basis = whitener(expected_hessian(self.parts.marginal, self.parts.conditional, sample))
         conditional = basis.T @ self.parts.conditional @ basis
         errors = (scores - scores.mean(0)) @ basis  # without their mean, which is the prior's gradient
         first_order = np.sum(errors @ conditional * errors, axis=1) / 2 * len(losses) / (len(losses) - 1)

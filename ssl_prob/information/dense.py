@@ -1,8 +1,7 @@
 """The information as dense matrices, and the risk that follows from them."""
 
 import functools
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -14,9 +13,11 @@ from ssl_prob.information.scores import Point
 NULL = 1e-13  # an eigenvalue this far below the largest, once units are scaled out, is zero
 
 
-class Parts(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Parts:
     marginal: np.ndarray
     conditional: np.ndarray
+    whitened: dict[bool, list[np.ndarray]] = field(default_factory=dict)  # with the prior and without, once asked for
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +52,7 @@ class Dense:
 
     def _risk(self, parts: Parts, sample: Sample) -> float:
         """R = ½ tr(H⁻¹ V H⁻¹ I_conditional), which is ½ tr(A⁻¹ I_conditional) when λ = 1."""
-        key = (id(parts), sample.prior)
-        if key not in self._whitened:
-            precision = self.precision if sample.prior else np.zeros_like(parts.marginal)
-            basis = whitener(precision + parts.marginal + parts.conditional)
-            self._whitened[key] = [basis.T @ matrix @ basis for matrix in (precision, *parts)]
-        precision, marginal, conditional = self._whitened[key]
+        precision, marginal, conditional = self._whitened(parts, sample.prior)
         hessian = precision + expected_hessian(marginal, conditional, sample)
         if sample.n_labeled > 0 and len(hessian):
             inverse = np.linalg.inv(hessian)
@@ -69,9 +65,14 @@ class Dense:
         spread = inverse if sample.weight == 1 else covariance(inverse, marginal, sample)
         return max(float(excess_risk(spread, conditional)), 0.0)
 
-    @functools.cached_property
-    def _whitened(self) -> dict[tuple[int, bool], list[np.ndarray]]:
-        return {}
+    def _whitened(self, parts: Parts, prior: bool) -> list[np.ndarray]:
+        """Return the prior's precision and both parts, in a basis where they add up to the identity."""
+        if prior not in parts.whitened:
+            precision = self.precision if prior else np.zeros_like(parts.marginal)
+            matrices = precision, parts.marginal, parts.conditional
+            basis = whitener(precision + parts.marginal + parts.conditional)
+            parts.whitened[prior] = [basis.T @ matrix @ basis for matrix in matrices]
+        return parts.whitened[prior]
 
     def _rescaled(self, sampled: np.ndarray) -> Parts:
         """Map the sampled parts so that they add up to the exact whole. Subtracting one would be indefinite."""
