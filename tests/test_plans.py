@@ -174,3 +174,14 @@ def test_a_matrix_free_risk_that_did_not_converge_is_refused(monkeypatch):
     monkeypatch.setattr(krylov, "MAX_SOLVE_STEPS", 0)
     with pytest.raises(ValueError, match="ill-conditioned.*matrix_free=False"):
         reference(3.0, matrix_free=True).risk(100)
+
+
+@pytest.mark.slow
+def test_a_verdict_does_without_a_promise_that_did_not_converge(monkeypatch):
+    monkeypatch.setattr(krylov, "MAX_SOLVE_STEPS", 0)
+    monkeypatch.setattr("ssl_prob.information.summary.WIDE", 0)
+    truth = np.arange(200) % 2
+    x = np.random.default_rng(0).normal(3.0 * truth)[:, None]
+    y = np.where(np.arange(200) < 20, truth, np.nan)
+    value = sp.value(sp.fit(programs.two_gaussians, x, y), x, y)
+    assert value.equivalent_labels == 20 and any("promise is unknown" in note for note in value.notes)
