@@ -16,7 +16,7 @@ from pathlib import Path
 import jax  # noqa: F401  (once it is loaded, the command line leaves this process and the user's cache alone)
 from typer.testing import CliRunner
 
-from ssl_prob.cli import app
+from ssl_prob.app.cli import app
 
 DOCS = Path(__file__).resolve().parent
 BLOCK = re.compile(r"^```(python|sh|text)\n(.*?)^```", re.M | re.S)

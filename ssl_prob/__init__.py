@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from ssl_prob.api.value import value
     from ssl_prob.errors import FitWarning, ProgramError
     from ssl_prob.inference import margin
-    from ssl_prob.labeling.loop import Loop
+    from ssl_prob.labels.evidence import OneOf
+    from ssl_prob.loop.loop import Loop
     from ssl_prob.runtime.precision import computing
 
 # Imported on first use, so that the command line starts without JAX.
@@ -23,7 +24,8 @@ _HOMES = {
     "Classifier": "api.estimator",
     "FitWarning": "errors",
     "LabeledKFold": "api.estimator",
-    "Loop": "labeling.loop",
+    "Loop": "loop.loop",
+    "OneOf": "labels.evidence",
     "ProgramError": "errors",
     "computing": "runtime.precision",
     "compare": "api.fisher",
@@ -41,6 +43,7 @@ __all__ = [
     "FitWarning",
     "LabeledKFold",
     "Loop",
+    "OneOf",
     "ProgramError",
     "compare",
     "computing",

@@ -9,7 +9,7 @@ import sys
 import time
 import urllib.request
 
-COMMAND = [sys.executable, "-c", "from ssl_prob.cli import app; app()"]
+COMMAND = [sys.executable, "-c", "from ssl_prob.app.cli import app; app()"]
 PATIENCE = 240  # seconds; nothing here tests speed
 
 

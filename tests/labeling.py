@@ -1,5 +1,6 @@
 """A person at the command line: a table of pets, and a sheet to fill in."""
 
+import contextlib
 import io
 import json
 
@@ -8,10 +9,25 @@ import numpy as np
 import pandas as pd
 from typer.testing import CliRunner
 
-from ssl_prob.cli import app
-from ssl_prob.labeling import folder as files
-from ssl_prob.labeling.dataset import Source, read_dataset
-from ssl_prob.labeling.sheets import Doubt
+from ssl_prob.app import opening
+from ssl_prob.app.cli import app
+from ssl_prob.app.options import Options
+from ssl_prob.app.sheets.exchange import hand_out
+from ssl_prob.app.sheets.tables import Query
+from ssl_prob.app.workspace.following import answered_rows, file_label
+from ssl_prob.app.workspace.log import Log
+from ssl_prob.loop.events import Asked
+
+
+def history_in(folder):
+    with contextlib.closing(Log(folder)) as log:
+        return log.history
+
+
+def answers_in(history):
+    """The labels in use, less those that are the file's."""
+    rows = [id_ for id_ in answered_rows(history) if history.labels.get(id_) != file_label(history, id_)]
+    return {id_: history.spelled(id_) for id_ in rows}
 
 
 def read_csv(path):
@@ -51,13 +67,12 @@ class Job:
     def answer(self):
         self.answered().to_csv(self.sheet, index=False)
 
-    def state(self):
-        return json.loads((self.out / "state.json").read_text())
-
     def predicts_as_stored(self, *options):
-        """Whether the saved model repeats predictions.csv, less the columns about these very rows."""
+        """Whether the saved model repeats predictions.csv, less the columns about these very rows and the withheld."""
         stored = read_csv(self.out / "predictions.csv").drop(columns=["your_label", "safe_to_accept"])
-        return stored.equals(read_csv(io.StringIO(run("predict", self.out, self.path, *options).stdout)))
+        shown = stored["prediction"] != ""
+        printed = read_csv(io.StringIO(run("predict", self.out, self.path, *options).stdout))
+        return shown.mean() > 0.8 and stored[shown].equals(printed[shown])
 
     def labels(self):
         return dict(read_csv(self.out / "labels.csv")[["tag", "pet"]].values)
@@ -78,15 +93,16 @@ class Project:
     def write(self, frame):
         frame.to_csv(self.path, index=False)
 
-    def round(self, ask=(), classes=(), accept=False, meanwhile=lambda: None, doubt=(), by=""):
-        data = read_dataset(Source(self.path, "pet", self.id, classes=classes))
-        with files.locked(self.out, self.path):
-            intake, sheets = files.take_in(self.out, files.read_ledger(self.out), data, classes, accept, by)
+    def round(self, ask=(), accept=False, meanwhile=lambda: None, doubt=(), by="", **options):
+        job = opening.Job(self.path, self.out, Options("pet", self.id, **options), accept_changes=accept, by=by)
+        with opening.opened(job, lambda step: None) as (log, work):
             meanwhile()
-            doubts = [Doubt(id_, intake.ledger.labels[id_], "dog", "a reason") for id_ in doubt]
-            files.hand_out(self.out, intake.ledger, data, ask, doubts, sheets)
-        self.ledger, self.notes = intake.ledger, " ".join(intake.notes)
-        return intake.ledger.answers
+            log.commit(log.history.after([Asked(list(ask))] if ask else []))
+            queries = [Query(id_, log.history.spelled(id_), "dog", "a reason") for id_ in doubt]
+            _, warnings = hand_out(log, work.data, ask, queries, work.sheets)
+        self.history, self.data = log.history, work.data
+        self.notes = " ".join([*work.notes[len(work.data.notes) :], *warnings])
+        return answers_in(log.history)
 
     def fill(self, *answers, sheet=None, **columns):
         filled = read_csv(sheet or self.sheet).assign(pet=answers, **columns)
@@ -94,4 +110,4 @@ class Project:
         return filled
 
     def recorded(self):
-        return dict(read_csv(self.labels).query("source == 'sheet'").iloc[:, :2].values)
+        return dict(read_csv(self.labels).query("source != 'file'").iloc[:, :2].values)

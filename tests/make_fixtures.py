@@ -5,6 +5,7 @@ still open it. So only a format that has no folder yet is written.
 """
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,8 @@ import pandas as pd
 from labeling import Job, read_csv
 
 import ssl_prob as sp
-from ssl_prob.labeling.formats import FORMAT
+from ssl_prob.app.workspace.log import FORMAT
+from ssl_prob.loop import records
 from ssl_prob.storage.archive import VERSION
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -72,11 +74,40 @@ def tags_with_an_encoder(root):
     (root / "auto-tags.json").write_text(json.dumps(expected) + "\n")
 
 
+def saved_loops(root):
+    """A count with a skip and a disagreement, one whose rows have changed, a search, and tags of which one is late."""
+    rows = pd.read_csv(shutil.copy(FIXTURES / "saved-loop-1" / "rows.csv", root))
+    X, truth, model, expected = rows[["size", "mass"]], rows["pet"].to_numpy(object), sp.models.logistic(), {}
+    first, ids = np.where(rows.index < 14, truth, None), [f"r{i}" for i in rows.index]
+    tags = [["big"] * (size > 1.5) + ["heavy"] * (mass > 0.3) for size, mass in X.to_numpy().tolist()]
+
+    def answered(loop, n, labels=truth):
+        asked = loop.ask(n)
+        loop.skip(asked[:1])
+        loop.tell(asked[1:], [labels[row] for row in asked[1:]], by="Ann")
+        return loop
+
+    count = answered(answered(sp.Loop(X, first, model=model, goal="count", random_rows=range(10)), 12), 12)
+    count.tell([0, 0], ["cat", "dog"], by=["Bo", "Cy"])
+    early = answered(sp.Loop(X[:120], first[:120], model=model, goal="count", ids=ids[:120]), 25)
+    moved = answered(sp.Loop.from_record(X[20:], early.to_record(), ids=ids[20:]), 25, truth[20:])
+    find = answered(answered(sp.Loop(X, first, model=model, goal="find", positive="dog"), 30), 30)
+    tagged = answered(sp.Loop(X, tags[:20] + [None] * 130, model=model, goal="count"), 20, tags)
+    tagged.add_class("old")
+    for name, loop in {"count": count, "moved": moved, "find": find, "tags": answered(tagged, 10, tags)}.items():
+        loop.save(root / f"{name}.json")
+        y, status = np.where(pd.isna(loop.y), None, loop.y).tolist(), loop.status()
+        by = [name if isinstance(name, str) else "" for name in status.disagreements["by"]]
+        expected[name] = {"y": y, "classes": loop.classes, "n_drawn": status.n_drawn, "by": by}
+    (root / "expected.json").write_text(json.dumps(expected) + "\n")
+
+
 if __name__ == "__main__":
     writers = {
         f"format-{VERSION}": models,
         f"format-{VERSION}-encoder": tags_with_an_encoder,
         f"work-folder-{FORMAT}": work_folder,
+        f"saved-loop-{records.VERSION}": saved_loops,
     }
     for name, write in writers.items():
         if not (folder := FIXTURES / name).exists():

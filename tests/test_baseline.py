@@ -5,9 +5,9 @@ import pytest
 from labeling import Job
 
 import ssl_prob as sp
-from ssl_prob.validation.baseline import MISSED_CLASS, NO_BETTER, shortfalls
-from ssl_prob.validation.gain import Predictions
-from ssl_prob.validation.stopping import accuracy_of, stopping
+from ssl_prob.estimation import accuracy, stopping
+from ssl_prob.estimation.baseline import MISSED_CLASS, NO_BETTER, shortfalls
+from ssl_prob.estimation.gain import Predictions
 
 
 @pytest.mark.parametrize(
@@ -28,14 +28,14 @@ from ssl_prob.validation.stopping import accuracy_of, stopping
 def test_what_a_high_accuracy_may_hide(confusion, topics):
     k = len(confusion)
     truth, predicted = np.divmod(np.repeat(np.arange(k * k), np.ravel(confusion)), k)
-    p, accuracy = np.eye(k)[predicted], accuracy_of(predicted == truth)
-    assert [note.topic for note in shortfalls(Predictions(p, p), truth, truth >= 0, accuracy, np.arange(k))] == topics
-
-
-def test_a_classifier_that_falls_short_is_told_to_stop_only_when_no_row_is_left():
-    accuracy, counts = accuracy_of(np.arange(200) >= 8), np.array([192, 8])
-    said = [stopping(accuracy, 0, counts, n, False, short) for n, short in ((900, False), (900, True), (0, True))]
-    assert [found.recommendation for found in said] == ["stop", "go on", "stop"]
+    p, labels = np.eye(k)[predicted], accuracy.plain_sample(truth)
+    estimate, low, high = accuracy.accuracy(labels, predicted)
+    recall = accuracy.recall(labels, predicted, k).estimate
+    measured = stopping.Performance(
+        accuracy.Accuracy(estimate, (low, high), len(truth)), accuracy.baseline(labels), recall
+    )
+    assert [note.topic for note in shortfalls(Predictions(p, p), truth, truth >= 0, measured, np.arange(k))] == topics
+    assert not topics or stopping.shortfall(range(k), np.full(k, 50), None, measured)
 
 
 @pytest.mark.slow

@@ -11,11 +11,11 @@ from sklearn.metrics import precision_score, recall_score
 import ssl_prob as sp
 from ssl_prob.api import select_input
 from ssl_prob.errors import FitWarning
+from ssl_prob.estimation.measures import break_even, measures
 from ssl_prob.inference.margin import svm
 from ssl_prob.selection import task
 from ssl_prob.selection.coverage import unreached
 from ssl_prob.selection.strategies import STRATEGIES
-from ssl_prob.validation.measures import break_even, measures
 
 X, TRUTH, Y = programs.blobs(k=2, spread=1.5)
 
@@ -199,7 +199,7 @@ def test_curves_of_several_tasks(shared):
     topics = pd.DataFrame({"left": X[:, 0] > X[:, 1], "up": X[:, 2] > 0})
     strategies = {
         "ours": "auto",
-        "next": lambda fit, x, y, n, seed: np.flatnonzero(pd.isna(y).reshape(120, -1)[:, 0])[:n],
+        "next": lambda query: query.candidates[: query.n],
     }
     curves = sp.simulate(programs.logistic, X, topics, X, topics, [4, 14], strategies=strategies, runs=3, shared=shared)
     table = curves.table("break_even")
@@ -221,7 +221,7 @@ def test_curves_of_several_tasks(shared):
         ({"oracle": TRUTH[:9]}, "9 labels"),
         ({"oracle": Y}, "must give 1 label"),
         ({"y_test": Y}, "has blanks"),
-        ({"strategies": {"stuck": lambda fit, x, y, n, seed: [0] * n}}, "5 different unlabeled"),
+        ({"strategies": {"stuck": lambda query: [0] * query.n}}, "5 different unlabeled"),
     ],
 )
 def test_bad_simulations_are_named(wrong, message):

@@ -53,7 +53,7 @@ def test_kept_code_gives_the_same_advice_and_damaged_code_is_made_again(tmp_path
 
     def advise():
         arguments = *job.arguments, "--model", f"{program}:model", "--json"
-        advice = json.loads(python("from ssl_prob.cli import app; app()", tmp_path, *arguments))
+        advice = json.loads(python("from ssl_prob.app.cli import app; app()", tmp_path, *arguments))
         return advice, {path: path.stat().st_mtime_ns for path in (tmp_path / "ssl-prob").iterdir()}
 
     compiled, kept = advise()
@@ -104,7 +104,7 @@ def test_an_array_that_a_program_reads_from_a_file_sets_kept_code_aside(tmp_path
     (tmp_path / "mine.py").write_text(CAPTURING)
     code = (
         "import sys; from ssl_prob.runtime import cache; cache.open_folder(); import ssl_prob as sp;"
-        "from ssl_prob.labeling.programs import named_model;"
+        "from ssl_prob.app.programs import named_model;"
         "print(sp.fit(named_model(sys.argv[1]), [[1.0, 2], [-1, 0]], [1, 0]).params['w'][0])"
     )
     weights = []

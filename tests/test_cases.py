@@ -40,8 +40,9 @@ def test_blanks_are_no_class(model):
 def test_minus_one_is_a_class():
     X = [[0.0], [5.0], [0.2], [4.8]]
     assert sp.fit(GAUSSIAN, X, [-1, 1, None, None]).predict(X).tolist() == [-1, 1, -1, 1]
-    with pytest.warns(FitWarning, match="missing_label"):
-        assert sp.fit(GAUSSIAN, X, [-1, 0, 1, 0]).classes.tolist() == [-1, 0, 1]
+    with pytest.raises(ValueError, match="missing_label"):
+        sp.fit(GAUSSIAN, X, [-1, 0, 1, 0])
+    assert sp.fit(GAUSSIAN, X, [-1, 0, 1, 0], classes=[-1, 0, 1]).classes.tolist() == [-1, 0, 1]
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ import pytest
 from labeling import Job, read_csv, run
 
 import ssl_prob as sp
-from ssl_prob.labeling.consult import consult
+from ssl_prob.app.findings import Adviser
 
 PROGRAM = """
 import numpyro, numpyro.distributions as dist
@@ -37,7 +37,10 @@ def test_the_files_of_a_round(job):
     assert list(sheet["tag"]) == job.advice["batch"]["ids"]
     assert list(predictions) == ["tag", "prediction", "p_cat", "p_dog", "your_label", "safe_to_accept"]
     fit = sp.fit(sp.models.gaussian(), job.table[["size", "mass"]], job.table["pet"])
-    np.testing.assert_allclose(predictions.iloc[:, 2:4].astype(float), fit.predict_proba(job.table), atol=1e-8)
+    shown = predictions["prediction"] != ""
+    assert set(predictions["tag"][~shown]) == set(np.array(job.advice["batch"]["ids"])[job.advice["batch"]["drawn"]])
+    expected = fit.predict_proba(job.table)[shown]
+    np.testing.assert_allclose(predictions[shown].iloc[:, 2:4].astype(float), expected, atol=1e-8)
     assert job.path.read_text() == job.table.to_csv(index=False)
 
 
@@ -64,21 +67,25 @@ def test_only_random_answers_measure_accuracy(tmp_path):
 
 @pytest.mark.slow
 def test_the_loop_ends_by_itself(tmp_path):
-    job = Job(tmp_path, labeled=0, apart=8.0)
+    job = Job(tmp_path, labeled=0, rows=600, apart=8.0)
     said = []
     for _ in range(4):
-        said.append(job.advise(32))
+        said.append(job.advise(120))
         job.answer()
     assert [advice["recommendation"] for advice in said] == ["go on", "go on", "go on", "stop"]
+    assert "could still have" in said[2]["stopping"]["reason"]
 
 
-def test_skipped_rows_are_not_asked_for_again(tmp_path):
+def test_skipped_rows_are_offered_once_more_when_nothing_else_is_left(tmp_path):
     job = Job(tmp_path, labeled=0, rows=6)
     first = job.advise(5)["batch"]["ids"]
     read_csv(job.sheet).assign(pet="?").to_csv(job.sheet, index=False)
     assert job.advise(5)["batch"]["ids"] == list(job.truth.keys() - first)
     job.answer()
-    assert "nothing is left to ask" in job.run().stdout
+    advice = job.advise(5)
+    assert set(advice["batch"]["ids"]) == set(first) and advice["recommendation"] == "go on"
+    read_csv(job.sheet).assign(pet="?").to_csv(job.sheet, index=False)
+    assert "The goal is not met, and nothing is left to ask" in job.run().stdout
 
 
 def test_nearly_empty_rows_are_drawn_but_not_chosen(tmp_path):
@@ -92,14 +99,14 @@ def test_nearly_empty_rows_are_drawn_but_not_chosen(tmp_path):
 @pytest.mark.slow
 def test_only_news_is_fitted_again(tmp_path, monkeypatch):
     job, fits = Job(tmp_path), []
-    monkeypatch.setattr("ssl_prob.labeling.advise.consult", lambda *args: fits.append(1) or consult(*args))
+    monkeypatch.setattr("ssl_prob.app.findings.Adviser", lambda work: fits.append(1) or Adviser(work))
     first, sheet = job.advise(), job.sheet.read_bytes()
     assert job.advise() == first and job.sheet.read_bytes() == sheet and len(fits) == 1
 
     def edit():
         job.table.loc[50, "size"] += 1
 
-    for count, change in enumerate([job.answer, edit, (job.out / "predictions.csv").unlink], 2):
+    for count, change in enumerate([job.answer, edit, (job.out / "model.sslprob").unlink], 2):
         change()
         job.advise()
         assert len(fits) == count
@@ -134,14 +141,14 @@ def test_auto_shows_what_it_chose(tmp_path):
 def test_predict_repeats_the_predictions(job, tmp_path):
     other = tmp_path / "new.csv"
     job.table[["mass", "tag", "size"]].rename(columns=str.upper).to_csv(other, index=False, sep=";", decimal=",")
-    expected = read_csv(job.out / "predictions.csv")
+    expected = read_csv(job.out / "predictions.csv").query("prediction != ''")
     assert job.predicts_as_stored()
     assert run("predict", job.out, other, "--out", tmp_path / "p.csv").exit_code == 0
-    found = read_csv(tmp_path / "p.csv")
+    found = read_csv(tmp_path / "p.csv").loc[expected.index]
     assert found.iloc[:, :2].values.tolist() == expected.iloc[:, :2].values.tolist()
     np.testing.assert_allclose(found.iloc[:, 2:].astype(float), expected.iloc[:, 2:4].astype(float), atol=1e-8)
     rows = json.loads(run("predict", job.out, job.path, "--json").stdout)["predictions"]
-    assert [row["prediction"] for row in rows] == list(expected["prediction"])
+    assert [rows[i]["prediction"] for i in expected.index] == list(expected["prediction"])
     assert "would be overwritten" in run("predict", job.out, other, "--out", other).stderr
 
 
@@ -229,7 +236,7 @@ def test_a_faulty_program_is_one_message_and_loses_no_answer(tmp_path, program):
 
 
 def test_long_work_shows_progress(tmp_path, monkeypatch):
-    monkeypatch.setattr("ssl_prob.cli.QUIET_SECONDS", -1)
+    monkeypatch.setattr("ssl_prob.app.cli.QUIET_SECONDS", -1)
     result = Job(tmp_path).run()
     assert "Fitting gaussian on 120 rows" in result.stderr and "Fitting" not in result.stdout
 

@@ -9,8 +9,9 @@ import pandas as pd
 import pytest
 from labeling import read_csv, run
 
+from ssl_prob.app.dataset.reading import read_dataset
+from ssl_prob.app.options import Options
 from ssl_prob.features.pretrained import hub, model, runners
-from ssl_prob.labeling.dataset import Source, read_dataset
 
 Image = pytest.importorskip("PIL.Image")
 
@@ -84,7 +85,7 @@ def test_subfolders_name_the_classes_and_litter_is_passed_over(tmp_path):
         "unlabeled/c": "",
         "d.1": "x",
     }
-    data = read_dataset(Source(write(tmp_path, files | dict.fromkeys([*litter, "e.pdf", "f.png"], b"\xff")), "label"))
+    data = read_dataset(write(tmp_path, files | dict.fromkeys([*litter, "e.pdf", "f.png"], b"\xff")), Options())
     assert data.content["text"].to_dict() == {
         "d.1": "x",
         "Cat/young/b.md": "mew",
@@ -98,18 +99,18 @@ def test_subfolders_name_the_classes_and_litter_is_passed_over(tmp_path):
 
 def test_subfolders_need_not_be_classes(tmp_path):
     write(tmp_path, {"2023/a.txt": "one", "2024/a.txt": "two"})
-    assert "--ignore subfolders" in read_dataset(Source(tmp_path, "label")).notes[0]
-    assert read_dataset(Source(tmp_path, "label", ignore=["subfolders"])).labels == {}
-    assert read_dataset(Source(tmp_path, "label", missing_label="2024")).labels == {"2023/a.txt": "2023"}
+    assert "--ignore subfolders" in read_dataset(tmp_path, Options("label")).notes[0]
+    assert read_dataset(tmp_path, Options("label", ignore=["subfolders"])).labels == {}
+    assert read_dataset(tmp_path, Options("label", missing_label=["2024"])).labels == {"2023/a.txt": "2023"}
 
 
 def test_a_file_keeps_its_id_when_it_is_moved_renamed_or_edited(tmp_path):
     write(tmp_path, {"cat/1.txt": "a", "dog/1.txt": "b", "2.txt": "c", "3.txt": "d", "4.txt": "e"})
-    places = read_dataset(Source(tmp_path, "label")).places
+    places = read_dataset(tmp_path, Options("label")).places
     (tmp_path / "2.txt").unlink()
     (tmp_path / "3.txt").rename(tmp_path / "dog" / "rex.txt")
     write(tmp_path, {"cat/1.txt": "b", "dog/1.txt": "a", "cat/2.txt": "c", "2.txt": "new", "4.txt": "edited"})
-    data = read_dataset(Source(tmp_path, "label"), places=places)
+    data = read_dataset(tmp_path, Options("label"), places=places)
     texts = {"cat/1.txt": "a", "dog/1.txt": "b", "2.txt": "c", "3.txt": "d", "4.txt": "edited", "2.txt (2)": "new"}
     assert data.content["text"].to_dict() == texts
     assert data.labels == {"cat/1.txt": "dog", "dog/1.txt": "cat", "2.txt": "cat", "3.txt": "dog"}
@@ -166,7 +167,7 @@ def test_a_folder_of_images_from_first_labels_to_predictions(tmp_path, own):
     advice = advise(folder, *options)
     assert (advice["rows"], advice["labeled"]) == (24, 10)
     stored = read_csv(out / "predictions.csv").set_index("id")
-    assert (stored["prediction"] == stored.index.map(colour_of)).all()
+    assert (stored["prediction"] == stored.index.map(colour_of))[stored["prediction"] != ""].all()
     assert stored.loc[moved, "path"] == f"{colour_of(moved)}/{moved}"
 
     assert "Give it again" in advise(folder, "--out", out)["error"]
@@ -185,7 +186,7 @@ def test_a_column_of_images_is_found_from_the_table_s_folder(tmp_path, own, id_o
     names, path = [f"files/{i}.png" for i in range(24)], tmp_path / "data" / "photos.csv"
     table = pd.DataFrame({"photo": names, "weight": np.arange(24) % 5 + 0.5, "kind": ["red", "blue"] * 3 + [""] * 18})
     table.to_csv(path, index=False)
-    data = read_dataset(Source(path, "kind", *id_option[1:]))
+    data = read_dataset(path, Options("kind", *id_option[1:]))
     assert data.image(data.rows.index[3], data.images[0]) == tmp_path / "data" / "files" / "3.png"
     options = [path, "--label", "kind", "--model", "logistic", *id_option]
     assert any("add --encoder image" in warning for warning in advise(*options)["warnings"])
@@ -240,8 +241,8 @@ def test_vectors_are_kept_in_the_work_folder_and_a_run_that_is_cut_short_resumes
 def test_the_image_model_reads_a_folder_and_names_a_broken_file(tmp_path):
     pytest.importorskip("sentence_transformers")
     folder = write(photos(tmp_path / "photos"), {"cut.jpg": b"not a picture"})
-    assert "cut.jpg' cannot be read" in advise(folder, "--encoder", "image")["error"]
     assert "Add --encoder image" in advise(folder, "--encoder", "english")["error"]
-    (folder / "cut.jpg").unlink()
-    found = predict(advise(folder, "--encoder", "image", "--model", "logistic")["folder"], folder)
+    advice = advise(folder, "--encoder", "image", "--model", "logistic")
+    assert advice["rows"] == 24 and "'cut.jpg' cannot be read" in " ".join(advice["warnings"])
+    found = predict(advice["folder"], folder)
     assert (found["prediction"] == found["id"].map(colour_of)).mean() > 0.9

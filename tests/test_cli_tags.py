@@ -8,9 +8,16 @@ import pandas as pd
 import pytest
 from labeling import Job, read_csv, run
 
-from ssl_prob.labeling.tag_cells import TagNames, merged, read_tag_column
+from ssl_prob.app.dataset.label_column import read_label_column
+from ssl_prob.app.options import Options
+from ssl_prob.features.cells import Names
+from ssl_prob.labels.types import TagType, contradicts
 
 TAGS = "corn", "grain", "wheat"
+
+
+def parsed(cell):
+    return TagType().parsed(cell, TAGS, Names(TAGS))
 
 
 class Stories(Job):
@@ -49,14 +56,14 @@ class Stories(Job):
         ("[]", "none"),
         ("?wheat; corn", "corn;?wheat"),
         ("?wheat", "none;?wheat"),
-        ("corn;?", "corn;?"),
+        ("corn;?", "corn;?grain;?wheat"),
         ("?", None),
         (";", None),
         ("corn;weat", None),
     ],
 )
 def test_a_cell_has_one_spelling(cell, label):
-    assert TagNames(TAGS, ";").find(cell) == label
+    assert (parsed(cell) and TagType().spelled(parsed(cell), TAGS)) == label
 
 
 @pytest.mark.parametrize(
@@ -71,19 +78,23 @@ def test_a_cell_has_one_spelling(cell, label):
     ],
 )
 def test_labels_add_up_or_contradict_each_other(one, other, both):
-    assert merged(one, other, ";") == merged(other, one, ";") == both
+    assert contradicts(parsed(one), parsed(other)) == (both is None)
+    assert both is None or parsed(one) | parsed(other) == parsed(both)
 
 
 def test_the_label_column_is_checked_as_one_of_classes_is():
     notes, cells = [], ["grain;corn", "grain", "Grain", "garin", "grain,corn", "TBD", "", "?", "corn"]
-    labels = read_tag_column(pd.Series(cells, range(2, 11)), ";", None, [], notes)
-    assert labels.dropna().tolist() == ["corn;grain", "grain", "grain", "garin", "grain,corn", "TBD", "corn"]
-    for part in ("'Grain' is read as 'grain'", "Row 5 is the only one with the tag 'garin'", "'TBD'", "'grain,corn'"):
+    cells, options = pd.Series(cells, range(2, 11)), Options(tags=";")
+    with pytest.raises(ValueError, match="'TBD' may be a tag"):
+        read_label_column(cells, options, notes)
+    labels = read_label_column(cells, options._replace(missing_label=["TBD"]), notes)
+    assert labels.dropna().tolist() == ["corn;grain", "grain", "grain", "garin", "grain,corn", "corn"]
+    for part in ("'Grain' is read as 'grain'", "Row 5 is the only one with the tag 'garin'", "'grain,corn'"):
         assert part in " ".join(notes)
-    read_tag_column(pd.Series(['["a"]', "[]"]), ";", None, [], notes)
+    read_label_column(pd.Series(['["a"]', "[]"]), options, notes)
     assert "--missing-label='[]'" in notes[-1]
     with pytest.raises(ValueError, match="101 tags"):
-        read_tag_column(pd.Series([f"t{i}" for i in range(101)]), ";", None, [], notes)
+        read_label_column(pd.Series([f"t{i}" for i in range(101)]), options, notes)
 
 
 @pytest.mark.slow
@@ -197,7 +208,8 @@ def test_a_search_for_one_tag(tmp_path):
 @pytest.mark.slow
 def test_tags_are_suggested_and_can_be_turned_on_until_there_are_answers(tmp_path):
     job = Stories(tmp_path)
-    assert "add --tags ';'" in " ".join(Job.advise(job)["warnings"])
+    assert "add --tags ';'" in job.run().stderr
+    assert "add --tags ';'" in " ".join(Job.advise(job, 4, "--missing-label", "none")["warnings"])
     assert [entry["name"] for entry in job.advise()["classes"]] == list(TAGS)
     job.answer()
     job.advise()

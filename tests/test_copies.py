@@ -12,10 +12,10 @@ from scipy.sparse import coo_matrix, csr_array
 import ssl_prob as sp
 from ssl_prob.api.value import evidence
 from ssl_prob.api.value_input import value_input
+from ssl_prob.app.dataset.columns import on_hidden_copies
 from ssl_prob.ensemble import search
-from ssl_prob.labeling.near_copies import columns_that_hide_copies
-from ssl_prob.validation import refits
-from ssl_prob.validation.copies import find_copies
+from ssl_prob.estimation import refits
+from ssl_prob.estimation.copies import find_copies
 
 
 def coin_flips(n_unlabeled=200, columns=30, seed=0):
@@ -72,7 +72,7 @@ def test_coin_flips_read_as_chance(model):
     for seed in range(5):
         x, y = coin_flips(seed=seed)
         fit = sp.fit(model, x, y)
-        value = evidence(fit, x, y)
+        value = evidence(fit, x, y, range(120))
         estimate, (low, high), n_rows = value.accuracy
         estimates.append(estimate)
         assert n_rows == 40 and high - low > 0.25 and value.stopping.recommendation == "go on"
@@ -125,7 +125,7 @@ def test_a_column_of_annotators_is_named(tmp_path):
 @pytest.mark.parametrize("n_rows", [100, 1000])
 def test_no_column_of_a_table_of_categories_is_taken_for_annotators(n_rows):
     X = pd.DataFrame(np.random.default_rng(0).integers((2, 3, 4, 5), size=(n_rows, 4))).add_prefix("x")
-    assert not list(columns_that_hide_copies(X, np.arange(n_rows) < 100))
+    assert not list(on_hidden_copies(X, np.arange(n_rows) < 100))
 
 
 def documents(x):

@@ -16,7 +16,7 @@ from scipy.sparse import csr_array
 from sklearn.metrics import mutual_info_score
 
 import ssl_prob as sp
-from ssl_prob.validation.measures import break_even
+from ssl_prob.estimation.measures import break_even
 
 ROOT = Path(__file__).parents[1]
 

@@ -1,6 +1,7 @@
 """Whatever is probably not one class gets a message, and real classes get none."""
 
 import json
+import re
 import shlex
 import string
 
@@ -9,16 +10,17 @@ import pytest
 from labeling import Job
 
 import ssl_prob as sp
+from ssl_prob.app.dataset.label_column import read_label_column
+from ssl_prob.app.options import Options
 from ssl_prob.features.labels import read_labels
-from ssl_prob.labeling.label_column import read_label_column
 
 HOURS = [1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 40]
 
 
-def notes_on(labels, missing_label=None, declared=(), column="label"):
+def notes_on(labels, missing_label=(), declared=(), column="label"):
     notes = []
     cells = pd.Series([*map(str, labels)] * 5 + [""] * 20, name=column)
-    read_label_column(cells, missing_label, list(declared), notes)
+    read_label_column(cells, Options(missing_label=missing_label, classes=declared), notes)
     return notes
 
 
@@ -37,9 +39,9 @@ def read(labels, **options):
 )
 def test_a_placeholder_beside_blanks(labels):
     mark = labels[-1]
-    [note] = notes_on(labels)
-    assert f"--missing-label={shlex.quote(str(mark))}" in note
-    assert notes_on(labels, missing_label=str(mark)) == notes_on(labels, declared=[str(mark)]) == []
+    with pytest.raises(ValueError, match=re.escape(f"--missing-label={shlex.quote(str(mark))}")):
+        notes_on(labels)
+    assert notes_on(labels, missing_label=[str(mark)]) == notes_on(labels, declared=[str(mark)]) == []
     with pytest.raises(ValueError, match="missing_label="):
         read(labels)
     assert len(read(labels, missing_label=mark).classes) + 1 == len(read(labels, classes=labels).classes) == len(labels)
@@ -109,11 +111,12 @@ def test_free_text():
 
 
 @pytest.mark.slow
-def test_the_message_reaches_the_user_once_and_can_be_silenced(tmp_path):
+def test_a_placeholder_is_refused_until_it_is_decided_once(tmp_path):
     job = Job(tmp_path)
     job.table.loc[12:20, "pet"] = "Unknown"
-    assert json.dumps(job.advise()["warnings"]).count("'Unknown' is read as a class") == 1
-    advice = job.advise(4, "--missing-label=Unknown")
+    assert "'Unknown' may be a class" in job.run().stderr and not job.out.exists()
+    job.advise(4, "--missing-label=Unknown")
+    advice = job.advise()
     assert advice["labeled"] == 12 and "Unknown" not in json.dumps(advice)
     with pytest.raises(ValueError, match="missing_label='Unknown'"):
         sp.fit(sp.models.gaussian(), job.table[["size", "mass"]], job.table["pet"])

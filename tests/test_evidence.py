@@ -9,12 +9,16 @@ from scipy.special import log_softmax, softmax
 from scipy.stats import binom, norm
 
 from ssl_prob.ensemble.members import shrunk_shares
+from ssl_prob.estimation import accuracy, blend, refits, stopping
+from ssl_prob.estimation.checks import looks_drawn
+from ssl_prob.estimation.copies import find_copies
+from ssl_prob.estimation.gain import Gain, Predictions, gain_of, reference_model, ridge, supported_labels
 from ssl_prob.inference.learner import Learner
-from ssl_prob.validation import blend, refits
-from ssl_prob.validation.checks import resembles
-from ssl_prob.validation.copies import find_copies
-from ssl_prob.validation.gain import Gain, Predictions, gain_of, reference_model, ridge
-from ssl_prob.validation.stopping import accuracy_of, regret, stopping, supported_labels
+
+
+def accuracy_of(right):
+    estimate, low, high = accuracy.accuracy(accuracy.plain_sample(1 * right), np.ones(len(right), int))
+    return accuracy.Accuracy(estimate, (low, high), len(right))
 
 
 def calibrated_guesses(n, seed=0):
@@ -174,27 +178,29 @@ def test_half_the_labels_tell_what_all_labels_would_gain():
         return softmax(np.c_[threshold - grid, grid - threshold], axis=1)
 
     halves = rng.normal(size=(300, 2)) / np.sqrt(20)
-    estimated = np.mean([regret(fit(pair.mean()), [fit(half) for half in pair]) for pair in halves])
-    assert estimated == pytest.approx(regret(fit(0.0), [fit(pair.mean()) for pair in halves]), rel=0.25)
+    estimated = np.mean([stopping.room(fit(pair.mean()), [fit(half) for half in pair]) for pair in halves])
+    assert estimated == pytest.approx(stopping.room(fit(0.0), [fit(pair.mean()) for pair in halves]), rel=0.25)
 
 
 @pytest.mark.parametrize(
-    ("room", "counts", "n_random", "left", "hurts", "recommendation"),
+    ("room", "counts", "n_random", "unseen", "recommendation"),
     [
-        (0.002, [50, 50], 100, 900, False, "stop"),
-        (0.06, [50, 50], 100, 900, False, "go on"),
-        (0.002, [98, 2], 100, 900, False, "go on"),
-        (0.002, [50, 50], 10, 900, False, "go on"),
-        (0.002, [50, 50], 100, 900, True, "go on"),
-        (0.06, [2, 2], 4, 0, False, "stop"),
+        (0.002, [50, 50], 100, 0.019, "stop"),
+        (0.06, [50, 50], 100, 0.019, "go on"),
+        (0.002, [98, 2], 100, 0.019, "go on"),
+        (0.002, [50, 50], 10, 0.019, "go on"),
+        (0.002, [50, 50], 100, 0.03, "go on"),
     ],
 )
-def test_the_rule_for_stopping(room, counts, n_random, left, hurts, recommendation):
-    found = stopping(accuracy_of(np.arange(n_random) % 10 > 0), room, np.array(counts), left, hurts)
+def test_the_rule_for_stopping(room, counts, n_random, unseen, recommendation):
+    measured = accuracy_of(np.arange(n_random) % 10 > 0)
+    short = stopping.shortfall("ab", np.array(counts), None, stopping.Performance(measured, 0.5, np.full(2, 0.9)))
+    advice = stopping.Verdict(False, short) if short else stopping.verdict(room, "accuracy", unseen)
+    found = stopping.stopping(advice, measured, room, sum(counts), 900)
     assert found.recommendation == recommendation
     assert found.curve[-1].items() <= found.forecast[0].items()
     assert all(p["low"] <= p["accuracy"] <= p["high"] <= 1 for p in found.forecast)
-    assert found.forecast[-1]["labels"] <= sum(counts) + left
+    assert found.forecast[-1]["labels"] <= sum(counts) + 900
 
 
 def test_supported_labels_follow_the_learning_curve():
@@ -209,8 +215,10 @@ def test_supported_labels_follow_the_learning_curve():
 def test_resemblance_has_its_level_and_some_power():
     rng = np.random.default_rng(0)
     z = rng.normal(size=(300, 5))
-    assert 0.3 < np.mean([resembles(z, rng.permutation(300)[:20], rng) for _ in range(20)]) < 0.7
-    assert resembles(z, np.flatnonzero(z[:, 0] > 0.5)[:20], rng) <= 0.01
+    p = softmax(np.c_[z[:, 4], -z[:, 4]], 1)
+    assert 0.3 < np.mean([looks_drawn(z, z, p, rng.permutation(300)[:20], rng) for _ in range(20)]) < 0.7
+    for picked in (np.flatnonzero(z[:, 0] > 0.5)[:20], np.argsort(np.abs(z[:, 4]))[:20]):
+        assert looks_drawn(z, z, p, picked, rng) <= 0.01
 
 
 def test_shares_are_equal_unless_the_labels_show_otherwise():

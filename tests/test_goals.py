@@ -1,9 +1,8 @@
 """The command's goals: that it says what `sp.Loop` says, in words that lead with the user's question."""
 
 import numpy as np
-import pandas as pd
 import pytest
-from labeling import Job, read_csv
+from labeling import Job, history_in, read_csv
 
 import ssl_prob as sp
 
@@ -167,13 +166,12 @@ def test_a_disagreement_is_shown_as_text(tmp_path):
 def test_draws_are_stored_and_survive_changes_to_the_file(tmp_path):
     job = Job(tmp_path, classes=("0", "1"))
     ids = job.advise(20, "--goal", "count")["batch"]["ids"]
-    record, p = job.state()["ledger"]["loop"], pd.read_csv(job.out / "predictions.csv", dtype={"tag": str}, index_col=0)
-    [draws] = [round_["draws"] for round_ in record["history"]["rounds"]]
-    assert [record["ids"][draw["row"]] for draw in draws] == ids and all(0 < draw["q"] < 0.2 for draw in draws)
-    np.testing.assert_allclose([draw["p"] for draw in draws], p.loc[ids, ["p_0", "p_1"]], atol=1e-6)
+    history = history_in(job.out)
+    [(batch, _)] = history.rounds
+    assert [draw.row for draw in batch.draws] == ids and all(0 < draw.q < 0.2 for draw in batch.draws)
 
     (job.out / ".last_round").unlink()  # so that the loop itself is asked twice
-    assert job.advise(20)["batch"]["ids"] == ids and job.state()["ledger"]["loop"] == record
+    assert job.advise(20)["batch"]["ids"] == ids and history_in(job.out).events == history.events
     job.answer()
     counts = by_class(job.advise(0), "count")
     job.table = job.table[::-1]

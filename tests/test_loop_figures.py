@@ -1,7 +1,6 @@
 """Whether a `Loop`'s figures hold: against enumeration, SciPy and simulation."""
 
 import itertools
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,35 +9,52 @@ from scipy import stats
 from scipy.special import softmax
 
 import ssl_prob as sp
+from ssl_prob.estimation.acceptance import draws_needed, least_confidence
+from ssl_prob.estimation.accuracy import ratio
+from ssl_prob.estimation.draws import Range, class_totals, random_width, worth
+from ssl_prob.estimation.remaining import draws_of, most_remaining
 from ssl_prob.inference.calibration import calibration_of
-from ssl_prob.labeling.history import Answer, Draw, History, Round
-from ssl_prob.labeling.sampled import predicted_of, sample_of, steps_of
-from ssl_prob.selection.drawing import draw, for_counting
-from ssl_prob.validation.acceptance import draws_needed, least_confidence
-from ssl_prob.validation.draws import Range, random_width, ratio, surprises, totals, worth
-from ssl_prob.validation.recall import chance_of_so_few, ruled_out
+from ssl_prob.labels.types import CLASS
+from ssl_prob.loop.drawing import draw, for_counting
+from ssl_prob.loop.events import Answered, Asked, ClassesSet, Draw, RowsChanged
+from ssl_prob.loop.history import History
+from ssl_prob.loop.pool import Pool, RowIndex
+from ssl_prob.loop.sample import design_of, sample_of
 
 
-def after_drawing(rows, q, p, truth):
-    """The history of one batch, in which `rows` were drawn in this order."""
-    left, sums = 1 - np.cumsum(q[rows]) + q[rows], p.sum(0) - np.cumsum(p[rows], 0) + p[rows]
-    draws = tuple(
-        Draw(row, q[row] / left[i], q.min() / left[i], False, tuple(p[row]), tuple(sums[i]))
-        for i, row in enumerate(rows)
-    )
-    round_ = Round(tuple(rows), (), len(q), draws, (0, 1), *map(tuple, surprises(p, q)))
-    answers = tuple(Answer(row, truth[row], None) for row in rows)
-    return replace(History(len(q)), classes=(0, 1), rounds=(round_,), answers=answers)
+def with_batch(history, rows, q, truth):
+    """`rows` were drawn in this order with chances q, which are 0 for the closed rows, and answered."""
+    left, open_ = 1 - np.cumsum(q[rows]) + q[rows], q > 0
+    draws = [
+        Draw(row, q[row] / left[i], q[open_].min() / left[i], open_.sum() - i, False) for i, row in enumerate(rows)
+    ]
+    asked = history.asking(Asked(rows, draws), set(np.flatnonzero(~open_).tolist()))
+    return history.after([asked, *(Answered(row, {CLASS: truth[row]}) for row in rows)])
 
 
-def test_drawn_rows_give_unbiased_totals_over_every_order_of_draws():
-    q, truth, p = np.array([0.4, 0.3, 0.15, 0.1, 0.05]), np.array([1, 0, 1, 1, 0]), np.full((5, 2), 0.5)
-    expected = np.zeros(2)
+def begun(n_rows):
+    return History().after([RowsChanged(range(n_rows)), ClassesSet([0, 1])])
+
+
+def sample_on(history, ids):
+    index = RowIndex(list(ids), np.arange(len(ids)))
+    return sample_of(design_of(history, index), Pool(history, index, (CLASS,)))
+
+
+def count_of(history, ids, truth, p):
+    labeled = np.isin(ids, list(history.labels))[:, None]
+    return class_totals(sample_on(history, ids), np.where(labeled, np.eye(2)[truth[ids]], 1.0), p[ids])
+
+
+@pytest.mark.parametrize(("kept", "total", "bias"), [([0, 1, 2, 3, 4], [2, 3], 1e-9), ([0, 1, 3, 4], [2, 2], 0.04)])
+def test_drawn_rows_give_unbiased_totals_over_every_order_of_draws(kept, total, bias):
+    """Once a row has gone, the draws' weights depend a little on when it was drawn."""
+    q, truth, expected = np.array([0.4, 0.3, 0.15, 0.1, 0.05]), np.array([1, 0, 1, 1, 0]), np.zeros(2)
     for rows in map(list, itertools.permutations(range(5), 3)):
-        history = after_drawing(rows, q, p, truth)
-        sample = sample_of(history, steps_of(history))
-        expected += sample.q.prod() * sample.row_weights()[0] @ np.eye(2)[truth]
-    assert expected == pytest.approx([2, 3])
+        history = with_batch(begun(5), rows, q, truth)
+        sample = sample_on(history.after(history.with_rows(kept)), kept)
+        expected += sample.q.prod() * sample.row_weights()[0] @ np.eye(2)[truth[kept]]
+    assert expected == pytest.approx(total, rel=bias)
 
 
 def test_rows_are_drawn_with_the_stated_probabilities_and_the_marked_ones_uniformly():
@@ -59,14 +75,31 @@ def test_a_count_holds_nine_times_in_ten(share, slope):
     p = softmax(np.c_[0 * x, slope * x + np.log(share / (1 - share))], 1)
     q = for_counting(p, np.ones(2))
     for _ in range(200):
-        history = after_drawing(draw(q, 100, rng).rows.tolist(), q, p, truth)
-        sample = sample_of(history, steps := steps_of(history))
-        known = np.eye(2)[truth] * history.labeled[:, None]
-        _, low, high = totals(sample, predicted_of(history, steps, sample, p), known, history.unlabeled, p)
+        history = with_batch(begun(n_rows), draw(q, 100, rng).rows.tolist(), q, truth)
+        _, low, high = count_of(history, np.arange(n_rows), truth, p)
         held.append(low[1] <= truth.sum() <= high[1])
         widths.append(high[1] - low[1])
     assert np.mean(held) >= 0.86  # two standard errors below 0.9
     assert slope < 0 or np.mean(widths) < random_width(truth.mean(), 100, n_rows)
+
+
+@pytest.mark.parametrize("change", ["cut to a month", "new rows", "new rows and draws"])
+def test_a_count_holds_when_rows_come_or_go(change):
+    rng, held = np.random.default_rng(0), []
+    truth = 1 * (rng.random(2000) < np.where(np.arange(2000) < 1500, 0.25, 0.7))
+    x = rng.normal(size=2000) + np.where(np.arange(2000) < 1500, 2 * truth - 1, -2)  # wrong on the new rows
+    p = softmax(np.c_[0 * x, 2 * x - 1], 1)
+    ids = np.arange(200 if change == "cut to a month" else 2000)
+    for _ in range(200):
+        q = for_counting(p[:1500], np.ones(2))
+        history = with_batch(begun(1500), draw(q, 100, rng).rows.tolist(), q, truth)
+        history = history.after(history.with_rows(ids.tolist()))
+        if change == "new rows and draws":
+            q = ~np.isin(ids, list(history.labels)) / 1900
+            history = with_batch(history, rng.choice(2000, 100, False, q).tolist(), q, truth)
+        _, low, high = count_of(history, ids, truth, p)
+        held.append(low[1] <= truth[ids].sum() <= high[1])
+    assert np.mean(held) >= 0.86  # two standard errors below 0.9
 
 
 def test_equal_weights_give_clopper_and_pearsons_interval():
@@ -79,21 +112,51 @@ def test_a_range_is_worth_the_random_labels_that_would_give_it():
     assert worth(Range(*np.array([[3e6], [low], [high]])), 10**7) == pytest.approx(200, abs=1)
 
 
-def test_a_run_without_finds_has_the_hypergeometric_chance():
-    hits = np.r_[np.ones(10, bool), np.zeros(50, bool)]
-    assert chance_of_so_few(hits, 150, 3) == pytest.approx(np.prod((150 - np.arange(3)) / (200 - np.arange(3))))
+def test_draws_without_a_find_rule_out_no_more_than_the_hypergeometric_does():
+    draws = draws_of(np.zeros(150, bool), 400 - np.arange(150), np.zeros(150), 100)
+    most = most_remaining(draws, 100, 250, 0.95)
+    assert stats.hypergeom.pmf(0, 400, most + 1, 150) <= 0.1 < stats.hypergeom.pmf(0, 400, most - 1, 150)
 
 
-def test_a_search_in_random_order_seldom_stops_short():
+@pytest.mark.parametrize("hidden", [5, 8, 25])
+def test_a_check_after_every_batch_seldom_stops_short(hidden):
+    """The ranking has found 40 rows, and says nothing of the others."""
     rng, short = np.random.default_rng(0), []
-    for _ in range(100):
-        hits = rng.permutation(200) < 25
-        for n in range(20, 201, 20):
-            found = hits[:n].sum()
-            if n == 200 or (found and ruled_out(hits[:n], 200 - n, int(found / 0.9 + 1e-9) + 1 - found)):
+    for _ in range(300):
+        hits = rng.permutation(400) < hidden
+        for n in range(20, 401, 20):
+            found = 40 + hits[:n].sum()
+            draws = draws_of(hits[:n], 400 - np.arange(n), np.cumsum(hits[:n][::-1])[::-1], 40)
+            if most_remaining(draws, found, 400 - n, 0.9) < int(found / 0.9 + 1e-9) + 1 - found:
                 break
-        short.append(found < 0.9 * 25)
+        short.append(found < 0.9 * (40 + hidden))
     assert np.mean(short) <= 0.1
+
+
+@pytest.mark.slow
+def test_a_search_finds_a_cluster_that_ranks_last():
+    rng = np.random.default_rng(0)
+    kind = np.repeat([0, 1, 2], [740, 48, 12])
+    x = rng.normal(size=(800, 2)) + np.array([[0, 0], [5, 0], [-5, 0]])[kind]
+    truth = 1 * (kind > 0)
+    y = np.where(np.isin(np.arange(800), [0, 1, 740, 741]), truth, np.nan)
+    loop = sp.Loop(x, y, model=sp.models.logistic(), goal="find", positive=1)
+    while not loop.status().stop:
+        rows = loop.ask(40)
+        loop.tell(rows, truth[rows])
+    assert loop.status().found >= 57
+
+
+def test_classifying_does_not_stop_while_a_class_could_hide():
+    truth = np.arange(3000) % 2
+    x = np.random.default_rng(0).normal(size=(3000, 2)) + 8.0 * truth[:, None]
+
+    def status(n):
+        y = np.where(np.arange(3000) < n, truth, np.nan)
+        return sp.Loop(x, y, model=sp.models.logistic(), random_rows=range(n)).status()
+
+    assert not status(60).stop and "a class that has no label yet could still have 3.8%" in status(60).reason
+    assert status(120).stop
 
 
 def test_predictions_that_are_a_little_too_often_wrong_are_seldom_accepted():

@@ -122,12 +122,12 @@ def test_classifying_gives_a_fit_and_figures_for_each_tag():
 def test_a_wrong_tag_is_the_most_doubtful_and_only_its_fit_is_made_again():
     loop = started(100, random_rows=np.arange(100))
     row, before = int(X[:100, 1].argmax()), loop.fit.by_tag
-    loop.tell([row], [{"b": 1}], by="ann")
+    loop.tell([row], [{"b": 0}], by="ann")
     loop.tell([row], [{"b": 0}], by="bo")
     status = loop.status()
     assert status.doubtful[0] == row and status.doubts.loc[row, "tag"] == "b"
     assert status.doubts.loc[row, "suggested"] == lists([row])[0]
-    assert status.disagreements.values.tolist() == [[row, "b", 1, "ann"], [row, "b", 0, "bo"]]
+    assert status.disagreements.values.tolist() == [[row, "b", 1, None], [row, "b", 0, "ann"], [row, "b", 0, "bo"]]
     assert [loop.fit.by_tag[tag] is before[tag] for tag in TAGS] == [True, False, True]
 
 

@@ -1,101 +1,31 @@
 """The server of `ssl-prob label`, with no browser. Here a refit runs only when the test says so."""
 
 import contextlib
-import errno
 import io
 import json
-import os
-import random
 import socket
+import sqlite3
 import stat
 from collections import Counter
 
 import numpy as np
 import pytest
 from browsing import work
-from labeling import Job, read_csv, run
+from labeling import Job, answers_in, history_in, read_csv, run
 from PIL import Image
+from serving import opened
 
-import ssl_prob as sp
-from ssl_prob.labeling import advise, journal, meanwhile
-from ssl_prob.labeling import folder as files
-from ssl_prob.labeling.dataset import Source
-from ssl_prob.labeling.history import History
-from ssl_prob.labeling.options import Options
-from ssl_prob.labeling.page import serve
-from ssl_prob.labeling.page.address import listen
-from ssl_prob.labeling.page.worker import Worker
-from ssl_prob.labeling.sampled import sample_of, steps_of
-
-
-class Inline:
-    """A worker in this process. `meanwhile` happens after it has taken its question, and before it replies."""
-
-    step = ""
-
-    def __init__(self, prepare, work):
-        self.work, self.meanwhile = work, lambda: None
-
-    def __call__(self, *arguments):
-        result = self.work(lambda step: None, *arguments)
-        self.meanwhile()
-        return result
-
-    def close(self):
-        pass
-
-
-class Page:
-    def __init__(self, parts, truth):
-        self.parts, self.truth, self.client = parts, truth, parts.app.test_client()
-
-    def get(self, path, **query):
-        return self.client.get(f"/secret/{path}", query_string=query)
-
-    def post(self, path, row, **body):
-        return self.client.post(f"/secret/{path}", json={"id": row["id"], "was": row["said"], **body})
-
-    @property
-    def state(self):
-        return self.get("state").json
-
-    def answer(self, n=1):
-        rows = []
-        for _ in range(n):
-            rows.append(row := self.state["row"])
-            assert self.post("answer", row, names=self.truth[row["id"]].split(";")).status_code == 200
-        return [row["id"] for row in rows]
-
-    def refit(self, meanwhile=0):
-        self.parts.refitter._worker.meanwhile = lambda: self.answer(meanwhile)
-        self.parts.refitter.refit()
-        assert not self.state["problems"]
-        return self.parts.refitter.outcome.advice
-
-
-@pytest.fixture
-def opened(monkeypatch):
-    """Opens a job's page. If it is left `killed`, nothing is written on the way out."""
-    monkeypatch.setattr(serve, "Worker", Inline)
-    random.seed(0)
-
-    @contextlib.contextmanager
-    def opening(job, killed=False, model="gaussian", **options):
-        job.table.to_csv(job.path, index=False)
-        asked = advise.Job(Source(job.path, "pet", "tag"), job.out, Options(**options), model, 20, False, "")
-        with serve.assembled(asked, "secret", lambda step: None, None) as parts:
-            yield Page(parts, job.truth)
-            if killed:
-                parts.saver.save = lambda: False
-
-    return opening
+from ssl_prob.app.page import serve
+from ssl_prob.app.page.address import listen
+from ssl_prob.app.page.worker import Worker
+from ssl_prob.app.workspace import folder as files
 
 
 def answers_of(job):
-    return job.state()["ledger"]["answers"]
+    return answers_in(history_in(job.out))
 
 
-def test_only_the_page_itself_is_answered(tmp_path, opened):
+def test_only_the_page_itself_is_answered(tmp_path):
     with opened(Job(tmp_path)) as page:
         row, get = page.state["row"], page.client.get
         body = {"id": row["id"], "was": row["said"], "names": ["cat"]}
@@ -123,13 +53,13 @@ def test_only_the_page_itself_is_answered(tmp_path, opened):
 @pytest.mark.parametrize(
     "body", [{"names": ["cta"]}, {"names": ["cat", "dog"]}, {"names": []}, {"names": "cat"}, {"names": [[]]}, {}]
 )
-def test_an_answer_that_is_no_class_changes_nothing(tmp_path, opened, body):
+def test_an_answer_that_is_no_class_changes_nothing(tmp_path, body):
     with opened(Job(tmp_path)) as page:
         before = page.state
         assert page.post("answer", before["row"], **body).status_code == 400 and page.state == before
 
 
-def test_an_answer_counts_once_whatever_is_sent_again(tmp_path, opened):
+def test_an_answer_counts_once_whatever_is_sent_again(tmp_path):
     with opened(job := Job(tmp_path)) as page:
         row = page.state["row"]
         assert page.post("answer", row, names=["cat"]).json == page.post("answer", row, names=["cat"]).json
@@ -138,54 +68,74 @@ def test_an_answer_counts_once_whatever_is_sent_again(tmp_path, opened):
         [second] = page.answer()
         last = page.state["last"]
         assert page.post("undo", last).json["row"]["id"] == page.post("undo", last).json["row"]["id"] == second
-    assert job.state()["ledger"]["votes"] == {row["id"]: [{"label": "cat", "by": "", "source": "sheet"}]}
-    assert job.labels()[row["id"]] == "cat" and not (job.out / journal.JOURNAL).exists()
+    assert [len(answers) for id_, answers in history_in(job.out).answers.items() if id_ >= "00112"] == [1]
+    assert job.labels()[row["id"]] == "cat"
 
 
-def test_a_full_disk_keeps_the_row_and_loses_nothing(tmp_path, opened, monkeypatch):
-    def full(descriptor):
-        raise OSError(errno.ENOSPC, "No space left on device")
+def test_a_full_disk_keeps_the_row_and_loses_nothing(tmp_path, monkeypatch):
+    def full(log):
+        raise sqlite3.OperationalError("database or disk is full")
 
     with opened(job := Job(tmp_path), killed=True) as page:
         [first], row = page.answer(), page.state["row"]
         with monkeypatch.context() as disk:
-            disk.setattr(os, "fsync", full)
+            disk.setattr("ssl_prob.app.workspace.log.Log._connected", full)
             reply = page.post("answer", row, names=["cat"])
-            assert reply.status_code == 507 and "No space left" in reply.text and page.state["row"] == row
-            assert not page.parts.saver.save() and "answers are safe" in page.state["problems"][0]
+            assert reply.status_code == 507 and "disk is full" in reply.text and page.state["row"] == row
+            page.parts.saver.save()
+            assert "answers are safe" in page.state["problems"][0]
         assert page.post("answer", row, names=["dog"]).status_code == 200
     with opened(job):
         assert answers_of(job) == {first: job.truth[first], row["id"]: "dog"}
 
 
-def test_a_kill_loses_no_answer_correction_undo_skip_or_class(tmp_path, opened):
+def test_a_kill_loses_no_answer_correction_undo_skip_or_class(tmp_path):
     with opened(job := Job(tmp_path), killed=True) as page:
         corrected, undone = page.answer(2)
-        assert page.parts.saver.save()  # labels.csv now has both, and must not bring them back
+        page.parts.saver.save()  # labels.csv now has both, and must not bring them back
         page.post("undo", page.state["last"])
         page.post("answer", page.state["row"], skip=True)
         page.client.post("/secret/class", json={"name": " fox "})
         for id_ in (corrected, "00100"):  # the second has its label from the file
             page.post("answer", page.get("row", id=id_).json, names=["fox"])
         [later] = page.answer()
-    lines = (job.out / journal.JOURNAL).read_bytes()
-    for left in (lines + b'{"number": 99, "id": "001', lines):  # cut short; then not removed after it was taken in
-        (job.out / journal.JOURNAL).write_bytes(left)
-        with opened(job) as page:
-            assert not page.parts.refitter._worker.work.work.notes
-        assert answers_of(job) == {corrected: "fox", "00100": "fox", later: job.truth[later]}
-        assert job.state()["ledger"]["skipped"] == [undone] and len(job.state()["ledger"]["votes"][corrected]) == 2
+    with opened(job) as page:
+        assert not page.parts.refitter._work.notes
+    history = history_in(job.out)
+    assert answers_in(history) == {corrected: "fox", "00100": "fox", later: job.truth[later]}
+    assert list(history.skips) == [undone] and len(history.answers[corrected]) == 2
 
 
-def test_a_damaged_journal_is_named(tmp_path, opened):
-    with opened(job := Job(tmp_path), killed=True) as page:
+def test_undo_takes_back_only_your_own_last_act(tmp_path):
+    job = Job(tmp_path)
+    with opened(job, by="Ann") as page:
+        kept, undone = page.answer(2)
+        anns = page.state["last"]
+    with opened(job, by="Bo") as page:
+        assert page.state["last"] is None and page.post("undo", anns).json["labeled"] == 14
+        [bos] = page.answer()
+    with opened(job, by="Ann") as page:
+        page.post("undo", page.state["last"])
+        skipped = page.state["row"]
+        page.post("answer", skipped, skip=True)
+    with opened(job, by="ann") as page:
+        assert page.post("undo", page.state["last"]).json["row"]["id"] == skipped["id"] == undone
+        page.post("answer", page.get("row", id="00100").json, names=["cat"])  # a doubt is confirmed
+        page.post("undo", page.state["last"])
+    history = history_in(job.out)
+    assert answers_in(history).keys() == {kept, bos} and not history.skips and not history.is_settled("00100")
+
+
+def test_undo_stops_at_an_answer_on_a_sheet(tmp_path):
+    job = Job(tmp_path, labeled=0)
+    with opened(job, classes=["cat", "dog"]) as page:
         page.answer()
-    path = job.out / journal.JOURNAL
-    path.write_bytes(b"\0\0\n" + path.read_bytes())
-    assert "journal.jsonl is damaged in line 1" in job.run().stderr and path.exists()
+    (job.out / "to_label.csv").write_text("tag,pet\n00219,dog\n00218,cat\n")
+    with opened(job) as page:
+        assert page.state["last"] is None
 
 
-def test_an_edit_of_labels_csv_is_taken_in_while_the_page_is_open(tmp_path, opened):
+def test_an_edit_of_labels_csv_is_taken_in_while_the_page_is_open(tmp_path):
     with opened(job := Job(tmp_path)) as page:
         good, bad = page.answer(2)
         page.parts.saver.save()
@@ -199,32 +149,29 @@ def test_an_edit_of_labels_csv_is_taken_in_while_the_page_is_open(tmp_path, open
     assert any(b"cta" in path.read_bytes() for path in (job.out / "old_sheets").iterdir())
 
 
-def test_such_an_edit_leaves_answered_rows_in_their_batch(tmp_path, opened):
-    job = Job(tmp_path, labeled=0)
-    ids = job.advise(6, "--class", "cat", "--class", "dog")["batch"]["ids"]
-    with opened(job) as page:
-        page.answer(2)
-        with (job.out / "labels.csv").open("a") as labels:
-            labels.write(f"{ids[4]},cat,\n")
-    assert meanwhile.last_batch(job.state()["ledger"]["loop"]) == [ids[i] for i in (0, 1, 4, 2, 3, 5)]
-
-
-def test_new_classes_keep_their_keys(tmp_path, opened):
+def test_new_classes_keep_their_keys(tmp_path):
     with opened(job := Job(tmp_path, labeled=0), goal="find", positive="owl") as page:
         added = [page.client.post("/secret/class", json={"name": name}) for name in ("dog", "cat", "Dog ", "?", " ")]
         assert [reply.json and reply.json["added"] for reply in added] == ["dog", "cat", "dog", None, None]
+    with opened(job) as page:
         assert [each["name"] for each in page.state["classes"]] == ["owl", "dog", "cat"]
     assert job.advise(0)["positive"] == "owl"
 
 
-def test_the_last_row_ends_it(tmp_path, opened):
+def test_a_slip_in_the_class_to_find_is_caught(tmp_path):
+    with opened(Job(tmp_path, labeled=0), goal="find", positive="inclde") as page:
+        reply = page.client.post("/secret/class", json={"name": "include"})
+        assert reply.status_code == 400 and "--positive 'include'" in reply.text
+
+
+def test_the_last_row_ends_it(tmp_path):
     with opened(Job(tmp_path, rows=15)) as page:
         assert len(set(ids := page.answer(3))) == 3 and page.state["row"] is None
         assert page.post("undo", page.state["last"]).json["row"]["id"] == ids[-1]
 
 
 @pytest.mark.slow
-def test_advise_and_the_page_continue_each_other(tmp_path, opened):
+def test_advise_and_the_page_continue_each_other(tmp_path):
     job = Job(tmp_path)
     ids = job.advise(12, "--goal", "count", "--first-labels", "chosen")["batch"]["ids"]
     job.answered()[:4].to_csv(job.sheet, index=False)
@@ -240,7 +187,7 @@ def test_advise_and_the_page_continue_each_other(tmp_path, opened):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("goal", "meanwhile"), [("count", 30), ("classify", 1), ("classify", 7), ("find", 7)])
-def test_answers_during_a_refit_keep_the_books_straight(tmp_path, opened, goal, meanwhile):
+def test_answers_during_a_refit_keep_the_books_straight(tmp_path, goal, meanwhile):
     job = Job(tmp_path, rows=400)
     with opened(job, goal=goal, first_labels="chosen", positive="dog" if goal == "find" else None) as page:
         page.refit()
@@ -248,8 +195,9 @@ def test_answers_during_a_refit_keep_the_books_straight(tmp_path, opened, goal, 
             page.answer()
             page.refit(meanwhile)
         n = page.state["labeled"] - 12
-    advice, history = job.advise(4), History.from_record(job.state()["ledger"]["loop"]["history"])
-    assert not history.declined.any() and history.asked[[row for row in history.labels if row >= 12]].all()
+    advice, history = job.advise(4), history_in(job.out)
+    asked = {row for batch, _ in history.rounds for row in batch.rows}
+    assert not history.passes and asked >= answers_in(history).keys()
     assert not any("unaccounted" in warning for warning in advice["warnings"])
     if goal == "count":
         low, high = advice["classes"][0]["count"]["interval"]
@@ -259,11 +207,11 @@ def test_answers_during_a_refit_keep_the_books_straight(tmp_path, opened, goal, 
 
 
 @pytest.mark.slow
-def test_rows_drawn_before_the_first_fit_count_and_their_skips_widen_the_range(tmp_path, opened):
+def test_rows_drawn_before_the_first_fit_count_and_their_skips_widen_the_range(tmp_path):
     def width():
         return np.ptp(page.refit()["classes"][0]["count"]["interval"])
 
-    with opened(Job(tmp_path, rows=400), goal="count", first_labels="chosen") as page:
+    with opened(Job(tmp_path, rows=400, apart=6.0), goal="count", first_labels="chosen") as page:
         page.answer(10)
         page.refit(meanwhile=10)
         assert page.refit()["drawn"] == 20
@@ -275,23 +223,23 @@ def test_rows_drawn_before_the_first_fit_count_and_their_skips_widen_the_range(t
         assert width() < wide and page.refit()["drawn"] == 31 and not page.state["progress"]["warnings"]
 
 
-def test_draws_made_beside_a_batch_are_unbiased():
-    """Rows 0 to 9 are of the class. The batch chose some of those, and the file has lost others since."""
-    ids, rng, totals = list(map(str, range(40))), random.Random(0), []
-    loop = sp.Loop(np.arange(40.0)[:, None], ["a"] * 3 + [None] * 37, ids=ids)
-    loop.adopt([3, 4, 5, 6], [False] * 4)
-    record, present = loop.to_record(), ids[:30]
-    for _ in range(1500):
-        draws = rng.choices(present, k=12)
-        history = History.from_record(meanwhile.with_draws(record, draws, present)["history"])
-        history = history.answered([(int(id_), "a", None) for id_ in draws])
-        totals.append(sample_of(history, steps_of(history)).row_weights()[0][:10].sum())
-    assert np.mean(totals) == pytest.approx(10, abs=0.3)
-    assert [mask.tolist() for mask in history.closed_by_round()][-1] == [True] * 3 + [False] * 37
+@pytest.mark.slow
+def test_every_output_has_the_last_answer(tmp_path):
+    with opened(job := Job(tmp_path)) as page:
+        page.refit()
+        [first] = page.answer()
+        downloaded = read_csv(io.BytesIO(page.get("predictions.csv").data)).set_index("tag")
+        assert downloaded["your_label"][first] == job.truth[first]
+    assert read_csv(job.out / "predictions.csv").set_index("tag")["your_label"][first] == job.truth[first]
+    with opened(job) as page:  # and is stopped before it has fitted anything
+        [second] = page.answer()
+    assert read_csv(job.out / "predictions.csv").set_index("tag")["your_label"][second] == job.truth[second]
+    report = (job.out / "report.html").read_text("utf-8")
+    assert "14 labeled" in report and "The figures rest on the 12 labels" in report
 
 
 @pytest.mark.slow
-def test_the_guess_is_withheld_on_drawn_rows(tmp_path, opened):
+def test_the_guess_is_withheld_on_drawn_rows(tmp_path):
     with opened(job := Job(tmp_path)) as page:
         batch = page.refit()["batch"]
         drawn, chosen = (np.array(batch["ids"])[np.equal(batch["drawn"], flag)] for flag in (True, False))
@@ -299,11 +247,14 @@ def test_the_guess_is_withheld_on_drawn_rows(tmp_path, opened):
             assert {page.get(path, id=id_, name="cat").status_code for id_ in drawn} == {409}
         assert page.get("guess", id=chosen[0]).json[0]["probability"] >= 0.5
         listed = {row["id"] for start in (0, 50, 100) for row in page.get("predictions", start=start).json["rows"]}
+        downloaded = read_csv(io.BytesIO(page.get("predictions.csv").data))
+        for table in (downloaded, read_csv(job.out / "predictions.csv")):
+            assert set(table.query("prediction == '' and p_cat == ''")["tag"]) == set(drawn)
         assert listed == job.truth.keys() - set(drawn) and "probability" not in json.dumps(page.state["row"])
 
 
 @pytest.mark.slow
-def test_the_lists_and_the_reasons(tmp_path, opened):
+def test_the_lists_and_the_reasons(tmp_path):
     job = Job(tmp_path, labeled=60, apart=6.0)
     job.table.loc[4, "pet"] = "dog"
     with opened(job) as page:
@@ -329,7 +280,7 @@ def test_the_lists_and_the_reasons(tmp_path, opened):
 
 
 @pytest.mark.slow
-def test_a_new_tag_is_unknown_on_earlier_rows_until_they_are_asked_again(tmp_path, opened):
+def test_a_new_tag_is_unknown_on_earlier_rows_until_they_are_asked_again(tmp_path):
     job = Job(tmp_path, classes=("cat", "dog;loud"), rows=40)
     with opened(job, killed=True, tags=";") as page:
         page.answer(2)
@@ -347,7 +298,7 @@ def test_a_new_tag_is_unknown_on_earlier_rows_until_they_are_asked_again(tmp_pat
     assert Counter(read_csv(job.out / "predictions.csv")["prediction"])["dog;loud"] >= 15
 
 
-def test_only_the_images_of_the_data_are_served(tmp_path, opened):
+def test_only_the_images_of_the_data_are_served(tmp_path):
     job = Job(tmp_path, rows=12, labeled=2)
     job.table["photo"] = [f"{i}.tiff" for i in range(12)]
     Image.new("RGB", (3200, 8), "red").save(tmp_path / "0.tiff")
@@ -359,7 +310,7 @@ def test_only_the_images_of_the_data_are_served(tmp_path, opened):
         assert [reply.status_code for reply in others] == [400, 404, 404] and "private" not in others[0].text
 
 
-def test_a_failing_model_does_not_stop_the_labeling(tmp_path, opened):
+def test_a_failing_model_does_not_stop_the_labeling(tmp_path):
     with opened(Job(tmp_path), model="gausian") as page:
         page.parts.refitter.refit()
         assert "--model must be" in page.state["problems"][0] and len(page.answer(3)) == 3

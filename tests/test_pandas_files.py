@@ -16,7 +16,7 @@ def trained(folder, columns, model="auto", separator=","):
     labels = [("no", "yes")[kind] if i < 30 else "" for i, kind in enumerate(KIND)]
     table = pd.DataFrame({"id": [f"K-{i}" for i in range(N)], **columns, "label": labels})
     table.to_csv(path := folder / "rows.csv", index=False, sep=separator)
-    result = run("advise", path, "--label", "label", "--out", folder / "out", "--model", model)
+    result = run("advise", path, "--label", "label", "--out", folder / "out", "--model", model, "--next", 0)
     assert result.exit_code == 0, result.output
     stored = pd.read_csv(folder / "out" / "predictions.csv")[["p_no", "p_yes"]].to_numpy()
     return path, sp.load(folder / "out" / "model.sslprob"), stored
@@ -74,7 +74,7 @@ def test_columns_beside_text(tmp_path):
 
 def test_thousands_points_that_pandas_has_lost_are_refused(tmp_path):
     columns = {
-        "price": [f"{2 + 3 * kind}.{i % 4 * 250:03}" for i, kind in enumerate(KIND)],
+        "price": [f"{2 + 3 * kind}.{i % 8 * 125:03}" for i, kind in enumerate(KIND)],
         "mass": [f"{i % 9},5" for i in range(N)],
     }
     path, fit, stored = trained(tmp_path, columns, separator=";")

@@ -11,7 +11,7 @@ import pytest
 from sklearn.base import clone
 
 import ssl_prob as sp
-from ssl_prob.validation import refits
+from ssl_prob.estimation import refits
 
 RNG = np.random.default_rng(0)
 TRUTH = np.arange(200) % 2
@@ -21,10 +21,6 @@ Y = np.where(np.arange(200) < 24, TRUTH, np.nan)
 
 def last(query):
     return query.candidates[::-1][: query.n]
-
-
-def last_of_five(fit, X, y, n, seed):
-    return np.flatnonzero(pd.isna(y))[::-1][:n]
 
 
 def test_a_strategy_is_told_everything_that_select_was():
@@ -46,14 +42,13 @@ def test_a_strategy_is_told_everything_that_select_was():
 
 @pytest.mark.parametrize("share", [0.0, 0.5, 1.0])
 @pytest.mark.parametrize("n", [0, 10, 500])
-def test_both_signatures_give_one_batch(n, share):
-    new, old = (sp.select(None, X, Y, n, strategy=f, random_share=share) for f in (last, last_of_five))
-    assert new.indices.tolist() == old.indices.tolist() and len(set(new.indices)) == min(n, 176)
+def test_a_strategy_fills_the_batch_beside_the_random_rows(n, share):
+    assert len(set(sp.select(None, X, Y, n, strategy=last, random_share=share).indices)) == min(n, 176)
 
 
 def test_simulate_takes_the_same_functions():
-    curves = sp.simulate(sp.models.gaussian(), X, TRUTH, X, TRUTH, [10, 20], strategies=[last, last_of_five], runs=1)
-    assert curves.table()["last"].equals(curves.table()["last_of_five"])
+    curves = sp.simulate(sp.models.gaussian(), X, TRUTH, X, TRUTH, [10, 20], strategies=[last, "random"], runs=1)
+    assert set(curves.table()) == {"last", "random"}
     with pytest.raises(ValueError, match="Two strategies have one name"):
         sp.simulate(sp.models.gaussian(), X, TRUTH, X, TRUTH, [10], strategies=[lambda q: 1, lambda q: 2])
 

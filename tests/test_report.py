@@ -9,9 +9,10 @@ MARKUP = "<b>bold</b> & <script>document.title = 'ran'</script>"
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
     job = Job(tmp_path_factory.mktemp("report"), labeled=40, classes=("<i>cat</i>", "{{ dog }}"))
-    job.table["<u>remark</u>"] = MARKUP
     job.table["<u>empty</u>"] = ""
-    job.advice = job.advise(8, "--ignore", "<u>remark</u>")
+    job.advise(8)
+    job.table["<u>remark</u>"] = MARKUP  # as a new column it is shown, but not learned from
+    job.advice = job.advise(8)
     return job
 
 
@@ -26,7 +27,7 @@ def in_order(text, *phrases):
 
 
 def test_the_answer_comes_first_and_the_promise_last(job):
-    terminal = job.run("--next", 8, "--ignore", "<u>remark</u>").stdout
+    terminal = job.run("--next", 8).stdout
     for text in (terminal, (job.out / "report.html").read_text(encoding="utf-8")):
         assert in_order(text, "% by guessing", "Precision", "Go on", "rows help?", "Details", "were exactly right")
 
@@ -34,11 +35,11 @@ def test_the_answer_comes_first_and_the_promise_last(job):
 def test_a_routine_note_is_no_warning(tmp_path):
     job = Job(tmp_path, labeled=0)
     job.table["blank"] = ""
-    job.table.loc[:2, "pet"] = "Unknown"
+    job.table.loc[:2, "pet"] = "a;b"
     advice = job.advise()
     assert advice["routine"] == ["Column 'blank' is empty; it is left out."] and len(advice["warnings"]) == 2
     for text in (job.run("--next", 4).stdout, (job.out / "report.html").read_text(encoding="utf-8")):
-        assert in_order(text, "Warnings", "is read as a class", "Details", "is empty")
+        assert in_order(text, "Warnings", "several classes", "Details", "is empty")
 
 
 @pytest.mark.slow
@@ -60,7 +61,7 @@ def test_the_page_in_a_browser(job):
         page.goto(address := (job.out / "report.html").as_uri())
         assert requests == [address] and not complaints and page.title() == "Labeling advice for pets.csv"
         sections = page.eval_on_selector_all("section", "all => all.map(section => section.id)")
-        assert [name for name in sections if name][:2] == ["answers", "accept"]
+        assert [name for name in sections if name][:3] == ["answers", "warnings", "accept"]
         goal, step = page.locator("#answers article").all_inner_texts()
         assert "by guessing" in goal and "Precision" in goal and "Go on: label 8 rows" in step
         assert "exactly right" not in page.inner_text("body")

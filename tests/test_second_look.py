@@ -3,9 +3,7 @@
 import shutil
 
 import pytest
-from labeling import Project, read_csv
-
-from ssl_prob.labeling import folder as files
+from labeling import Project, history_in, read_csv
 
 
 @pytest.fixture
@@ -23,16 +21,16 @@ def sign(pets, name, *answers):
 
 
 def said(pets, id_):
-    return [(vote["by"], vote["label"]) for vote in pets.ledger.votes[id_]]
+    return [(answer.by, *answer.label.values()) for answer in pets.history.answers[id_].values()]
 
 
 def test_names_come_from_a_column_or_else_from_the_option(pets):
     pets.fill("cat", "dog", "", annotator=["Ann", "", "Ann"])
     pets.round(by="Bo")
     assert list(read_csv(pets.labels)["answered by"]) == ["", "", "Ann", "Bo"] and not pets.notes
-    before = pets.ledger
+    before = pets.history.events
     pets.round(by="Cy")
-    assert pets.ledger == before and not pets.notes
+    assert pets.history.events == before and not pets.notes
 
 
 def test_the_inputs_own_column_names_no_one(tmp_path):
@@ -41,7 +39,12 @@ def test_the_inputs_own_column_names_no_one(tmp_path):
     pets.round(["00003"])
     pets.fill("cat")
     pets.round()
-    assert said(pets, "00003") == [("", "cat")] and list(read_csv(pets.labels)) == ["tag", "pet", "source"]
+    assert said(pets, "00003") == [("", "cat")] and list(read_csv(pets.labels)) == [
+        "tag",
+        "pet",
+        "source",
+        "row version",
+    ]
 
 
 def test_disagreements_are_kept_and_the_commonest_answer_is_used(pets):
@@ -49,7 +52,7 @@ def test_disagreements_are_kept_and_the_commonest_answer_is_used(pets):
     sign(pets, "Bo", "cat", "dog", "dog")
     sign(pets, "Cy", "", "", "dog")
     assert pets.round() == pets.round() == {"00003": "cat", "00004": "cat", "00005": "dog"}
-    assert list(pets.ledger.disagreements()) == ["00004", "00005"]
+    assert list(pets.history.disagreements()) == ["00004", "00005"]
     assert said(pets, "00005") == [("Ann", "cat"), ("Bo", "dog"), ("Cy", "dog")]
     assert list(read_csv(pets.labels)["answered by"])[2:] == ["Ann, Bo", "Ann", "Bo, Cy"]
 
@@ -68,8 +71,8 @@ def test_a_person_may_differ_from_the_file_but_not_from_themselves(pets):
     pets.sheet.write_text("tag,pet,by\n0,dog,Ann\n3,cat,Ann\n3,dog,ann\n4,cat,\n4,dog,\n")
     with pytest.raises(ValueError, match=r"2 rows need.*\n.*row 4: id 3 .*\n.*row 6: id 4 .*'answered by'"):
         pets.round()
-    ledger = files.read_ledger(pets.out)
-    assert ledger.labels["00000"] == "cat" and list(ledger.disagreements()) == ["00000"]
+    history = history_in(pets.out)
+    assert history.spelled("00000") == "cat" and list(history.disagreements()) == ["00000"]
 
 
 def test_a_second_look_corrects_confirms_or_leaves(pets):
@@ -78,8 +81,8 @@ def test_a_second_look_corrects_confirms_or_leaves(pets):
     assert list(read_csv(pets.second_look))[:5] == ["tag", "pet", "label so far", "model suggests", "why it is doubted"]
     pets.fill("Dog ", "cat", "", "?", sheet=pets.second_look)
     assert pets.round() == pets.recorded() == {"00003": "dog", "00004": "cat", "00005": "cat"}
-    assert [pets.ledger.is_settled(f"0000{i}") for i in (3, 4, 5, 1)] == [True, True, False, True]
-    assert not pets.notes and not pets.second_look.exists() and not pets.ledger.disagreements()
+    assert [pets.history.is_settled(f"0000{i}") for i in (3, 4, 5, 1)] == [True, True, False, True]
+    assert not pets.notes and not pets.second_look.exists() and not pets.history.disagreements()
 
 
 def test_the_sheets_may_come_back_with_their_headers_in_capitals(pets):
@@ -96,12 +99,12 @@ def test_a_second_look_settles_a_disagreement_which_is_still_kept(pets):
     sign(pets, "Bo", "dog", "", "")
     pets.round(doubt=["00003"])
     pets.fill("dog", sheet=pets.second_look)
-    assert pets.round(by="Cy") == {"00003": "dog"} and pets.ledger.is_settled("00003")
+    assert pets.round(by="Cy") == {"00003": "dog"} and pets.history.is_settled("00003")
     pets.sheet.write_text("tag,pet,by\n3,cat,Di\n3,cat,Ed\n")
-    assert pets.round() == {"00003": "dog"} and len(pets.ledger.disagreements()["00003"]) == 5
+    assert pets.round() == {"00003": "dog"} and len(said(pets, "00003")) == 5
 
 
-@pytest.mark.parametrize("lost", [[], ["labels.csv"], ["state.json", ".state.copy"]])
+@pytest.mark.parametrize("lost", [[], ["labels.csv"], ["log.sqlite"]])
 def test_a_label_of_the_file_is_corrected_without_writing_the_file(pets, lost):
     pets.round(doubt=["00000"])
     pets.fill("dog", sheet=pets.second_look)
@@ -110,9 +113,9 @@ def test_a_label_of_the_file_is_corrected_without_writing_the_file(pets, lost):
     for name in lost:
         (pets.out / name).unlink()
     assert pets.round() == {"00000": "dog"} and pets.path.read_bytes() == before
-    assert read_csv(pets.labels).values[0].tolist() == ["00000", "dog", "second look"]
+    assert read_csv(pets.labels).values[0, :3].tolist() == ["00000", "dog", "second look"]
     read_csv(pets.labels).assign(pet=["", "dog"]).to_csv(pets.labels, index=False)
-    assert pets.round() == {} and pets.ledger.labels["00000"] == "cat"
+    assert pets.round() == {} and pets.history.spelled("00000") == "cat"
 
 
 def test_the_file_may_follow_a_correction_but_not_contradict_it(pets):
@@ -123,13 +126,13 @@ def test_the_file_may_follow_a_correction_but_not_contradict_it(pets):
     with pytest.raises(ValueError, match="is labeled 'fox', but labels.csv has 'dog'"):
         pets.round()
     pets.write(read_csv(pets.path).replace({"fox": "dog"}))
-    assert pets.round() == {"00000": "dog"}
+    assert pets.round() == {} and pets.history.spelled("00000") == "dog"
 
 
 def test_a_doubted_label_may_be_corrected_in_the_file_instead(pets):
     pets.round(doubt=["00000"])
     pets.write(read_csv(pets.path).assign(pet=["dog", "dog", "cat"] + [""] * 5))
-    assert pets.round() == {} and pets.ledger.labels["00000"] == "dog"
+    assert pets.round() == {} and pets.history.spelled("00000") == "dog"
 
 
 @pytest.mark.parametrize(

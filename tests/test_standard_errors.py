@@ -10,7 +10,7 @@ from scipy import stats
 from scipy.special import expit, logsumexp
 
 import ssl_prob as sp
-from ssl_prob.validation.refits import folds_of
+from ssl_prob.estimation.refits import folds_of
 
 RNG = np.random.default_rng(0)
 TRUTH = (RNG.random(300) < 0.4).astype(int)

@@ -9,8 +9,9 @@ import openpyxl
 import pandas as pd
 import pytest
 
+from ssl_prob.app.dataset.reading import read_dataset
+from ssl_prob.app.options import Options
 from ssl_prob.features.cells import guard, unguard
-from ssl_prob.labeling.dataset import Source, read_dataset
 from ssl_prob.storage import tables
 from ssl_prob.storage.footers import without_footer
 from ssl_prob.storage.sheets import read_sheet
@@ -30,7 +31,7 @@ def read(tmp_path, content, name="data.csv", label="kind", **options):
         content(path)
     else:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return read_dataset(Source(path, label, **options))
+    return read_dataset(path, Options(label, **options))
 
 
 def assert_clean(data):
@@ -165,7 +166,6 @@ def test_suspect_columns_are_pointed_out(tmp_path):
         "'about 3' in row 41",
         "'code' looks like an id",
         "'line' looks",
-        "'team' gives away",
         "by' is filled",
     ):
         assert said in notes
@@ -196,7 +196,7 @@ def test_formulas_are_guarded_and_come_back():
 @pytest.mark.parametrize(("old", "new", "row"), [("007", ",cm,g,,\n007", 2), ("009", "008", 4)])
 def test_an_id_column_that_cannot_serve_is_reported_by_row(tmp_path, old, new, row):
     data = read(tmp_path, CLEAN.replace(old, new))
-    assert data.numbered and f"'id' is empty or repeats in row {row}," in data.notes[0]
+    assert data.layout.numbering and f"'id' is empty or repeats in row {row}," in data.notes[0]
 
 
 TEXTS = pd.DataFrame({"text": [None if i in (0, 10, 11) else f"text {i}" for i in range(200)], "kind": None})

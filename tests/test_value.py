@@ -1,6 +1,8 @@
 """`sp.value` and `unlabeled_weight="auto"`, on one shape of data so that each program compiles once."""
 
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import programs
 import pytest
 from scipy.stats import norm
@@ -8,7 +10,7 @@ from scipy.stats import norm
 import ssl_prob as sp
 from ssl_prob.api.value import evidence
 from ssl_prob.api.value_input import value_input
-from ssl_prob.validation import refits
+from ssl_prob.estimation import refits
 
 N, D = 1000, 6
 MODEL = sp.models.gaussian("diag")
@@ -88,8 +90,24 @@ def test_chosen_labels_are_fitted_but_not_scored():
     y[hardest] = truth[hardest]
     told, untold = valued(x, y, random_rows=range(60)), valued(x, y)
     assert told.accuracy.n_rows == 60 and told.accuracy.interval[0] < norm.cdf(1.5) < told.accuracy.interval[1]
-    assert untold.accuracy.interval[1] < norm.cdf(1.5) and says(untold, "random_rows")
+    assert (untold.accuracy, untold.verdict, untold.stopping.recommendation) == (None, "unclear", "go on")
+    assert says(untold, "random_rows") and valued(*classes_apart(3, 60)[:2]).assumes_random
     assert told == valued(x, y, random_rows=np.arange(N) < 60) and not says(told, "random_rows")
+
+
+def test_labels_of_one_domain_give_no_verdict_on_both():
+    def by_domain(x, domain, y=None):
+        share = numpyro.sample("share", dist.Beta(2.0, 2.0).expand([2]).to_event(1))
+        mean = numpyro.sample("mean", dist.Normal(0.0, 5.0).expand([2]).to_event(1))
+        with numpyro.plate("rows", x.shape[0]):
+            y = numpyro.sample("y", dist.Bernoulli(share[domain]), obs=y)
+            numpyro.sample("x", dist.Normal(mean[y], 1.0), obs=x)
+
+    rng, domain = np.random.default_rng(0), np.arange(N) // (N // 2)
+    truth = 1 * (rng.random(N) < np.where(domain, 0.9, 0.5))
+    X, y = {"x": rng.normal(size=N) + truth, "domain": domain}, np.where(np.arange(N) < 60, truth, np.nan)
+    value = valued(X, y, by_domain)
+    assert (value.accuracy, value.verdict, value.stopping.recommendation) == (None, "unclear", "go on")
 
 
 def test_a_cluster_without_labels_is_named():

@@ -1,18 +1,20 @@
 """Taking answers in and handing sheets out, with no model in between."""
 
+import contextlib
 import csv
 import errno
 import io
 import itertools
 import os
 import shutil
+import sqlite3
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from labeling import Project, read_csv
+from labeling import Project, history_in, read_csv
 
-from ssl_prob.labeling import folder as files
+from ssl_prob.app.workspace import folder as files
 
 
 @pytest.fixture
@@ -59,7 +61,7 @@ def test_sound_answers_are_kept_while_others_are_reported(pets):
     for said in ("row 3: 'cta' is not", "row 4: the id '99'", "row 5: id 3 is answered 'dog'", "pets.csv, row 2 has"):
         assert said in str(error.value)
     assert pets.sheet.read_bytes() == before and pets.recorded() == {"00003": "cat"}
-    assert files.read_ledger(pets.out).skipped == ["00005"]
+    assert list(history_in(pets.out).skips) == ["00005"]
 
 
 def test_a_new_class_is_named_once(pets):
@@ -90,7 +92,7 @@ def test_answers_are_corrected_in_labels_csv(pets):
     assert pets.labels.read_text() == "tag,pet\n0,dog\n"
 
 
-@pytest.mark.parametrize("lost", ["labels.csv", "state.json"])
+@pytest.mark.parametrize("lost", ["labels.csv", "log.sqlite"])
 def test_either_record_restores_the_other(pets, lost):
     pets.fill("cat", "dog", "")
     answers = pets.round()
@@ -98,31 +100,27 @@ def test_either_record_restores_the_other(pets, lost):
     assert pets.round() == pets.recorded() == answers
 
 
-@pytest.mark.parametrize(("content", "message"), [("{", "damaged"), ('{"format": 3}', "newer ssl-prob")])
-def test_an_unusable_state(pets, content, message):
-    (pets.out / "state.json").write_text(content)
-    with pytest.raises(ValueError, match=message):
+def test_a_log_of_a_later_format(pets):
+    with contextlib.closing(sqlite3.connect(pets.out / "log.sqlite")) as connection:
+        connection.execute("PRAGMA user_version = 4")
+    with pytest.raises(ValueError, match="newer ssl-prob"):
         pets.round()
 
 
-@pytest.mark.parametrize("copy_too", [False, True])
-def test_a_damaged_state_is_deleted_as_advised(pets, copy_too):
+def test_a_damaged_log_is_deleted_as_advised(pets):
     pets.fill("fox", "?", "cat")
-    pets.round(classes=["fox", "owl"])
-    ledger = pets.ledger
-    for name in ["state.json"] + [files.SPARE] * copy_too:
-        (pets.out / name).write_text("{")
-    with pytest.raises(ValueError, match=r"not the '\?' answers.*--class" if copy_too else "nothing is lost"):
+    answers = pets.round(classes=["fox", "owl"])
+    (pets.out / "log.sqlite").write_text("no database" * 100)
+    with pytest.raises(ValueError, match=r"is damaged.*not the '\?' answers"):
         pets.round()
-    (pets.out / "state.json").unlink()
-    assert pets.round(classes=["fox"] * copy_too) == ledger.answers
-    assert (pets.ledger == ledger) != copy_too
+    (pets.out / "log.sqlite").unlink()
+    assert pets.round(classes=["fox"]) == answers
 
 
 def test_deleting_both_records_starts_afresh(pets):
     pets.fill("cat", "dog", "")
     pets.round()
-    for name in ("state.json", "labels.csv"):
+    for name in ("log.sqlite", "labels.csv"):
         (pets.out / name).unlink()
     assert pets.round() == {}
 
@@ -261,12 +259,15 @@ def test_without_ids_a_sorted_input_is_refused(tmp_path):
         project.round()
     project.write(frame)
     assert project.round() == {"4": "cat"}
-    assert project.ledger.given == {"1": "cat", "2": "dog"}
+    assert project.data.labels == {"1": "cat", "2": "dog"}
 
 
 def test_a_folder_keeps_its_id_column(pets):
     pets.id = None
-    with pytest.raises(ValueError, match="made with --label 'pet' and --id 'tag'"):
+    pets.fill("cat", "", "")
+    assert pets.round() == {"00003": "cat"}
+    pets.id = "x"
+    with pytest.raises(ValueError, match="knows its rows by column 'tag'.*Leave out --id"):
         pets.round()
 
 
@@ -307,8 +308,9 @@ def test_no_answer_is_lost_whichever_write_fails(tmp_path, monkeypatch, call):
             patch.setattr(os, call, full_disk)
             try:
                 project.round(["00006"])
-                break
+                if not project.notes:
+                    break
             except OSError:
                 pass
         assert project.round() == project.recorded() == {"00003": "cat", "00004": "dog", "00005": "cat"}
-    assert failing >= 4
+    assert failing >= 3

@@ -20,7 +20,7 @@ import numpy as np
 from sklearn.datasets import load_breast_cancer
 
 REPEATS = 3
-COMMAND = "from ssl_prob.cli import app; app()"
+COMMAND = "from ssl_prob.app.cli import app; app()"
 CACHES = {
     "ssl_prob": COMMAND,
     "JAX": f"from ssl_prob.runtime import cache; cache.open_folder = lambda: None; {COMMAND}",

@@ -59,7 +59,7 @@ def main() -> None:
     table, truth = documents(options.rows)
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         table.to_csv(path := Path(folder, "documents.csv"), index=False)
-        command = [sys.executable, "-c", "from ssl_prob.cli import app; app()", "label", str(path), "--no-browser"]
+        command = [sys.executable, "-c", "from ssl_prob.app.cli import app; app()", "label", str(path), "--no-browser"]
         command += ["--label=topic", "--text=text", *(f"--class={k}" for k in range(TOPICS))]
         tab = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:

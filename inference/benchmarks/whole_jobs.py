@@ -19,7 +19,7 @@ import pandas as pd
 from inference import common
 
 ROOT, FIRST_RELEASE = Path(__file__).resolve().parents[2], "dd3985b"
-COMMAND, SCRIPT = ("-c", "from ssl_prob.cli import app; app()"), (str(Path(__file__).with_name("first_calls.py")),)
+COMMAND, SCRIPT = ("-c", "from ssl_prob.app.cli import app; app()"), (str(Path(__file__).with_name("first_calls.py")),)
 ADVISE = (*COMMAND, "advise", "table.csv", "--label", "label", "--out", "out")
 
 

@@ -16,7 +16,7 @@ from inference import common
 from inference.studies import table_suite
 from ssl_prob.api.value import evidence
 from ssl_prob.api.value_input import value_input
-from ssl_prob.validation.refits import folds_of
+from ssl_prob.estimation.refits import folds_of
 
 LABELS = 60
 

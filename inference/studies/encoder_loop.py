@@ -16,9 +16,9 @@ from sklearn.linear_model import LogisticRegression
 import ssl_prob as sp
 from inference import common
 from inference.studies import corpora, encoders
+from ssl_prob.estimation.measures import break_even
 from ssl_prob.features.pretrained.model import pretrained
 from ssl_prob.runtime.reuse import reusing
-from ssl_prob.validation.measures import break_even
 
 Scores = Iterator[tuple[str, int, float]]  # method, labels, score
 STORIES = (100, 200, 350, 600, 1000)

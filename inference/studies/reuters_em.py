@@ -19,7 +19,7 @@ from sklearn.feature_extraction.text import TfidfTransformer
 import ssl_prob as sp
 from inference import common
 from inference.studies import bag_of_words, corpora
-from ssl_prob.validation.measures import break_even
+from ssl_prob.estimation.measures import break_even
 
 NEGATIVE, POSITIVE, UNLABELED, WORDS, COUNTED_WORDS, WEIGHT = 40, 10, 7000, 1000, 300, 0.01
 STOPS = 3, 10

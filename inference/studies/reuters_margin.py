@@ -14,7 +14,7 @@ from sklearn.feature_extraction.text import TfidfTransformer
 import ssl_prob as sp
 from inference import common
 from inference.studies import corpora
-from ssl_prob.validation.measures import break_even
+from ssl_prob.estimation.measures import break_even
 
 LABELS, C = 20, 10.0
 

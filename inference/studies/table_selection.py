@@ -34,11 +34,12 @@ class Fitted(SkactivemlClassifier):
 
 
 def peer(x: np.ndarray, strategy, **settings):
-    def choose(fit, X, y, n, seed):
+    def choose(query):
+        fit, X, y, n, seed = query.fit, query.X, query.y, query.n, query.seed
         fitted = Fitted(dict(zip(map(np.ndarray.tobytes, x), fit.predict_proba(X), strict=True)))
         rows = strategy(random_state=seed, **settings).query(x, y.astype(float), fitted, fit_clf=False, batch_size=n)
         # Among many copies BADGE may name a row twice. Random rows then fill its batch.
-        return pd.unique(np.r_[rows, np.random.default_rng(seed).permutation(np.flatnonzero(pd.isna(y)))])[:n]
+        return pd.unique(np.r_[rows, np.random.default_rng(seed).permutation(query.candidates)])[:n]
 
     return choose
 

@@ -14,14 +14,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ssl_prob.api.fit import fit
 from ssl_prob.ensemble.tags import TagsFit
+from ssl_prob.estimation.copies import Copies, find_copies
+from ssl_prob.estimation.refits import stratified_parts
 from ssl_prob.features.columns import is_prose
 from ssl_prob.features.encoder import Rows, count_rows, is_dict, take_rows
 from ssl_prob.features.labels import Targets, check_indexes, is_known, read_labels, refuse_placeholders
 from ssl_prob.features.named import learn_flat
 from ssl_prob.features.tags import is_tags, read_tags
 from ssl_prob.runtime.tracing import with_numpy
-from ssl_prob.validation.copies import Copies, find_copies
-from ssl_prob.validation.refits import stratified_parts
 
 
 class Classifier(ClassifierMixin, BaseEstimator):

@@ -7,13 +7,13 @@ from numpy.typing import ArrayLike
 
 from ssl_prob.api.missing import NO_ACCURACY
 from ssl_prob.api.value_input import ValueInput, value_input
+from ssl_prob.estimation.copies import Copies
+from ssl_prob.estimation.refits import folds_of, held_out
 from ssl_prob.features.encoder import Positions, Rows
 from ssl_prob.features.labels import Targets
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.program.rows import UNLABELED
 from ssl_prob.runtime.frequency import or_ones
-from ssl_prob.validation.copies import Copies
-from ssl_prob.validation.refits import folds_of, held_out
 
 
 def log_losses(

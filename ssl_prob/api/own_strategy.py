@@ -1,6 +1,5 @@
 """A user's own selection strategy: what it is given, and the check of what it returns."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -25,32 +24,15 @@ class Query:
     seed: int
 
 
-OwnStrategy: TypeAlias = Callable[[Query], ArrayLike] | Callable[[Any, Rows, Targets, int, int], ArrayLike]
+OwnStrategy: TypeAlias = Callable[[Query], ArrayLike]
 
 
-def chosen_by(strategy: Callable[..., ArrayLike], query: Query, drawn: np.ndarray) -> np.ndarray:
-    """`drawn` are the rows that are in the batch already."""
-    if not _takes_five_arguments(strategy):
-        return _checked(strategy(replace(query, candidates=query.candidates.copy())), query.n, query.candidates)
-    # This form is not told of the drawn rows, so it is asked for enough to do without them.
-    n = query.n + len(drawn)
-    rows = _checked(strategy(query.fit, query.X, query.y, n, query.seed), n, np.r_[drawn, query.candidates])
-    return rows[~np.isin(rows, drawn)][: query.n]
-
-
-def _takes_five_arguments(strategy: Callable[..., ArrayLike]) -> bool:
-    try:
-        inspect.signature(strategy).bind("fit", "X", "y", "n", "seed")
-    except TypeError:
-        return False
-    return True
-
-
-def _checked(returned: ArrayLike, n: int, allowed: np.ndarray) -> np.ndarray:
-    rows = np.asarray(returned)
-    if rows.shape != (n,) or rows.dtype.kind not in "iu" or len(np.intersect1d(rows, allowed)) < n:
+def chosen_by(strategy: OwnStrategy, query: Query) -> np.ndarray:
+    rows = np.asarray(strategy(replace(query, candidates=query.candidates.copy())))
+    if rows.shape != (query.n,) or rows.dtype.kind not in "iu" or len(np.intersect1d(rows, query.candidates)) < query.n:
         raise ValueError(
-            f"A strategy must return {n} different unlabeled positions, not {np.array2string(rows, threshold=20)}. "
-            "Write it as strategy(query), and choose query.n of query.candidates."
+            f"A strategy must return {query.n} different unlabeled positions, not "
+            f"{np.array2string(rows, threshold=20)}. Write it as strategy(query), and choose query.n of "
+            "query.candidates."
         )
     return rows.astype(np.intp)

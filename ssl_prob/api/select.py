@@ -114,7 +114,7 @@ def select(
     free = free[row_mask("candidates", candidates, count_rows(X))[given.in_x(free)]]
     drawn, free, n = _draw(free, n, random_share, np.random.default_rng(seed), given.frequency)
     drawn, query = given.in_x(drawn), Query(fit, X, y, n, given.in_x(free), costs_of(cost, count_rows(X)), seed)
-    indices = np.r_[chosen_by(strategy, query, drawn) if n else free[:0], drawn]
+    indices = np.r_[chosen_by(strategy, query) if n else free[:0], drawn]
     return Batch(indices, np.zeros(len(indices)), np.arange(len(indices)) >= n, _names(X, indices), name)
 
 

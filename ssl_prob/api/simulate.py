@@ -14,6 +14,7 @@ from ssl_prob.api.select import select
 from ssl_prob.api.select_input import by_column
 from ssl_prob.arguments import one_of, whole
 from ssl_prob.errors import ignoring_warning
+from ssl_prob.estimation.measures import measures
 from ssl_prob.features.encoder import Rows, count_rows
 from ssl_prob.features.labels import Targets, check_indexes, is_known, read_labels, stated_order
 from ssl_prob.features.pretrained.model import pretrained
@@ -23,7 +24,6 @@ from ssl_prob.runtime.precision import in_float64
 from ssl_prob.runtime.progress import counting
 from ssl_prob.runtime.reuse import reusing
 from ssl_prob.selection.strategies import STRATEGIES
-from ssl_prob.validation.measures import measures
 
 Chooser = str | OwnStrategy
 ALL = "all"

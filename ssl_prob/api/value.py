@@ -17,6 +17,10 @@ from ssl_prob.api.value_input import ValueInput, value_input
 from ssl_prob.ensemble.judges import judges
 from ssl_prob.ensemble.tags import TagsFit, for_each
 from ssl_prob.errors import note
+from ssl_prob.estimation.accuracy import Accuracy
+from ssl_prob.estimation.checks import LEVEL, PICKED, looks_drawn
+from ssl_prob.estimation.evidence import evidence_of
+from ssl_prob.estimation.stopping import ALL_LABELED, Stopping, Verdict, stopping
 from ssl_prob.features.distances import as_coordinates
 from ssl_prob.features.encoder import Positions, Rows
 from ssl_prob.features.labels import Targets
@@ -25,8 +29,6 @@ from ssl_prob.inference.protocol import Fitted
 from ssl_prob.program.rows import UNLABELED
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.runtime.threads import together
-from ssl_prob.validation.evidence import evidence_of
-from ssl_prob.validation.stopping import Accuracy, Stopping, without_evidence
 
 SIDE_BY_SIDE = 2**19  # numbers; with more, either half of the work fills the cores, and their memory would add up
 
@@ -41,7 +43,7 @@ class Value:
     verdict: str  # "helps", "hurts" or "unclear"
     gain: float  # in accuracy, as a fraction
     interval: tuple[float, float]  # of the gain, 90%
-    accuracy: Accuracy | None  # None for a regression, or with no random label
+    accuracy: Accuracy | None  # None for a regression, or if no labels stand for the rows
     stopping: Stopping
     notes: tuple[str, ...]  # checks that failed, with what to try, and limits of the figures above
     n_labeled: float  # an int, unless the rows' weights are fractions
@@ -49,20 +51,26 @@ class Value:
     baseline: float | None = None  # the accuracy of always guessing the commonest class, on the same labels
     precision: dict[Any, Accuracy] = field(default_factory=dict)  # of each class that was predicted for one of them
     recall: dict[Any, Accuracy] = field(default_factory=dict)  # of each class that one of them has
+    assumes_random: bool = False  # the figures take the labels for a random sample, though nobody said that they are
+    room: float = 0.0  # not public: the accuracy that unlimited labels would add
 
     def __repr__(self) -> str:
         low, high = (100 * end for end in self.interval)
-        error = f" ± {self.equivalent_labels_error:,.0f}" * (self.equivalent_labels_error >= 0.5)
-        verdict = "probably " * (self.verdict != "unclear" and low <= 0 <= high) + self.verdict
+        error = f" ± {self.equivalent_labels_error:,.0f}" if self.equivalent_labels_error >= 0.5 else ""
+        verdict = f"probably {self.verdict}" if self.verdict != "unclear" and low <= 0 <= high else self.verdict
         lines = {
             "verdict": f"{verdict}: {100 * self.gain:+.1f} points of accuracy (90%: {low:+.1f} to {high:+.1f})",
             "promise": f"as good as {self.equivalent_labels:,.0f}{error} labels, if the model is right",
             "evidence": f"as good as {self.supported_labels:,.0f} labels",
         }
+        if self.interval == (-1, 1):
+            lines = {"verdict": "unclear: it could not be measured", "promise": lines["promise"]}
         if self.accuracy:
             estimate, (low, high), n_rows = self.accuracy
             lines["accuracy"] = f"{estimate:.1%} (90%: {low:.1%} to {high:.1%}), on {n_rows:,} held-out labels"
             lines["baseline"] = f"{self.baseline:.1%}, by always guessing the commonest class"
+        if self.assumes_random:
+            lines["assumes"] = "that the labeled rows are a random sample, and were not picked by their class"
         lines["labeling"] = f"{self.stopping.recommendation}. {self.stopping.reason}"
         entries = [*lines.items(), *(("note", note) for note in self.notes)]
         wrapped = (textwrap.fill(f"  {name:9} {text}", 110, subsequent_indent=" " * 12) for name, text in entries)
@@ -84,8 +92,9 @@ def value(
 
     Args:
         X, y: the rows and labels that `fit` was fitted on.
-        random_rows: the labeled rows that were drawn at random, as positions in X or a mask; by default, all.
-            Every label is used for fitting, but only these are scored.
+        random_rows: the labeled rows that were drawn at random, as positions in X or a mask. Every label is used for
+            fitting, but only these are scored. By default all are, unless they plainly differ from the other rows:
+            there is then no accuracy and no verdict.
         sample_weight: as in `sp.fit`. A weighted fit needs it.
 
     Example:
@@ -100,7 +109,11 @@ def value(
     if isinstance(fit, TagsFit):
         columns, of_tag = fit.columns(X, y), partial(value, random_rows=random_rows, sample_weight=sample_weight)
         return tags_value(for_each(fit.by_tag, lambda tag, own: of_tag(own, X, columns[tag])))
-    case = value_input(fit, X, y, random_rows, sample_weight)
+    return value_in(value_input(fit, X, y, random_rows, sample_weight))
+
+
+@in_float64
+def value_in(case: ValueInput) -> Value:
     jobs: list[Callable[[], Any]] = [partial(promise_of, case), partial(_evidence, case)]
     small = case.x.size <= SIDE_BY_SIDE
     (promise, error, caveats), found = together(jobs, "Valuing the rows") if small else [job() for job in jobs]
@@ -114,23 +127,43 @@ def evidence(fit: Fitted, X: Rows, y: Targets, random_rows: Positions | None = N
 
 
 def _evidence(case: ValueInput) -> Value:
-    fit, rows, x, codes, random, n_l, n_u, seed, comparison, frequency = case
-    if comparison is None or not random.any() or fit.parts[0].fit.program.indicator:
-        return _unmeasured(case)
+    fit, rows, x, codes, random, n_l, n_u, seed, comparison, frequency, assumed = case
+    if comparison is None:
+        regression = _unmeasured(case, "A regression has no accuracy.")
+        return replace(regression, interval=(0.0, 0.0), notes=("A regression learns nothing from unlabeled rows.",))
+    if fit.parts[0].fit.program.indicator:
+        return _unmeasured(case, missing.NO_ACCURACY)
     distinct = comparison.copies.once(codes)
     if np.sum(distinct != UNLABELED) < 2:
-        return _unmeasured(case)
+        return _unmeasured(case, "No accuracy can be measured on so few labels.")
+    if not random.any():
+        finding = "No label was drawn at random, so none can measure the accuracy."
+        return _unmeasured(case, note("too few random", finding, "Label some rows at random."))
     random = np.isin(np.arange(len(codes)), comparison.copies.representative[random])
     numbers = as_coordinates(x, fit.encoder.levels)
-    views, others, counts = comparison.views, None, (math.ceil(n_l), math.ceil(n_u))
+    views = comparison.views
+    others = None
     if not views:
         learned = learn_views(numbers, len(fit.classes), seed, words=fit.encoder.kind == "text")
-        views, others = (learned.smooth.z, learned.graph.z), partial(judges, learned, codes, len(fit.classes), seed)
-    found = evidence_of(comparison, codes, random, views, fit.classes, counts, seed, others)
+        views = learned.smooth.z, learned.graph.z
+        others = partial(judges, learned, codes, len(fit.classes), seed)
+    found = evidence_of(comparison, codes, random, views, fit.classes, (math.ceil(n_l), math.ceil(n_u)), seed, others)
+    chance = looks_drawn(numbers, views[0], found.p, np.flatnonzero(random), np.random.default_rng(0)) if n_u else 1.0
+    picked = chance <= (PICKED if assumed else LEVEL)  # it takes more to overrule the user
+    verdict = "unclear" if picked else found.gain.verdict
+    notes = (
+        *value_notes.on_the_copies(int(np.sum(codes != UNLABELED)), found.n_distinct),
+        *value_notes.on_the_weights(frequency),
+        *value_notes.on_the_model(fit, comparison.learners[0], distinct, math.ceil(n_u), verdict),
+        *value_notes.on_the_rows(numbers, codes, rows),
+    )
+    if picked:
+        withheld = _unmeasured(case, value_notes.on_picked_labels(chance))
+        return replace(withheld, notes=(*withheld.notes, *notes))
     return replace(
-        _unmeasured(case),
+        _unmeasured(case, ""),
         supported_labels=found.supported_labels,
-        verdict=found.gain.verdict,
+        verdict=verdict,
         gain=found.gain.estimate,
         interval=found.gain.interval,
         accuracy=found.accuracy,
@@ -138,37 +171,24 @@ def _evidence(case: ValueInput) -> Value:
         precision=found.precision,
         recall=found.recall,
         stopping=found.stopping,
-        notes=(
-            *found.shortfalls,
-            *value_notes.on_the_copies(int(np.sum(codes != UNLABELED)), found.n_distinct),
-            *value_notes.on_the_weights(frequency),
-            *value_notes.on_the_model(fit, comparison.learners[0], distinct, math.ceil(n_u), found.gain.verdict),
-            *value_notes.on_the_rows(numbers, views[0], codes, random, rows),
-        ),
+        notes=(*found.shortfalls, *notes),
+        assumes_random=assumed and bool(n_u),
+        room=found.room,
     )
 
 
-def _unmeasured(case: ValueInput) -> Value:
-    n_l, n_u, interval = case.n_l, case.n_u, (-1.0, 1.0)
-    why = remark = "No accuracy can be measured on so few labels."
-    if case.comparison is None:
-        why, remark = "A regression has no accuracy.", "A regression learns nothing from unlabeled rows."
-        interval = (0.0, 0.0)
-    elif case.fit.parts[0].fit.program.indicator:
-        why = remark = missing.NO_ACCURACY
-    elif n_l >= 2 and not case.random.any():
-        finding = "No label was drawn at random, so none can measure the accuracy."
-        why = remark = note("too few random", finding, "Label some rows at random.")
+def _unmeasured(case: ValueInput, why: str) -> Value:
+    advice = Verdict(False, why) if case.n_u else ALL_LABELED
     return Value(
-        1.0 * n_l,
-        0.0,
-        1.0 * n_l,
-        "unclear",
-        0.0,
-        interval,
-        None,
-        without_evidence(math.ceil(n_u), why),
-        (remark,),
-        n_l,
-        n_u,
+        equivalent_labels=float(case.n_l),
+        equivalent_labels_error=0.0,
+        supported_labels=float(case.n_l),
+        verdict="unclear",
+        gain=0.0,
+        interval=(-1.0, 1.0),
+        accuracy=None,
+        stopping=stopping(advice, None, 0.0, math.ceil(case.n_l), math.ceil(case.n_u)),
+        notes=(why,),
+        n_labeled=case.n_l,
+        n_unlabeled=case.n_u,
     )

@@ -6,16 +6,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ssl_prob.api.missing import require_no_indicator_as_data
+from ssl_prob.estimation.copies import find_copies
+from ssl_prob.estimation.refits import Comparison, comparison_of, stand_ins
 from ssl_prob.features.encoder import Matrix, Positions, Rows, count_rows, row_mask
-from ssl_prob.features.labels import Targets, check_pairing
+from ssl_prob.features.labels import Targets, check_indexes, check_pairing
 from ssl_prob.inference.estimate import is_labeled
 from ssl_prob.inference.protocol import Fitted, is_fitted
 from ssl_prob.program.rows import UNLABELED
 from ssl_prob.runtime.frequency import Frequency, cases
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.runtime.reuse import rows_at
-from ssl_prob.validation.copies import find_copies
-from ssl_prob.validation.refits import Comparison, comparison_of, stand_ins
 
 
 class ValueInput(NamedTuple):
@@ -31,6 +31,7 @@ class ValueInput(NamedTuple):
     seed: int
     comparison: Comparison | None  # None for a regression
     frequency: Frequency  # what each of these rows still stands for
+    assumed: bool  # nobody said which labels are random
 
 
 @in_float64
@@ -42,6 +43,7 @@ def value_input(
         remedy += " Pass the fit of one tag, fit.by_tag[tag]." * hasattr(fit, "by_tag")
         raise TypeError(f"fit must be what sp.fit returned, not {type(fit).__name__}.{remedy}")
     check_pairing(X, y)
+    check_indexes(X, random_rows=random_rows if getattr(random_rows, "dtype", None) == np.bool_ else None)
     first, drawn = fit.parts[0].fit, row_mask("random_rows", random_rows, count_rows(X))
     X, y, frequency, _ = given = first.counted(X, y, sample_weight)
     encoded = fit.encode(X)
@@ -59,4 +61,16 @@ def value_input(
         for learner in recipe.learners:
             require_no_indicator_as_data(learner.pool, codes != UNLABELED)
         comparison = comparison_of(recipe, codes, find_copies(encoded[0], codes != UNLABELED))
-    return ValueInput(fit, given.in_x(rows), encoded[0], codes, random[rows], n_l, n_u, seed, comparison, frequency)
+    return ValueInput(
+        fit,
+        given.in_x(rows),
+        encoded[0],
+        codes,
+        random[rows],
+        n_l,
+        n_u,
+        seed,
+        comparison,
+        frequency,
+        random_rows is None,
+    )

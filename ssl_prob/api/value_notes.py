@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ssl_prob.errors import note
+from ssl_prob.estimation.checks import LEVEL, labels_agree
 from ssl_prob.inference.learner import Refitter
 from ssl_prob.inference.protocol import Fitted
 from ssl_prob.information.scores import point_at
@@ -12,25 +13,25 @@ from ssl_prob.program.rows import UNLABELED
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.selection.coverage import unreached
-from ssl_prob.validation.checks import LEVEL, labels_agree, resembles
 
 FEW_LABELS = 20
 
 
-def on_the_rows(
-    x: Matrix, smooth: np.ndarray, codes: np.ndarray, random: np.ndarray, positions: np.ndarray
-) -> Iterator[str]:
-    """`smooth` are features whose mean describes a distribution; `positions` are the rows' own in the user's X."""
-    rng, free = np.random.default_rng(0), np.flatnonzero(codes == UNLABELED)
+def on_picked_labels(chance: float) -> str:
+    return note(
+        "picked labels",
+        f"The labeled rows do not look like a random draw from the pool (p = {chance:.3f}), so they cannot measure the "
+        "accuracy or the gain.",
+        "If some were drawn at random, pass those as random_rows; if none was, label some at random.",
+    )
+
+
+def on_the_rows(x: Matrix, codes: np.ndarray, positions: np.ndarray) -> Iterator[str]:
+    """`positions` are the rows' own in the user's X."""
+    rng = np.random.default_rng(0)
+    free = np.flatnonzero(codes == UNLABELED)
     if not len(free):
         return
-    if (p := resembles(smooth, np.flatnonzero(random), rng)) <= LEVEL:
-        yield note(
-            "picked labels",
-            f"The labeled rows do not look like a random draw from the pool (p = {p:.3f}), so the accuracy and the "
-            "gain may not hold on it.",
-            "If some were chosen, pass the rest as random_rows; if not, label more at random.",
-        )
     known, cost = np.flatnonzero(codes != UNLABELED), np.ones(len(codes))
     if centres := positions[unreached(x, known, free, 3, cost, rng)].tolist():
         yield note(

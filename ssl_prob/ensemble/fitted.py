@@ -15,6 +15,7 @@ from ssl_prob.ensemble.members import smooth_and_graph
 from ssl_prob.ensemble.novelty import Novelty
 from ssl_prob.ensemble.solvers.base import MemberLearner
 from ssl_prob.ensemble.solvers.members import logits_of, solver_for, without_labels
+from ssl_prob.estimation.blend import Blend, leaning_to_first
 from ssl_prob.features.encoder import Features, Matrix, Rows
 from ssl_prob.features.labels import Targets
 from ssl_prob.features.transforms import View, through
@@ -30,7 +31,6 @@ from ssl_prob.runtime.reuse import applied, once, remembered, reusing
 from ssl_prob.runtime.threads import together
 from ssl_prob.runtime.tracing import with_numpy
 from ssl_prob.storage import archive
-from ssl_prob.validation.blend import Blend, leaning_to_first
 
 KEPT_ROWS, BLOCK_ROWS = 2**15, 2**11  # the members' features of more rows are not kept, and are made in blocks
 

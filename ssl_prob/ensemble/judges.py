@@ -7,11 +7,11 @@ from scipy.special import softmax
 
 from ssl_prob.ensemble.members import Candidate, on_views
 from ssl_prob.ensemble.solvers.members import logits_of, solver_for
+from ssl_prob.estimation.gain import Predictions
 from ssl_prob.features.views import Views
 from ssl_prob.inference.learner import Folds
 from ssl_prob.program.rows import UNLABELED
 from ssl_prob.runtime.threads import together
-from ssl_prob.validation.gain import Predictions
 
 
 def judges(views: Views, codes: np.ndarray, n_classes: int, seed: int, folds: Folds) -> list[Predictions]:

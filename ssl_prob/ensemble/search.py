@@ -13,6 +13,9 @@ from ssl_prob.ensemble.members import Candidate, candidates
 from ssl_prob.ensemble.novelty import novelty_of
 from ssl_prob.ensemble.rounding import rounded_params
 from ssl_prob.ensemble.solvers.members import solver_for
+from ssl_prob.estimation.blend import POWER, PRIOR_LABELS, Stack, calibrated, choose
+from ssl_prob.estimation.copies import Copies, find_copies
+from ssl_prob.estimation.refits import folds_of, held_out, stand_ins
 from ssl_prob.features.embedded import EmbeddedFeatures
 from ssl_prob.features.encoder import Features, Matrix
 from ssl_prob.features.transforms import View
@@ -29,9 +32,6 @@ from ssl_prob.program.rows import UNLABELED
 from ssl_prob.runtime.frequency import Frequency, cases, or_ones
 from ssl_prob.runtime.reuse import rows_at
 from ssl_prob.runtime.threads import together
-from ssl_prob.validation.blend import POWER, PRIOR_LABELS, Stack, calibrated, choose
-from ssl_prob.validation.copies import Copies, find_copies
-from ssl_prob.validation.refits import folds_of, held_out, stand_ins
 
 WEIGHTS = (0.0, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)  # the values of λ that are tried
 TO_SHARPEN = 100  # labels

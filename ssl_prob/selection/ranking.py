@@ -11,10 +11,10 @@ from functools import reduce
 import numpy as np
 from scipy import sparse
 
+from ssl_prob.estimation.refits import MOST_ROWS
 from ssl_prob.features.encoder import Matrix
 from ssl_prob.features.transforms import beside
 from ssl_prob.features.views import documents, learn_views
-from ssl_prob.validation.refits import MOST_ROWS
 
 # Shares of the features' variance.
 NUMBERS = 0.3, 0.4, 0.3  # the plain, the smooth and the graph view of a table

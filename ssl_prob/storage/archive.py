@@ -26,8 +26,13 @@ PACKED = 2**20  # bytes; a larger array is slow to compress, and its floats bare
 Builders = Mapping[str, Callable[..., Any]]  # a record's name -> what makes it from its fields
 
 
-def write(fit: Any, path: Path, id_column: str | None = None) -> None:
-    """Whole or not at all. `id_column` is remembered for `ssl-prob predict`."""
+def write(fit: Any, path: Path) -> None:
+    """Whole or not at all."""
+    write_atomically(path, as_bytes(fit))
+
+
+def as_bytes(fit: Any, id_column: str | None = None) -> bytes:
+    """`id_column` is remembered for `ssl-prob predict`."""
     arrays: dict[bytes, int] = {}
     shared: dict[int, tuple[Any, Any]] = {}
     document = {"format": FORMAT, "version": VERSION, "id_column": id_column, "fit": _encode(fit, arrays, shared)}
@@ -38,7 +43,7 @@ def write(fit: Any, path: Path, id_column: str | None = None) -> None:
         for array, number in arrays.items():
             packing = zipfile.ZIP_DEFLATED if len(array) < PACKED else None
             archive.writestr(zipfile.ZipInfo(f"{number}.npy"), array, packing)
-    write_atomically(path, content.getvalue())
+    return content.getvalue()
 
 
 def read(path: Path, builders: Builders) -> tuple[Any, str | None]:

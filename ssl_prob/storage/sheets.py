@@ -29,6 +29,7 @@ class Entry(NamedTuple):
     others: dict[str, str]  # the row's other cells, by column
     by: str = ""  # who answered
     source: str = ""  # what labels.csv says of the label
+    version: str = ""  # and of the moment at which it was written
 
 
 def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[str]]) -> bytes:

@@ -1,0 +1,1 @@
+"""The commands, their work folder, and the page."""

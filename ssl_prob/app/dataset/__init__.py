@@ -1,0 +1,1 @@
+"""The user's file as ids, labels and features."""

@@ -1,0 +1,96 @@
+"""Open a work folder on the input as it is now, and take in its answers. From then on they are safe, whatever fails."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ssl_prob.app.dataset.reading import Dataset, Layout, read_dataset
+from ssl_prob.app.encoders import NONE, is_file, is_function
+from ssl_prob.app.options import Options, Progress, in_force
+from ssl_prob.app.sheets.exchange import Sheets, take_in
+from ssl_prob.app.workspace import formats
+from ssl_prob.app.workspace.folder import SOUND_IMAGES, locked
+from ssl_prob.app.workspace.following import check_positive, established, follow_input
+from ssl_prob.app.workspace.log import LAST, PLACES, Log
+from ssl_prob.errors import routine
+from ssl_prob.features.cells import listed
+from ssl_prob.loop.history import History
+from ssl_prob.storage.images import unreadable_images
+
+
+class Job(NamedTuple):
+    """What `advise` and `label` are both told."""
+
+    path: Path
+    folder: Path
+    options: Options
+    model: str = "auto"
+    n: int = 20  # rows to ask for
+    accept_changes: bool = False
+    by: str = ""
+
+
+class Work(NamedTuple):
+    """What a run has found."""
+
+    job: Job  # with the options in force. The log keeps an encoder only once it has worked
+    data: Dataset
+    before: History  # as the last run left it
+    notes: list[str]
+    sheets: Sheets
+
+
+@contextmanager
+def opened(job: Job, progress: Progress) -> Iterator[tuple[Log, Work]]:
+    """The folder is held meanwhile."""
+    progress(f"Reading {job.path.name}")
+    with locked(job.folder, job.path), closing(Log(job.folder)) as log:
+        ledger = None if log.history.events else formats.read_ledger(job.folder)
+        remembered = formats.options_of(ledger) if ledger else log.history.options
+        job = job._replace(options=in_force(remembered, job.options))
+        places = ledger["places"] if ledger else log.records[PLACES]
+        data = _without_damaged_images(read_dataset(job.path, job.options, job.model, _layout(remembered), places), job)
+        if ledger:
+            log.commit(*formats.migrated(ledger, data.rows.index.tolist()))
+        formats.put_away(job.folder)
+        before = log.history
+        history, _, notes = follow_input(before, data, job.options)
+        _check_positive(history, data)  # a slip must not be remembered
+        if log.records[LAST].get("input", data.digest) != data.digest or _file_labels_differ(before, history):
+            notes.insert(0, routine(f"{data.name} has changed since the last round."))
+        more_notes, sheets = take_in(log, history, data, job.accept_changes, job.by)
+        _check_positive(log.history, data)
+        yield log, Work(job, data, before, [*data.notes, *notes, *more_notes], sheets)
+
+
+def _layout(remembered: dict[str, Any]) -> Layout | None:
+    return Layout(*(remembered[name] for name in Layout._fields)) if "id_column" in remembered else None
+
+
+def _check_positive(history: History, data: Dataset) -> None:
+    check_positive(history.options.get("positive"), established(history, data), history.type.plural)
+
+
+def _file_labels_differ(before: History, history: History) -> bool:
+    return bool(before.events) and (before.acted != history.acted)
+
+
+def _without_damaged_images(data: Dataset, job: Job) -> Dataset:
+    """A path that leads nowhere is refused later, as it is likely to be wrong for every row."""
+    encoder = job.options.encoder
+    if not encoder or encoder == NONE:
+        return data
+    for name in [name for name in data.images if name in data.X]:
+        paths = data.X[name][data.X[name].map(is_file)]
+        causes = unreadable_images(paths, job.folder / SOUND_IMAGES, own_decoder=is_function(encoder))
+        if not causes:
+            continue
+        finding = f"The image of id {listed(causes, 5)} cannot be read ({next(iter(causes.values()))})"
+        if len(causes) == len(data.rows):
+            raise ValueError(f"{finding}, and there is no other. Save the images as PNG or JPEG.")
+        data = replace(
+            data.without(list(map(str, causes))), notes=[*data.notes, f"{finding}, so such rows are left out."]
+        )
+    return data

@@ -1,0 +1,90 @@
+"""The options that say how to read the file and what the labels are for. The work folder remembers them all."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ssl_prob.app.encoders import NONE, is_function, lasting
+from ssl_prob.features.cells import fold
+
+Progress = Callable[[str], None]
+
+
+class Options(NamedTuple):
+    """None and an empty list leave what the folder remembers. The fields' names are those in its log."""
+
+    label: str | None = None  # of a folder: the name of the sheets' label column
+    id: str | None = None
+    text: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    use: Sequence[str] = ()
+    classes: Sequence[str] = ()
+    missing_label: Sequence[str] = ()
+    encoding: str | None = None
+    decimal: str | None = None
+    tags: str | None = None
+    goal: str | None = None
+    positive: str | None = None
+    recall: float | None = None
+    first_labels: str | None = None
+    encoder: str | None = None
+
+
+def in_force(remembered: Mapping[str, Any], given: Options) -> Options:
+    """The given options over the remembered ones, if they fit together. A class to aim at goes with its goal."""
+    old = Options(**{name: remembered[name] for name in Options._fields if name in remembered})
+    goal = given.goal or old.goal or "classify"
+    positive = old.positive if goal == old.goal else None
+    if given.positive is not None:
+        positive = given.positive.strip() or None
+    _check_aim(goal, positive, given.recall)
+    if given.encoder is None and is_function(old.encoder or ""):
+        raise ValueError(
+            f"The last round used --encoder {old.encoder}, and code is run only when you name it. Give it again, "
+            f"or say --encoder {NONE}."
+        )
+    if both := set(given.ignore) & set(given.use):
+        raise ValueError(f"--ignore and --use both name {both.pop()!r}. Keep one.")
+    return Options(
+        label=given.label or old.label,
+        id=given.id or old.id,
+        text=_merged(given.text or old.text, (), given.ignore),
+        ignore=_merged(old.ignore, given.ignore, [*given.use, *given.text]),
+        use=_merged(old.use, given.use, given.ignore),
+        classes=_declared(_merged(old.classes, (), given.missing_label), given.classes),
+        missing_label=_merged(old.missing_label, given.missing_label, given.classes),
+        encoding=given.encoding or old.encoding,
+        decimal=given.decimal or old.decimal,
+        tags=(old.tags or "") if given.tags is None else _separator(given.tags),
+        goal=goal,
+        positive=positive,
+        recall=given.recall or old.recall or 0.95,
+        first_labels=given.first_labels or old.first_labels,
+        encoder=old.encoder if given.encoder is None else lasting(given.encoder.strip()),
+    )
+
+
+def _merged(old: Sequence[str], new: Sequence[str], revoked: Sequence[str]) -> list[str]:
+    gone = set(map(fold, revoked))
+    return list(dict.fromkeys([*(name for name in old if fold(name) not in gone), *new]))
+
+
+def _declared(old: list[str], new: Sequence[str]) -> list[str]:
+    """To name all classes again is to put them in order."""
+    return list(dict.fromkeys(new if set(new) >= set(old) else [*old, *new]))
+
+
+def _separator(given: str) -> str:
+    separator = given.strip() or given[:1]
+    if re.search(r"[\w?]", separator):
+        raise ValueError(f"--tags takes the mark between a row's tags, such as ';' or ',', not {separator!r}.")
+    return separator
+
+
+def _check_aim(goal: str, positive: str | None, recall: float | None) -> None:
+    if goal == "find" and not positive:
+        raise ValueError("--goal find needs the class to look for. Add --positive CLASS.")
+    if recall is not None and goal != "find":
+        raise ValueError("--recall says when a search may stop. Add --goal find, or leave it out.")
+    if recall is not None and not 0 < recall <= 1:
+        raise ValueError(f"--recall is a share above 0 and at most 1, such as 0.95, not {recall:g}.")

@@ -1,0 +1,167 @@
+"""One person at the page: the row to show, and their answers, skips and undos as events of the log."""
+
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+
+from ssl_prob.app.dataset.label_column import MAX_CLASSES
+from ssl_prob.app.dataset.reading import Dataset
+from ssl_prob.app.sheets.intake import SKIP
+from ssl_prob.app.workspace.following import established, with_classes
+from ssl_prob.app.workspace.log import CELLS, Log
+from ssl_prob.features.cells import Names, fold, listed, resembles, spell
+from ssl_prob.labels.tag_cells import is_tag
+from ssl_prob.loop.events import FILE, PAGE, Answered, Asked, Event, Retracted, Skipped
+from ssl_prob.loop.history import History
+from ssl_prob.loop.pool import Pool
+from ssl_prob.loop.sample import uniform_draws
+
+
+class Conflict(ValueError):
+    """The row is no longer as the page showed it."""
+
+
+class Session:
+    """Hold `lock` round any change. It is never held during slow work.
+
+    A request names the last `act` on its row that the page knew of, and holds only if that is still the last. So a
+    repeated or outdated one does no harm.
+    """
+
+    def __init__(self, log: Log, data: Dataset, by: str) -> None:
+        self.log = log
+        self.data = data
+        self.by = by
+        self.lock = threading.Condition()  # notified of every change
+        self._on_screen: str | None = None  # it stays, whatever batch comes
+        self._pool = Pool(log.history, data.index, log.history.needed)
+
+    @property
+    def history(self) -> History:
+        return self.log.history
+
+    @property
+    def pool(self) -> Pool:
+        history = self.history
+        if self._pool.history is not history:
+            self._pool = Pool(history, self.data.index, history.needed)
+        return self._pool
+
+    @property
+    def queue(self) -> list[str]:
+        """The rows of the last batch that wait. One that was skipped before that batch is being offered again."""
+        history = self.history
+        if not history.rounds:
+            return []
+        batch, at = history.rounds[-1]
+        open_ = (row for row in batch.rows if row in self.data.index.position and not history.is_labeled(row))
+        return [str(row) for row in open_ if row not in history.skips or history.acted[row] < at.number]
+
+    def current(self) -> str | None:
+        """The row to show, or None if all are done. Without a batch it is drawn at random, so that it counts."""
+        if self._on_screen is None or self.history.is_labeled(self._on_screen):
+            if not self.queue:
+                self.commit(self.history.after(_single_draw(self.pool)))
+            self._on_screen = next(iter(self.queue), None)
+        return self._on_screen
+
+    def answer(self, id_: str, act: int, names: Sequence[str] | None) -> None:
+        """`names` are the row's class, or all its tags. None skips it."""
+        history = self.history
+        labeled = history.is_labeled(id_)
+        event: Event = Skipped(id_, self.by, PAGE, withdraws=labeled)
+        if names is not None:
+            label = history.type.of_names(names, history.classes)
+            if label is None or not all(name in history.classes for name in names):
+                raise ValueError(f"{listed(names) or 'That'} is not one of the {history.type.plural}. Add it first.")
+            known = history.labels.get(id_, {})
+            event = Answered(id_, label, self.by, PAGE, second_look=labeled or not known.items() <= label.items())
+        if act != (last := history.acted.get(id_, 0)):
+            if last and _is_same_act(history.events[last - 1], event):
+                return
+            raise Conflict("That row has been answered elsewhere, perhaps in another tab, so this answer is not saved.")
+        if names is None and labeled and id_ in self.data.labels:
+            raise ValueError(f"This label is from {self.data.name}, so it cannot be skipped. Correct it instead.")
+        self.commit(history.after([event]), id_)
+        if id_ == self._on_screen:
+            self._on_screen = None
+
+    def last_act(self) -> int | None:
+        """The number of this person's last answer or skip that stands, if that was made on the page."""
+        history = self.history
+        for number in range(len(history.events), 0, -1):
+            event = history.events[number - 1]
+            if not isinstance(event, Answered | Skipped) or event.source == FILE or number in history.void:
+                continue
+            if fold(event.by) == fold(self.by):
+                return number if event.source == PAGE and event.row in self.data.rows else None
+        return None
+
+    def undo(self, act: int) -> None:
+        """Take back this act, if it is still the person's last."""
+        if act != self.last_act():
+            return
+        event = self.history.events[act - 1]
+        self.commit(self.history.after([Retracted([act], self.by)]))
+        if (
+            isinstance(event, Answered | Skipped)
+            and event.row not in self.history.skips
+            and not self.history.is_labeled(event.row)
+        ):
+            self._on_screen = str(event.row)
+
+    def add_class(self, typed: str) -> str:
+        """Its name, which may be that of one that is there."""
+        history = self.history
+        name = spell(" ".join(typed.split()))
+        separator = history.type.separator
+        positive = history.options.get("positive")
+        if known := Names(history.classes).find(name):
+            return known
+        if name in ("", SKIP):
+            raise ValueError("Give it a name. A question mark is kept for skipped rows.")
+        if separator and not is_tag(name, separator):
+            raise ValueError(f"A tag cannot hold {separator!r}, begin with '?', or be called 'none'. Rename it.")
+        if len(history.classes) >= MAX_CLASSES:
+            raise ValueError(f"There are {MAX_CLASSES} {history.type.plural} already, which is the limit.")
+        unproven = [positive] if positive and positive not in established(history, self.data) else []
+        if unproven and resembles(name, unproven[0]):
+            raise ValueError(
+                f"{name!r} is nearly {positive!r}, which --positive names. If that was a slip, start the command again "
+                f"with --positive {name!r}. If they are two classes, start it with --class {positive!r}."
+            )
+        declared = [*history.options["classes"], *unproven, name]
+        self.commit(with_classes(history.after(history.setting({"classes": declared})), self.data))
+        return name
+
+    def take_batch(self, asked: Asked, closed: set[str | int], since: int) -> None:
+        """Go on with a batch that was made from the first `since` events. The row on the screen leads it."""
+        history = self.history
+        fresh = (row for row in asked.rows if row not in history.skips or history.acted[row] <= since)
+        rows = list(dict.fromkeys(filter(None, [self._on_screen, *fresh])))
+        self.commit(history.after([history.asking(Asked(rows, asked.draws, checks=asked.checks), closed)]))
+
+    def commit(self, history: History, shown: str | None = None) -> None:
+        self.log.commit(history, {CELLS: {shown: self.data.cells(shown)}} if shown else None)
+        self.lock.notify_all()
+
+
+def _single_draw(pool: Pool) -> list[Event]:
+    """An earlier draw that lacks its answer; or else a new one; or else a row that was passed over."""
+    history, index = pool.history, pool.index
+    open_ = np.flatnonzero(pool.open)
+    draws = []
+    rows = index.named(pool.waiting[:1])
+    if not rows and len(open_):
+        rng = np.random.default_rng([history.options["seed"], len(history.events), 1])
+        rows = index.named(rng.choice(open_, 1))
+        draws = uniform_draws(rows, len(open_))
+    rows = rows or index.named(np.flatnonzero(pool.given_up & ~pool.skipped)[:1])
+    return [history.asking(Asked(rows, draws), set(index.named(np.flatnonzero(~pool.open))))] if rows else []
+
+
+def _is_same_act(old: Event, new: Event) -> bool:
+    if isinstance(old, Answered) and isinstance(new, Answered):
+        return (old.label, old.by, old.source) == (new.label, new.by, new.source)
+    return isinstance(old, Skipped) and isinstance(new, Skipped) and (old.by, old.source) == (new.by, new.source)

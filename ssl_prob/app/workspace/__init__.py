@@ -1,0 +1,1 @@
+"""The work folder: its log, and the files that are derived from it."""

@@ -1,0 +1,208 @@
+"""Bring a history up to date with the options, and with the input as it is now. Nothing here touches a file."""
+
+import math
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import NamedTuple
+
+from ssl_prob.app.dataset.label_column import sorted_classes
+from ssl_prob.app.dataset.reading import PIXELS, Dataset
+from ssl_prob.app.options import Options
+from ssl_prob.features.cells import GAPS, Names, fold, listed, number, resembles
+from ssl_prob.labels.types import Label, contradicts
+from ssl_prob.loop.events import FILE, Answered, ClassesSet, Event, Id, Renamed, Retracted, Started
+from ssl_prob.loop.history import Answers, History, resolved, shuffled
+
+
+class Intake(NamedTuple):
+    history: History
+    problems: list[str]  # by row; each needs the user's decision
+    notes: list[str]
+
+
+def follow_input(history: History, data: Dataset, options: Options) -> Intake:
+    """A label of the file that contradicts an answer waits for `check_against_input`."""
+    before = history
+    label = history.options.get("label") or data.label_column
+    if fold(label) != fold(data.label_column):
+        raise ValueError(f"This work folder was made with --label {label!r}. Use that, or another --out.")
+    history = history.after(_change_of_type(history, options.tags or ""))
+    stored = options._replace(label=data.label_column, encoder=history.options.get("encoder"))
+    if Names(history.classes).find(options.positive or ""):
+        stored = stored._replace(positive=Names(history.classes).find(options.positive or ""))
+    history = history.after(history.setting(stored._asdict() | data.layout._asdict() | {"seed": 0}))
+    history = history.after(history.with_rows(data.rows.index.tolist()))
+    history = with_classes(history, data)
+    history, _ = _with_file_labels(history, data)
+    history, notes = _with_first_labels(history, data, before)
+    return Intake(history, [], [*notes, *_on_new_tags(before, history)])
+
+
+def with_classes(history: History, data: Dataset, brought: Iterable[str] = ()) -> History:
+    """With the classes that are declared, in use or aimed at. Answers have `brought` some, which earlier ones lack."""
+    kind = history.type
+    declared = history.options.get("classes", [])
+    winning = {*declared, *_named_in_file(history, data)}  # one class has one spelling
+    names = Names(winning)
+    pairs = [(old, new) for old in history.classes if old not in winning and (new := names.find(old))]
+    history = history.after([Renamed(pairs)] if pairs else [])
+    known = {*established(history, data), *brought}
+    positive = history.options.get("positive")
+    positive = Names(known).find(positive or "") or positive
+    classes = sorted_classes({*known, positive} if positive else known, kind.plural)
+    ordered = len(classes) > 1 and set(declared) == set(classes)
+    classes = declared if ordered else classes
+    events = history.setting({"ordered": ordered, "positive": positive})
+    if tuple(classes) != history.classes:
+        events.append(ClassesSet(classes, absent=bool(brought) or not history.classes))
+    return history.after(events)
+
+
+def established(history: History, data: Dataset) -> set[str]:
+    """The classes that are declared, or named by the file or an answer. --positive alone may be a slip."""
+    labels = {tuple(answer.label.items()) for answers in history.answers.values() for answer in given(answers).values()}
+    answered = {name for label in labels for name in history.type.names_in(dict(label))}
+    return {*history.options.get("classes", []), *_named_in_file(history, data), *answered}
+
+
+def check_positive(positive: str | None, known: set[str], plural: str) -> None:
+    """Until the labels name two classes, it may be one that they lack."""
+    if positive and positive not in known and (len(known) >= 2 or any(resembles(positive, name) for name in known)):
+        raise ValueError(
+            f"--positive {positive!r} is not one of the {plural} ({listed(sorted(known))}). "
+            f"Correct it, or add --class {positive!r} if no row has that label yet."
+        )
+
+
+def check_against_input(history: History, data: Dataset, shown: Mapping[str, dict[str, str]], accept: bool) -> Intake:
+    """An answer holds only for the row that the user was `shown`, and must not contradict the input unawares."""
+    history, conflicts = _with_file_labels(with_classes(history, data), data)
+    problems = [
+        f"{data.where(id_)} (id {id_}) is labeled {data.labels[id_]!r}, but labels.csv has "
+        f"{history.spelled(id_)!r}. Make them agree."
+        for id_ in conflicts
+    ]
+    answered = answered_rows(history)
+    order = "With no --id, rows must keep their order. " if data.layout.numbering else ""
+    for id_ in [] if accept else [id_ for id_ in answered if id_ in shown and id_ in data.rows]:
+        if change := _change(shown[id_], data.cells(id_)):
+            problems.append(
+                f"{data.where(id_)} (id {id_}) has changed since it was asked for: {change}. {order}Undo that, or add "
+                "--accept-changes if it is still the same case."
+            )
+    gone = [id_ for id_ in answered if id_ not in data.rows]
+    notes = [f"{data.name} no longer has id {listed(gone)}. Those answers stay in labels.csv, unused."] if gone else []
+    return Intake(history, problems, notes)
+
+
+def given(answers: Answers) -> Answers:
+    """Those that are not the file's."""
+    return {number: answer for number, answer in answers.items() if answer.source != FILE}
+
+
+def answered_rows(history: History) -> list[str]:
+    return [str(id_) for id_, answers in history.answers.items() if given(answers)]
+
+
+def file_label(history: History, id_: Id) -> Label | None:
+    return next((answer.label for answer in history.answers.get(id_, {}).values() if answer.source == FILE), None)
+
+
+def _named_in_file(history: History, data: Dataset) -> set[str]:
+    return {name for cell in set(data.labels.values()) for name in history.type.named_in(cell)}
+
+
+def _change_of_type(history: History, separator: str) -> list[Event]:
+    """Until there are answers, it can still be changed how the labels are read."""
+    before = history.type.separator
+    if separator == before or not history.answers:
+        return []
+    if answered_rows(history):
+        was = f"--tags {before!r}" if before else "no --tags"
+        raise ValueError(f"The answers in this work folder were read with {was}. Keep to that, or use another --out.")
+    return [Retracted([number for answers in history.answers.values() for number in answers])]
+
+
+def _with_file_labels(history: History, data: Dataset) -> tuple[History, list[str]]:
+    """With the file's labels as its answers. Also gives the rows on which a new one contradicts what people said.
+
+    The file speaks of the tags that it names anywhere, and of those that were there when it got its first label.
+    """
+    kind = history.type
+    before = {str(id_): label for id_ in history.answers if (label := file_label(history, id_)) is not None}
+    spoken = _named_in_file(history, data).union(*before.values()) if before else set(history.classes)
+    classes = [name for name in history.classes if kind.key_of(name) in spoken or name in spoken]
+    names = Names(classes)
+    parsed = cache(lambda cell: kind.parsed(cell, classes, names))
+    keys = kind.keys(history.classes)
+    retracted: list[int] = []
+    events: list[Event] = []
+    conflicts = []
+    for id_ in [*data.labels, *(id_ for id_ in before if id_ not in data.labels and id_ in data.rows)]:
+        old = before.get(id_)
+        new = parsed(data.labels[id_]) if id_ in data.labels else None
+        if new == (old and {key: old[key] for key in keys if key in old}):
+            continue
+        answers = history.answers.get(id_, {})
+        # A second look that only confirmed the file's label goes with it.
+        stale = [
+            n
+            for n, each in answers.items()
+            if each.source == FILE or (each.second_look and old and not contradicts(each.label, old))
+        ]
+        rest = {n: answer for n, answer in answers.items() if n not in stale}
+        if new and (old is None or contradicts(new, old)) and contradicts(new, resolved(rest, keys)):
+            conflicts.append(id_)
+            continue
+        retracted += stale if not (new and old) or contradicts(new, old) else set(answers) - set(given(answers))
+        if new is not None:
+            events.append(Answered(id_, new, source=FILE))
+    return history.after([*([Retracted(sorted(retracted))] if retracted else []), *events]), conflicts
+
+
+def _with_first_labels(history: History, data: Dataset, before: History) -> tuple[History, list[str]]:
+    """A label that the file gains once answers come in may follow from them, so it is never a random one."""
+    asked = {row for batch, _ in history.rounds for row in batch.rows}
+    own = [id_ for id_ in data.labels if id_ not in asked]
+    origin = history.options.get("first_labels")
+    notes = []
+    if asked.isdisjoint(history.labels):
+        start = Started(own, len(data.rows))
+        history = history.after([] if start == history.start else [start])
+    elif origin != "chosen" and (late := set(own).difference(before.labels, history.start.rows)):
+        notes.append(
+            f"The {len(late):,} labels that {data.name} gained teach the model, but are not taken to be random."
+        )
+    # A count or a search loses little by doing without labels of unknown origin, and would be far off if it were wrong.
+    assumed = not origin and history.options["goal"] == "classify"
+    random = history.start.rows if assumed or origin == "random" else []
+    if set(random) != set(history.options.get("random_rows", ())):
+        history = history.after(history.setting({"random_rows": shuffled(random, 0)}))
+    return history.after(history.setting({"assumed": assumed})), notes
+
+
+def _on_new_tags(before: History, history: History) -> list[str]:
+    new = [key for key in history.type.keys(history.classes) if key not in before.type.keys(before.classes)]
+    if not any(key not in label for key in new for label in history.labels.values()):
+        return []
+    return [
+        f"The tag {listed(new)} is new, so it is unknown on the rows that were labeled before, and those may be asked "
+        f"for again. labels.csv marks them {'?' + new[0]!r}: where you know, delete that or only its question mark."
+    ]
+
+
+def _change(before: dict[str, str], now: dict[str, str]) -> str | None:
+    """The first real difference between two versions of a row. Columns may come and go, and numbers be rounded."""
+    shared = [name for name in before if name in now]
+    if before and not shared:
+        return "all its columns are different"
+    for name in shared:
+        if before[name] == now[name] or name + PIXELS in shared:  # an image may move
+            continue
+        if name.endswith(PIXELS):
+            return f"{name.removesuffix(PIXELS)!r} is now another picture"
+        old, new = number(before[name]), number(now[name])
+        close = old is not None and new is not None and math.isclose(old, new, rel_tol=1e-5)
+        if not close and fold(before[name]) != fold(now[name]) and not {fold(before[name]), fold(now[name])} <= GAPS:
+            return f"{name!r} was {before[name][:40]!r} and is now {now[name][:40]!r}"
+    return None

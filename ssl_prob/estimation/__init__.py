@@ -1,0 +1,1 @@
+"""What held-out and drawn labels show: counts, accuracy, the verdict, and when to stop."""

@@ -1,0 +1,1 @@
+"""The types of label, and what is known of a row's label as a likelihood."""

@@ -1,0 +1,161 @@
+"""The arguments of a `Loop` and its methods as events, checked before anything changes."""
+
+from collections.abc import Mapping, Sequence, Set
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ssl_prob.arguments import fraction, one_of
+from ssl_prob.features.cells import listed, resembles
+from ssl_prob.features.encoder import Positions, Rows, is_dict, row_mask
+from ssl_prob.features.lists import is_list
+from ssl_prob.features.sources import is_table
+from ssl_prob.labels.evidence import Name, likelihoods_of
+from ssl_prob.labels.types import CLASS, Label, entries_of, name_of, type_of_answers
+from ssl_prob.loop.events import (
+    FILE,
+    Answered,
+    ClassesSet,
+    Event,
+    Id,
+    OptionSet,
+    PassedOver,
+    Retracted,
+    RowsChanged,
+    Started,
+)
+from ssl_prob.loop.goals import GOALS
+from ssl_prob.loop.history import History, shuffled
+from ssl_prob.loop.pool import RowIndex
+
+
+def starting(
+    ids: Sequence[Id], labels: Sequence[Label | None], random_rows: Positions | None, seed: int
+) -> list[Event]:
+    """As in `sp.value`, `random_rows` that have no label are passed over."""
+    first = {ids[row]: label for row, label in enumerate(labels) if label is not None}
+    random = [] if random_rows is None else np.flatnonzero(row_mask("random_rows", random_rows, len(ids))).tolist()
+    return [
+        RowsChanged(ids),
+        Started(list(first), len(ids)),
+        OptionSet("random_rows", shuffled([ids[row] for row in random if ids[row] in first], seed)),
+        *(Answered(id_, label, source=FILE) for id_, label in first.items()),
+    ]
+
+
+def aiming(history: History, goal: str, positive: Name, recall: float) -> list[Event]:
+    goal = one_of("goal", goal, GOALS)
+    positive = name_of(positive)
+    if goal == "find" and positive is None:
+        raise ValueError('The goal "find" needs the class to look for. Name it with positive=...')
+    if not fraction("recall", recall):
+        raise ValueError("recall must be above 0: it is the share of the class's rows that should be found.")
+    events = history.setting({"goal": goal, "positive": positive, "recall": float(recall)})
+    if positive is None or positive in history.classes:
+        return events
+    if len(history.classes) >= 2:
+        raise ValueError(
+            f"positive is {positive!r}, which is not one of the classes ({listed(history.classes)}). Correct it, or "
+            "name it in classes=[...] if no row has that label yet."
+        )
+    _refuse_slip(positive, history.classes)
+    return [ClassesSet(history.type.extended(history.classes, [positive])), *events]
+
+
+def telling(history: History, index: RowIndex, rows: Any, given: Any, by: Any) -> list[Event]:
+    positions = positions_of(rows, len(index))
+    if isinstance(given, Mapping | Set) or (not np.iterable(rows) and is_list(given) and len(given) != 1):
+        given = [given]  # the tags of a single row
+    kind = history.type if history.answers or history.type.separator else type_of_answers(given)
+    positive = history.options.get("positive")
+    established = [name for name in history.classes if name != positive or _has_label(history, positive)]
+    names, labels = kind.answers(given, history.classes, established)
+    people = _people(by, len(positions), len(labels))
+    events = history.setting({"tags": kind.separator})
+    if tuple(names) != history.classes:
+        if positive is not None and positive not in established:
+            _refuse_slip(positive, [name for name in names if name not in history.classes])
+        events.append(ClassesSet(names, absent=not (history.labels and history.classes)))
+    said: dict[tuple[int, str], Label | None] = {}
+    for row, person, label in zip(positions, people, labels, strict=True):
+        if said.setdefault((row, person), label) != label:
+            raise ValueError(f"Row {row} is given two different answers. Give it one.")
+    for (row, person), label in said.items():
+        id_ = index.ids[row]
+        if label is not None:
+            events.append(Answered(id_, label, person))
+        elif numbers := [n for n, answer in history.answers.get(id_, {}).items() if person in ("", answer.by)]:
+            events.append(Retracted(numbers, person))
+    if history.untouched and not events:
+        batch = history.rounds[-1].batch.rows
+        if not positions or set(batch) <= set(index.named(np.array(positions))):
+            return [PassedOver(batch)]
+    return events
+
+
+def positions_of(rows: Any, n_rows: int) -> list[int]:
+    found = [row.item() if getattr(row, "shape", None) == () else row for row in entries_of(rows)]
+    for row in found:
+        if isinstance(row, bool) or not isinstance(row, int) or not 0 <= row < n_rows:
+            raise ValueError(
+                f"{row!r} is not a row of X. Rows are positions, from 0 to {n_rows - 1}, as `ask` gives them."
+            )
+    return found
+
+
+def checked_ids(ids: Any, n_rows: int) -> list[Id]:
+    found = [id_.item() if isinstance(id_, np.generic) else id_ for id_ in ids]
+    if not all(isinstance(id_, str | int) for id_ in found) or not len(found) == len(set(found)) == n_rows:
+        raise ValueError(f"ids must hold a different text or whole number for each of the {n_rows:,} rows of X.")
+    return found
+
+
+def appended(X: Rows, more: Rows) -> Rows:
+    """The rows of both, in the kind of container that X is."""
+    named = is_dict(X) or is_table(X)
+    if named and not ((is_dict(more) or is_table(more)) and set(_names(X)) == set(_names(more))):
+        raise ValueError(f"The new rows must have the columns of X, which are {listed(_names(X))}.")
+    if is_dict(X):
+        return {name: appended(part, more[name]) for name, part in X.items()}
+    if isinstance(X, pd.DataFrame | pd.Series):
+        both = pd.concat([X, type(X)(more)])
+        both.attrs = X.attrs
+        return both if both.index.is_unique else both.reset_index(drop=True)
+    if named:
+        return X.vstack(more.select(X.columns))
+    if not hasattr(X, "shape"):
+        return [*X, *more]
+    more = more if hasattr(more, "shape") else np.asarray(more)
+    if more.shape[1:] != X.shape[1:] or is_table(more):
+        raise ValueError(f"The new rows must be like those of X, whose shape is {X.shape}. Theirs is {more.shape}.")
+    return sparse.vstack([X, more], format="csr") if sparse.issparse(X) else np.concatenate([X, more])
+
+
+def _names(X: Rows) -> list[Any]:
+    return list(X if is_dict(X) else X.columns)
+
+
+def _has_label(history: History, name: Name) -> bool:
+    return any(name in likelihoods_of(label[CLASS]) for label in history.labels.values() if CLASS in label)
+
+
+def _refuse_slip(positive: Name, others: Sequence[Name]) -> None:
+    meant = [name for name in others if isinstance(name, str) and resembles(name, str(positive))]
+    if meant:
+        raise ValueError(
+            f"positive is {positive!r}, which no row has, and which looks like a slip for {meant[0]!r}. If it is, call "
+            f"loop.rename({{{positive!r}: {meant[0]!r}}}), or start anew. If they are two classes, name both in "
+            "classes=[...]."
+        )
+
+
+def _people(by: Any, n_rows: int, n_labels: int) -> list[str]:
+    names = [by] * n_rows if by is None or isinstance(by, str) else entries_of(by)
+    if not n_rows == n_labels == len(names):
+        given = f"{n_labels} labels" if n_labels != n_rows else f"{len(names)} names"
+        raise ValueError(f"There are {n_rows} rows but {given}. Give one for each row.")
+    if not all(name is None or isinstance(name, str) for name in names):
+        raise ValueError("by must be a name, or a name for each row, as text.")
+    return [str(name or "") for name in names]

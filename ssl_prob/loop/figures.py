@@ -1,0 +1,135 @@
+"""What the drawn rows show about a loop's classifier."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ssl_prob.errors import note, warn
+from ssl_prob.estimation import accuracy as shares
+from ssl_prob.estimation.acceptance import draws_needed, least_confidence
+from ssl_prob.estimation.accuracy import Accuracy, Weighted
+from ssl_prob.estimation.draws import Range, most_unseen
+from ssl_prob.estimation.stopping import Performance, rarest
+from ssl_prob.loop.sample import n_labeled, sample_of
+from ssl_prob.loop.state import QuestionState, State
+
+LOST = 0.1  # of a rare class's rows, which accepted predictions of other classes may be expected to hold
+FEW_NEW = 0.02  # of all rows: more new ones than that must be drawn from before the classifier has figures
+
+
+def rare_class(own: QuestionState) -> int | None:
+    """The class that was named, or else the smallest if it is rare."""
+    if own.named is not None or not own.learned.can_fit:
+        return own.named
+    return rarest(own.learned.tally, own.learned.tally + own.p[own.learned.codes < 0].sum(0))
+
+
+def n_untried(own: QuestionState) -> int:
+    """The unlabeled rows that joined later, and among which no drawn row has a label yet."""
+    if own.sample is None:
+        return 0
+    tried = own.sample.used & own.sample.drawn(~own.pool.unlabeled)
+    cohorts = [rows for rows, _ in own.design.cohorts if not (tried & own.sample.drawn(rows)).any()]
+    return sum(int(np.sum(rows & own.pool.unlabeled)) for rows in cohorts)
+
+
+def is_measured(own: QuestionState) -> bool:
+    return own.learned.can_fit and own.sample is not None and n_untried(own) <= FEW_NEW * len(own.pool.index)
+
+
+def performance(own: QuestionState) -> Performance | None:
+    if not (is_measured(own) and own.sample):
+        return None
+    estimate, low, high = map(float, _bracketed(shares.accuracy, own))
+    labels = _weighted(own)
+    drawn = own.sample.rows[own.sample.used & own.sample.drawn(own.codes >= 0)]
+    accuracy = Accuracy(estimate, (low, high), len(np.unique(labels.case[drawn])))
+    return Performance(accuracy, shares.baseline(labels), recall(own).estimate)
+
+
+def precision(own: QuestionState) -> Range:
+    return _by_class(shares.precision, own)
+
+
+def recall(own: QuestionState) -> Range:
+    return _by_class(shares.recall, own)
+
+
+def unseen_share(own: QuestionState) -> float:
+    """The share of the rows that a class with no label can still have."""
+    if own.question.complete or own.sample is None:
+        return 0.0
+    rates = own.sample.rates()[own.pool.unlabeled]
+    most = max((most_unseen(rate, int(np.sum(rates <= rate))) for rate in np.unique(rates)), default=0.0)
+    return most / len(own.pool.index)
+
+
+def accepted(state: State, wanted: float) -> np.ndarray:
+    """A mask of unlabeled rows whose predictions the draws vouch for. A row's tags are right if all of them are."""
+    pool = replace(state.pool, keys=tuple(state.questions))
+    none = np.zeros(len(pool.index), bool)
+    if not pool.unlabeled.any():
+        return none
+    sample = sample_of(state.design, pool)
+    n_drawn = n_labeled(sample, pool)
+    if sample is None or not state.can_fit or n_drawn < draws_needed(wanted):
+        finding = (
+            f"No prediction can be vouched for: {wanted:.4g} of them must be right, which takes at least "
+            f"{draws_needed(wanted):,} labels of drawn rows to show, and there are {n_drawn:,}."
+        )
+        warn(note("nothing accepted", finding, "Label more rows."))
+        return none
+    confidence = state.history.type.confidence(state.p)
+    wrong = np.any(state.each(lambda own: own.p.argmax(1) != own.codes), axis=0)  # as is a row with no label
+    eligible = ~np.any(state.each(_held_back), axis=0)
+    used = sample.used & sample.drawn(eligible)
+    rows = sample.rows[used]
+    rates = sample.rates()
+    weights = (sample.least_q / sample.q)[used] * rates[rates > 0].min() / rates[rows]
+    least = least_confidence(confidence[rows], wrong[rows], weights, wanted)
+    if least is None:
+        finding = (
+            f"No prediction can be vouched for: the {n_drawn:,} labels of drawn rows do not show that "
+            f"{wanted:.4g} of even the surest are right."
+        )
+        warn(note("nothing accepted", finding, "Label more rows, or ask for a lower precision."))
+        return none
+    reached = ~pool.given_up & (sample.row_weights()[0] == 0)  # the draws say nothing of a row that none could meet
+    return pool.unlabeled & reached & eligible & (confidence >= least)
+
+
+def _held_back(own: QuestionState) -> np.ndarray:
+    """Calling every row the common class may be right often enough, and would lose the rare one."""
+    rare = rare_class(own)
+    if rare is None or not own.learned.can_fit:
+        return np.zeros(len(own.p), bool)
+    chance = own.p[:, rare]
+    other = own.p.argmax(1) != rare
+    ordered = np.sort(chance[other])
+    return other & (chance >= np.r_[ordered, np.inf][np.searchsorted(np.cumsum(ordered), LOST * chance.sum())])
+
+
+def _by_class(figure: Callable[..., Range], own: QuestionState) -> Range:
+    n_classes = len(own.question.values)
+    if not is_measured(own):
+        return Range(np.full(n_classes, np.nan), np.zeros(n_classes), np.ones(n_classes))
+    return _bracketed(partial(figure, n_classes=n_classes), own)
+
+
+def _bracketed(figure: Callable[[Weighted, np.ndarray], Range], own: QuestionState) -> Range:
+    """A chosen row keeps its neighbours from being chosen. So held out, it is predicted worse than a new row like
+    it would be, and with its label better. The range covers both."""
+    held_out = own.p.argmax(1)
+    drawn = own.pool.index.with_copies(own.pool.index.mask(draw.row for draw in own.design.draws))
+    fitted = np.where(drawn, held_out, own.calibration(own.learned.fitted_p).argmax(1))
+    labels = _weighted(own)
+    one = figure(labels, held_out)
+    other = figure(labels, fitted)
+    return Range(one.estimate, np.minimum(one.low, other.low), np.maximum(one.high, other.high))
+
+
+def _weighted(own: QuestionState) -> Weighted:
+    assert own.sample is not None
+    return Weighted(own.codes, *own.sample.row_weights(), own.learned.case[own.source])

@@ -1,0 +1,143 @@
+"""What a model learns from the labels of one question. It does not depend on how they came."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ssl_prob.api.fit import fit as fit_model
+from ssl_prob.api.grades import require_known_order
+from ssl_prob.estimation.trial import Trial, trial_of
+from ssl_prob.features.encoder import Matrix, Rows
+from ssl_prob.features.pretrained.model import Pretrained
+from ssl_prob.inference.protocol import Encoded
+from ssl_prob.labels.evidence import Name, OneOf, likelihood_matrix
+from ssl_prob.loop.pool import RowIndex
+from ssl_prob.loop.search import search_features_of
+from ssl_prob.program.rows import UNLABELED
+from ssl_prob.program.trace import Model
+from ssl_prob.runtime.precision import in_float64
+from ssl_prob.runtime.reuse import Results, at_hand, reusing
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """What no answer changes."""
+
+    X: Rows
+    index: RowIndex
+    model: Model | str
+    seed: int
+    encoder: Pretrained | None = None
+    spelling: dict[Name, Name] = field(default_factory=dict)  # of the classes in fits, where it differs
+    reused: Results = field(default_factory=at_hand, repr=False)  # the features that need no labels
+
+    @cached_property
+    def search_features(self) -> Matrix:
+        with reusing(self.reused):
+            return search_features_of(self.X, self.encoder, self.seed)
+
+
+@dataclass(frozen=True, eq=False)
+class Learned:
+    data: Data
+    values: dict[int, Any]  # by position: a class or a `OneOf`
+    classes: tuple[Name, ...]
+    ordered: bool  # the user has put the classes in order
+
+    @cached_property
+    def y(self) -> np.ndarray:
+        y = np.full(len(self.data.index), None, object)
+        y[list(self.values)] = list(self.values.values())
+        return y
+
+    @cached_property
+    def likelihood(self) -> np.ndarray:
+        """(rows, classes), of each row's own label."""
+        likelihood = np.ones((len(self.data.index), len(self.classes)))
+        likelihood[list(self.values)] = likelihood_matrix(list(self.values.values()), self.classes)
+        return likelihood
+
+    @cached_property
+    def codes(self) -> np.ndarray:
+        """The class of each row whose label is sure."""
+        code = {name: k for k, name in enumerate(self.classes)}
+        codes = np.full(len(self.data.index), UNLABELED)
+        codes[list(self.values)] = [code.get(value, UNLABELED) for value in self.values.values()]
+        return codes
+
+    @cached_property
+    def labeled(self) -> np.ndarray:
+        return np.flatnonzero(self.codes != UNLABELED)
+
+    @cached_property
+    def tally(self) -> np.ndarray:
+        return np.bincount(self.codes[self.labeled], minlength=len(self.classes))
+
+    @property
+    def can_fit(self) -> bool:
+        return bool(np.count_nonzero(self.tally) >= 2)
+
+    @cached_property
+    def targets(self) -> np.ndarray:
+        """`y` as the fit spells it."""
+        spelling = self.data.spelling
+        targets = np.full(len(self.y), None, object)
+        targets[list(self.values)] = [
+            None if isinstance(v, OneOf) else spelling.get(v, v) for v in self.values.values()
+        ]
+        return targets
+
+    @cached_property
+    def fit(self) -> Any:
+        data = self.data
+        classes = [data.spelling.get(name, name) for name in self.classes]
+        with reusing(data.reused):
+            fit = fit_model(data.model, data.X, self.targets, classes=classes, seed=data.seed, encoder=data.encoder)
+        if fit.classes is None:
+            raise ValueError("This program is a regression, but a Loop works with classes. Use sp.fit and sp.select.")
+        if not self.ordered:
+            require_known_order(fit, data.X, None)
+        return fit
+
+    @cached_property
+    def encoded(self) -> Encoded:
+        with reusing(self.data.reused):
+            return self.fit.encode(self.data.X)
+
+    @cached_property
+    @in_float64
+    def trial(self) -> Trial:
+        with reusing(self.data.reused):
+            return trial_of(self.fit, self.encoded, self.codes, self.data.seed)
+
+    @cached_property
+    def case(self) -> np.ndarray:
+        """For each row, the first row that is a copy of it and has its label; or itself."""
+        rows = self.trial.rows
+        key = self.trial.copies.representative * (len(self.classes) + 1) + self.trial.codes
+        _, first, which = np.unique(key, return_index=True, return_inverse=True)
+        case = np.arange(len(self.codes))
+        case[rows] = rows[first[which]]
+        return case
+
+    @cached_property
+    @in_float64
+    def fitted_p(self) -> np.ndarray:
+        with reusing(self.data.reused):
+            return self.fit.probabilities(self.encoded)
+
+    @cached_property
+    @in_float64
+    def p(self) -> np.ndarray:
+        """(rows, classes). A labeled row is predicted without its label, as an unlabeled one is."""
+        p = self.fitted_p.copy()
+        if np.sum(self.trial.copies.once(self.trial.codes) != UNLABELED) >= 2:
+            p[self.labeled] = self.trial.held_out()
+        return p
+
+    @cached_property
+    @in_float64
+    def from_halves(self) -> list[np.ndarray]:
+        return self.trial.from_halves()

@@ -1,0 +1,297 @@
+"""`sp.Loop`."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ssl_prob.arguments import fraction, one_of, whole
+from ssl_prob.features.cells import listed
+from ssl_prob.features.encoder import Positions, Rows, count_rows, row_mask
+from ssl_prob.features.labels import Targets, stated_order
+from ssl_prob.features.pretrained.model import EncoderName, Pretrained, pretrained
+from ssl_prob.labels.evidence import Name
+from ssl_prob.labels.types import distinct, name_of, type_of
+from ssl_prob.loop import arguments, figures, records
+from ssl_prob.loop.asking import Batch, ask
+from ssl_prob.loop.events import ClassesSet, Id, Renamed, RowsChanged, Skipped
+from ssl_prob.loop.history import History
+from ssl_prob.loop.identity import digests, originals
+from ssl_prob.loop.learned import Data
+from ssl_prob.loop.pool import RowIndex
+from ssl_prob.loop.state import state_of
+from ssl_prob.loop.status import Status, value_of
+from ssl_prob.program.read import require_program
+from ssl_prob.program.trace import Model
+from ssl_prob.runtime.files import write_atomically
+from ssl_prob.selection.strategies import STRATEGIES
+
+_AS_SAVED: Any = object()
+
+
+class Loop:
+    """Ask for rows, tell their labels, and see how things stand, until a goal is met.
+
+    The model decides what to ask. The figures rest on rows that were drawn with known probabilities, so they hold
+    when the model is wrong.
+
+    Args:
+        X, y: the rows, and any first labels or tags, as in `sp.fit`. `y` may be None.
+        goal: "classify" for the best classifier, "count" for the rows of each class, or "find" to label the rows
+            of the class `positive` until a share `recall` of them is found.
+        positive: with the other two goals, the class that matters most.
+        random_rows: the first labels that are a plain random sample. The others are taken to be hand-picked.
+        encoder: a pretrained model or a function for the texts or images of X, as in `sp.fit`.
+        classes: the classes or tags in order, including any that has no label yet.
+        ids: a name for each row, so that a saved loop can follow rows that are added, removed or reordered.
+        assumed: `random_rows` are only presumed to be random. The figures use them, but the stop does not.
+
+    Example:
+        >>> import numpy as np
+        >>> import ssl_prob as sp
+        >>> truth = 1 * (np.arange(600) % 4 == 0)
+        >>> X = np.random.default_rng(0).normal(size=(600, 2)) + 2.5 * truth[:, None]
+        >>> y = np.where(np.arange(600) < 12, truth, np.nan)
+        >>> loop = sp.Loop(X, y, model=sp.models.logistic(), goal="count")
+        >>> while not loop.status().stop:
+        ...     rows = loop.ask(40)
+        ...     loop.tell(rows, truth[rows])
+        >>> _, low, high = loop.status().counts.loc[1]
+        >>> bool(low <= truth.sum() <= high)
+        True
+    """
+
+    batch: Batch | None = None  # what `ask` last returned, with the reason for each row
+
+    def __init__(
+        self,
+        X: Rows,
+        y: Targets,
+        *,
+        model: Model | str = "auto",
+        goal: str = "classify",
+        positive: Name = None,
+        recall: float = 0.95,
+        random_rows: Positions | None = None,
+        encoder: EncoderName | None = None,
+        seed: int = 0,
+        classes: Any = None,
+        ids: Sequence[Id] | None = None,
+        assumed: bool = False,
+    ) -> None:
+        n_rows = count_rows(X)
+        if not n_rows:
+            raise ValueError("X has no rows, so there is nothing to label.")
+        kind = type_of(y)
+        names, labels = kind.first_labels(X, y, classes)
+        ids = range(n_rows) if ids is None else arguments.checked_ids(ids, n_rows)
+        options = {
+            "tags": kind.separator,
+            "seed": whole("seed", seed),
+            "assumed": bool(assumed),
+            "ordered": classes is not None or stated_order(y) is not None,
+        }
+        history = History()
+        history = history.after([*history.setting(options), ClassesSet(names)])
+        history = history.after(arguments.starting(ids, labels, random_rows, seed))
+        history = history.after(arguments.aiming(history, goal, positive, recall))
+        self._open(history, X, ids, digests(X), model, None if encoder is None else pretrained(encoder))
+
+    def _open(
+        self, history: History, X: Rows, ids: Sequence[Id], digest: np.ndarray, model: Any, encoder: Pretrained | None
+    ) -> None:
+        if not (isinstance(model, str) and model == "auto"):
+            require_program(model)
+        index = RowIndex(ids, originals(X, digest))
+        self._state = state_of(history, Data(X, index, model, history.options["seed"], encoder))
+        self._digests = digest
+
+    @property
+    def fit(self) -> Any:
+        """The fit to the labels so far, with its class shares corrected; None until two classes have labels.
+
+        With tags, it is None until some tag is known to be on one row and not on another.
+        """
+        return self._state.fit
+
+    @property
+    def y(self) -> np.ndarray:
+        """The labels so far: None for an unlabeled row, and `OneOf` for a tie. Tags are a matrix of 0, 1 and NaN."""
+        return self._state.y.copy()
+
+    @property
+    def classes(self) -> list[Name]:
+        """Or the tags."""
+        return list(self._state.history.classes)
+
+    def ask(self, n: int, *, strategy: Any = "auto", candidates: Positions | None = None) -> np.ndarray:
+        """The positions in X of at most `n` unlabeled rows, best answered in this order.
+
+        Until something is told, asking again gives the same rows.
+
+        Args:
+            strategy: as in `sp.select`, for the rows that "classify" chooses.
+            candidates: the rows to choose from while there are enough of them. Any row may still be drawn.
+        """
+        if not callable(strategy):
+            one_of("strategy", strategy, STRATEGIES)
+        n = whole("n", n)
+        preferred = row_mask("candidates", candidates, len(self._state.data.index))
+        if not n:
+            return np.zeros(0, int)
+        events, self.batch = ask(self._state, n, strategy, preferred)
+        self._state = self._state.after(events)
+        return self.batch.rows.copy()
+
+    def tell(self, rows: Any, labels: Any, *, by: Any = None) -> None:
+        """Take in the labels of any rows. Each person's last answer for a row counts, and the majority decides.
+
+        None withdraws the person's answer, or without a name all of the row's. A row's tags are a list of all that it
+        has, a row of 0 and 1, or a dict that speaks of only some. A loop with no labels yet becomes one of tags when
+        it is told those. To tell no rows at all is to pass over the whole batch.
+
+        Args:
+            by: who answered: one name, or a name for each row. `status().disagreements` shows where people differ.
+        """
+        state = self._state
+        self._state = state.after(arguments.telling(state.history, state.data.index, rows, labels, by))
+
+    def skip(self, rows: Any) -> None:
+        """Leave these rows unlabeled. If they were drawn, the ranges widen to allow for any label.
+
+        They are asked for once more if the goal cannot be met without them, and never after a second skip.
+        """
+        index = self._state.data.index
+        self._state = self._state.after(Skipped(index.ids[row]) for row in arguments.positions_of(rows, len(index)))
+
+    def add_class(self, name: Name) -> None:
+        """Let `tell` take a class that has no label yet. A new tag is unknown on the rows labeled so far."""
+        history = self._state.history
+        name = name_of(name)
+        if name is None:
+            raise ValueError("A class needs a name: text or a number.")
+        self._state = self._state.after([ClassesSet(history.type.extended(history.classes, [name]))])
+
+    def rename(self, names: Mapping[Name, Name]) -> None:
+        """Give classes or tags new names, as in `{"old": "new"}`. Classes that get the same name are merged."""
+        history = self._state.history
+        names = {old: name_of(new) for old, new in names.items()}
+        if unknown := [old for old in names if old not in history.classes]:
+            raise ValueError(f"{unknown[0]!r} is not one of the {history.type.plural} ({listed(history.classes)}).")
+        if None in names.values():
+            raise ValueError("A class needs a name: text or a number.")
+        renamed = distinct(names.get(name, name) for name in history.classes)
+        if len(history.type.keys(renamed)) < len(history.type.keys(history.classes)):
+            raise ValueError("Two tags cannot get the same name. Tell their rows again under one of them.")
+        self._state = self._state.after([Renamed(list(names.items()))])
+
+    def add_rows(self, X: Rows, ids: Sequence[Id] | None = None) -> np.ndarray:
+        """Append unlabeled rows to those of the loop, and return their positions.
+
+        The earlier draws still count for the earlier rows, and the next draws go to the new ones.
+
+        Args:
+            ids: a name for each new row, if the loop was made with `ids`.
+        """
+        data = self._state.data
+        old = data.index.ids
+        n_new = count_rows(X)
+        if (ids is None) != isinstance(old, range):
+            have = "has no ids, so leave them out" if ids is not None else "knows its rows by ids, so pass those of X"
+            raise ValueError(f"This Loop {have}.")
+        every = range(len(old) + n_new) if ids is None else [*old, *arguments.checked_ids(ids, n_new)]
+        if taken := [id_ for id_ in every[len(old) :] if id_ in data.index.position]:
+            raise ValueError(f"The Loop already has a row with the id {taken[0]!r}. Give each new row its own.")
+        if n_new:
+            rows = arguments.appended(data.X, X)
+            history = self._state.history.after([RowsChanged(every[len(old) :])])
+            self._open(history, rows, every, digests(rows), data.model, data.encoder)
+        return np.arange(len(old), len(every))
+
+    def status(self) -> Status:
+        """Whether to stop, and the figures with their 90% ranges."""
+        return Status(self._state)
+
+    def value(self) -> Any:
+        """`sp.value` of the fit, with the accuracy of `status`; None without a fit."""
+        return value_of(self._state)
+
+    def accept(self, precision: float = 0.95) -> np.ndarray:
+        """A mask of unlabeled rows whose predictions are, together, right at least so often, with 90% confidence.
+
+        A row's tags are right if all of them are.
+        """
+        if not 0 < fraction("precision", precision) < 1:
+            raise ValueError(f"precision must lie between 0 and 1, such as 0.95, not {precision!r}.")
+        return figures.accepted(self._state.proven, float(precision))
+
+    def save(self, path: str | Path) -> None:
+        """Write the loop's events as JSON. The file holds neither X nor a model."""
+        write_atomically(Path(path), json.dumps(self.to_record()).encode())
+
+    @classmethod
+    def load(
+        cls,
+        path: str | Path,
+        X: Rows,
+        *,
+        model: Model | str | None = None,
+        ids: Any = None,
+        encoder: EncoderName | None = None,
+    ) -> "Loop":
+        """Resume a saved loop. Your own program must be given again as `model`, and your own function as `encoder`.
+
+        If the loop has `ids`, pass those of today's X, whose rows may then differ from what they were.
+        """
+        try:
+            record = json.loads(Path(path).read_bytes())
+        except ValueError as error:
+            raise ValueError(f"{path} is damaged, or is not a saved Loop ({error}).") from None
+        return cls.from_record(X, record, model=model, ids=ids, encoder=encoder)
+
+    def to_record(self) -> dict[str, Any]:
+        """What `save` writes."""
+        return records.record_of(self._state.history, self._state.data, self._digests)
+
+    @classmethod
+    def from_record(
+        cls,
+        X: Rows,
+        record: Mapping[str, Any],
+        *,
+        model: Model | str | None = None,
+        ids: Any = None,
+        encoder: EncoderName | None = None,
+        goal: str = _AS_SAVED,
+        positive: Name = _AS_SAVED,
+        recall: float = _AS_SAVED,
+    ) -> "Loop":
+        """The inverse of `to_record`. The other arguments replace what was recorded."""
+        saved = records.read(record)
+        digest = digests(X)
+        history, ids = records.following(
+            saved, X, digest, None if ids is None else arguments.checked_ids(ids, len(digest))
+        )
+        given = {"goal": goal, "positive": positive, "recall": recall}
+        aim: dict[str, Any] = {
+            name: history.options.get(name) if value is _AS_SAVED else value for name, value in given.items()
+        }
+        loop = cls.__new__(cls)
+        model = records.restored_model(saved.model) if model is None else model
+        own = records.restored_encoder(saved.encoder) if encoder is None else pretrained(encoder)
+        cls._open(loop, history.after(arguments.aiming(history, **aim)), X, ids, digest, model, own)
+        return loop
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        data = self._state.data
+        ids = None if isinstance(data.index.ids, range) else data.index.ids
+        return _restored, (data.X, self.to_record(), data.model, ids, data.encoder)
+
+    def __repr__(self) -> str:
+        return f"Loop to {self._state.goal}: {self.status().n_labeled:,} of {len(self._digests):,} rows labeled"
+
+
+def _restored(X: Rows, record: dict[str, Any], model: Model | str, ids: Any, encoder: Pretrained | None) -> Loop:
+    return Loop.from_record(X, record, model=model, ids=ids, encoder=encoder)
