@@ -142,7 +142,7 @@ def _with_draws(ledger: Ledger, ids: Sequence[str]) -> tuple[dict[str, Any], Seq
         "random": [],
         "untouched": False,
     }
-    old = (ledger["loop"].get("history") or empty) | {"first": [(position, None) for position in first]}
+    old: dict[str, Any] = (ledger["loop"].get("history") or empty) | {"first": [(position, None) for position in first]}
     uniform = [*ledger["uniform"], *(id_ for line in ledger["journal"] for id_ in line["draws"])]
     drawn = [row[id_] for id_ in dict.fromkeys(uniform) if id_ in row]
     rounds = [
