@@ -238,6 +238,7 @@ def test_vectors_are_kept_in_the_work_folder_and_a_run_that_is_cut_short_resumes
 
 
 @pytest.mark.slow
+@pytest.mark.extras
 def test_the_image_model_reads_a_folder_and_names_a_broken_file(tmp_path):
     pytest.importorskip("sentence_transformers")
     folder = write(photos(tmp_path / "photos"), {"cut.jpg": b"not a picture"})

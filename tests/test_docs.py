@@ -13,7 +13,7 @@ import ssl_prob as sp
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", ROOT / "inference" / "README.md", *sorted(DOCS.rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "inference" / "README.md", *sorted(DOCS.rglob("*.md"))]
 run_page = runpy.run_path(str(DOCS / "run_pages.py"))["run_page"]
 
 
@@ -25,6 +25,12 @@ def pages_with_code():
     for page in PAGES:
         if re.search(r"^```(python|sh)$", page.read_text(encoding="utf-8"), re.M):
             yield pytest.param(page, id=name_of(page), marks=[pytest.mark.slow] * page.is_relative_to(DOCS))
+
+
+def examples():
+    for path in sorted((ROOT / "examples").glob("*.py")):
+        marks = [pytest.mark.extras] if "skactiveml" in path.read_text(encoding="utf-8") else []
+        yield pytest.param(path, id=path.name, marks=marks)
 
 
 def words_of(text):
@@ -42,7 +48,7 @@ def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize("example", list(examples()))
 def test_an_example_runs(example, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     if "skactiveml" in example.read_text(encoding="utf-8"):

@@ -102,6 +102,7 @@ def reference(library, folder, texts, **options):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("declared", ["cls_token", "max_tokens", "prompt"])
+@pytest.mark.extras
 def test_onnx_follows_what_its_folder_declares(library, tmp_path, declared):
     pooling = {"word_embedding_dimension": 384, "pooling_mode_mean_tokens": False, f"pooling_mode_{declared}": True}
     files = {"modules.json": modules("Pooling"), "1_Pooling/config.json": pooling}
@@ -116,6 +117,7 @@ def test_onnx_follows_what_its_folder_declares(library, tmp_path, declared):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["english", MINI_LM])
+@pytest.mark.extras
 def test_a_text_beyond_the_declared_length_is_read_in_passages(library, tmp_path, name):
     halves = ["my dog keeps barking all through the night ", "the interest on my loan went up again"]  # 8 tokens each
     files = {"sentence_bert_config.json": {"max_seq_length": 16}}
@@ -125,6 +127,7 @@ def test_a_text_beyond_the_declared_length_is_read_in_passages(library, tmp_path
 
 
 @pytest.mark.slow
+@pytest.mark.extras
 def test_e5_gets_its_prefix_unless_it_was_saved_without(library, tmp_path):
     folder = hub.downloaded(E5, None, False)
     with store.kept_in(tmp_path):
@@ -139,6 +142,7 @@ def test_e5_gets_its_prefix_unless_it_was_saved_without(library, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("layers", [-1, 1])
 @pytest.mark.parametrize(("name", "item"), [(MINI_LM, "a text"), ("image", np.zeros((8, 8), np.uint8))])
+@pytest.mark.extras
 def test_weights_that_do_not_match_the_layers_are_refused(library, tmp_path, name, item, layers):
     folder = copy_of(name, tmp_path / "model")
     config = json.loads((folder / "config.json").read_text())
@@ -148,6 +152,7 @@ def test_weights_that_do_not_match_the_layers_are_refused(library, tmp_path, nam
 
 
 @pytest.mark.slow
+@pytest.mark.extras
 def test_a_folder_without_its_vocabulary_is_refused(library, tmp_path):
     folder = copy_of(MINI_LM, tmp_path / "model")
     for name in ("tokenizer.json", "vocab.txt"):
@@ -157,6 +162,7 @@ def test_a_folder_without_its_vocabulary_is_refused(library, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.extras
 def test_a_timm_model_gives_timms_vectors(library):
     timm, image = pytest.importorskip("timm"), pytest.importorskip("PIL.Image")
     picture = image.fromarray(np.random.default_rng(0).integers(0, 255, (40, 50, 3), np.uint8))

@@ -269,6 +269,7 @@ class TestEnglish:
         new = ["A hamster escaped from its cage.", "What is the exchange rate?"]
         np.testing.assert_array_equal(sp.load(path).predict_proba(new), fit.predict_proba(new))
 
+    @pytest.mark.extras
     def test_it_agrees_with_the_reference_library(self):
         library = pytest.importorskip("sentence_transformers")
         name = "sentence-transformers/all-MiniLM-L6-v2"
@@ -326,6 +327,7 @@ class TestEnglish:
 
 
 @pytest.mark.slow
+@pytest.mark.extras
 def test_a_model_labeled_in_english_reads_other_languages():
     pytest.importorskip("sentence_transformers")
     abroad = {
@@ -350,6 +352,7 @@ def drawn(shape, seed):
 
 
 @pytest.mark.slow
+@pytest.mark.extras
 def test_images_as_paths_pictures_or_arrays(tmp_path):
     pytest.importorskip("sentence_transformers")
     truth = ["ellipse", "rectangle"] * 6

@@ -37,8 +37,9 @@ def one_run(model, split: table_suite.Split, seed: int) -> dict:
         "estimate": told.accuracy.estimate,
         "covered": told.accuracy.interval[0] <= now <= told.accuracy.interval[1],
         "width": np.ptp(told.accuracy.interval),
-        "estimate, not told": untold.accuracy.estimate,
-        "covered, not told": untold.accuracy.interval[0] <= now <= untold.accuracy.interval[1],
+        "given, not told": bool(untold.accuracy),
+        "missed, not told": bool(untold.accuracy)
+        and not untold.accuracy.interval[0] <= now <= untold.accuracy.interval[1],
         "forecast gain": forecast["accuracy"] - told.accuracy.estimate,
         "real gain": later - now,
         "in the band": forecast["low"] <= later <= forecast["high"],

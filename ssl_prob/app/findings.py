@@ -17,10 +17,12 @@ from ssl_prob.app.report.charts import pool_map
 from ssl_prob.app.report.outputs import SAFE, Outcome, answers_digest
 from ssl_prob.app.report.terminal import for_command_line, is_routine
 from ssl_prob.app.sheets.tables import spelled_labels
+from ssl_prob.app.workspace.folder import MODEL, PREDICTIONS
 from ssl_prob.errors import collected_warnings, topic_of
 from ssl_prob.estimation import baseline
 from ssl_prob.features.encoder import WORDLESS
 from ssl_prob.features.pretrained import store
+from ssl_prob.inference.disclosure import require_no_lone_class
 from ssl_prob.labels.types import CLASS
 from ssl_prob.loop import figures
 from ssl_prob.loop.asking import Batch, Proposal, ask, proposal
@@ -80,13 +82,14 @@ class Adviser:
                         state.fit, state.data.X, data.rows.index.rename(data.id_column), history.type, notes
                     )
                     predictions[SAFE] = np.where(accepted, "yes", "no" if accepted.any() else "cannot vouch yet")
-                    model = archive.as_bytes(state.fit, None if data.layout.numbering else data.id_column)
+                    model = _saved(state.fit, None if data.layout.numbering else data.id_column, notes)
                 with collected_warnings():
                     places = pool_map(
                         data, state.data.encoder, np.flatnonzero(data.index.mask(history.labels)), batch.rows
                     )
         notes += [warning for warning in dict.fromkeys(warnings) if topic_of(warning) not in _WORDED]
         worded = [for_command_line(note, data.rows.index) for note in dict.fromkeys(notes)]
+        findings["files"] = [name for name, made in ((PREDICTIONS, predictions), (MODEL, model)) if made is not None]
         findings |= {"warnings": worded, "routine": list(filter(is_routine, worded))}
         return Round(Outcome(_plain(findings), _plain(places), predictions), model, after, proposed)
 
@@ -108,6 +111,15 @@ class Adviser:
         return state_of(
             history, Data(X, data.index, named_model(job.model), history.options["seed"], encoder, spelling)
         )
+
+
+def _saved(fit: Any, id_column: str | None, notes: list[str]) -> bytes | None:
+    try:
+        require_no_lone_class(fit.parts)
+    except ValueError as error:
+        notes.append(f"The model is not saved. {error}")
+        return None
+    return archive.as_bytes(fit, id_column)
 
 
 def _whole_numbers(names: tuple[str, ...]) -> dict[str, int]:

@@ -52,7 +52,7 @@ def recall(work: Work, log: Log, up_to_date: bool) -> Outcome | None:
     if not rest:
         return Outcome(findings, places, None)
     table = pd.read_parquet(io.BytesIO(rest)).set_axis(header["columns"], axis=1)
-    return Outcome(findings, places, table) if is_as_written(log, MODEL) else None
+    return Outcome(findings, places, table) if MODEL not in findings["files"] or is_as_written(log, MODEL) else None
 
 
 def _basis(work: Work, history: History) -> str:

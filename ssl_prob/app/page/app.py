@@ -21,7 +21,7 @@ from ssl_prob.app.page.views import Filter, Json
 from ssl_prob.app.page.worker import Worker
 from ssl_prob.app.predict import predictions_csv
 from ssl_prob.app.report.outputs import shown_predictions
-from ssl_prob.features.pretrained.items import open_image
+from ssl_prob.features.pretrained.images import open_image
 
 HEADERS = {
     "Content-Security-Policy": (

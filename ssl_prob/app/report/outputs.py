@@ -16,7 +16,7 @@ from ssl_prob.app.report.answers import Advice
 from ssl_prob.app.report.html import report_html
 from ssl_prob.app.report.second_look import reviewed
 from ssl_prob.app.report.terminal import is_routine
-from ssl_prob.app.workspace.folder import LABELS, MODEL, PREDICTIONS, REPORT
+from ssl_prob.app.workspace.folder import LABELS, REPORT
 from ssl_prob.app.workspace.following import answered_rows
 from ssl_prob.labels.types import contradicts
 from ssl_prob.loop.history import History
@@ -74,7 +74,7 @@ def advice_of(
         "warnings": [*work.notes, *findings["warnings"], *notes],
         "routine": [*filter(is_routine, work.notes), *findings["routine"]],
         "folder": str(work.job.folder),
-        "files": [*sheets, REPORT, LABELS, *([] if outcome.predictions is None else [PREDICTIONS, MODEL])],
+        "files": [*sheets, REPORT, LABELS, *findings["files"]],
     }
 
 
