@@ -39,6 +39,7 @@ nav:
       - guides/neural.md
       - guides/fitting.md
       - guides/weights.md
+      - guides/partial-labels.md
       - guides/missing-labels.md
       - guides/standard-errors.md
       - guides/posteriors.md

@@ -19,6 +19,7 @@ from ssl_prob.estimation import refits
 from ssl_prob.features.encoder import learn_features
 from ssl_prob.features.transforms import View
 from ssl_prob.features.views import compact, learn_views
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.runtime.precision import in_float64
 
 N = 400
@@ -76,7 +77,9 @@ def test_kept_predictions_are_those_of_a_new_cross_validation(fit):
     x, truth = moons()
     codes = np.where(np.arange(N) < 12, truth, -1)
     comparison = value_input(fit, x, first(truth, 12), None).comparison
-    again = in_float64(refits.held_out)(comparison.learners, codes, refits.folds_of(codes), comparison.copies)
+    again = in_float64(refits.held_out)(
+        comparison.learners, Likelihoods(codes), refits.folds_of(codes), comparison.copies
+    )
     assert comparison.held_out == pytest.approx(again, abs=1e-3)
     assert value_input(fit, x, first(truth, 13), None).comparison.held_out is None
 

@@ -16,6 +16,7 @@ from ssl_prob.app.dataset.columns import on_hidden_copies
 from ssl_prob.ensemble import search
 from ssl_prob.estimation import refits
 from ssl_prob.estimation.copies import find_copies
+from ssl_prob.labels.evidence import Likelihoods
 
 
 def coin_flips(n_unlabeled=200, columns=30, seed=0):
@@ -61,8 +62,8 @@ def test_a_common_row_stays_apart_beside_copies():
 def test_a_half_holds_all_the_copies_of_a_row_or_none():
     x, y = coin_flips()
     codes = np.nan_to_num(y, nan=-1).astype(int)
-    for half in refits.halves(codes, find_copies(x, codes >= 0), 1):
-        assert sorted((half[:120] >= 0).reshape(3, 40).sum(0)) == [0] * 20 + [3] * 20
+    for half in refits.halves(Likelihoods(codes), find_copies(x, codes >= 0), 1):
+        assert sorted((half.codes[:120] >= 0).reshape(3, 40).sum(0)) == [0] * 20 + [3] * 20
 
 
 @pytest.mark.slow
@@ -90,7 +91,7 @@ def test_the_weight_of_unlabeled_rows_is_chosen_without_a_rows_copies(monkeypatc
     accuracies, choose = [], search.choose
 
     def watched(log_p, truth):
-        accuracies.append(np.mean(log_p.argmax(2) == truth))
+        accuracies.append(np.mean(log_p.argmax(2) == truth.codes))
         return choose(log_p, truth)
 
     monkeypatch.setattr(search, "choose", watched)

@@ -14,6 +14,7 @@ from ssl_prob.estimation.checks import looks_drawn
 from ssl_prob.estimation.copies import find_copies
 from ssl_prob.estimation.gain import Gain, Predictions, gain_of, reference_model, ridge, supported_labels
 from ssl_prob.inference.learner import Learner
+from ssl_prob.labels.evidence import Likelihoods
 
 
 def accuracy_of(right):
@@ -24,7 +25,7 @@ def accuracy_of(right):
 def calibrated_guesses(n, seed=0):
     rng = np.random.default_rng(seed)
     log_p = log_softmax(2 * rng.normal(size=(n, 3)), axis=1)
-    return log_p, (log_p + rng.gumbel(size=log_p.shape)).argmax(1)
+    return log_p, Likelihoods((log_p + rng.gumbel(size=log_p.shape)).argmax(1))
 
 
 @pytest.mark.parametrize("excess", [1, 4, 64])
@@ -41,7 +42,7 @@ def test_stacking_maximises_its_posterior():
     (good, truth), (other, _) = calibrated_guesses(60), calibrated_guesses(60, seed=1)
     log_p = np.array([other, good])
     found = stack(log_p, truth)
-    p = blend.tempered(log_p, found.temperatures)[:, np.arange(60), truth] + 1e-3
+    p = blend.tempered(log_p, found.temperatures)[:, np.arange(60), truth.codes] + 1e-3
 
     def loss(w):
         return -np.log([w, 1 - w] @ p).sum() - blend.FIRST * np.log(w) - blend.OTHERS * np.log(1 - w)
@@ -54,7 +55,7 @@ def test_thin_evidence_leans_to_the_first():
     log_p, truth = calibrated_guesses(10)
     assert stack(np.array([log_p] * 5), truth).weights == pytest.approx([1 / 3] + [1 / 6] * 4)
     assert blend.choose(np.array([log_p] * 3), truth).weights.tolist() == [1, 0, 0]
-    sure = np.log(0.01 + 0.97 * np.eye(3)[truth])
+    sure = np.log(0.01 + 0.97 * np.eye(3)[truth.codes])
     assert blend.choose(np.array([log_p, sure]), truth).weights.tolist() == [0, 1]
 
 
@@ -62,9 +63,9 @@ def test_thin_evidence_leans_to_the_first():
 def test_choosing_among_guessers_earns_no_credit(rule):
     rng, scores = np.random.default_rng(0), []
     for _ in range(12):
-        log_p, truth = log_softmax(3 * rng.normal(size=(30, 30, 2)), axis=-1), rng.integers(2, size=30)
+        log_p, truth = log_softmax(3 * rng.normal(size=(30, 30, 2)), axis=-1), Likelihoods(rng.integers(2, size=30))
         crossed = refits.cross_blended(rule, log_p, truth, np.split(np.arange(30), 10))
-        scores.append([np.mean(p.argmax(1) == truth) for p in (rule(log_p, truth)(log_p), crossed)])
+        scores.append([np.mean(p.argmax(1) == truth.codes) for p in (rule(log_p, truth)(log_p), crossed)])
     naive, honest = np.mean(scores, axis=0)
     assert naive > 0.62 and honest < 0.56
 
@@ -119,7 +120,8 @@ class Means(NamedTuple):
     x: np.ndarray
     steps: int = 0
 
-    def refit(self, codes):
+    def refit(self, labels):
+        codes = labels.codes
         known = weights = np.eye(3)[codes, :2]
         for _ in range(self.steps + 1):
             means = weights.T @ self.x / weights.sum(0)[:, None]
@@ -146,7 +148,7 @@ def test_the_cross_validated_accuracy_has_its_coverage(n_copies):
         x, codes, _ = two_classes(rng, 40, n_copies)
         copies = find_copies(x, codes >= 0)
         folds = refits.folds_of(copies.once(codes))
-        predicted = refits.held_out((Means(x),), codes, folds, copies)[0].argmax(1)
+        predicted = refits.held_out((Means(x),), Likelihoods(codes), folds, copies)[0].argmax(1)
         low, high = accuracy_of(predicted == codes[np.concatenate(folds)]).interval
         first, second = x[codes == 0].mean(0), x[codes == 1].mean(0)
         direction = (second - first) / np.linalg.norm(second - first)
@@ -161,8 +163,11 @@ def test_the_gain_has_its_coverage():
     for _ in range(200):
         x, codes, truth = two_classes(rng, 20)
         learners, folds = (Means(x, 3), Means(x)), refits.folds_of(codes)
-        order, log_p = np.concatenate(folds), refits.held_out(learners, codes, folds, find_copies(x, codes >= 0))
-        used, alone = (Predictions(np.exp(learners[i].refit(codes)), np.exp(log_p[i])) for i in range(2))
+        order, log_p = (
+            np.concatenate(folds),
+            refits.held_out(learners, Likelihoods(codes), folds, find_copies(x, codes >= 0)),
+        )
+        used, alone = (Predictions(np.exp(learners[i].refit(Likelihoods(codes))), np.exp(log_p[i])) for i in range(2))
         referee = reference_model([alone, used, ridge((x - x.mean(0)) / 3, order, codes[order], 2)], codes[order])
         low, high = gain_of(used, alone, referee, codes[order], order >= 0).interval
         covered.append(low <= np.mean(used.pool.argmax(1) == truth) - np.mean(alone.pool.argmax(1) == truth) <= high)

@@ -13,6 +13,7 @@ from ssl_prob.ensemble.solvers.members import logits_of, solver_for
 from ssl_prob.features.effects import learn_curves
 from ssl_prob.inference.estimate import Settings
 from ssl_prob.inference.learner import Folds
+from ssl_prob.labels.evidence import Likelihoods, stacked
 from ssl_prob.models.normal import isotropic
 
 N, LABELS = 200, 24
@@ -49,13 +50,13 @@ def test_a_solver_gives_what_the_general_fit_gives(case, weighted):
     model, (x, codes, _), options = CASES[case]
     weights = 1.0 + np.arange(N) % 4 if weighted else None
     solver = solver_for(model, (), Settings(**options), x, weights, codes.max() + 1)
-    estimate, held_out, _ = solver.solve(codes, FOLDS)
+    estimate, held_out, _ = solver.solve(Likelihoods(codes), FOLDS)
     expected = general(model, x, codes, weights, **options).predict_proba(x)
     assert softmax(logits_of(model, estimate.params, x), 1) == pytest.approx(expected, abs=0.01)
     assert np.all(np.diff(estimate.history) > -1e-6 * np.abs(estimate.history[0]))
 
-    labelings = np.array(FOLDS.labelings(codes))
-    without = general(model, x, labelings[1], weights, **options).predict_proba(x)
+    labelings = stacked(FOLDS.labelings(Likelihoods(codes)))
+    without = general(model, x, labelings.codes[1], weights, **options).predict_proba(x)
     assert softmax(solver.refits(labelings)[1], 1) == pytest.approx(without, abs=0.03)  # refits stop sooner
     assert softmax(held_out[FOLDS.scored[1]], 1) == pytest.approx(without[FOLDS.scored[1]], abs=0.03)
 
@@ -63,20 +64,22 @@ def test_a_solver_gives_what_the_general_fit_gives(case, weighted):
 def test_rotating_the_labeled_rows_changes_no_prediction(monkeypatch):
     x, codes, _ = rows(3, 60)
     solver = logistic.Logistic(x, np.ones(N), 3, 1.0)
-    rotated = softmax(solver.refits(codes[None]), 2)
+    rotated = softmax(solver.refits(Likelihoods(codes[None])), 2)
     monkeypatch.setattr(logistic, "MOST_ROTATED", 0)
-    assert softmax(solver.refits(codes[None]), 2) == pytest.approx(rotated, abs=0.02)
+    assert softmax(solver.refits(Likelihoods(codes[None])), 2) == pytest.approx(rotated, abs=0.02)
 
 
 def test_a_sample_of_the_pool_gives_about_the_same_refit(monkeypatch):
     rng, truth = np.random.default_rng(0), np.arange(6000) % 2
     x, codes = rng.normal(size=(6000, 3)) + 2.0 * truth[:, None], np.where(np.arange(6000) < LABELS, truth, -1)
     solver = solver_for(sp.models.gaussian("tied"), (), Settings(**EM), x, None, 2)
-    exact = logits_of(sp.models.gaussian("tied"), solver.solve(codes, Folds([], np.arange(6000))).estimate.params, x)
-    assert np.mean(solver.refits(codes[None])[0].argmax(1) == exact.argmax(1)) > 0.99
-    together = solver.refits(np.array([codes, np.roll(codes, 2)]))
+    exact = logits_of(
+        sp.models.gaussian("tied"), solver.solve(Likelihoods(codes), Folds([], np.arange(6000))).estimate.params, x
+    )
+    assert np.mean(solver.refits(Likelihoods(codes[None]))[0].argmax(1) == exact.argmax(1)) > 0.99
+    together = solver.refits(Likelihoods(np.array([codes, np.roll(codes, 2)])))
     monkeypatch.setattr(mixture, "AT_ONCE", 1)
-    assert solver.refits(np.array([codes, np.roll(codes, 2)])) == pytest.approx(together)
+    assert solver.refits(Likelihoods(np.array([codes, np.roll(codes, 2)]))) == pytest.approx(together)
 
 
 def test_sparse_effects_find_one_curved_column_among_many():
@@ -85,14 +88,14 @@ def test_sparse_effects_find_one_curved_column_among_many():
     truth = 1 * (np.abs(x[:, 7]) > 0.67)
     curves = learn_curves(x)
     solver = logistic.SparseEffects(curves(x), np.ones(1000), 2, 2.0, curves)
-    logits = solver.refits(np.where(np.arange(1000) < 60, truth, -1)[None])[0]
+    logits = solver.refits(Likelihoods(np.where(np.arange(1000) < 60, truth, -1)[None]))[0]
     assert np.mean(logits.argmax(1) == truth) > 0.9
 
 
 def test_the_forest_is_as_good_as_scikit_learns():
     x = np.random.default_rng(0).normal(size=(1000, 3))
     truth = 1 * ((x[:, 0] > 0) ^ (x[:, 1] > 0))
-    logits = Bagging(x, np.ones(1000), 2, 0).refits(np.where(np.arange(1000) < 200, truth, -1)[None])[0]
+    logits = Bagging(x, np.ones(1000), 2, 0).refits(Likelihoods(np.where(np.arange(1000) < 200, truth, -1)[None]))[0]
     peer = RandomForestClassifier(random_state=0).fit(x[:200], truth[:200])
     assert np.exp(logits).sum(1) == pytest.approx(1)
     assert np.mean(logits[200:].argmax(1) == truth[200:]) > peer.score(x[200:], truth[200:]) - 0.02
@@ -109,5 +112,5 @@ def test_a_held_out_label_does_not_reach_its_own_prediction_or_a_copys(member):
         if member == "forest"
         else logistic.SparseEffects(curves(x), np.ones(N), 2, 2.0, curves)
     )
-    before, after = (softmax(solver.solve(np.r_[[k, k], codes[2:]], folds).held_out[-1]) for k in (0, 1))
+    before, after = (softmax(solver.solve(Likelihoods(np.r_[[k, k], codes[2:]]), folds).held_out[-1]) for k in (0, 1))
     assert after == pytest.approx(before, abs=0.03)

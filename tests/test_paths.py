@@ -13,6 +13,7 @@ from scipy.stats import multivariate_normal
 
 import ssl_prob as sp
 from ssl_prob.inference.estimate import Settings, weighted
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program import pool as pools
 from ssl_prob.program.bind import bind
 from ssl_prob.program.families.multivariate_normal import MultivariateNormal
@@ -61,7 +62,7 @@ def objective_at(model, x, y, general=False):
     path = General(program, path.gaps, path.origin) if general else path
     u = jax.jit(lambda: prior.unconstrain(prior.centre()))() + 0.3 * np.random.default_rng(0).normal(size=prior.size)
     codes = np.nan_to_num(y, nan=-1).astype(int)
-    return weighted(prior, Pool(path, x), codes, Settings(unlabeled_weight=0.4)), np.asarray(u)
+    return weighted(prior, Pool(path, x), Likelihoods(codes), Settings(unlabeled_weight=0.4)), np.asarray(u)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -15,6 +15,7 @@ from ssl_prob.inference import em, lbfgs, margin, shares
 from ssl_prob.inference.estimate import Settings, weighted
 from ssl_prob.inference.map import Minibatch
 from ssl_prob.inference.solver import Step, Stop, solve
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.bind import bind
 from ssl_prob.program.prior import prior_of
 from ssl_prob.program.read import read
@@ -31,7 +32,7 @@ ADAM = optax.adam(0.1)
 @functools.cache
 def mixture():
     program = read(programs.two_gaussians, 1, 2)
-    objective = weighted(prior_of(program, X), bind(program, X, training=True), Y, Settings())
+    objective = weighted(prior_of(program, X), bind(program, X, training=True), Likelihoods(Y), Settings())
     start = {"share": np.array(0.4), "mean": np.array([1.0, 2.0]), "scale": np.array(2.0)}
     return objective, start, lambda params: objective.expect(params)[0]
 

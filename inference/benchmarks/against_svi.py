@@ -19,6 +19,7 @@ from numpyro.infer import SVI
 import ssl_prob as sp
 from inference import common
 from ssl_prob.inference.estimate import Settings, weighted
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.bind import bind
 from ssl_prob.runtime.compiling import recent
 from ssl_prob.runtime.precision import in_float64
@@ -80,7 +81,7 @@ def race(case: Case, seeds: int) -> dict[str, Any]:
     cold, fit = cpu_seconds(sp.fit, case.program, case.x, case.y)
     warm, _ = cpu_seconds(sp.fit, case.program, case.x, case.y)
     codes = np.nan_to_num(case.y, nan=-1).astype(int)
-    objective = in_float64(lambda: weighted(fit.prior, bind(fit.program, case.x), codes, Settings()))()
+    objective = in_float64(lambda: weighted(fit.prior, bind(fit.program, case.x), Likelihoods(codes), Settings()))()
     value_at = in_float64(lambda params: objective.expect({k: np.asarray(v, float) for k, v in params.items()})[0])
     optimum = value_at(fit.params)
     peer = case.peer(case, list(fit.params))

@@ -31,10 +31,10 @@ from ssl_prob.inference.estimate import MAX_STEPS, TOL, Settings, weighted
 from ssl_prob.inference.map import coordinates
 from ssl_prob.inference.objective import Objective
 from ssl_prob.inference.start import start
+from ssl_prob.labels.evidence import UNLABELED, Likelihoods
 from ssl_prob.program.bind import bind
 from ssl_prob.program.prior import prior_of
 from ssl_prob.program.read import read, specialised
-from ssl_prob.program.rows import UNLABELED
 from ssl_prob.runtime.precision import in_float64
 
 REPEATS, MOST_EVALUATIONS = 3, 20_000
@@ -104,7 +104,7 @@ def run(solver: Callable[[lbfgs.Function], object], objective: Objective) -> tup
 @in_float64
 def compare(model: Callable, x: np.ndarray | csr_array, y: np.ndarray) -> None:
     program = read(specialised(model, (0,) * x.shape[1]), x.shape[1], int(y.max()) + 1)
-    objective = weighted(prior_of(program, x), bind(program, x, training=True), y, Settings())
+    objective = weighted(prior_of(program, x), bind(program, x, training=True), Likelihoods(y), Settings())
     u, scale = jax.device_get(coordinates(objective.prior, start(objective, np.random.default_rng(0))))
     strongly_concave = objective.path.name == "linear"  # as `full_batch` finds for these programs
     solvers = {

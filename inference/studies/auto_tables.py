@@ -69,8 +69,10 @@ def main() -> None:
 def reported(fit, split: table_suite.Split) -> dict[str, float]:
     """What `sp.value` says of the blend, against the test rows. Its baseline is the blend of the supervised members."""
     value, comparison = evidence(fit, split.X, split.y), value_input(fit, split.X, split.y, None).comparison
-    codes = comparison.copies.once(fit.codes(split.y, len(split.y)))
-    alone = comparison.alone(comparison.held_out, codes[np.concatenate(folds_of(codes))])
+    labels = fit.labels(split.y, len(split.y))
+    alone = comparison.alone(
+        comparison.held_out, labels[np.concatenate(folds_of(comparison.copies.once(labels.codes)))]
+    )
     baseline = alone(np.log([member.predict_proba(split.X_test) + 1e-300 for member in fit.members]))
     accuracy = np.mean(fit.predict(split.X_test) == split.y_test)
     gain = accuracy - np.mean(fit.classes[baseline.argmax(1)] == split.y_test)

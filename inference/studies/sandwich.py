@@ -163,11 +163,11 @@ def designs():
 @in_float64
 def estimate_and_errors(first, pool, y):
     """What `sp.fit` and `fit.standard_errors` compute, without reading the program again. A refusal is infinite."""
-    codes = first.codes(y, len(y))
-    params = estimate(first.prior, pool, codes, first.settings).params
+    labels = first.labels(y, len(y))
+    params = estimate(first.prior, pool, labels, first.settings).params
     try:
         with warnings.catch_warnings(action="ignore", category=sp.FitWarning):
-            return params, sandwich_errors(first.prior, pool, codes, params, first.settings)
+            return params, sandwich_errors(first.prior, pool, labels, params, first.settings)
     except ValueError:
         return params, dict.fromkeys(params, np.inf)
 

@@ -18,7 +18,7 @@ from ssl_prob.estimation.copies import Copies, find_copies
 from ssl_prob.estimation.refits import stratified_parts
 from ssl_prob.features.columns import is_prose
 from ssl_prob.features.encoder import Rows, count_rows, is_dict, take_rows
-from ssl_prob.features.labels import Targets, check_indexes, is_known, read_labels, refuse_placeholders
+from ssl_prob.features.labels import Targets, check_indexes, is_known, is_sure, read_likelihoods, refuse_placeholders
 from ssl_prob.features.named import learn_flat
 from ssl_prob.features.tags import is_tags, read_tags
 from ssl_prob.runtime.tracing import with_numpy
@@ -94,7 +94,13 @@ class Classifier(ClassifierMixin, BaseEstimator):
             truth = self.fit_.matrix(X, y)
             labeled, right = ~np.isnan(truth).all(1), ((truth == predicted) | np.isnan(truth)).all(1)
         else:
-            classes, codes = read_labels(y, len(predicted), missing_label=self.missing_label, quiet=True)
+            classes, labels = read_likelihoods(y, len(predicted), missing_label=self.missing_label, quiet=True)
+            if not is_sure(y, len(predicted))[is_known(y, len(predicted))].all():
+                raise ValueError(
+                    "y holds a OneOf, which cannot say if a prediction is right. Score the rows with a sure label; to "
+                    "cross-validate, pass cv=sp.LabeledKFold()."
+                )
+            codes = labels.codes
             refuse_placeholders(classes.tolist(), self.classes_.tolist())
             labeled = codes >= 0
         if not labeled.any():
@@ -126,7 +132,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
 class LabeledKFold(BaseCrossValidator):
     """Stratified folds of the labeled rows. Unlabeled rows are in every training set and in no test set.
 
-    Copies of a labeled row share a fold. `missing_label` and `classes` are those of the estimator.
+    Copies of a labeled row share a fold. A row with a `OneOf` is in no test set, and in every training set but those
+    whose test set has a copy of it. `missing_label` and `classes` are those of the estimator.
 
     Example:
         >>> import ssl_prob as sp
@@ -149,17 +156,22 @@ class LabeledKFold(BaseCrossValidator):
     def split(self, X: Rows, y: Targets = None, groups: Any = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The positions of the training rows and of the test rows, for each fold."""
         check_indexes(X, y=y)
-        return super().split(learn_flat(X)(X) if is_dict(X) else X, y, groups)
+        folds = super().split(learn_flat(X)(X) if is_dict(X) else X, y, groups)
+        if y is None or is_tags(y):
+            return folds
+        sure = is_sure(y, count_rows(y))
+        return ((train, test[sure[test]]) for train, test in folds)
 
     def _iter_test_indices(self, X: Rows = None, y: Targets = None, groups: Any = None) -> Iterator[np.ndarray]:
         n_rows = 0 if y is None else count_rows(y)
         if is_tags(y):
             y = _rarest_tag(read_tags(y, n_rows, missing_label=self.missing_label).matrix)
-        classes, codes = read_labels(y, n_rows, missing_label=self.missing_label, quiet=True)
+        classes, labels = read_likelihoods(y, n_rows, missing_label=self.missing_label, quiet=True)
+        codes = labels.sure_codes
         # With no blank in y, `missing_label` may have been given to the estimator and forgotten here.
         if self.missing_label is None and is_known(y, n_rows).all():
             refuse_placeholders(classes.tolist(), () if self.classes is None else list(self.classes))
-        copies = _copies_in(X, codes >= 0)
+        copies = _copies_in(X, labels.known).preferring(labels.sure)
         labeled = np.flatnonzero(copies.once(codes) >= 0)
         if not 2 <= self.n_splits <= len(labeled):
             once = " Copies of a row count once." * bool(len(labeled) < np.sum(codes >= 0))

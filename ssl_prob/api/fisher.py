@@ -17,7 +17,6 @@ from ssl_prob.features.encoder import Positions
 from ssl_prob.features.labels import Targets, check_indexes, read_labels, read_responses
 from ssl_prob.features.pretrained.model import EncoderName, pretrained
 from ssl_prob.features.weights import counted
-from ssl_prob.inference.estimate import is_labeled
 from ssl_prob.inference.fitted import Fit, column_names
 from ssl_prob.inference.integration import checked_integral
 from ssl_prob.inference.simulated_fits import SimulatedFits
@@ -25,6 +24,7 @@ from ssl_prob.information.given_labels import InformationOfDesign, InformationOf
 from ssl_prob.information.not_at_random import InformationNotAtRandom
 from ssl_prob.information.scores import Point, point_at
 from ssl_prob.information.summary import Information
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.bind import bind, likely_cause
 from ssl_prob.program.draw import draw, has_censored_response, require_drawable, require_uncensored_response
 from ssl_prob.program.guide import with_guide
@@ -113,7 +113,8 @@ def fisher(
 
 
 def _counted_labels(pool: Pool, codes: np.ndarray) -> np.ndarray:
-    labeled = is_labeled(pool.path.program, codes) & ~hidden_labels(pool.path.program, pool.x, codes)
+    labels = Likelihoods(codes)
+    labeled = labels.known & ~hidden_labels(pool.path.program, pool.x, labels)
     if not labeled.any():
         raise ValueError("y has no label, so it does not show how labels are picked. Leave y out.")
     return labeled
@@ -168,7 +169,8 @@ def compare(
     """What each fitted program promises, with its prior, at these counts (by default, those it was fitted on).
 
     Each promise is for labels picked at random, and assumes that its own program is right. A program gains much where
-    its labels alone do badly, so rank by `log_loss`, which is measured on held-out labels if you pass `y`.
+    its labels alone do badly, so rank by `log_loss`, which is measured on held-out labels if you pass `y`. The promises
+    count a row with a `OneOf` as unlabeled, and its log loss is that of the classes that it leaves open.
 
     Args:
         y: the labels that the fits were made on. It may also stand third, as in the other verbs.
@@ -203,7 +205,7 @@ def compare(
         info = _information_to_compare(fit, X, y, sample_weight)
         counts = (
             fit.n_labeled if n_labeled is None else n_labeled,
-            fit.n_unlabeled if n_unlabeled is None else n_unlabeled,
+            fit.n_unlabeled + fit.n_partial if n_unlabeled is None else n_unlabeled,
         )
         rows[name] = {
             "kind": fit.kind,
@@ -228,7 +230,7 @@ def _information_to_compare(fit: Fit, X: Any, y: Targets, sample_weight: ArrayLi
     pool = fit.pool(given.X).counted(given.frequency)
     if y is None or not has_censored_response(fit.program):
         return information_of(fit, pool)
-    return _of_outcomes(point_at(fit.prior_on(pool), pool.path, fit.leaves), pool, fit.codes(given.y, len(pool)))
+    return _of_outcomes(point_at(fit.prior_on(pool), pool.path, fit.leaves), pool, fit.labels(given.y, len(pool)).codes)
 
 
 def _kind(point: Point) -> Callable[..., Information]:

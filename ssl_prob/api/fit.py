@@ -28,16 +28,17 @@ from ssl_prob.ensemble.search import WEIGHTS, best_weight, fit_auto
 from ssl_prob.errors import ProgramError, warn
 from ssl_prob.features.embedded import learn_blended, learn_embedded
 from ssl_prob.features.encoder import Features, Rows, count_rows, take_rows
-from ssl_prob.features.labels import Targets, check_indexes, check_pairing, read_labels, read_responses
+from ssl_prob.features.labels import Targets, check_indexes, check_pairing, read_likelihoods, read_responses
 from ssl_prob.features.named import learn_flat, learn_named, names_in
 from ssl_prob.features.pretrained.model import EncoderName, Pretrained, pretrained
 from ssl_prob.features.tags import is_tags
 from ssl_prob.features.weights import counted
 from ssl_prob.inference.effects.fitted import with_effects
 from ssl_prob.inference.effects.sites import integrated_sites
-from ssl_prob.inference.estimate import MAX_STEPS, TOL, Settings, is_labeled
+from ssl_prob.inference.estimate import MAX_STEPS, TOL, Settings
 from ssl_prob.inference.fitted import Fit, column_names, name_of
 from ssl_prob.inference.fitting import fit_pool
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.bind import bind
 from ssl_prob.program.faults import misuses
 from ssl_prob.program.guide import with_guide
@@ -86,8 +87,9 @@ def fit(
             `encoder`, `classes`, `missing_label` and `seed`.
         X: an array, a sparse matrix, a data frame, a list of documents, or a dict of those. An argument of the
             program that has no default takes the column or entry of its name.
-        y: one entry a row; None, NaN, `pd.NA`, "" and `missing_label` mean unlabeled. Or tags: a matrix of 0 and 1
-            with a column a tag and NaN where unknown, or a list of tags for each row.
+        y: one entry a row; None, NaN, `pd.NA`, "" and `missing_label` mean unlabeled, and `sp.OneOf` is a label
+            that leaves several classes open. Or tags: a matrix of 0 and 1 with a column a tag and NaN where unknown,
+            or a list of tags for each row.
         sample_weight: how many equal cases each row stands for. A whole number is as good as repeating the row.
         integrate: sites outside the plate over rows, such as random effects, to integrate out of the likelihood.
             Their scale is then estimated as in a mixed model, and a new group gets the average over their prior.
@@ -132,11 +134,11 @@ def fit(
         features = learn_blended(X, encoder, frequency)
         x = applied(features, X)
         declared = classes
-        classes, codes = _labeled(y, x.shape[0], declared, missing_label)
-        _check_classes(classes, codes)
+        classes, labels = _labeled(y, x.shape[0], declared, missing_label)
+        _check_classes(classes, labels)
         options = {"classes": classes, "missing_label": missing_label, "seed": whole("seed", seed)}
         own = {name: partial(_member, program, X, y, encoder, options) for name, program in members_of(members).items()}
-        blend = fit_auto(features, x, classes, codes, missing_label, options["seed"], own, frequency)
+        blend = fit_auto(features, x, classes, labels, missing_label, options["seed"], own, frequency)
         if declared is None:
             require_known_order(blend, X, y)
         return replace(blend, members=tuple(replace(member, weighted_rows=weighted_rows) for member in blend.members))
@@ -148,12 +150,12 @@ def fit(
     check_pairing(X, y)
     x = applied(features, X)
     declared = classes
-    program, classes, codes = _read_with_labels(
+    program, classes, labels = _read_with_labels(
         specialised(model, features.levels), features, y, x.shape[0], declared, missing_label
     )
     pool = bind(program, x, training=True, names=column_names(features)).counted(frequency)
     verify(pool)
-    codes = missing.without_hidden_labels(pool, codes, classes, declared is not None)
+    labels = missing.without_hidden_labels(pool, labels, classes, declared is not None)
     sites = integrated_sites(integrate, program)
     settings = Settings(
         method_for(method, pool, direct=optimizer is not None or batch_size is not None or bool(sites)),
@@ -170,18 +172,18 @@ def fit(
         integrate=sites,
     )
     require_compatible(settings, program)
-    missing.check_before_fitting(X, pool, is_labeled(program, codes), settings, searched)
+    missing.check_before_fitting(X, pool, labels.known, settings, searched)
     if searched and program.generative:
-        settings = replace(settings, unlabeled_weight=best_weight(pool, codes, settings), weights_tried=WEIGHTS)
+        settings = replace(settings, unlabeled_weight=best_weight(pool, labels, settings), weights_tried=WEIGHTS)
     warm = warm_start(start, program)
     fit_with = partial(
-        fit_pool, pool, codes, features=features, classes=classes, missing_label=missing_label, warm=warm
+        fit_pool, pool, labels, features=features, classes=classes, missing_label=missing_label, warm=warm
     )
-    fitted = fit_hierarchy(fit_with, settings, pool, codes, automatic=integrate is None)
+    fitted = fit_hierarchy(fit_with, settings, pool, labels, automatic=integrate is None)
     if declared is None:
         require_known_order(fitted, X, y)
-    missing.require_possible_labels(fitted, pool, codes)
-    fitted = with_effects(fitted, pool, codes)
+    missing.require_possible_labels(fitted, pool, labels)
+    fitted = with_effects(fitted, pool, labels)
     if not (program.x_reads_label or program.y_reads_row):
         warn("Nothing links site 'y' to x, so every row gets the same prediction. Make one depend on the other.")
     if misuse := next(misuses(program, fitted.leaves, x), None):
@@ -241,9 +243,18 @@ def binary_on(model: Model, X: Rows, encoder: Pretrained | None = None) -> Struc
     return as_binary(model, len(features.names), features.layout, features.integer)
 
 
+@in_float64
+def takes_partial_labels(model: Model | str, X: Rows, n_classes: int, encoder: Pretrained | None) -> bool:
+    if isinstance(model, str):
+        return True
+    features = features_for(model, X, None, encoder)
+    model = specialised(model, features.levels)
+    return not read(model, len(features.names), n_classes, features.integer, layout=features.layout).scales_labels
+
+
 def _read_with_labels(
     model: Model, features: Features, y: Targets, n_rows: int, declared: Any, missing_label: Any
-) -> tuple[Program, Any, np.ndarray]:
+) -> tuple[Program, Any, Likelihoods]:
     """The program, the classes and the coded labels. Only the program knows whether y is a class at all."""
 
     binary = as_binary(model, len(features.names), features.layout, features.integer)
@@ -255,38 +266,43 @@ def _read_with_labels(
         responses = read_responses(y, n_rows, missing_label=missing_label)
         if np.isnan(responses).all():
             raise ValueError("No row has a response, and a regression learns nothing from x alone.")
-        return program_for(2), None, responses
-    classes, codes = _labeled(y, n_rows, declared, missing_label)
+        return program_for(2), None, Likelihoods(responses)
+    classes, labels = _labeled(y, n_rows, declared, missing_label)
     program = program_for(len(classes))
     states = np.arange(program.n_classes)
     if declared is None and len(classes) < len(states) and classes.dtype.kind in "biuf" and set(classes) < set(states):
-        classes, codes = read_labels(y, n_rows, classes=states.astype(classes.dtype), missing_label=missing_label)
+        classes, labels = read_likelihoods(y, n_rows, classes=states.astype(classes.dtype), missing_label=missing_label)
     if program.indicator and (len(classes), len(states)) == (1, 2):
         both = missing.both_classes(program, classes.item())
-        classes, codes = read_labels(y, n_rows, classes=both, missing_label=missing_label)
+        classes, labels = read_likelihoods(y, n_rows, classes=both, missing_label=missing_label)
     if len(classes) not in (1, len(states)):
         raise ValueError(
             f"Site 'y' has {len(states)} values, but the labels have {len(classes)} classes: {classes.tolist()[:12]}. "
             "Give the program a keyword n_classes and size 'y' by it, or name every class with classes=[...]."
         )
-    _check_classes(classes, codes, missing.never_labeled(program))
-    return program, classes, codes
+    _check_classes(classes, labels, missing.never_labeled(program))
+    return program, classes, labels
 
 
-def _labeled(y: Targets, n_rows: int, declared: Any, missing_label: Any) -> tuple[np.ndarray, np.ndarray]:
-    classes, codes = read_labels(y, n_rows, classes=declared, missing_label=missing_label)
+def _labeled(y: Targets, n_rows: int, declared: Any, missing_label: Any) -> tuple[np.ndarray, Likelihoods]:
+    classes, labels = read_likelihoods(y, n_rows, classes=declared, missing_label=missing_label)
     if not len(classes):
         raise ValueError("No row is labeled. Label a few rows of each class, or name the classes with classes=[...].")
-    return classes, codes
+    return classes, labels
 
 
-def _check_classes(classes: np.ndarray, codes: np.ndarray, never_labeled: np.ndarray | bool = False) -> None:
+def _check_classes(classes: np.ndarray, labels: Likelihoods, never_labeled: np.ndarray | bool = False) -> None:
     if len(classes) == 1:
         raise ValueError(
             f"Every label is {classes.tolist()[0]!r}: one class is too few. Label another, or pass classes=[...]."
         )
-    if absent := classes[np.bincount(codes[codes >= 0], minlength=len(classes)) + never_labeled == 0].tolist():
+    if absent := classes[labels.tally(len(classes)) + never_labeled == 0].tolist():
         warn(f"No row is labeled {', '.join(map(repr, absent))}, so what is predicted there is a guess. Label one.")
+    if pair := classes[labels.confounded(len(classes))].tolist():
+        warn(
+            f"No label tells {pair[0]!r} from {pair[1]!r}, as they only ever stand together in a OneOf. So which is "
+            "predicted is a guess. Label a row of each."
+        )
 
 
 def _refuse_beside_auto(given: dict[str, Any]) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import logsumexp
 
 from ssl_prob.api.missing import NO_ACCURACY
 from ssl_prob.api.value_input import ValueInput, value_input
@@ -12,7 +13,6 @@ from ssl_prob.estimation.refits import folds_of, held_out
 from ssl_prob.features.encoder import Positions, Rows
 from ssl_prob.features.labels import Targets
 from ssl_prob.inference.fitted import Fit
-from ssl_prob.program.rows import UNLABELED
 from ssl_prob.runtime.frequency import or_ones
 
 
@@ -27,18 +27,20 @@ def log_losses(
             raise ValueError(f"The log loss of {name!r} cannot be measured, so leave y out. {NO_ACCURACY}")
     first, *_ = cases = [value_input(fit, X, y, random_rows, sample_weight) for fit in fits.values()]
     for name, case in zip(fits, cases, strict=True):
-        if not np.array_equal(case.rows[case.codes != UNLABELED], first.rows[first.codes != UNLABELED]):
+        if not np.array_equal(case.rows[case.labels.known], first.rows[first.labels.known]):
             raise ValueError(f"{name!r} and the first fit disagree on which rows have a label. Use one missing_label.")
     assert first.comparison is not None
     # Each fit may keep other unlabeled rows, so the labeled ones are known by their order among themselves.
-    labeled = np.flatnonzero(first.codes != UNLABELED)
+    labeled = np.flatnonzero(first.labels.known)
     copies = Copies(np.searchsorted(labeled, first.comparison.copies.representative[labeled]))
-    folds = folds_of(copies.once(first.codes[labeled]), dear=any(fit.program.call.guide for fit in fits.values()))
+    folds = folds_of(
+        copies.once(first.labels.codes[labeled]), dear=any(fit.program.call.guide for fit in fits.values())
+    )
     order = np.concatenate([np.zeros(0, int), *folds])
     if (scored := np.isin(order, copies.representative[first.random[labeled]])).sum() < 2:
         raise ValueError("A held-out log loss needs at least two distinct labeled rows that were drawn at random.")
     losses = np.array([_losses(case, folds, copies)[scored] for case in cases])
-    weight = or_ones(first.frequency, len(first.codes))[labeled[order[scored]]]
+    weight = or_ones(first.frequency, len(first.labels))[labeled[order[scored]]]
     weight, n = weight / weight.sum(), len(weight)
     differences = losses - losses[np.argmin(losses @ weight)]
     deviations = weight * (differences - (differences @ weight)[:, None])
@@ -52,16 +54,16 @@ def log_losses(
 def _losses(case: ValueInput, folds: list[np.ndarray], copies: Copies) -> np.ndarray:
     """Of each held-out row, in the folds' order. Nothing is calibrated: these are the program's own probabilities."""
     assert case.comparison is not None
-    labeled, (part,) = np.flatnonzero(case.codes != UNLABELED), case.fit.parts
-    representative = np.arange(len(case.codes))
+    labeled, (part,) = np.flatnonzero(case.labels.known), case.fit.parts
+    representative = np.arange(len(case.labels))
     representative[labeled] = labeled[copies.representative]
     # A λ that was chosen on the labels is chosen again for each fold, on the other folds.
     searched = bool(part.fit.settings.weights_tried) and not part.supervised
     learners = case.comparison.learners
     learners = learners if searched else (learners[0 if part.supervised else 1],)
-    log_p = held_out(learners, case.codes, [labeled[fold] for fold in folds], Copies(representative))
-    truth, fold = case.codes[labeled[np.concatenate(folds)]], np.repeat(range(len(folds)), list(map(len, folds)))
+    log_p = held_out(learners, case.labels, [labeled[fold] for fold in folds], Copies(representative))
+    truth, fold = case.labels[labeled[np.concatenate(folds)]], np.repeat(range(len(folds)), list(map(len, folds)))
     chosen = np.zeros(len(folds), int)
     for f in range(len(folds)) if searched else ():
         chosen[f] = case.comparison.rule(log_p[:, fold != f], truth[fold != f]).weights.argmax()
-    return -log_p[chosen[fold], np.arange(len(truth)), truth]
+    return -logsumexp(log_p[chosen[fold], np.arange(len(truth))] + truth.log(log_p.shape[2]), axis=1)

@@ -8,13 +8,13 @@ import pandas as pd
 from ssl_prob.errors import ProgramError, warn
 from ssl_prob.features.encoder import Rows, is_dict
 from ssl_prob.features.named import names_in
-from ssl_prob.inference.estimate import Settings, is_labeled
+from ssl_prob.inference.estimate import Settings
 from ssl_prob.inference.fitted import Fit
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program import indicator
 from ssl_prob.program.masks import hidden_labels
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.program import Program
-from ssl_prob.program.rows import UNLABELED
 from ssl_prob.program.signature import INDICATOR, takes_indicator
 from ssl_prob.program.trace import Model
 
@@ -53,10 +53,11 @@ def check_before_fitting(X: Rows, pool: Pool, labeled: np.ndarray, settings: Set
         )
 
 
-def require_possible_labels(fit: Fit, pool: Pool, codes: np.ndarray) -> None:
-    if fit.program.indicator and (row := indicator.first_impossible_label(pool, codes, fit.leaves)) is not None:
+def require_possible_labels(fit: Fit, pool: Pool, labels: Likelihoods) -> None:
+    if fit.program.indicator and (row := indicator.first_impossible_label(pool, labels, fit.leaves)) is not None:
+        code = labels[[row]].log(len(fit.classes)).argmax()
         raise ValueError(
-            f"Row {row} is labeled {fit.classes.tolist()[codes[row]]!r}, which is y = {codes[row]} in the program, but "
+            f"Row {row} is labeled {fit.classes.tolist()[code]!r}, which is y = {code} in the program, but "
             "site 'labeled' gives that no chance. Leave such labels blank, or order the classes with classes=[...]."
         )
 
@@ -74,13 +75,17 @@ def warn_of_suspected_indicator(program: Program) -> None:
         )
 
 
-def without_hidden_labels(pool: Pool, codes: np.ndarray, classes: np.ndarray | None, declared: bool) -> np.ndarray:
-    """The codes, with a blank for each label that a mask on y hides."""
-    hidden = hidden_labels(pool.path.program, pool.x, codes)
-    kept = np.where(hidden, np.nan if classes is None else UNLABELED, codes)
-    if hidden.any() and not is_labeled(pool.path.program, kept).any():
+def without_hidden_labels(pool: Pool, labels: Likelihoods, classes: np.ndarray | None, declared: bool) -> Likelihoods:
+    """The labels, with a blank for each that a mask on y hides."""
+    hidden = hidden_labels(pool.path.program, pool.x, labels)
+    if not hidden.any():
+        return labels
+    kept = labels.without(hidden)
+    if not kept.known.any():
         raise ValueError("The mask of site 'y' hides every label. It must be true on the rows whose label counts.")
-    lost = [] if classes is None or declared else classes[np.setdiff1d(codes[hidden], kept)].tolist()
+    if classes is None or declared:
+        return kept
+    lost = classes[(labels.tally(len(classes)) > 0) & (kept.tally(len(classes)) == 0)].tolist()
     if lost:
         raise ValueError(
             f"The mask of site 'y' hides every label {lost[0]!r}. If that value only stands for no label, pass "

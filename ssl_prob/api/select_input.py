@@ -13,7 +13,7 @@ from ssl_prob.api.fisher import information_of
 from ssl_prob.api.missing import ASKED
 from ssl_prob.ensemble.tags import TagsFit
 from ssl_prob.features.encoder import Positions, Rows, count_rows, row_mask, take_rows
-from ssl_prob.features.labels import Targets, check_pairing, is_known
+from ssl_prob.features.labels import Targets, check_pairing, is_known, is_sure
 from ssl_prob.features.named import learn_flat
 from ssl_prob.features.tags import is_tags, read_tags
 from ssl_prob.features.transforms import View
@@ -21,8 +21,8 @@ from ssl_prob.features.weights import Counted, counted
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.margin import Hyperplane, rows_of, signs_of
 from ssl_prob.inference.protocol import Fitted, Part, is_fitted
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.pool import Pool
-from ssl_prob.program.rows import UNLABELED
 from ssl_prob.runtime.frequency import Frequency, taken
 from ssl_prob.selection.request import Request
 from ssl_prob.selection.task import Population, Task
@@ -61,11 +61,14 @@ def request_of(
     X, y, frequency, present = weighed(fit, X, y, sample_weight)
     if present is not None:
         positions, allowed, cost, n_rows = present, allowed[present], cost[present], len(present)
-    fits, codes, labeled = labels_of(fit, X, y)
+    fits, labels, labeled = labels_of(fit, X, y)
     if fit is None or isinstance(fit, Hyperplane):
         x = learn_flat(X, one_hot=True)(X) if fit is None else rows_of(X)
     else:
-        one_class = all(map(_has_one_class, fits, codes))
+        one_class = all(map(_has_one_class, fits, labels))
+        codes = [own.sure_codes for own in labels]
+        if any(own.partial.any() for own in labels):
+            notes["Rows with a OneOf are candidates, and count as unlabeled in the gains."] = None
         if any(f.parts[0].fit.program.indicator for f in fits):
             notes[ASKED] = None
         if any(len(f.parts) > 1 for f in fits):
@@ -97,16 +100,16 @@ def weighed(fit: Asker, X: Rows, y: Targets, sample_weight: ArrayLike | None) ->
     return given._replace(y=take_rows(y, given.positions))
 
 
-def labels_of(fit: Asker, X: Rows, y: Targets) -> tuple[list[Fitted], list[np.ndarray], np.ndarray]:
-    """The fits, the coded labels of each, and a mask (tasks, rows) of the labeled rows."""
+def labels_of(fit: Asker, X: Rows, y: Targets) -> tuple[list[Fitted], list[Likelihoods], np.ndarray]:
+    """The fits, the coded labels of each, and a mask (tasks, rows) of the rows with a sure label."""
     n_rows = count_rows(X)
     if fit is None or isinstance(fit, Hyperplane):
         return [], [], (_any_labels(y, n_rows) if fit is None else signs_of(y, n_rows) != 0)[None]
     fits, columns = _by_task(fit, y)
     for column in columns:
         check_pairing(X, column)
-    codes = [f.codes(f.parts[0].fit.unmasked(X, column), n_rows) for f, column in zip(fits, columns, strict=True)]
-    return fits, codes, np.array([~np.isnan(c) if c.dtype.kind == "f" else c != UNLABELED for c in codes])
+    labels = [f.labels(f.parts[0].fit.unmasked(X, column), n_rows) for f, column in zip(fits, columns, strict=True)]
+    return fits, labels, np.array([own.sure for own in labels])
 
 
 def _sampled(labeled: np.ndarray, allowed: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -117,11 +120,11 @@ def _sampled(labeled: np.ndarray, allowed: np.ndarray, n: int, rng: np.random.Ge
     return kept | labeled.any(0)
 
 
-def _has_one_class(fit: Fitted, codes: np.ndarray) -> bool:
+def _has_one_class(fit: Fitted, labels: Likelihoods) -> bool:
     """Classes that share components are an exception: the criterion itself then asks for each component's label."""
     if fit.classes is None or all(p.fit.program.generative and not p.fit.program.x_reads_label for p in fit.parts):
         return False
-    return len(np.unique(codes[codes != UNLABELED])) < 2 and not fit.parts[0].fit.program.indicator
+    return len(np.unique(labels.codes[labels.known])) < 2 and not fit.parts[0].fit.program.indicator
 
 
 def _tasks(
@@ -191,7 +194,7 @@ def by_column(y: Targets) -> list[Any]:
 
 
 def _any_labels(y: Targets, n_rows: int) -> np.ndarray:
-    return np.all([is_known(column, n_rows) for column in by_column(y)], axis=0)
+    return np.all([is_sure(column, n_rows) for column in by_column(y)], axis=0)
 
 
 def costs_of(cost: ArrayLike | None, n_rows: int) -> np.ndarray:

@@ -16,7 +16,7 @@ from ssl_prob.arguments import one_of, whole
 from ssl_prob.errors import ignoring_warning
 from ssl_prob.estimation.measures import measures
 from ssl_prob.features.encoder import Rows, count_rows
-from ssl_prob.features.labels import Targets, check_indexes, is_known, read_labels, stated_order
+from ssl_prob.features.labels import Targets, check_indexes, is_sure, read_labels, stated_order
 from ssl_prob.features.pretrained.model import pretrained
 from ssl_prob.inference.protocol import Fitted
 from ssl_prob.program.trace import Model
@@ -127,8 +127,8 @@ def simulate(
     _check(choosers, sizes, first, n_rows, runs, seed)
     check_indexes(X, oracle=oracle)
     check_indexes(X_test, y_test=y_test)
-    if not all(is_known(column, count_rows(X_test)).all() for column in tests):
-        raise ValueError("y_test has blanks. Keep only its labeled rows.")
+    if not all(is_sure(column, count_rows(X_test)).all() for column in tests):
+        raise ValueError("y_test has blanks or a OneOf. Keep only its rows with a sure label.")
     if options.get("encoder") is not None:
         options["encoder"] = pretrained(options["encoder"])  # so that a function's vectors last
     trial = Trial(model, X, _asker(oracle, n_rows, len(tests)), _classes(model, X, oracle, tests, options), options)
@@ -169,7 +169,7 @@ def _scores(fits: list[Fitted], X: Rows, tests: list[Targets], names: list[Any])
     if fits[0].classes is None:
         squares = [np.square(f.predict(X) - np.asarray(y, float)) for f, y in zip(fits, tests, strict=True)]
         return {name: {"rmse": float(np.sqrt(np.mean(squares[part])))} for name, part in parts.items()}
-    truth, p = [f.codes(y, len(y)) for f, y in zip(fits, tests, strict=True)], [f.predict_proba(X) for f in fits]
+    truth, p = [f.labels(y, len(y)).codes for f, y in zip(fits, tests, strict=True)], [f.predict_proba(X) for f in fits]
     return {name: measures(truth[part], p[part]) for name, part in parts.items()}
 
 
@@ -180,8 +180,10 @@ def _asker(oracle: Any, n_rows: int, n_tasks: int) -> Callable[[np.ndarray], np.
 
     def ask(rows: np.ndarray) -> np.ndarray:
         answers = np.array(oracle(rows), dtype=object) if table is None else table[rows]
-        if answers.size != len(rows) * n_tasks or not is_known(answers.ravel(), answers.size).all():
-            raise ValueError(f"The oracle must give {n_tasks} label(s) for each row asked about, as y_test does.")
+        if answers.size != len(rows) * n_tasks or not is_sure(answers.ravel(), answers.size).all():
+            raise ValueError(
+                f"The oracle must give {n_tasks} label(s) for each row asked about, and no blank or OneOf."
+            )
         return answers.reshape(len(rows), n_tasks)
 
     return ask

@@ -26,7 +26,7 @@ from ssl_prob.features.encoder import Positions, Rows
 from ssl_prob.features.labels import Targets
 from ssl_prob.features.views import learn_views
 from ssl_prob.inference.protocol import Fitted
-from ssl_prob.program.rows import UNLABELED
+from ssl_prob.labels.evidence import UNLABELED
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.runtime.threads import together
 
@@ -127,35 +127,37 @@ def evidence(fit: Fitted, X: Rows, y: Targets, random_rows: Positions | None = N
 
 
 def _evidence(case: ValueInput) -> Value:
-    fit, rows, x, codes, random, n_l, n_u, seed, comparison, frequency, assumed = case
+    fit, rows, x, labels, random, n_l, n_u, seed, comparison, frequency, assumed = case
     if comparison is None:
         regression = _unmeasured(case, "A regression has no accuracy.")
         return replace(regression, interval=(0.0, 0.0), notes=("A regression learns nothing from unlabeled rows.",))
     if fit.parts[0].fit.program.indicator:
         return _unmeasured(case, missing.NO_ACCURACY)
-    distinct = comparison.copies.once(codes)
+    of_one_of = " A OneOf cannot say if a prediction is right." if labels.partial.any() else ""
+    distinct = comparison.copies.once(labels.sure_codes)
     if np.sum(distinct != UNLABELED) < 2:
-        return _unmeasured(case, "No accuracy can be measured on so few labels.")
-    if not random.any():
+        return _unmeasured(case, "No accuracy can be measured on so few labels." + of_one_of)
+    random = np.isin(np.arange(len(labels)), comparison.copies.representative[random])
+    if not np.any(random & labels.sure):
         finding = "No label was drawn at random, so none can measure the accuracy."
-        return _unmeasured(case, note("too few random", finding, "Label some rows at random."))
-    random = np.isin(np.arange(len(codes)), comparison.copies.representative[random])
+        return _unmeasured(case, note("too few random", finding, "Label some rows at random." + of_one_of))
     numbers = as_coordinates(x, fit.encoder.levels)
     views = comparison.views
     others = None
     if not views:
         learned = learn_views(numbers, len(fit.classes), seed, words=fit.encoder.kind == "text")
         views = learned.smooth.z, learned.graph.z
-        others = partial(judges, learned, codes, len(fit.classes), seed)
-    found = evidence_of(comparison, codes, random, views, fit.classes, (math.ceil(n_l), math.ceil(n_u)), seed, others)
+        others = partial(judges, learned, labels, len(fit.classes), seed)
+    found = evidence_of(comparison, labels, random, views, fit.classes, (math.ceil(n_l), math.ceil(n_u)), seed, others)
     chance = looks_drawn(numbers, views[0], found.p, np.flatnonzero(random), np.random.default_rng(0)) if n_u else 1.0
     picked = chance <= (PICKED if assumed else LEVEL)  # it takes more to overrule the user
     verdict = "unclear" if picked else found.gain.verdict
     notes = (
-        *value_notes.on_the_copies(int(np.sum(codes != UNLABELED)), found.n_distinct),
+        *value_notes.on_the_copies(int(labels.sure.sum()), found.n_distinct),
+        *value_notes.on_partial_labels(int(labels.partial.sum()), int(np.sum(labels.partial & random))),
         *value_notes.on_the_weights(frequency),
         *value_notes.on_the_model(fit, comparison.learners[0], distinct, math.ceil(n_u), verdict),
-        *value_notes.on_the_rows(numbers, codes, rows),
+        *value_notes.on_the_rows(numbers, labels.sure_codes, rows),
     )
     if picked:
         withheld = _unmeasured(case, value_notes.on_picked_labels(chance))

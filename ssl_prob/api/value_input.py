@@ -6,13 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ssl_prob.api.missing import require_no_indicator_as_data
-from ssl_prob.estimation.copies import find_copies
+from ssl_prob.estimation.copies import copies_of
 from ssl_prob.estimation.refits import Comparison, comparison_of, stand_ins
 from ssl_prob.features.encoder import Matrix, Positions, Rows, count_rows, row_mask
 from ssl_prob.features.labels import Targets, check_indexes, check_pairing
-from ssl_prob.inference.estimate import is_labeled
 from ssl_prob.inference.protocol import Fitted, is_fitted
-from ssl_prob.program.rows import UNLABELED
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.runtime.frequency import Frequency, cases
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.runtime.reuse import rows_at
@@ -24,10 +23,10 @@ class ValueInput(NamedTuple):
     fit: Fitted
     rows: np.ndarray  # their positions in X
     x: Matrix
-    codes: np.ndarray
+    labels: Likelihoods
     random: np.ndarray  # a mask of the labels that were drawn at random
-    n_l: float
-    n_u: float  # in X
+    n_l: float  # sure labels
+    n_u: float  # the other rows of X
     seed: int
     comparison: Comparison | None  # None for a regression
     frequency: Frequency  # what each of these rows still stands for
@@ -49,23 +48,27 @@ def value_input(
     encoded = fit.encode(X)
     if not (n_rows := encoded[0].shape[0]):
         raise ValueError("X has no rows. Pass the rows that the model was fitted on.")
-    codes, seed = fit.codes(y, n_rows), first.settings.seed
-    labeled = is_labeled(first.program, codes)
+    labels, seed = fit.labels(y, n_rows), first.settings.seed
+    labeled = labels.known
     random = labeled & drawn[given.in_x(np.arange(n_rows))]
-    n_l, n_u = cases(frequency, labeled), cases(frequency, ~labeled)
+    n_l, n_u = cases(frequency, labels.sure), cases(frequency, ~labels.sure)
+    n_blank = cases(frequency, ~labeled)
     rows, frequency = stand_ins(labeled, frequency, seed)
-    encoded, codes, chosen = [rows_at(x, rows) for x in encoded], codes[rows], np.flatnonzero((labeled & ~random)[rows])
+    encoded = [rows_at(x, rows) for x in encoded]
+    labels = labels[rows]
+    chosen = np.flatnonzero((labeled & ~random)[rows])
     comparison = None
     if fit.classes is not None:
-        recipe = fit.recipe(encoded, codes, chosen, (n_u or 1) / (cases(frequency, ~labeled[rows]) or 1), frequency)
+        thinned = (n_blank or 1) / (cases(frequency, ~labels.known) or 1)
+        recipe = fit.recipe(encoded, labels, chosen, thinned, frequency)
         for learner in recipe.learners:
-            require_no_indicator_as_data(learner.pool, codes != UNLABELED)
-        comparison = comparison_of(recipe, codes, find_copies(encoded[0], codes != UNLABELED))
+            require_no_indicator_as_data(learner.pool, labels.known)
+        comparison = comparison_of(recipe, labels.codes, copies_of(encoded[0], labels))
     return ValueInput(
         fit,
         given.in_x(rows),
         encoded[0],
-        codes,
+        labels,
         random[rows],
         n_l,
         n_u,

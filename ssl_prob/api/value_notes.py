@@ -9,7 +9,7 @@ from ssl_prob.estimation.checks import LEVEL, labels_agree
 from ssl_prob.inference.learner import Refitter
 from ssl_prob.inference.protocol import Fitted
 from ssl_prob.information.scores import point_at
-from ssl_prob.program.rows import UNLABELED
+from ssl_prob.labels.evidence import UNLABELED
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.selection.coverage import unreached
@@ -47,6 +47,21 @@ def on_the_copies(n_labeled: int, n_distinct: int) -> Iterator[str]:
         yield (
             f"Some labeled rows are copies of each other. Copies are held out together and counted once, so the "
             f"{n_labeled:,} labels count as {n_distinct:,}."
+        )
+
+
+def on_partial_labels(n_partial: int, n_random: int) -> Iterator[str]:
+    if n_partial:
+        yield (
+            f"Every fit here uses the {n_partial:,} labels that are a OneOf, so the gain is that of the blank rows "
+            "alone. The counts and the promise take those rows as unlabeled."
+        )
+    if n_random:
+        yield note(
+            "partial labels",
+            f"A OneOf cannot say if a prediction is right, so the accuracy is that on the sure labels, and its range "
+            f"allows for any outcome on the {n_random:,} others.",
+            "If the sure labels are a random sample by themselves, pass their rows as random_rows.",
         )
 
 

@@ -24,6 +24,7 @@ from ssl_prob.inference.disclosure import require_no_lone_class
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.learner import Refitter
 from ssl_prob.inference.protocol import Encoded, Part, Recipe
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.pool import Pool
 from ssl_prob.runtime.frequency import Frequency, or_ones
 from ssl_prob.runtime.precision import in_float64
@@ -72,6 +73,10 @@ class AutoFit:
         return self.members[0].n_labeled
 
     @property
+    def n_partial(self) -> float:
+        return self.members[0].n_partial
+
+    @property
     def converged(self) -> bool:
         """Of the members that are run to a tolerance. Those fitted by EM take a fixed number of steps."""
         return all(member.converged for member in self.members if member.settings.tol)
@@ -97,8 +102,9 @@ class AutoFit:
         """Σ labeled log p(y | x), as for a discriminative program: the blend has no density of x."""
         X, y, frequency, _ = self.members[0].counted(X, y, sample_weight, new_rows=True)
         p = self.probabilities(self.encode(X))
-        codes = self.codes(y, len(p))
-        return float(or_ones(frequency, len(p))[codes >= 0] @ np.log(p[codes >= 0, codes[codes >= 0]]))
+        labels = self.labels(y, len(p))
+        known = labels.known
+        return float(or_ones(frequency, len(p))[known] @ np.log(labels[known].probability(p[known])))
 
     def standard_errors(self, X: Rows, y: Targets, *, sample_weight: ArrayLike | None = None) -> NoReturn:
         raise ValueError(
@@ -125,8 +131,10 @@ class AutoFit:
         raise AttributeError(f'A fit of "auto" has no {name!r}.{hint}')
 
     def __repr__(self) -> str:
+        partial = f"{self.n_partial:,} partly, " if self.n_partial else ""
+        rows = f"{self.n_labeled:,} rows labeled, {partial}{self.n_unlabeled:,} not"
         lines = [
-            f'Fit of "auto" ({len(self.classes)} classes; {self.n_labeled:,} rows labeled, {self.n_unlabeled:,} not)',
+            f'Fit of "auto" ({len(self.classes)} classes; {rows})',
             f"  weight  {'member':24}  temperature  unlabeled rows",
         ]
         for i, member in enumerate(self.members):
@@ -146,7 +154,7 @@ class AutoFit:
 
     @cached_property
     def _encoders(self) -> list[Features]:
-        """The built-in members share the first. A user's program may want its categories as codes, or its gaps."""
+        """The built-in members share the first. A user's program may want its categories as labels, or its gaps."""
         bases = [member.encoder.base for member in self.members]
         return [base for i, base in enumerate(bases) if base not in bases[:i]]
 
@@ -154,8 +162,8 @@ class AutoFit:
     def parts(self) -> tuple[Part, ...]:
         return tuple(map(Part, self.names, self.members, self.weights.tolist(), self._supervised))
 
-    def codes(self, y: Targets, n_rows: int) -> np.ndarray:
-        return self.members[0].codes(y, n_rows)
+    def labels(self, y: Targets, n_rows: int) -> Likelihoods:
+        return self.members[0].labels(y, n_rows)
 
     def encode(self, X: Rows) -> Encoded:
         return [applied(encoder, X) for encoder in self._encoders]
@@ -212,7 +220,7 @@ class AutoFit:
         return of_rows(encoded[0], self._seen(encoded)) if n_rows else np.zeros((0, len(self.classes)))
 
     def recipe(
-        self, encoded: Encoded, codes: np.ndarray, chosen: np.ndarray, thinned: float, frequency: Frequency = None
+        self, encoded: Encoded, labels: Likelihoods, chosen: np.ndarray, thinned: float, frequency: Frequency = None
     ) -> Recipe:
         """The members were fitted on a sample like this one, so `thinned` does not apply."""
         pools, before = [pool.counted(frequency) for pool in self.pools(encoded)], self._seen(encoded).before
@@ -226,7 +234,9 @@ class AutoFit:
             used=range(len(pools)),
             alone=np.flatnonzero(self._supervised).tolist(),
             prior=leaning_to_first(len(pools)) if self._prior is None else self._prior,
-            held_out=self._held_out if self._digest == digest(tuple(encoded[:1]), codes, frequency) else None,
+            held_out=self._held_out
+            if self._digest == digest(tuple(encoded[:1]), labels.codes, labels.table, frequency)
+            else None,
             views=smooth_and_graph([pool.x for pool in pools]),
             temperature=self._temperature,
             power=self._power,

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import numpy as np
 from scipy.special import softmax
 
 from ssl_prob.ensemble.members import Candidate, on_views
@@ -10,16 +9,16 @@ from ssl_prob.ensemble.solvers.members import logits_of, solver_for
 from ssl_prob.estimation.gain import Predictions
 from ssl_prob.features.views import Views
 from ssl_prob.inference.learner import Folds
-from ssl_prob.program.rows import UNLABELED
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.runtime.threads import together
 
 
-def judges(views: Views, codes: np.ndarray, n_classes: int, seed: int, folds: Folds) -> list[Predictions]:
+def judges(views: Views, labels: Likelihoods, n_classes: int, seed: int, folds: Folds) -> list[Predictions]:
     def judge(candidate: Candidate) -> Predictions:
         _, model, (z, steps), settings, *_ = candidate
-        estimate, held_out, learned = solver_for(model, steps, settings, z, None, n_classes).solve(codes, folds)
+        estimate, held_out, learned = solver_for(model, steps, settings, z, None, n_classes).solve(labels, folds)
         logits = logits_of(model, estimate.params, learned[0](z) if learned else z)
         return Predictions(softmax(logits, axis=1), softmax(held_out, axis=1))
 
-    tried = on_views(views, np.bincount(codes[codes != UNLABELED], minlength=n_classes), seed)
+    tried = on_views(views, labels.tally(n_classes), seed)
     return together((partial(judge, candidate) for candidate in tried), "Fitting the reference model")

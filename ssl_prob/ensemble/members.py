@@ -133,7 +133,7 @@ def _first(seen: Transformed, width: int) -> Transformed:
 
 def _pool_weight(seen: Transformed, counts: np.ndarray, rows_a_label: float) -> float:
     """The λ at which the whole pool weighs as much as so many rows for each label."""
-    return min(1.0, rows_a_label * int(counts.sum()) / max(len(seen.z) - int(counts.sum()), 1))
+    return min(1.0, rows_a_label * round(counts.sum()) / max(len(seen.z) - round(counts.sum()), 1))
 
 
 def _logistic(name: str, seen: Transformed, logit_variance: float, supervised: bool = False) -> Candidate:

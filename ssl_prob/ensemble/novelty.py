@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import softmax
 
-from ssl_prob.program.rows import UNLABELED
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.trace import Params
 
 SAMPLE, STRETCHES = 1000, 2.0 ** (np.arange(25) / 8)
@@ -33,12 +33,14 @@ class Novelty:
         return np.where(known, 1.0, self.stretch)[:, None]
 
 
-def novelty_of(member: int, params: Params, smoothing: float, z: Any, codes: np.ndarray, temperature: float) -> Novelty:
+def novelty_of(
+    member: int, params: Params, smoothing: float, z: Any, labels: Likelihoods, temperature: float
+) -> Novelty:
     """It needs no labels: a fitted document is made new by taking its words out of the counts again."""
     probs, log_share = np.asarray(params["probs"]), np.log(params["share"])
     logits = z @ np.log(probs).T + log_share
-    r = np.where(codes[:, None] == UNLABELED, softmax(logits, axis=1), codes[:, None] == np.arange(len(probs)))
-    totals, rows = z.sum(1) @ r + smoothing * z.shape[1], slice(None, None, len(codes) // SAMPLE + 1)
+    r = softmax(logits + labels.log(len(probs)), axis=1)
+    totals, rows = z.sum(1) @ r + smoothing * z.shape[1], slice(None, None, len(labels) // SAMPLE + 1)
     some = z[rows].tocoo()
     counts = probs.T[some.col] * totals
     left = np.maximum(counts - r[rows][some.row] * some.data[:, None], np.minimum(counts, smoothing))

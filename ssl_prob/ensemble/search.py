@@ -14,7 +14,7 @@ from ssl_prob.ensemble.novelty import novelty_of
 from ssl_prob.ensemble.rounding import rounded_params
 from ssl_prob.ensemble.solvers.members import solver_for
 from ssl_prob.estimation.blend import POWER, PRIOR_LABELS, Stack, calibrated, choose
-from ssl_prob.estimation.copies import Copies, find_copies
+from ssl_prob.estimation.copies import Copies, copies_of
 from ssl_prob.estimation.refits import folds_of, held_out, stand_ins
 from ssl_prob.features.embedded import EmbeddedFeatures
 from ssl_prob.features.encoder import Features, Matrix
@@ -23,12 +23,12 @@ from ssl_prob.inference.estimate import Settings
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.fitting import fit_of
 from ssl_prob.inference.learner import Folds, Learner
+from ssl_prob.labels.evidence import UNLABELED, Likelihoods
 from ssl_prob.models import multinomial
 from ssl_prob.program.paths import lower
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import prior_of
 from ssl_prob.program.read import read
-from ssl_prob.program.rows import UNLABELED
 from ssl_prob.runtime.frequency import Frequency, cases, or_ones
 from ssl_prob.runtime.reuse import rows_at
 from ssl_prob.runtime.threads import together
@@ -44,27 +44,29 @@ def fit_auto(
     features: Features,
     x: Matrix,
     classes: np.ndarray,
-    codes: np.ndarray,
+    labels: Likelihoods,
     missing_label: Any,
     seed: int,
     own: Mapping[str, OwnMember],
     frequency: Frequency = None,
 ) -> AutoFit:
-    n_unlabeled = cases(frequency, codes == UNLABELED)
-    rows, frequency = stand_ins(codes != UNLABELED, frequency, seed)
-    x, codes = rows_at(x, rows), codes[rows]
+    n_unlabeled = cases(frequency, ~labels.known)
+    rows, frequency = stand_ins(labels.known, frequency, seed)
+    x, labels = rows_at(x, rows), labels[rows]
     added = [fit_on(rows, frequency) for fit_on in own.values()]  # first, as a user's program may be refused
-    tried = candidates(features, x, np.bincount(codes[codes != UNLABELED], minlength=len(classes)), seed)
+    tried = candidates(features, x, labels.tally(len(classes)), seed)
 
-    folds, copies = _folds(x, codes, seed)
-    built_in = partial(_member, features, classes, codes, missing_label, frequency, Folds(folds, copies.representative))
+    folds, copies = _folds(x, labels, seed)
+    built_in = partial(
+        _member, features, classes, labels, missing_label, frequency, Folds(folds, copies.representative)
+    )
     members, logits = zip(*together((partial(built_in, c) for c in tried), "Fitting the members"), strict=True)
-    members, truth = (*members, *(member for member, _ in added)), codes[np.concatenate([np.zeros(0, int), *folds])]
+    members, truth = (*members, *(member for member, _ in added)), labels[np.concatenate([np.zeros(0, int), *folds])]
     log_p = np.zeros((len(members), len(truth), len(classes)))
     if folds:
         log_p[: len(tried)] = log_softmax(np.array(logits), axis=2)
     if folds and added:
-        log_p[len(tried) :] = held_out([member.learner(pool) for member, pool in added], codes, folds, copies)
+        log_p[len(tried) :] = held_out([member.learner(pool) for member, pool in added], labels, folds, copies)
     prior = np.r_[[c.prior for c in tried], np.ones(len(added))]
     prior *= PRIOR_LABELS / prior.sum()
     blend = Stack(prior, POWER)(log_p, truth)
@@ -73,20 +75,20 @@ def fit_auto(
     if len(truth) >= TO_SHARPEN:
         temperature = float(calibrated(np.log(blend(log_p)[None] + 1e-300), truth, FINAL_TEMPERATURES)[0])
     supervised = (*(c.supervised for c in tried), *(member.parts[0].supervised for member, _ in added))
-    weighing = blend.temperatures, temperature, supervised, log_p, digest((x,), codes, frequency)
+    weighing = blend.temperatures, temperature, supervised, log_p, digest((x,), labels.codes, labels.table, frequency)
     names, worded = (*(c.name for c in tried), *own), tuple(i for i, c in enumerate(tried) if c.worded)
-    abstention = abstention_of(worded, cast(EmbeddedFeatures, features), x[codes != UNLABELED]) if worded else None
+    abstention = abstention_of(worded, cast(EmbeddedFeatures, features), x[labels.known]) if worded else None
     novelty = None
     for i, (_, model, seen, *_) in enumerate(tried):
         if isinstance(model, multinomial):
-            novelty = novelty_of(i, members[i].leaves, model.smoothing, seen.z, codes, blend.temperatures[i])
+            novelty = novelty_of(i, members[i].leaves, model.smoothing, seen.z, labels, blend.temperatures[i])
     return AutoFit(names, members, blend.weights, n_unlabeled, *weighing, None, abstention, prior, POWER, novelty)
 
 
 def _member(
     features: Features,
     classes: np.ndarray,
-    codes: np.ndarray,
+    labels: Likelihoods,
     missing_label: Any,
     frequency: Frequency,
     folds: Folds,
@@ -94,10 +96,10 @@ def _member(
 ) -> tuple[Fit, np.ndarray]:
     """With its held-out logits."""
     _, model, (z, steps), settings, *_ = candidate
-    estimate, logits, learned = solver_for(model, steps, settings, z, frequency, len(classes)).solve(codes, folds)
-    weights = or_ones(frequency, len(codes)) * np.where(codes == UNLABELED, settings.unlabeled_weight, 1.0)
+    estimate, logits, learned = solver_for(model, steps, settings, z, frequency, len(classes)).solve(labels, folds)
+    weights = or_ones(frequency, len(labels)) * np.where(labels.known, 1.0, settings.unlabeled_weight)
     if estimate.params:
-        params = rounded_params(model, estimate.params, learned[0](z) if learned else z, codes, weights)
+        params = rounded_params(model, estimate.params, learned[0](z) if learned else z, labels, weights)
         estimate = estimate._replace(params=params)
     # Of the programs that follow a learned step, no prior reads more than the shape of its rows.
     z = np.broadcast_to(0.0, (z.shape[0], learned[0](z[:1]).shape[1])) if learned else z
@@ -105,22 +107,24 @@ def _member(
     pool = Pool(lower(program, np.zeros(z.shape[1])), z, frequency=frequency)
     view = View(features, steps + learned, z.shape[1], holds_rows=False)
     prior = prior_of(program, z, frequency)
-    return fit_of(estimate, prior, pool, codes, settings, view, classes, missing_label), logits
+    return fit_of(estimate, prior, pool, labels, settings, view, classes, missing_label), logits
 
 
-def best_weight(pool: Pool, codes: np.ndarray, settings: Settings) -> float:
-    rows, frequency = stand_ins(codes != UNLABELED, pool.frequency, settings.seed)
+def best_weight(pool: Pool, labels: Likelihoods, settings: Settings) -> float:
+    rows, frequency = stand_ins(labels.known, pool.frequency, settings.seed)
     sample = (pool if np.array_equal(rows, np.arange(len(pool))) else pool.take(rows)).counted(frequency)
-    thinned = (cases(pool.frequency, codes == UNLABELED) or 1) / (cases(frequency, codes[rows] == UNLABELED) or 1)
+    thinned = (cases(pool.frequency, ~labels.known) or 1) / (cases(frequency, ~labels.known[rows]) or 1)
     learner = Learner(prior_of(pool.path.program, sample.x, frequency), sample, settings)
     learners = tuple(learner.weighted(thinned * weight) for weight in WEIGHTS)
-    folds, copies = _folds(sample.x, codes := codes[rows], settings.seed)
+    folds, copies = _folds(sample.x, labels := labels[rows], settings.seed)
     if not folds:
         return WEIGHTS[0]
-    return WEIGHTS[choose(held_out(learners, codes, folds, copies), codes[np.concatenate(folds)]).weights.argmax()]
+    return WEIGHTS[choose(held_out(learners, labels, folds, copies), labels[np.concatenate(folds)]).weights.argmax()]
 
 
-def _folds(x: Matrix, codes: np.ndarray, seed: int) -> tuple[list[np.ndarray], Copies]:
+def _folds(x: Matrix, labels: Likelihoods, seed: int) -> tuple[list[np.ndarray], Copies]:
     """A single label leaves nothing to hold out."""
-    copies = find_copies(x, codes != UNLABELED)
-    return folds_of(copies.once(codes), seed) if np.sum(copies.once(codes) != UNLABELED) >= 2 else [], copies
+    copies = copies_of(x, labels)
+    return folds_of(copies.once(labels.codes), seed) if np.sum(
+        copies.once(labels.codes) != UNLABELED
+    ) >= 2 else [], copies

@@ -1,6 +1,6 @@
 """Weights and temperatures for several classifiers, from their predictions of held-out labels.
 
-A rule takes log probabilities of shape (classifiers, rows, classes) and the rows' true classes.
+A rule takes log probabilities of shape (classifiers, rows, classes) and the rows' labels.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,11 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
+from ssl_prob.labels.evidence import Likelihoods
+
 TEMPERATURES = 2.0 ** (np.arange(-6, 31) / 3)
 PRIOR_LABELS = 3.0  # what the members' prior weights are worth
 POWER = 0.5  # a plain mean of calibrated members is too unsure, and a geometric one gives each a veto
 FIRST, OTHERS = 1.0, 2.0  # made-up labels that favour the first classifier, and that all the others share
 LEAN = 0.5  # standard errors by which another classifier must beat the first to replace it
+FLOOR = 1e-3  # added to a label's probability, so that one confident mistake decides nothing
 
 
 class Blend(NamedTuple):
@@ -33,23 +36,27 @@ class Blend(NamedTuple):
         return self._replace(weights=weights / weights.sum())
 
 
-Rule = Callable[[np.ndarray, np.ndarray], Blend]
+Rule = Callable[[np.ndarray, Likelihoods], Blend]
 
 
 def tempered(log_p: np.ndarray, temperatures: np.ndarray) -> np.ndarray:
     return softmax(log_p / temperatures[:, None, None], axis=-1)
 
 
-def brier(p: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """Of each row. Unlike log loss, it is not decided by one confident mistake."""
-    return np.square(p - np.eye(p.shape[-1])[truth]).sum(-1)
+def losses_of(p: np.ndarray, truth: Likelihoods) -> np.ndarray:
+    """Each row's Brier score, which one confident mistake does not decide; for a partial label, its log loss."""
+    losses = np.square(p - truth.shares(p.shape[-1])).sum(-1)
+    losses[..., truth.partial] = -np.log(truth[truth.partial].probability(p[..., truth.partial, :]) + FLOOR)
+    return losses
 
 
-def calibrated(log_p: np.ndarray, truth: np.ndarray, grid: np.ndarray = TEMPERATURES) -> np.ndarray:
+def calibrated(log_p: np.ndarray, truth: Likelihoods, grid: np.ndarray = TEMPERATURES) -> np.ndarray:
     """Each classifier's temperature. The penalty holds it near 1 on thin evidence, yet lets naive Bayes reach 100."""
-    step = len(truth) // 2048 + 1
-    log_p, truth = log_p[:, ::step] - log_p[:, ::step].max(-1, keepdims=True), truth[::step]
-    losses = [_summed_brier(log_p / t, truth) for t in grid]
+    sure, partial = (np.flatnonzero(mask)[:: mask.sum() // 2048 + 1] for mask in (truth.sure, truth.partial))
+    logits = np.ascontiguousarray(log_p[:, sure] - log_p[:, sure].max(-1, keepdims=True))
+    losses = np.array([_summed_brier(logits / t, truth.codes[sure]) for t in grid])
+    if len(partial):
+        losses += [losses_of(softmax(log_p[:, partial] / t, axis=-1), truth[partial]).sum(1) for t in grid]
     return grid[np.argmin(losses + np.log1p(np.log(grid) ** 2)[:, None], axis=0)]
 
 
@@ -67,9 +74,9 @@ class Stack:
     prior: np.ndarray  # made-up labels that favour each classifier
     power: float = 1.0
 
-    def __call__(self, log_p: np.ndarray, truth: np.ndarray) -> Blend:
+    def __call__(self, log_p: np.ndarray, truth: Likelihoods) -> Blend:
         temperatures, prior = calibrated(log_p, truth), self.prior
-        likelihood = tempered(log_p, temperatures)[:, np.arange(len(truth)), truth] + 1e-3
+        likelihood = truth.probability(tempered(log_p, temperatures)) + FLOOR
         weights = prior / prior.sum()
         for _ in range(200):
             weights = (prior + weights * (likelihood @ (1 / (weights @ likelihood)))) / (prior.sum() + len(truth))
@@ -81,10 +88,10 @@ def leaning_to_first(n: int) -> np.ndarray:
     return np.r_[FIRST, np.full(n - 1, OTHERS / max(n - 1, 1))]
 
 
-def choose(log_p: np.ndarray, truth: np.ndarray) -> Blend:
-    """All weight on the lowest calibrated Brier score, if it is clearly below the first classifier's."""
+def choose(log_p: np.ndarray, truth: Likelihoods) -> Blend:
+    """All weight on the lowest calibrated loss, if it is clearly below the first classifier's."""
     temperatures = calibrated(log_p, truth)
-    losses = brier(tempered(log_p, temperatures), truth)
+    losses = losses_of(tempered(log_p, temperatures), truth)
     change = losses - losses[0]
     clear = change.sum(1) + LEAN * np.sqrt(np.square(change).sum(1)) < 0
     return Blend(np.eye(len(log_p))[np.argmin(change.sum(1) * clear)], temperatures)
@@ -93,7 +100,7 @@ def choose(log_p: np.ndarray, truth: np.ndarray) -> Blend:
 def among(positions: list[int], rule: Rule) -> Rule:
     """The rule for some of the classifiers; the rest get no weight."""
 
-    def restricted(log_p: np.ndarray, truth: np.ndarray) -> Blend:
+    def restricted(log_p: np.ndarray, truth: Likelihoods) -> Blend:
         weights, temperatures = np.zeros(len(log_p)), np.ones(len(log_p))
         weights[positions], temperatures[positions], power = rule(log_p[positions], truth)
         return Blend(weights, temperatures, power)

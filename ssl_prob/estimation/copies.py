@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import issparse
 
-from ssl_prob.program.rows import UNLABELED
+from ssl_prob.labels.evidence import UNLABELED, Likelihoods
 from ssl_prob.runtime.blocks import Matrix
 
 LEAST_POOL = 20  # unlabeled rows; fewer cannot show how often rows repeat
@@ -26,9 +26,21 @@ class Copies(NamedTuple):
         """The labels of the representatives alone."""
         return np.where(self.representative == np.arange(len(codes)), codes, UNLABELED)
 
+    def preferring(self, mask: np.ndarray) -> "Copies":
+        """The same sets, each represented by one of the masked rows if it has any."""
+        chosen = np.arange(len(mask))
+        better = np.flatnonzero(mask & ~mask[self.representative])
+        chosen[self.representative[better]] = better
+        return Copies(chosen[self.representative])
+
     def of(self, rows: np.ndarray) -> np.ndarray:
         """These representatives and all their copies."""
         return np.flatnonzero(np.isin(self.representative, rows))
+
+
+def copies_of(x: Matrix, labels: Likelihoods) -> Copies:
+    """Among the rows with any label. A sure one represents its set, since only that can show a prediction right."""
+    return find_copies(x, labels.known).preferring(labels.sure)
 
 
 def find_copies(x: Matrix, labeled: np.ndarray, documents: bool = False) -> Copies:

@@ -15,6 +15,7 @@ from ssl_prob.estimation.gain import Gain, Predictions, gain_of, reference_model
 from ssl_prob.estimation.refits import Comparison, cross_blended, folds_of, halves, held_out, refitted
 from ssl_prob.estimation.stopping import Performance, Stopping, Verdict
 from ssl_prob.inference.learner import Folds
+from ssl_prob.labels.evidence import Likelihoods
 
 OUTWEIGHED = Verdict(False, "More labels would do little for this fit, as the unlabeled rows outweigh them. Change it.")
 
@@ -45,7 +46,7 @@ class _Side(NamedTuple):
 
 def evidence_of(
     comparison: Comparison,
-    codes: np.ndarray,
+    labels: Likelihoods,
     random: np.ndarray,
     views: Sequence[np.ndarray],
     classes: np.ndarray,
@@ -62,22 +63,29 @@ def evidence_of(
         judges: further classifiers for the reference model.
     """
     n_labeled, n_unlabeled = counts
-    folds, used, alone = _sides(comparison if n_unlabeled else comparison._replace(alone=None), codes, seed)
+    folds, used, alone = _sides(comparison if n_unlabeled else comparison._replace(alone=None), labels, seed)
     order = np.concatenate(folds)
-    truth = codes[order]
+    # A partial label cannot say if a prediction is right. It widens the ranges, since such rows may be the hard ones.
+    sample = accuracy.plain_sample(labels.sure_codes[order[random[order]]])
+    of_sample = used.predictions.held_out.argmax(1)[random[order]]
+    sure = labels.sure[order]
+    order = order[sure]
+    used = used._replace(predictions=_of_rows(used.predictions, sure))
+    truth = labels.codes[order]
     scored = random[order]
     gain = Gain(0.0, 0.0)
     supported = float(n_labeled)
     if alone is not None:
+        alone = alone._replace(predictions=_of_rows(alone.predictions, sure))
         outsiders = [ridge(z, order, truth, len(classes)) for z in views]
-        outsiders += judges(Folds(folds, comparison.copies.representative)) if judges else []
+        if judges:
+            outsiders += [_of_rows(each, sure) for each in judges(Folds(folds, comparison.copies.representative))]
         reference = reference_model([alone.predictions, used.predictions, *outsiders], truth)
         gain = gain_of(used.predictions, alone.predictions, reference, truth, scored)
         wrong = np.mean(alone.predictions.held_out.argmax(1)[scored] != truth[scored])
         supported = supported_labels(gain.shown, wrong, alone.room, n_labeled, n_unlabeled)
-    sample = accuracy.plain_sample(truth[scored])
     said = used.predictions.held_out.argmax(1)
-    right = accuracy.accuracy(sample, said[scored])
+    right = accuracy.accuracy(sample, of_sample)
     tested, found = recall_of(said, truth, scored, len(classes))
     measured = Performance(
         Accuracy(right.estimate, (right.low, right.high), int(scored.sum())),
@@ -92,14 +100,18 @@ def evidence_of(
         supported,
         measured.accuracy,
         measured.baseline,
-        _by_class(accuracy.precision(sample, said[scored], len(classes)), said[scored], classes),
-        _by_class(accuracy.recall(sample, said[scored], len(classes)), sample.codes, classes),
+        _by_class(accuracy.precision(sample, of_sample, len(classes)), said[scored], classes),
+        _by_class(accuracy.recall(sample, of_sample, len(classes)), truth[scored], classes),
         stopping.stopping(advice, measured.accuracy, used.room, len(truth), n_unlabeled),
         tuple(shortfalls(used.predictions, truth, scored, measured, classes)),
         len(truth),
         used.predictions.pool,
         used.room,
     )
+
+
+def _of_rows(predictions: Predictions, rows: np.ndarray) -> Predictions:
+    return predictions._replace(held_out=predictions.held_out[rows])
 
 
 def _verdict(
@@ -126,26 +138,26 @@ def _by_class(shares: Range, among: np.ndarray, classes: np.ndarray) -> dict[Any
     return {name: Accuracy(estimate, (low, high), size) for name, (estimate, low, high), size in lines if size}
 
 
-def _sides(comparison: Comparison, codes: np.ndarray, seed: int) -> tuple[list[np.ndarray], _Side, _Side | None]:
+def _sides(comparison: Comparison, labels: Likelihoods, seed: int) -> tuple[list[np.ndarray], _Side, _Side | None]:
     """The folds, in the order of the held-out predictions, and the fit with and without unlabeled rows."""
     copies = comparison.copies
     dear = comparison.held_out is None and any(one.prior.program.call.guide for one in comparison.learners)
-    folds = folds_of(copies.once(codes), seed, dear)
+    folds = folds_of(copies.once(labels.codes), seed, dear)
     order = np.concatenate(folds)
     times = 2 if len(order) < 100 and not dear else 1
-    log_p = held_out(comparison.learners, codes, folds, copies) if comparison.held_out is None else comparison.held_out
+    log_p = held_out(comparison.learners, labels, folds, copies) if comparison.held_out is None else comparison.held_out
 
-    labelings = [codes, *halves(codes, copies, times, seed)]
+    labelings = [labels, *halves(labels, copies, times, seed)]
 
     @cache
     def refits(i: int) -> np.ndarray:
         return refitted([comparison.learners[i]], labelings)[0]
 
     def side(rule: Rule) -> _Side:
-        weights, temperatures, power = rule(log_p, codes[order])
+        weights, temperatures, power = rule(log_p, labels[order])
         used = np.flatnonzero(weights)
         blend = Blend(weights[used], temperatures[used], power)
         whole, *rougher = (blend(members) for members in np.stack([refits(i) for i in used], axis=1))
-        return _Side(Predictions(whole, cross_blended(rule, log_p, codes[order], folds)), rougher)
+        return _Side(Predictions(whole, cross_blended(rule, log_p, labels[order], folds)), rougher)
 
     return folds, side(comparison.rule), None if comparison.alone is None else side(comparison.alone)

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import log_softmax, ndtri
 
 from ssl_prob.estimation.blend import POWER, PRIOR_LABELS, Stack
+from ssl_prob.labels.evidence import Likelihoods
 
 Z = float(ndtri(0.95))  # a 90% interval, in standard errors
 CALL, LEAST = 0.8, 0.005  # a gain is called if it is this many standard errors from zero, and this large
@@ -57,7 +58,7 @@ def ridge(z: np.ndarray, labeled: np.ndarray, truth: np.ndarray, n_classes: int)
 
 def reference_model(models: Sequence[Predictions], truth: np.ndarray) -> Predictions:
     pool, held_out = (np.log(np.array(part) + 1e-300) for part in zip(*models, strict=True))
-    blend = Stack(np.full(len(models), PRIOR_LABELS / len(models)), POWER)(held_out, truth)
+    blend = Stack(np.full(len(models), PRIOR_LABELS / len(models)), POWER)(held_out, Likelihoods(truth))
     return Predictions(blend(pool), blend(held_out))
 
 

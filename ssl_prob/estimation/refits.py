@@ -7,9 +7,9 @@ import numpy as np
 
 from ssl_prob.estimation.blend import Rule, Stack, among, choose
 from ssl_prob.estimation.copies import Copies
-from ssl_prob.inference.learner import Folds, Refitter, hidden
+from ssl_prob.inference.learner import Folds, Refitter
 from ssl_prob.inference.protocol import Recipe
-from ssl_prob.program.rows import UNLABELED
+from ssl_prob.labels.evidence import UNLABELED, Likelihoods
 from ssl_prob.runtime.frequency import Frequency, pieces
 from ssl_prob.runtime.threads import together
 
@@ -51,19 +51,19 @@ def stratified_parts(codes: np.ndarray, rows: np.ndarray, n: int, rng: np.random
 
 
 def folds_of(codes: np.ndarray, seed: int = 0, dear: bool = False) -> list[np.ndarray]:
-    """`dear` says that a refit takes long."""
+    """Of the rows of which anything is known. `dear` says that a refit takes long."""
     labeled = np.flatnonzero(codes != UNLABELED)
     return stratified_parts(
         codes, labeled, FOLDS if len(labeled) < MANY_LABELS and not dear else FEWER_FOLDS, np.random.default_rng(seed)
     )
 
 
-def held_out(learners: Sequence[Refitter], codes: np.ndarray, folds: list[np.ndarray], copies: Copies) -> np.ndarray:
+def held_out(learners: Sequence[Refitter], labels: Likelihoods, folds: list[np.ndarray], copies: Copies) -> np.ndarray:
     """(learners, rows, classes), in the folds' order: log p(y | x) from a fit without the row's or a copy's label."""
-    return _joined([learn.held_out_jobs(codes, Folds(folds, copies.representative)) for learn in learners])
+    return _joined([learn.held_out_jobs(labels, Folds(folds, copies.representative)) for learn in learners])
 
 
-def refitted(learners: Sequence[Refitter], labelings: list[np.ndarray]) -> np.ndarray:
+def refitted(learners: Sequence[Refitter], labelings: list[Likelihoods]) -> np.ndarray:
     """(learners, labelings, rows, classes)."""
     return _joined([learn.refit_jobs(labelings) for learn in learners])
 
@@ -73,17 +73,19 @@ def _joined(jobs: list[list[Callable[[], np.ndarray]]]) -> np.ndarray:
     return np.array([np.concatenate([next(results) for _ in own]) for own in jobs])
 
 
-def cross_blended(rule: Rule, log_p: np.ndarray, truth: np.ndarray, folds: list[np.ndarray]) -> np.ndarray:
+def cross_blended(rule: Rule, log_p: np.ndarray, truth: Likelihoods, folds: list[np.ndarray]) -> np.ndarray:
     """Blend each fold by weights chosen on the others, so that choosing them earns no credit."""
     fold = np.repeat(np.arange(len(folds)), list(map(len, folds)))
     parts = [rule(log_p[:, fold != f], truth[fold != f])(log_p[:, fold == f]) for f in range(len(folds))]
     return np.concatenate(parts)
 
 
-def halves(codes: np.ndarray, copies: Copies, times: int, seed: int = 0) -> Iterator[np.ndarray]:
+def halves(labels: Likelihoods, copies: Copies, times: int, seed: int = 0) -> Iterator[Likelihoods]:
     """The labels with half of them hidden, and then the other half, so many `times`."""
-    rng, labeled = np.random.default_rng(seed), np.flatnonzero(copies.once(codes) != UNLABELED)
-    return (hidden(codes, copies.of(half)) for _ in range(times) for half in stratified_parts(codes, labeled, 2, rng))
+    rng, labeled = np.random.default_rng(seed), np.flatnonzero(copies.once(labels.codes) != UNLABELED)
+    for _ in range(times):
+        for half in stratified_parts(labels.codes, labeled, 2, rng):
+            yield labels.without(copies.of(half))
 
 
 def subsample(labeled: np.ndarray, seed: int = 0) -> np.ndarray:

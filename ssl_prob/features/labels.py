@@ -12,6 +12,7 @@ from ssl_prob.errors import warn
 from ssl_prob.features.cells import number
 from ssl_prob.features.doubts import doubts, placeholders
 from ssl_prob.features.encoder import is_dict
+from ssl_prob.labels.evidence import UNLABELED, Likelihoods, OneOf, with_partial_labels
 
 Targets: TypeAlias = Any  # a user's y: a list, an array or a series with one entry a row, blank where it is unlabeled
 
@@ -26,31 +27,65 @@ class Labels(NamedTuple):
 def read_labels(
     y: Targets, n_rows: int, *, classes: Any = None, missing_label: Any = None, quiet: bool = False
 ) -> Labels:
-    """Code `y`. None, NaN, `pd.NA`, a blank string and `missing_label` mean unlabeled.
+    """As `read_likelihoods`, where only sure labels will do."""
+    found, labels = read_likelihoods(y, n_rows, classes=classes, missing_label=missing_label, quiet=quiet)
+    if labels.partial.any():
+        raise ValueError(
+            f"y holds a OneOf at row {labels.partial.argmax()}, but only sure labels can be used here. Give that row "
+            "its class, or None."
+        )
+    return Labels(found, labels.codes)
+
+
+def read_likelihoods(
+    y: Targets, n_rows: int, *, classes: Any = None, missing_label: Any = None, quiet: bool = False
+) -> tuple[np.ndarray, Likelihoods]:
+    """The classes, and what `y` says of each row. None, NaN, `pd.NA`, a blank string and `missing_label` say nothing.
 
     A label that may mean "no label" is refused, and others that are probably no classes get a warning. Neither happens
     if `classes` declares them, or the call is `quiet`.
     """
     values, known = _entries(y, n_rows, missing_label)
+    partial = _one_ofs(values, known)
+    rows = np.arange(n_rows)
+    if partial:  # each class that they name is read as one more entry of y
+        named = [(row, name) for row, entry in partial.items() for name in entry.likelihoods]
+        more, usable = _entries([name for _, name in named], len(named), missing_label)
+        if not usable.all():
+            row, name = named[usable.argmin()]
+            raise ValueError(f"The OneOf at row {row} of y names {name!r}, which is the missing_label. Leave it out.")
+        known[list(partial)] = False
+        values = np.r_[values, more]
+        known = np.r_[known, usable]
+        rows = np.r_[rows, [row for row, _ in named]]
+    found, codes = _coded(y, values, known, rows, classes, missing_label, quiet)
+    return found, with_partial_labels(codes[:n_rows], partial, found.tolist()) if partial else Likelihoods(codes)
+
+
+def _coded(
+    y: Targets, values: np.ndarray, known: np.ndarray, rows: np.ndarray, classes: Any, missing_label: Any, quiet: bool
+) -> Labels:
+    """`rows` says where in `y` each of the `values` stands."""
     if values.dtype == object:
-        _refuse_unusable(values, known)
+        _refuse_unusable(values[known], rows[known])
     found, inverse = np.unique(_typed(values[known]), return_inverse=True)
-    codes = np.full(n_rows, -1, dtype=np.int64)
+    codes = np.full(len(values), UNLABELED, dtype=np.int64)
     codes[known] = inverse
     if classes is not None:
-        return _recode(Labels(found, codes), classes, missing_label)
+        return _recode(Labels(found, codes), rows, classes, missing_label)
     if found.dtype.kind == "f" and (odd := ~np.isfinite(found) | (found != np.round(found))).any():
         raise ValueError(
             f"y holds continuous values such as {found[odd][0]:g}, but labels must be classes: whole numbers or text. "
             "If these really are the classes, list them in `classes`."
         )
     if not quiet:
-        _check_placeholders(found.tolist(), has_blanks=not known.all() or missing_label is not None)
+        has_blanks = not np.bincount(rows, known).all() or missing_label is not None
+        _check_placeholders(found.tolist(), has_blanks)
         counts = dict(zip(map(str, found.tolist()), np.bincount(inverse).tolist(), strict=True))
         for doubt in doubts(counts, str(getattr(y, "name", ""))):
             warn(f"{doubt.finding} If they are classes, list them in `classes`.")
     if (order := stated_order(y)) is not None:
-        return _recode(Labels(found, codes), order[order.isin(found)].tolist(), missing_label)
+        return _recode(Labels(found, codes), rows, order[order.isin(found)].tolist(), missing_label)
     return Labels(found, codes)
 
 
@@ -63,6 +98,8 @@ def stated_order(y: Targets) -> pd.Index | None:
 def read_responses(y: Targets, n_rows: int, *, missing_label: Any = None) -> np.ndarray:
     """A numeric `y` as floats, with NaN for an unlabeled row."""
     values, known = _entries(y, n_rows, missing_label)
+    if partial := _one_ofs(values, known):
+        raise ValueError(f"y holds a OneOf at row {min(partial)}, which names classes, but this model's y is a number.")
     responses = np.full(n_rows, np.nan)
     try:
         responses[known] = values[known]
@@ -111,6 +148,20 @@ def is_known(y: Targets, n_rows: int) -> np.ndarray:
     return _entries(y, n_rows, None)[1]
 
 
+def is_sure(y: Targets, n_rows: int) -> np.ndarray:
+    """Which rows have a response, or a label that leaves them one class."""
+    values, known = _entries(y, n_rows, None)
+    known[[row for row, entry in _one_ofs(values, known).items() if len(entry.likelihoods) > 1]] = False
+    return known
+
+
+def _one_ofs(values: np.ndarray, known: np.ndarray) -> dict[int, OneOf]:
+    """By row."""
+    if values.dtype != object or OneOf not in set(map(type, values[known])):
+        return {}
+    return {row: values[row] for row in np.flatnonzero(known).tolist() if isinstance(values[row], OneOf)}
+
+
 def _entries(y: Targets, n_rows: int, missing_label: Any) -> tuple[np.ndarray, np.ndarray]:
     """One entry a row, and which of them are labels."""
     if y is None:
@@ -137,16 +188,16 @@ def _entries(y: Targets, n_rows: int, missing_label: Any) -> tuple[np.ndarray, n
     return values, known
 
 
-def _refuse_unusable(values: np.ndarray, known: np.ndarray) -> None:
-    first_row: dict[bool, int] = {}
-    for row in np.flatnonzero(known).tolist():
-        if not isinstance(values[row], str | Real | np.bool_):
-            raise ValueError(f"Unknown label type: y holds {values[row]!r} at row {row}. A label is text or a number.")
-        first_row.setdefault(isinstance(values[row], str), row)
-    if len(first_row) == 2:
-        text, other = first_row[True], first_row[False]
+def _refuse_unusable(values: np.ndarray, rows: np.ndarray) -> None:
+    first: dict[bool, str] = {}
+    for value, row in zip(values, rows.tolist(), strict=True):
+        if not isinstance(value, str | Real | np.bool_):
+            raise ValueError(f"Unknown label type: y holds {value!r} at row {row}. A label is text or a number.")
+        if isinstance(value, str) not in first:
+            first[isinstance(value, str)] = f"{value!r} at row {row}"
+    if len(first) == 2:
         raise ValueError(
-            f"y mixes text ({values[text]!r} at row {text}) and numbers ({values[other]!r} at row {other}). "
+            f"y mixes text ({first[True]}) and numbers ({first[False]}). "
             "Spell the labels one way; if one of these marks unlabeled rows, pass it as `missing_label`."
         )
 
@@ -155,17 +206,17 @@ def _typed(values: np.ndarray) -> np.ndarray:
     return np.array(values.tolist()) if values.dtype.kind in "OT" else values
 
 
-def _recode(labels: Labels, classes: Any, missing_label: Any) -> Labels:
+def _recode(labels: Labels, rows: np.ndarray, classes: Any, missing_label: Any) -> Labels:
     """Follow the order of the declared classes."""
     declared, usable = _entries(list(classes), len(classes), missing_label)
-    _refuse_unusable(declared, usable)
+    _refuse_unusable(declared[usable], np.flatnonzero(usable))
     position = {name: code for code, name in enumerate(declared.tolist())}
     if not usable.all() or len(position) < len(declared):
         raise ValueError(f"`classes` must name each class once and hold no blank, but it is {declared.tolist()}.")
     for code, name in enumerate(labels.classes.tolist()):
         if name not in position:
             raise ValueError(
-                f"y holds {name!r} at row {np.argmax(labels.codes == code)}, which is not one of the classes "
+                f"y holds {name!r} at row {rows[labels.codes == code].min()}, which is not one of the classes "
                 f"{_typed(declared).tolist()}. Correct it, or fit with it in `classes`; if it marks unlabeled rows, "
                 "pass it as `missing_label`."
             )

@@ -32,7 +32,7 @@ def require_no_lone_class(parts: Iterable[Any]) -> None:
     for fit in (part.fit for part in parts):
         if not archive.is_record(fit.model) or fit.encoder is not fit.encoder.base:
             continue
-        lone = _lone_class(fit.params, fit.n_labeled + fit.unlabeled_weight * fit.n_unlabeled)
+        lone = _lone_class(fit.params, fit.n_labeled + fit.n_partial + fit.unlabeled_weight * fit.n_unlabeled)
         if lone is not None:
             raise ValueError(
                 f"The class {fit.classes.tolist()[lone]!r}, or a component of it, rests on one or two rows, which "

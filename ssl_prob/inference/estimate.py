@@ -1,4 +1,4 @@
-"""One estimate of α from class indices: the start, EM or MAP, restarts, and swapped clusters."""
+"""One estimate of α from the labels: the start, EM or MAP, restarts, and swapped clusters."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -7,6 +7,7 @@ import numpy as np
 import optax
 from scipy.optimize import linear_sum_assignment
 
+from ssl_prob.errors import ProgramError
 from ssl_prob.inference.effects.maximise import maximise_marginal
 from ssl_prob.inference.em import em
 from ssl_prob.inference.kinks import prior_kinks
@@ -15,10 +16,10 @@ from ssl_prob.inference.objective import HARD, Objective, objective_of
 from ssl_prob.inference.solver import Estimate, Stop, solve
 from ssl_prob.inference.start import RoughFit, fit_to, start
 from ssl_prob.inference.variational import maximise_bound
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.program import Program
-from ssl_prob.program.rows import UNLABELED
 from ssl_prob.program.trace import Params
 
 MAX_STEPS, TOL = 2000, 1e-9
@@ -45,28 +46,32 @@ class Settings:
     integrate: tuple[str, ...] = ()  # sites outside the plate over rows
 
 
-def is_labeled(program: Program, y: np.ndarray) -> np.ndarray:
-    return ~np.isnan(y) if program.regression else y != UNLABELED
+def require_unscaled(program: Program, labels: Likelihoods) -> None:
+    if program.scales_labels and labels.partial.any():
+        raise ProgramError(
+            "Site 'y' is scaled, and a label's weight has no meaning in the sum over the classes of a OneOf. Weigh the "
+            "rows by sample_weight instead, or give None for each OneOf."
+        )
 
 
-def weighted(prior: Prior, pool: Pool, y: np.ndarray, settings: Settings) -> Objective:
+def weighted(prior: Prior, pool: Pool, labels: Likelihoods, settings: Settings) -> Objective:
     """The objective that `settings` define. Unlabeled rows say nothing about p(y | x) if they are missing at random."""
     program = prior.program
-    labeled = is_labeled(program, y)
-    weight = pool.counts * np.where(labeled, 1.0, settings.unlabeled_weight if program.uses_unlabeled else 0.0)
+    require_unscaled(program, labels)
+    weight = pool.counts * np.where(labels.known, 1.0, settings.unlabeled_weight if program.uses_unlabeled else 0.0)
     shares = settings.class_shares
     if isinstance(shares, str):
-        shares = tuple(count or 0.5 for count in np.bincount(y[labeled], weight[labeled], program.n_classes))
-    objective = objective_of(prior, pool, y, weight, None if shares is None else np.asarray(shares) / np.sum(shares))
-    objective = objective.with_indicator()
+        shares = tuple(count or 0.5 for count in labels.tally(program.n_classes, weight))
+    held = None if shares is None else np.asarray(shares) / np.sum(shares)
+    objective = objective_of(prior, pool, labels, weight, held).with_indicator()
     return objective.tempered(HARD) if settings.hard else objective
 
 
 def estimate(
-    prior: Prior, pool: Pool, y: np.ndarray, settings: Settings, warm: Params | None = None
+    prior: Prior, pool: Pool, labels: Likelihoods, settings: Settings, warm: Params | None = None
 ) -> Estimate[Params]:
     """The best of the restarts. Convergence is reported, not warned about."""
-    objective, rng = weighted(prior, pool, y, settings), np.random.default_rng(settings.seed)
+    objective, rng = weighted(prior, pool, labels, settings), np.random.default_rng(settings.seed)
     if not prior.size:
         return Estimate({}, [objective.expect({})[0]], True, Stop.NO_PARAMETERS)
     runs, rough = [], partial(_roughly, settings)
@@ -111,20 +116,24 @@ def _roughly(settings: Settings, objective: Objective, params: Params) -> Params
 
 def _relabeled_start(objective: Objective, run: Estimate[Params], rough: RoughFit) -> Params | None:
     """A new start, if the labeled rows agree better with the fitted classes under other names."""
-    program, y = objective.prior.program, objective.y
+    program, labels = objective.prior.program, objective.labels
     if not program.generative or not program.x_reads_label or not np.isfinite(run.history[-1]):
         return None
-    labeled = y != UNLABELED
-    if not objective.weight[~labeled].any():
+    if not objective.weight[~labels.sure].any():
         return None
-    pool, predicted, own = objective.pool, np.zeros_like(y), np.zeros_like(labeled)
-    predicted[pool.stretch], own[pool.stretch] = pool.own.class_logits(run.params).argmax(1), labeled[pool.stretch]
+    pool = objective.pool
+    predicted = np.zeros_like(labels.codes)
+    predicted[pool.stretch] = pool.own.class_logits(run.params).argmax(1)
+    own = np.zeros(len(labels), bool)
+    own[pool.stretch] = labels.known[pool.stretch]
     # Each class counts alike, or a common class would take the cluster that holds all of a rare one's labels.
-    agreement, sizes = np.zeros((program.n_classes,) * 2), np.bincount(y[labeled], pool.counts[labeled])
-    np.add.at(agreement, (predicted[own], y[own]), pool.counts[own] * sizes.max(initial=1) / sizes[y[own]])
+    sizes = np.maximum(pool.counts[labels.known] @ labels[labels.known].shares(program.n_classes), 1e-300)
+    agreement = np.zeros((program.n_classes,) * 2)
+    np.add.at(agreement, predicted[own], pool.counts[own, None] * labels[own].shares(program.n_classes))
+    agreement = agreement / sizes * sizes.max(initial=1)
     agreement = pool.group.summed(agreement) + 1e-3 * np.eye(program.n_classes)  # a tie keeps the names
     _, names = linear_sum_assignment(agreement, maximize=True)
     if np.array_equal(names, np.arange(program.n_classes)):
         return None
-    renamed = np.where(labeled, y, names[predicted])
+    renamed = Likelihoods(np.where(labels.sure, labels.codes, names[predicted]))
     return rough(objective_of(objective.prior, objective.pool, renamed, objective.weight), run.params)

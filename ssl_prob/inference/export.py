@@ -12,8 +12,9 @@ from ssl_prob.errors import ProgramError, warn
 from ssl_prob.inference import posterior
 from ssl_prob.inference.derived import derived_draws
 from ssl_prob.inference.effects import posterior as effects
-from ssl_prob.inference.estimate import Settings, is_labeled, weighted
+from ssl_prob.inference.estimate import Settings, weighted
 from ssl_prob.inference.objective import Objective
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.bind import require_finite
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior
@@ -43,7 +44,7 @@ class Sampling:
 
 
 def to_arviz(
-    prior: Prior, pool: Pool, codes: np.ndarray, params: Params, settings: Settings, sampling: Sampling
+    prior: Prior, pool: Pool, labels: Likelihoods, params: Params, settings: Settings, sampling: Sampling
 ) -> Any:
     draws, chains, pointwise = sampling.draws, sampling.chains, sampling.pointwise
     prior.require_parameters()
@@ -52,7 +53,7 @@ def to_arviz(
             f"The sites {list(prior.program.inner)} are drawn from a guide, so the fit maximised a lower bound. That "
             "is no likelihood, and a guide's weights have no posterior. If the latents are few, fit without the guide."
         )
-    labeled = is_labeled(prior.program, codes)
+    labeled = labels.known
     if pointwise == "rows":
         _check_rows(prior.program, settings.unlabeled_weight if not labeled.all() else 1.0)
     scored = np.flatnonzero(labeled | (pointwise == "rows" and prior.program.generative) | prior.program.indicator)
@@ -69,18 +70,19 @@ def to_arviz(
             "Known shares can be constants of the program."
         )
 
-    objective = weighted(prior, pool, codes, Settings(unlabeled_weight=settings.unlabeled_weight))
+    objective = weighted(prior, pool, labels, Settings(unlabeled_weight=settings.unlabeled_weight))
     require_finite(np.array([objective.expect(params)[0]]), pool)
     found = _draws(objective, params, settings.integrate, sampling)
 
     u = found.u.reshape(chains * draws, -1)
     sites = jax.device_get(posterior.constrained(prior, u))
-    terms = posterior.pointwise(weighted(prior, pool.take(scored), codes[scored], Settings()), u, pointwise == "labels")
+    of_scored = weighted(prior, pool.take(scored), labels[scored], Settings())
+    terms = posterior.pointwise(of_scored, u, pointwise == "labels")
     if not np.isfinite(terms).all():
         warn('Some draws give a row no finite likelihood, so loo will fail. Use method="nuts", or firmer priors.')
 
     if pool.frequency is not None:
-        terms, scored, codes = _by_case(terms, scored, codes, pool.frequency)
+        terms, scored, labels = _by_case(terms, scored, labels, pool.frequency)
         if (cases := repeats_of(pool.x, pool.frequency)) is not None:  # for the deterministic sites
             pool = pool.take(cases)
 
@@ -89,7 +91,7 @@ def to_arviz(
 
     derived, axes = derived_draws(prior.program, sites, chains * draws, pool.x, MAX_NUMBERS)
     kept = {name: by_chain(values) for name, values in ({name: sites[name] for name in params} | derived).items()}
-    return _assemble(kept, axes, by_chain(terms), found.statistics, scored, codes[scored])
+    return _assemble(kept, axes, by_chain(terms), found.statistics, scored, labels.sure_codes[scored])
 
 
 def _draws(objective: Objective, params: Params, sites: tuple[str, ...], sampling: Sampling) -> posterior.Draws:
@@ -111,13 +113,13 @@ def _draws(objective: Objective, params: Params, sites: tuple[str, ...], samplin
 
 
 def _by_case(
-    terms: np.ndarray, scored: np.ndarray, codes: np.ndarray, frequency: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    terms: np.ndarray, scored: np.ndarray, labels: Likelihoods, frequency: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, Likelihoods]:
     """A term for each case, as if the rows were repeated. Failing that, a row's term is that of all its cases."""
     rows = repeats(frequency, MAX_NUMBERS // 8)
     if rows is None or len(terms) * frequency[scored].sum() > MAX_NUMBERS // 4:
-        return terms * frequency[scored], scored, codes
-    return terms.repeat(frequency[scored].astype(int), axis=1), np.flatnonzero(np.isin(rows, scored)), codes[rows]
+        return terms * frequency[scored], scored, labels
+    return terms.repeat(frequency[scored].astype(int), axis=1), np.flatnonzero(np.isin(rows, scored)), labels[rows]
 
 
 def _check_rows(program: Program, unlabeled_weight: float) -> None:

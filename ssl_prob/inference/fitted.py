@@ -12,16 +12,17 @@ from scipy.special import logsumexp, softmax
 
 from ssl_prob.errors import ProgramError, warn
 from ssl_prob.features.encoder import Encoder, Matrix, Rows, count_rows
-from ssl_prob.features.labels import Targets, check_indexes, read_labels, read_responses
+from ssl_prob.features.labels import Targets, check_indexes, read_likelihoods, read_responses
 from ssl_prob.features.weights import Counted, counted
 from ssl_prob.inference.calibration import Calibration, corrected
 from ssl_prob.inference.disclosure import prior_holds_rows, require_no_lone_class
-from ssl_prob.inference.estimate import Settings, is_labeled, weighted
+from ssl_prob.inference.estimate import Settings, require_unscaled, weighted
 from ssl_prob.inference.export import Sampling, to_arviz
 from ssl_prob.inference.learner import Learner
 from ssl_prob.inference.protocol import Encoded, Part, Recipe
 from ssl_prob.inference.sandwich import sandwich_errors
 from ssl_prob.inference.variational import class_bounds
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.bind import bind, require_finite
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.deterministic import at_estimate
@@ -51,7 +52,7 @@ class Fit:
     converged: bool
     history: np.ndarray  # the objective after each step
     path: str  # "exponential", "linear" or "general"
-    n_labeled: float  # the sum of those rows' weights: an int, unless they are fractions
+    n_labeled: float  # the sum of the weights of the rows with a sure label: an int, unless they are fractions
     n_unlabeled: float
     # The rest is not public.
     encoder: Encoder
@@ -66,6 +67,7 @@ class Fit:
     prior_rows: int = 0  # what the prior took for the number of rows; 0 in a file that was saved without it
     weighted_rows: int = 0  # of the X that it was fitted on, if that had a sample_weight
     calibration: Calibration | None = None  # of its predictions, by a `Loop` with hand-picked labels
+    n_partial: float = 0  # public: the rows with a `OneOf`, which are in neither `n_labeled` nor `n_unlabeled`
 
     @property
     def leaves(self) -> dict[str, np.ndarray]:
@@ -105,18 +107,18 @@ class Fit:
         """Without the prior. Type 1: Σ labeled log p(x, y) + Σ rest log p(x). Type 2: Σ labeled log p(y | x)."""
         X, y, frequency, _ = self.counted(X, y, sample_weight, new_rows=True)
         pool = self.pool(X).counted(frequency)
-        codes = self.codes(y, len(pool))
-        labeled = is_labeled(self.program, codes)
+        labels = self.labels(y, len(pool))
         if not self.program.uses_unlabeled:
-            pool, codes, labeled = pool.take(np.flatnonzero(labeled)), codes[labeled], labeled[labeled]
+            pool, labels = pool.take(np.flatnonzero(labels.known)), labels[labels.known]
         if (self.program.regression or self.program.indicator) and len(pool):
             prior = self.prior_on(pool)
-            value = weighted(prior, pool, codes, Settings()).expect(self.leaves)[0] - prior.log_prob(self.leaves)
+            value = weighted(prior, pool, labels, Settings()).expect(self.leaves)[0] - prior.log_prob(self.leaves)
             return float(require_finite(np.array([value]), pool)[0])
         if not len(pool):
             return 0.0
         logits = self.logits(pool.weighted) if self.program.call.guide is None else class_bounds(pool, self.leaves)
-        terms = np.where(labeled, logits[np.arange(len(pool)), codes], logsumexp(logits, axis=1))
+        require_unscaled(self.program, labels)
+        terms = logsumexp(logits + labels.log(len(self.classes)), axis=1)
         return float(pool.counts @ (np.where(terms < IMPOSSIBLE / 2, -np.inf, terms) + pool.log_base))
 
     @in_float64
@@ -140,7 +142,7 @@ class Fit:
         """
         X, y, frequency, _ = self.counted(X, y, sample_weight)
         pool = self.pool(X).counted(frequency)
-        errors = sandwich_errors(self.prior_on(pool), pool, self.codes(y, len(pool)), self.leaves, self.settings)
+        errors = sandwich_errors(self.prior_on(pool), pool, self.labels(y, len(pool)), self.leaves, self.settings)
         return self.program.trees.nested(errors)
 
     @in_float64
@@ -169,7 +171,7 @@ class Fit:
         """
         X, y, frequency, _ = self.counted(X, y, sample_weight)
         sampling, pool = Sampling(method, draws, chains, warmup, pointwise, seed), self.pool(X).counted(frequency)
-        return to_arviz(self.prior_on(pool), pool, self.codes(y, len(pool)), self.leaves, self.settings, sampling)
+        return to_arviz(self.prior_on(pool), pool, self.labels(y, len(pool)), self.leaves, self.settings, sampling)
 
     def save(self, path: str | Path) -> None:
         """Write a file that `sp.load` opens."""
@@ -187,11 +189,12 @@ class Fit:
         objective = f"; objective {self.history[-1]:,.6g}" if len(self.history) else ""
         chosen = " (chosen on held-out labels)" * bool(self.settings.weights_tried)
         weight = f" at weight {self.unlabeled_weight:.3g}{chosen}" if chosen or self.unlabeled_weight != 1 else ""
+        partial = f"{self.n_partial:,} partly labeled, " if self.n_partial else ""
         latents = f"  latents  {self.integration}\n" * bool(self.integration)
         derived = f"\n  derived  {_shapes(self.deterministic)}" * bool(self.deterministic)
         return (
             f"Fit of {name_of(self.model)} ({self.kind}, {target})\n"
-            f"  rows     {self.n_labeled:,} labeled, {self.n_unlabeled:,} unlabeled{weight}\n"
+            f"  rows     {self.n_labeled:,} labeled, {partial}{self.n_unlabeled:,} unlabeled{weight}\n"
             f"  method   {self.method.upper()} on the {self.path} path, {outcome} after {steps}"
             f"{objective}\n{latents}"
             f"  params   {_shapes(self.leaves)}{derived}"
@@ -222,6 +225,7 @@ class Fit:
             "prior_rows": self.prior_rows,
             "weighted_rows": self.weighted_rows,
             **({"calibration": self.calibration} if self.calibration else {}),
+            **({"n_partial": self.n_partial} if self.n_partial else {}),
             "features": self.encoder,
             "origin": self.origin,
             "settings": replace(self.settings, optimizer=None, batch_size=None),  # an optimiser is code
@@ -253,7 +257,7 @@ class Fit:
         return Learner(self.prior_on(pool), pool, self.settings)
 
     def recipe(
-        self, encoded: Encoded, codes: np.ndarray, chosen: np.ndarray, thinned: float, frequency: Frequency = None
+        self, encoded: Encoded, labels: Likelihoods, chosen: np.ndarray, thinned: float, frequency: Frequency = None
     ) -> Recipe:
         learner, tried = self.learner(self.bound(encoded[0]).counted(frequency)), self.settings.weights_tried
         if self.parts[0].supervised:
@@ -280,12 +284,12 @@ class Fit:
         """y with a blank for each label that the program's mask hides, or y itself if there is none."""
         if y is None or not masks_labels(self.program):
             return y
-        codes = self.codes(y, count_rows(X))
-        hidden = hidden_labels(self.program, self.encoder(X), codes)
+        labels = self.labels(y, count_rows(X))
+        hidden = hidden_labels(self.program, self.encoder(X), labels)
         if not hidden.any():
             return y
         kept = np.array(y, object).ravel()
-        kept[hidden | ~is_labeled(self.program, codes)] = None
+        kept[hidden | ~labels.known] = None
         return kept
 
     def pool(self, X: Rows) -> Pool:
@@ -297,10 +301,10 @@ class Fit:
     def bound(self, x: Matrix) -> Pool:
         return bind(self.program, x, self.origin, names=column_names(self.encoder))
 
-    def codes(self, y: Targets, n_rows: int) -> np.ndarray:
+    def labels(self, y: Targets, n_rows: int) -> Likelihoods:
         if self.program.regression:
-            return read_responses(y, n_rows, missing_label=self.missing_label)
-        return read_labels(y, n_rows, classes=self.classes, missing_label=self.missing_label).codes
+            return Likelihoods(read_responses(y, n_rows, missing_label=self.missing_label))
+        return read_likelihoods(y, n_rows, classes=self.classes, missing_label=self.missing_label)[1]
 
     def prior_on(self, pool: Pool) -> Prior:
         if self.prior is not None:
@@ -373,6 +377,7 @@ def _restored(stored: dict[str, Any], given: Model | None) -> Fit:
         prior_rows=stored.get("prior_rows", 0),
         weighted_rows=stored.get("weighted_rows", 0),
         calibration=stored.get("calibration"),
+        n_partial=stored.get("n_partial", 0),
         encoder=features,
         program=program,
         prior=prior,

@@ -6,11 +6,12 @@ import numpy as np
 
 from ssl_prob.errors import ProgramError, note, warn
 from ssl_prob.inference.effects.marginal import marginal_value
-from ssl_prob.inference.estimate import Settings, estimate, is_labeled, weighted
+from ssl_prob.inference.estimate import Settings, estimate, weighted
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.integration import checked_integral
 from ssl_prob.inference.objective import Objective
 from ssl_prob.inference.solver import Estimate, Stop
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.bind import likely_cause
 from ssl_prob.program.deterministic import at_estimate
 from ssl_prob.program.faults import collapsed, misuses, vanished
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 def fit_pool(
     pool: Pool,
-    codes: np.ndarray,
+    labels: Likelihoods,
     settings: Settings,
     features: "Encoder",
     classes: Any,
@@ -33,20 +34,20 @@ def fit_pool(
     warm: Params | None = None,
 ) -> Fit:
     prior = prior_of(pool.path.program, pool.x, pool.frequency)
-    result = estimate(prior, pool, codes, settings, warm)
+    result = estimate(prior, pool, labels, settings, warm)
     _require_sound(result, prior, pool)
     if set(collapsed(prior, result.params)) - set(settings.integrate):  # the caller integrates those out, or warns
         result = result._replace(converged=False, reason=Stop.UNBOUNDED)
     else:
-        _require_bounded(result, prior, pool, codes, settings)
-    return fit_of(result, prior, pool, codes, settings, features, classes, missing_label)
+        _require_bounded(result, prior, pool, labels, settings)
+    return fit_of(result, prior, pool, labels, settings, features, classes, missing_label)
 
 
 def fit_of(
     result: Estimate[Params],
     prior: Prior,
     pool: Pool,
-    codes: np.ndarray,
+    labels: Likelihoods,
     settings: Settings,
     features: "Encoder",
     classes: Any,
@@ -55,7 +56,7 @@ def fit_of(
     program = pool.path.program
     if not result.converged and settings.tol > 0 and result.reason is not Stop.UNBOUNDED:
         _warn_unconverged(result, settings)
-    labeled, prior_rows = is_labeled(program, codes), rows_seen(program, pool.x, pool.frequency)
+    prior_rows = rows_seen(program, pool.x, pool.frequency)
     return Fit(
         program.call.model,
         program.trees.nested({name: np.array(result.params[name]) for name in program.parameters}),
@@ -63,8 +64,8 @@ def fit_of(
         result.converged,
         np.array(result.history[1:] or result.history),  # callers read history[-1] even if no step was taken
         pool.path.name,
-        cases(pool.frequency, labeled),
-        cases(pool.frequency, ~labeled),
+        cases(pool.frequency, labels.sure),
+        cases(pool.frequency, ~labels.known),
         features,
         program,
         prior,
@@ -72,9 +73,10 @@ def fit_of(
         settings,
         missing_label,
         str(result.reason),
-        checked_integral(pool, result.params, codes),
+        checked_integral(pool, result.params, labels.codes),
         deterministic=at_estimate(program, result.params, prior_rows),
         prior_rows=prior_rows,
+        n_partial=cases(pool.frequency, labels.partial),
     )
 
 
@@ -89,12 +91,14 @@ def _require_sound(result: Estimate[Params], prior: Prior, pool: Pool) -> None:
         raise ValueError('The fit left the support of its prior. Try method="map", or a prior that is less flat.')
 
 
-def _require_bounded(result: Estimate[Params], prior: Prior, pool: Pool, codes: np.ndarray, settings: Settings) -> None:
+def _require_bounded(
+    result: Estimate[Params], prior: Prior, pool: Pool, labels: Likelihoods, settings: Settings
+) -> None:
     """Where a scale has run to zero, a density has no bound and the objective no maximum."""
     params = result.params
     for name, tiny in vanished(prior, params).items():
         # A rate may rightly be zero, and then its size no longer matters.
-        objective, doubled = weighted(prior, pool, codes, settings), params | {name: params[name] * (1 + tiny)}
+        objective, doubled = weighted(prior, pool, labels, settings), params | {name: params[name] * (1 + tiny)}
         if not _value(objective, doubled, settings) > _value(objective, params, settings) - 0.1:
             raise ProgramError(
                 f"Site '{name}' has run to zero at {np.argwhere(tiny)[0].tolist()}, as a scale does on a column "

@@ -11,8 +11,9 @@ from ssl_prob.inference.lbfgs import Round, measure
 from ssl_prob.inference.map import coordinates
 from ssl_prob.inference.objective import Objective, objective_of
 from ssl_prob.inference.solver import solve
+from ssl_prob.labels.evidence import UNLABELED
 from ssl_prob.program.prior import centre, constrain
-from ssl_prob.program.rows import MIN_ROWS, UNLABELED
+from ssl_prob.program.rows import MIN_ROWS
 from ssl_prob.program.trace import Params
 
 LEAST_TRIES, MOST_TRIES = 5, 8
@@ -49,11 +50,12 @@ def _sample(objective: Objective, rng: np.random.Generator) -> Objective:
     rows = rng.permutation(np.flatnonzero(weight > 0))
     labeled, others = rows[y[rows] != UNLABELED], rows[y[rows] == UNLABELED]
     turn = np.zeros(len(labeled))
-    for k in np.unique(y[labeled]):
-        turn[y[labeled] == k] = np.arange(np.sum(y[labeled] == k))
+    classes = objective.labels.sure_codes[labeled]  # partial labels take their turn as one more class
+    for k in np.unique(classes):
+        turn[classes == k] = np.arange(np.sum(classes == k))
     labeled = labeled[np.argsort(turn, kind="stable")][: max(size // 2, size - len(others))]
     others = others[: size - len(labeled)]
     if len(labeled):
         weight[labeled] *= max(1.0, weight[others].sum() / weight[labeled].sum())
     rows = np.sort(np.r_[labeled, others])
-    return objective_of(objective.prior, objective.pool.take(rows), y[rows], weight[rows])
+    return objective_of(objective.prior, objective.pool.take(rows), objective.labels[rows], weight[rows])

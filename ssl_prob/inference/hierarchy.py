@@ -14,6 +14,7 @@ from numpyro.distributions import constraints
 
 from ssl_prob.inference.estimate import Settings, weighted
 from ssl_prob.inference.objective import Objective
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.faults import collapsed
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, constrain, spread, unconstrain
@@ -31,7 +32,7 @@ class MisleadingMode(NamedTuple):
 
 
 def misleading_modes(
-    prior: Prior, pool: Pool, y: np.ndarray, settings: Settings, params: Params, converged: bool
+    prior: Prior, pool: Pool, labels: Likelihoods, settings: Settings, params: Params, converged: bool
 ) -> Iterator[MisleadingMode]:
     program = prior.program
     for name in collapsed(prior, params):
@@ -55,7 +56,7 @@ def misleading_modes(
         return
     for name in (name for name in effects if name in prior.hierarchical):
         # The score that the mode leaves out of the log scale, against twice its standard deviation.
-        if _undetermined(weighted(prior, pool, y, settings), params, name) > 2 * np.sqrt(2 * params[name].size):
+        if _undetermined(weighted(prior, pool, labels, settings), params, name) > 2 * np.sqrt(2 * params[name].size):
             yield MisleadingMode(
                 name,
                 f"The rows say little about each entry of site '{name}', and the joint mode misleads in such a "

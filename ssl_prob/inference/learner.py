@@ -11,9 +11,9 @@ from scipy.special import log_softmax, logsumexp
 from ssl_prob.inference.effects.average import predictions
 from ssl_prob.inference.effects.groups import effects_of
 from ssl_prob.inference.estimate import Settings, estimate, weighted
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior
-from ssl_prob.program.rows import UNLABELED
 from ssl_prob.program.trace import Params
 
 TOL = 1e-6  # a refit is only asked for its predictions
@@ -23,8 +23,8 @@ class Folds(NamedTuple):
     scored: list[np.ndarray]  # the rows of each
     representative: np.ndarray  # for each row, the one that is scored in place of it and its copies
 
-    def labelings(self, codes: np.ndarray) -> list[np.ndarray]:
-        return [hidden(codes, np.isin(self.representative, rows)) for rows in self.scored]
+    def labelings(self, labels: Likelihoods) -> list[Likelihoods]:
+        return [labels.without(np.isin(self.representative, rows)) for rows in self.scored]
 
 
 class Refitter(Protocol):
@@ -36,10 +36,10 @@ class Refitter(Protocol):
     @property
     def pool(self) -> Pool: ...
 
-    def refit_jobs(self, labelings: list[np.ndarray]) -> list[Callable[[], np.ndarray]]:
+    def refit_jobs(self, labelings: list[Likelihoods]) -> list[Callable[[], np.ndarray]]:
         """(labelings, rows, classes)."""
 
-    def held_out_jobs(self, codes: np.ndarray, folds: Folds) -> list[Callable[[], np.ndarray]]:
+    def held_out_jobs(self, labels: Likelihoods, folds: Folds) -> list[Callable[[], np.ndarray]]:
         """(the folds' rows, classes), each from a fit without its fold's labels."""
 
 
@@ -51,36 +51,30 @@ class Learner(NamedTuple):
     settings: Settings
     ignored: np.ndarray = np.zeros(0, int)  # rows whose labels it never sees
 
-    def refit(self, codes: np.ndarray) -> np.ndarray:
-        """log p(y | x) on every row, after a fit to `codes`. It starts afresh: a warm start remembers hidden labels."""
+    def refit(self, labels: Likelihoods) -> np.ndarray:
+        """log p(y | x) on every row, after a fit to `labels`. It starts afresh: a warm start recalls hidden labels."""
         loose = min(TOL, 0.01 / max(self.prior.size, 1))  # the prior's constant swells a wide model's objective
         settings = replace(self.settings, tol=self.settings.tol and max(self.settings.tol, loose))
-        result = estimate(self.prior, self.pool, hidden(codes, self.ignored), settings)
-        logits = self._logits(result.params, hidden(codes, self.ignored))
+        labels = labels.without(self.ignored)
+        logits = self._logits(estimate(self.prior, self.pool, labels, settings).params, labels)
         # A refit that failed on a row has no opinion about it.
         logits = np.where(np.isfinite(logits.max(1, keepdims=True)), logits, 0.0)
         return np.maximum(log_softmax(logits, axis=1), -1e12)
 
-    def refit_jobs(self, labelings: list[np.ndarray]) -> list[Callable[[], np.ndarray]]:
-        return [partial(lambda codes: self.refit(codes)[None], codes) for codes in labelings]
+    def refit_jobs(self, labelings: list[Likelihoods]) -> list[Callable[[], np.ndarray]]:
+        return [partial(lambda labels: self.refit(labels)[None], labels) for labels in labelings]
 
-    def held_out_jobs(self, codes: np.ndarray, folds: Folds) -> list[Callable[[], np.ndarray]]:
-        pairs = zip(folds.labelings(codes), folds.scored, strict=True)
-        return [partial(lambda codes, rows: self.refit(codes)[rows], *pair) for pair in pairs]
+    def held_out_jobs(self, labels: Likelihoods, folds: Folds) -> list[Callable[[], np.ndarray]]:
+        pairs = zip(folds.labelings(labels), folds.scored, strict=True)
+        return [partial(lambda labels, rows: self.refit(labels)[rows], *pair) for pair in pairs]
 
-    def _logits(self, params: Params, codes: np.ndarray) -> np.ndarray:
+    def _logits(self, params: Params, labels: Likelihoods) -> np.ndarray:
         """A group whose rows were all hidden is new to the refit."""
         if not self.settings.integrate:
             return self.pool.class_logits(params)
-        effects = effects_of(self.settings.integrate, weighted(self.prior, self.pool, codes, self.settings), params)
+        effects = effects_of(self.settings.integrate, weighted(self.prior, self.pool, labels, self.settings), params)
         table = predictions(effects, self.prior, self.pool, params)
         return logsumexp(table.reshape(len(table), self.prior.program.n_classes, -1), axis=2)
 
     def weighted(self, unlabeled_weight: float) -> "Learner":
         return self._replace(settings=replace(self.settings, unlabeled_weight=unlabeled_weight))
-
-
-def hidden(codes: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    codes = codes.copy()
-    codes[rows] = UNLABELED
-    return codes

@@ -38,7 +38,7 @@ def default_optimizer(program: Program) -> optax.GradientTransformation:
 
 def full_batch(objective: Objective, params: Params, max_steps: int, tol: float) -> Estimate[Params]:
     u, scale, proper = jax.device_get(_coordinates(objective.prior, params))
-    strongly_concave = bool(proper) and objective.path.name == "linear"
+    strongly_concave = bool(proper) and objective.path.name == "linear" and objective.tilt.partial is None
     kinks = prior_kinks(objective.prior, params)
     found = maximise(objective, u, kinks, scale, max_steps, tol, objective.rounding, strongly_concave)
     return Estimate(jax.device_get(constrain(objective.prior, found.params)), *found[1:])

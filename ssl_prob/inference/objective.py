@@ -1,8 +1,9 @@
 """The objective that EM and MAP share.
 
-    log p(α) + Σ labeled log p(x, y | α) + λ Σ unlabeled log p(x | α)
+    log p(α) + Σ labeled log Σ_y L(y) p(x, y | α) + λ Σ unlabeled log p(x | α)
 
-Its gradient with respect to a path's coefficients is the E-step: on the exponential path, that
+L is the likelihood of a row's label: for a sure one, 1 at its class and 0 elsewhere.
+The objective's gradient with respect to a path's coefficients is the E-step: on the exponential path, that
 gradient is the expected sufficient statistics.
 """
 
@@ -17,16 +18,18 @@ from jax import Array
 
 from ssl_prob.inference.lbfgs import ROUNDING
 from ssl_prob.inference.shares import share_offsets
+from ssl_prob.labels.evidence import FIRST_PARTIAL, UNLABELED, Likelihoods
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.paths import General
 from ssl_prob.program.pool import Pool, WeightedPool
 from ssl_prob.program.prior import Prior, constrain
-from ssl_prob.program.rows import UNLABELED, Rows
+from ssl_prob.program.rows import Rows
 from ssl_prob.program.trace import Params
 from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.blocks import total
 from ssl_prob.runtime.compiling import jit
 from ssl_prob.runtime.frequency import taken
+from ssl_prob.runtime.sparse import bucket
 
 HARD = 1e12  # an inverse temperature at which the best class takes all
 FEW_NUMBERS = 2**19  # below this, carrying rows of weight zero is cheaper than compiling for a new shape
@@ -39,19 +42,25 @@ class Tilt(NamedTuple):
     beta: np.float64
     width: np.int64  # states for each value of a label: a class's components, or 1 if labels name states
     labeled: np.ndarray | None = None  # (states,): whether each has a label, if the program says so
+    partial: np.ndarray | None = None  # (lines, classes): the log likelihoods of partial labels, if there are any
 
 
 def row_log_likelihood(log_joint: Array, label: Array, tilt: Tilt) -> Array:
-    """(rows,), from a `log_joint` of (rows, states): log p(x, y) where there is a label, and log p(x) where not."""
+    """(rows,), from a `log_joint` of (rows, states): log Σ_y L(y) p(x, y), with L = 1 where there is no label."""
     # States first: sums over a few states then run along the rows, which vectorises.
     unlabeled, low, state = label == UNLABELED, label * tilt.width, jnp.arange(log_joint.shape[1])[:, None]
     allowed = unlabeled | ((low <= state) & (state < low + tilt.width))
+    if tilt.partial is not None:
+        allowed |= label <= FIRST_PARTIAL
     if tilt.labeled is not None:
         allowed &= tilt.labeled[:, None] != unlabeled
     classes = jnp.where(allowed, jnp.maximum(log_joint.T, IMPOSSIBLE), IMPOSSIBLE)
     if len(classes) > len(tilt.offsets):
         classes = jax.nn.logsumexp(classes.reshape(len(tilt.offsets), -1, len(label)), axis=1)
     classes += jnp.where(unlabeled, tilt.offsets[:, None], 0.0)
+    if tilt.partial is not None:
+        given = jnp.where(label <= FIRST_PARTIAL, tilt.partial[jnp.maximum(FIRST_PARTIAL - label, 0)].T, 0.0)
+        classes = jnp.where(jnp.isfinite(given), classes + given, IMPOSSIBLE)
     top = jax.lax.stop_gradient(classes.max(0))
     return top + jnp.log(jnp.exp(tilt.beta * (classes - top)).sum(0)) / tilt.beta
 
@@ -59,7 +68,7 @@ def row_log_likelihood(log_joint: Array, label: Array, tilt: Tilt) -> Array:
 def log_likelihood(path: General, coefficients: Tree, chunk: Rows, tilt: Tilt) -> Array:
     """The weighted sum over one chunk, without the path's `log_base`."""
     log_joint, program = path.log_joint(coefficients, chunk.x, chunk.values), path.program
-    if program.generative or program.n_states > program.n_classes:
+    if program.generative or program.n_states > program.n_classes or tilt.partial is not None:
         return chunk.weight @ row_log_likelihood(log_joint, chunk.label, tilt)
     chosen = chunk.label[:, None] == jnp.arange(program.n_states)  # nothing to sum out
     return chunk.weight @ jnp.where(chosen, jnp.maximum(log_joint, IMPOSSIBLE), 0.0).sum(1)
@@ -69,7 +78,7 @@ def log_likelihood(path: General, coefficients: Tree, chunk: Rows, tilt: Tilt) -
 class Objective:
     prior: Prior
     pool: Pool
-    y: np.ndarray  # class indices or UNLABELED; for a regression, responses
+    y: np.ndarray  # the codes of `labels`
     weight: np.ndarray
     rows: WeightedPool
     base: float
@@ -80,6 +89,10 @@ class Objective:
     @property
     def path(self) -> General:
         return self.pool.path
+
+    @property
+    def labels(self) -> Likelihoods:
+        return Likelihoods(self.y) if self.tilt.partial is None else Likelihoods(self.y, self.tilt.partial)
 
     @property
     def rounding(self) -> float:
@@ -130,10 +143,16 @@ class Objective:
 
 
 def objective_of(
-    prior: Prior, pool: Pool, y: np.ndarray, weight: np.ndarray, shares: np.ndarray | None = None, states: bool = False
+    prior: Prior,
+    pool: Pool,
+    labels: Likelihoods,
+    weight: np.ndarray,
+    shares: np.ndarray | None = None,
+    states: bool = False,
 ) -> Objective:
-    """With `states`, `y` names a joint state of the latents instead of a class."""
+    """With `states`, a code names a joint state of the latents instead of a class."""
     program, pool = prior.program, pool.weighted
+    y = labels.codes
     used = np.flatnonzero(weight > 0)
     few = program.generative and len(pool) * pool.path.row_cost <= FEW_NUMBERS and pool.path.name == "exponential"
     if not few and len(used) > 0 and (len(used) <= len(pool) // 2 or not program.generative):
@@ -142,6 +161,9 @@ def objective_of(
         shares = None
     width = 1 if states else program.n_states // program.n_classes
     tilt = Tilt(np.zeros(program.n_classes), np.float64(1), np.int64(width))
+    if len(labels.table):  # padded, so that one more kind of label seldom compiles anew
+        spare = bucket(max(len(labels.table), 16)) - len(labels.table)
+        tilt = tilt._replace(partial=np.pad(labels.table, ((0, spare), (0, 0))))
     base = float(pool.group.summed(weight[pool.stretch] @ pool.own.log_base)) if pool.path.has_base else 0.0
     return Objective(prior, pool, y, weight, WeightedPool(pool, y, weight), base, tilt, shares)
 

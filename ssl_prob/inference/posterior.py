@@ -19,9 +19,10 @@ from ssl_prob.inference.lbfgs import maximise
 from ssl_prob.inference.map import coordinates
 from ssl_prob.inference.objective import Objective, Tilt, log_likelihood, row_log_likelihood
 from ssl_prob.information.dense import inverse_root, scaled_eigen
+from ssl_prob.labels.evidence import UNLABELED
 from ssl_prob.program.paths import General
 from ssl_prob.program.prior import Prior
-from ssl_prob.program.rows import UNLABELED, Rows
+from ssl_prob.program.rows import Rows
 from ssl_prob.program.trace import Params
 from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.blocks import total

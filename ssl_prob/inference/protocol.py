@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from ssl_prob.features.encoder import Encoder, Matrix, Rows
 from ssl_prob.features.labels import Targets
 from ssl_prob.inference.learner import Refitter
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.frequency import Frequency
@@ -58,6 +59,9 @@ class Fitted(Protocol):
     def n_labeled(self) -> float: ...
 
     @property
+    def n_partial(self) -> float: ...
+
+    @property
     def n_unlabeled(self) -> float: ...
 
     def predict(self, X: Rows) -> np.ndarray: ...
@@ -78,8 +82,8 @@ class Fitted(Protocol):
     @property
     def parts(self) -> tuple[Part, ...]: ...
 
-    def codes(self, y: Targets, n_rows: int) -> np.ndarray:
-        """Class indices with -1 for unlabeled; for a regression, responses with NaN."""
+    def labels(self, y: Targets, n_rows: int) -> Likelihoods:
+        """What `y` says of each row."""
 
     def encode(self, X: Rows) -> Encoded: ...
 
@@ -90,7 +94,7 @@ class Fitted(Protocol):
         """(rows, classes)."""
 
     def recipe(
-        self, encoded: Encoded, codes: np.ndarray, chosen: np.ndarray, thinned: float, frequency: Frequency = None
+        self, encoded: Encoded, labels: Likelihoods, chosen: np.ndarray, thinned: float, frequency: Frequency = None
     ) -> Recipe:
         """`chosen` are the labeled rows that were not drawn at random. Each unlabeled row stands for `thinned`."""
 

@@ -24,11 +24,12 @@ from ssl_prob.inference.influence import Influence, chunks_of, influence_of, row
 from ssl_prob.inference.objective import Objective, Tilt
 from ssl_prob.inference.posterior import MAX_DENSE
 from ssl_prob.information.curvature import site_jacobian
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.bind import require_finite
 from ssl_prob.program.paths import General
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, unconstrain
-from ssl_prob.program.rows import UNLABELED, Rows
+from ssl_prob.program.rows import Rows
 from ssl_prob.program.spread import spread_sites
 from ssl_prob.program.trace import Params
 from ssl_prob.runtime.compiling import jit
@@ -64,15 +65,15 @@ class Axes(NamedTuple):
     edge: np.ndarray  # a mask over the coordinates
 
 
-def sandwich_errors(prior: Prior, pool: Pool, y: np.ndarray, params: Params, settings: Settings) -> Params:
+def sandwich_errors(prior: Prior, pool: Pool, labels: Likelihoods, params: Params, settings: Settings) -> Params:
     """For each entry of each site, on its own scale. Infinite where no interval holds."""
     _require_suitable(prior, settings)
     if not len(pool):
         raise ValueError("X has no rows. Pass the rows that the model was fitted on.")
-    objective = weighted(prior, pool.plain, y, settings)
+    objective = weighted(prior, pool.plain, labels, settings)
     if not objective.weight.any():
         raise ValueError("No row is labeled, and this fit learns from labeled rows alone. Pass its labels as y.")
-    if objective.shares is not None or (settings.hard and objective.weight[objective.y == UNLABELED].any()):
+    if objective.shares is not None or (settings.hard and objective.weight[~objective.labels.sure].any()):
         raise ValueError(
             "With class_shares or hard, the estimate is not the peak of a smooth sum over rows, which these errors "
             "need. Fit without that option (known shares can be constants of the program), or refit on resampled rows."
@@ -176,7 +177,9 @@ def _require_overlap(objective: Objective, params: Params, scores: np.ndarray) -
     if not _classifies_only(objective):
         return
     used = objective.weight > 0
-    separated = (objective.pool.class_logits(params).argmax(1) == objective.y)[used].all()
+    logits = objective.pool.class_logits(params)
+    given = objective.labels.log(logits.shape[1])
+    separated = (given[np.arange(len(given)), logits.argmax(1)] == 0)[used].all()
     if not separated and scores.shape[1] == used.sum() and scores.size <= SEPARATION_NUMBERS:
         scores = scores[:, np.linalg.norm(scores, axis=0) > 0]
         rising = (scores / np.linalg.norm(scores, axis=0)).T

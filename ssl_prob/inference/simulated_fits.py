@@ -22,11 +22,12 @@ from ssl_prob.information.naming import NOTHING_TO_NAME, Naming, naming_of
 from ssl_prob.information.risk import Sample, expected_hessian
 from ssl_prob.information.sampling import priority_sample
 from ssl_prob.information.scores import Nodes, Point, equally_weighted, log_joint
+from ssl_prob.labels.evidence import UNLABELED, Likelihoods
 from ssl_prob.program.draw import draw, draw_in_state
 from ssl_prob.program.pool import Pool, WeightedPool
 from ssl_prob.program.prior import Prior, prior_of
 from ssl_prob.program.program import Program
-from ssl_prob.program.rows import UNLABELED, Rows
+from ssl_prob.program.rows import Rows
 from ssl_prob.program.trace import LABEL, Params
 from ssl_prob.runtime.blocks import Matrix, chunked
 from ssl_prob.runtime.compiling import ONCE, jit_with
@@ -111,7 +112,7 @@ class SimulatedFits:
             logits = log_joint(point, rows)[:n_labeled]
             states = np.argmax(logits + rng.gumbel(size=logits.shape), axis=1)
             y = np.r_[states // (program.n_states // program.n_classes), np.full(n_unlabeled, UNLABELED)]
-        objective = objective_of(self._prior, Pool(point.path, rows.x), y, np.ones(len(y)))
+        objective = objective_of(self._prior, Pool(point.path, rows.x), Likelihoods(y), np.ones(len(y)))
         return replace(objective, rows=_WithValues(objective.pool, y, objective.weight, rows.values))
 
     def _rows(self, n: int, rng: np.random.Generator) -> Nodes:

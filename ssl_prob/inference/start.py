@@ -13,11 +13,11 @@ from ssl_prob.inference.em import em
 from ssl_prob.inference.hidden_start import hidden_start
 from ssl_prob.inference.map import coordinates, full_batch
 from ssl_prob.inference.objective import Objective, objective_of
+from ssl_prob.labels.evidence import UNLABELED, Likelihoods
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.pool import Pool, WeightedPool
 from ssl_prob.program.prior import Prior, centre, spread
 from ssl_prob.program.program import Program
-from ssl_prob.program.rows import UNLABELED
 from ssl_prob.program.seeding import initial_values
 from ssl_prob.program.trace import Params
 from ssl_prob.runtime.blocks import Matrix
@@ -43,29 +43,31 @@ def start(
         # The random draws below are then those of the repeated rows, and so is the optimum that they lead to.
         pool, y, weight = pool.take(cases).counted(None), y[cases], (objective.weight / pool.frequency)[cases]
         objective = replace(objective, pool=pool, y=y, weight=weight, rows=WeightedPool(pool, y, weight))
-    labeled = y != UNLABELED
-    weight = objective.weight * labeled * (rng.exponential(size=len(y)) if resample else 1.0)
+    labels = objective.labels
+    labeled = labels.known
+    weight = labels.start_weights(objective.weight) * (rng.exponential(size=len(y)) if resample else 1.0)
     # A trace of the pool in every class keeps the scale of one labeled row a class from collapsing.
     others = rng.permutation(np.flatnonzero(~labeled & (objective.weight > 0)))[: 16 * program.n_classes]
     guess = y.copy()
     guess[others], weight[others] = np.arange(len(others)) % program.n_classes, 1e-3 / max(len(others), 1)
-    never = np.flatnonzero(np.bincount(y[labeled], minlength=program.n_classes) == 0)
+    never = np.flatnonzero(labels.tally(program.n_classes) == 0)
     if program.indicator and len(never):  # a class that gets no labels starts as the unlabeled rows
         guess[~labeled], weight[~labeled] = rng.choice(never, np.sum(~labeled)), objective.weight[~labeled]
     if _components(program) == 1:
-        fitted = rough(objective_of(prior, pool, guess, weight), params)
+        fitted = rough(objective_of(prior, pool, replace(labels, codes=guess), weight), params)
         return _off_the_centre(prior, fitted, rng) if program.inner else fitted
 
     rows = np.flatnonzero(labeled)
     rows = np.r_[rows, rng.permutation(np.flatnonzero(~labeled & (objective.weight > 0)))[:MAX_CLUSTERED]]
-    classes, sample = y[rows], pool.take(rows)
+    classes, sample = labels.sure_codes[rows], pool.take(rows)
     if program.x_reads_label:
-        params = rough(objective_of(prior, pool, guess, weight), params)
-        classes = np.where(labeled[rows], classes, sample.class_logits(params).argmax(1))
+        params = rough(objective_of(prior, pool, replace(labels, codes=guess), weight), params)
+        likeliest = (sample.class_logits(params) + labels[rows].log(program.n_classes)).argmax(1)
+        classes = np.where(labels.sure[rows], classes, likeliest)
     states, weight = np.zeros_like(y), np.zeros(len(y))
     states[rows], weight[rows] = _states(sample, params, classes, rng), objective.weight[rows]
     states = 2 * states + labeled if program.indicator else states
-    return rough(objective_of(prior, pool, states, weight, states=True), params)
+    return rough(objective_of(prior, pool, Likelihoods(states), weight, states=True), params)
 
 
 def fit_to(objective: Objective, params: Params) -> Params:

@@ -3,6 +3,7 @@
     log p(α) + Σ labeled [L(x, y) + a log q(y | x)] + λ Σ unlabeled Σ_y q(y | x) [L(x, y) - log q(y | x)]
 
 Without a classifier q(y | x) in the guide the best one is used, and an unlabeled row gives log Σ_y exp L(x, y).
+A partial label is summed like a blank, with its log likelihood added to L(x, y) and to log q(y | x).
 """
 
 import functools
@@ -22,6 +23,7 @@ from ssl_prob.inference.map import Minibatch, MinibatchState, default_optimizer
 from ssl_prob.inference.objective import Objective, Tilt
 from ssl_prob.inference.solver import Estimate, solve
 from ssl_prob.inference.start import seeded
+from ssl_prob.labels.evidence import UNLABELED
 from ssl_prob.program.bind import require_finite
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.guide import Bound, label_terms
@@ -29,7 +31,6 @@ from ssl_prob.program.inner import Integrand
 from ssl_prob.program.paths import General, by_class
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, log_prior
-from ssl_prob.program.rows import UNLABELED
 from ssl_prob.program.trace import Params
 from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.blocks import BLOCK_NUMBERS
@@ -39,13 +40,14 @@ BATCH_SIZE = 64
 FEWEST_BATCHES = 16  # in a pass, so that a few rows get as fair a training as many
 WARM_UP = 16  # passes on the labeled rows alone, so that the classes start with their names
 CLASSIFIER_WEIGHT = 0.1  # of the mean log q(y | x), for each row that is fitted: Kingma et al.'s α / N
+BLANK, SURE, PARTIAL = range(3)  # the kinds of row, which have batches of their own
 
 
 class Batches(NamedTuple):
     """The axes (batch, row in batch) come first. A row that comes up twice in a pass has half its weight each time."""
 
     x: Array
-    label: Array
+    label: Array  # a class; of a partial label, the log likelihood of each class
     weight: Array
 
 
@@ -94,15 +96,16 @@ class Ascent(Minibatch):
         return carry
 
     @functools.cached_property
-    def _kinds(self) -> dict[bool, np.ndarray]:
-        """The positions of the labeled rows, and of the others, if there are any."""
-        labeled = self.objective.y[self._used] != UNLABELED
-        return {kind: self._used[labeled == kind] for kind in (True, False) if np.any(labeled == kind)}
+    def _kinds(self) -> dict[int, np.ndarray]:
+        """The positions of the rows of each kind that has any."""
+        labels = self.objective.labels[self._used]
+        masks = {SURE: labels.sure, BLANK: ~labels.known, PARTIAL: labels.partial}
+        return {kind: self._used[mask] for kind, mask in masks.items() if mask.any()}
 
     @functools.cached_property
     def _weight(self) -> float:
         """a, which is at least what log q(y | x) would have in a likelihood."""
-        labeled = self.objective.weight[self._kinds.get(True, [])].sum()
+        labeled = self.objective.weight[self._used][self.objective.labels.known[self._used]].sum()
         return max(1.0, float(CLASSIFIER_WEIGHT * self.objective.total_weight / labeled)) if labeled else 0.0
 
     @property
@@ -120,17 +123,20 @@ class Ascent(Minibatch):
         blocks = min(batches, -(-batches * self._size * self.objective.pool.x.shape[1] // BLOCK_NUMBERS))
         return blocks, -(-batches // blocks)
 
-    def _blocks(self, rng: np.random.Generator) -> Iterator[dict[bool, Batches]]:
+    def _blocks(self, rng: np.random.Generator) -> Iterator[dict[int, Batches]]:
         x, y, shape = self.objective.pool.x, self.objective.y, (*self._layout, self._size)
         order = {kind: np.resize(rng.permutation(rows), shape) for kind, rows in self._kinds.items()}
         visits = sum(np.bincount(rows.ravel(), minlength=len(y)) for rows in order.values())
         weight = self.objective.weight / np.maximum(visits, 1)
 
-        def batches(rows: np.ndarray) -> Batches:
+        def batches(kind: int, rows: np.ndarray) -> Batches:
             values = x[rows.ravel()].toarray() if issparse(x) else x[rows.ravel()]
-            return Batches(*jax.device_put((np.asarray(values, float).reshape(*rows.shape, -1), y[rows], weight[rows])))
+            label = (
+                self.objective.labels[rows].log(self.objective.prior.program.n_classes) if kind == PARTIAL else y[rows]
+            )
+            return Batches(*jax.device_put((np.asarray(values, float).reshape(*rows.shape, -1), label, weight[rows])))
 
-        return ({kind: batches(rows[block]) for kind, rows in order.items()} for block in range(shape[0]))
+        return ({kind: batches(kind, rows[block]) for kind, rows in order.items()} for block in range(shape[0]))
 
 
 def class_bounds(pool: Pool, params: Params) -> np.ndarray:
@@ -140,8 +146,9 @@ def class_bounds(pool: Pool, params: Params) -> np.ndarray:
     return terms
 
 
-def row_bound(path: General, params: Params, a: Array, labeled: bool, row: Array, label: Array, key: Array) -> Array:
-    """One row's term of the objective, at one draw. A labeled row is run in its own class alone."""
+def row_bound(path: General, params: Params, a: Array, kind: int, row: Array, label: Array, key: Array) -> Array:
+    """One row's term of the objective, at one draw. A row with a sure label is run in its own class alone."""
+    labeled = kind == SURE
     program, bound = path.program, cast(Bound, path.program.integral)
     width = program.n_states // program.n_classes
     wanted = label * width + jnp.arange(width) if labeled else jnp.arange(program.n_states)
@@ -153,17 +160,24 @@ def row_bound(path: General, params: Params, a: Array, labeled: bool, row: Array
     terms = by_class(jnp.maximum(jax.vmap(in_state)(states), IMPOSSIBLE), 1 if labeled else program.n_classes)
     if labeled and program.call.label_terms:
         return terms[0] + label_terms(program, params, row, {name: index[0] for name, index in states.items()})
+    if kind == PARTIAL:
+        label = jnp.maximum(label, IMPOSSIBLE)
+        terms += label
     if not bound.classifies:
         return jax.nn.logsumexp(terms)
     log_q = bound.log_classifier(program, params, row)
+    if kind == PARTIAL:
+        given = jax.nn.log_softmax(log_q + label)
+        of_classifier = 0.0 if program.call.label_terms else a * jax.nn.logsumexp(log_q + label)
+        return jnp.exp(given) @ (terms - given) + of_classifier
     return terms[0] + a * log_q[label] if labeled else jnp.exp(log_q) @ (terms - log_q)
 
 
-def _batch_bound(params: Params, path: General, a: Array, batch: dict[bool, Batches], key: Array) -> Array:
+def _batch_bound(params: Params, path: General, a: Array, batch: dict[int, Batches], key: Array) -> Array:
     total = jnp.zeros(())
-    for labeled, (x, label, weight) in batch.items():
-        keys = jax.random.split(jax.random.fold_in(key, labeled), len(x))
-        total += weight @ jax.vmap(functools.partial(row_bound, path, params, a, labeled))(x, label, keys)
+    for kind, (x, label, weight) in batch.items():
+        keys = jax.random.split(jax.random.fold_in(key, kind), len(x))
+        total += weight @ jax.vmap(functools.partial(row_bound, path, params, a, kind))(x, label, keys)
     return total
 
 
@@ -178,12 +192,12 @@ def _in_precision(single: bool, function: Callable[..., Tree], *arguments: Tree)
     return jax.tree.map(lambda v: v.astype(float), result)
 
 
-def _keys(seed: Array, block: dict[bool, Batches]) -> Array:
+def _keys(seed: Array, block: dict[int, Batches]) -> Array:
     return jax.random.split(jax.random.key(seed), len(next(iter(block.values())).x))
 
 
 @jit_with(small=0, static=1)
-def _total(single: bool, path: General, params: Params, a: Array, block: dict[bool, Batches], seed: Array) -> Array:
+def _total(single: bool, path: General, params: Params, a: Array, block: dict[int, Batches], seed: Array) -> Array:
     of_batch = functools.partial(_in_precision, single, _batch_bound, params, path, a)
     return jax.lax.map(lambda both: of_batch(*both), (block, _keys(seed, block))).sum()
 
@@ -194,7 +208,7 @@ def _pass(
     single: bool,
     prior: Prior,
     path: General,
-    block: dict[bool, Batches],
+    block: dict[int, Batches],
     seed: Array,
     a: Array,
     n_batches: Array,
@@ -203,7 +217,7 @@ def _pass(
     u: Array,
     state: optax.OptState,
 ) -> tuple[Array, optax.OptState]:
-    def loss(u: Array, batch: dict[bool, Batches], key: Array) -> tuple[Array, Array]:
+    def loss(u: Array, batch: dict[int, Batches], key: Array) -> tuple[Array, Array]:
         """Minus the objective for each row, and its gradient."""
         (log_p, params), back = jax.vjp(lambda u: (prior.log_prob(params := prior.constrain(u)), params), u)
         value, slopes = _in_precision(single, jax.value_and_grad(_batch_bound), params, path, a, batch, key)

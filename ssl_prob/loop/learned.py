@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from ssl_prob.api.fit import fit as fit_model
+from ssl_prob.api.fit import takes_partial_labels
 from ssl_prob.api.grades import require_known_order
 from ssl_prob.estimation.trial import Trial, trial_of
 from ssl_prob.features.encoder import Matrix, Rows
 from ssl_prob.features.pretrained.model import Pretrained
 from ssl_prob.inference.protocol import Encoded
-from ssl_prob.labels.evidence import Name, OneOf, likelihood_matrix
+from ssl_prob.labels.evidence import UNLABELED, Name, OneOf, likelihood_matrix
 from ssl_prob.loop.pool import RowIndex
 from ssl_prob.loop.search import search_features_of
-from ssl_prob.program.rows import UNLABELED
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.runtime.reuse import Results, at_hand, reusing
@@ -81,12 +81,14 @@ class Learned:
 
     @cached_property
     def targets(self) -> np.ndarray:
-        """`y` as the fit spells it."""
-        spelling = self.data.spelling
+        """`y` as the fit spells it. A tie must not end a job, so it is a blank if the program cannot use it."""
+        data = self.data
         targets = np.full(len(self.y), None, object)
-        targets[list(self.values)] = [
-            None if isinstance(v, OneOf) else spelling.get(v, v) for v in self.values.values()
-        ]
+        targets[list(self.values)] = [_spelled(value, data.spelling) for value in self.values.values()]
+        partial = [row for row, value in self.values.items() if isinstance(value, OneOf)]
+        with reusing(data.reused):
+            if partial and not takes_partial_labels(data.model, data.X, len(self.classes), data.encoder):
+                targets[partial] = None
         return targets
 
     @cached_property
@@ -110,13 +112,13 @@ class Learned:
     @in_float64
     def trial(self) -> Trial:
         with reusing(self.data.reused):
-            return trial_of(self.fit, self.encoded, self.codes, self.data.seed)
+            return trial_of(self.fit, self.encoded, self.fit.labels(self.targets, len(self.y)), self.data.seed)
 
     @cached_property
     def case(self) -> np.ndarray:
         """For each row, the first row that is a copy of it and has its label; or itself."""
         rows = self.trial.rows
-        key = self.trial.copies.representative * (len(self.classes) + 1) + self.trial.codes
+        key = self.trial.copies.representative * (len(self.classes) + 1) + self.trial.labels.sure_codes
         _, first, which = np.unique(key, return_index=True, return_inverse=True)
         case = np.arange(len(self.codes))
         case[rows] = rows[first[which]]
@@ -131,13 +133,20 @@ class Learned:
     @cached_property
     @in_float64
     def p(self) -> np.ndarray:
-        """(rows, classes). A labeled row is predicted without its label, as an unlabeled one is."""
+        """(rows, classes). A row is predicted without what is known of its label, as an unlabeled one is."""
         p = self.fitted_p.copy()
-        if np.sum(self.trial.copies.once(self.trial.codes) != UNLABELED) >= 2:
-            p[self.labeled] = self.trial.held_out()
+        trial = self.trial
+        if np.sum(trial.copies.once(trial.labels.codes) != UNLABELED) >= 2:
+            p[trial.rows[trial.labels.known]] = trial.held_out()
         return p
 
     @cached_property
     @in_float64
     def from_halves(self) -> list[np.ndarray]:
         return self.trial.from_halves()
+
+
+def _spelled(value: Name | OneOf, spelling: dict[Name, Name]) -> Name | OneOf:
+    if isinstance(value, OneOf):
+        return OneOf({spelling.get(name, name): likelihood for name, likelihood in value.likelihoods.items()})
+    return spelling.get(value, value)

@@ -16,6 +16,7 @@ from scipy.sparse import issparse
 from scipy.special import logsumexp
 
 from ssl_prob.errors import ProgramError
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.families import Values
 from ssl_prob.program.paths import General
 from ssl_prob.program.pool import Pool
@@ -104,12 +105,13 @@ def suspected_indicator(program: Program) -> str | None:
     return None
 
 
-def first_impossible_label(pool: Pool, codes: np.ndarray, params: Params) -> int | None:
+def first_impossible_label(pool: Pool, labels: Likelihoods, params: Params) -> int | None:
     """The first row whose label could not have been given, by the program's own account."""
-    if not len(rows := np.flatnonzero(codes >= 0)):
+    if not len(rows := np.flatnonzero(labels.known)):
         return None
     by_class = pool.log_joint(params).reshape(len(pool), pool.path.program.n_classes, -1, 2)
-    without, with_label = logsumexp(by_class[rows, codes[rows]], axis=1).T
+    given = labels[rows].log(by_class.shape[1])[..., None, None]
+    without, with_label = logsumexp(by_class[rows] + given, axis=(1, 2)).T
     return int(rows[found.argmax()]) if (found := with_label - without < NEVER).any() else None
 
 

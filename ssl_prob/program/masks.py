@@ -7,9 +7,9 @@ from jax import Array
 from scipy.sparse import issparse
 
 from ssl_prob.errors import ProgramError
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.density import unwrapped
 from ssl_prob.program.program import Program
-from ssl_prob.program.rows import UNLABELED
 from ssl_prob.program.trace import LABEL, Message, Params, run
 from ssl_prob.runtime.blocks import BLOCK_NUMBERS, Matrix
 from ssl_prob.runtime.internals.jaxprs import dependencies
@@ -36,12 +36,14 @@ def masks_labels(program: Program) -> bool:
     return bool(reads) or site.get(MASKED, False)
 
 
-def hidden_labels(program: Program, x: Matrix, y: np.ndarray) -> np.ndarray:
-    """Which rows have a label that the mask hides. `y` holds class indices, or the responses of a regression."""
-    labeled = np.flatnonzero(~np.isnan(y) if program.regression else y != UNLABELED)
-    hidden = np.zeros(len(y), bool)
+def hidden_labels(program: Program, x: Matrix, labels: Likelihoods) -> np.ndarray:
+    """Which rows have a label that the mask hides. A partial label is hidden if it would be as any of its classes."""
+    hidden = np.zeros(len(labels), bool)
     if masks_labels(program):
-        hidden[labeled] = ~_masks(program, x[labeled], y[labeled])[:, 0]
+        partial = np.flatnonzero(labels.partial)
+        which, classes = np.nonzero(np.isfinite(labels[partial].log(program.n_classes)))
+        rows = np.r_[np.flatnonzero(labels.sure), partial[which]]
+        hidden[rows[~_masks(program, x[rows], np.r_[labels.codes[labels.sure], classes])[:, 0]]] = True
     return hidden
 
 

@@ -174,7 +174,7 @@ class WeightedPool:
     """A pool with a label and a weight for each row."""
 
     pool: Pool
-    y: np.ndarray  # class indices or UNLABELED; for a regression, responses
+    y: np.ndarray  # the codes of `Likelihoods`
     weight: np.ndarray
 
     def __call__(self) -> Iterator[Rows]:

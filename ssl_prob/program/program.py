@@ -91,6 +91,10 @@ class Program:
         return not self.generative and self.response is not None and (self.response.scaled or self.response.masked)
 
     @property
+    def scales_labels(self) -> bool:
+        return not self.generative and self.response is not None and self.response.scaled
+
+    @property
     def weighted(self) -> "Program":
         """With those weights in its densities, as the objective needs them and predictions do not."""
         return replace(self, weighs=True) if self.has_weights else self

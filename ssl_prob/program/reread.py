@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from ssl_prob.errors import ProgramError, warn
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.masks import hidden_labels
 from ssl_prob.program.program import Program
 from ssl_prob.program.read import read, require_program, specialised
@@ -65,7 +66,7 @@ def _unmasked_rows(program: Program, origin: np.ndarray) -> np.ndarray:
     """Those of the made-up rows whose label counts in every class."""
     rows = _made_up_rows(origin)
     labels = np.tile(np.arange(program.n_classes, dtype=float if program.regression else int), len(rows))
-    hidden = hidden_labels(program, rows.repeat(program.n_classes, 0), labels)
+    hidden = hidden_labels(program, rows.repeat(program.n_classes, 0), Likelihoods(labels))
     return hidden.reshape(len(rows), -1).sum(1) == 0
 
 

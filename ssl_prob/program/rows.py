@@ -16,7 +16,6 @@ from ssl_prob.runtime import sparse
 from ssl_prob.runtime.blocks import CHUNK_NUMBERS, Matrix, chunked, size_factor
 from ssl_prob.runtime.compiling import jit
 
-UNLABELED = -1
 MIN_ROWS, MAX_SPARSE_ROWS = 64, 2**16
 
 
@@ -25,7 +24,7 @@ class Rows(NamedTuple):
 
     x: Values
     values: SiteValues  # the response of a regression
-    label: Array  # a class index, or UNLABELED
+    label: Array  # a code of `Likelihoods`
     weight: Array
 
 
@@ -46,7 +45,7 @@ def chunked_x(path: General, x: Matrix, size: int, least: int = 0) -> Values:
 
 
 def make_rows(path: General, x: Values, y: np.ndarray, weight: np.ndarray, size: int) -> Rows:
-    """`x` is in chunks of `size`; `y` holds class indices, or the responses of a regression."""
+    """`x` is in chunks of `size`; `y` holds the codes of `Likelihoods`."""
     regression, n = path.program.regression, size * len(jax.tree.leaves(x)[0])
     values = {LABEL: chunked(y[:, None], size, None, float, n)} if regression else {}
     label = np.zeros(len(y), int) if regression else y

@@ -9,6 +9,7 @@ from scipy.special import log_softmax
 from ssl_prob.features.transforms import Step
 from ssl_prob.inference.learner import Folds
 from ssl_prob.inference.solver import Estimate
+from ssl_prob.labels.evidence import Likelihoods, stacked
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.trace import Params
@@ -23,9 +24,9 @@ class Solution(NamedTuple):
 class Solver(Protocol):
     """One member on its rows."""
 
-    def solve(self, codes: np.ndarray, folds: Folds) -> Solution: ...
+    def solve(self, labels: Likelihoods, folds: Folds) -> Solution: ...
 
-    def refits(self, labelings: np.ndarray) -> np.ndarray:
+    def refits(self, labelings: Likelihoods) -> np.ndarray:
         """(labelings, rows, classes): the logits of every row, after a fit to each labeling."""
 
 
@@ -36,16 +37,16 @@ class MemberLearner(NamedTuple):
     pool: Pool
     solver: Solver
 
-    def refit_jobs(self, labelings: list[np.ndarray]) -> list[Callable[[], np.ndarray]]:
-        return [lambda: log_softmax(self.solver.refits(np.array(labelings)), axis=2)]
+    def refit_jobs(self, labelings: list[Likelihoods]) -> list[Callable[[], np.ndarray]]:
+        return [lambda: log_softmax(self.solver.refits(stacked(labelings)), axis=2)]
 
-    def held_out_jobs(self, codes: np.ndarray, folds: Folds) -> list[Callable[[], np.ndarray]]:
-        return [lambda: log_softmax(self.solver.solve(codes, folds).held_out, axis=1)]
+    def held_out_jobs(self, labels: Likelihoods, folds: Folds) -> list[Callable[[], np.ndarray]]:
+        return [lambda: log_softmax(self.solver.solve(labels, folds).held_out, axis=1)]
 
 
-def by_fold(refits: Callable[[np.ndarray, np.ndarray], np.ndarray], codes: np.ndarray, folds: Folds) -> np.ndarray:
+def by_fold(refits: Callable[[Likelihoods, np.ndarray], np.ndarray], labels: Likelihoods, folds: Folds) -> np.ndarray:
     """`refits` takes labelings, and the positions of the rows to predict."""
     if not folds.scored:
         return np.zeros((0, 2))
     fold = np.repeat(np.arange(len(folds.scored)), list(map(len, folds.scored)))
-    return refits(np.array(folds.labelings(codes)), np.concatenate(folds.scored))[fold, np.arange(len(fold))]
+    return refits(stacked(folds.labelings(labels)), np.concatenate(folds.scored))[fold, np.arange(len(fold))]

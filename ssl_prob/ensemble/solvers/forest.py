@@ -13,7 +13,7 @@ from ssl_prob.features.forest import Forest
 from ssl_prob.features.summaries import rounded
 from ssl_prob.inference.learner import Folds
 from ssl_prob.inference.solver import Estimate, Stop
-from ssl_prob.program.rows import UNLABELED
+from ssl_prob.labels.evidence import Likelihoods
 
 TREES, LEAF = 64, 2
 COLUMNS = 0.75  # a split tries this power of the columns: more than the usual root, as few of them matter
@@ -29,14 +29,16 @@ class Bagging:
     n_classes: int
     seed: int
 
-    def solve(self, codes: np.ndarray, folds: Folds) -> Solution:
-        forest, cases, drawn = self._grown(codes, folds.representative)
+    def solve(self, labels: Likelihoods, folds: Folds) -> Solution:
+        forest, cases, drawn = self._grown(labels, folds.representative)
         scored = np.concatenate([np.zeros(0, int), *folds.scored])
         held_out = forest.votes(self.z[scored], drawn.T[np.searchsorted(cases, scored)] == 0)
         return Solution(Estimate({}, [0.0], True, Stop.NO_PARAMETERS), held_out, (forest,))
 
-    def refits(self, labelings: np.ndarray) -> np.ndarray:
-        return np.array([self._grown(codes, np.arange(len(codes)))[0](self.z) for codes in labelings])
+    def refits(self, labelings: Likelihoods) -> np.ndarray:
+        return np.array(
+            [self._grown(labelings[f], np.arange(len(self.counts)))[0](self.z) for f in range(len(labelings))]
+        )
 
     @cached_property
     def _spreads(self) -> np.ndarray:
@@ -51,12 +53,12 @@ class Bagging:
         cells = rounded(x.data, steps[x.col]).astype(np.float32)
         return csc_array((cells, (x.row.astype(np.int32), x.col.astype(np.int32))), x.shape)
 
-    def _grown(self, codes: np.ndarray, representative: np.ndarray) -> tuple[Forest, np.ndarray, np.ndarray]:
+    def _grown(self, labels: Likelihoods, representative: np.ndarray) -> tuple[Forest, np.ndarray, np.ndarray]:
         """The forest, the labeled rows that represent their copies, and how often each tree drew each of those."""
         from sklearn import config_context
         from sklearn.tree import DecisionTreeRegressor
 
-        rows, rng = np.flatnonzero(codes != UNLABELED), np.random.RandomState(self.seed % 2**32)
+        rows, rng = np.flatnonzero(labels.known), np.random.RandomState(self.seed % 2**32)
         if not len(rows):
             leaf = np.zeros(TREES, int), np.full(1, -1), np.zeros(1), np.zeros((1, 2), int)
             return Forest(*leaf, np.full((1, self.n_classes), 1 / self.n_classes)), rows, np.zeros((TREES, 0))
@@ -65,11 +67,13 @@ class Bagging:
         x = self._coarse(rows, len(cases))
         tried = min(round(self.z.shape[1] ** COLUMNS), MOST_TRIED)
         # Indicators spare each tree a check of its classes, and their squared error is the Gini impurity.
-        indicators = np.eye(self.n_classes)[codes[rows]]
+        indicators = labels[rows].shares(self.n_classes)
+        # A label counts for as much as it lowers a blank's impurity, so that vague ones do not drown the rest.
+        weights = self.counts[rows] * ((self.n_classes * np.square(indicators).sum(1) - 1) / (self.n_classes - 1))
         with config_context(skip_parameter_validation=True, assume_finite=True):
             trees = [
                 DecisionTreeRegressor(min_samples_leaf=LEAF, max_features=tried, random_state=rng)
-                .fit(x, indicators, times[case] * self.counts[rows], check_input=False)
+                .fit(x, indicators, times[case] * np.maximum(weights, 1e-9 * self.counts[rows]), check_input=False)
                 .tree_
                 for times in drawn
             ]

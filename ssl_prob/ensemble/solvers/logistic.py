@@ -3,18 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.optimize import minimize
+from scipy.special import logsumexp
 
 from ssl_prob.ensemble.solvers.base import Solution, by_fold
 from ssl_prob.features.effects import Curves, Relevance
 from ssl_prob.features.encoder import Matrix
 from ssl_prob.inference.learner import Folds
 from ssl_prob.inference.solver import Estimate, Stop
-from ssl_prob.program.rows import UNLABELED
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.trace import Params
 from ssl_prob.runtime.interrupts import checkpoint
 
@@ -24,6 +25,14 @@ MOST_ROTATED = 2048  # dimensions; beyond, an eigendecomposition costs more than
 LOGIT_VARIANCE = 10.0  # a priori, of all sparse effects together
 
 Weights = np.ndarray  # (classes, labelings, columns + 1), with the intercept last
+
+
+class Given(NamedTuple):
+    """The labeled rows' labels."""
+
+    weights: np.ndarray  # (classes, labelings, rows); a partial label's weight is divided between its classes
+    partial: np.ndarray  # the positions of the rows whose label is partial in any labeling
+    log_likelihoods: np.ndarray  # (classes, labelings, those rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,28 +45,31 @@ class Logistic:
     scale: float
     balanced: bool = field(default=False, kw_only=True)  # each class's labels weigh the same together
 
-    def solve(self, codes: np.ndarray, folds: Folds) -> Solution:
-        rows = np.flatnonzero(codes != UNLABELED)
+    def solve(self, labels: Likelihoods, folds: Folds) -> Solution:
+        rows = np.flatnonzero(labels.known)
         x, squares, back = _rotated(_with_ones(self.z[rows]))
-        v, history, converged = _maximised(x, squares, self._given(codes[None], rows), self.scale, FIT)
+        v, history, converged = _maximised(x, squares, self._given(labels[None], rows), self.scale, FIT)
 
-        def refits(labelings: np.ndarray, scored: np.ndarray) -> np.ndarray:
+        def refits(labelings: Likelihoods, scored: np.ndarray) -> np.ndarray:
             weights = _maximised(x, squares, self._given(labelings, rows), self.scale, REFIT)[0]
             return _logits(weights, x[np.searchsorted(rows, scored)])
 
-        return Solution(_estimate(back(v), history, converged), by_fold(refits, codes, folds))
+        return Solution(_estimate(back(v), history, converged), by_fold(refits, labels, folds))
 
-    def refits(self, labelings: np.ndarray) -> np.ndarray:
-        rows = np.flatnonzero((labelings != UNLABELED).any(0))
+    def refits(self, labelings: Likelihoods) -> np.ndarray:
+        rows = np.flatnonzero(labelings.known.any(0))
         x, squares, back = _rotated(_with_ones(self.z[rows]))
         weights = back(_maximised(x, squares, self._given(labelings, rows), self.scale, REFIT)[0])
         return _logits(weights[..., :-1], self.z) + weights[..., -1].T[:, None]
 
-    def _given(self, labelings: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """(classes, labelings, rows): the weight of each label."""
-        given = (labelings[:, rows] == np.arange(self.n_classes)[:, None, None]) * self.counts[rows]
-        sizes = np.maximum(given.sum(2, keepdims=True), 1e-300)
-        return given / sizes * sizes.mean(0) if self.balanced else given
+    def _given(self, labelings: Likelihoods, rows: np.ndarray) -> Given:
+        own = labelings[:, rows]
+        weights = np.ascontiguousarray(np.moveaxis(own.shares(self.n_classes), 2, 0)) * self.counts[rows]
+        if self.balanced:
+            sizes = np.maximum(weights.sum(2, keepdims=True), 1e-300)
+            weights = weights / sizes * sizes.mean(0)
+        partial = np.flatnonzero(own.partial.any(0))
+        return Given(weights, partial, np.moveaxis(own[:, partial].log(self.n_classes), 2, 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,23 +78,23 @@ class SparseEffects(Logistic):
 
     curves: Curves  # which made the first columns of z
 
-    def solve(self, codes: np.ndarray, folds: Folds) -> Solution:
-        weights, factors, history, converged = self._fitted(codes[None], FIT)
+    def solve(self, labels: Likelihoods, folds: Folds) -> Solution:
+        weights, factors, history, converged = self._fitted(labels[None], FIT)
         estimate = _estimate(weights / factors, history, converged)
 
-        def refits(labelings: np.ndarray, scored: np.ndarray) -> np.ndarray:
+        def refits(labelings: Likelihoods, scored: np.ndarray) -> np.ndarray:
             return _logits(self._fitted(labelings, REFIT)[0], _with_ones(self.z[scored]))
 
-        return Solution(estimate, by_fold(refits, codes, folds), (Relevance(factors[0, :-1]),))
+        return Solution(estimate, by_fold(refits, labels, folds), (Relevance(factors[0, :-1]),))
 
-    def refits(self, labelings: np.ndarray) -> np.ndarray:
+    def refits(self, labelings: Likelihoods) -> np.ndarray:
         return _logits(self._fitted(labelings, REFIT)[0], _with_ones(self.z))
 
-    def _fitted(self, labelings: np.ndarray, tol: float) -> tuple[Weights, np.ndarray, list[float], bool]:
-        rows = np.flatnonzero((labelings != UNLABELED).any(0))
+    def _fitted(self, labelings: Likelihoods, tol: float) -> tuple[Weights, np.ndarray, list[float], bool]:
+        rows = np.flatnonzero(labelings.known.any(0))
         x, given = _with_ones(self.z[rows]), self._given(labelings, rows)
         factors, used = np.ones((len(labelings), x.shape[1])), len(self.curves.columns)
-        factors[:, :used] = np.sqrt(self._variances(x[:, :used], given)) / self.scale
+        factors[:, :used] = np.sqrt(self._variances(x[:, :used], given.weights)) / self.scale
         weights, history, converged = _maximised(x, np.square(x).sum(0), given, self.scale * factors, tol)
         return weights, factors, history, converged
 
@@ -108,9 +120,10 @@ def linear_logits(params: Params, z: Matrix) -> np.ndarray:
 
 
 def _maximised(
-    x: Any, squares: np.ndarray, given: np.ndarray, scale: float | np.ndarray, tol: float
+    x: Any, squares: np.ndarray, labels: Given, scale: float | np.ndarray, tol: float
 ) -> tuple[Weights, list[float], bool]:
     """With the objective after each step, and whether it converged. `squares` are those of the columns of x."""
+    given, partial = labels.weights.copy(), labels.partial
     # Two classes have one vector of weights, which is the difference of two with half the variance.
     weight, variance = given.sum(0), np.square(scale) / (1 + (len(given) == 2))
     unit = (1 / variance + CURVATURE * weight.sum() / max(weight.size, 1) * squares) ** -0.5
@@ -123,11 +136,17 @@ def _maximised(
         logits -= logits.max(0)
         odds = np.exp(np.maximum(logits, -100))
         total, pull = odds.sum(0), penalty * v
+        entropy = 0.0
+        if len(partial):  # an E-step: log Σ L e^logit = Σ r logit + Σ r log(L / r), at the responsibilities r
+            joint = logits[..., partial] + labels.log_likelihoods
+            evidence = logsumexp(joint, axis=0)
+            given[..., partial] = weight[:, partial] * np.exp(joint - evidence)
+            entropy = np.vdot(weight[:, partial], evidence) - np.vdot(given[..., partial], logits[..., partial])
         errors = (odds * (weight / total) - given).reshape(shape[0] * shape[1], -1)
-        value = (weight * np.log(total)).sum() - (given * logits).sum() + (pull * v).sum() / 2
+        value = (weight * np.log(total)).sum() - (given * logits).sum() - entropy + (pull * v).sum() / 2
         return value, ((errors @ x).reshape(shape) * unit + pull).ravel()
 
-    history = [-weight.sum() * np.log(len(given))]
+    history = [-loss(np.zeros(np.prod(shape)))[0] if len(partial) else -weight.sum() * np.log(len(given))]
     found = minimize(
         loss,
         np.zeros(np.prod(shape)),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import logsumexp
 
 from ssl_prob.ensemble.solvers.base import Solution, by_fold
 from ssl_prob.ensemble.solvers.families import Batch, Family
@@ -14,7 +15,7 @@ from ssl_prob.inference.estimate import Settings
 from ssl_prob.inference.learner import Folds
 from ssl_prob.inference.shares import share_offsets
 from ssl_prob.inference.solver import Estimate, Stop
-from ssl_prob.program.rows import UNLABELED
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.trace import Params
 from ssl_prob.runtime.interrupts import checkpoint
 
@@ -31,18 +32,18 @@ class Mixture:
     settings: Settings
     enough: int  # unlabeled rows, which stand for all of them in a refit
 
-    def solve(self, codes: np.ndarray, folds: Folds) -> Solution:
+    def solve(self, labels: Likelihoods, folds: Folds) -> Solution:
         history = []
-        for params, objective in self._steps(self.z, self.counts, codes[None]):  # noqa: B007
+        for params, objective in self._steps(self.z, self.counts, labels[None]):  # noqa: B007
             history.append(objective())
         estimate = Estimate({name: value[0] for name, value in params.items()}, history, False, Stop.MAX_STEPS)
-        return Solution(estimate, by_fold(lambda labelings, rows: self._refits(labelings, self.z[rows]), codes, folds))
+        return Solution(estimate, by_fold(lambda labelings, rows: self._refits(labelings, self.z[rows]), labels, folds))
 
-    def refits(self, labelings: np.ndarray) -> np.ndarray:
+    def refits(self, labelings: Likelihoods) -> np.ndarray:
         return self._refits(labelings, self.z)
 
-    def _refits(self, labelings: np.ndarray, z: Matrix) -> np.ndarray:
-        rows, counts = self._sample((labelings == UNLABELED).all(0))
+    def _refits(self, labelings: Likelihoods, z: Matrix) -> np.ndarray:
+        rows, counts = self._sample(np.logical_not(labelings.known.any(0)))
         seen, predicting, found = self.z[rows], self.family(z, np.zeros(0)), []
         size = max(1, AT_ONCE // (self.n_classes * max(*seen.shape, z.shape[0])))
         for start in range(0, len(labelings), size):
@@ -58,11 +59,17 @@ class Mixture:
             counts[unlabeled] *= self.counts[unlabeled].sum() / counts[unlabeled].sum()
         return np.flatnonzero(counts), counts[counts > 0]
 
-    def _steps(self, z: Any, counts: np.ndarray, labelings: np.ndarray) -> Iterator[tuple[Batch, Callable[[], float]]]:
+    def _steps(self, z: Any, counts: np.ndarray, labelings: Likelihoods) -> Iterator[tuple[Batch, Callable[[], float]]]:
         """The parameters at the start and after each step, each with the first labeling's objective."""
-        free, labeled = labelings == UNLABELED, np.flatnonzero((labelings != UNLABELED).any(0))
-        given = (labelings[:, None, labeled] == np.arange(self.n_classes)[:, None]) * counts[labeled]
-        params = _maximised(self.family(z[labeled], given.sum(1)), given, {})
+        free, labeled = ~labelings.known, np.flatnonzero(labelings.known.any(0))
+        own = labelings[:, labeled]
+        divided = np.ascontiguousarray(own.shares(self.n_classes).mT)
+        first = divided * np.array([own[f].start_weights(counts[labeled]) for f in range(len(own))])[:, None]
+        params = _maximised(self.family(z[labeled], first.sum(1)), first, {})
+        given = divided * (own.sure * counts[labeled])[:, None]
+        partial = np.flatnonzero(labelings.partial.any(0))
+        log_likelihoods = labelings[:, partial].log(self.n_classes).mT
+        partial_weight = labelings.partial[:, partial] * counts[partial]
         soft = free * counts * self.settings.unlabeled_weight
         family, offsets = self.family(z, np.where(free, soft, counts)), np.zeros(given.shape[:2])
         shares = (
@@ -72,6 +79,10 @@ class Mixture:
             checkpoint()
             logits = _logits(family, params)
             of_labels = np.vdot(given[0], logits[0][:, labeled])
+            if len(partial):
+                joint = logits[..., partial] + log_likelihoods
+                evidence = logsumexp(joint, axis=1, keepdims=True)
+                of_labels += partial_weight[0] @ evidence[0, 0]
             for f in np.flatnonzero(shares.any() & soft.any(1)):
                 offsets[f] = share_offsets(logits[f].T, shares, offsets[f], frequency=soft[f], tol=SHARES_TOL)
                 logits[f] += offsets[f, :, None]
@@ -83,6 +94,8 @@ class Mixture:
             if step < self.settings.max_steps:
                 r *= soft[:, None] / total
                 r[..., labeled] += given
+                if len(partial):
+                    r[..., partial] += partial_weight[:, None] * np.exp(joint - evidence)
                 params = _maximised(family, r, params)
 
 

@@ -19,9 +19,10 @@ from ssl_prob.inference.effects.average import predictions
 from ssl_prob.inference.effects.groups import Effects, effects_of, new_groups, with_spare_codes, with_stand_ins
 from ssl_prob.inference.effects.marginal import marginal_log_likelihood, marginal_of
 from ssl_prob.inference.effects.maximise import edges
-from ssl_prob.inference.estimate import Settings, is_labeled, weighted
+from ssl_prob.inference.estimate import Settings, weighted
 from ssl_prob.inference.fitted import Fit, column_names
 from ssl_prob.inference.protocol import Encoded
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.bind import require_finite
 from ssl_prob.program.paths import General
 from ssl_prob.program.pool import Pool
@@ -50,10 +51,10 @@ class MixedFit(Fit):
         if (new := self._new_groups(x)).any():
             self._predicted(x[new.any(1)])  # which refuses a program that needs to know more of a group
         pool = super().bound(with_spare_codes(self.effects, x, new)).counted(frequency)
-        codes = self.codes(y, len(pool))
-        if not len(pool) or not (self.program.uses_unlabeled or is_labeled(self.program, codes).any()):
+        labels = self.labels(y, len(pool))
+        if not len(pool) or not (self.program.uses_unlabeled or labels.known.any()):
             return 0.0
-        objective = weighted(self.prior_on(pool), pool, codes, Settings())
+        objective = weighted(self.prior_on(pool), pool, labels, Settings())
         value = marginal_log_likelihood(self.effects.sites, objective, self.leaves)
         return float(require_finite(np.array([value]), pool)[0])
 
@@ -94,11 +95,11 @@ class MixedFit(Fit):
         return logsumexp(found.reshape(len(pool), self.program.n_classes, -1), axis=2)
 
 
-def with_effects(fit: Fit, pool: Pool, codes: np.ndarray) -> Fit:
+def with_effects(fit: Fit, pool: Pool, labels: Likelihoods) -> Fit:
     """A fit on these rows, once it knows its groups. Warns of a parameter that ended on the edge of its range."""
     if not (sites := fit.settings.integrate):
         return fit
-    objective = weighted(fit.prior_on(pool), pool, codes, fit.settings)
+    objective = weighted(fit.prior_on(pool), pool, labels, fit.settings)
     marginal = marginal_of(sites, objective, fit.leaves)
     said = [f"{', '.join(map(repr, sites))} integrated out {marginal.rule}"]
     found = edges(marginal, marginal.best[marginal.fixed]) if fit.converged else ()
