@@ -11,7 +11,8 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 import ssl_prob as sp
-from ssl_prob.features.labels import check_indexes, read_labels
+from ssl_prob.features.indexes import check_indexes
+from ssl_prob.labels.reading import read_labels
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(200, 2))

@@ -12,7 +12,7 @@ from labeling import Job
 import ssl_prob as sp
 from ssl_prob.app.dataset.label_column import read_label_column
 from ssl_prob.app.options import Options
-from ssl_prob.features.labels import read_labels
+from ssl_prob.labels.reading import read_labels
 
 HOURS = [1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 40]
 

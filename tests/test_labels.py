@@ -3,7 +3,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from ssl_prob.features.labels import read_labels, read_responses
+from ssl_prob.labels.reading import read_labels, read_responses
 
 
 @pytest.mark.parametrize(

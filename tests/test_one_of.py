@@ -18,10 +18,10 @@ import ssl_prob as sp
 from ssl_prob.api.value_input import value_input
 from ssl_prob.ensemble.solvers.members import logits_of, solver_for
 from ssl_prob.estimation.trial import trial_of
-from ssl_prob.features.labels import read_likelihoods
 from ssl_prob.inference.estimate import Settings
 from ssl_prob.inference.learner import Folds
 from ssl_prob.labels.evidence import likelihood_matrix, stacked
+from ssl_prob.labels.reading import read_likelihoods
 from ssl_prob.loop.learned import Data, Learned
 from ssl_prob.models.normal import isotropic
 from ssl_prob.runtime.precision import in_float64

@@ -9,7 +9,7 @@ from sklearn.model_selection import cross_val_score
 
 import ssl_prob as sp
 from ssl_prob.features import views
-from ssl_prob.features.tags import is_tags, read_tags
+from ssl_prob.labels.tags import is_tags, read_tags
 from ssl_prob.runtime.reuse import once, reusing
 
 LOGISTIC, NAMES, nan = sp.models.logistic(), ["east", "north", "up"], np.nan

@@ -14,9 +14,8 @@ from ssl_prob.api.missing import warn_of_suspected_indicator
 from ssl_prob.arguments import whole
 from ssl_prob.errors import ProgramError, warn
 from ssl_prob.features.encoder import Positions
-from ssl_prob.features.labels import Targets, check_indexes, read_labels, read_responses
+from ssl_prob.features.indexes import check_indexes
 from ssl_prob.features.pretrained.model import EncoderName, pretrained
-from ssl_prob.features.weights import counted
 from ssl_prob.inference.fitted import Fit, column_names
 from ssl_prob.inference.integration import checked_integral
 from ssl_prob.inference.simulated_fits import SimulatedFits
@@ -25,6 +24,8 @@ from ssl_prob.information.not_at_random import InformationNotAtRandom
 from ssl_prob.information.scores import Point, point_at
 from ssl_prob.information.summary import Information
 from ssl_prob.labels.evidence import Likelihoods
+from ssl_prob.labels.reading import Targets, read_labels, read_responses
+from ssl_prob.labels.weights import counted
 from ssl_prob.program.bind import bind, likely_cause
 from ssl_prob.program.draw import draw, has_censored_response, require_drawable, require_uncensored_response
 from ssl_prob.program.guide import with_guide

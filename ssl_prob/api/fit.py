@@ -28,17 +28,18 @@ from ssl_prob.ensemble.search import WEIGHTS, best_weight, fit_auto
 from ssl_prob.errors import ProgramError, warn
 from ssl_prob.features.embedded import learn_blended, learn_embedded
 from ssl_prob.features.encoder import Features, Rows, count_rows, take_rows
-from ssl_prob.features.labels import Targets, check_indexes, check_pairing, read_likelihoods, read_responses
+from ssl_prob.features.indexes import check_indexes
 from ssl_prob.features.named import learn_flat, learn_named, names_in
 from ssl_prob.features.pretrained.model import EncoderName, Pretrained, pretrained
-from ssl_prob.features.tags import is_tags
-from ssl_prob.features.weights import counted
 from ssl_prob.inference.effects.fitted import with_effects
 from ssl_prob.inference.effects.sites import integrated_sites
 from ssl_prob.inference.estimate import MAX_STEPS, TOL, Settings
 from ssl_prob.inference.fitted import Fit, column_names, name_of
 from ssl_prob.inference.fitting import fit_pool
 from ssl_prob.labels.evidence import Likelihoods
+from ssl_prob.labels.reading import Targets, check_pairing, read_likelihoods, read_responses
+from ssl_prob.labels.tags import is_tags
+from ssl_prob.labels.weights import counted
 from ssl_prob.program.bind import bind
 from ssl_prob.program.faults import misuses
 from ssl_prob.program.guide import with_guide

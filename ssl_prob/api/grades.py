@@ -8,9 +8,9 @@ from scipy.special import log_softmax
 
 from ssl_prob.features.cells import listed
 from ssl_prob.features.encoder import Rows, count_rows, take_rows
-from ssl_prob.features.labels import Targets, stated_order
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.protocol import Fitted
+from ssl_prob.labels.reading import Targets, stated_order
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import centre, constrain, unconstrain
 from ssl_prob.runtime.precision import in_float64

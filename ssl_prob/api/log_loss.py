@@ -11,8 +11,8 @@ from ssl_prob.api.value_input import ValueInput, value_input
 from ssl_prob.estimation.copies import Copies
 from ssl_prob.estimation.refits import folds_of, held_out
 from ssl_prob.features.encoder import Positions, Rows
-from ssl_prob.features.labels import Targets
 from ssl_prob.inference.fitted import Fit
+from ssl_prob.labels.reading import Targets
 from ssl_prob.runtime.frequency import or_ones
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ssl_prob.features.encoder import Rows
-from ssl_prob.features.labels import Targets
+from ssl_prob.labels.reading import Targets
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,6 @@ from ssl_prob.api.pure_input import checked_params, for_unseen_rows, on_device, 
 from ssl_prob.arguments import non_negative, whole
 from ssl_prob.errors import ProgramError
 from ssl_prob.features.encoder import Encoder, Rows
-from ssl_prob.features.weights import counted
 from ssl_prob.inference.fitted import Fit, column_names
 from ssl_prob.inference.protocol import is_fitted
 from ssl_prob.information import traced
@@ -26,6 +25,7 @@ from ssl_prob.information.not_at_random import ONE_WEIGHT
 from ssl_prob.information.risk import Sample
 from ssl_prob.information.summary import WIDE, entries
 from ssl_prob.information.traced_nodes import Expectation, expectation_for
+from ssl_prob.labels.weights import counted
 from ssl_prob.program.bind import bind
 from ssl_prob.program.families import Values
 from ssl_prob.program.guide import with_guide

@@ -13,15 +13,15 @@ from ssl_prob.api.fisher import information_of
 from ssl_prob.api.missing import ASKED
 from ssl_prob.ensemble.tags import TagsFit
 from ssl_prob.features.encoder import Positions, Rows, count_rows, row_mask, take_rows
-from ssl_prob.features.labels import Targets, check_pairing, is_known, is_sure
 from ssl_prob.features.named import learn_flat
-from ssl_prob.features.tags import is_tags, read_tags
 from ssl_prob.features.transforms import View
-from ssl_prob.features.weights import Counted, counted
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.margin import Hyperplane, rows_of, signs_of
 from ssl_prob.inference.protocol import Fitted, Part, is_fitted
 from ssl_prob.labels.evidence import Likelihoods
+from ssl_prob.labels.reading import Targets, check_pairing, is_known, is_sure
+from ssl_prob.labels.tags import is_tags, read_tags
+from ssl_prob.labels.weights import Counted, counted
 from ssl_prob.program.pool import Pool
 from ssl_prob.runtime.frequency import Frequency, taken
 from ssl_prob.selection.request import Request

@@ -12,9 +12,9 @@ from ssl_prob.ensemble.tags import BINARY, TagsFit, for_each, with_their_tags
 from ssl_prob.errors import ignoring_warning, warn
 from ssl_prob.estimation.accuracy import Accuracy
 from ssl_prob.features.encoder import Rows, count_rows
-from ssl_prob.features.labels import Targets
-from ssl_prob.features.tags import check_tag_pairing, read_tags, refuse_placeholder_tags
 from ssl_prob.inference.protocol import Fitted
+from ssl_prob.labels.reading import Targets
+from ssl_prob.labels.tags import check_tag_pairing, read_tags, refuse_placeholder_tags
 
 if TYPE_CHECKING:
     from ssl_prob.api.value import Value

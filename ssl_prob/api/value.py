@@ -23,10 +23,10 @@ from ssl_prob.estimation.evidence import evidence_of
 from ssl_prob.estimation.stopping import ALL_LABELED, Stopping, Verdict, stopping
 from ssl_prob.features.distances import as_coordinates
 from ssl_prob.features.encoder import Positions, Rows
-from ssl_prob.features.labels import Targets
 from ssl_prob.features.views import learn_views
 from ssl_prob.inference.protocol import Fitted
 from ssl_prob.labels.evidence import UNLABELED
+from ssl_prob.labels.reading import Targets
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.runtime.threads import together
 

@@ -17,7 +17,6 @@ from ssl_prob.ensemble.solvers.base import MemberLearner
 from ssl_prob.ensemble.solvers.members import logits_of, solver_for, without_labels
 from ssl_prob.estimation.blend import Blend, leaning_to_first
 from ssl_prob.features.encoder import Features, Matrix, Rows
-from ssl_prob.features.labels import Targets
 from ssl_prob.features.transforms import View, through
 from ssl_prob.inference.calibration import Calibration, corrected
 from ssl_prob.inference.disclosure import require_no_lone_class
@@ -25,6 +24,7 @@ from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.learner import Refitter
 from ssl_prob.inference.protocol import Encoded, Part, Recipe
 from ssl_prob.labels.evidence import Likelihoods
+from ssl_prob.labels.reading import Targets
 from ssl_prob.program.pool import Pool
 from ssl_prob.runtime.frequency import Frequency, or_ones
 from ssl_prob.runtime.precision import in_float64

@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 from ssl_prob.errors import collected_warnings, note, topic_of, warn
 from ssl_prob.features.cells import listed
 from ssl_prob.features.encoder import Encoder, Rows, count_rows
-from ssl_prob.features.labels import Targets
-from ssl_prob.features.tags import check_tag_pairing, read_tags
 from ssl_prob.inference.disclosure import require_no_lone_class
 from ssl_prob.inference.fitted import name_of
 from ssl_prob.inference.protocol import Fitted, Part
+from ssl_prob.labels.reading import Targets
+from ssl_prob.labels.tags import check_tag_pairing, read_tags
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.progress import counting
 from ssl_prob.runtime.reuse import applied, reusing

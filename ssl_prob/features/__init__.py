@@ -1,1 +1,1 @@
-"""From a user's X and y to a matrix and class indices: columns, words, and transforms learned without labels."""
+"""From a user's X to a matrix: columns, words, and transforms learned without labels."""

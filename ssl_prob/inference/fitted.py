@@ -12,8 +12,7 @@ from scipy.special import logsumexp, softmax
 
 from ssl_prob.errors import ProgramError, warn
 from ssl_prob.features.encoder import Encoder, Matrix, Rows, count_rows
-from ssl_prob.features.labels import Targets, check_indexes, read_likelihoods, read_responses
-from ssl_prob.features.weights import Counted, counted
+from ssl_prob.features.indexes import check_indexes
 from ssl_prob.inference.calibration import Calibration, corrected
 from ssl_prob.inference.disclosure import prior_holds_rows, require_no_lone_class
 from ssl_prob.inference.estimate import Settings, require_unscaled, weighted
@@ -23,6 +22,8 @@ from ssl_prob.inference.protocol import Encoded, Part, Recipe
 from ssl_prob.inference.sandwich import sandwich_errors
 from ssl_prob.inference.variational import class_bounds
 from ssl_prob.labels.evidence import Likelihoods
+from ssl_prob.labels.reading import Targets, read_likelihoods, read_responses
+from ssl_prob.labels.weights import Counted, counted
 from ssl_prob.program.bind import bind, require_finite
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.deterministic import at_estimate

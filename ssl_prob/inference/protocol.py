@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ssl_prob.features.encoder import Encoder, Matrix, Rows
-from ssl_prob.features.labels import Targets
 from ssl_prob.inference.learner import Refitter
 from ssl_prob.labels.evidence import Likelihoods
+from ssl_prob.labels.reading import Targets
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.frequency import Frequency

@@ -14,11 +14,12 @@ import pandas as pd
 
 from ssl_prob.features.cells import Names, listed
 from ssl_prob.features.encoder import Rows, count_rows
-from ssl_prob.features.labels import Targets, check_indexes, check_pairing, read_labels, refuse_placeholders
+from ssl_prob.features.indexes import check_indexes
 from ssl_prob.features.lists import is_list
-from ssl_prob.features.tags import MOST_TAGS, is_tags, read_tags, refuse_placeholder_tags
 from ssl_prob.labels import tag_cells
 from ssl_prob.labels.evidence import Name, OneOf, likelihoods_of, simplest
+from ssl_prob.labels.reading import Targets, check_pairing, read_labels, refuse_placeholders
+from ssl_prob.labels.tags import MOST_TAGS, is_tags, read_tags, refuse_placeholder_tags
 
 CLASS = ""  # no tag has this name
 BINARY = (0, 1)

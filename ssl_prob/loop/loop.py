@@ -10,9 +10,9 @@ import numpy as np
 from ssl_prob.arguments import fraction, one_of, whole
 from ssl_prob.features.cells import listed
 from ssl_prob.features.encoder import Positions, Rows, count_rows, row_mask
-from ssl_prob.features.labels import Targets, stated_order
 from ssl_prob.features.pretrained.model import EncoderName, Pretrained, pretrained
 from ssl_prob.labels.evidence import Name
+from ssl_prob.labels.reading import Targets, stated_order
 from ssl_prob.labels.types import distinct, name_of, type_of
 from ssl_prob.loop import arguments, figures, records
 from ssl_prob.loop.asking import Batch, ask

@@ -11,9 +11,9 @@ import pandas as pd
 from ssl_prob.app.options import Options
 from ssl_prob.errors import routine
 from ssl_prob.features.cells import GAPS, Names, fold, listed, number, resembles, usual_spellings
-from ssl_prob.features.doubts import doubts, placeholders
 from ssl_prob.features.lists import unlisted
 from ssl_prob.labels import tag_cells
+from ssl_prob.labels.doubts import doubts, placeholders
 
 MAX_CLASSES = 100
 _TOO_MANY = {

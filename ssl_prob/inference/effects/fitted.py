@@ -11,7 +11,6 @@ from scipy.special import logsumexp, softmax
 
 from ssl_prob.errors import note, warn
 from ssl_prob.features.encoder import Matrix, Rows
-from ssl_prob.features.labels import Targets
 from ssl_prob.features.named import with_new_categories
 from ssl_prob.inference import fitted
 from ssl_prob.inference.calibration import corrected
@@ -23,6 +22,7 @@ from ssl_prob.inference.estimate import Settings, weighted
 from ssl_prob.inference.fitted import Fit, column_names
 from ssl_prob.inference.protocol import Encoded
 from ssl_prob.labels.evidence import Likelihoods
+from ssl_prob.labels.reading import Targets
 from ssl_prob.program.bind import require_finite
 from ssl_prob.program.paths import General
 from ssl_prob.program.pool import Pool

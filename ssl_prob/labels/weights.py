@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ssl_prob.features.encoder import Rows, count_rows, take_rows
-from ssl_prob.features.labels import Targets, check_indexes, check_pairing, is_known
+from ssl_prob.features.indexes import check_indexes
+from ssl_prob.labels.reading import Targets, check_pairing, is_known
 from ssl_prob.runtime.frequency import Frequency
 
 MOST_CASES = 1e15  # a float counts exactly up to about here

@@ -1,6 +1,5 @@
 """A partly filled `y`, in the user's own spelling, as classes and codes."""
 
-import itertools
 from collections.abc import Collection, Sequence
 from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
@@ -10,8 +9,8 @@ import pandas as pd
 
 from ssl_prob.errors import warn
 from ssl_prob.features.cells import number
-from ssl_prob.features.doubts import doubts, placeholders
-from ssl_prob.features.encoder import is_dict
+from ssl_prob.features.indexes import check_indexes
+from ssl_prob.labels.doubts import doubts, placeholders
 from ssl_prob.labels.evidence import UNLABELED, Likelihoods, OneOf, with_partial_labels
 
 Targets: TypeAlias = Any  # a user's y: a list, an array or a series with one entry a row, blank where it is unlabeled
@@ -115,32 +114,6 @@ def check_pairing(X: Any, y: Targets) -> None:
     if getattr(y, "ndim", 1) == 2 and y.shape[1] > 1:
         raise ValueError(f"y must hold one label a row, but its shape is {y.shape}. X comes before y.")
     check_indexes(X, y=y)
-
-
-def check_indexes(X: Any, **others: Any) -> None:
-    """Refuse pandas objects with an entry a row, if their indexes pair the rows otherwise than their positions do."""
-    given = {f"X[{key!r}]": value for key, value in X.items()} if is_dict(X) else {"X": X}
-    indexes = {name: v.index for name, v in (given | others).items() if isinstance(v, pd.DataFrame | pd.Series)}
-    for first, second in itertools.combinations(indexes, 2):
-        if _disagree(indexes[first], indexes[second]):
-            raise ValueError(
-                f"{first} and {second} have their indexes in different orders, so it is not clear which entries belong "
-                f"together. Pass {second}.loc[{first}.index] to pair them by index, or {second}.to_numpy() to pair "
-                "them by position."
-            )
-
-
-def _disagree(one: pd.Index, other: pd.Index) -> bool:
-    """An index of 0, 1, 2, ... may only count the rows, so it disagrees only with a shuffle of itself."""
-    if len(one) != len(other) or one.equals(other):
-        return False
-    one = one.to_flat_index()
-    other = other.to_flat_index()
-    shared = one.isin(other)
-    counting = pd.RangeIndex(len(one))
-    if one.equals(counting) or other.equals(counting):
-        return bool(shared.all() and other.isin(one).all())
-    return not one[shared].equals(other[shared])
 
 
 def is_known(y: Targets, n_rows: int) -> np.ndarray:
