@@ -236,7 +236,8 @@ def awkward_tables():
 @pytest.mark.parametrize(("name", "x"), awkward_tables().items(), ids=list(awkward_tables()))
 def test_views_are_finite_and_repeat_on_the_same_rows(name, x):
     views = learn_views(x, 2)
-    for z, steps in (*views[:3], *[compact(views.plain, 0)] * (not sparse.issparse(views.plain.z))):
+    for view in (*views[:3], *[compact(views.plain, 0)] * (not sparse.issparse(views.plain.z))):
+        z, steps = view.z, view.steps
         again = View(learn_features(x), steps, z.shape[1])(x)
         assert abs(again - z).max() < 1e-6 and abs(z).max() < 100
 

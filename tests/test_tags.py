@@ -10,7 +10,7 @@ from sklearn.model_selection import cross_val_score
 import ssl_prob as sp
 from ssl_prob.features import views
 from ssl_prob.labels.tags import is_tags, read_tags
-from ssl_prob.runtime.reuse import once, reusing
+from ssl_prob.runtime.reuse import Reusable
 
 LOGISTIC, NAMES, nan = sp.models.logistic(), ["east", "north", "up"], np.nan
 MATRIX = [[1, 0, 1], [0, 0, 0], [nan, nan, nan], [0, 1, 0]]
@@ -167,15 +167,14 @@ def test_auto_learns_its_features_once(monkeypatch, tmp_path):
     np.testing.assert_array_equal(sp.load(tmp_path / "tags.sslprob").predict_proba(X), fit.predict_proba(X))
 
 
-def test_results_are_reused_only_within_a_block_and_a_bound():
-    calls, memo = [], {}
-    noted = once(keep=2)(calls.append)
-    for value in (1, 1):
-        noted(value)
-    with reusing(memo):
-        for value in (2, 3, 2, 4):
-            noted(value)
-    with reusing(memo), reusing():
-        for value in (2, 3):
-            noted(value)
-    assert calls == [1, 1, 2, 3, 4, 3]
+def test_results_are_reused_only_by_their_owner_and_within_a_bound():
+    calls = []
+
+    def scaled(value, factors):
+        calls.append((value, *factors))
+        return value * factors.sum()
+
+    first = Reusable(10)
+    assert [first.result(scaled, np.array([n]), keep=2) for n in (2, 3, 2, 4, 2, 3)] == [20, 30, 20, 40, 20, 30]
+    assert first.replaced_by(5).result(scaled, np.array([3])) == 15
+    assert calls == [(10, 2), (10, 3), (10, 4), (10, 3), (5, 3)]

@@ -18,7 +18,7 @@ from inference import common
 from inference.studies import corpora, encoders
 from ssl_prob.estimation.measures import break_even
 from ssl_prob.features.pretrained.model import pretrained
-from ssl_prob.runtime.reuse import reusing
+from ssl_prob.runtime.reuse import Reusable
 
 Scores = Iterator[tuple[str, int, float]]  # method, labels, score
 STORIES = (100, 200, 350, 600, 1000)
@@ -49,11 +49,12 @@ def reuters(data: Path, seed: int) -> Scores:
     )
     random, y = np.random.default_rng(seed).permutation(len(pool)), np.full(truth.shape, np.nan)
     rows = random[: STORIES[0]]
+    shared = Reusable(pool)  # so that the rounds learn the features once
     for size, more in zip(STORIES, [*np.diff(STORIES), 0], strict=True):
         y[rows] = truth[rows]
-        fit = sp.fit("auto", pool, y, encoder=english, classes=corpora.TOP_TEN)
+        fit = sp.fit("auto", shared, y, encoder=english, classes=corpora.TOP_TEN)
         yield "auto, one batch for all", size, break_even(y_test, fit.predict_proba(test))
-        rows = sp.select(fit, pool, y, int(more), seed=seed).indices if more else rows
+        rows = sp.select(fit, shared, y, int(more), seed=seed).indices if more else rows
     x, x_test = english(pool), english(test)
     for how, rows in (("same", np.flatnonzero(~np.isnan(y[:, 0]))), ("random", random[: STORIES[-1]])):
         for name, C in encoders.PEERS.items():
@@ -68,7 +69,7 @@ def main() -> None:
     args, runs = parser.parse_args(), []
     warnings.filterwarnings("ignore", ".*(No row is labeled|No labeled row has)", sp.FitWarning)  # in the first rounds
     for name, seed in common.progress([(n, s) for n in args.names for s in range(args.seeds)], "Runs"):
-        with encoders.kept_vectors(), reusing():
+        with encoders.kept_vectors():
             runs += [(name, seed, *score) for score in studies[name](args.data, seed)]
         table = pd.DataFrame(runs, columns=["data", "seed", "method", "labels", "score"])
         common.save(args.out, "encoder_loop", table)

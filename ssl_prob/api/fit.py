@@ -52,7 +52,9 @@ from ssl_prob.program.trace import Call, Model
 from ssl_prob.program.verify import verify
 from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.precision import in_float64
-from ssl_prob.runtime.reuse import applied, once
+from ssl_prob.runtime.reuse import Reusable, applied, reusable
+
+_NOT_FOR_A_TAG = ("model", "X", "shared", "y", "missing_label")
 
 
 @in_float64
@@ -121,25 +123,31 @@ def fit(
         >>> fit.predict([[1.0], [4.5]]).tolist()
         ['a', 'b']
     """
+    shared = reusable(X)
+    X = shared.value
     check_indexes(X, y=y, sample_weight=sample_weight)
     encoder = None if encoder is None else pretrained(encoder)
     if is_tags(y):
-        given = {name: value for name, value in locals().items() if name not in ("model", "X", "y", "missing_label")}
-        return fit_tags(partial(fit, model, X, **given), X, y, classes, missing_label, start)
+        given = {name: value for name, value in locals().items() if name not in _NOT_FOR_A_TAG}
+        return fit_tags(partial(fit, model, shared, **given), X, y, classes, missing_label, start)
     weighted_rows = 0 if sample_weight is None else count_rows(X)
     X, y, frequency, kept = counted(X, y, sample_weight)
+    shared = shared.replaced_by(X)
     weighted_rows *= frequency is not None or kept is not None
     if isinstance(model, str) and model == "auto":
         _refuse_beside_auto(locals())
         check_pairing(X, y)
-        features = learn_blended(X, encoder, frequency)
-        x = applied(features, X)
+        features = learn_blended(shared, encoder, frequency)
+        matrix = applied(features, shared)
         declared = classes
-        classes, labels = _labeled(y, x.shape[0], declared, missing_label)
+        classes, labels = _labeled(y, matrix.value.shape[0], declared, missing_label)
         _check_classes(classes, labels)
         options = {"classes": classes, "missing_label": missing_label, "seed": whole("seed", seed)}
-        own = {name: partial(_member, program, X, y, encoder, options) for name, program in members_of(members).items()}
-        blend = fit_auto(features, x, classes, labels, missing_label, options["seed"], own, frequency)
+        own = {
+            name: partial(_member, program, shared, y, encoder, options)
+            for name, program in members_of(members).items()
+        }
+        blend = fit_auto(features, matrix, classes, labels, missing_label, options["seed"], own, frequency)
         if declared is None:
             require_known_order(blend, X, y)
         return replace(blend, members=tuple(replace(member, weighted_rows=weighted_rows) for member in blend.members))
@@ -147,9 +155,9 @@ def fit(
         raise ValueError('members are programs for "auto" to blend. Pass model="auto", or leave members out.')
     model = with_guide(cast(Model, model), guide)
     searched = isinstance(unlabeled_weight, str) and unlabeled_weight == "auto"
-    features = features_for(model, X, frequency, encoder)
+    features = features_for(model, shared, frequency, encoder)
     check_pairing(X, y)
-    x = applied(features, X)
+    x = applied(features, shared).value
     declared = classes
     program, classes, labels = _read_with_labels(
         specialised(model, features.levels), features, y, x.shape[0], declared, missing_label
@@ -194,7 +202,7 @@ def fit(
 
 def _member(
     model: Model,
-    X: Rows,
+    X: Reusable[Rows],
     y: Targets,
     encoder: Pretrained | None,
     options: dict[str, Any],
@@ -203,7 +211,7 @@ def _member(
 ) -> tuple[Fit, Pool]:
     """The user's program sees X as it would on its own."""
     if not np.array_equal(rows, np.arange(len(y))):
-        X, y = take_rows(X, rows), take_rows(y, rows)
+        X, y = Reusable(take_rows(X.value, rows)), take_rows(y, rows)
     binary = binary_on(model, X, encoder)
     if binary and binary.regression:
         raise ValueError(f'{name_of(model)} is a regression, and "auto" blends classifiers. Leave it out of members.')
@@ -212,16 +220,19 @@ def _member(
             f"{name_of(model)} has a site 'labeled', and \"auto\" takes labels as random. Fit it by itself."
         )
     member = fit(model, X, y, sample_weight=frequency, encoder=encoder, integrate=[], **options)
-    if member.unmasked(X, y) is not y:
+    if member.unmasked(X.value, y) is not y:
         raise ValueError(
             f'{name_of(model)} masks some labels, and the members of "auto" share theirs. Make those blanks in y.'
         )
     return member, member.pool(X).counted(frequency)
 
 
-@once(keep=4)
 def features_for(model: Any, X: Rows, frequency: Frequency = None, encoder: Pretrained | None = None) -> Features:
     """A model may ask for categories as indicator columns, and for its gaps to be filled."""
+    return reusable(X).result(_learn_features, model, frequency, encoder, keep=4)
+
+
+def _learn_features(X: Rows, model: Any, frequency: Frequency, encoder: Pretrained | None) -> Features:
     require_program(model)
     if encoder is not None:
         named = () if Call(model, 2).built_in else receivers_of(model, names_in(X)).named

@@ -17,7 +17,7 @@ from ssl_prob.inference.margin import Hyperplane
 from ssl_prob.labels.reading import Targets
 from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.precision import in_float64
-from ssl_prob.runtime.reuse import reusing
+from ssl_prob.runtime.reuse import reusable
 from ssl_prob.runtime.tracing import with_numpy
 from ssl_prob.selection.request import Choice, Request, at_random, best
 from ssl_prob.selection.resampling import GAP, optimum
@@ -103,12 +103,13 @@ def select(
         raise ValueError(f'Strategy {name!r} does not look at a target. Use "auto", "fisher" or "resample".')
     if encoder is not None and fit is not None:
         raise ValueError("A fit remembers its encoder, so leave encoder out. It is for a first batch, with fit=None.")
+    shared = reusable(X)
+    X = shared.value
     check_indexes(X, y=y, sample_weight=sample_weight, cost=cost, candidates=candidates)
     fits, labels = as_tasks(fit, X, y)
     if not callable(strategy):
-        rows = X if encoder is None else vectors_of(X, pretrained(encoder))
-        with reusing():
-            batch = _built_in(name, fits, rows, labels, n, seed, random_share, candidates, cost, target, sample_weight)
+        rows = shared if encoder is None else vectors_of(X, pretrained(encoder))
+        batch = _built_in(name, fits, rows, labels, n, seed, random_share, candidates, cost, target, sample_weight)
         return replace(batch, index=_names(X, batch.indices))
     given = weighed(fits, X, labels, sample_weight)
     free = np.flatnonzero((~labels_of(fits, given.X, given.y)[2]).any(axis=0).ravel())
@@ -228,8 +229,7 @@ def resampling(
     """
     n, seed = None if n is None else whole("n", n, 1), whole("seed", seed)
     fit, y = as_tasks(fit, X, y)
-    with reusing():
-        request, positions = request_of(fit, X, y, seed, candidates, cost, target, sample_weight=sample_weight)
+    request, positions = request_of(fit, X, y, seed, candidates, cost, target, sample_weight=sample_weight)
     if not request.tasks:
         raise ValueError("Equation (4) needs what sp.fit returns.")
     if not len(request.free):

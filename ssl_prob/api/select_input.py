@@ -24,6 +24,7 @@ from ssl_prob.labels.tags import is_tags, read_tags
 from ssl_prob.labels.weights import Counted, counted
 from ssl_prob.program.pool import Pool
 from ssl_prob.runtime.frequency import Frequency, taken
+from ssl_prob.runtime.reuse import Reusable, reusable
 from ssl_prob.selection.request import Request
 from ssl_prob.selection.task import Population, Task
 
@@ -54,6 +55,8 @@ def request_of(
     sample_weight: ArrayLike | None = None,
 ) -> tuple[Request, np.ndarray]:
     """A request for no rows yet, and the position in X of each of its rows."""
+    shared = reusable(X)
+    X = shared.value
     rng, n_rows = np.random.default_rng(seed), count_rows(X)
     allowed, cost = row_mask("candidates", candidates, n_rows), costs_of(cost, n_rows)
     positions, tasks, one_class = np.arange(n_rows), [], False
@@ -78,7 +81,9 @@ def request_of(
                 X, labeled, allowed, cost = take_rows(X, kept), labeled[:, kept], allowed[kept], cost[kept]
                 positions, frequency, codes = positions[kept], taken(frequency, kept), [own[kept] for own in codes]
                 notes[f"A sample of {len(positions):,} rows stands for the {n_rows:,} of X."] = None
-        tasks = [task for i, f in enumerate(fits) for task in _tasks(f, X, labeled[i], codes[i], target, i, frequency)]
+        rows = shared.replaced_by(X)
+        aim = Reusable(target)
+        tasks = [task for i, f in enumerate(fits) for task in _tasks(f, rows, labeled[i], codes[i], aim, i, frequency)]
         x = tasks[0].rows.pool.x
         for sites in filter(None, (task.rows.fit.settings.integrate for task in tasks)):
             notes[f"The effects {list(sites)} count as parameters, with their prior at its fitted scale."] = None
@@ -128,21 +133,21 @@ def _has_one_class(fit: Fitted, labels: Likelihoods) -> bool:
 
 
 def _tasks(
-    fit: Fitted, X: Rows, labeled: np.ndarray, codes: np.ndarray, target: Rows, asker: int, frequency: Frequency
+    fit: Fitted, X: Reusable, labeled: np.ndarray, codes: np.ndarray, target: Reusable, asker: int, frequency: Frequency
 ) -> list[Task]:
-    if target is not None and not count_rows(target):
+    if target.value is not None and not count_rows(target.value):
         raise ValueError("target has no rows. Give rows like those to be predicted, or leave it out.")
     parts = fit.parts
     weights, program = _consulted(parts), parts[0].fit.program
     by_guide = program.trees.classifies and program.n_states == program.n_classes  # its q(y | x) is what predicts
 
-    def populations(X: Rows, frequency: Frequency = None) -> list[Population]:
+    def populations(X: Reusable, frequency: Frequency = None) -> list[Population]:
         encoded = fit.encode(X)
         pools = fit.pools(encoded)
         log_p = np.log(np.maximum(fit.probabilities(encoded), 1e-300)) if len(parts) > 1 or by_guide else None
         return [Population(parts[i].fit, pools[i].counted(frequency), log_p, _scale(parts[i].fit)) for i in weights]
 
-    aims = [None] * len(weights) if target is None else populations(target)
+    aims = [None] * len(weights) if target.value is None else populations(target)
     return [
         Task(rows, labeled, codes, functools.partial(_marginal, rows.fit, rows.pool), aim, weight, asker)
         for rows, aim, weight in zip(populations(X, frequency), aims, weights.values(), strict=True)

@@ -23,7 +23,7 @@ from ssl_prob.labels.reading import Targets, is_sure, read_labels, stated_order
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.runtime.progress import counting
-from ssl_prob.runtime.reuse import reusing
+from ssl_prob.runtime.reuse import Reusable
 from ssl_prob.selection.strategies import STRATEGIES
 
 Chooser = str | OwnStrategy
@@ -66,7 +66,7 @@ class Curves:
 
 class Trial(NamedTuple):
     model: Model | str
-    X: Rows
+    X: Reusable[Rows]
     ask: Callable[[np.ndarray], np.ndarray]  # positions -> (positions, tasks)
     classes: list[Any]  # of each task; None for a regression
     options: dict[str, Any]
@@ -89,7 +89,6 @@ class Trial(NamedTuple):
             yield (fits := [self.fitted(y, task, start) for task, start in zip(tasks, fits, strict=True)])
 
 
-@reusing()
 def simulate(
     model: Model | str,
     X: Rows,
@@ -132,7 +131,11 @@ def simulate(
         raise ValueError("y_test has blanks or a OneOf. Keep only its rows with a sure label.")
     if options.get("encoder") is not None:
         options["encoder"] = pretrained(options["encoder"])  # so that a function's vectors last
-    trial = Trial(model, X, _asker(oracle, n_rows, len(tests)), _classes(model, X, oracle, tests, options), options)
+    pool = Reusable(X)
+    test_rows = Reusable(X_test)
+    trial = Trial(
+        model, pool, _asker(oracle, n_rows, len(tests)), _classes(model, pool, oracle, tests, options), options
+    )
     tasks, records = list(range(len(tests))), []
     names = list(getattr(y_test, "columns", tasks))
     with counting("Simulating", "rounds", runs * len(choosers) * len(sizes)) as advance:
@@ -148,7 +151,7 @@ def simulate(
                 groups = [tasks] if shared else [[task] for task in tasks]
                 loops = [trial.rounds(chooser, group, y, [fits[t] for t in group], sizes, run) for group in groups]
                 for size, *current in zip(sizes, *loops, strict=True):
-                    scores = _scores([f for group in current for f in group], X_test, tests, names)
+                    scores = _scores([f for group in current for f in group], test_rows, tests, names)
                     where = {"strategy": name, "run": run, "labels": size}
                     records += [{**where, "task": task, **score} for task, score in scores.items()]
                     advance()

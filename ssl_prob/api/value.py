@@ -28,6 +28,7 @@ from ssl_prob.inference.protocol import Fitted
 from ssl_prob.labels.evidence import UNLABELED
 from ssl_prob.labels.reading import Targets
 from ssl_prob.runtime.precision import in_float64
+from ssl_prob.runtime.reuse import Reusable
 from ssl_prob.runtime.threads import together
 
 SIDE_BY_SIDE = 2**19  # numbers; with more, either half of the work fills the cores, and their memory would add up
@@ -108,14 +109,15 @@ def value(
     """
     if isinstance(fit, TagsFit):
         columns, of_tag = fit.columns(X, y), partial(value, random_rows=random_rows, sample_weight=sample_weight)
-        return tags_value(for_each(fit.by_tag, lambda tag, own: of_tag(own, X, columns[tag])))
+        shared = Reusable(X)
+        return tags_value(for_each(fit.by_tag, lambda tag, own: of_tag(own, shared, columns[tag])))
     return value_in(value_input(fit, X, y, random_rows, sample_weight))
 
 
 @in_float64
 def value_in(case: ValueInput) -> Value:
     jobs: list[Callable[[], Any]] = [partial(promise_of, case), partial(_evidence, case)]
-    small = case.x.size <= SIDE_BY_SIDE
+    small = case.x.value.size <= SIDE_BY_SIDE
     (promise, error, caveats), found = together(jobs, "Valuing the rows") if small else [job() for job in jobs]
     return replace(found, equivalent_labels=promise, equivalent_labels_error=error, notes=(*found.notes, *caveats))
 
@@ -141,11 +143,11 @@ def _evidence(case: ValueInput) -> Value:
     if not np.any(random & labels.sure):
         finding = "No label was drawn at random, so none can measure the accuracy."
         return _unmeasured(case, note("too few random", finding, "Label some rows at random." + of_one_of))
-    numbers = as_coordinates(x, fit.encoder.levels)
+    numbers = as_coordinates(x.value, fit.encoder.levels)
     views = comparison.views
     others = None
     if not views:
-        learned = learn_views(numbers, len(fit.classes), seed, words=fit.encoder.kind == "text")
+        learned = x.replaced_by(numbers).result(learn_views, len(fit.classes), seed, fit.encoder.kind == "text")
         views = learned.smooth.z, learned.graph.z
         others = partial(judges, learned, labels, len(fit.classes), seed)
     found = evidence_of(comparison, labels, random, views, fit.classes, (math.ceil(n_l), math.ceil(n_u)), seed, others)

@@ -15,7 +15,7 @@ from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.labels.reading import Targets, check_pairing
 from ssl_prob.runtime.frequency import Frequency, cases
 from ssl_prob.runtime.precision import in_float64
-from ssl_prob.runtime.reuse import rows_at
+from ssl_prob.runtime.reuse import Reusable, reusable, rows_at
 
 
 class ValueInput(NamedTuple):
@@ -23,7 +23,7 @@ class ValueInput(NamedTuple):
 
     fit: Fitted
     rows: np.ndarray  # their positions in X
-    x: Matrix
+    x: Reusable[Matrix]
     labels: Likelihoods
     random: np.ndarray  # a mask of the labels that were drawn at random
     n_l: float  # sure labels
@@ -42,12 +42,14 @@ def value_input(
         remedy = " Pass the estimator's fit_." * hasattr(fit, "fit_")
         remedy += " Pass the fit of one tag, fit.by_tag[tag]." * hasattr(fit, "by_tag")
         raise TypeError(f"fit must be what sp.fit returned, not {type(fit).__name__}.{remedy}")
+    shared = reusable(X)
+    X = shared.value
     check_pairing(X, y)
     check_indexes(X, random_rows=random_rows if getattr(random_rows, "dtype", None) == np.bool_ else None)
     first, drawn = fit.parts[0].fit, row_mask("random_rows", random_rows, count_rows(X))
     X, y, frequency, _ = given = first.counted(X, y, sample_weight)
-    encoded = fit.encode(X)
-    if not (n_rows := encoded[0].shape[0]):
+    encoded = fit.encode(shared.replaced_by(X))
+    if not (n_rows := encoded[0].value.shape[0]):
         raise ValueError("X has no rows. Pass the rows that the model was fitted on.")
     labels, seed = fit.labels(y, n_rows), first.settings.seed
     labeled = labels.known
@@ -64,7 +66,7 @@ def value_input(
         recipe = fit.recipe(encoded, labels, chosen, thinned, frequency)
         for learner in recipe.learners:
             require_no_indicator_as_data(learner.pool, labels.known)
-        comparison = comparison_of(recipe, labels.codes, copies_of(encoded[0], labels))
+        comparison = comparison_of(recipe, labels.codes, copies_of(encoded[0].value, labels))
     return ValueInput(
         fit,
         given.in_x(rows),

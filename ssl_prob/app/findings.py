@@ -32,7 +32,6 @@ from ssl_prob.loop.pool import Pool
 from ssl_prob.loop.state import State, state_of
 from ssl_prob.loop.status import Status, value_of
 from ssl_prob.runtime.progress import reported_to
-from ssl_prob.runtime.reuse import reusing
 from ssl_prob.storage import archive
 
 PRECISION = 0.95  # of the predictions that are marked as safe to accept
@@ -61,32 +60,29 @@ class Adviser:
         notes: list[str] = []
         with collected_warnings() as warnings, store.kept_in(job.folder), reported_to(progress):
             state = self._state = self._state_of(history, progress, notes)
-            with reusing(state.data.reused):
-                if state.can_fit:
-                    progress(f"Fitting {job.model} on {len(data.rows):,} rows (a first run is the slowest)")
-                    notes += on_hidden_copies(state.data.X, data.index.mask(history.labels))
-                described = _described(state, job.model)
-                progress("Working out how things stand")
-                status, value = _standing(state, notes)
-                progress("Choosing the rows to label next")
-                after, batch, proposed = _next_batch(state, n, on_page)
-                withheld = Pool(after, data.index, after.needed).withheld
-                accepted, refusal = _accepted(state, status)
-                findings = described | _measured(state, status, value)
-                findings["accept"] = {"precision": PRECISION, "rows": np.sum(accepted & ~withheld), "reason": refusal}
-                findings["batch"] = _listed(batch, data.rows.index)
-                predictions = model = None
-                if state.can_fit:
-                    progress("Predicting every row")
-                    predictions = predictions_of(
-                        state.fit, state.data.X, data.rows.index.rename(data.id_column), history.type, notes
-                    )
-                    predictions[SAFE] = np.where(accepted, "yes", "no" if accepted.any() else "cannot vouch yet")
-                    model = _saved(state.fit, None if data.layout.numbering else data.id_column, notes)
-                with collected_warnings():
-                    places = pool_map(
-                        data, state.data.encoder, np.flatnonzero(data.index.mask(history.labels)), batch.rows
-                    )
+            if state.can_fit:
+                progress(f"Fitting {job.model} on {len(data.rows):,} rows (a first run is the slowest)")
+                notes += on_hidden_copies(state.data.X, data.index.mask(history.labels))
+            described = _described(state, job.model)
+            progress("Working out how things stand")
+            status, value = _standing(state, notes)
+            progress("Choosing the rows to label next")
+            after, batch, proposed = _next_batch(state, n, on_page)
+            withheld = Pool(after, data.index, after.needed).withheld
+            accepted, refusal = _accepted(state, status)
+            findings = described | _measured(state, status, value)
+            findings["accept"] = {"precision": PRECISION, "rows": np.sum(accepted & ~withheld), "reason": refusal}
+            findings["batch"] = _listed(batch, data.rows.index)
+            predictions = model = None
+            if state.can_fit:
+                progress("Predicting every row")
+                predictions = predictions_of(
+                    state.fit, state.data.shared, data.rows.index.rename(data.id_column), history.type, notes
+                )
+                predictions[SAFE] = np.where(accepted, "yes", "no" if accepted.any() else "cannot vouch yet")
+                model = _saved(state.fit, None if data.layout.numbering else data.id_column, notes)
+            with collected_warnings():
+                places = pool_map(data, state.data.encoder, np.flatnonzero(data.index.mask(history.labels)), batch.rows)
         notes += [warning for warning in dict.fromkeys(warnings) if topic_of(warning) not in _WORDED]
         worded = [for_command_line(note, data.rows.index) for note in dict.fromkeys(notes)]
         findings["files"] = [name for name, made in ((PREDICTIONS, predictions), (MODEL, model)) if made is not None]

@@ -28,7 +28,7 @@ from ssl_prob.features.pretrained import store
 from ssl_prob.labels.types import ClassType, LabelType, TagType
 from ssl_prob.runtime.files import write_atomically
 from ssl_prob.runtime.progress import reported_to
-from ssl_prob.runtime.reuse import applied, reusing
+from ssl_prob.runtime.reuse import Reusable, applied
 from ssl_prob.storage.folders import TEXT
 from ssl_prob.storage.images import unreadable_images
 from ssl_prob.storage.sheets import csv_bytes
@@ -68,7 +68,7 @@ def predict_file(request: Request, progress: Progress) -> tuple[pd.DataFrame, li
             raise EncoderError(_IN_PYTHON.sub("Name it with --encoder FILE.py:FUNCTION.", str(error))) from None
         X, ids, notes = _rows(request, fit.encoder.base, usual_id)
         kind = TagType(request.tags or _separator(saved.parent) or ";") if isinstance(fit, TagsFit) else ClassType()
-        predictions = predictions_of(fit, X, ids, kind, notes)
+        predictions = predictions_of(fit, Reusable(X), ids, kind, notes)
     return predictions, notes + [warning for warning in dict.fromkeys(warnings) if topic_of(warning) != WORDLESS]
 
 
@@ -118,8 +118,7 @@ def _rows(request: Request, features: Features, usual_id: str | None) -> tuple[A
     return X, ids, file.notes + remarks
 
 
-@reusing()
-def predictions_of(fit: Any, X: Any, ids: pd.Series | pd.Index, kind: LabelType, notes: list[str]) -> pd.DataFrame:
+def predictions_of(fit: Any, X: Reusable, ids: pd.Series | pd.Index, kind: LabelType, notes: list[str]) -> pd.DataFrame:
     """The id, the prediction, a probability a class or tag, and a warning if a text has no known word."""
     if fit.classes is None:
         table = pd.DataFrame({"prediction": fit.predict(X)})
@@ -130,7 +129,7 @@ def predictions_of(fit: Any, X: Any, ids: pd.Series | pd.Index, kind: LabelType,
     table.insert(0, ids.name, list(ids), allow_duplicates=True)
     features = fit.encoder.base
     if features.kind == "text" or isinstance(features, EmbeddedFeatures):
-        wordless = features.wordless(applied(features, X))
+        wordless = features.wordless(applied(features, X).value)
         if wordless.any():
             marks = np.where(wordless, f"{WORDLESS}: {features.without_words}", "")
             table.insert(table.shape[1], WARNING, marks, allow_duplicates=True)

@@ -28,7 +28,7 @@ from ssl_prob.labels.reading import Targets
 from ssl_prob.program.pool import Pool
 from ssl_prob.runtime.frequency import Frequency, or_ones
 from ssl_prob.runtime.precision import in_float64
-from ssl_prob.runtime.reuse import applied, once, remembered, reusing
+from ssl_prob.runtime.reuse import Reusable, applied, reusable
 from ssl_prob.runtime.threads import together
 from ssl_prob.runtime.tracing import with_numpy
 from ssl_prob.storage import archive
@@ -95,13 +95,17 @@ class AutoFit:
     @with_numpy
     def predict_proba(self, X: Rows) -> np.ndarray:
         """The calibrated blend of the members' p(y | x), with one column for each of `classes`."""
-        return self.probabilities([encoder.for_prediction(X) for encoder in self._encoders])
+        shared = reusable(X)
+        for encoder in self._encoders:
+            encoder.for_prediction(shared)  # for its warnings
+        return self.probabilities(self.encode(shared))
 
     @with_numpy
     def log_likelihood(self, X: Rows, y: Targets = None, *, sample_weight: ArrayLike | None = None) -> float:
         """Σ labeled log p(y | x), as for a discriminative program: the blend has no density of x."""
-        X, y, frequency, _ = self.members[0].counted(X, y, sample_weight, new_rows=True)
-        p = self.probabilities(self.encode(X))
+        shared = reusable(X)
+        X, y, frequency, _ = self.members[0].counted(shared.value, y, sample_weight, new_rows=True)
+        p = self.probabilities(self.encode(shared.replaced_by(X)))
         labels = self.labels(y, len(p))
         known = labels.known
         return float(or_ones(frequency, len(p))[known] @ np.log(labels[known].probability(p[known])))
@@ -173,19 +177,20 @@ class AutoFit:
 
     def _seen(self, encoded: Encoded) -> Seen:
         known, seen = _last_seen.get(self.members[0], ("", Seen([], [])))
-        if known != (name := digest(tuple(encoded))):
+        name = "".join(x.result(digest) for x in encoded)
+        if known != name:
             seen = self._features(encoded)
-            if encoded[0].shape[0] <= KEPT_ROWS:
+            if encoded[0].value.shape[0] <= KEPT_ROWS:
                 _last_seen[self.members[0]] = name, seen
         return seen
 
     def _features(self, encoded: Encoded) -> Seen:
         views = [member.encoder for member in self.members if isinstance(member.encoder, View)]
-        own = [encoded[self._encoders.index(member.encoder.base)] for member in self.members[len(views) :]]
-        if not encoded[0].shape[0]:
-            return Seen([], [view.of_matrix(encoded[0]) for view in views] + own)
+        own = [encoded[self._encoders.index(member.encoder.base)].value for member in self.members[len(views) :]]
+        if not encoded[0].value.shape[0]:
+            return Seen([], [view.of_matrix(encoded[0].value) for view in views] + own)
         series = tuple(without_labels(view.steps) for view in views)
-        before = through(series, encoded[0])
+        before = encoded[0].result(through, series, keep=3)
         after = [
             view.steps[-1](z) if steps != view.steps else z
             for view, steps, z in zip(views, series, before, strict=True)
@@ -194,11 +199,12 @@ class AutoFit:
 
     @in_float64
     def probabilities(self, encoded: Encoded) -> np.ndarray:
-        p = remembered(partial(self._blended, encoded), self.members, tuple(encoded)) ** (1 / self._temperature)
+        blended = encoded[0].remembered(AutoFit._blended, self.members, partial(self._blended, encoded))
+        p = blended ** (1 / self._temperature)
         return corrected(self.calibration, p / p.sum(1, keepdims=True))
 
     def _blended(self, encoded: Encoded) -> np.ndarray:
-        blend, n_rows = Blend(self.weights, self._temperatures, self._power), encoded[0].shape[0]
+        blend, n_rows = Blend(self.weights, self._temperatures, self._power), encoded[0].value.shape[0]
 
         def of_rows(x: Matrix, seen: Seen) -> np.ndarray:
             log_p = np.array(list(map(_logits, self.members, seen.after)))
@@ -210,14 +216,13 @@ class AutoFit:
             return p
 
         def of_block(start: int) -> np.ndarray:
-            with reusing({}):  # nobody will ask for these again
-                rows = [x[start : start + BLOCK_ROWS] for x in encoded]
-                return of_rows(rows[0], self._features(rows))
+            rows = [Reusable(x.value[start : start + BLOCK_ROWS]) for x in encoded]
+            return of_rows(rows[0].value, self._features(rows))
 
         if n_rows > KEPT_ROWS:
             blocks = (partial(of_block, start) for start in range(0, n_rows, BLOCK_ROWS))
             return np.concatenate(together(blocks, "Predicting"))
-        return of_rows(encoded[0], self._seen(encoded)) if n_rows else np.zeros((0, len(self.classes)))
+        return of_rows(encoded[0].value, self._seen(encoded)) if n_rows else np.zeros((0, len(self.classes)))
 
     def recipe(
         self, encoded: Encoded, labels: Likelihoods, chosen: np.ndarray, thinned: float, frequency: Frequency = None
@@ -235,7 +240,7 @@ class AutoFit:
             alone=np.flatnonzero(self._supervised).tolist(),
             prior=leaning_to_first(len(pools)) if self._prior is None else self._prior,
             held_out=self._held_out
-            if self._digest == digest(tuple(encoded[:1]), labels.codes, labels.table, frequency)
+            if self._digest == encoded[0].result(digest, labels.codes, labels.table, frequency)
             else None,
             views=smooth_and_graph([pool.x for pool in pools]),
             temperature=self._temperature,
@@ -251,15 +256,11 @@ def _logits(member: Fit, z: Matrix) -> np.ndarray:
     return member.logits(member.bound(z))  # which says why a row has no finite probability
 
 
-@once()
-def digest(encoded: tuple[Matrix, ...], *more: np.ndarray | None) -> str:
-    hashed = hashlib.sha256()
-    for x in encoded:
-        hashed.update(repr((x.shape, x.dtype.str)).encode())
-        for array in (
-            *(array for array in more if array is not None),
-            *((x,) if isinstance(x, np.ndarray) else (x.data, x.indices, x.indptr)),
-        ):
+def digest(x: Matrix, *more: np.ndarray | None) -> str:
+    hashed = hashlib.sha256(repr((x.shape, x.dtype.str)).encode())
+    own = (x,) if isinstance(x, np.ndarray) else (x.data, x.indices, x.indptr)
+    for array in (*more, *own):
+        if array is not None:
             hashed.update(np.ascontiguousarray(array).data)
     return hashed.hexdigest()
 

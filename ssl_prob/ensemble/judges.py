@@ -15,7 +15,9 @@ from ssl_prob.runtime.threads import together
 
 def judges(views: Views, labels: Likelihoods, n_classes: int, seed: int, folds: Folds) -> list[Predictions]:
     def judge(candidate: Candidate) -> Predictions:
-        _, model, (z, steps), settings, *_ = candidate
+        _, model, seen, settings, *_ = candidate
+        z = seen.z
+        steps = seen.steps
         estimate, held_out, learned = solver_for(model, steps, settings, z, None, n_classes).solve(labels, folds)
         logits = logits_of(model, estimate.params, learned[0](z) if learned else z)
         return Predictions(softmax(logits, axis=1), softmax(held_out, axis=1))

@@ -21,7 +21,7 @@ from ssl_prob.inference.estimate import Settings
 from ssl_prob.models.linear import log_odds
 from ssl_prob.models.normal import isotropic
 from ssl_prob.program.trace import Model
-from ssl_prob.runtime.reuse import once
+from ssl_prob.runtime.reuse import Reusable
 
 SCALE = 2.0  # the features carry each member's prior variance, so that one compiled program serves them all
 MAP = Settings("map", tol=1e-7)
@@ -41,11 +41,11 @@ class Candidate(NamedTuple):
     prior: float = 1.0  # its share of the weight before any label, relative to the others'
 
 
-def candidates(features: Features, x: Matrix, counts: np.ndarray, seed: int) -> list[Candidate]:
+def candidates(features: Features, x: Reusable[Matrix], counts: np.ndarray, seed: int) -> list[Candidate]:
     """`counts` are the labels of each class."""
     if isinstance(features, EmbeddedFeatures):
-        return _seeded(_for_vectors(learn_vector_views(features, x, len(counts), seed), counts), seed)
-    return on_views(learn_views(x, len(counts), seed, words=features.kind == "text"), counts, seed)
+        return _seeded(_for_vectors(x.result(learn_vector_views, features, len(counts), seed), counts), seed)
+    return on_views(x.result(learn_views, len(counts), seed, features.kind == "text"), counts, seed)
 
 
 def on_views(views: Views, counts: np.ndarray, seed: int) -> list[Candidate]:
@@ -65,13 +65,14 @@ def _for_tables(views: Views, counts: np.ndarray, seed: int) -> Iterator[Candida
     yield _on_all_columns("logistic", views, 30)
     yield _logistic("logistic, kernel", views.smooth, 80, supervised=True)._replace(prior=0.5)
     yield _logistic("logistic, graph", views.graph, 50)
-    few = compact(views.plain, seed)
+    few = views.plain.derived(compact, seed)
     weighted = replace(EM, unlabeled_weight=_pool_weight(few, counts, 5.0))
     yield Candidate("gaussian, tied", models.gaussian("tied"), few, weighted, prior=2.0)
     yield Candidate("gaussian, full", models.gaussian("full"), few, EM)
     yield _on_all_columns("logistic, shrunk", views, 3)
-    yield _logistic("logistic, whitened", whitened(views.plain, seed), 50)
-    yield Candidate("logistic, sparse effects", models.logistic(SCALE), _curved(views.plain), MAP, supervised=True)
+    yield _logistic("logistic, whitened", views.plain.derived(whitened, seed), 50)
+    curved = views.plain.derived(_curved)
+    yield Candidate("logistic, sparse effects", models.logistic(SCALE), curved, MAP, supervised=True)
     yield Candidate("forest", log_odds(), views.wide or views.plain, MAP, supervised=True, prior=2.0)
 
 
@@ -81,7 +82,6 @@ def _on_all_columns(name: str, views: Views, logit_variance: float) -> Candidate
     return Candidate(name, models.logistic(logit_variance**0.5), views.wide, MAP, supervised=True)
 
 
-@once()
 def _curved(plain: Transformed) -> Transformed:
     seen = plain.then(learn_curves(plain.z))
     return seen.then(Affine(np.ones(seen.z.shape[1]), -seen.z.mean(0))).then(ZeroPadding(WIDTH))
@@ -90,7 +90,8 @@ def _curved(plain: Transformed) -> Transformed:
 def _for_documents(views: Views, counts: np.ndarray) -> Iterator[Candidate]:
     # On few labels of long sparse rows, an intercept or a common class would take most predictions.
     balanced = replace(MAP, class_shares=(1 / len(counts),) * len(counts))
-    yield Candidate("logistic", models.logistic(10 / LONG), _long(views.plain), balanced, supervised=True, prior=1.5)
+    long = views.plain.derived(_long)
+    yield Candidate("logistic", models.logistic(10 / LONG), long, balanced, supervised=True, prior=1.5)
     yield _logistic("logistic, topics", views.smooth, 50)
     yield _logistic("logistic, graph", views.graph, 50)
     if not (views.plain.z.data < 0).any():
@@ -98,7 +99,6 @@ def _for_documents(views: Views, counts: np.ndarray) -> Iterator[Candidate]:
         yield Candidate("multinomial", models.multinomial(smoothing=0.04), views.plain, settings)
 
 
-@once()
 def _long(plain: Transformed) -> Transformed:
     return plain.then(RowNormalizer(LONG))
 
@@ -115,18 +115,17 @@ def _for_vectors(views: VectorViews, counts: np.ndarray) -> Iterator[Candidate]:
         yield _on_all_columns("columns: logistic", views.table, 30)
         yield _logistic("columns: kernel", views.table.smooth, 80, supervised=True)
     if views.words is None or views.both is None or views.everything is None:
-        yield Candidate("gaussian, tied", models.gaussian("tied"), _first(views.vectors.leading, width), held)
+        yield Candidate("gaussian, tied", models.gaussian("tied"), views.vectors.leading.derived(_first, width), held)
         return
     worded = [
         *(c._replace(name=f"words: {c.name}", prior=1.0) for c in _for_documents(views.words, counts)),
         _logistic("both: logistic", views.everything, 80),
         _logistic("both: neighbours", views.both.smoothed, 80),
-        Candidate("both: gaussian, tied", models.gaussian("tied"), _first(views.both.leading, width), held),
+        Candidate("both: gaussian, tied", models.gaussian("tied"), views.both.leading.derived(_first, width), held),
     ]
     yield from (candidate._replace(worded=True) for candidate in worded)
 
 
-@once()
 def _first(seen: Transformed, width: int) -> Transformed:
     return seen.then(ColumnSubset(np.arange(min(width, seen.z.shape[1])), True))
 
@@ -137,10 +136,9 @@ def _pool_weight(seen: Transformed, counts: np.ndarray, rows_a_label: float) -> 
 
 
 def _logistic(name: str, seen: Transformed, logit_variance: float, supervised: bool = False) -> Candidate:
-    return Candidate(name, models.logistic(SCALE), _scaled(seen, logit_variance), MAP, supervised)
+    return Candidate(name, models.logistic(SCALE), seen.derived(_scaled, logit_variance), MAP, supervised)
 
 
-@once(keep=12)
 def _scaled(seen: Transformed, logit_variance: float) -> Transformed:
     return seen.spread(logit_variance / SCALE**2).then(ZeroPadding(WIDTH))
 

@@ -30,7 +30,7 @@ from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import prior_of
 from ssl_prob.program.read import read
 from ssl_prob.runtime.frequency import Frequency, cases, or_ones
-from ssl_prob.runtime.reuse import rows_at
+from ssl_prob.runtime.reuse import Reusable, rows_at
 from ssl_prob.runtime.threads import together
 
 WEIGHTS = (0.0, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)  # the values of λ that are tried
@@ -42,7 +42,7 @@ OwnMember = Callable[[np.ndarray, Frequency], tuple[Fit, Pool]]  # fits a user's
 
 def fit_auto(
     features: Features,
-    x: Matrix,
+    matrix: Reusable[Matrix],
     classes: np.ndarray,
     labels: Likelihoods,
     missing_label: Any,
@@ -52,9 +52,11 @@ def fit_auto(
 ) -> AutoFit:
     n_unlabeled = cases(frequency, ~labels.known)
     rows, frequency = stand_ins(labels.known, frequency, seed)
-    x, labels = rows_at(x, rows), labels[rows]
+    matrix = rows_at(matrix, rows)
+    x = matrix.value
+    labels = labels[rows]
     added = [fit_on(rows, frequency) for fit_on in own.values()]  # first, as a user's program may be refused
-    tried = candidates(features, x, labels.tally(len(classes)), seed)
+    tried = candidates(features, matrix, labels.tally(len(classes)), seed)
 
     folds, copies = _folds(x, labels, seed)
     built_in = partial(
@@ -75,7 +77,7 @@ def fit_auto(
     if len(truth) >= TO_SHARPEN:
         temperature = float(calibrated(np.log(blend(log_p)[None] + 1e-300), truth, FINAL_TEMPERATURES)[0])
     supervised = (*(c.supervised for c in tried), *(member.parts[0].supervised for member, _ in added))
-    weighing = blend.temperatures, temperature, supervised, log_p, digest((x,), labels.codes, labels.table, frequency)
+    weighing = blend.temperatures, temperature, supervised, log_p, digest(x, labels.codes, labels.table, frequency)
     names, worded = (*(c.name for c in tried), *own), tuple(i for i, c in enumerate(tried) if c.worded)
     abstention = abstention_of(worded, cast(EmbeddedFeatures, features), x[labels.known]) if worded else None
     novelty = None
@@ -95,7 +97,9 @@ def _member(
     candidate: Candidate,
 ) -> tuple[Fit, np.ndarray]:
     """With its held-out logits."""
-    _, model, (z, steps), settings, *_ = candidate
+    _, model, seen, settings, *_ = candidate
+    z = seen.z
+    steps = seen.steps
     estimate, logits, learned = solver_for(model, steps, settings, z, frequency, len(classes)).solve(labels, folds)
     weights = or_ones(frequency, len(labels)) * np.where(labels.known, 1.0, settings.unlabeled_weight)
     if estimate.params:

@@ -18,7 +18,7 @@ from ssl_prob.labels.reading import Targets
 from ssl_prob.labels.tags import check_tag_pairing, read_tags
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.progress import counting
-from ssl_prob.runtime.reuse import applied, reusing
+from ssl_prob.runtime.reuse import Reusable, applied, reusable
 from ssl_prob.runtime.tracing import with_numpy
 from ssl_prob.storage import archive
 
@@ -61,9 +61,9 @@ class TagsFit:
     @with_numpy
     def predict_proba(self, X: Rows) -> np.ndarray:
         """(rows, tags): the probability that the row has the tag. A row need not add up to 1."""
-        with reusing():
-            applied(self.encoder.base, X)  # first, as what it warns of concerns every tag
-            return np.column_stack(list(for_each(self.by_tag, lambda tag, fit: fit.predict_proba(X)[:, 1]).values()))
+        shared = reusable(X)
+        applied(self.encoder.base, shared)  # first, as what it warns of concerns every tag
+        return np.column_stack(list(for_each(self.by_tag, lambda tag, fit: fit.predict_proba(shared)[:, 1]).values()))
 
     @with_numpy
     def predict(self, X: Rows) -> np.ndarray:
@@ -74,7 +74,10 @@ class TagsFit:
     def log_likelihood(self, X: Rows, y: Targets = None, *, sample_weight: ArrayLike | None = None) -> float:
         """The sum of that of each tag's fit."""
         columns = self.columns(X, y)
-        terms = for_each(self.by_tag, lambda tag, fit: fit.log_likelihood(X, columns[tag], sample_weight=sample_weight))
+        shared = Reusable(X)
+        terms = for_each(
+            self.by_tag, lambda tag, fit: fit.log_likelihood(shared, columns[tag], sample_weight=sample_weight)
+        )
         return sum(terms.values())
 
     def save(self, path: str | Path) -> None:
@@ -115,9 +118,9 @@ class TagsFit:
 
 
 def for_each(by_tag: Mapping[Any, Any], work: Callable[[Any, Any], T]) -> dict[Any, T]:
-    """The `work` for each tag, with their features made once. A warning is given once, and names its tags."""
+    """The `work` for each tag. A warning is given once, and names its tags."""
     results, said = {}, {}
-    with reusing(), counting("Tags", "tags", len(by_tag)) as advance:
+    with counting("Tags", "tags", len(by_tag)) as advance:
         for tag, own in by_tag.items():
             with collected_warnings() as messages:
                 results[tag] = work(tag, own)

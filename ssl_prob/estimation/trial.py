@@ -61,4 +61,4 @@ def trial_of(fit: Fitted, encoded: Encoded, labels: Likelihoods, seed: int) -> T
     rows = subsample(labeled, seed)
     encoded, thinned = [rows_at(x, rows) for x in encoded], max(np.sum(~labeled), 1) / max(np.sum(~labeled[rows]), 1)
     recipe = fit.recipe(encoded, labels[rows], np.zeros(0, int), float(thinned))
-    return Trial(recipe, rows, labels[rows], copies_of(encoded[0], labels[rows]), seed)
+    return Trial(recipe, rows, labels[rows], copies_of(encoded[0].value, labels[rows]), seed)

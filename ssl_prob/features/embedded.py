@@ -29,7 +29,7 @@ from ssl_prob.features.sources import (
 from ssl_prob.features.words import content_lengths
 from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.layout import Layout
-from ssl_prob.runtime.reuse import once
+from ssl_prob.runtime.reuse import reusable
 
 Names = tuple[str, ...]
 
@@ -181,9 +181,12 @@ def learn_embedded(
     return EmbeddedFeatures(inner.kind, inner.names, inner.levels, inner.integer, columns, **parts)  # type: ignore[arg-type]
 
 
-@once()
 def learn_blended(X: Rows, model: Pretrained | None, frequency: Frequency) -> Features:
     """What the members of "auto" draw on."""
+    return reusable(X).result(_learn_blended, model, frequency)
+
+
+def _learn_blended(X: Rows, model: Pretrained | None, frequency: Frequency) -> Features:
     if model is None:
         return learn_flat(X, one_hot=True, fill=True, frequency=frequency)
     found = learn_embedded(X, model, lambda rows: learn_blended(rows, None, frequency), beside_words=True)

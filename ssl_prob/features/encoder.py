@@ -117,7 +117,7 @@ class Features:
 
     def for_prediction(self, X: Rows) -> Matrix:
         """The matrix, with a warning about documents that hold no known word."""
-        x = applied(self, X)
+        x = applied(self, X).value
         if rows := np.flatnonzero(self.wordless(x)).tolist():
             warn(note(WORDLESS, self.about_wordless(f"row {listed(rows)} of X"), rows=rows))
         return x

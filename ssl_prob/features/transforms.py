@@ -8,7 +8,6 @@ from scipy.sparse import csr_array, hstack, issparse, vstack
 
 from ssl_prob.features.encoder import Features, Kind, Matrix
 from ssl_prob.runtime.layout import Layout
-from ssl_prob.runtime.reuse import applied, once
 
 NEIGHBOURS = 24  # the furthest only sets the bandwidth
 BLOCK_ROWS = 2**12
@@ -174,7 +173,7 @@ class SideBySide:
     series: tuple[tuple[Step, ...], ...]
 
     def __call__(self, x: Matrix) -> Matrix:
-        return beside(through(self.series, x))
+        return beside(through(x, self.series))
 
 
 def beside(blocks: list[Matrix]) -> Matrix:
@@ -183,8 +182,7 @@ def beside(blocks: list[Matrix]) -> Matrix:
     return np.hstack(blocks)
 
 
-@once(keep=3)
-def through(series: tuple[tuple[Step, ...], ...], x: Matrix) -> list[Matrix]:
+def through(x: Matrix, series: tuple[tuple[Step, ...], ...]) -> list[Matrix]:
     """The rows after each series of steps. What several begin with is done once."""
     if x.shape[0] <= BLOCK_ROWS:
         return _of_block(series, x)
@@ -235,13 +233,13 @@ class View:
         return (0,) * self.width
 
     def __call__(self, X: Any) -> Matrix:
-        return self.of_matrix(applied(self.base, X))
+        return self.of_matrix(self.base(X))
 
     def for_prediction(self, X: Any) -> Matrix:
         return self.of_matrix(self.base.for_prediction(X))
 
     def of_matrix(self, x: Matrix) -> Matrix:
-        return through((self.steps,), x)[0] if x.shape[0] else np.zeros((0, self.width))
+        return through(x, (self.steps,))[0] if x.shape[0] else np.zeros((0, self.width))
 
     def to_record(self) -> dict[str, Any]:
         if self.holds_rows:

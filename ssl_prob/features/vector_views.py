@@ -8,7 +8,6 @@ from ssl_prob.features.embedded import EmbeddedFeatures
 from ssl_prob.features.encoder import Matrix, SparseTable
 from ssl_prob.features.transforms import ColumnSubset, RowNormalizer, affinities
 from ssl_prob.features.views import WIDTH, Transformed, Views, averaged, distinct, learn_views, principal, side_by_side
-from ssl_prob.runtime.reuse import once
 
 ANCHORS = 8000  # rows of the neighbour graph
 RESTART, STEPS = 0.1, 30  # of personalised PageRank, which spreads each row's vector over that graph
@@ -28,8 +27,7 @@ class VectorViews(NamedTuple):
     everything: Transformed | None = None  # `plain` beside the topics
 
 
-@once()
-def learn_vector_views(features: EmbeddedFeatures, x: Matrix, n_classes: int, seed: int) -> VectorViews:
+def learn_vector_views(x: Matrix, features: EmbeddedFeatures, n_classes: int, seed: int) -> VectorViews:
     of_vectors, of_columns, of_words = features.positions()
 
     def views_of(columns: np.ndarray, words: bool) -> Views:

@@ -1,5 +1,7 @@
 """Learn the features that the members see. No label is read, so holding labels out stays honest."""
 
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +29,6 @@ from ssl_prob.features.transforms import (
     inverse_document_frequency,
     nearest,
 )
-from ssl_prob.runtime.reuse import once
 
 WIDTH = 128  # principal components, topics or kernel features
 COMPACT = 20  # columns for the Gaussian members, whose parameters grow as its square
@@ -36,11 +37,21 @@ NEAR_GROUPS = 6  # of a row, among the groups of anchors; the furthest only sets
 KNOTS, MOST_WORDS = 128, 30_000
 
 
-class Transformed(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Transformed:
     """The rows after some steps."""
 
     z: Any  # a dense or a sparse matrix: which, the steps decide
     steps: tuple[Step, ...] = ()
+    _derived: dict[Hashable, "Transformed"] = field(default_factory=dict, init=False, repr=False)
+
+    def derived(self, function: Callable[..., "Transformed"], *arguments: Hashable) -> "Transformed":
+        """Return `function(self, *arguments)`, made once for all the fits that share these rows."""
+        key = (function, *arguments)
+        found = self._derived.get(key) or function(self, *arguments)
+        if found is not self:  # a cycle would keep the rows in memory
+            self._derived[key] = found
+        return found
 
     def then(self, step: Step) -> "Transformed":
         return Transformed(step(self.z), (*self.steps, step))
@@ -68,8 +79,7 @@ class Views(NamedTuple):
         return Views(*(view.after(first) for view in self if view is not None))
 
 
-@once()
-def learn_views(x: Matrix, n_classes: int, seed: int = 0, *, words: bool = False) -> Views:
+def learn_views(x: Matrix, n_classes: int, seed: int = 0, words: bool = False) -> Views:
     """A sparse matrix is read as words, unless it is a table or narrower than the features that would be made."""
     rng = np.random.default_rng(seed)
     if isinstance(x, SparseTable):
@@ -150,7 +160,6 @@ def documents(x: csr_array) -> Transformed:
     return seen.then(RowNormalizer())
 
 
-@once()
 def compact(plain: Transformed, seed: int) -> Transformed:
     """The leading principal components, rotated to even out their variances, as a diagonal prior then shrinks all."""
     if plain.z.shape[1] <= COMPACT:
@@ -158,7 +167,6 @@ def compact(plain: Transformed, seed: int) -> Transformed:
     return plain.spread(1.0, dct(principal(plain.z, COMPACT, seed), type=4, norm="ortho"))
 
 
-@once()
 def whitened(plain: Transformed, seed: int) -> Transformed:
     """Principal components of about one variance, for a class that lies in the difference of columns that are alike."""
     axes = principal(plain.z, WIDTH, seed)

@@ -37,7 +37,7 @@ from ssl_prob.program.reread import densities, reread
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.precision import in_float64
-from ssl_prob.runtime.reuse import applied
+from ssl_prob.runtime.reuse import Reusable, applied, reusable
 from ssl_prob.storage import archive
 
 
@@ -101,13 +101,14 @@ class Fit:
         """p(y | x), with one column for each of `classes`."""
         if self.program.regression:
             raise ValueError("This program is a regression, so it has no class probabilities. Use predict.")
-        return self.probabilities((self.encoder.for_prediction(X),))
+        return self.probabilities((Reusable(self.encoder.for_prediction(X)),))
 
     @in_float64
     def log_likelihood(self, X: Rows, y: Targets = None, *, sample_weight: ArrayLike | None = None) -> float:
         """Without the prior. Type 1: Σ labeled log p(x, y) + Σ rest log p(x). Type 2: Σ labeled log p(y | x)."""
-        X, y, frequency, _ = self.counted(X, y, sample_weight, new_rows=True)
-        pool = self.pool(X).counted(frequency)
+        shared = reusable(X)
+        X, y, frequency, _ = self.counted(shared.value, y, sample_weight, new_rows=True)
+        pool = self.pool(shared.replaced_by(X)).counted(frequency)
         labels = self.labels(y, len(pool))
         if not self.program.uses_unlabeled:
             pool, labels = pool.take(np.flatnonzero(labels.known)), labels[labels.known]
@@ -247,10 +248,10 @@ class Fit:
         return (applied(self.encoder, X),)
 
     def pools(self, encoded: Encoded) -> list[Pool]:
-        return [self.bound(encoded[0])]
+        return [self.bound(encoded[0].value)]
 
     def probabilities(self, encoded: Encoded) -> np.ndarray:
-        return corrected(self.calibration, softmax(self.logits(self.bound(encoded[0])), axis=1))
+        return corrected(self.calibration, softmax(self.logits(self.bound(encoded[0].value)), axis=1))
 
     def learner(self, pool: Pool) -> Learner:
         if self.program.call.guide is not None:  # a network can go on improving, so a refit gets this fit's passes
@@ -260,7 +261,7 @@ class Fit:
     def recipe(
         self, encoded: Encoded, labels: Likelihoods, chosen: np.ndarray, thinned: float, frequency: Frequency = None
     ) -> Recipe:
-        learner, tried = self.learner(self.bound(encoded[0]).counted(frequency)), self.settings.weights_tried
+        learner, tried = self.learner(self.bound(encoded[0].value).counted(frequency)), self.settings.weights_tried
         if self.parts[0].supervised:
             return Recipe((learner,), used=[0])
         learners = tuple(learner.weighted(thinned * weight) for weight in tried or (0.0, self.unlabeled_weight))
@@ -294,7 +295,7 @@ class Fit:
         return kept
 
     def pool(self, X: Rows) -> Pool:
-        return self.bound(self.encoder(X))
+        return self.bound(applied(self.encoder, X).value)
 
     def _to_predict(self, X: Rows) -> Pool:
         return self.bound(self.encoder.for_prediction(X))

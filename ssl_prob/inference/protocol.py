@@ -14,11 +14,13 @@ from ssl_prob.labels.reading import Targets
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.frequency import Frequency
+from ssl_prob.runtime.reuse import Reusable
 
 if TYPE_CHECKING:
     from ssl_prob.inference.fitted import Fit
 
-Encoded: TypeAlias = Sequence[Matrix]  # the same rows under each encoder of a fit; the first is that of `fit.encoder`
+# The same rows under each encoder of a fit; the first is that of `fit.encoder`.
+Encoded: TypeAlias = Sequence[Reusable[Matrix]]
 
 
 class Part(NamedTuple):

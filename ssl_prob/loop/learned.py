@@ -18,7 +18,7 @@ from ssl_prob.loop.pool import RowIndex
 from ssl_prob.loop.search import search_features_of
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.precision import in_float64
-from ssl_prob.runtime.reuse import Results, at_hand, reusing
+from ssl_prob.runtime.reuse import Reusable
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +31,15 @@ class Data:
     seed: int
     encoder: Pretrained | None = None
     spelling: dict[Name, Name] = field(default_factory=dict)  # of the classes in fits, where it differs
-    reused: Results = field(default_factory=at_hand, repr=False)  # the features that need no labels
+
+    @cached_property
+    def shared(self) -> Reusable[Rows]:
+        """X, with the features that need no labels."""
+        return Reusable(self.X)
 
     @cached_property
     def search_features(self) -> Matrix:
-        with reusing(self.reused):
-            return search_features_of(self.X, self.encoder, self.seed)
+        return search_features_of(self.shared, self.encoder, self.seed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,17 +89,15 @@ class Learned:
         targets = np.full(len(self.y), None, object)
         targets[list(self.values)] = [_spelled(value, data.spelling) for value in self.values.values()]
         partial = [row for row, value in self.values.items() if isinstance(value, OneOf)]
-        with reusing(data.reused):
-            if partial and not takes_partial_labels(data.model, data.X, len(self.classes), data.encoder):
-                targets[partial] = None
+        if partial and not takes_partial_labels(data.model, data.shared, len(self.classes), data.encoder):
+            targets[partial] = None
         return targets
 
     @cached_property
     def fit(self) -> Any:
         data = self.data
         classes = [data.spelling.get(name, name) for name in self.classes]
-        with reusing(data.reused):
-            fit = fit_model(data.model, data.X, self.targets, classes=classes, seed=data.seed, encoder=data.encoder)
+        fit = fit_model(data.model, data.shared, self.targets, classes=classes, seed=data.seed, encoder=data.encoder)
         if fit.classes is None:
             raise ValueError("This program is a regression, but a Loop works with classes. Use sp.fit and sp.select.")
         if not self.ordered:
@@ -105,14 +106,12 @@ class Learned:
 
     @cached_property
     def encoded(self) -> Encoded:
-        with reusing(self.data.reused):
-            return self.fit.encode(self.data.X)
+        return self.fit.encode(self.data.shared)
 
     @cached_property
     @in_float64
     def trial(self) -> Trial:
-        with reusing(self.data.reused):
-            return trial_of(self.fit, self.encoded, self.fit.labels(self.targets, len(self.y)), self.data.seed)
+        return trial_of(self.fit, self.encoded, self.fit.labels(self.targets, len(self.y)), self.data.seed)
 
     @cached_property
     def case(self) -> np.ndarray:
@@ -127,8 +126,7 @@ class Learned:
     @cached_property
     @in_float64
     def fitted_p(self) -> np.ndarray:
-        with reusing(self.data.reused):
-            return self.fit.probabilities(self.encoded)
+        return self.fit.probabilities(self.encoded)
 
     @cached_property
     @in_float64

@@ -8,7 +8,7 @@ from ssl_prob.features.embedded import EmbeddedFeatures, Embedding, learn_blende
 from ssl_prob.features.encoder import Matrix, Rows
 from ssl_prob.features.pretrained.model import Pretrained
 from ssl_prob.features.sources import parts_of
-from ssl_prob.runtime.reuse import applied
+from ssl_prob.runtime.reuse import Reusable, applied
 from ssl_prob.selection.ranking import search_features
 
 VECTORS, COLUMNS = 1.0, 0.5  # weights in the features' variance
@@ -16,11 +16,11 @@ WORDS = 0.3, 4.0  # the least and the most weight of the words, which grows with
 AS_TELLING = 25  # different words in a text, which then weigh as much as its vector
 
 
-def search_features_of(X: Rows, encoder: Pretrained | None, seed: int) -> Matrix:
+def search_features_of(X: Reusable[Rows], encoder: Pretrained | None, seed: int) -> Matrix:
     features = learn_blended(X, encoder, None)
-    x = applied(features, X)
+    x = applied(features, X).value
     if not isinstance(features, EmbeddedFeatures):
-        fields = features.by_text_column(X)
+        fields = features.by_text_column(X.value)
         return search_features(x, fields if len(fields) > 1 else (), features.kind == "text", seed)
     vectors, columns, words = features.positions()
     centred = (z := _dense(x[:, vectors])) - z.mean(0)

@@ -18,7 +18,6 @@ from ssl_prob.loop.history import History
 from ssl_prob.loop.learned import Data, Learned
 from ssl_prob.loop.pool import Pool
 from ssl_prob.loop.sample import Design, design_of, n_labeled, sample_of
-from ssl_prob.runtime.reuse import reusing
 
 T = TypeVar("T")
 
@@ -153,11 +152,10 @@ class State:
         return [self.main] if self.main else list(self.questions.values())
 
     def each(self, work: Callable[[QuestionState], T]) -> list[T]:
-        """The work for each question, with the features made once."""
-        with reusing(self.data.reused):
-            if len(self.questions) == 1:
-                return [work(own) for own in self.questions.values()]
-            return list(for_each(self.questions, lambda key, own: work(own)).values())
+        """The work for each question."""
+        if len(self.questions) == 1:
+            return [work(own) for own in self.questions.values()]
+        return list(for_each(self.questions, lambda key, own: work(own)).values())
 
     def by_class(self, work: Callable[[QuestionState], Any], shape: tuple[int, ...]) -> np.ndarray:
         """Arrays whose last axis is a question's classes, as one whose last axis is the loop's classes or tags."""

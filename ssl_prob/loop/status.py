@@ -226,7 +226,7 @@ def value_of(state: State) -> Any:
 @in_float64
 def _value(own: QuestionState, proven: QuestionState) -> Value:
     random = own.pool.index.mask(draw.row for draw in own.design.draws if draw.uniform)
-    case = value_input(own.fit, own.learned.data.X, own.learned.targets, random)
+    case = value_input(own.fit, own.learned.data.shared, own.learned.targets, random)
     found = value_in(case._replace(assumed=own is not proven))
     advice = classify.verdict_on([proven]) if own.pool.unlabeled.any() else ALL_LABELED
     measured = figures.performance(own)

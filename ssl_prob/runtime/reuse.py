@@ -1,83 +1,68 @@
-"""Work that fits to the same rows have in common, such as those for several tags or for the rounds of a loop."""
+"""Work that fits to the same rows have in common, such as those for several tags or for the rounds of a loop.
 
-import functools
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any, ParamSpec, TypeVar
+Whoever makes several such calls wraps X once, and passes that in its place. The results go when the wrapper does.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-P = ParamSpec("P")
 T = TypeVar("T")
-Results = dict[Callable[..., Any], dict[Hashable, tuple[Any, ...]]]  # by function, and then by its arguments
-
-_results: ContextVar[Results | None] = ContextVar("results", default=None)
+R = TypeVar("R")
 
 
-@contextmanager
-def reusing(memo: Results | None = None) -> Iterator[None]:
-    """Within this, a function marked `once` is not run twice on the same objects, so nothing may change them.
-
-    The results go into `memo`, or into that of a block around this one, or are dropped at the end.
-    """
-    token = _results.set(at_hand() if memo is None else memo)
-    try:
-        yield
-    finally:
-        _results.reset(token)
+class Entry(NamedTuple):
+    inputs: tuple
+    result: Any
 
 
-def at_hand() -> Results:
-    """The results of the present block, or none."""
-    return {} if (results := _results.get()) is None else results
+class Reusable(Generic[T]):
+    """A value that nothing may change, with the latest results that were computed from it."""
+
+    def __init__(self, value: T) -> None:
+        self.value = value
+        self._entries: dict[Callable, list[Entry]] = {}
+
+    def result(self, function: Callable[..., R], *arguments: object, keep: int = 2) -> R:
+        """Return `function(self.value, *arguments)`, which runs only if it is not among the `keep` last used."""
+        return self.remembered(function, arguments, partial(function, self.value, *arguments), keep)
+
+    def remembered(self, function: Callable, inputs: tuple, work: Callable[[], R], keep: int = 2) -> R:
+        """As `result`, for `work` that calls `function` and depends only on the value and these inputs."""
+        entries = self._entries.get(function, [])
+        found = next((entry for entry in entries if _same(entry.inputs, inputs)), None) or Entry(inputs, work())
+        self._entries[function] = [found, *(entry for entry in entries if entry is not found)][:keep]
+        return found.result
+
+    def replaced_by(self, value: T) -> "Reusable[T]":
+        """Return this if the value is the same object, and otherwise one with no results."""
+        return self if value is self.value else Reusable(value)
 
 
-def once(keep: int = 2) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """Only the `keep` results that were last used stay, so that a long loop does not fill the memory."""
-
-    def decorate(function: Callable[P, T]) -> Callable[P, T]:
-        @functools.wraps(function)
-        def reused(*args: P.args, **kwargs: P.kwargs) -> T:
-            if (results := _results.get()) is None:
-                return function(*args, **kwargs)
-            own, key = results.setdefault(function, {}), (*kwargs, *map(_identity, (*args, *kwargs.values())))
-            # The arguments are kept too, or a new object could get the id of one.
-            own[key] = entry = own.pop(key, None) or (function(*args, **kwargs), args, kwargs)
-            for stale in list(own)[:-keep]:
-                own.pop(stale, None)
-            return entry[0]
-
-        return reused
-
-    return decorate
+def reusable(value: Any) -> Reusable:
+    return value if isinstance(value, Reusable) else Reusable(value)
 
 
-def remembered(work: Callable[[], T], *inputs: object) -> T:
-    """As `once`, for work that depends on these objects alone."""
-    if not (kept := _place_for(*inputs)):
-        kept.append(work())
-    return kept[0]
+def applied(function: Callable[[Any], R], X: Any) -> Reusable[R]:
+    """Return `function` of X, which may be a `Reusable`."""
+    rows = reusable(X)
+    return rows.remembered(applied, (function,), lambda: Reusable(function(rows.value)), keep=3)
 
 
-@once()
-def _place_for(*inputs: object) -> list[Any]:
-    return []
+def rows_at(x: Reusable, rows: np.ndarray) -> Reusable:
+    if np.array_equal(rows, np.arange(x.value.shape[0])) and not isinstance(x.value, np.memmap):
+        return x
+    return x.remembered(rows_at, (rows,), lambda: Reusable(x.value[rows]))
 
 
-@once(keep=3)
-def applied(function: Callable[[Any], T], x: Any) -> T:
-    return function(x)
-
-
-@once()
-def rows_at(x: Any, rows: np.ndarray) -> Any:
-    return x if np.array_equal(rows, np.arange(x.shape[0])) and not isinstance(x, np.memmap) else x[rows]
-
-
-def _identity(value: object) -> Hashable:
-    if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind in "if":  # positions or weights
-        return value.dtype.str, value.tobytes()
-    if isinstance(value, tuple) and len(value) < 100:  # a longer one is data
-        return tuple(map(_identity, value))
-    return ("value", value) if isinstance(value, int | float | str | None) else id(value)
+def _same(first: object, second: object) -> bool:
+    """Arrays and plain values are compared. Anything else, such as a program, must be the same object."""
+    if first is second:
+        return True
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+        return first.dtype == second.dtype and np.array_equal(first, second)
+    if isinstance(first, tuple) and isinstance(second, tuple):
+        return len(first) == len(second) and all(map(_same, first, second))
+    return isinstance(first, int | float | str) and type(first) is type(second) and first == second

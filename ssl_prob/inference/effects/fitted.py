@@ -28,6 +28,7 @@ from ssl_prob.program.paths import General
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.precision import in_float64
+from ssl_prob.runtime.reuse import reusable
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,7 +47,7 @@ class MixedFit(Fit):
     @in_float64
     def log_likelihood(self, X: Rows, y: Targets = None, *, sample_weight: ArrayLike | None = None) -> float:
         """Of these rows together, with the effects integrated over their prior and the other parameters as fitted."""
-        X, y, frequency, _ = self.counted(X, y, sample_weight, new_rows=True)
+        X, y, frequency, _ = self.counted(reusable(X).value, y, sample_weight, new_rows=True)
         x = with_new_categories(self.encoder.base, X, [grouping.column for grouping in self.effects.groupings])
         if (new := self._new_groups(x)).any():
             self._predicted(x[new.any(1)])  # which refuses a program that needs to know more of a group
@@ -59,7 +60,7 @@ class MixedFit(Fit):
         return float(require_finite(np.array([value]), pool)[0])
 
     def probabilities(self, encoded: Encoded) -> np.ndarray:
-        return corrected(self.calibration, softmax(self._predicted(encoded[0]), axis=1))
+        return corrected(self.calibration, softmax(self._predicted(encoded[0].value), axis=1))
 
     def log_joint(self, pool: Pool) -> np.ndarray:
         return predictions(self.effects, self.prior_on(pool), pool, self.leaves)

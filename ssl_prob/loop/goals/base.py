@@ -11,7 +11,6 @@ from ssl_prob.labels.evidence import Name
 from ssl_prob.labels.types import CLASS
 from ssl_prob.loop.drawing import Chances, uniformly
 from ssl_prob.loop.state import State
-from ssl_prob.runtime.reuse import reusing
 
 
 class Chosen(NamedTuple):
@@ -51,8 +50,7 @@ def by_strategy(state: State, order: Order) -> Chosen:
     y = state.learned[CLASS].targets if CLASS in state.learned else state.y
     options = {"strategy": order.strategy, "seed": order.seed, "candidates": order.candidates}
     encoder = data.encoder if state.fit is None else None
-    with reusing(data.reused):
-        batch = select(state.fit, data.X, y if y.size else None, order.n, encoder=encoder, **options)
+    batch = select(state.fit, data.shared, y if y.size else None, order.n, encoder=encoder, **options)
     return Chosen(batch.indices, batch.gains, batch.notes)
 
 
