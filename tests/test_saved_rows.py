@@ -16,7 +16,7 @@ from scipy.sparse import issparse
 from scipy.spatial.distance import cdist, pdist
 
 import ssl_prob as sp
-from ssl_prob.features.forest import Forest
+from ssl_prob.ensemble.solvers.forest import Forest
 from ssl_prob.features.summaries import GROUP, group_centres
 from ssl_prob.features.transforms import NeighbourAverage, RankTransform, SideBySide
 

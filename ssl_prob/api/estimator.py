@@ -21,7 +21,7 @@ from ssl_prob.features.encoder import Rows, count_rows, is_dict, take_rows
 from ssl_prob.features.indexes import check_indexes
 from ssl_prob.features.named import learn_flat
 from ssl_prob.labels.reading import Targets, is_known, is_sure, read_likelihoods, refuse_placeholders
-from ssl_prob.labels.tags import is_tags, read_tags
+from ssl_prob.labels.tags import has_columns, is_tags, read_tags
 from ssl_prob.runtime.tracing import with_numpy
 
 
@@ -67,7 +67,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if y is None:
             raise ValueError("Classifier requires y to be passed, but the target y is None.")
         check_indexes(X, y=y, sample_weight=sample_weight)
-        if len(getattr(y, "shape", ())) == 2 and not is_tags(y):
+        if has_columns(y) and not is_tags(y):
             y = column_or_1d(y, warn=True)
         options = self.get_params(deep=False)
         fitted = fit(options.pop("model"), self._checked(X, reset=True), y, sample_weight=sample_weight, **options)

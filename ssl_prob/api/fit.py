@@ -1,7 +1,7 @@
 """`sp.fit`."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
@@ -21,10 +21,9 @@ from ssl_prob.api.fit_options import (
     warm_start,
 )
 from ssl_prob.api.grades import require_known_order
-from ssl_prob.api.hierarchies import fit_hierarchy
-from ssl_prob.api.tags import fit_tags
 from ssl_prob.arguments import non_negative, whole
 from ssl_prob.ensemble.search import WEIGHTS, best_weight, fit_auto
+from ssl_prob.ensemble.tags import fit_tags
 from ssl_prob.errors import ProgramError, warn
 from ssl_prob.features.embedded import learn_blended, learn_embedded
 from ssl_prob.features.encoder import Features, Rows, count_rows, take_rows
@@ -36,6 +35,7 @@ from ssl_prob.inference.effects.sites import integrated_sites
 from ssl_prob.inference.estimate import MAX_STEPS, TOL, Settings
 from ssl_prob.inference.fitted import Fit, column_names, name_of
 from ssl_prob.inference.fitting import fit_pool
+from ssl_prob.inference.hierarchy import MisleadingMode, misleading_modes
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.labels.reading import Targets, check_pairing, read_likelihoods, read_responses
 from ssl_prob.labels.tags import is_tags
@@ -188,7 +188,7 @@ def fit(
     fit_with = partial(
         fit_pool, pool, labels, features=features, classes=classes, missing_label=missing_label, warm=warm
     )
-    fitted = fit_hierarchy(fit_with, settings, pool, labels, automatic=integrate is None)
+    fitted = _fit_hierarchy(fit_with, settings, pool, labels, automatic=integrate is None)
     if declared is None:
         require_known_order(fitted, X, y)
     missing.require_possible_labels(fitted, pool, labels)
@@ -331,3 +331,33 @@ def _refuse_beside_auto(given: dict[str, Any]) -> None:
                 f'The model "auto" decides {name} for each of its members, so it cannot take {name}={chosen!r}. '
                 "Leave it out, or name a program such as sp.models.gaussian()."
             )
+
+
+def _fit_hierarchy(
+    fit_with: Callable[[Settings], Fit], settings: Settings, pool: Pool, labels: Likelihoods, automatic: bool
+) -> Fit:
+    """Fit, and if `automatic`, fit again with any effects integrated out whose joint mode misleads.
+
+    Otherwise the user has said which to integrate, and gets a warning about the others.
+    """
+    fitted = fit_with(settings)
+    modes = _misleading_modes(fitted, pool, labels)
+    while automatic and modes:
+        try:
+            sites = integrated_sites([*settings.integrate, *(mode.site for mode in modes)], fitted.program)
+            settings = replace(settings, method="map", integrate=sites)
+            require_compatible(settings, fitted.program)
+            fitted = fit_with(settings)
+        except ValueError as error:
+            raise ProgramError(
+                f"{modes[0].finding} Integrating the effects out would mend that, but failed: {error} Or give the "
+                "scale a fixed value, or pass integrate=[] to get the joint mode all the same."
+            ) from error
+        modes = _misleading_modes(fitted, pool, labels)
+    for site, finding in modes:
+        warn(f'{finding} Pass integrate=["{site}"], or read the scale from fit.to_arviz(X, y, method="nuts").')
+    return fitted
+
+
+def _misleading_modes(fit: Fit, pool: Pool, labels: Likelihoods) -> list[MisleadingMode]:
+    return list(misleading_modes(fit.prior_on(pool), pool, labels, fit.settings, fit.leaves, fit.converged))

@@ -6,16 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from ssl_prob import models
-from ssl_prob.ensemble import AutoFit
-from ssl_prob.ensemble.abstention import Abstention
-from ssl_prob.ensemble.novelty import Novelty
+from ssl_prob.ensemble.fitted import AutoFit
+from ssl_prob.ensemble.new_texts import Abstention, Novelty
+from ssl_prob.ensemble.solvers.forest import Forest
 from ssl_prob.ensemble.tags import TagsFit
 from ssl_prob.errors import warn
 from ssl_prob.features.columns import Column
 from ssl_prob.features.effects import Curves, Relevance
 from ssl_prob.features.embedded import EmbeddedFeatures, Embedding
 from ssl_prob.features.encoder import Features
-from ssl_prob.features.forest import Forest
 from ssl_prob.features.named import Entry, NamedFeatures
 from ssl_prob.features.pretrained import model as encoders
 from ssl_prob.features.transforms import (

@@ -1,12 +1,12 @@
 """`sp.select` and `sp.resampling`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ssl_prob.api.own_strategy import OwnStrategy, Query, chosen_by
 from ssl_prob.api.select_input import Asker, as_tasks, costs_of, labels_of, request_of, weighed
 from ssl_prob.arguments import fraction, one_of, whole
 from ssl_prob.features.embedded import vectors_of
@@ -24,6 +24,22 @@ from ssl_prob.selection.resampling import GAP, optimum
 from ssl_prob.selection.strategies import STRATEGIES, Strategy
 
 SHOWN = 10  # rows of a printed batch
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """What a strategy is asked. It returns `n` different positions from `candidates`, best first."""
+
+    fit: Any  # as `sp.select` was given it
+    X: Rows
+    y: Targets
+    n: int
+    candidates: np.ndarray  # positions in X: unlabeled, allowed, and not drawn at random already
+    cost: np.ndarray  # (rows of X,)
+    seed: int
+
+
+OwnStrategy: TypeAlias = Callable[[Query], ArrayLike]  # a user's
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -116,7 +132,7 @@ def select(
     free = free[row_mask("candidates", candidates, count_rows(X))[given.in_x(free)]]
     drawn, free, n = _draw(free, n, random_share, np.random.default_rng(seed), given.frequency)
     drawn, query = given.in_x(drawn), Query(fit, X, y, n, given.in_x(free), costs_of(cost, count_rows(X)), seed)
-    indices = np.r_[chosen_by(strategy, query) if n else free[:0], drawn]
+    indices = np.r_[_chosen_by(strategy, query) if n else free[:0], drawn]
     return Batch(indices, np.zeros(len(indices)), np.arange(len(indices)) >= n, _names(X, indices), name)
 
 
@@ -240,3 +256,14 @@ def resampling(
     weights = np.zeros(count_rows(X))
     weights[positions[found.rows]] = found.q
     return Resampling(weights, -found.gain, found.gap, tuple(request.notes))
+
+
+def _chosen_by(strategy: OwnStrategy, query: Query) -> np.ndarray:
+    rows = np.asarray(strategy(replace(query, candidates=query.candidates.copy())))
+    if rows.shape != (query.n,) or rows.dtype.kind not in "iu" or len(np.intersect1d(rows, query.candidates)) < query.n:
+        raise ValueError(
+            f"A strategy must return {query.n} different unlabeled positions, not "
+            f"{np.array2string(rows, threshold=20)}. Write it as strategy(query), and choose query.n of "
+            "query.candidates."
+        )
+    return rows.astype(np.intp)

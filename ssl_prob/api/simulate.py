@@ -9,8 +9,7 @@ import pandas as pd
 
 from ssl_prob.api.fit import binary_on, fit
 from ssl_prob.api.grades import require_known_order
-from ssl_prob.api.own_strategy import OwnStrategy
-from ssl_prob.api.select import select
+from ssl_prob.api.select import OwnStrategy, select
 from ssl_prob.api.select_input import by_column
 from ssl_prob.arguments import one_of, whole
 from ssl_prob.errors import ignoring_warning

@@ -2,29 +2,32 @@
 
 import math
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
+import pandas as pd
+from numpy.linalg import LinAlgError
 from numpy.typing import ArrayLike
 
 from ssl_prob.api import missing, value_notes
-from ssl_prob.api.promise import promise_of
-from ssl_prob.api.tags import tags_value
+from ssl_prob.api.fisher import information_of, tempering
+from ssl_prob.api.missing import AS_PROMISE
 from ssl_prob.api.value_input import ValueInput, value_input
-from ssl_prob.ensemble.judges import judges
-from ssl_prob.ensemble.tags import TagsFit, for_each
+from ssl_prob.ensemble.members import judges
+from ssl_prob.ensemble.tags import TagsFit, for_each, with_their_tags
 from ssl_prob.errors import note
 from ssl_prob.estimation.accuracy import Accuracy
 from ssl_prob.estimation.checks import LEVEL, PICKED, looks_drawn
 from ssl_prob.estimation.evidence import evidence_of
 from ssl_prob.estimation.stopping import ALL_LABELED, Stopping, Verdict, stopping
-from ssl_prob.features.distances import as_coordinates
 from ssl_prob.features.encoder import Positions, Rows
+from ssl_prob.features.transforms import as_coordinates
 from ssl_prob.features.views import learn_views
 from ssl_prob.inference.protocol import Fitted
+from ssl_prob.information.summary import WIDE, of_the_bound
 from ssl_prob.labels.evidence import UNLABELED
 from ssl_prob.labels.reading import Targets
 from ssl_prob.runtime.precision import in_float64
@@ -32,6 +35,7 @@ from ssl_prob.runtime.reuse import Reusable
 from ssl_prob.runtime.threads import together
 
 SIDE_BY_SIDE = 2**19  # numbers; with more, either half of the work fills the cores, and their memory would add up
+DRAWS = 2048  # for the promise
 
 
 @dataclass(frozen=True, repr=False)
@@ -78,6 +82,60 @@ class Value:
         return "\n".join([f"Value of {self.n_unlabeled:,} unlabeled rows beside {self.n_labeled:,} labeled", *wrapped])
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class TagsValue(Mapping[Any, Value]):
+    """The `Value` of each tag, by its name."""
+
+    by_tag: dict[Any, Value]
+    precision: pd.DataFrame  # by tag: estimate, low and high, on held-out random labels; NaN if there are none
+    recall: pd.DataFrame
+
+    def __getitem__(self, tag: Any) -> Value:
+        return self.by_tag[tag]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.by_tag)
+
+    def __len__(self) -> int:
+        return len(self.by_tag)
+
+    @property
+    def verdict(self) -> str:
+        """That of the tags, if those with a clear one agree."""
+        clear = {value.verdict for value in self.values()} - {"unclear"}
+        return clear.pop() if len(clear) == 1 else "unclear"
+
+    @property
+    def n_labeled(self) -> float:
+        """Of the tag that has most."""
+        return max(value.n_labeled for value in self.values())
+
+    @property
+    def n_unlabeled(self) -> float:
+        return min(value.n_unlabeled for value in self.values())
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"The value of tags has no {name!r}. Each tag has a value of its own: value[tag].")
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(with_their_tags({tag: value.notes for tag, value in self.items()}))
+
+    def __repr__(self) -> str:
+        table = pd.DataFrame(
+            {
+                "precision": spelled(self.precision),
+                "recall": spelled(self.recall),
+                "unlabeled rows": [f"{value.verdict} ({100 * value.gain:+.1f})" for value in self.values()],
+                "promise": [f"{value.equivalent_labels:,.0f}" for value in self.values()],
+                "labeling": [value.stopping.recommendation for value in self.values()],
+            }
+        )
+        head = "Value for each tag, with 90% ranges, the gain in points of accuracy, and the promise in labels"
+        notes = (textwrap.fill(f"note  {text}", 110, subsequent_indent=" " * 6) for text in self.notes)
+        return "\n".join([head, table.to_string(index_names=False), *notes])
+
+
 @in_float64
 def value(
     fit: Fitted | TagsFit,
@@ -116,7 +174,7 @@ def value(
 
 @in_float64
 def value_in(case: ValueInput) -> Value:
-    jobs: list[Callable[[], Any]] = [partial(promise_of, case), partial(_evidence, case)]
+    jobs: list[Callable[[], Any]] = [partial(_promise, case), partial(_evidence, case)]
     small = case.x.value.size <= SIDE_BY_SIDE
     (promise, error, caveats), found = together(jobs, "Valuing the rows") if small else [job() for job in jobs]
     return replace(found, equivalent_labels=promise, equivalent_labels_error=error, notes=(*found.notes, *caveats))
@@ -196,3 +254,54 @@ def _unmeasured(case: ValueInput, why: str) -> Value:
         n_labeled=case.n_l,
         n_unlabeled=case.n_u,
     )
+
+
+def _promise(case: ValueInput) -> tuple[float, float, list[str]]:
+    """Equivalent labels, their error, and the limits of that figure. For "auto", its first generative member's."""
+    fit, comparison, n_l, n_u = case.fit, case.comparison, case.n_l, case.n_u
+    members = [part.fit for part in fit.parts]
+    i = next((i for i, member in enumerate(members) if member.program.uses_unlabeled), None)
+    if i is None or comparison is None or not n_u * members[i].unlabeled_weight or not members[i].params:
+        return float(n_l), 0.0, []
+    name, member, caveats = fit.parts[i].name, members[i], []
+    if len(members) > 1:
+        n_u = min(n_u, member.n_unlabeled)
+        caveats.append(f"The promise is that of the member {name!r}; the evidence is about the whole blend.")
+    if n_l < (size := comparison.learners[i].prior.size):
+        caveats.append(
+            f"The promise is a large-sample figure, and {n_l:,.0f} labels are few for {size:,} parameters. "
+            "Read it as a best case, and go by the evidence."
+        )
+    caveats += [AS_PROMISE] * member.program.indicator
+    if caveat := tempering(member.program):
+        return float(n_l), float(n_u), [note("promise", f"{caveat} The promise counts only the labels.")]
+    caveats += of_the_bound(comparison.learners[i].prior)
+    # The promise is rough at best, so a few draws will do where an exact sum is out of reach.
+    information = information_of(
+        member, comparison.learners[i].pool, max(DRAWS, 6 * size) if 40 < size <= WIDE else None, rough=True
+    )
+    options: dict[str, Any] = {"unlabeled_weight": member.unlabeled_weight, "prior": True}
+    try:
+        promise = information.equivalent_labels(n_l, n_u, **options)
+        error = information.equivalent_labels_error(n_l, n_u, **options)
+    except LinAlgError:  # the evidence does not need it
+        unknown = "The promise is unknown, as the information could not be inverted. Only the labels are counted."
+        return float(n_l), float(n_u), [note("promise", unknown)]
+    notes: list[str] = [note("promise", caveat) for caveat in caveats]
+    if error > promise / 2:
+        notes.append("The promise could not be computed closely for this model: its numerical error is as large.")
+    return promise, error, notes
+
+
+def tags_value(values: dict[Any, Value]) -> TagsValue:
+    def frame(figure: str) -> pd.DataFrame:
+        own: list[Accuracy | None] = [getattr(value, figure).get(1) for value in values.values()]
+        rows = [(each.estimate, *each.interval) if each else (np.nan, 0.0, 1.0) for each in own]
+        return pd.DataFrame(rows, pd.Index(list(values), name="tag"), ["estimate", "low", "high"])
+
+    return TagsValue(values, frame("precision"), frame("recall"))
+
+
+def spelled(shares: pd.DataFrame) -> pd.Series:
+    cells = ["unknown" if np.isnan(v) else f"{v:.0%} ({low:.0%} to {high:.0%})" for v, low, high in shares.to_numpy()]
+    return pd.Series(cells, shares.index)

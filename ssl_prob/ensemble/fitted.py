@@ -10,9 +10,8 @@ from typing import Any, NamedTuple, NoReturn, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ssl_prob.ensemble.abstention import Abstention
 from ssl_prob.ensemble.members import smooth_and_graph
-from ssl_prob.ensemble.novelty import Novelty
+from ssl_prob.ensemble.new_texts import Abstention, Novelty
 from ssl_prob.ensemble.solvers.base import MemberLearner
 from ssl_prob.ensemble.solvers.members import logits_of, solver_for, without_labels
 from ssl_prob.estimation.blend import Blend, leaning_to_first

@@ -5,12 +5,17 @@ The first is always plain logistic regression, to which the blend leans. The nex
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse
+from scipy.special import softmax
 
 from ssl_prob import models
+from ssl_prob.ensemble.solvers.base import Solver
+from ssl_prob.ensemble.solvers.members import logits_of, solver_for
+from ssl_prob.estimation.gain import Predictions
 from ssl_prob.features.effects import learn_curves
 from ssl_prob.features.embedded import EmbeddedFeatures
 from ssl_prob.features.encoder import Features, Matrix
@@ -18,10 +23,14 @@ from ssl_prob.features.transforms import Affine, ColumnSubset, RowNormalizer, Ze
 from ssl_prob.features.vector_views import VectorViews, learn_vector_views
 from ssl_prob.features.views import WIDTH, Transformed, Views, compact, learn_views, whitened
 from ssl_prob.inference.estimate import Settings
+from ssl_prob.inference.learner import Folds
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.models.linear import log_odds
 from ssl_prob.models.normal import isotropic
 from ssl_prob.program.trace import Model
+from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.reuse import Reusable
+from ssl_prob.runtime.threads import together
 
 SCALE = 2.0  # the features carry each member's prior variance, so that one compiled program serves them all
 MAP = Settings("map", tol=1e-7)
@@ -39,6 +48,9 @@ class Candidate(NamedTuple):
     supervised: bool = False
     worded: bool = False  # it needs the words of a text that also has a vector
     prior: float = 1.0  # its share of the weight before any label, relative to the others'
+
+    def solver(self, frequency: Frequency, n_classes: int) -> Solver:
+        return solver_for(self.model, self.seen.steps, self.settings, self.seen.z, frequency, n_classes)
 
 
 def candidates(features: Features, x: Reusable[Matrix], counts: np.ndarray, seed: int) -> list[Candidate]:
@@ -149,3 +161,16 @@ def shrunk_shares(counts: np.ndarray) -> np.ndarray:
     chi_square = np.square(counts - expected).sum() / max(expected, 1e-9)
     chance = (k - 1) / max(chi_square, k - 1)
     return chance / k + (1 - chance) * (counts + 0.5) / (counts.sum() + k / 2)
+
+
+def judges(views: Views, labels: Likelihoods, n_classes: int, seed: int, folds: Folds) -> list[Predictions]:
+    """The members as judges of another program: they say where it is right on rows that have no label."""
+
+    def judge(candidate: Candidate) -> Predictions:
+        z = candidate.seen.z
+        estimate, held_out, learned = candidate.solver(None, n_classes).solve(labels, folds)
+        logits = logits_of(candidate.model, estimate.params, learned[0](z) if learned else z)
+        return Predictions(softmax(logits, axis=1), softmax(held_out, axis=1))
+
+    tried = on_views(views, labels.tally(n_classes), seed)
+    return together((partial(judge, candidate) for candidate in tried), "Fitting the reference model")

@@ -7,12 +7,10 @@ from typing import Any, cast
 import numpy as np
 from scipy.special import log_softmax
 
-from ssl_prob.ensemble.abstention import abstention_of
 from ssl_prob.ensemble.fitted import AutoFit, digest
 from ssl_prob.ensemble.members import Candidate, candidates
-from ssl_prob.ensemble.novelty import novelty_of
+from ssl_prob.ensemble.new_texts import abstention_of, novelty_of
 from ssl_prob.ensemble.rounding import rounded_params
-from ssl_prob.ensemble.solvers.members import solver_for
 from ssl_prob.estimation.blend import POWER, PRIOR_LABELS, Stack, calibrated, choose
 from ssl_prob.estimation.copies import Copies, copies_of
 from ssl_prob.estimation.refits import folds_of, held_out, stand_ins
@@ -99,8 +97,7 @@ def _member(
     """With its held-out logits."""
     _, model, seen, settings, *_ = candidate
     z = seen.z
-    steps = seen.steps
-    estimate, logits, learned = solver_for(model, steps, settings, z, frequency, len(classes)).solve(labels, folds)
+    estimate, logits, learned = candidate.solver(frequency, len(classes)).solve(labels, folds)
     weights = or_ones(frequency, len(labels)) * np.where(labels.known, 1.0, settings.unlabeled_weight)
     if estimate.params:
         params = rounded_params(model, estimate.params, learned[0](z) if learned else z, labels, weights)
@@ -109,7 +106,7 @@ def _member(
     z = np.broadcast_to(0.0, (z.shape[0], learned[0](z[:1]).shape[1])) if learned else z
     program = read(model, z.shape[1], len(classes))
     pool = Pool(lower(program, np.zeros(z.shape[1])), z, frequency=frequency)
-    view = View(features, steps + learned, z.shape[1], holds_rows=False)
+    view = View(features, seen.steps + learned, z.shape[1], holds_rows=False)
     prior = prior_of(program, z, frequency)
     return fit_of(estimate, prior, pool, labels, settings, view, classes, missing_label), logits
 

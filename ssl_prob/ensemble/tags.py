@@ -8,14 +8,16 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ssl_prob.errors import collected_warnings, note, topic_of, warn
+from ssl_prob.errors import collected_warnings, ignoring_warning, note, topic_of, warn
 from ssl_prob.features.cells import listed
 from ssl_prob.features.encoder import Encoder, Rows, count_rows
+from ssl_prob.features.indexes import check_indexes
 from ssl_prob.inference.disclosure import require_no_lone_class
 from ssl_prob.inference.fitted import name_of
 from ssl_prob.inference.protocol import Fitted, Part
 from ssl_prob.labels.reading import Targets
-from ssl_prob.labels.tags import check_tag_pairing, read_tags
+from ssl_prob.labels.tags import read_tags, refuse_placeholder_tags
+from ssl_prob.labels.types import BINARY
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.progress import counting
 from ssl_prob.runtime.reuse import Reusable, applied, reusable
@@ -23,7 +25,7 @@ from ssl_prob.runtime.tracing import with_numpy
 from ssl_prob.storage import archive
 
 T = TypeVar("T")
-BINARY = (0, 1)  # the classes of each tag's fit
+EXCLUSIVE = 20  # labeled rows, from which it shows if each has exactly one tag
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -110,7 +112,7 @@ class TagsFit:
         return tuple(part for fit in self.fits for part in fit.parts)
 
     def matrix(self, X: Rows, y: Targets) -> np.ndarray:
-        check_tag_pairing(X, y)
+        check_indexes(X, y=y)
         return read_tags(y, count_rows(X), names=self.classes, missing_label=self.missing_label).matrix
 
     def columns(self, X: Rows, y: Targets) -> dict[Any, np.ndarray]:
@@ -144,3 +146,35 @@ def _about(tags: list[Any], message: str) -> str:
     start, finding = f"Tag{'s' * (len(tags) > 1)} {listed(tags)}: ", getattr(message, "finding", message)
     remedy, rows = message.removeprefix(finding).strip(), getattr(message, "rows", ())
     return note(topic_of(message) or "", start + finding, remedy, rows)
+
+
+def fit_tags(fit: Callable[..., Fitted], X: Rows, y: Targets, classes: Any, missing_label: Any, start: Any) -> TagsFit:
+    """`fit` takes one tag's labels, and the keywords `classes` and `start`."""
+    check_indexes(X, y=y)
+    tags = read_tags(y, count_rows(X), names=classes, missing_label=missing_label)
+    if classes is None:
+        refuse_placeholder_tags(y, tags)
+    names, matrix = tags
+    if not np.any(matrix == 1):
+        raise ValueError("No row has a tag. Label a few rows with each tag, and some without it.")
+    known = matrix[~np.isnan(matrix).any(1)]
+    if len(known) >= EXCLUSIVE and len(names) > 1 and (known.sum(1) == 1).all():
+        warn(
+            "Every labeled row has exactly one tag. If they exclude each other, give one label a row instead: "
+            "a fit of classes learns more from them."
+        )
+    starts = start.by_tag if isinstance(start, TagsFit) else dict.fromkeys(names.tolist(), start)
+    columns = dict(zip(names.tolist(), matrix.T, strict=True))
+
+    def fitted(tag: Any, column: np.ndarray) -> Fitted:
+        if not (0 in column and 1 in column):
+            verb = "lacks" if 1 in column else "has"
+            warn(f"No labeled row {verb} it, so what is predicted for it is a guess. Label one that {verb} it.")
+        with ignoring_warning("No row is labeled"):
+            return fit(column, classes=BINARY, start=starts.get(tag))
+
+    fits = for_each(columns, fitted)
+    if fits[names[0]].classes is None:
+        raise ValueError("This program is a regression, but y holds tags. Give it one number a row.")
+    mark = missing_label if isinstance(missing_label, str | int | float | np.generic) else None
+    return TagsFit(names, tuple(fits.values()), mark)

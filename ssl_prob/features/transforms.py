@@ -1,5 +1,6 @@
 """Learned maps from one matrix to another, as plain records of arrays. Each treats every row on its own."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
@@ -251,3 +252,13 @@ class View:
 
     def __repr__(self) -> str:
         return f"View({self.base}, then {', '.join(type(step).__name__ for step in self.steps)})"
+
+
+def as_coordinates(x: Matrix, levels: Sequence[int]) -> Matrix:
+    """For distances between rows: a gap becomes its column's mean, and the codes of `levels` become indicators."""
+    if issparse(x):
+        return x
+    cells, counts = np.ma.masked_invalid(np.asarray(x, float)), np.array(levels)
+    indicators = [cells[:, [j]].filled(-1) == np.arange(min(counts[j], 100)) for j in np.flatnonzero(counts)]
+    cells = cells[:, counts == 0]
+    return np.hstack([np.where(np.ma.getmaskarray(cells), cells.mean(0).filled(0.0), cells.data), *indicators])

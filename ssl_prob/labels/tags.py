@@ -10,7 +10,6 @@ from scipy.sparse import issparse
 
 from ssl_prob.features.cells import listed
 from ssl_prob.features.columns import columns_of
-from ssl_prob.features.indexes import check_indexes
 from ssl_prob.features.lists import is_list
 from ssl_prob.labels.doubts import placeholders
 from ssl_prob.labels.reading import Targets
@@ -25,23 +24,19 @@ class Tags(NamedTuple):
 
 def is_tags(y: Targets) -> bool:
     """A single column is one label a row, even as a list of lists."""
-    if len(shape := getattr(y, "shape", ())) == 2:
-        return min(shape[1:]) > 1
+    if has_columns(y):
+        return y.shape[1] > 1
     if isinstance(y, str | Mapping) or not np.iterable(y) or getattr(getattr(y, "dtype", None), "kind", "O") != "O":
         return False
     y = y.to_list() if hasattr(y, "to_list") and not isinstance(y, pd.Series) else y  # Polars' cells are series
     if isinstance(y, Sequence) and all(is_list(entry) and len(entry) == 1 for entry in y):
         return False
-    return any(is_list(entry) or isinstance(entry, Set | Mapping) for entry in y if entry is not None)
-
-
-def check_tag_pairing(X: Any, y: Targets) -> None:
-    check_indexes(X, y=y)
+    return any(map(is_collection, y))
 
 
 def refuse_placeholder_tags(y: Targets, tags: Tags) -> None:
     """Refuse a tag such as "?" that only ever stands alone in a list, as it would say that the row has no other."""
-    if len(getattr(y, "shape", ())) == 2:
+    if has_columns(y):
         return
     present = tags.matrix == 1
     alone = ~present[present.sum(1) > 1].any(0)
@@ -58,7 +53,7 @@ def read_tags(y: Targets, n_rows: int, *, names: Any = None, missing_label: Any 
     declared = None if names is None else [_name(name) for name in names]
     if declared is not None and len(set(declared)) < len(declared):
         raise ValueError(f"`classes` must name each tag once, but it is {declared}.")
-    if hasattr(y, "columns") or len(getattr(y, "shape", ())) == 2:
+    if hasattr(y, "columns") or has_columns(y):
         declared, cells = _of_table(y, declared)
     else:
         entries = [None] * n_rows if y is None else y.to_list() if hasattr(y, "to_list") else list(y)
@@ -100,7 +95,7 @@ def _of_entries(entries: list[Any], declared: list[Any] | None, missing_label: A
         return _of_table(np.array(rows, object), declared)
     said: dict[int, dict[Any, Any]] = {}
     for row, entry in given.items():
-        if not (is_list(entry) or isinstance(entry, Set | Mapping)):
+        if not is_collection(entry):
             raise ValueError(
                 f"y holds {entry!r:.60} at row {row}, but a row's tags are a list, such as [{entry!r:.60}]."
             )
@@ -157,3 +152,11 @@ def _name(tag: Any) -> Any:
     if not isinstance(tag, str | Real) or _is_unknown(tag, None):
         raise ValueError(f"A tag is text or a number, not {tag!r:.60}. For a row that is not labeled, give None.")
     return tag
+
+
+def has_columns(labels: Any) -> bool:
+    return len(getattr(labels, "shape", ())) == 2
+
+
+def is_collection(entry: Any) -> bool:
+    return is_list(entry) or isinstance(entry, Set | Mapping)

@@ -19,10 +19,10 @@ from ssl_prob.features.lists import is_list
 from ssl_prob.labels import tag_cells
 from ssl_prob.labels.evidence import Name, OneOf, likelihoods_of, simplest
 from ssl_prob.labels.reading import Targets, check_pairing, read_labels, refuse_placeholders
-from ssl_prob.labels.tags import MOST_TAGS, is_tags, read_tags, refuse_placeholder_tags
+from ssl_prob.labels.tags import MOST_TAGS, has_columns, is_collection, is_tags, read_tags, refuse_placeholder_tags
 
 CLASS = ""  # no tag has this name
-BINARY = (0, 1)
+BINARY = (0, 1)  # the classes of a tag
 Label: TypeAlias = dict[Name, Any]  # by question: a class or a `OneOf`. In an answer, None withdraws the question
 
 
@@ -177,19 +177,19 @@ class TagType:
 
     def answers(self, given: Any, classes: Sequence[Name], established: Sequence[Name]) -> Read:
         """Until a tag is `established`, the answers may bring their own. NaN leaves a tag as it is."""
-        entries = given if _is_table(given) else entries_of(given)
+        entries = given if has_columns(given) else entries_of(given)
         if not established and len(entries):
             classes = self.extended(classes, _tags_of(entries, len(entries), None)[0])
         named = getattr(entries, "columns", None)
         if named is None:
-            named = [tag for entry in entries if _is_collection(entry) for tag in entry]
+            named = [tag for entry in entries if is_collection(entry) for tag in entry]
         if new := [tag for tag in named if isinstance(tag, str) and tag.strip() and tag not in classes]:
             raise not_one_of(self.plural, name_of(new[0]), classes)
         labels: list[Any] = _labels_of(*_tags_of(entries, len(entries), classes))
-        for i, entry in enumerate(() if _is_table(entries) else entries):
+        for i, entry in enumerate(() if has_columns(entries) else entries):
             if isinstance(entry, Mapping):
                 labels[i] |= {tag: None for tag in classes if entry.get(tag, 0) is None}
-            elif not _is_collection(entry):
+            elif not is_collection(entry):
                 labels[i] = None
         return Read(list(classes), labels)
 
@@ -249,7 +249,7 @@ def type_of(y: Targets) -> LabelType:
 
 
 def type_of_answers(given: Any) -> LabelType:
-    return TagType() if _is_table(given) or any(map(_is_collection, entries_of(given))) else ClassType()
+    return TagType() if has_columns(given) or any(map(is_collection, entries_of(given))) else ClassType()
 
 
 def contradicts(one: Label, other: Label) -> bool:
@@ -291,10 +291,10 @@ def _tags_of(y: Targets, n_rows: int, tags: Any) -> tuple[list[Name], np.ndarray
     """Unlike a fit, a loop may have no tag at all yet."""
     if tags is not None and len(tags):
         names, matrix = read_tags(y, n_rows, names=tags)
-    elif y.shape[1] if _is_table(y) else any(_is_collection(entry) and len(entry) for entry in y):
+    elif y.shape[1] if has_columns(y) else any(is_collection(entry) and len(entry) for entry in y):
         names, matrix = read_tags(y, n_rows)
     else:
-        return [], read_tags(None if _is_table(y) else y, n_rows, names=["any"]).matrix[:, :0]
+        return [], read_tags(None if has_columns(y) else y, n_rows, names=["any"]).matrix[:, :0]
     return names.tolist(), matrix
 
 
@@ -303,11 +303,3 @@ def _labels_of(tags: list[Name], matrix: np.ndarray) -> list[Label]:
     for row, k in np.argwhere(~np.isnan(matrix)).tolist():
         labels[row][tags[k]] = int(matrix[row, k])
     return labels
-
-
-def _is_table(labels: Any) -> bool:
-    return len(getattr(labels, "shape", ())) == 2
-
-
-def _is_collection(entry: Any) -> bool:
-    return is_list(entry) or isinstance(entry, Set | Mapping)

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ssl_prob.api.tags import spelled, tags_value
-from ssl_prob.api.value import Value, value_in
+from ssl_prob.api.value import Value, spelled, tags_value, value_in
 from ssl_prob.api.value_input import value_input
 from ssl_prob.ensemble.tags import with_their_tags
 from ssl_prob.errors import note

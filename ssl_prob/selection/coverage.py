@@ -1,4 +1,7 @@
-"""Choices that need no model: rows that stand for the pool, and clusters that no label has reached."""
+"""Choices that need no model: rows that stand for the pool, and clusters that no label has reached.
+
+They also serve where a program cannot follow its own labels, as its information is then a poor guide.
+"""
 
 import heapq
 
@@ -11,12 +14,16 @@ from ssl_prob.features.transforms import tf_idf
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.selection.dual import inner_products
 from ssl_prob.selection.request import Choice, Request
+from ssl_prob.selection.task import Task
 
 SAMPLE = 2048  # rows that stand for the pool
 CLUSTER_SAMPLE = 512
 GAP = 2.0  # a cluster lies this many times further from all else than its own rows need to hold together
 LEAST_GAP = 1 / 3  # of the pool's radius: in one or two columns, chance alone leaves many narrower gaps
 SMALLEST = 0.01  # a cluster's share of the pool
+LEAST, MOST = 10, 500  # labels, to tell if a fit misfits them
+CLEARLY = 1.5  # standard errors
+PRECISION, RIDGE = 1.5, 0.2  # of the kernel, for rows whose variances add up to 1
 
 
 def embedded(x: Matrix) -> Matrix:
@@ -109,3 +116,20 @@ def unreached(
             spread = among[np.ix_(cluster, cluster)].sum(1) + 1e-9
             centres.append(cluster[np.argmin(spread * cost[sample[cluster]])])
     return sample[centres]
+
+
+def misfits(task: Task, rng: np.random.Generator) -> bool:
+    """Whether the fit gets clearly more of its labels wrong than a kernel regression does that has not seen them."""
+    program, rows = task.rows.fit.program, np.flatnonzero(task.labeled)
+    if program.regression or program.indicator or len(rows) < LEAST:
+        return False
+    rows = _some(rows, MOST, rng)
+    truth, z = task.codes[rows], embedded(task.rows.pool.x[rows])
+    distances = squared_distances(z, z)
+    inverse = np.linalg.inv(
+        1 + np.exp(-PRECISION * distances / (distances.mean() + 1e-300)) + RIDGE * np.eye(len(rows))
+    )
+    indicators = np.eye(program.n_classes)[truth]
+    left_out = indicators - inverse @ indicators / inverse.diagonal()[:, None]
+    excess = 1.0 * (task.rows.predicted(rows) != truth) - (left_out.argmax(1) != truth)
+    return bool(excess.sum() > CLEARLY * np.sqrt(np.abs(excess).sum()))

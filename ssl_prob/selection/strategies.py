@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import entr, ndtri
 
-from ssl_prob.selection.coverage import unreached, varied
+from ssl_prob.selection.coverage import misfits, unreached, varied
 from ssl_prob.selection.criterion import labeled_factors, minimise
-from ssl_prob.selection.misfit import misfits
 from ssl_prob.selection.request import Choice, Request, at_random, best, shortlist
 from ssl_prob.selection.resampling import optimum
 from ssl_prob.selection.task import Task, informative, probabilities

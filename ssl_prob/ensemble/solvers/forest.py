@@ -5,11 +5,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csc_array
+from scipy.sparse import csc_array, csr_array
 
 from ssl_prob.ensemble.solvers.base import Solution
 from ssl_prob.features.encoder import Matrix
-from ssl_prob.features.forest import Forest
 from ssl_prob.features.summaries import rounded
 from ssl_prob.inference.learner import Folds
 from ssl_prob.inference.solver import Estimate, Stop
@@ -20,6 +19,40 @@ COLUMNS = 0.75  # a split tries this power of the columns: more than the usual r
 MOST_TRIED, MOST_DRAWN = 32, 1000  # columns for a split, and labels for a tree
 COARSEST = 64  # labels; with fewer, cells are rounded no more coarsely
 NUDGE = 1e-6  # a whole number may lie just at a threshold, where rounding would decide its side
+
+
+@dataclass(frozen=True, eq=False)
+class Forest:
+    """The trees as plain arrays, which can be saved without pickle. It gives log p(y | x).
+
+    Unlike other steps it was learned from labels, so a refit must learn it again.
+    """
+
+    saved_as = "Forest"
+
+    roots: np.ndarray
+    columns: np.ndarray  # of each node; negative at a leaf
+    thresholds: np.ndarray
+    children: np.ndarray  # (nodes, 2): where a row goes if it is at most the threshold, and if it is above
+    shares: np.ndarray  # (nodes, classes)
+
+    def __call__(self, x: Matrix) -> np.ndarray:
+        return self.votes(x, np.ones((x.shape[0], len(self.roots)), bool))
+
+    def votes(self, x: Matrix, voting: np.ndarray) -> np.ndarray:
+        """From the trees that `voting`, of shape (rows, trees), marks. One more vote is shared by all classes."""
+        (rows, trees), voters = np.nonzero(voting), voting.sum(1)
+        leaves = self._leaves(x, rows, self.roots[trees])
+        reached = csr_array((np.ones(len(leaves)), leaves, np.r_[0, voters.cumsum()]), (x.shape[0], len(self.shares)))
+        return np.log((reached @ self.shares + 1 / self.shares.shape[1]) / (voters[:, None] + 1))
+
+    def _leaves(self, x: Matrix, rows: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+        children, leaves, moving = self.children.ravel(), nodes.copy(), np.arange(len(nodes))
+        while len(inner := np.flatnonzero((columns := self.columns[nodes]) >= 0)):
+            if len(inner) < len(nodes):
+                moving, rows, nodes, columns = moving[inner], rows[inner], nodes[inner], columns[inner]
+            leaves[moving] = nodes = children[2 * nodes + (x[rows, columns] > self.thresholds[nodes])]
+        return leaves
 
 
 @dataclass(frozen=True, eq=False)

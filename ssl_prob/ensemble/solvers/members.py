@@ -9,12 +9,11 @@ import numpy as np
 from ssl_prob import models
 from ssl_prob.ensemble.solvers import families
 from ssl_prob.ensemble.solvers.base import Solver
-from ssl_prob.ensemble.solvers.forest import Bagging
+from ssl_prob.ensemble.solvers.forest import Bagging, Forest
 from ssl_prob.ensemble.solvers.logistic import Logistic, SparseEffects, linear_logits
 from ssl_prob.ensemble.solvers.mixture import Mixture, mixture_logits
 from ssl_prob.features.effects import Curves, Relevance
 from ssl_prob.features.encoder import Matrix
-from ssl_prob.features.forest import Forest
 from ssl_prob.features.transforms import Step
 from ssl_prob.inference.estimate import Settings
 from ssl_prob.models.linear import log_odds

@@ -1,7 +1,4 @@
-"""Naive Bayes is far surer of the documents that it was fitted on, as their own words have entered its counts.
-
-The blend is calibrated on those, so on any other document that member's logits are stretched to be as sure.
-"""
+"""Two corrections of the blend for new texts, which held-out labels cannot show to be needed."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,15 +7,22 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import softmax
 
+from ssl_prob.features.embedded import EmbeddedFeatures
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.trace import Params
 
 SAMPLE, STRETCHES = 1000, 2.0 ** (np.arange(25) / 8)
 BUCKETS_A_DOCUMENT = 128  # so one new document in this many is taken for a fitted one
+FAMILIAR_SHARE = 0.5  # of the familiar words that a labeled text has on average
 
 
 @dataclass(frozen=True, eq=False)
 class Novelty:
+    """Naive Bayes is far surer of the documents that it was fitted on, as their own words have entered its counts.
+
+    The blend is calibrated on those, so on any other document that member's logits are stretched to be as sure.
+    """
+
     saved_as = "Novelty"
 
     member: int
@@ -59,3 +63,29 @@ def novelty_of(
 def _signatures(z: csr_array, buckets: int) -> np.ndarray:
     exact = z @ (np.sqrt(np.arange(z.shape[1]) + 0.5) % 1)
     return np.floor(exact * 64 % 1 * buckets) if buckets else exact
+
+
+@dataclass(frozen=True, eq=False)
+class Abstention:
+    """The members that read words keep out of a text whose words the labels do not show, as in another language."""
+
+    saved_as = "Abstention"
+
+    members: tuple[int, ...]
+    familiar: np.ndarray  # the columns of the words that a labeled text has
+    least: float  # they abstain unless a larger share of a text's words is familiar
+
+    def rows(self, x: Any) -> np.ndarray:
+        return _familiar_share(x, self.familiar) <= self.least
+
+
+def abstention_of(members: tuple[int, ...], features: EmbeddedFeatures, labeled: Any) -> Abstention:
+    """To a `labeled` row itself, a word is familiar if another has it too."""
+    words = features.positions()[2]
+    texts = (labeled[:, words] > 0).sum(0)
+    least = FAMILIAR_SHARE * float(_familiar_share(labeled, words[texts > 1]).mean())
+    return Abstention(members, words[texts > 0], least)
+
+
+def _familiar_share(x: Any, familiar: np.ndarray) -> np.ndarray:
+    return x[:, familiar].sum(1) / np.maximum(x[:, [-1]].sum(1), 1)
