@@ -93,23 +93,19 @@ class Classifier(ClassifierMixin, BaseEstimator):
         predicted = self.predict(X)
         if isinstance(self.fit_, TagsFit):
             truth = self.fit_.matrix(X, y)
-            labeled, right = ~np.isnan(truth).all(1), ((truth == predicted) | np.isnan(truth)).all(1)
-        else:
-            classes, labels = read_likelihoods(y, len(predicted), missing_label=self.missing_label, quiet=True)
-            if not is_sure(y, len(predicted))[is_known(y, len(predicted))].all():
-                raise ValueError(
-                    "y holds a OneOf, which cannot say if a prediction is right. Score the rows with a sure label; to "
-                    "cross-validate, pass cv=sp.LabeledKFold()."
-                )
-            codes = labels.codes
-            refuse_placeholders(classes.tolist(), self.classes_.tolist())
-            labeled = codes >= 0
-        if not labeled.any():
-            raise ValueError("None of these rows is labeled. To cross-validate, pass cv=sp.LabeledKFold().")
-        weights = None if sample_weight is None else take_rows(sample_weight, labeled)
-        if isinstance(self.fit_, TagsFit):
-            return float(np.average(right[labeled], weights=weights))
-        return float(accuracy_score(classes[codes[labeled]], predicted[labeled], sample_weight=weights))
+            labeled = ~np.isnan(truth).all(1)
+            right = ((truth == predicted) | np.isnan(truth)).all(1)
+            return float(np.average(right[labeled], weights=_scored_weights(sample_weight, labeled)))
+        classes, labels = read_likelihoods(y, len(predicted), missing_label=self.missing_label, quiet=True)
+        if not is_sure(y, len(predicted))[is_known(y, len(predicted))].all():
+            raise ValueError(
+                "y holds a OneOf, which cannot say if a prediction is right. Score the rows with a sure label; to "
+                "cross-validate, pass cv=sp.LabeledKFold()."
+            )
+        refuse_placeholders(classes.tolist(), self.classes_.tolist())
+        labeled = labels.codes >= 0
+        weights = _scored_weights(sample_weight, labeled)
+        return float(accuracy_score(classes[labels.codes[labeled]], predicted[labeled], sample_weight=weights))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -178,6 +174,12 @@ class LabeledKFold(BaseCrossValidator):
             once = " Copies of a row count once." * bool(len(labeled) < np.sum(codes >= 0))
             raise ValueError(f"n_splits must be from 2 to the {len(labeled)} labeled rows, not {self.n_splits}.{once}")
         return map(copies.of, stratified_parts(codes, labeled, self.n_splits, check_random_state(self.random_state)))
+
+
+def _scored_weights(sample_weight: Any, labeled: np.ndarray) -> Any:
+    if not labeled.any():
+        raise ValueError("None of these rows is labeled. To cross-validate, pass cv=sp.LabeledKFold().")
+    return None if sample_weight is None else take_rows(sample_weight, labeled)
 
 
 def _rarest_tag(matrix: np.ndarray) -> list[str | None]:

@@ -12,6 +12,7 @@ from ssl_prob.api.fit import features_for
 from ssl_prob.api.log_loss import log_losses
 from ssl_prob.api.missing import warn_of_suspected_indicator
 from ssl_prob.arguments import whole
+from ssl_prob.ensemble.tags import TagsFit
 from ssl_prob.errors import ProgramError, warn
 from ssl_prob.features.encoder import Positions
 from ssl_prob.features.indexes import check_indexes
@@ -195,7 +196,7 @@ def compare(
     rows = {}
     for name, fit in fits.items():
         if not isinstance(fit, Fit):
-            wanted = "one tag, fit.by_tag[tag]" if hasattr(fit, "by_tag") else "a program"
+            wanted = "one tag, fit.by_tag[tag]" if isinstance(fit, TagsFit) else "a program"
             raise TypeError(f"{name!r} is not the fit of one program. Pass what sp.fit returned for {wanted}.")
         _require_unweighted(fit.program)
         if caveat := tempering(fit.program):

@@ -11,17 +11,10 @@ import optax
 from numpy.typing import ArrayLike
 
 from ssl_prob.api import missing
-from ssl_prob.api.fit_options import (
-    members_of,
-    method_for,
-    optimizer_for,
-    require_compatible,
-    schedule_of,
-    shares_of,
-    warm_start,
-)
+from ssl_prob.api.fit_options import Options, members_of, require_compatible, settings_for, warm_start
 from ssl_prob.api.grades import require_known_order
-from ssl_prob.arguments import non_negative, whole
+from ssl_prob.arguments import whole
+from ssl_prob.ensemble.fitted import AutoFit
 from ssl_prob.ensemble.search import WEIGHTS, best_weight, fit_auto
 from ssl_prob.ensemble.tags import fit_tags
 from ssl_prob.errors import ProgramError, warn
@@ -36,9 +29,11 @@ from ssl_prob.inference.estimate import MAX_STEPS, TOL, Settings
 from ssl_prob.inference.fitted import Fit, column_names, name_of
 from ssl_prob.inference.fitting import fit_pool
 from ssl_prob.inference.hierarchy import MisleadingMode, misleading_modes
+from ssl_prob.inference.protocol import Fitted
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.labels.reading import Targets, check_pairing, read_likelihoods, read_responses
 from ssl_prob.labels.tags import is_tags
+from ssl_prob.labels.types import BINARY
 from ssl_prob.labels.weights import counted
 from ssl_prob.program.bind import bind
 from ssl_prob.program.faults import misuses
@@ -54,7 +49,7 @@ from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.runtime.reuse import Reusable, applied, reusable
 
-_NOT_FOR_A_TAG = ("model", "X", "shared", "y", "missing_label")
+_TAKEN_BY_AUTO = ("sample_weight", "classes", "missing_label", "seed", "members", "encoder")
 
 
 @in_float64
@@ -124,80 +119,99 @@ def fit(
         ['a', 'b']
     """
     shared = reusable(X)
-    X = shared.value
-    check_indexes(X, y=y, sample_weight=sample_weight)
-    encoder = None if encoder is None else pretrained(encoder)
-    if is_tags(y):
-        given = {name: value for name, value in locals().items() if name not in _NOT_FOR_A_TAG}
-        return fit_tags(partial(fit, model, shared, **given), X, y, classes, missing_label, start)
-    weighted_rows = 0 if sample_weight is None else count_rows(X)
-    X, y, frequency, kept = counted(X, y, sample_weight)
-    shared = shared.replaced_by(X)
-    weighted_rows *= frequency is not None or kept is not None
+    check_indexes(shared.value, y=y, sample_weight=sample_weight)
+    options = Options(
+        sample_weight=sample_weight,
+        integrate=integrate,
+        method=method,
+        unlabeled_weight=unlabeled_weight,
+        class_shares=class_shares,
+        classes=classes,
+        missing_label=missing_label,
+        max_steps=max_steps,
+        tol=tol,
+        seed=seed,
+        restarts=restarts,
+        anneal=anneal,
+        hard=hard,
+        optimizer=optimizer,
+        batch_size=batch_size,
+        start=start,
+        guide=guide,
+        encoder=None if encoder is None else pretrained(encoder),
+        members=members,
+    )
+    if not is_tags(y):
+        return _fit(model, shared, y, options)
+
+    def fit_tag(column: np.ndarray, start: Any) -> Fitted:
+        return _fit(model, shared, column, options._replace(classes=BINARY, missing_label=None, start=start))
+
+    return fit_tags(fit_tag, shared.value, y, classes, missing_label, start)
+
+
+def _fit(model: Model | str, X: Reusable[Rows], y: Targets, options: Options) -> Fitted:
+    """Fit to one label a row."""
+    given = counted(X.value, y, options.sample_weight)
+    rows = X.replaced_by(given.X)
+    weighted_rows = 0 if given.frequency is None and given.positions is None else count_rows(X.value)
     if isinstance(model, str) and model == "auto":
-        _refuse_beside_auto(locals())
-        check_pairing(X, y)
-        features = learn_blended(shared, encoder, frequency)
-        matrix = applied(features, shared)
-        declared = classes
-        classes, labels = _labeled(y, matrix.value.shape[0], declared, missing_label)
-        _check_classes(classes, labels)
-        options = {"classes": classes, "missing_label": missing_label, "seed": whole("seed", seed)}
-        own = {
-            name: partial(_member, program, shared, y, encoder, options)
-            for name, program in members_of(members).items()
-        }
-        blend = fit_auto(features, matrix, classes, labels, missing_label, options["seed"], own, frequency)
-        if declared is None:
-            require_known_order(blend, X, y)
+        blend = _fit_blend(rows, given.y, given.frequency, options)
         return replace(blend, members=tuple(replace(member, weighted_rows=weighted_rows) for member in blend.members))
-    if members_of(members):
+    fitted = _fit_program(cast(Model, model), rows, given.y, given.frequency, options)
+    return replace(fitted, weighted_rows=weighted_rows)
+
+
+def _fit_blend(X: Reusable[Rows], y: Targets, frequency: Frequency, options: Options) -> AutoFit:
+    _refuse_beside_auto(options)
+    check_pairing(X.value, y)
+    features = learn_blended(X, options.encoder, frequency)
+    matrix = applied(features, X)
+    classes, labels = _labeled(y, matrix.value.shape[0], options.classes, options.missing_label)
+    _check_classes(classes, labels)
+    seed = whole("seed", options.seed)
+    common = {"classes": classes, "missing_label": options.missing_label, "seed": seed}
+    own = {
+        name: partial(_member, program, X, y, options.encoder, common)
+        for name, program in members_of(options.members).items()
+    }
+    blend = fit_auto(features, matrix, classes, labels, options.missing_label, seed, own, frequency)
+    if options.classes is None:
+        require_known_order(blend, X.value, y)
+    return blend
+
+
+def _fit_program(model: Model, X: Reusable[Rows], y: Targets, frequency: Frequency, options: Options) -> Fit:
+    if members_of(options.members):
         raise ValueError('members are programs for "auto" to blend. Pass model="auto", or leave members out.')
-    model = with_guide(cast(Model, model), guide)
-    searched = isinstance(unlabeled_weight, str) and unlabeled_weight == "auto"
-    features = features_for(model, shared, frequency, encoder)
-    check_pairing(X, y)
-    x = applied(features, shared).value
-    declared = classes
+    model = with_guide(model, options.guide)
+    features = features_for(model, X, frequency, options.encoder)
+    check_pairing(X.value, y)
+    x = applied(features, X).value
     program, classes, labels = _read_with_labels(
-        specialised(model, features.levels), features, y, x.shape[0], declared, missing_label
+        specialised(model, features.levels), features, y, x.shape[0], options.classes, options.missing_label
     )
     pool = bind(program, x, training=True, names=column_names(features)).counted(frequency)
     verify(pool)
-    labels = missing.without_hidden_labels(pool, labels, classes, declared is not None)
-    sites = integrated_sites(integrate, program)
-    settings = Settings(
-        method_for(method, pool, direct=optimizer is not None or batch_size is not None or bool(sites)),
-        1.0 if searched else non_negative("unlabeled_weight", unlabeled_weight),
-        shares_of(class_shares, classes),
-        whole("max_steps", max_steps, 1),
-        non_negative("tol", tol),
-        whole("seed", seed),
-        whole("restarts", restarts, 1),
-        schedule_of(anneal),
-        bool(hard),
-        optimizer_for(optimizer, batch_size, program),
-        None if batch_size is None else whole("batch_size", batch_size, 1),
-        integrate=sites,
-    )
-    require_compatible(settings, program)
-    missing.check_before_fitting(X, pool, labels.known, settings, searched)
-    if searched and program.generative:
+    labels = missing.without_hidden_labels(pool, labels, classes, options.classes is not None)
+    settings = settings_for(options, program, pool, classes)
+    missing.check_before_fitting(X.value, pool, labels.known, settings, options.searches_weight)
+    if options.searches_weight and program.generative:
         settings = replace(settings, unlabeled_weight=best_weight(pool, labels, settings), weights_tried=WEIGHTS)
-    warm = warm_start(start, program)
+    warm = warm_start(options.start, program)
     fit_with = partial(
-        fit_pool, pool, labels, features=features, classes=classes, missing_label=missing_label, warm=warm
+        fit_pool, pool, labels, features=features, classes=classes, missing_label=options.missing_label, warm=warm
     )
-    fitted = _fit_hierarchy(fit_with, settings, pool, labels, automatic=integrate is None)
-    if declared is None:
-        require_known_order(fitted, X, y)
+    fitted = _fit_hierarchy(fit_with, settings, pool, labels, automatic=options.integrate is None)
+    if options.classes is None:
+        require_known_order(fitted, X.value, y)
     missing.require_possible_labels(fitted, pool, labels)
     fitted = with_effects(fitted, pool, labels)
     if not (program.x_reads_label or program.y_reads_row):
         warn("Nothing links site 'y' to x, so every row gets the same prediction. Make one depend on the other.")
     if misuse := next(misuses(program, fitted.leaves, x), None):
         raise ProgramError(misuse)
-    return replace(fitted, weighted_rows=weighted_rows)
+    return fitted
 
 
 def _member(
@@ -268,7 +282,6 @@ def _read_with_labels(
     model: Model, features: Features, y: Targets, n_rows: int, declared: Any, missing_label: Any
 ) -> tuple[Program, Any, Likelihoods]:
     """The program, the classes and the coded labels. Only the program knows whether y is a class at all."""
-
     binary = as_binary(model, len(features.names), features.layout, features.integer)
 
     def program_for(n_classes: int) -> Program:
@@ -317,22 +330,6 @@ def _check_classes(classes: np.ndarray, labels: Likelihoods, never_labeled: np.n
         )
 
 
-def _refuse_beside_auto(given: dict[str, Any]) -> None:
-    for name, default in inspect.unwrap(fit).__kwdefaults__.items():
-        chosen = given[name].item() if isinstance(given[name], np.generic) else given[name]
-        allowed = (default, "auto") if name == "unlabeled_weight" else (default,)
-        if name == "integrate" and (chosen is None or not np.size(chosen)):
-            continue
-        plain = isinstance(chosen, str | int | float | None)
-        if name not in ("sample_weight", "classes", "missing_label", "seed", "members", "encoder") and not (
-            plain and chosen in allowed
-        ):
-            raise ValueError(
-                f'The model "auto" decides {name} for each of its members, so it cannot take {name}={chosen!r}. '
-                "Leave it out, or name a program such as sp.models.gaussian()."
-            )
-
-
 def _fit_hierarchy(
     fit_with: Callable[[Settings], Fit], settings: Settings, pool: Pool, labels: Likelihoods, automatic: bool
 ) -> Fit:
@@ -361,3 +358,17 @@ def _fit_hierarchy(
 
 def _misleading_modes(fit: Fit, pool: Pool, labels: Likelihoods) -> list[MisleadingMode]:
     return list(misleading_modes(fit.prior_on(pool), pool, labels, fit.settings, fit.leaves, fit.converged))
+
+
+def _refuse_beside_auto(options: Options) -> None:
+    for name, default in inspect.unwrap(fit).__kwdefaults__.items():
+        given = getattr(options, name)
+        chosen = given.item() if isinstance(given, np.generic) else given
+        if name in _TAKEN_BY_AUTO or (name == "integrate" and not np.size(chosen)):
+            continue
+        allowed = (default, "auto") if name == "unlabeled_weight" else (default,)
+        if not (isinstance(chosen, str | int | float | None) and chosen in allowed):
+            raise ValueError(
+                f'The model "auto" decides {name} for each of its members, so it cannot take {name}={chosen!r}. '
+                "Leave it out, or name a program such as sp.models.gaussian()."
+            )

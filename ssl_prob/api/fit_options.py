@@ -1,12 +1,16 @@
 """The options of `sp.fit`, checked and put in the form that `Settings` keeps."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import optax
+from numpy.typing import ArrayLike
 
-from ssl_prob.arguments import one_of
+from ssl_prob.arguments import non_negative, one_of, whole
 from ssl_prob.errors import warn
+from ssl_prob.features.pretrained.model import Pretrained
+from ssl_prob.inference.effects.sites import integrated_sites
 from ssl_prob.inference.estimate import Settings
 from ssl_prob.inference.fitted import name_of
 from ssl_prob.inference.map import default_optimizer
@@ -18,13 +22,62 @@ from ssl_prob.program.trace import Model, Params
 ANNEALING = (0.01, 0.03, 0.1, 0.3)  # inverse temperatures
 
 
-def method_for(method: Any, pool: Pool, direct: bool) -> str:
+class Options(NamedTuple):
+    """The keywords of `sp.fit`, not yet checked."""
+
+    sample_weight: ArrayLike | None
+    integrate: str | Sequence[str] | None
+    method: str
+    unlabeled_weight: float | str
+    class_shares: Sequence[float] | Mapping[Any, float] | str | None
+    classes: Any
+    missing_label: Any
+    max_steps: int
+    tol: float
+    seed: int
+    restarts: int
+    anneal: bool | Sequence[float]
+    hard: bool
+    optimizer: optax.GradientTransformation | None
+    batch_size: int | None
+    start: Any
+    guide: Model | None
+    encoder: Pretrained | None
+    members: Sequence[Model] | Mapping[str, Model]
+
+    @property
+    def searches_weight(self) -> bool:
+        return isinstance(self.unlabeled_weight, str) and self.unlabeled_weight == "auto"
+
+
+def settings_for(options: Options, program: Program, pool: Pool, classes: Any) -> Settings:
+    sites = integrated_sites(options.integrate, program)
+    direct = options.optimizer is not None or options.batch_size is not None or bool(sites)
+    settings = Settings(
+        _method_for(options.method, pool, direct),
+        1.0 if options.searches_weight else non_negative("unlabeled_weight", options.unlabeled_weight),
+        _shares_of(options.class_shares, classes),
+        whole("max_steps", options.max_steps, 1),
+        non_negative("tol", options.tol),
+        whole("seed", options.seed),
+        whole("restarts", options.restarts, 1),
+        _schedule_of(options.anneal),
+        bool(options.hard),
+        _optimizer_for(options.optimizer, options.batch_size, program),
+        None if options.batch_size is None else whole("batch_size", options.batch_size, 1),
+        integrate=sites,
+    )
+    require_compatible(settings, program)
+    return settings
+
+
+def _method_for(method: Any, pool: Pool, direct: bool) -> str:
     if one_of("method", method, ("auto", "em", "map")) != "auto":
         return method
     return "em" if pool.path.name == "exponential" and not direct else "map"
 
 
-def schedule_of(anneal: Any) -> tuple[float, ...]:
+def _schedule_of(anneal: Any) -> tuple[float, ...]:
     if isinstance(anneal, bool | np.bool_):
         return ANNEALING if anneal else ()
     betas = tuple(map(float, np.ravel(anneal)))
@@ -33,13 +86,13 @@ def schedule_of(anneal: Any) -> tuple[float, ...]:
     return betas
 
 
-def optimizer_for(given: Any, batch_size: int | None, program: Program) -> Any:
+def _optimizer_for(given: Any, batch_size: int | None, program: Program) -> Any:
     if given is not None and not hasattr(given, "update"):
         raise ValueError(f"optimizer must be an optax optimiser, such as optax.adam(0.01), not {given!r}.")
     return default_optimizer(program) if given is None and batch_size is not None else given
 
 
-def shares_of(given: Any, classes: Any) -> tuple[float, ...] | str | None:
+def _shares_of(given: Any, classes: Any) -> tuple[float, ...] | str | None:
     if given is None or (isinstance(given, str) and given == "labeled"):
         return given
     names = [] if classes is None else classes.tolist()

@@ -16,6 +16,7 @@ from ssl_prob.api.fisher import require_informative
 from ssl_prob.api.fit import features_for
 from ssl_prob.api.pure_input import checked_params, for_unseen_rows, on_device, traced_matrix
 from ssl_prob.arguments import non_negative, whole
+from ssl_prob.ensemble.tags import TagsFit
 from ssl_prob.errors import ProgramError
 from ssl_prob.features.encoder import Encoder, Rows
 from ssl_prob.inference.fitted import Fit, column_names
@@ -84,7 +85,7 @@ def pure(
         if guide is not None or n_classes not in (2, model.program.n_classes):
             raise ValueError("A fit brings its own classes and guide. Leave n_classes and guide out.")
         encoder, pool = model.encoder, model.pool(X)
-    elif hasattr(model, "by_tag"):
+    elif isinstance(model, TagsFit):
         raise TypeError("sp.pure takes one program or its fit. Pass the fit of one tag, fit.by_tag[tag].")
     elif is_fitted(model) or isinstance(model, str):
         raise TypeError(

@@ -28,7 +28,7 @@ from ssl_prob.runtime.reuse import Reusable, reusable
 from ssl_prob.selection.request import Request
 from ssl_prob.selection.task import Population, Task
 
-MEMBERS, ENOUGH_WEIGHT = 3, 0.75  # the members of a blend that are consulted
+MEMBERS, ENOUGH_WEIGHT = 3, 0.75  # the members of a blend whose information is used
 BLEND_ROWS = 2**14  # a blend writes out its members' features, so a larger pool is sampled first
 
 Asker: TypeAlias = Fitted | Sequence[Fitted] | TagsFit | Hyperplane | None  # what the rows are chosen for
@@ -72,7 +72,7 @@ def request_of(
         codes = [own.sure_codes for own in labels]
         if any(own.partial.any() for own in labels):
             notes["Rows with a OneOf are candidates, and count as unlabeled in the gains."] = None
-        if any(f.parts[0].fit.program.indicator for f in fits):
+        if any(f.models_missing_labels for f in fits):
             notes[ASKED] = None
         if any(len(f.parts) > 1 for f in fits):
             notes["The blend's probabilities were used with the information of its leading linear members."] = None
@@ -97,7 +97,7 @@ def weighed(fit: Asker, X: Rows, y: Targets, sample_weight: ArrayLike | None) ->
     given = counted(X, None, sample_weight)
     if not (fit is None or isinstance(fit, Hyperplane)):
         for each, column in zip(*_by_task(fit, y), strict=True):
-            each.parts[0].fit.counted(X, column, sample_weight)
+            each.counted(X, column, sample_weight)
     if given.positions is None or y is None:
         return given._replace(y=y)
     for column in by_column(y):
@@ -109,11 +109,12 @@ def labels_of(fit: Asker, X: Rows, y: Targets) -> tuple[list[Fitted], list[Likel
     """The fits, the coded labels of each, and a mask (tasks, rows) of the rows with a sure label."""
     n_rows = count_rows(X)
     if fit is None or isinstance(fit, Hyperplane):
-        return [], [], (_any_labels(y, n_rows) if fit is None else signs_of(y, n_rows) != 0)[None]
+        sure = _any_labels(y, n_rows) if fit is None else signs_of(y, n_rows) != 0
+        return [], [], sure[None]
     fits, columns = _by_task(fit, y)
     for column in columns:
         check_pairing(X, column)
-    labels = [f.labels(f.parts[0].fit.unmasked(X, column), n_rows) for f, column in zip(fits, columns, strict=True)]
+    labels = [f.labels(f.unmasked(X, column), n_rows) for f, column in zip(fits, columns, strict=True)]
     return fits, labels, np.array([own.sure for own in labels])
 
 
@@ -129,7 +130,7 @@ def _has_one_class(fit: Fitted, labels: Likelihoods) -> bool:
     """Classes that share components are an exception: the criterion itself then asks for each component's label."""
     if fit.classes is None or all(p.fit.program.generative and not p.fit.program.x_reads_label for p in fit.parts):
         return False
-    return len(np.unique(labels.codes[labels.known])) < 2 and not fit.parts[0].fit.program.indicator
+    return len(np.unique(labels.codes[labels.known])) < 2 and not fit.models_missing_labels
 
 
 def _tasks(
@@ -138,13 +139,13 @@ def _tasks(
     if target.value is not None and not count_rows(target.value):
         raise ValueError("target has no rows. Give rows like those to be predicted, or leave it out.")
     parts = fit.parts
-    weights, program = _consulted(parts), parts[0].fit.program
-    by_guide = program.trees.classifies and program.n_states == program.n_classes  # its q(y | x) is what predicts
+    weights = _leading_parts(parts)
+    by_program = isinstance(fit, Fit) and not _predicts_by_guide(fit)
 
     def populations(X: Reusable, frequency: Frequency = None) -> list[Population]:
         encoded = fit.encode(X)
         pools = fit.pools(encoded)
-        log_p = np.log(np.maximum(fit.probabilities(encoded), 1e-300)) if len(parts) > 1 or by_guide else None
+        log_p = None if by_program else np.log(np.maximum(fit.probabilities(encoded), 1e-300))
         return [Population(parts[i].fit, pools[i].counted(frequency), log_p, _scale(parts[i].fit)) for i in weights]
 
     aims = [None] * len(weights) if target.value is None else populations(target)
@@ -152,6 +153,10 @@ def _tasks(
         Task(rows, labeled, codes, functools.partial(_marginal, rows.fit, rows.pool), aim, weight, asker)
         for rows, aim, weight in zip(populations(X, frequency), aims, weights.values(), strict=True)
     ]
+
+
+def _predicts_by_guide(fit: Fit) -> bool:
+    return fit.program.trees.classifies and fit.program.n_states == fit.program.n_classes
 
 
 def _scale(fit: Fit) -> float | None:
@@ -163,7 +168,7 @@ def _marginal(fit: Fit, pool: Pool) -> np.ndarray:
     return getattr(information_of(fit, pool, rough=True), "observed_data" if fit.program.indicator else "marginal")
 
 
-def _consulted(parts: Sequence[Part]) -> dict[int, float]:
+def _leading_parts(parts: Sequence[Part]) -> dict[int, float]:
     """The discriminative members with most weight. A generative one trusts its p(x), which the blend does not."""
     if len(parts) == 1:
         return {0: 1.0}

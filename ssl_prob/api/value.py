@@ -187,11 +187,12 @@ def evidence(fit: Fitted, X: Rows, y: Targets, random_rows: Positions | None = N
 
 
 def _evidence(case: ValueInput) -> Value:
-    fit, rows, x, labels, random, n_l, n_u, seed, comparison, frequency, assumed = case
+    fit, rows, x, labels, random, n_l, n_u, comparison, frequency, assumed = case
+    seed = fit.seed
     if comparison is None:
         regression = _unmeasured(case, "A regression has no accuracy.")
         return replace(regression, interval=(0.0, 0.0), notes=("A regression learns nothing from unlabeled rows.",))
-    if fit.parts[0].fit.program.indicator:
+    if fit.models_missing_labels:
         return _unmeasured(case, missing.NO_ACCURACY)
     of_one_of = " A OneOf cannot say if a prediction is right." if labels.partial.any() else ""
     distinct = comparison.copies.once(labels.sure_codes)

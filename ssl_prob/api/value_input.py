@@ -28,7 +28,6 @@ class ValueInput(NamedTuple):
     random: np.ndarray  # a mask of the labels that were drawn at random
     n_l: float  # sure labels
     n_u: float  # the other rows of X
-    seed: int
     comparison: Comparison | None  # None for a regression
     frequency: Frequency  # what each of these rows still stands for
     assumed: bool  # nobody said which labels are random
@@ -39,24 +38,25 @@ def value_input(
     fit: Fitted, X: Rows, y: Targets, random_rows: Positions | None, sample_weight: ArrayLike | None = None
 ) -> ValueInput:
     if not is_fitted(fit):
-        remedy = " Pass the estimator's fit_." * hasattr(fit, "fit_")
-        remedy += " Pass the fit of one tag, fit.by_tag[tag]." * hasattr(fit, "by_tag")
+        remedy = " Pass the estimator's fit_." if hasattr(fit, "fit_") else ""
         raise TypeError(f"fit must be what sp.fit returned, not {type(fit).__name__}.{remedy}")
     shared = reusable(X)
     X = shared.value
     check_pairing(X, y)
     check_indexes(X, random_rows=random_rows if getattr(random_rows, "dtype", None) == np.bool_ else None)
-    first, drawn = fit.parts[0].fit, row_mask("random_rows", random_rows, count_rows(X))
-    X, y, frequency, _ = given = first.counted(X, y, sample_weight)
-    encoded = fit.encode(shared.replaced_by(X))
-    if not (n_rows := encoded[0].value.shape[0]):
+    drawn = row_mask("random_rows", random_rows, count_rows(X))
+    given = fit.counted(X, y, sample_weight)
+    encoded = fit.encode(shared.replaced_by(given.X))
+    n_rows = encoded[0].value.shape[0]
+    if not n_rows:
         raise ValueError("X has no rows. Pass the rows that the model was fitted on.")
-    labels, seed = fit.labels(y, n_rows), first.settings.seed
+    labels = fit.labels(given.y, n_rows)
     labeled = labels.known
     random = labeled & drawn[given.in_x(np.arange(n_rows))]
-    n_l, n_u = cases(frequency, labels.sure), cases(frequency, ~labels.sure)
-    n_blank = cases(frequency, ~labeled)
-    rows, frequency = stand_ins(labeled, frequency, seed)
+    n_l = cases(given.frequency, labels.sure)
+    n_u = cases(given.frequency, ~labels.sure)
+    n_blank = cases(given.frequency, ~labeled)
+    rows, frequency = stand_ins(labeled, given.frequency, fit.seed)
     encoded = [rows_at(x, rows) for x in encoded]
     labels = labels[rows]
     chosen = np.flatnonzero((labeled & ~random)[rows])
@@ -68,15 +68,5 @@ def value_input(
             require_no_indicator_as_data(learner.pool, labels.known)
         comparison = comparison_of(recipe, labels.codes, copies_of(encoded[0].value, labels))
     return ValueInput(
-        fit,
-        given.in_x(rows),
-        encoded[0],
-        labels,
-        random[rows],
-        n_l,
-        n_u,
-        seed,
-        comparison,
-        frequency,
-        random_rows is None,
+        fit, given.in_x(rows), encoded[0], labels, random[rows], n_l, n_u, comparison, frequency, random_rows is None
     )

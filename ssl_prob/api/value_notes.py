@@ -6,6 +6,7 @@ import numpy as np
 
 from ssl_prob.errors import note
 from ssl_prob.estimation.checks import LEVEL, labels_agree
+from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.learner import Refitter
 from ssl_prob.inference.protocol import Fitted
 from ssl_prob.information.scores import point_at
@@ -73,13 +74,12 @@ def on_the_weights(frequency: Frequency) -> Iterator[str]:
         )
 
 
-def on_the_model(fitted: Fitted, learner: Refitter, codes: np.ndarray, n_unlabeled: int, verdict: str) -> Iterator[str]:
+def on_the_model(fit: Fitted, learner: Refitter, codes: np.ndarray, n_unlabeled: int, verdict: str) -> Iterator[str]:
     labeled = np.flatnonzero(codes != UNLABELED)
     if len(labeled) < FEW_LABELS:
         yield f"With {len(labeled)} labels, every figure here is rough."
-    if len(fitted.parts) > 1:  # a blend makes up for a member's faults
+    if not isinstance(fit, Fit):  # a blend makes up for a member's faults
         return
-    fit = fitted.parts[0].fit
     if sites := list(fit.settings.integrate):
         yield (
             f"Each refit estimates the spread of the effects {sites} again. Rows are held out singly, so the accuracy "

@@ -24,6 +24,7 @@ from ssl_prob.inference.learner import Refitter
 from ssl_prob.inference.protocol import Encoded, Part, Recipe
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.labels.reading import Targets
+from ssl_prob.labels.weights import Counted
 from ssl_prob.program.pool import Pool
 from ssl_prob.runtime.frequency import Frequency, or_ones
 from ssl_prob.runtime.precision import in_float64
@@ -103,7 +104,7 @@ class AutoFit:
     def log_likelihood(self, X: Rows, y: Targets = None, *, sample_weight: ArrayLike | None = None) -> float:
         """Σ labeled log p(y | x), as for a discriminative program: the blend has no density of x."""
         shared = reusable(X)
-        X, y, frequency, _ = self.members[0].counted(shared.value, y, sample_weight, new_rows=True)
+        X, y, frequency, _ = self.counted(shared.value, y, sample_weight, new_rows=True)
         p = self.probabilities(self.encode(shared.replaced_by(X)))
         labels = self.labels(y, len(p))
         known = labels.known
@@ -164,6 +165,20 @@ class AutoFit:
     @property
     def parts(self) -> tuple[Part, ...]:
         return tuple(map(Part, self.names, self.members, self.weights.tolist(), self._supervised))
+
+    @property
+    def seed(self) -> int:
+        return self.members[0].seed
+
+    @property
+    def models_missing_labels(self) -> bool:
+        return False
+
+    def counted(self, X: Rows, y: Targets, sample_weight: ArrayLike | None, new_rows: bool = False) -> Counted:
+        return self.members[0].counted(X, y, sample_weight, new_rows)
+
+    def unmasked(self, X: Rows, y: Targets) -> Targets:
+        return self.members[0].unmasked(X, y)
 
     def labels(self, y: Targets, n_rows: int) -> Likelihoods:
         return self.members[0].labels(y, n_rows)

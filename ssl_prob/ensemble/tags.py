@@ -17,7 +17,6 @@ from ssl_prob.inference.fitted import name_of
 from ssl_prob.inference.protocol import Fitted, Part
 from ssl_prob.labels.reading import Targets
 from ssl_prob.labels.tags import read_tags, refuse_placeholder_tags
-from ssl_prob.labels.types import BINARY
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.progress import counting
 from ssl_prob.runtime.reuse import Reusable, applied, reusable
@@ -148,8 +147,10 @@ def _about(tags: list[Any], message: str) -> str:
     return note(topic_of(message) or "", start + finding, remedy, rows)
 
 
-def fit_tags(fit: Callable[..., Fitted], X: Rows, y: Targets, classes: Any, missing_label: Any, start: Any) -> TagsFit:
-    """`fit` takes one tag's labels, and the keywords `classes` and `start`."""
+def fit_tags(
+    fit: Callable[[np.ndarray, Any], Fitted], X: Rows, y: Targets, classes: Any, missing_label: Any, start: Any
+) -> TagsFit:
+    """`fit` takes one tag's labels, and its start."""
     check_indexes(X, y=y)
     tags = read_tags(y, count_rows(X), names=classes, missing_label=missing_label)
     if classes is None:
@@ -171,7 +172,7 @@ def fit_tags(fit: Callable[..., Fitted], X: Rows, y: Targets, classes: Any, miss
             verb = "lacks" if 1 in column else "has"
             warn(f"No labeled row {verb} it, so what is predicted for it is a guess. Label one that {verb} it.")
         with ignoring_warning("No row is labeled"):
-            return fit(column, classes=BINARY, start=starts.get(tag))
+            return fit(column, starts.get(tag))
 
     fits = for_each(columns, fitted)
     if fits[names[0]].classes is None:

@@ -244,6 +244,14 @@ class Fit:
     def parts(self) -> tuple[Part, ...]:
         return (Part(name_of(self.model), self, 1.0, not (self.program.uses_unlabeled and self.unlabeled_weight)),)
 
+    @property
+    def seed(self) -> int:
+        return self.settings.seed
+
+    @property
+    def models_missing_labels(self) -> bool:
+        return self.program.indicator
+
     def encode(self, X: Rows) -> Encoded:
         return (applied(self.encoder, X),)
 

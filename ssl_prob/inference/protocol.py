@@ -11,6 +11,7 @@ from ssl_prob.features.encoder import Encoder, Matrix, Rows
 from ssl_prob.inference.learner import Refitter
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.labels.reading import Targets
+from ssl_prob.labels.weights import Counted
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.frequency import Frequency
@@ -83,6 +84,19 @@ class Fitted(Protocol):
 
     @property
     def parts(self) -> tuple[Part, ...]: ...
+
+    @property
+    def seed(self) -> int: ...
+
+    @property
+    def models_missing_labels(self) -> bool:
+        """Whether a site `labeled` says which rows have a label, so that the labels are no random sample."""
+
+    def counted(self, X: Rows, y: Targets, sample_weight: ArrayLike | None, new_rows: bool = False) -> Counted:
+        """A verb's rows, labels and weights."""
+
+    def unmasked(self, X: Rows, y: Targets) -> Targets:
+        """y with a blank for each label that a mask hides."""
 
     def labels(self, y: Targets, n_rows: int) -> Likelihoods:
         """What `y` says of each row."""
