@@ -171,7 +171,7 @@ class LabeledKFold(BaseCrossValidator):
         copies = _copies_in(X, labels.known).preferring(labels.sure)
         labeled = np.flatnonzero(copies.once(codes) >= 0)
         if not 2 <= self.n_splits <= len(labeled):
-            once = " Copies of a row count once." * bool(len(labeled) < np.sum(codes >= 0))
+            once = " Copies of a row count once." if len(labeled) < np.sum(codes >= 0) else ""
             raise ValueError(f"n_splits must be from 2 to the {len(labeled)} labeled rows, not {self.n_splits}.{once}")
         return map(copies.of, stratified_parts(codes, labeled, self.n_splits, check_random_state(self.random_state)))
 

@@ -87,7 +87,8 @@ def fisher(
     """
     if not isinstance(params, Mapping):
         raise TypeError(f"params must map each site to its value, as fit.params does, not {type(params).__name__}.")
-    draws, seed = None if draws is None else whole("draws", draws, 64), whole("seed", seed)
+    draws = None if draws is None else whole("draws", draws, 64)
+    seed = whole("seed", seed)
     model = with_guide(model, guide)
     check_indexes(X, y=y, sample_weight=sample_weight)
     X, y, frequency, _ = counted(X, y, sample_weight)

@@ -78,8 +78,7 @@ def load(
 def load_with_id_column(
     path: Path, model: Programs, encoder: encoders.EncoderName | None = None
 ) -> tuple[Fitted, str | None]:
-    several = list(model.values()) if isinstance(model, Mapping) else model
-    given: list[Any] = list(several) if isinstance(several, list | tuple) else [model] * (model is not None)
+    given = _as_list(model)
     builders = {record.saved_as: record for record in RECORDS}
     builders["MixedFit"] = lambda **stored: effects.restored(stored, given)
     builders["Pretrained"] = functools.cache(lambda **stored: encoders.restored(stored, encoder))
@@ -92,3 +91,11 @@ def load_with_id_column(
     if encoder is not None and not isinstance(fit.encoder.base, EmbeddedFeatures):
         warn(f"{path} holds a fit without an encoder, so the encoder that you named is not used.")
     return fit, id_column
+
+
+def _as_list(programs: Programs) -> list[Any]:
+    if isinstance(programs, Mapping):
+        return list(programs.values())
+    if isinstance(programs, list | tuple):
+        return list(programs)
+    return [] if programs is None else [programs]

@@ -25,7 +25,8 @@ def log_losses(
             raise ValueError(f"{name!r} is a regression, so it has no labels to hold out. Compare by ArviZ's loo.")
         if fit.program.indicator:
             raise ValueError(f"The log loss of {name!r} cannot be measured, so leave y out. {NO_ACCURACY}")
-    first, *_ = cases = [value_input(fit, X, y, random_rows, sample_weight) for fit in fits.values()]
+    cases = [value_input(fit, X, y, random_rows, sample_weight) for fit in fits.values()]
+    first = cases[0]
     for name, case in zip(fits, cases, strict=True):
         if not np.array_equal(case.rows[case.labels.known], first.rows[first.labels.known]):
             raise ValueError(f"{name!r} and the first fit disagree on which rows have a label. Use one missing_label.")
@@ -37,7 +38,8 @@ def log_losses(
         copies.once(first.labels.codes[labeled]), dear=any(fit.program.call.guide for fit in fits.values())
     )
     order = np.concatenate([np.zeros(0, int), *folds])
-    if (scored := np.isin(order, copies.representative[first.random[labeled]])).sum() < 2:
+    scored = np.isin(order, copies.representative[first.random[labeled]])
+    if scored.sum() < 2:
         raise ValueError("A held-out log loss needs at least two distinct labeled rows that were drawn at random.")
     losses = np.array([_losses(case, folds, copies)[scored] for case in cases])
     weight = or_ones(first.frequency, len(first.labels))[labeled[order[scored]]]
@@ -54,7 +56,8 @@ def log_losses(
 def _losses(case: ValueInput, folds: list[np.ndarray], copies: Copies) -> np.ndarray:
     """Of each held-out row, in the folds' order. Nothing is calibrated: these are the program's own probabilities."""
     assert case.comparison is not None
-    labeled, (part,) = np.flatnonzero(case.labels.known), case.fit.parts
+    labeled = np.flatnonzero(case.labels.known)
+    (part,) = case.fit.parts
     representative = np.arange(len(case.labels))
     representative[labeled] = labeled[copies.representative]
     # A λ that was chosen on the labels is chosen again for each fold, on the other folds.
@@ -62,7 +65,8 @@ def _losses(case: ValueInput, folds: list[np.ndarray], copies: Copies) -> np.nda
     learners = case.comparison.learners
     learners = learners if searched else (learners[0 if part.supervised else 1],)
     log_p = held_out(learners, case.labels, [labeled[fold] for fold in folds], Copies(representative))
-    truth, fold = case.labels[labeled[np.concatenate(folds)]], np.repeat(range(len(folds)), list(map(len, folds)))
+    truth = case.labels[labeled[np.concatenate(folds)]]
+    fold = np.repeat(range(len(folds)), list(map(len, folds)))
     chosen = np.zeros(len(folds), int)
     for f in range(len(folds)) if searched else ():
         chosen[f] = case.comparison.rule(log_p[:, fold != f], truth[fold != f]).weights.argmax()

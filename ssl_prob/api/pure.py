@@ -79,8 +79,10 @@ def pure(
         >>> slope["probs"].shape
         (2, 3)
     """
-    draws, seed = None if draws is None else whole("draws", draws, 64), whole("seed", seed)
-    n_classes, (X, _, frequency, _) = whole("n_classes", n_classes, 2), counted(X, None, sample_weight)
+    draws = None if draws is None else whole("draws", draws, 64)
+    seed = whole("seed", seed)
+    n_classes = whole("n_classes", n_classes, 2)
+    X, _, frequency, _ = counted(X, None, sample_weight)
     if isinstance(model, Fit):
         if guide is not None or n_classes not in (2, model.program.n_classes):
             raise ValueError("A fit brings its own classes and guide. Leave n_classes and guide out.")
@@ -93,10 +95,12 @@ def pure(
             "such as sp.models.gaussian(), or one of fit.members."
         )
     else:
-        encoder = features_for(model := with_guide(model, guide), X, frequency)
+        model = with_guide(model, guide)
+        encoder = features_for(model, X, frequency)
         x, model = encoder(X), specialised(model, encoder.levels)
         program = read(model, x.shape[1], n_classes, encoder.integer, layout=encoder.layout)
-        verify(pool := bind(program, x, names=column_names(encoder)))
+        pool = bind(program, x, names=column_names(encoder))
+        verify(pool)
     if not len(pool):
         raise ValueError("X has no rows. Give at least one: it shows the columns, and what the program conditions on.")
     return Pure(encoder, pool.counted(frequency), prior_of(pool.path.program, pool.x, frequency), observed, draws, seed)

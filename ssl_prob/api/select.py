@@ -60,15 +60,12 @@ class Batch:
     def __repr__(self) -> str:
         if not len(self):
             return "Batch of no rows"
-        rows = zip(self.index[:SHOWN], self.gains, self.random, strict=False)
-        return "\n".join(
-            [
-                f"Batch of {len(self):,} rows by {self.strategy!r} (gain: {self._measure})",
-                *(f"  {name!s:>10}  {gain:<10.4g}{'  at random' * int(drawn)}".rstrip() for name, gain, drawn in rows),
-                *[f"  and {len(self) - SHOWN:,} more"] * (len(self) > SHOWN),
-                *(f"  {note}" for note in self.notes),
-            ]
-        )
+        lines = [f"Batch of {len(self):,} rows by {self.strategy!r} (gain: {self._measure})"]
+        for name, gain, drawn in zip(self.index[:SHOWN], self.gains, self.random, strict=False):
+            lines.append(f"  {name!s:>10}  {gain:<10.4g}{'  at random' if drawn else ''}".rstrip())
+        if len(self) > SHOWN:
+            lines.append(f"  and {len(self) - SHOWN:,} more")
+        return "\n".join([*lines, *(f"  {note}" for note in self.notes)])
 
 
 @with_numpy
@@ -131,7 +128,8 @@ def select(
     free = np.flatnonzero((~labels_of(fits, given.X, given.y)[2]).any(axis=0).ravel())
     free = free[row_mask("candidates", candidates, count_rows(X))[given.in_x(free)]]
     drawn, free, n = _draw(free, n, random_share, np.random.default_rng(seed), given.frequency)
-    drawn, query = given.in_x(drawn), Query(fit, X, y, n, given.in_x(free), costs_of(cost, count_rows(X)), seed)
+    drawn = given.in_x(drawn)
+    query = Query(fit, X, y, n, given.in_x(free), costs_of(cost, count_rows(X)), seed)
     indices = np.r_[_chosen_by(strategy, query) if n else free[:0], drawn]
     return Batch(indices, np.zeros(len(indices)), np.arange(len(indices)) >= n, _names(X, indices), name)
 
@@ -155,7 +153,8 @@ def _built_in(
     drawn, free, n = _draw(request.free, n, random_share, request.rng, request.frequency)
     request = replace(request, first=drawn, free=free, n=n)
     indices, gains = strategy.choose(request) if n + len(drawn) else Choice(drawn, np.zeros(0))
-    indices, gains = positions[np.roll(indices, -len(drawn))], np.roll(gains, -len(drawn))
+    indices = positions[np.roll(indices, -len(drawn))]
+    gains = np.roll(gains, -len(drawn))
     random = (np.arange(len(indices)) >= n) | (name == "random")
     return Batch(indices, gains, random, indices, name, tuple(request.notes), strategy.gain)
 
@@ -173,7 +172,8 @@ def _draw(
 
 
 def _names(X: Rows, positions: np.ndarray) -> Any:
-    return positions if (index := row_index(X)) is None else index[positions]
+    index = row_index(X)
+    return positions if index is None else index[positions]
 
 
 def _resolved(name: str, fit: Asker, request: Request) -> tuple[str, Strategy]:
@@ -243,7 +243,8 @@ def resampling(
         >>> round(float(q.weights.sum()), 6), len(q.sample(1))
         (1.0, 1)
     """
-    n, seed = None if n is None else whole("n", n, 1), whole("seed", seed)
+    n = None if n is None else whole("n", n, 1)
+    seed = whole("seed", seed)
     fit, y = as_tasks(fit, X, y)
     request, positions = request_of(fit, X, y, seed, candidates, cost, target, sample_weight=sample_weight)
     if not request.tasks:

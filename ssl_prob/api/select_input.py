@@ -63,7 +63,10 @@ def request_of(
     notes: dict[str, None] = {}
     X, y, frequency, present = weighed(fit, X, y, sample_weight)
     if present is not None:
-        positions, allowed, cost, n_rows = present, allowed[present], cost[present], len(present)
+        positions = present
+        allowed = allowed[present]
+        cost = cost[present]
+        n_rows = len(present)
     fits, labels, labeled = labels_of(fit, X, y)
     if fit is None or isinstance(fit, Hyperplane):
         x = learn_flat(X, one_hot=True)(X) if fit is None else rows_of(X)
@@ -78,8 +81,13 @@ def request_of(
             notes["The blend's probabilities were used with the information of its leading linear members."] = None
             if n_rows > 2 * max(BLEND_ROWS, n):
                 kept = _sampled(labeled, allowed, n, rng)
-                X, labeled, allowed, cost = take_rows(X, kept), labeled[:, kept], allowed[kept], cost[kept]
-                positions, frequency, codes = positions[kept], taken(frequency, kept), [own[kept] for own in codes]
+                X = take_rows(X, kept)
+                labeled = labeled[:, kept]
+                allowed = allowed[kept]
+                cost = cost[kept]
+                positions = positions[kept]
+                frequency = taken(frequency, kept)
+                codes = [own[kept] for own in codes]
                 notes[f"A sample of {len(positions):,} rows stands for the {n_rows:,} of X."] = None
         rows = shared.replaced_by(X)
         aim = Reusable(target)
@@ -87,7 +95,8 @@ def request_of(
         x = tasks[0].rows.pool.x
         for sites in filter(None, (task.rows.fit.settings.integrate for task in tasks)):
             notes[f"The effects {list(sites)} count as parameters, with their prior at its fitted scale."] = None
-    free, none = np.flatnonzero(allowed & ~labeled.all(0)), np.zeros(0, int)
+    free = np.flatnonzero(allowed & ~labeled.all(0))
+    none = np.zeros(0, int)
     known = np.flatnonzero(labeled.all(0))
     return Request(tasks, x, known, free, none, 0, cost, rng, one_class, notes, frequency), positions
 
@@ -120,8 +129,10 @@ def labels_of(fit: Asker, X: Rows, y: Targets) -> tuple[list[Fitted], list[Likel
 
 def _sampled(labeled: np.ndarray, allowed: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
     """A mask of the labeled rows and a uniform sample, with more candidates if that holds too few."""
-    free, kept = np.flatnonzero(allowed & ~labeled.all(0)), rng.random(len(allowed)) < BLEND_ROWS / len(allowed)
-    if kept[free].sum() < (wanted := min(len(free), max(n, BLEND_ROWS // 32))):
+    free = np.flatnonzero(allowed & ~labeled.all(0))
+    kept = rng.random(len(allowed)) < BLEND_ROWS / len(allowed)
+    wanted = min(len(free), max(n, BLEND_ROWS // 32))
+    if kept[free].sum() < wanted:
         kept[rng.choice(free, wanted, replace=False)] = True
     return kept | labeled.any(0)
 

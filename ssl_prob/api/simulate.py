@@ -85,7 +85,8 @@ class Trial(NamedTuple):
             asker, known = (fits, y[:, tasks]) if len(tasks) > 1 else (fits[0], y[:, tasks[0]])
             rows = select(asker, self.X, known, int(n), strategy=chooser, seed=int(round_seed)).indices
             y[rows] = self.ask(rows)
-            yield (fits := [self.fitted(y, task, start) for task, start in zip(tasks, fits, strict=True)])
+            fits = [self.fitted(y, task, start) for task, start in zip(tasks, fits, strict=True)]
+            yield fits
 
 
 def simulate(
@@ -172,7 +173,8 @@ def _scores(fits: list[Fitted], X: Rows, tests: list[Targets], names: list[Any])
     if fits[0].classes is None:
         squares = [np.square(f.predict(X) - np.asarray(y, float)) for f, y in zip(fits, tests, strict=True)]
         return {name: {"rmse": float(np.sqrt(np.mean(squares[part])))} for name, part in parts.items()}
-    truth, p = [f.labels(y, len(y)).codes for f, y in zip(fits, tests, strict=True)], [f.predict_proba(X) for f in fits]
+    truth = [f.labels(y, len(y)).codes for f, y in zip(fits, tests, strict=True)]
+    p = [f.predict_proba(X) for f in fits]
     return {name: measures(truth[part], p[part]) for name, part in parts.items()}
 
 

@@ -262,18 +262,22 @@ def _promise(case: ValueInput) -> tuple[float, float, list[str]]:
     fit, comparison, n_l, n_u = case.fit, case.comparison, case.n_l, case.n_u
     members = [part.fit for part in fit.parts]
     i = next((i for i, member in enumerate(members) if member.program.uses_unlabeled), None)
-    if i is None or comparison is None or not n_u * members[i].unlabeled_weight or not members[i].params:
+    if i is None or comparison is None or not (n_u and members[i].unlabeled_weight and members[i].params):
         return float(n_l), 0.0, []
-    name, member, caveats = fit.parts[i].name, members[i], []
+    name = fit.parts[i].name
+    member = members[i]
+    caveats = []
     if len(members) > 1:
         n_u = min(n_u, member.n_unlabeled)
         caveats.append(f"The promise is that of the member {name!r}; the evidence is about the whole blend.")
-    if n_l < (size := comparison.learners[i].prior.size):
+    size = comparison.learners[i].prior.size
+    if n_l < size:
         caveats.append(
             f"The promise is a large-sample figure, and {n_l:,.0f} labels are few for {size:,} parameters. "
             "Read it as a best case, and go by the evidence."
         )
-    caveats += [AS_PROMISE] * member.program.indicator
+    if member.models_missing_labels:
+        caveats.append(AS_PROMISE)
     if caveat := tempering(member.program):
         return float(n_l), float(n_u), [note("promise", f"{caveat} The promise counts only the labels.")]
     caveats += of_the_bound(comparison.learners[i].prior)

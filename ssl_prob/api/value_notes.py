@@ -33,7 +33,8 @@ def on_the_rows(x: Matrix, codes: np.ndarray, positions: np.ndarray) -> Iterator
     free = np.flatnonzero(codes == UNLABELED)
     if not len(free):
         return
-    known, cost = np.flatnonzero(codes != UNLABELED), np.ones(len(codes))
+    known = np.flatnonzero(codes != UNLABELED)
+    cost = np.ones(len(codes))
     if centres := positions[unreached(x, known, free, 3, cost, rng)].tolist():
         yield note(
             "unreached cluster",
@@ -91,7 +92,7 @@ def on_the_model(fit: Fitted, learner: Refitter, codes: np.ndarray, n_unlabeled:
         finding = "A discriminative program learns nothing from unlabeled rows."
         yield note("discriminative", finding, 'To use them, try the model "auto".')
     elif not fit.unlabeled_weight:
-        chosen = ", as held-out labels favoured no other" * bool(fit.settings.weights_tried)
+        chosen = ", as held-out labels favoured no other" if fit.settings.weights_tried else ""
         yield f"This fit gives the unlabeled rows weight 0{chosen}, so they change nothing."
     elif n_unlabeled:
         point = point_at(learner.prior, learner.pool.path, fit.leaves)

@@ -131,7 +131,7 @@ class AutoFit:
         return {field.name: getattr(self, field.name) for field in fields(self)} | {"_held_out": None, "_digest": ""}
 
     def __getattr__(self, name: str) -> NoReturn:
-        hint = f" It belongs to one program: read fit.members[i].{name}." * (name in _OF_A_MEMBER)
+        hint = f" It belongs to one program: read fit.members[i].{name}." if name in _OF_A_MEMBER else ""
         raise AttributeError(f'A fit of "auto" has no {name!r}.{hint}')
 
     def __repr__(self) -> str:
@@ -144,7 +144,7 @@ class AutoFit:
         for i, member in enumerate(self.members):
             em = f"{len(member.history)} {member.method.upper()} steps at weight {member.unlabeled_weight:.2g}"
             use = "not used" if self._supervised[i] else em if member.kind == "generative" else "shape its features"
-            warning = "; NOT converged" * (not member.converged and member.settings.tol > 0)
+            warning = "; NOT converged" if not member.converged and member.settings.tol > 0 else ""
             lines.append(f"  {self.weights[i]:6.0%}  {self.names[i]:24}  {self._temperatures[i]:11.2f}  {use}{warning}")
         return "\n".join(lines)
 
@@ -242,20 +242,20 @@ class AutoFit:
         self, encoded: Encoded, labels: Likelihoods, chosen: np.ndarray, thinned: float, frequency: Frequency = None
     ) -> Recipe:
         """The members were fitted on a sample like this one, so `thinned` does not apply."""
-        pools, before = [pool.counted(frequency) for pool in self.pools(encoded)], self._seen(encoded).before
+        pools = [pool.counted(frequency) for pool in self.pools(encoded)]
+        before = self._seen(encoded).before
         learners: list[Refitter] = list(map(Fit.learner, self.members, pools))
         for i, (member, z) in enumerate(zip(self.members, before, strict=False)):
             steps = cast(View, member.encoder).steps
             solver = solver_for(member.model, steps, member.settings, z, frequency, len(self.classes))
             learners[i] = MemberLearner(learners[i].prior, pools[i], solver)
+        same_data = self._digest == encoded[0].result(digest, labels.codes, labels.table, frequency)
         return Recipe(
             tuple(learners),
             used=range(len(pools)),
             alone=np.flatnonzero(self._supervised).tolist(),
             prior=leaning_to_first(len(pools)) if self._prior is None else self._prior,
-            held_out=self._held_out
-            if self._digest == encoded[0].result(digest, labels.codes, labels.table, frequency)
-            else None,
+            held_out=self._held_out if same_data else None,
             views=smooth_and_graph([pool.x for pool in pools]),
             temperature=self._temperature,
             power=self._power,
@@ -265,8 +265,9 @@ class AutoFit:
 def _logits(member: Fit, z: Matrix) -> np.ndarray:
     if isinstance(member.encoder, View):
         with np.errstate(all="ignore"):
-            if np.isfinite(logits := logits_of(member.model, member.leaves, z)).all():
-                return logits
+            logits = logits_of(member.model, member.leaves, z)
+        if np.isfinite(logits).all():
+            return logits
     return member.logits(member.bound(z))  # which says why a row has no finite probability
 
 

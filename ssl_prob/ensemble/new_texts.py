@@ -44,7 +44,8 @@ def novelty_of(
     probs, log_share = np.asarray(params["probs"]), np.log(params["share"])
     logits = z @ np.log(probs).T + log_share
     r = softmax(logits + labels.log(len(probs)), axis=1)
-    totals, rows = z.sum(1) @ r + smoothing * z.shape[1], slice(None, None, len(labels) // SAMPLE + 1)
+    totals = z.sum(1) @ r + smoothing * z.shape[1]
+    rows = slice(None, None, len(labels) // SAMPLE + 1)
     some = z[rows].tocoo()
     counts = probs.T[some.col] * totals
     left = np.maximum(counts - r[rows][some.row] * some.data[:, None], np.minimum(counts, smoothing))

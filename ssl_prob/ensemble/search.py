@@ -61,7 +61,8 @@ def fit_auto(
         _member, features, classes, labels, missing_label, frequency, Folds(folds, copies.representative)
     )
     members, logits = zip(*together((partial(built_in, c) for c in tried), "Fitting the members"), strict=True)
-    members, truth = (*members, *(member for member, _ in added)), labels[np.concatenate([np.zeros(0, int), *folds])]
+    members = (*members, *(member for member, _ in added))
+    truth = labels[np.concatenate([np.zeros(0, int), *folds])]
     log_p = np.zeros((len(members), len(truth), len(classes)))
     if folds:
         log_p[: len(tried)] = log_softmax(np.array(logits), axis=2)
@@ -76,7 +77,8 @@ def fit_auto(
         temperature = float(calibrated(np.log(blend(log_p)[None] + 1e-300), truth, FINAL_TEMPERATURES)[0])
     supervised = (*(c.supervised for c in tried), *(member.parts[0].supervised for member, _ in added))
     weighing = blend.temperatures, temperature, supervised, log_p, digest(x, labels.codes, labels.table, frequency)
-    names, worded = (*(c.name for c in tried), *own), tuple(i for i, c in enumerate(tried) if c.worded)
+    names = (*(c.name for c in tried), *own)
+    worded = tuple(i for i, c in enumerate(tried) if c.worded)
     abstention = abstention_of(worded, cast(EmbeddedFeatures, features), x[labels.known]) if worded else None
     novelty = None
     for i, (_, model, seen, *_) in enumerate(tried):
@@ -117,7 +119,8 @@ def best_weight(pool: Pool, labels: Likelihoods, settings: Settings) -> float:
     thinned = (cases(pool.frequency, ~labels.known) or 1) / (cases(frequency, ~labels.known[rows]) or 1)
     learner = Learner(prior_of(pool.path.program, sample.x, frequency), sample, settings)
     learners = tuple(learner.weighted(thinned * weight) for weight in WEIGHTS)
-    folds, copies = _folds(sample.x, labels := labels[rows], settings.seed)
+    labels = labels[rows]
+    folds, copies = _folds(sample.x, labels, settings.seed)
     if not folds:
         return WEIGHTS[0]
     return WEIGHTS[choose(held_out(learners, labels, folds, copies), labels[np.concatenate(folds)]).weights.argmax()]
@@ -126,6 +129,6 @@ def best_weight(pool: Pool, labels: Likelihoods, settings: Settings) -> float:
 def _folds(x: Matrix, labels: Likelihoods, seed: int) -> tuple[list[np.ndarray], Copies]:
     """A single label leaves nothing to hold out."""
     copies = copies_of(x, labels)
-    return folds_of(copies.once(labels.codes), seed) if np.sum(
-        copies.once(labels.codes) != UNLABELED
-    ) >= 2 else [], copies
+    distinct = copies.once(labels.codes)
+    folds = folds_of(distinct, seed) if np.sum(distinct != UNLABELED) >= 2 else []
+    return folds, copies

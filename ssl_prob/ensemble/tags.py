@@ -93,7 +93,7 @@ class TagsFit:
         model = '"auto"' if isinstance(self.specification, str) else name_of(self.specification)
         lines = [
             f"  {tag!s:24}  {fit.n_labeled:,} rows labeled, {fit.n_unlabeled:,} not"
-            + "; NOT converged" * (not fit.converged)
+            + ("" if fit.converged else "; NOT converged")
             for tag, fit in self.by_tag.items()
         ]
         return "\n".join([f"Fit of {model} for each of {len(lines)} tags", *lines])
@@ -142,7 +142,8 @@ def with_their_tags(said: Mapping[Any, Iterable[str]]) -> list[str]:
 
 
 def _about(tags: list[Any], message: str) -> str:
-    start, finding = f"Tag{'s' * (len(tags) > 1)} {listed(tags)}: ", getattr(message, "finding", message)
+    start = f"Tag{'s' if len(tags) > 1 else ''} {listed(tags)}: "
+    finding = getattr(message, "finding", message)
     remedy, rows = message.removeprefix(finding).strip(), getattr(message, "rows", ())
     return note(topic_of(message) or "", start + finding, remedy, rows)
 

@@ -38,7 +38,8 @@ def loose(text: str) -> str | Decimal:
     """Also without what a spreadsheet changes: 00123 and 123 are one number."""
     if text.isascii() and text.isdigit():  # as most ids are
         return Decimal(text)
-    value = number(folded := fold(text))
+    folded = fold(text)
+    value = number(folded)
     return folded if value is None else value
 
 

@@ -67,7 +67,8 @@ def is_prose(values: pd.Series) -> bool:
     sample = values.dropna().iloc[:: max(1, len(values) // 500)]
     if pd.api.types.infer_dtype(sample) != "string" or len(sample) < 10:
         return False
-    length, distinct = np.mean([length_in_words(text[:500]) for text in sample]), sample.nunique()
+    length = np.mean([length_in_words(text[:500]) for text in sample])
+    distinct = sample.nunique()
     # Whole sentences are documents even if each is there several times, as when several people label it.
     return bool((length >= 4 and distinct > len(sample) / 2) or (length >= 8 and distinct >= 30))
 
@@ -85,7 +86,8 @@ def beside_text(name: str, values: pd.Series, limit: int | None, frequency: Freq
         return column
     numbers = _numbers(name, values)
     order = np.argsort(numbers)
-    if not len(order := order[np.isfinite(numbers[order])]):
+    order = order[np.isfinite(numbers[order])]
+    if not len(order):
         return replace(column, edges=(0.0,))
     ends = np.cumsum(np.ceil(or_ones(frequency, len(numbers)))[order])
     edges = np.unique(numbers[order[np.searchsorted(ends, np.array([0.2, 0.4, 0.6, 0.8]) * (ends[-1] - 1), "right")]])

@@ -92,14 +92,18 @@ class Embedding:
         return self.model(items, self.width, scale)
 
     def _items(self, X: Rows) -> list[Any]:
-        if is_table(X) and len(parts := parts_of(X)) != 1:
+        if not is_table(X):
+            return items_of(X)
+        parts = parts_of(X)
+        if len(parts) != 1:
             raise ValueError(f"The model was fitted on a list, so pass one column of X, not {listed(parts)}.")
-        return items_of(parts.popitem()[1] if is_table(X) else X)
+        return items_of(parts.popitem()[1])
 
     def _parts(self, X: Rows) -> dict[str, Any]:
         if not is_table(X) and len(self.sources) == 1:  # bare texts or images; the other columns are then missed
             first, *rest = self.sources[0]
-            return {first: (items := items_of(X))} | dict.fromkeys(rest, [""] * len(items))
+            items = items_of(X)
+            return {first: items} | dict.fromkeys(rest, [""] * len(items))
         parts = parts_of(X) if is_table(X) else {}
         if absent := [name for name in self.names if name not in parts]:
             raise ValueError(f"X lacks columns that the model was fitted on: {listed(absent, 20)}.")
@@ -173,7 +177,8 @@ def learn_embedded(
             'vectors in one model. Use the model "auto", or leave that column out.'
         )
     rows = embedding(X)
-    inner, own = learn(rows), {names[0] for names in embedding.sources}
+    inner = learn(rows)
+    own = {names[0] for names in embedding.sources}
     width = rows.shape[1] if not own else sum(list_name(name) == min(own) for name in inner.names)
     others = [column for column in inner.columns if list_name(column.name) not in own]
     columns = (*(Column(name, None, True) for name in embedding.names), *others)
@@ -218,7 +223,7 @@ def _embedding_for(X: Rows, model: Pretrained, named: Collection[str]) -> Embedd
     parts = parts_of(X)
     texts, images = sources_in(parts, getattr(X, "attrs", {}).get("text"), model)
     require_sources(texts, images, parts, model)
-    read = texts * model.reads_texts
+    read = texts if model.reads_texts else []
     groups = [[name for name in read if name not in named], *([name] for name in read if name in named)]
     sources = tuple(map(tuple, filter(None, [*groups, *([name] for name in images)])))
     return Embedding(model, sources, tuple(texts)).with_scales(X)

@@ -156,7 +156,7 @@ class Features:
     @property
     def without_words(self) -> str:
         """What is left to a prediction for such a row."""
-        return "nothing to go on" + " but the other columns" * any(not column.text for column in self.columns)
+        return "nothing to go on" if all(c.text for c in self.columns) else "nothing to go on but the other columns"
 
     def about_wordless(self, where: str) -> str:
         return (
@@ -410,7 +410,8 @@ def canonical(rows: Any, names: tuple[str, ...]) -> csr_array:
         matrix.sum_duplicates()
     if not (finite := np.isfinite(matrix.data)).all():
         entry = finite.argmin()
-        row, column = np.searchsorted(matrix.indptr, entry, side="right") - 1, names[matrix.indices[entry]]
+        row = np.searchsorted(matrix.indptr, entry, side="right") - 1
+        column = names[matrix.indices[entry]]
         raise ValueError(
             f"X holds {matrix.data[entry]} at row {row}, column {column!r}. Sparse data can hold no NaN or infinity: "
             "fill the value in, or fit on a dense array with NaN for each gap."

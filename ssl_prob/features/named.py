@@ -33,7 +33,8 @@ class Entry:
         value = X if self.key is None else _entry(X, self.key)
         if self.shape is None:
             return self.features(_frame(self.key, value) if self.key and _is_column(value) else value)
-        array, what = _array(value), "X" if self.key is None else f"X[{self.key!r}]"
+        array = _array(value)
+        what = "X" if self.key is None else f"X[{self.key!r}]"
         if array.shape[1:] != self.shape or not array.ndim:
             raise ValueError(
                 f"{what} has the shape {array.shape}, but the model was fitted on rows of shape {self.shape}. "
@@ -120,7 +121,8 @@ def learn_named(
     # A name of several words is a category. But a program without x has no other way to get documents.
     own = [_learn(X, name, prose=not takes_rows, frequency=frequency) for name in named]
     rest = _rest(X, named, one_hot, fill, frequency) if takes_rows else []
-    layout, start = [], sum(len(entry.names) for entry in rest)
+    layout = []
+    start = sum(len(entry.names) for entry in rest)
     if len(rest) == 1 and (len(rest[0].shape or ()) > 1 or (rest[0].key == ROWS_ARGUMENT and own)):
         layout.append(_argument(ROWS_ARGUMENT, 0, rest[0], X))
     elif takes_rows and own:
@@ -137,7 +139,8 @@ def with_new_categories(features: Features, X: Rows, columns: Collection[int]) -
 
     Such a category is otherwise a gap. Rows of one new category share their code.
     """
-    x, cells = features(X), {name: _series(_entry(X, name)) for name in names_in(X) if _codes(features, name, columns)}
+    x = features(X)
+    cells = {name: _series(_entry(X, name)) for name in names_in(X) if _codes(features, name, columns)}
     for name, values in cells.items():
         j, given = features.names.index(name), spelled(values)
         new = np.isnan(x[:, j]) & given.notna().to_numpy()
@@ -170,7 +173,8 @@ def _rest(X: Rows, named: Sequence[str], one_hot: bool, fill: bool, frequency: F
 def _learn(
     X: Rows, key: str | None, one_hot: bool = False, fill: bool = False, prose: bool = True, frequency: Frequency = None
 ) -> Entry:
-    value, shape = X if key is None else _entry(X, key), None
+    value = X if key is None else _entry(X, key)
+    shape = None
     if _is_column(value):
         table = _framed({key: _series(value)}, X, prose)
         if key == ROWS_ARGUMENT and pd.api.types.infer_dtype(table[key]) == "string":
@@ -178,10 +182,12 @@ def _learn(
     elif sparse.issparse(value) or hasattr(value, "columns"):
         table = value
     elif (array := _array(value)).dtype.kind in "OUT":
-        table, shape = _framed({key: pd.Series(array.ravel())}, None, False), array.shape[1:]
+        table = _framed({key: pd.Series(array.ravel())}, None, False)
+        shape = array.shape[1:]
         frequency = None if frequency is None else frequency.repeat(math.prod(shape))
     else:
-        table, shape = array.reshape(len(array), math.prod(array.shape[1:])), array.shape[1:]
+        table = array.reshape(len(array), math.prod(array.shape[1:]))
+        shape = array.shape[1:]
     features = learn_features(table, one_hot=one_hot, fill=fill, frequency=frequency)
     if features.kind in ("array", "sparse"):
         places = np.ndindex(shape or len(features.names))
@@ -190,7 +196,8 @@ def _learn(
 
 
 def _argument(name: str, start: int, entry: Entry, X: Rows) -> Argument:
-    value, features = X if entry.key is None else _entry(X, entry.key), entry.features
+    value = X if entry.key is None else _entry(X, entry.key)
+    features = entry.features
     scalar = _is_column(value) and features.names == (entry.key,)
     shape = entry.shape if entry.shape and math.prod(entry.shape) == len(entry.names) else (len(entry.names),)
     numbers: Any = entry(X)

@@ -43,14 +43,13 @@ def read_number(cell: str) -> Number | None:
     if owed := _ACCOUNTING.fullmatch(text):
         text = "-" + "".join(owed.groups("")).strip()
     match = _NUMBER.fullmatch(text)
-    if not match or len(sign := match["sign"] + match["inner_sign"]) > 1:
+    if not match or (match["sign"] and match["inner_sign"]):
         return None
+    sign = match["sign"] or match["inner_sign"]
     point, comma = (_value(sign, match["digits"].lower(), mark) for mark in _WRITTEN)
-    return (
-        None
-        if math.isnan(point) and math.isnan(comma)
-        else Number(point, comma, (match["currency"] or "") + match["unit"])
-    )
+    if math.isnan(point) and math.isnan(comma):
+        return None
+    return Number(point, comma, (match["currency"] or "") + match["unit"])
 
 
 def is_currency(unit: str) -> bool:

@@ -99,7 +99,7 @@ def parse_columns(
             columns[name] = cells.map(found.cells[first].fillna(found.cells[second])).astype(float)
             grouped = mark == "," and (found.cells[","] > found.cells["."]).any() and not (columns[name] % 1 > 0).any()
             styles[name] = found.style._replace(mark=mark, thousands_points=bool(grouped))
-            notes += found.notes + remarks + _about_strays(cells, found)
+            notes += found.notes + remarks + _about_unreadable(cells, found)
         else:
             columns[name], styles[name], remarks = _new_categories(cells, found)
             notes += remarks
@@ -148,7 +148,8 @@ def _readings(cells: pd.Series, fitted: Style, typed: bool) -> _Readings:
     grouped = plain.where(np.equal(factors, 1), (plain * factors).round())
     found = pd.DataFrame({"count": counts, ".": plain, ",": grouped, "unit": ""})
     # Only the few cells that are not plain decimals need a closer look.
-    if not (odd := plain.index[plain.isna()].tolist()):
+    odd = plain.index[plain.isna()].tolist()
+    if not odd:
         return _in_one_unit(name, _Readings(found, fitted, []))
     gaps = {cell for cell in odd if len(cell) < 10 and fold(cell) in GAPS}
     dates = read_dates(
@@ -203,15 +204,15 @@ def _decimal_mark(
     if "," in cell or shown or separator == ";":  # semicolons stand between cells where commas are decimal marks
         raise ValueError(f"{doubt} Say which is the decimal mark: --decimal , or --decimal .")
     whole = (cells["."] == cells[","]) & (cells["."] != 0)
-    return ".", [f"{doubt} It is read as decimals; if it marks thousands, add --decimal ,"] * bool(whole.any())
+    return ".", [f"{doubt} It is read as decimals; if it marks thousands, add --decimal ,"] if whole.any() else []
 
 
-def _about_strays(cells: pd.Series, found: _Readings) -> list[str]:
+def _about_unreadable(cells: pd.Series, found: _Readings) -> list[str]:
     if found.readable.all():
         return []
-    strays, unit = found.cells[~found.readable], found.style.unit
-    numbers = f"numbers in {unit!r}" if unit else "numbers with no unit" if any(strays["unit"]) else "numbers"
-    return _as_gaps(cells[cells.isin(strays.index)], "dates" if unit == DATE else numbers)
+    unreadable, unit = found.cells[~found.readable], found.style.unit
+    numbers = f"numbers in {unit!r}" if unit else "numbers with no unit" if any(unreadable["unit"]) else "numbers"
+    return _as_gaps(cells[cells.isin(unreadable.index)], "dates" if unit == DATE else numbers)
 
 
 def _as_gaps(cells: pd.Series, held: str) -> list[str]:
@@ -228,9 +229,8 @@ def _about_categories(name: str, found: _Readings) -> list[str]:
     cells, readable = found.cells, found.readable
     shaped = np.array([len(cell) < 60 and bool(_LIKE_A_NUMBER.fullmatch(cell)) for cell in cells.index])
     alike = readable | (cells["unit"] != "") | shaped
-    if (len(cells) <= 20 and all(map(_BAND.match, cells.index[alike]))) or 2 * cells["count"][alike].sum() < cells[
-        "count"
-    ].sum():
+    bands = len(cells) <= 20 and all(map(_BAND.match, cells.index[alike]))
+    if bands or 2 * cells["count"][alike].sum() < cells["count"].sum():
         return []
     beside = f" beside {cells.index[readable][0]!r}" if readable.any() else ""
     return [

@@ -68,7 +68,7 @@ def sources_in(
 def require_sources(texts: list[str], images: list[str], names: Collection[str], model: Pretrained) -> None:
     if not (images or (texts and model.reads_texts)):
         wanted = "texts" if model.reads_texts else "images or their paths"
-        remedy = ' Name it with X.attrs["text"] = ["NAME"], or pass that column alone.' * model.reads_texts
+        remedy = ' Name it with X.attrs["text"] = ["NAME"], or pass that column alone.' if model.reads_texts else ""
         raise ValueError(f"The encoder {model.name!r} finds no column of {wanted} among {listed(names)}.{remedy}")
 
 

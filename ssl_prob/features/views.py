@@ -60,7 +60,8 @@ class Transformed:
         """Times `matrix`, centred, and scaled as a whole so that the columns' variances add up to `variance`."""
         matrix = np.ones(self.z.shape[1]) if matrix is None else matrix
         z = Affine(matrix, np.zeros(()))(self.z)
-        factor = np.sqrt(variance / total) if (total := z.var(0).sum()) > 1e-18 else 0.0
+        total = z.var(0).sum()
+        factor = np.sqrt(variance / total) if total > 1e-18 else 0.0
         step = Affine(factor * matrix, -factor * z.mean(0))
         return Transformed(factor * z + step.shift, (*self.steps, step))
 

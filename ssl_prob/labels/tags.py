@@ -75,10 +75,12 @@ def read_tags(y: Targets, n_rows: int, *, names: Any = None, missing_label: Any 
 def _of_table(y: Any, declared: list[Any] | None) -> tuple[list[Any], np.ndarray]:
     """A frame's columns are found by name, unless they are only numbered."""
     if hasattr(y, "columns"):
-        own, cells = list(map(_name, y.columns)), np.array([c.tolist() for c in columns_of(y).values()], object).T
+        own = list(map(_name, y.columns))
+        cells = np.array([c.tolist() for c in columns_of(y).values()], object).T
     else:
         masked = np.ma.asarray(y.toarray() if issparse(y) else y)
-        own, cells = list(range(y.shape[1])), np.array(masked.tolist(), object).reshape(y.shape)
+        own = list(range(y.shape[1]))
+        cells = np.array(masked.tolist(), object).reshape(y.shape)
     if declared is None:
         return own, cells
     if set(own) <= set(declared) and hasattr(y, "columns"):

@@ -30,7 +30,8 @@ def embedded(x: Matrix) -> Matrix:
     """Dense columns in units of their spread, with gaps at the mean; sparse rows as tf-idf of length 1."""
     if issparse(x):
         return tf_idf(x, sublinear=False)  # a program's x may hold weights already, and not counts
-    seen = ~np.isnan(x := np.asarray(x, float))
+    x = np.asarray(x, float)
+    seen = ~np.isnan(x)
     mean = np.nansum(x, 0) / np.maximum(seen.sum(0), 1)
     centred = np.where(seen, x - mean, 0.0)
     sd = centred.std(0)
@@ -59,14 +60,16 @@ def varied(request: Request) -> Choice:
     sample, known = _some(request.free, SAMPLE, rng), _some(np.r_[request.labeled, request.first], SAMPLE, rng)
     z = embedded(request.x[np.r_[sample, known]])
     distances, to_known = np.split(squared_distances(z, z[: len(sample)]), [len(sample)])
-    nearest, cost = (to_known.min(0) if len(known) else distances.max(0)), request.cost[sample]
+    nearest = to_known.min(0) if len(known) else distances.max(0)
+    cost = request.cost[sample]
     total = max(nearest.sum(), 1e-300)
 
     def entry(c: int) -> tuple[float, float, int]:
         return -np.maximum(nearest - distances[c], 0).sum() / total / cost[c], rng.random(), c
 
     # A gain can only fall as rows are chosen, so an old one is a bound.
-    queue, gains = sorted(map(entry, range(len(sample)))), []
+    queue = sorted(map(entry, range(len(sample))))
+    gains = []
     chosen: list[int] = []
     while len(chosen) < min(request.n, SAMPLE // 2):
         ratio, _, c = fresh = entry(heapq.heappop(queue)[2])
@@ -97,9 +100,12 @@ def unreached(
     among, to_known = np.split(np.sqrt(squared_distances(z, z[:m])), [m])
     # All the labeled rows together are point m.
     merges = linkage(squareform(np.pad(np.c_[among, to_known.min(0)], ((0, 1), (0, 0))), checks=False), "single")
-    members, height, reached = [[i] for i in range(m + 1)], [0.0] * (m + 1), [False] * m + [True]
+    members = [[i] for i in range(m + 1)]
+    height = [0.0] * (m + 1)
+    reached = [False] * m + [True]
     radius = np.sqrt(np.square(among).mean() / 2)
-    floor, found = max(np.median(merges[:, 2]), LEAST_GAP * radius / GAP), []
+    floor = max(np.median(merges[:, 2]), LEAST_GAP * radius / GAP)
+    found = []
     for first, second, gap, _ in merges:
         pair = int(first), int(second)
         found += [

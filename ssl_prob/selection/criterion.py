@@ -35,9 +35,11 @@ def minimise(request: Request, discount: bool = False, in_turn: bool = False) ->
         forced = request.first[len(indices) :][:part]
         candidates = np.r_[forced, shortlist(request, free, capacity - len(forced), len(turns) > 1)]
         designs = [design(request, task, candidates, indices, discount) for task in request.tasks]
-        count, waiting = min(part, wanted - len(indices)), np.roll(turns, -len(indices), axis=0)
+        count = min(part, wanted - len(indices))
+        waiting = np.roll(turns, -len(indices), axis=0)
         # Of two rows with one gain, the more doubtful is worth more if the model is wrong.
-        liking = np.array([task.rows.doubt_of(candidates) ** (DOUBT * discount) for task in request.tasks])
+        power = DOUBT if discount else 0.0
+        liking = np.array([task.rows.doubt_of(candidates) ** power for task in request.tasks])
         chosen, gained = greedy(designs, count, request.cost[candidates] / liking, len(forced), waiting)
         indices, gains = np.r_[indices, candidates[chosen]], np.r_[gains, gained]
         free = free[~np.isin(free, indices)]
@@ -77,10 +79,12 @@ def design(request: Request, task: Task, candidates: np.ndarray, pending: np.nda
     kept, boost = priority_sample((counts * target.doubt)[rest], space.capacity, request.rng, target.pool.group)
     if len(kept) < rest.sum():
         request.note(f"I_p was estimated from a weighted sample of the {len(rest):,} rows.")
-    (own, own_trust), (others, trusted) = factors(task.rows, candidates), factors(target, np.flatnonzero(rest)[kept])
+    own, own_trust = factors(task.rows, candidates)
+    others, trusted = factors(target, np.flatnonzero(rest)[kept])
     own_counts = counts[candidates] if task.target is None else 0.0
     weight = np.r_[own_trust * own_counts, trusted * boost * counts[rest][kept]] * task.weight / counts.sum()
-    if len(pending := pending[~task.labeled[pending]]):
+    pending = pending[~task.labeled[pending]]
+    if len(pending):
         posterior = space.posterior(joined(labeled, informative(*_contrasts(task.rows, task, pending, discount))))
     return posterior.design(joined(own.weighted(unlabeled * 1.0), others), len(candidates), weight)
 
@@ -122,10 +126,13 @@ def greedy(
     `cost` has a row for each design. Each row of `turns` in turn weighs the designs that decide a pick. The batch ends
     early when rounding would decide, which takes a label that says vastly more than the prior.
     """
-    chosen, gained, free = [], [], np.ones(cost.shape[1], bool)
+    chosen = []
+    gained = []
+    free = np.ones(cost.shape[1], bool)
     noise = PRECISION * np.array([np.einsum("ijj->i", design.reach) for design in designs])
     for step in range(n):
-        each, deciding = np.maximum([_gains(design) for design in designs], 0.0), turns[step % len(turns)]
+        each = np.maximum([_gains(design) for design in designs], 0.0)
+        deciding = turns[step % len(turns)]
         score = deciding @ (each / cost)
         c = step if step < forced else int(np.where(free, score, -1.0).argmax())
         if step >= max(forced, 1) and score[c] < (deciding @ (noise / cost))[free].max():

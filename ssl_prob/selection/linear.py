@@ -123,7 +123,8 @@ def kernel(point: Point) -> tuple[LinearKernel, bool]:
     _, sites, shared = layout(prior.program)
     head = prior.positions(sites)
     coupled = len(head) * len(u) <= MAX_COUPLING
-    apart, probes = head if coupled else head[:0], signs(4, len(u))
+    apart = head if coupled else head[:0]
+    probes = signs(4, len(u))
     probes[:, apart] = 0
     axes = np.zeros((len(apart), len(u)))
     axes[np.arange(len(apart)), apart] = 1

@@ -66,7 +66,8 @@ def kernel(point: Point, path: Exponential, x: Matrix, posterior: np.ndarray, n:
     names = sum((p @ np.linspace(1, 2, p.shape[1]) for p in varying), np.zeros(len(log_state)))
     first = np.isclose(names[:, None], names, rtol=1e-12, atol=0).argmax(1)
     kept, component = np.unique(first, return_inverse=True)
-    member, marginal = np.eye(len(kept))[component], (posterior - posterior.mean(0)) @ slopes
+    member = np.eye(len(kept))[component]
+    marginal = (posterior - posterior.mean(0)) @ slopes
     counted = [name for name, site in prior.program.observed.items() if site.has_total]
     return MixtureKernel(
         path,

@@ -37,7 +37,8 @@ class Primal:
             covariance -= v @ v.T.copy()  # not SciPy's dgemm, whose threads would spin against NumPy's
             return both[..., : v.shape[1]], both[..., v.shape[1] :]
 
-        variance, reach = _blocks(candidates, covariance), _blocks(candidates, root @ white @ root.T)
+        variance = _blocks(candidates, covariance)
+        reach = _blocks(candidates, root @ white @ root.T)
         return Design(variance, reach, label, lambda: (_times(candidates, root), white))
 
     def _root_for(self, rows: Factors, weight: np.ndarray) -> np.ndarray:
@@ -71,7 +72,8 @@ def _written_out(rows: Factors) -> np.ndarray:
 
 def _times(rows: Factors, v: np.ndarray) -> np.ndarray:
     """G v."""
-    (x, a, e), k = rows, v.shape[1]
+    x, a, e = rows
+    k = v.shape[1]
     split = x.shape[1] * a.shape[2]
     product = (stacked(e) @ v[split:]).reshape(*e.shape[:2], k)
     if split:
@@ -82,7 +84,9 @@ def _times(rows: Factors, v: np.ndarray) -> np.ndarray:
 def _information(rows: Factors) -> np.ndarray:
     """Σ GᵀG."""
     x, a, e = rows
-    (n, d), outputs, explicit = x.shape, a.shape[2], e.shape[2]
+    n, d = x.shape
+    outputs = a.shape[2]
+    explicit = e.shape[2]
     coupling, inner = a.mT @ a, np.empty((d, outputs, d, outputs))
     for s, t in itertools.combinations_with_replacement(range(outputs), 2):
         inner[:, s, :, t] = inner[:, t, :, s] = x.T @ (coupling[:, s, t, None] * x)
@@ -93,7 +97,8 @@ def _information(rows: Factors) -> np.ndarray:
 def _blocks(rows: Factors, matrix: np.ndarray) -> np.ndarray:
     """G matrix Gᵀ for each row."""
     x, a, e = rows
-    (n, d), outputs = x.shape, a.shape[2]
+    n, d = x.shape
+    outputs = a.shape[2]
     split = d * outputs
     blocks = (stacked(e) @ matrix[split:, split:]).reshape(e.shape) @ e.mT
     inner, paired = np.empty((n, outputs, outputs)), matrix[:split, :split].reshape(d, outputs, d, outputs)

@@ -79,7 +79,8 @@ def _solve(parts: list, n: float | None, cost: np.ndarray) -> tuple[np.ndarray, 
 
     share = np.full(len(cost), 1 / len(cost))
     risk, rates = evaluated(share)
-    best, unit = (rates.max() - share @ rates, share, risk, rates), max(share @ rates, 1e-300)
+    best = (rates.max() - share @ rates, share, risk, rates)
+    unit = max(share @ rates, 1e-300)
 
     def objective(z: np.ndarray) -> tuple[float, np.ndarray]:
         nonlocal best

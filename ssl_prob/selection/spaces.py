@@ -57,7 +57,8 @@ def space_at(point: Point, x: Matrix, n: float, n_rows: int, marginal: Callable[
         _require_moderate_offsets(x)
         predictors, sites, _ = linear.layout(program)
         head = len(prior.positions(sites))
-        limit, width = MAX_PRIMAL * min(predictors, 2), program.n_columns * predictors + head
+        limit = MAX_PRIMAL * min(predictors, 2)
+        width = program.n_columns * predictors + head
         if prior.size <= limit and width <= 2 * limit:
             posterior = functools.partial(Primal, prior_precision(point), np.asarray(linear.jacobian(prior, point.u)))
             return Space(linear.factors, posterior, _capacity(n_rows, rank, program.n_columns + rank * head), rank)
@@ -134,11 +135,11 @@ def _approximate(point: Point, x: Matrix, n: float, n_rows: int, rank: int) -> S
     def products(pair: Pairing, first: Factors, second: Factors) -> np.ndarray:
         return pair.directions(first.e, second.e)
 
-    note = "The precision from the prior and the unlabeled rows was replaced by its diagonal."
-    notes = (note, *[f"The parameters were sketched to {SKETCH:,} coordinates."] * (prior.size > SKETCH))
-    return _dual(
-        functools.partial(_written_out, sketch=sketch), products, rank, n_rows, rank if program.regression else 1, notes
-    )
+    notes = ["The precision from the prior and the unlabeled rows was replaced by its diagonal."]
+    if prior.size > SKETCH:
+        notes.append(f"The parameters were sketched to {SKETCH:,} coordinates.")
+    most = rank if program.regression else 1
+    return _dual(functools.partial(_written_out, sketch=sketch), products, rank, n_rows, most, tuple(notes))
 
 
 def _written_out(
@@ -147,7 +148,8 @@ def _written_out(
     n, r, states = directions.shape
     g = np.empty((n * r, point.prior.size if sketch is None else sketch.shape[1]))
     if n:
-        nodes, done = equally_weighted(x).take(np.repeat(np.arange(n), r)), 0
+        nodes = equally_weighted(x).take(np.repeat(np.arange(n), r))
+        done = 0
         if point.prior.program.regression:
             nodes = nodes._replace(values={LABEL: responses.reshape(-1, 1)})
         for block in scores(point, nodes, directions.reshape(-1, states)):

@@ -65,7 +65,8 @@ class Population:
         sample = np.asarray(self.pool.x[:: len(self.pool) // 1024 + 1], float)
         centre = np.nansum(sample, 0) / np.maximum(np.sum(~np.isnan(sample), 0), 1)
         deviations = np.abs(np.nan_to_num(sample - centre))
-        variance, varies = np.square(deviations).mean(0), deviations.max(0) > 1e-12 * np.abs(centre)
+        variance = np.square(deviations).mean(0)
+        varies = deviations.max(0) > 1e-12 * np.abs(centre)
         unit = np.where(varies, 1.0 if self.scale else variance / np.maximum(deviations.mean(0), 1e-300), np.inf)
         return centre, unit * (np.sqrt(np.sum(variance / unit**2)) or 1.0)
 
@@ -90,7 +91,9 @@ class Population:
 
         Beyond `space.rank` rivals, the last stands for all the rest. A regression gives its factors and no odds.
         """
-        program, n, x = self.fit.program, len(rows), self.pool.x[rows]
+        program = self.fit.program
+        n = len(rows)
+        x = self.pool.x[rows]
         if program.regression:
             some = x if n else self.pool.x[:1]
             y, weight = responses(self.pool.path, self.fit.leaves, some, RESPONSE_DRAWS, 0)
@@ -170,13 +173,11 @@ class Task:
     @property
     def notes(self) -> tuple[str, ...]:
         program = self.rows.fit.program
-        drawn = program.regression and not has_polynomial_score(program)
-        guided = [BY_THE_BOUND] * (program.call.guide is not None)
-        return (
-            *guided,
-            *self.space.notes,
-            *[f"Each row's information is a mean over {RESPONSE_DRAWS} draws of y."] * drawn,
-        )
+        notes = [] if program.call.guide is None else [BY_THE_BOUND]
+        notes += self.space.notes
+        if program.regression and not has_polynomial_score(program):
+            notes.append(f"Each row's information is a mean over {RESPONSE_DRAWS} draws of y.")
+        return tuple(notes)
 
     @functools.cached_property
     def promise(self) -> np.ndarray:
@@ -186,6 +187,8 @@ class Task:
             return self.rows.doubt * ~self.labeled
         if issparse(x):
             return self.rows.by_block(lambda rows: (x[rows] * x[rows]).sum(1) + 1e-300, TABLE) * ~self.labeled
-        sample, size = np.asarray(x[:: max(1, len(x) // 4096)], float), TABLE // x.shape[1]
-        mean, sd = sample.mean(0), np.where(np.ptp(sample, 0) > 0, sample.std(0), 1.0)
+        sample = np.asarray(x[:: max(1, len(x) // 4096)], float)
+        size = TABLE // x.shape[1]
+        mean = sample.mean(0)
+        sd = np.where(np.ptp(sample, 0) > 0, sample.std(0), 1.0)
         return self.rows.by_block(lambda rows: 1 + np.square((x[rows] - mean) / sd).sum(1), size) * ~self.labeled

@@ -46,9 +46,8 @@ def read_annotations(table: Table, label: str, *, tags: bool = False, named: Col
         labels = _from_prodigy(cells, column, tags, notes)
     elif _has_results(cells[column]) or (column == "annotations" and "total_annotations" in cells):
         own = _LABEL_STUDIO
-        labels = cells[column].replace(
-            "[]", ""
-        )  # nobody has annotated the task, which is not to say that it has no tag
+        # Nobody has annotated such a task, which is not to say that it has no tag.
+        labels = cells[column].replace("[]", "")
     else:
         own = _LABEL_STUDIO if {"annotation_id", "lead_time"} <= set(cells) else None
         labels = cells[column]

@@ -43,7 +43,8 @@ def read_folder(folder: Path, encoding: str, earlier: Places, is_ours: Callable[
         raise ValueError(f"The name of {listed(odd, 3)} in {folder} is not Unicode text. Rename it.")
     cells = names if column == IMAGE else [_text(folder / name, encoding) for name in names]
     digests = {name: digest_of(folder / name) for name in names}
-    ids, others = _ids(digests, earlier), sorted(set(found) - set(names))
+    ids = _ids(digests, earlier)
+    others = sorted(set(found) - set(names))
     kind = "images" if column == IMAGE else "text files"
     notes = [f"Only the {kind} of {folder} are read, not {listed(others, 3)}."] if others else []
     table = pd.DataFrame({ID: [ids[name] for name in names], column: cells}, names, dtype=object)
@@ -78,7 +79,8 @@ def _is_visible(name: str) -> bool:
 
 
 def _is_text(name: str) -> bool:
-    return (suffix := Path(name).suffix.lower()) in TEXTS or suffix[1:].isdigit()
+    suffix = Path(name).suffix.lower()
+    return suffix in TEXTS or suffix[1:].isdigit()
 
 
 def _text(path: Path, encoding: str) -> str:

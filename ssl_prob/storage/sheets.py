@@ -49,7 +49,8 @@ def read_sheet(path: Path, id_column: str, label_column: str) -> list[Entry]:
     table = read_table(path, [_guarded(id_column), _guarded(label_column)], sheet=True).rename(columns=_unguarded)
     remedy = "Put that column back: the sheet was left as it is."
     ids, answers = (table.pop(require_column(table, name, path, remedy)) for name in (id_column, label_column))
-    keys = table.pop(key) if (key := find_column(table, KEY)) else [""] * len(table)
+    key_column = find_column(table, KEY)
+    keys = table.pop(key_column) if key_column else [""] * len(table)
     others = table.map(_unguarded).to_dict("index")
     return [
         Entry(

@@ -163,7 +163,8 @@ def _delimited(path: Path, wanted: Sequence[str], encoding: str, sheet: bool) ->
     try:
         for row in reader:
             rows.append(row)
-            if (cells := cells + len(row)) > 2 * MAX_CELLS or len(rows) > 2 * MAX_ROWS:
+            cells += len(row)
+            if cells > 2 * MAX_CELLS or len(rows) > 2 * MAX_ROWS:
                 _check_size(path, len(rows), cells // len(rows) + 1)
     except csv.Error as error:
         raise ValueError(

@@ -72,14 +72,17 @@ class Isotropic(Gaussian):
         return _linear(params["mean"], params["mean"] / params["variance"][:, None, None], self.z)
 
     def maximise(self, r: np.ndarray, old: Batch) -> Batch:
-        n, sums, mode = r.sum(2, keepdims=True), _summed(r, self.z), WITHIN * self.variance.mean()
+        n = r.sum(2, keepdims=True)
+        sums = _summed(r, self.z)
+        mode = WITHIN * self.variance.mean()
         pull = np.reshape(old.get("variance", mode), (-1, 1, 1)) / (MEAN_SCALE**2 * self.variance)
         mean = (sums + pull * self.centre) / (n + pull)
         scatter = self._squares + (mean * (n * mean - 2 * sums)).sum((1, 2))
         return {"mean": mean, "variance": (scatter + PRIOR_ROWS * mode) / self._numbers}
 
     def rest(self, params: Batch) -> np.ndarray:
-        variance, squares = params["variance"], self._squares + PRIOR_ROWS * WITHIN * self.variance.mean()
+        variance = params["variance"]
+        squares = self._squares + PRIOR_ROWS * WITHIN * self.variance.mean()
         return self._mean_prior(params) - (self._numbers * np.log(variance) + squares / variance) / 2
 
     @cached_property
@@ -96,7 +99,9 @@ class Tied(Gaussian):
         return _linear(params["mean"], np.linalg.solve(params["covariance"], params["mean"].mT).mT, self.z)
 
     def maximise(self, r: np.ndarray, old: Batch) -> Batch:
-        n, sums, sd = r.sum(2, keepdims=True), _summed(r, self.z), np.sqrt(self.variance)
+        n = r.sum(2, keepdims=True)
+        sums = _summed(r, self.z)
+        sd = np.sqrt(self.variance)
         # In these axes the prior and the likelihood of every mean are both diagonal.
         values, axes = np.linalg.eigh(old.get("covariance", self._mode) / np.outer(sd, sd))
         shrunk = (sums - n * self.centre) / sd @ axes / (n + values[..., None, :] / MEAN_SCALE**2)
@@ -122,14 +127,17 @@ class Tied(Gaussian):
 
 class Full(Gaussian):
     def logits(self, params: Batch) -> np.ndarray:
-        precision, (i, j) = np.linalg.inv(params["covariance"]), self._pairs
+        precision = np.linalg.inv(params["covariance"])
+        i, j = self._pairs
         slopes = (precision @ params["mean"][..., None])[..., 0]
         constant = np.vecdot(slopes, params["mean"]) + np.linalg.slogdet(params["covariance"])[1]
         natural = np.concatenate([slopes, precision[..., i, j] * np.where(i == j, -0.5, -1)], axis=2)
         return _by_class(natural, self._products) - constant[..., None] / 2
 
     def maximise(self, r: np.ndarray, old: Batch) -> Batch:
-        n, (i, j), d = r.sum(2, keepdims=True), self._pairs, len(self.centre)
+        n = r.sum(2, keepdims=True)
+        i, j = self._pairs
+        d = len(self.centre)
         sums, products = np.split(_summed(r, self._products), [d], axis=2)
         pull = old.get("covariance", self._mode) / (MEAN_SCALE**2 * self.variance)
         mean = (

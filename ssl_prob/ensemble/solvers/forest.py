@@ -41,18 +41,24 @@ class Forest:
 
     def votes(self, x: Matrix, voting: np.ndarray) -> np.ndarray:
         """From the trees that `voting`, of shape (rows, trees), marks. One more vote is shared by all classes."""
-        (rows, trees), voters = np.nonzero(voting), voting.sum(1)
+        rows, trees = np.nonzero(voting)
+        voters = voting.sum(1)
         leaves = self._leaves(x, rows, self.roots[trees])
         reached = csr_array((np.ones(len(leaves)), leaves, np.r_[0, voters.cumsum()]), (x.shape[0], len(self.shares)))
         return np.log((reached @ self.shares + 1 / self.shares.shape[1]) / (voters[:, None] + 1))
 
     def _leaves(self, x: Matrix, rows: np.ndarray, nodes: np.ndarray) -> np.ndarray:
-        children, leaves, moving = self.children.ravel(), nodes.copy(), np.arange(len(nodes))
-        while len(inner := np.flatnonzero((columns := self.columns[nodes]) >= 0)):
+        children = self.children.ravel()
+        leaves = nodes.copy()
+        moving = np.arange(len(nodes))
+        while True:
+            columns = self.columns[nodes]
+            inner = np.flatnonzero(columns >= 0)
+            if not len(inner):
+                return leaves
             if len(inner) < len(nodes):
                 moving, rows, nodes, columns = moving[inner], rows[inner], nodes[inner], columns[inner]
             leaves[moving] = nodes = children[2 * nodes + (x[rows, columns] > self.thresholds[nodes])]
-        return leaves
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +85,8 @@ class Bagging:
 
     def _coarse(self, rows: np.ndarray, n_cases: int) -> Any:
         """A threshold lies midway between two cells, so three would give cells away. A step spans a few labels."""
-        steps, x = 12 * self._spreads / max(n_cases, COARSEST), self.z[rows]
+        steps = 12 * self._spreads / max(n_cases, COARSEST)
+        x = self.z[rows]
         if isinstance(x, np.ndarray):
             return rounded(x, steps).astype(np.float32)
         x = x.tocoo()
@@ -91,7 +98,8 @@ class Bagging:
         from sklearn import config_context
         from sklearn.tree import DecisionTreeRegressor
 
-        rows, rng = np.flatnonzero(labels.known), np.random.RandomState(self.seed % 2**32)
+        rows = np.flatnonzero(labels.known)
+        rng = np.random.RandomState(self.seed % 2**32)
         if not len(rows):
             leaf = np.zeros(TREES, int), np.full(1, -1), np.zeros(1), np.zeros((1, 2), int)
             return Forest(*leaf, np.full((1, self.n_classes), 1 / self.n_classes)), rows, np.zeros((TREES, 0))

@@ -93,14 +93,17 @@ class SparseEffects(Logistic):
     def _fitted(self, labelings: Likelihoods, tol: float) -> tuple[Weights, np.ndarray, list[float], bool]:
         rows = np.flatnonzero(labelings.known.any(0))
         x, given = _with_ones(self.z[rows]), self._given(labelings, rows)
-        factors, used = np.ones((len(labelings), x.shape[1])), len(self.curves.columns)
+        factors = np.ones((len(labelings), x.shape[1]))
+        used = len(self.curves.columns)
         factors[:, :used] = np.sqrt(self._variances(x[:, :used], given.weights)) / self.scale
         weights, history, converged = _maximised(x, np.square(x).sum(0), given, self.scale * factors, tol)
         return weights, factors, history, converged
 
     def _variances(self, x: np.ndarray, given: np.ndarray) -> np.ndarray:
         """(labelings, features), from the excess over chance of each feature's score statistic."""
-        weight, free, columns = given.sum(0), self.n_classes - 1, self.curves.columns
+        weight = given.sum(0)
+        free = self.n_classes - 1
+        columns = self.curves.columns
         n = np.maximum(weight.sum(1, keepdims=True), 1e-9)
         shares = (given.sum(2, keepdims=True) + 0.5) / (n + self.n_classes / 2)
         spread = np.maximum(weight @ np.square(x) / n - np.square(weight @ x / n), 0) + 1e-6
@@ -125,9 +128,11 @@ def _maximised(
     """With the objective after each step, and whether it converged. `squares` are those of the columns of x."""
     given, partial = labels.weights.copy(), labels.partial
     # Two classes have one vector of weights, which is the difference of two with half the variance.
-    weight, variance = given.sum(0), np.square(scale) / (1 + (len(given) == 2))
+    weight = given.sum(0)
+    variance = np.square(scale) / (1 + (len(given) == 2))
     unit = (1 / variance + CURVATURE * weight.sum() / max(weight.size, 1) * squares) ** -0.5
-    penalty, shape = unit**2 / variance, (*given.shape[:2], len(squares))
+    penalty = unit**2 / variance
+    shape = (*given.shape[:2], len(squares))
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
         checkpoint()

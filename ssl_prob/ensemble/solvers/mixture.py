@@ -44,7 +44,9 @@ class Mixture:
 
     def _refits(self, labelings: Likelihoods, z: Matrix) -> np.ndarray:
         rows, counts = self._sample(np.logical_not(labelings.known.any(0)))
-        seen, predicting, found = self.z[rows], self.family(z, np.zeros(0)), []
+        seen = self.z[rows]
+        predicting = self.family(z, np.zeros(0))
+        found = []
         size = max(1, AT_ONCE // (self.n_classes * max(*seen.shape, z.shape[0])))
         for start in range(0, len(labelings), size):
             [(params, _)] = deque(self._steps(seen, counts, labelings[start : start + size, rows]), maxlen=1)
@@ -71,7 +73,8 @@ class Mixture:
         log_likelihoods = labelings[:, partial].log(self.n_classes).mT
         partial_weight = labelings.partial[:, partial] * counts[partial]
         soft = free * counts * self.settings.unlabeled_weight
-        family, offsets = self.family(z, np.where(free, soft, counts)), np.zeros(given.shape[:2])
+        family = self.family(z, np.where(free, soft, counts))
+        offsets = np.zeros(given.shape[:2])
         shares = (
             np.zeros(self.n_classes) if self.settings.class_shares is None else np.array(self.settings.class_shares)
         )

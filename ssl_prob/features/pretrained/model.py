@@ -57,9 +57,10 @@ class Pretrained:
         keys = [None if is_blank(item) else content_key(item, self.runner == "images", scale) for item in items]
         wanted = {key: item for key, item in zip(keys, items, strict=True) if key}
         vectors = self._vectors(wanted, scale)
-        if len(widths := {len(vector) for vector in vectors.values()} | {width} - {0}) != 1:
-            if not widths:
-                raise ValueError("Every text or image in X is blank, so the encoder has nothing to read.")
+        widths = {len(vector) for vector in vectors.values()} | ({width} - {0})
+        if not widths:
+            raise ValueError("Every text or image in X is blank, so the encoder has nothing to read.")
+        if len(widths) > 1:
             raise ValueError(f"The encoder {self.name!r} must always give vectors of one length, not {sorted(widths)}.")
         blank = np.zeros(widths.pop())
         return np.array([vectors[key] if key else blank for key in keys], float).reshape(len(keys), len(blank))
@@ -104,7 +105,7 @@ class Pretrained:
             raise ValueError(
                 f"The encoder {self.name!r} must return an array of finite numbers with a row for each of the "
                 f"{len(items)} items, but it returned {f'the shape {shape}' if shape else f'{given!r:.60}'}"
-                f"{' with NaN or infinity' * (not np.isfinite(vectors).all())}."
+                f"{'' if np.isfinite(vectors).all() else ' with NaN or infinity'}."
             )
         return vectors
 
@@ -152,7 +153,7 @@ def restored(stored: dict[str, Any], given: EncoderName | None = None) -> Pretra
         return _shared(was, store.place())
     found = pretrained(given)
     if (found.runner, found.digest) != (was.runner, was.digest):
-        at = f" at revision {was.revision}" * bool(was.revision)
+        at = f" at revision {was.revision}" if was.revision else ""
         raise EncoderError(f"It was fitted with the encoder {was.name!r}{at}, which {found.name!r} is not. Name that.")
     if found.runner == FUNCTION and found.name != was.name:
         warn(f"The model was fitted with the function {was.name!r}, so {found.name!r} must give the same vectors.")

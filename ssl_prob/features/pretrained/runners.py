@@ -25,7 +25,8 @@ def onnx(folder: Path, prefix: str = "", pooling: str = "mean", length: int = LE
     import onnxruntime
     from tokenizers import Tokenizer
 
-    tokenizer, options = Tokenizer.from_file(str(folder / "tokenizer.json")), onnxruntime.SessionOptions()
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    options = onnxruntime.SessionOptions()
     tokenizer.no_truncation()
     tokenizer.no_padding()
     options.intra_op_num_threads = 1
