@@ -134,7 +134,7 @@ def test_e5_gets_its_prefix_unless_it_was_saved_without(library, tmp_path):
         e5 = encoders.pretrained(E5)
         np.testing.assert_allclose(e5(TEXTS), reference(library, folder, TEXTS, prompt="query: "), atol=1e-5)
         sp.fit(sp.models.logistic(), TEXTS, [0, 1, 1], encoder=e5).save(tmp_path / "fit")
-        assert sp.load(tmp_path / "fit").encoder.embedding.model == e5
+        assert sp.load(tmp_path / "fit").features.embedding.model == e5
         early = {key: value for key, value in e5.to_record().items() if key != "settings"}
         np.testing.assert_allclose(encoders.restored(early, E5)(TEXTS), reference(library, folder, TEXTS), atol=1e-5)
 

@@ -38,7 +38,7 @@ def files(folder, *arrays):
 
 
 def vectors(fit, items):
-    return fit.encoder.embedding(items)[:, 0]
+    return fit.features.embedding(items)[:, 0]
 
 
 @pytest.mark.parametrize(("dtype", "unit"), [(np.uint16, 4000), (np.float32, 1e-3), (np.float32, 3), (np.int32, -500)])
@@ -48,7 +48,7 @@ def test_a_dark_and_a_bright_image_stay_apart(grey_level, tmp_path, dtype, unit,
     items = {"files": files(tmp_path, *arrays), "pictures": list(map(Image.fromarray, arrays)), "arrays": arrays}[form]
     sp.fit(LOGISTIC, items, ["dark", "bright", None, None], encoder=grey_level).save(tmp_path / "fit")
     fit = sp.load(tmp_path / "fit")
-    [(low, high)] = fit.encoder.embedding.scales
+    [(low, high)] = fit.features.embedding.scales
     alone = [vectors(fit, [item])[0] for item in items]
     np.testing.assert_allclose(alone, [255 * (array.mean() - low) / (high - low) for array in arrays], atol=0.5)
     assert np.ptp(alone) > 80 and fit.predict(items[2:]).tolist() == ["dark", "bright"]
@@ -88,7 +88,7 @@ def test_an_image_on_another_scale_is_refused(grey_level):
 
 def test_a_model_that_was_saved_without_a_scale_stretches_each_image(grey_level, tmp_path):
     paths = files(tmp_path, np.uint16([[0, 30, 60]]), np.uint16([[0, 30000, 60000]]))
-    embedding = sp.fit(LOGISTIC, paths, [0, 1], encoder=grey_level).encoder.embedding
+    embedding = sp.fit(LOGISTIC, paths, [0, 1], encoder=grey_level).features.embedding
     np.testing.assert_allclose(replace(embedding, scales=())(paths), (0 + 127 + 255) / 3)
 
 

@@ -121,7 +121,7 @@ def test_gaps_and_indices_are_named(fit):
 
 def test_new_categories_can_be_told_apart(fit):
     rows = FRAME[:5].assign(group=["up", "west", None, "down", "up"])
-    np.testing.assert_array_equal(with_new_categories(fit.encoder, rows, [2])[:, 2], [3, 2, np.nan, 4, 3])
+    np.testing.assert_array_equal(with_new_categories(fit.features, rows, [2])[:, 2], [3, 2, np.nan, 4, 3])
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from ssl_prob.app.dataset.columns import on_hidden_copies
 
 
 def features_of(job):
-    return [column.name for column in sp.load(job.out / "model.sslprob").encoder.base.columns]
+    return [column.name for column in sp.load(job.out / "model.sslprob").features.base.columns]
 
 
 @pytest.fixture

@@ -70,8 +70,8 @@ def stages(steps, z):
 
 
 def every_stage(fit, X):
-    x = fit.encoder(X)
-    found = [z for part in fit.parts for z in stages(part.fit.encoder.steps, x)]
+    x = fit.features(X)
+    found = [z for part in fit.parts for z in stages(part.fit.features.steps, x)]
     return list({z.tobytes(): z for z in [x.toarray() if issparse(x) else x, *found]}.values())
 
 
@@ -116,7 +116,7 @@ def test_no_row_and_no_cell_of_a_table(tmp_path, weight):
     # The executive lies so far out that any point near its class is nearer to it than the other rows are.
     assert rows_found(arrays, forms) <= {0}
     # A cell beyond the last knot is clipped to the end of its curve, which is the same whatever the cell was.
-    [curves] = [step for step in loaded.members[0].encoder.steps if isinstance(step, RankTransform)]
+    [curves] = [step for step in loaded.members[0].features.steps if isinstance(step, RankTransform)]
     assert set(cells_found(arrays, forms)) <= set(curves.values[:, [0, -1]].ravel())
     assert weight or "example.org" not in text
     assert not any(80 in array.shape or N in array.shape for array in arrays)
@@ -124,13 +124,13 @@ def test_no_row_and_no_cell_of_a_table(tmp_path, weight):
         assert not any(np.isclose(array * total, 123456.78, rtol=0.01, atol=0).any() for array in arrays[:1])
 
     for member in (member for member in loaded.members if "mean" in member.params):
-        z = member.encoder(X)
+        z = member.features(X)
         assert np.linalg.norm((member.params["mean"][0] - z[0]) / z.std(0)) > 0.1
 
     # Thresholds midway between cells would give the cells by their sums and differences.
-    [trees] = [member for member in loaded.members if isinstance(member.encoder.steps[-1], Forest)]
-    forest = trees.encoder.steps[-1]
-    salaries = list(stages(trees.encoder.steps, loaded.encoder(X)))[-1][:80, 0]
+    [trees] = [member for member in loaded.members if isinstance(member.features.steps[-1], Forest)]
+    forest = trees.features.steps[-1]
+    salaries = list(stages(trees.features.steps, loaded.features(X)))[-1][:80, 0]
     thresholds = np.unique(forest.thresholds[forest.columns == 0])
     midpoints = (salaries[:, None] + salaries).ravel() / 2 + 1e-6
     assert len(thresholds) > 5
@@ -174,7 +174,7 @@ def test_the_words_of_a_labeled_text_cannot_be_put_together(tmp_path):
 
     # Without rounding, weight over idf is one number for all the words that only one labeled text has.
     member = loaded.members[0]
-    labeled, idf = member.encoder(texts[:30]).toarray() > 0, member.encoder.steps[1].idf
+    labeled, idf = member.features(texts[:30]).toarray() > 0, member.features.steps[1].idf
     own = labeled.sum(0) == 1
     same_text = pdist(labeled.argmax(0)[own, None]) == 0
     same_number = pdist((member.params["w"][own] / idf[own])[:, None]) < 1e-9
@@ -207,7 +207,7 @@ def test_a_category_of_one_row_keeps_its_code_without_its_name(tmp_path):
     X, y = X[["age", "manager"]][1:], y[1:]
     loaded = reloaded(sp.fit(sp.models.mixed(), X, y), X, tmp_path / "model")
     again = reloaded(loaded, X, tmp_path / "again")
-    assert again.encoder(X)[0, 1] == 0
+    assert again.features(X)[0, 1] == 0
     assert "example.org" not in stored(tmp_path / "model")[1] + stored(tmp_path / "again")[1]
 
 

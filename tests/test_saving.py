@@ -56,7 +56,7 @@ def test_a_loaded_fit_is_the_same_fit(tmp_path, model, rows):
     for again in (sp.load(tmp_path / "model"), pickle.loads(pickle.dumps(fit))):
         np.testing.assert_array_equal(again.predict_proba(rows), fit.predict_proba(rows))
         assert again.predict(rows).tolist() == fit.predict(rows).tolist()
-        assert (repr(again), again.encoder, again.settings) == (repr(fit), fit.encoder, fit.settings)
+        assert (repr(again), again.features, again.settings) == (repr(fit), fit.features, fit.settings)
         np.testing.assert_equal(jax.device_get(again.prior.statistics), jax.device_get(fit.prior.statistics))
 
 

@@ -95,7 +95,7 @@ def test_a_row_of_weight_zero_teaches_nothing():
 def test_the_vocabulary_counts_repeated_documents():
     documents, y, w = np.array(["purr milk", "bark bone", "rare word"]), np.array(["cat", "dog", None]), [40, 20, 1]
     fit = sp.fit(sp.models.multinomial(), documents.tolist(), y, sample_weight=w)
-    assert fit.encoder.names == ("bark", "bone", "milk", "purr")
+    assert fit.features.names == ("bark", "bone", "milk", "purr")
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ from ssl_prob.information.scores import Point, point_at
 from ssl_prob.information.summary import Information
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.labels.reading import Targets, read_labels, read_responses
-from ssl_prob.labels.weights import counted
+from ssl_prob.labels.weights import apply_weights
 from ssl_prob.program.bind import bind, likely_cause
 from ssl_prob.program.draw import draw, has_censored_response, require_drawable, require_uncensored_response
 from ssl_prob.program.guide import with_guide
@@ -91,7 +91,7 @@ def fisher(
     seed = whole("seed", seed)
     model = with_guide(model, guide)
     check_indexes(X, y=y, sample_weight=sample_weight)
-    X, y, frequency, _ = counted(X, y, sample_weight)
+    X, y, frequency, _ = apply_weights(X, y, sample_weight)
     features = features_for(model, X, frequency, None if encoder is None else pretrained(encoder))
     x = features(X)
     model = specialised(model, features.levels)
@@ -229,7 +229,7 @@ def compare(
 
 
 def _information_to_compare(fit: Fit, X: Any, y: Targets, sample_weight: ArrayLike | None) -> Information:
-    given = fit.counted(X, y, sample_weight)
+    given = fit.apply_weights(X, y, sample_weight)
     pool = fit.pool(given.X).counted(given.frequency)
     if y is None or not has_censored_response(fit.program):
         return information_of(fit, pool)

@@ -34,7 +34,7 @@ from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.labels.reading import Targets, check_pairing, read_likelihoods, read_responses
 from ssl_prob.labels.tags import is_tags
 from ssl_prob.labels.types import BINARY
-from ssl_prob.labels.weights import counted
+from ssl_prob.labels.weights import apply_weights
 from ssl_prob.program.bind import bind
 from ssl_prob.program.faults import misuses
 from ssl_prob.program.guide import with_guide
@@ -152,7 +152,7 @@ def fit(
 
 def _fit(model: Model | str, X: Reusable[Rows], y: Targets, options: Options) -> Fitted:
     """Fit to one label a row."""
-    given = counted(X.value, y, options.sample_weight)
+    given = apply_weights(X.value, y, options.sample_weight)
     rows = X.replaced_by(given.X)
     weighted_rows = 0 if given.frequency is None and given.positions is None else count_rows(X.value)
     if isinstance(model, str) and model == "auto":

@@ -12,7 +12,7 @@ from ssl_prob.ensemble.solvers.forest import Forest
 from ssl_prob.ensemble.tags import TagsFit
 from ssl_prob.errors import warn
 from ssl_prob.features.columns import Column
-from ssl_prob.features.effects import Curves, Relevance
+from ssl_prob.features.effects import ColumnCurves, Relevance
 from ssl_prob.features.embedded import EmbeddedFeatures, Embedding
 from ssl_prob.features.encoder import Features
 from ssl_prob.features.named import Entry, NamedFeatures
@@ -46,7 +46,7 @@ RECORDS: tuple[Any, ...] = (
     *(AutoFit, Calibration, Column, Features, Settings, View),
     *(Argument, Entry, NamedFeatures),
     *(Effects, Grouping),
-    *(Curves, Forest, Relevance, log_odds),
+    *(ColumnCurves, Forest, Relevance, log_odds),
     *(Abstention, Novelty, EmbeddedFeatures, Embedding, SideBySide, TagsFit, isotropic),
     *(Affine, NeighbourAverage, RankTransform, RbfFeatures, ColumnSubset, RowNormalizer, ZeroPadding, TfIdf),
     *(getattr(models, name) for name in models.__all__),
@@ -88,7 +88,7 @@ def load_with_id_column(
         warn(
             f"{path} holds a fit of the built-in model {fit.specification!r}, so the model that you named is not used."
         )
-    if encoder is not None and not isinstance(fit.encoder.base, EmbeddedFeatures):
+    if encoder is not None and not isinstance(fit.features.base, EmbeddedFeatures):
         warn(f"{path} holds a fit without an encoder, so the encoder that you named is not used.")
     return fit, id_column
 

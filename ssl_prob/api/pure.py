@@ -18,7 +18,7 @@ from ssl_prob.api.pure_input import checked_params, for_unseen_rows, on_device, 
 from ssl_prob.arguments import non_negative, whole
 from ssl_prob.ensemble.tags import TagsFit
 from ssl_prob.errors import ProgramError
-from ssl_prob.features.encoder import Encoder, Rows
+from ssl_prob.features.encoder import FeatureMap, Rows
 from ssl_prob.inference.fitted import Fit, column_names
 from ssl_prob.inference.protocol import is_fitted
 from ssl_prob.information import traced
@@ -26,7 +26,7 @@ from ssl_prob.information.not_at_random import ONE_WEIGHT
 from ssl_prob.information.risk import Sample
 from ssl_prob.information.summary import WIDE, entries
 from ssl_prob.information.traced_nodes import Expectation, expectation_for
-from ssl_prob.labels.weights import counted
+from ssl_prob.labels.weights import apply_weights
 from ssl_prob.program.bind import bind
 from ssl_prob.program.families import Values
 from ssl_prob.program.guide import with_guide
@@ -82,11 +82,11 @@ def pure(
     draws = None if draws is None else whole("draws", draws, 64)
     seed = whole("seed", seed)
     n_classes = whole("n_classes", n_classes, 2)
-    X, _, frequency, _ = counted(X, None, sample_weight)
+    X, _, frequency, _ = apply_weights(X, None, sample_weight)
     if isinstance(model, Fit):
         if guide is not None or n_classes not in (2, model.program.n_classes):
             raise ValueError("A fit brings its own classes and guide. Leave n_classes and guide out.")
-        encoder, pool = model.encoder, model.pool(X)
+        features, pool = model.features, model.pool(X)
     elif isinstance(model, TagsFit):
         raise TypeError("sp.pure takes one program or its fit. Pass the fit of one tag, fit.by_tag[tag].")
     elif is_fitted(model) or isinstance(model, str):
@@ -96,14 +96,15 @@ def pure(
         )
     else:
         model = with_guide(model, guide)
-        encoder = features_for(model, X, frequency)
-        x, model = encoder(X), specialised(model, encoder.levels)
-        program = read(model, x.shape[1], n_classes, encoder.integer, layout=encoder.layout)
-        pool = bind(program, x, names=column_names(encoder))
+        features = features_for(model, X, frequency)
+        x, model = features(X), specialised(model, features.levels)
+        program = read(model, x.shape[1], n_classes, features.integer, layout=features.layout)
+        pool = bind(program, x, names=column_names(features))
         verify(pool)
     if not len(pool):
         raise ValueError("X has no rows. Give at least one: it shows the columns, and what the program conditions on.")
-    return Pure(encoder, pool.counted(frequency), prior_of(pool.path.program, pool.x, frequency), observed, draws, seed)
+    prior = prior_of(pool.path.program, pool.x, frequency)
+    return Pure(features, pool.counted(frequency), prior, observed, draws, seed)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,7 +121,7 @@ class Pure:
         [0.25, 0.75]
     """
 
-    _encoder: Encoder
+    _features: FeatureMap
     _pool: Pool
     _double: Prior  # only its supports are used
     _observed: bool
@@ -185,7 +186,7 @@ class Pure:
             raise ValueError("This program is a regression, so it has no classes. Use information and risk.")
         x: Values
         if unseen := is_traced(X):
-            path, x = for_unseen_rows(self._pool.path), traced_matrix(self._encoder, X)
+            path, x = for_unseen_rows(self._pool.path), traced_matrix(self._features, X)
         else:
             pool = self._bound(X)
             path, x = pool.path, on_device(pool)
@@ -228,7 +229,7 @@ class Pure:
 
     @in_float64
     def _bound(self, X: Rows) -> Pool:
-        x, path = self._encoder.for_prediction(X), self._pool.path
+        x, path = self._features.for_prediction(X), self._pool.path
         return bind(path.program, x, np.asarray(path.origin), names=self._pool.names)
 
     @functools.cached_property

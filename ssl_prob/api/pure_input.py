@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from scipy.sparse import csr_array, issparse
 
-from ssl_prob.features.encoder import Encoder, Rows
+from ssl_prob.features.encoder import FeatureMap, Rows
 from ssl_prob.program.families import Values
 from ssl_prob.program.paths import General, lower
 from ssl_prob.program.pool import Pool
@@ -42,10 +42,10 @@ def on_device(pool: Pool) -> Values:
     return jnp.asarray(pool.x.toarray() if issparse(pool.x) else pool.x, float)
 
 
-def traced_matrix(encoder: Encoder, X: Tree) -> Array:
-    """What the encoder would make of an array or a dict of arrays, if it only lays their numbers side by side."""
-    base = encoder.base
-    if encoder is not base or base.kind == "text" or any(base.levels) or any(c.categories for c in base.columns):
+def traced_matrix(features: FeatureMap, X: Tree) -> Array:
+    """What `features` would make of an array or a dict of arrays, if it only lays their numbers side by side."""
+    base = features.base
+    if features is not base or base.kind == "text" or any(base.levels) or any(c.categories for c in base.columns):
         raise TypeError(
             "This model's X holds categories or words, or goes through learned features, and JAX cannot trace those. "
             "Keep X out of the transform's arguments, as in jax.jit(lambda params: pure.predict_proba(params, X))."
@@ -58,9 +58,9 @@ def traced_matrix(encoder: Encoder, X: Tree) -> Array:
     # One row that holds its own positions shows where each number goes.
     marks = np.split(np.arange(float(sum(sizes))), np.cumsum(sizes)[:-1])
     row = [mark.reshape(1, *array.shape[1:]) for mark, array in zip(marks, arrays, strict=True)]
-    places = csr_array(encoder(jax.tree.unflatten(tree, row))).toarray()[0].astype(int)
+    places = csr_array(features(jax.tree.unflatten(tree, row))).toarray()[0].astype(int)
     x = jnp.hstack([array.reshape(array.shape[0], size) for array, size in zip(arrays, sizes, strict=True)])[:, places]
-    means = np.concatenate([part.means or np.full(len(part.names), np.nan) for part in _parts(encoder)])
+    means = np.concatenate([part.means or np.full(len(part.names), np.nan) for part in _parts(features)])
     return x if np.isnan(means).all() else jnp.where(jnp.isnan(x), means, x)
 
 
@@ -72,10 +72,10 @@ def for_unseen_rows(path: General) -> General:
     return lower(program, path.origin, np.ones(program.n_columns, bool))
 
 
-def _parts(encoder: Rows) -> list:
-    """The encoders of X's entries, in the order of their columns."""
-    entries = getattr(encoder, "entries", ())
-    return [entry.features for entry in entries] or [encoder]
+def _parts(features: Rows) -> list:
+    """The features of X's entries, in the order of their columns."""
+    entries = getattr(features, "entries", ())
+    return [entry.features for entry in entries] or [features]
 
 
 def _is_list(node: object) -> bool:

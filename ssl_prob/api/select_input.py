@@ -21,7 +21,7 @@ from ssl_prob.inference.protocol import Fitted, Part, is_fitted
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.labels.reading import Targets, check_pairing, is_known, is_sure
 from ssl_prob.labels.tags import is_tags, read_tags
-from ssl_prob.labels.weights import Counted, counted
+from ssl_prob.labels.weights import Weighted, apply_weights
 from ssl_prob.program.pool import Pool
 from ssl_prob.runtime.frequency import Frequency, taken
 from ssl_prob.runtime.reuse import Reusable, reusable
@@ -101,12 +101,12 @@ def request_of(
     return Request(tasks, x, known, free, none, 0, cost, rng, one_class, notes, frequency), positions
 
 
-def weighed(fit: Asker, X: Rows, y: Targets, sample_weight: ArrayLike | None) -> Counted:
+def weighed(fit: Asker, X: Rows, y: Targets, sample_weight: ArrayLike | None) -> Weighted:
     """The rows whose weight is above 0. Here y may have a column for each task."""
-    given = counted(X, None, sample_weight)
+    given = apply_weights(X, None, sample_weight)
     if not (fit is None or isinstance(fit, Hyperplane)):
         for each, column in zip(*_by_task(fit, y), strict=True):
-            each.counted(X, column, sample_weight)
+            each.apply_weights(X, column, sample_weight)
     if given.positions is None or y is None:
         return given._replace(y=y)
     for column in by_column(y):
@@ -171,7 +171,7 @@ def _predicts_by_guide(fit: Fit) -> bool:
 
 
 def _scale(fit: Fit) -> float | None:
-    return getattr(fit.model, "prior_scale", None) if isinstance(fit.encoder, View) else None
+    return getattr(fit.model, "prior_scale", None) if isinstance(fit.features, View) else None
 
 
 def _marginal(fit: Fit, pool: Pool) -> np.ndarray:

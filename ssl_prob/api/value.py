@@ -202,11 +202,11 @@ def _evidence(case: ValueInput) -> Value:
     if not np.any(random & labels.sure):
         finding = "No label was drawn at random, so none can measure the accuracy."
         return _unmeasured(case, note("too few random", finding, "Label some rows at random." + of_one_of))
-    numbers = as_coordinates(x.value, fit.encoder.levels)
+    numbers = as_coordinates(x.value, fit.features.levels)
     views = comparison.views
     others = None
     if not views:
-        learned = x.replaced_by(numbers).result(learn_views, len(fit.classes), seed, fit.encoder.kind == "text")
+        learned = x.replaced_by(numbers).result(learn_views, len(fit.classes), seed, fit.features.kind == "text")
         views = learned.smooth.z, learned.graph.z
         others = partial(judges, learned, labels, len(fit.classes), seed)
     found = evidence_of(comparison, labels, random, views, fit.classes, (math.ceil(n_l), math.ceil(n_u)), seed, others)

@@ -45,7 +45,7 @@ def value_input(
     check_pairing(X, y)
     check_indexes(X, random_rows=random_rows if getattr(random_rows, "dtype", None) == np.bool_ else None)
     drawn = row_mask("random_rows", random_rows, count_rows(X))
-    given = fit.counted(X, y, sample_weight)
+    given = fit.apply_weights(X, y, sample_weight)
     encoded = fit.encode(shared.replaced_by(given.X))
     n_rows = encoded[0].value.shape[0]
     if not n_rows:

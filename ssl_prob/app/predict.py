@@ -66,7 +66,7 @@ def predict_file(request: Request, progress: Progress) -> tuple[pd.DataFrame, li
             fit, usual_id = load_with_id_column(saved, program, named_encoder(request.encoder or ""))
         except EncoderError as error:
             raise EncoderError(_IN_PYTHON.sub("Name it with --encoder FILE.py:FUNCTION.", str(error))) from None
-        X, ids, notes = _rows(request, fit.encoder.base, usual_id)
+        X, ids, notes = _rows(request, fit.features.base, usual_id)
         kind = TagType(request.tags or _separator(saved.parent) or ";") if isinstance(fit, TagsFit) else ClassType()
         predictions = predictions_of(fit, Reusable(X), ids, kind, notes)
     return predictions, notes + [warning for warning in dict.fromkeys(warnings) if topic_of(warning) != WORDLESS]
@@ -127,7 +127,7 @@ def predictions_of(fit: Any, X: Reusable, ids: pd.Series | pd.Index, kind: Label
         table = pd.DataFrame(probabilities, columns=[f"p_{name}" for name in fit.classes])
         table.insert(0, "prediction", kind.predicted(probabilities, fit.classes.tolist()))
     table.insert(0, ids.name, list(ids), allow_duplicates=True)
-    features = fit.encoder.base
+    features = fit.features.base
     if features.kind == "text" or isinstance(features, EmbeddedFeatures):
         wordless = features.wordless(applied(features, X).value)
         if wordless.any():

@@ -24,7 +24,7 @@ from ssl_prob.inference.learner import Refitter
 from ssl_prob.inference.protocol import Encoded, Part, Recipe
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.labels.reading import Targets
-from ssl_prob.labels.weights import Counted
+from ssl_prob.labels.weights import Weighted
 from ssl_prob.program.pool import Pool
 from ssl_prob.runtime.frequency import Frequency, or_ones
 from ssl_prob.runtime.precision import in_float64
@@ -96,15 +96,15 @@ class AutoFit:
     def predict_proba(self, X: Rows) -> np.ndarray:
         """The calibrated blend of the members' p(y | x), with one column for each of `classes`."""
         shared = reusable(X)
-        for encoder in self._encoders:
-            encoder.for_prediction(shared)  # for its warnings
+        for features in self._bases:
+            features.for_prediction(shared)  # for its warnings
         return self.probabilities(self.encode(shared))
 
     @with_numpy
     def log_likelihood(self, X: Rows, y: Targets = None, *, sample_weight: ArrayLike | None = None) -> float:
         """Σ labeled log p(y | x), as for a discriminative program: the blend has no density of x."""
         shared = reusable(X)
-        X, y, frequency, _ = self.counted(shared.value, y, sample_weight, new_rows=True)
+        X, y, frequency, _ = self.apply_weights(shared.value, y, sample_weight, new_rows=True)
         p = self.probabilities(self.encode(shared.replaced_by(X)))
         labels = self.labels(y, len(p))
         known = labels.known
@@ -153,13 +153,13 @@ class AutoFit:
         return "auto"
 
     @property
-    def encoder(self) -> Features:
-        return self._encoders[0]
+    def features(self) -> Features:
+        return self._bases[0]
 
     @cached_property
-    def _encoders(self) -> list[Features]:
+    def _bases(self) -> list[Features]:
         """The built-in members share the first. A user's program may want its categories as labels, or its gaps."""
-        bases = [member.encoder.base for member in self.members]
+        bases = [member.features.base for member in self.members]
         return [base for i, base in enumerate(bases) if base not in bases[:i]]
 
     @property
@@ -174,8 +174,8 @@ class AutoFit:
     def models_missing_labels(self) -> bool:
         return False
 
-    def counted(self, X: Rows, y: Targets, sample_weight: ArrayLike | None, new_rows: bool = False) -> Counted:
-        return self.members[0].counted(X, y, sample_weight, new_rows)
+    def apply_weights(self, X: Rows, y: Targets, sample_weight: ArrayLike | None, new_rows: bool = False) -> Weighted:
+        return self.members[0].apply_weights(X, y, sample_weight, new_rows)
 
     def unmasked(self, X: Rows, y: Targets) -> Targets:
         return self.members[0].unmasked(X, y)
@@ -184,7 +184,7 @@ class AutoFit:
         return self.members[0].labels(y, n_rows)
 
     def encode(self, X: Rows) -> Encoded:
-        return [applied(encoder, X) for encoder in self._encoders]
+        return [applied(features, X) for features in self._bases]
 
     def pools(self, encoded: Encoded) -> list[Pool]:
         return [member.bound(z) for member, z in zip(self.members, self._seen(encoded).after, strict=True)]
@@ -193,14 +193,14 @@ class AutoFit:
         known, seen = _last_seen.get(self.members[0], ("", Seen([], [])))
         name = "".join(x.result(digest) for x in encoded)
         if known != name:
-            seen = self._features(encoded)
+            seen = self._transformed(encoded)
             if encoded[0].value.shape[0] <= KEPT_ROWS:
                 _last_seen[self.members[0]] = name, seen
         return seen
 
-    def _features(self, encoded: Encoded) -> Seen:
-        views = [member.encoder for member in self.members if isinstance(member.encoder, View)]
-        own = [encoded[self._encoders.index(member.encoder.base)].value for member in self.members[len(views) :]]
+    def _transformed(self, encoded: Encoded) -> Seen:
+        views = [member.features for member in self.members if isinstance(member.features, View)]
+        own = [encoded[self._bases.index(member.features.base)].value for member in self.members[len(views) :]]
         if not encoded[0].value.shape[0]:
             return Seen([], [view.of_matrix(encoded[0].value) for view in views] + own)
         series = tuple(without_labels(view.steps) for view in views)
@@ -231,7 +231,7 @@ class AutoFit:
 
         def of_block(start: int) -> np.ndarray:
             rows = [Reusable(x.value[start : start + BLOCK_ROWS]) for x in encoded]
-            return of_rows(rows[0].value, self._features(rows))
+            return of_rows(rows[0].value, self._transformed(rows))
 
         if n_rows > KEPT_ROWS:
             blocks = (partial(of_block, start) for start in range(0, n_rows, BLOCK_ROWS))
@@ -246,7 +246,7 @@ class AutoFit:
         before = self._seen(encoded).before
         learners: list[Refitter] = list(map(Fit.learner, self.members, pools))
         for i, (member, z) in enumerate(zip(self.members, before, strict=False)):
-            steps = cast(View, member.encoder).steps
+            steps = cast(View, member.features).steps
             solver = solver_for(member.model, steps, member.settings, z, frequency, len(self.classes))
             learners[i] = MemberLearner(learners[i].prior, pools[i], solver)
         same_data = self._digest == encoded[0].result(digest, labels.codes, labels.table, frequency)
@@ -263,7 +263,7 @@ class AutoFit:
 
 
 def _logits(member: Fit, z: Matrix) -> np.ndarray:
-    if isinstance(member.encoder, View):
+    if isinstance(member.features, View):
         with np.errstate(all="ignore"):
             logits = logits_of(member.model, member.leaves, z)
         if np.isfinite(logits).all():

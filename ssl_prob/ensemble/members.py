@@ -13,7 +13,7 @@ from scipy.sparse import issparse
 from scipy.special import softmax
 
 from ssl_prob import models
-from ssl_prob.ensemble.solvers.base import Solver
+from ssl_prob.ensemble.solvers.base import MemberSolver
 from ssl_prob.ensemble.solvers.members import logits_of, solver_for
 from ssl_prob.estimation.gain import Predictions
 from ssl_prob.features.effects import learn_curves
@@ -49,7 +49,7 @@ class Candidate(NamedTuple):
     worded: bool = False  # it needs the words of a text that also has a vector
     prior: float = 1.0  # its share of the weight before any label, relative to the others'
 
-    def solver(self, frequency: Frequency, n_classes: int) -> Solver:
+    def solver(self, frequency: Frequency, n_classes: int) -> MemberSolver:
         return solver_for(self.model, self.seen.steps, self.settings, self.seen.z, frequency, n_classes)
 
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from ssl_prob.errors import collected_warnings, ignoring_warning, note, topic_of, warn
 from ssl_prob.features.cells import listed
-from ssl_prob.features.encoder import Encoder, Rows, count_rows
+from ssl_prob.features.encoder import FeatureMap, Rows, count_rows
 from ssl_prob.features.indexes import check_indexes
 from ssl_prob.inference.disclosure import require_no_lone_class
 from ssl_prob.inference.fitted import name_of
@@ -63,7 +63,7 @@ class TagsFit:
     def predict_proba(self, X: Rows) -> np.ndarray:
         """(rows, tags): the probability that the row has the tag. A row need not add up to 1."""
         shared = reusable(X)
-        applied(self.encoder.base, shared)  # first, as what it warns of concerns every tag
+        applied(self.features.base, shared)  # first, as what it warns of concerns every tag
         return np.column_stack(list(for_each(self.by_tag, lambda tag, fit: fit.predict_proba(shared)[:, 1]).values()))
 
     @with_numpy
@@ -103,8 +103,8 @@ class TagsFit:
         return self.fits[0].specification
 
     @property
-    def encoder(self) -> Encoder:
-        return self.fits[0].encoder
+    def features(self) -> FeatureMap:
+        return self.fits[0].features
 
     @property
     def parts(self) -> tuple[Part, ...]:

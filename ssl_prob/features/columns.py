@@ -118,14 +118,14 @@ def learn_column(name: str, values: pd.Series, limit: int | None, frequency: Fre
     if is_numeric(values):
         return Column(name, None, lone=())
     counts = spelled(values).value_counts().sort_index()
-    if doubt := _doubt_about_categories(name, values, counts):
-        warn(doubt)
+    if warning := _warning_about_categories(name, values, counts):
+        warn(warning)
     if counts.empty and not isinstance(values.dtype, pd.CategoricalDtype):
         return Column(name, None, lone=())
     if limit:
         if frequency is not None:
             counts = pd.Series(np.ceil(frequency).astype(int)).groupby(spelled(values)).sum()
-        return Column(name, _indicated(name, counts, limit, told=bool(doubt)), lone=())
+        return Column(name, _indicated(name, counts, limit, told=bool(warning)), lone=())
     if isinstance(values.dtype, pd.CategoricalDtype):
         counts = counts.reindex(spelled(values.cat.categories.to_series()).dropna().unique(), fill_value=0)
     return Column(name, tuple(counts.index), lone=tuple(np.flatnonzero(counts <= 1).tolist()))
@@ -185,7 +185,7 @@ def is_integer(column: Column, values: pd.Series) -> bool:
 
 
 def days_since_1970(times: Any) -> np.ndarray:
-    """Counted in microseconds, since nanoseconds reach only from 1677 to 2262."""
+    """Weighted in microseconds, since nanoseconds reach only from 1677 to 2262."""
     instants = pd.DatetimeIndex(times).tz_convert(None).to_numpy().astype("datetime64[us]")
     return (instants - np.datetime64(0, "us")) / np.timedelta64(1, "D")
 
@@ -234,7 +234,7 @@ def refuse_numbers_as_text(name: str, values: pd.Series) -> None:
     )
 
 
-def _doubt_about_categories(name: str, values: pd.Series, counts: pd.Series) -> str | None:
+def _warning_about_categories(name: str, values: pd.Series, counts: pd.Series) -> str | None:
     if any(map(is_list, values.iloc[:100])) and len(counts) > 0.5 * counts.sum():
         return (
             f"Column {name!r} holds lists that differ in length or are not of numbers, so each is read as one "

@@ -11,7 +11,7 @@ KNOTS, MOST_CURVED = 64, 64
 
 
 @dataclass(frozen=True, eq=False)
-class Curves:
+class ColumnCurves:
     """The columns in units of their spread, and then slow waves in the ranks of those that are `curved`."""
 
     saved_as = "Curves"
@@ -37,14 +37,14 @@ class Curves:
         return np.r_[np.ones(len(self.units)), np.repeat(1 / WAVES, len(self.curved))]
 
 
-def learn_curves(z: np.ndarray) -> Curves:
+def learn_curves(z: np.ndarray) -> ColumnCurves:
     """The unit of a column of two values is half their distance, as an sd would blow up a rare category."""
     low, high = z.min(0), z.max(0)
     binary = ((z == low) | (z == high)).all(0)
     curved = np.flatnonzero(~binary) if np.sum(~binary) <= MOST_CURVED else np.zeros(0, int)
     found = np.array([quantile_knots(np.sort(z[:, j]), KNOTS) for j in curved]).reshape(len(curved), 2, KNOTS)
     units = np.where(binary, (high - low) / 2, z.std(0))
-    return Curves(np.where(units > 0, units, 1.0), curved, found[:, 0], found[:, 1] / len(z))
+    return ColumnCurves(np.where(units > 0, units, 1.0), curved, found[:, 0], found[:, 1] / len(z))
 
 
 @dataclass(frozen=True, eq=False)

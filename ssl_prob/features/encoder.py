@@ -46,7 +46,7 @@ class SparseTable(csr_array):
     """Numbers beside the indicators of many categories. Any other sparse matrix may be word counts."""
 
 
-class Encoder(Protocol):
+class FeatureMap(Protocol):
     """What stands between a user's `X` and a program's `x`: `base` reads X, and `of_matrix` transforms the result."""
 
     @property

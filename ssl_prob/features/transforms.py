@@ -14,7 +14,7 @@ NEIGHBOURS = 24  # the furthest only sets the bandwidth
 BLOCK_ROWS = 2**12
 
 
-class Step(Protocol):
+class Transform(Protocol):
     def __call__(self, x: Any, /) -> Any: ...
 
 
@@ -171,7 +171,7 @@ class SideBySide:
 
     saved_as = "SideBySide"
 
-    series: tuple[tuple[Step, ...], ...]
+    series: tuple[tuple[Transform, ...], ...]
 
     def __call__(self, x: Matrix) -> Matrix:
         return beside(through(x, self.series))
@@ -183,7 +183,7 @@ def beside(blocks: list[Matrix]) -> Matrix:
     return np.hstack(blocks)
 
 
-def through(x: Matrix, series: tuple[tuple[Step, ...], ...]) -> list[Matrix]:
+def through(x: Matrix, series: tuple[tuple[Transform, ...], ...]) -> list[Matrix]:
     """The rows after each series of steps. What several begin with is done once."""
     if x.shape[0] <= BLOCK_ROWS:
         return _of_block(series, x)
@@ -196,12 +196,12 @@ def through(x: Matrix, series: tuple[tuple[Step, ...], ...]) -> list[Matrix]:
     return stacked
 
 
-def _of_block(series: tuple[tuple[Step, ...], ...], x: Matrix) -> list[Matrix]:
-    done: dict[tuple[Step, ...], Matrix] = {(): x}
+def _of_block(series: tuple[tuple[Transform, ...], ...], x: Matrix) -> list[Matrix]:
+    done: dict[tuple[Transform, ...], Matrix] = {(): x}
     return [_after(steps, done) for steps in series]
 
 
-def _after(steps: tuple[Step, ...], done: dict[tuple[Step, ...], Any]) -> Matrix:
+def _after(steps: tuple[Transform, ...], done: dict[tuple[Transform, ...], Any]) -> Matrix:
     if steps not in done:
         if len(steps) == 1 and isinstance(steps[0], SideBySide):
             done[steps] = beside([_after(own, done) for own in steps[0].series])
@@ -217,7 +217,7 @@ class View:
     saved_as = "View"
 
     base: Features
-    steps: tuple[Step, ...]
+    steps: tuple[Transform, ...]
     width: int
     holds_rows: bool = True  # its steps do, if it comes from a file of format 1 or 2
 

@@ -22,8 +22,8 @@ from ssl_prob.features.transforms import (
     RbfFeatures,
     RowNormalizer,
     SideBySide,
-    Step,
     TfIdf,
+    Transform,
     affinities,
     beside,
     inverse_document_frequency,
@@ -42,7 +42,7 @@ class Transformed:
     """The rows after some steps."""
 
     z: Any  # a dense or a sparse matrix: which, the steps decide
-    steps: tuple[Step, ...] = ()
+    steps: tuple[Transform, ...] = ()
     _derived: dict[Hashable, "Transformed"] = field(default_factory=dict, init=False, repr=False)
 
     def derived(self, function: Callable[..., "Transformed"], *arguments: Hashable) -> "Transformed":
@@ -53,7 +53,7 @@ class Transformed:
             self._derived[key] = found
         return found
 
-    def then(self, step: Step) -> "Transformed":
+    def then(self, step: Transform) -> "Transformed":
         return Transformed(step(self.z), (*self.steps, step))
 
     def spread(self, variance: float = 1.0, matrix: np.ndarray | None = None) -> "Transformed":

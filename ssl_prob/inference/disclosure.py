@@ -30,7 +30,7 @@ def prior_holds_rows(program: Program, statistics: list[np.ndarray], n_rows: int
 def require_no_lone_class(parts: Iterable[Any]) -> None:
     """Refuse a built-in mixture whose parameters are rows. The members that "auto" makes are rounded instead."""
     for fit in (part.fit for part in parts):
-        if not archive.is_record(fit.model) or fit.encoder is not fit.encoder.base:
+        if not archive.is_record(fit.model) or fit.features is not fit.features.base:
             continue
         lone = _lone_class(fit.params, fit.n_labeled + fit.n_partial + fit.unlabeled_weight * fit.n_unlabeled)
         if lone is not None:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy.special import logsumexp, softmax
 
 from ssl_prob.errors import ProgramError, warn
-from ssl_prob.features.encoder import Encoder, Matrix, Rows, count_rows
+from ssl_prob.features.encoder import FeatureMap, Matrix, Rows, count_rows
 from ssl_prob.features.indexes import check_indexes
 from ssl_prob.inference.calibration import Calibration, corrected
 from ssl_prob.inference.disclosure import prior_holds_rows, require_no_lone_class
@@ -23,7 +23,7 @@ from ssl_prob.inference.sandwich import sandwich_errors
 from ssl_prob.inference.variational import class_bounds
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.labels.reading import Targets, read_likelihoods, read_responses
-from ssl_prob.labels.weights import Counted, counted
+from ssl_prob.labels.weights import Weighted, apply_weights
 from ssl_prob.program.bind import bind, require_finite
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.deterministic import at_estimate
@@ -56,7 +56,7 @@ class Fit:
     n_labeled: float  # the sum of the weights of the rows with a sure label: an int, unless they are fractions
     n_unlabeled: float
     # The rest is not public.
-    encoder: Encoder
+    features: FeatureMap
     program: Program
     prior: Prior | None  # None if a saved prior could not be restored
     origin: np.ndarray
@@ -101,13 +101,13 @@ class Fit:
         """p(y | x), with one column for each of `classes`."""
         if self.program.regression:
             raise ValueError("This program is a regression, so it has no class probabilities. Use predict.")
-        return self.probabilities((Reusable(self.encoder.for_prediction(X)),))
+        return self.probabilities((Reusable(self.features.for_prediction(X)),))
 
     @in_float64
     def log_likelihood(self, X: Rows, y: Targets = None, *, sample_weight: ArrayLike | None = None) -> float:
         """Without the prior. Type 1: Σ labeled log p(x, y) + Σ rest log p(x). Type 2: Σ labeled log p(y | x)."""
         shared = reusable(X)
-        X, y, frequency, _ = self.counted(shared.value, y, sample_weight, new_rows=True)
+        X, y, frequency, _ = self.apply_weights(shared.value, y, sample_weight, new_rows=True)
         pool = self.pool(shared.replaced_by(X)).counted(frequency)
         labels = self.labels(y, len(pool))
         if not self.program.uses_unlabeled:
@@ -142,7 +142,7 @@ class Fit:
             >>> sp.fit(sp.models.gaussian("tied"), X, y).standard_errors(X, y)["mean"].round(1).tolist()
             [[0.1], [0.1]]
         """
-        X, y, frequency, _ = self.counted(X, y, sample_weight)
+        X, y, frequency, _ = self.apply_weights(X, y, sample_weight)
         pool = self.pool(X).counted(frequency)
         errors = sandwich_errors(self.prior_on(pool), pool, self.labels(y, len(pool)), self.leaves, self.settings)
         return self.program.trees.nested(errors)
@@ -171,7 +171,7 @@ class Fit:
                 compares any two models. "rows": every term of `log_likelihood`, for a fit at `unlabeled_weight=1`.
             sample_weight: as in `sp.fit`. A weighted fit needs it.
         """
-        X, y, frequency, _ = self.counted(X, y, sample_weight)
+        X, y, frequency, _ = self.apply_weights(X, y, sample_weight)
         sampling, pool = Sampling(method, draws, chains, warmup, pointwise, seed), self.pool(X).counted(frequency)
         return to_arviz(self.prior_on(pool), pool, self.labels(y, len(pool)), self.leaves, self.settings, sampling)
 
@@ -228,7 +228,7 @@ class Fit:
             "weighted_rows": self.weighted_rows,
             **({"calibration": self.calibration} if self.calibration else {}),
             **({"n_partial": self.n_partial} if self.n_partial else {}),
-            "features": self.encoder,
+            "features": self.features,
             "origin": self.origin,
             "settings": replace(self.settings, optimizer=None, batch_size=None),  # an optimiser is code
             "missing_label": mark if isinstance(mark, str | int | float | np.generic) else None,
@@ -253,7 +253,7 @@ class Fit:
         return self.program.indicator
 
     def encode(self, X: Rows) -> Encoded:
-        return (applied(self.encoder, X),)
+        return (applied(self.features, X),)
 
     def pools(self, encoded: Encoded) -> list[Pool]:
         return [self.bound(encoded[0].value)]
@@ -277,7 +277,7 @@ class Fit:
         spare = (learners[0]._replace(ignored=chosen),) * bool(len(chosen))
         return Recipe(learners + spare, range(len(tried)) or [1], [0, len(learners)][: 1 + len(spare)])
 
-    def counted(self, X: Rows, y: Targets, sample_weight: ArrayLike | None, new_rows: bool = False) -> Counted:
+    def apply_weights(self, X: Rows, y: Targets, sample_weight: ArrayLike | None, new_rows: bool = False) -> Weighted:
         """A verb's rows and weights. The fit keeps no weights, so they must be given again, unless to `new_rows`."""
         check_indexes(X, y=y, sample_weight=sample_weight)
         if sample_weight is None and self.weighted_rows:
@@ -286,7 +286,7 @@ class Fit:
                 raise ValueError(f"This fit was made with sample_weight, and these rows have none. {remedy}")
             if count_rows(X) == self.weighted_rows:
                 warn(f"This fit was made on as many rows with sample_weight, but each of these counts once. {remedy}")
-        given = counted(X, y, sample_weight)
+        given = apply_weights(X, y, sample_weight)
         return given._replace(y=self.unmasked(given.X, given.y))
 
     @in_float64
@@ -295,7 +295,7 @@ class Fit:
         if y is None or not masks_labels(self.program):
             return y
         labels = self.labels(y, count_rows(X))
-        hidden = hidden_labels(self.program, self.encoder(X), labels)
+        hidden = hidden_labels(self.program, self.features(X), labels)
         if not hidden.any():
             return y
         kept = np.array(y, object).ravel()
@@ -303,13 +303,13 @@ class Fit:
         return kept
 
     def pool(self, X: Rows) -> Pool:
-        return self.bound(applied(self.encoder, X).value)
+        return self.bound(applied(self.features, X).value)
 
     def _to_predict(self, X: Rows) -> Pool:
-        return self.bound(self.encoder.for_prediction(X))
+        return self.bound(self.features.for_prediction(X))
 
     def bound(self, x: Matrix) -> Pool:
-        return bind(self.program, x, self.origin, names=column_names(self.encoder))
+        return bind(self.program, x, self.origin, names=column_names(self.features))
 
     def labels(self, y: Targets, n_rows: int) -> Likelihoods:
         if self.program.regression:
@@ -345,7 +345,7 @@ def name_of(model: Model) -> str:
     return getattr(model, "__name__", None) or repr(model)
 
 
-def column_names(features: Encoder) -> tuple[str, ...]:
+def column_names(features: FeatureMap) -> tuple[str, ...]:
     """An array's columns are known by their position."""
     return features.names if features.kind in ("frame", "text") else ()
 
@@ -388,7 +388,7 @@ def _restored(stored: dict[str, Any], given: Model | None) -> Fit:
         weighted_rows=stored.get("weighted_rows", 0),
         calibration=stored.get("calibration"),
         n_partial=stored.get("n_partial", 0),
-        encoder=features,
+        features=features,
         program=program,
         prior=prior,
         deterministic=at_estimate(program, stored["params"], n_rows),

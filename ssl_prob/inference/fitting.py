@@ -21,14 +21,14 @@ from ssl_prob.program.trace import Params
 from ssl_prob.runtime.frequency import cases
 
 if TYPE_CHECKING:
-    from ssl_prob.features.encoder import Encoder
+    from ssl_prob.features.encoder import FeatureMap
 
 
 def fit_pool(
     pool: Pool,
     labels: Likelihoods,
     settings: Settings,
-    features: "Encoder",
+    features: "FeatureMap",
     classes: Any,
     missing_label: Any = None,
     warm: Params | None = None,
@@ -49,7 +49,7 @@ def fit_of(
     pool: Pool,
     labels: Likelihoods,
     settings: Settings,
-    features: "Encoder",
+    features: "FeatureMap",
     classes: Any,
     missing_label: Any,
 ) -> Fit:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ssl_prob.features.encoder import Encoder, Matrix, Rows
+from ssl_prob.features.encoder import FeatureMap, Matrix, Rows
 from ssl_prob.inference.learner import Refitter
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.labels.reading import Targets
-from ssl_prob.labels.weights import Counted
+from ssl_prob.labels.weights import Weighted
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.frequency import Frequency
@@ -20,7 +20,7 @@ from ssl_prob.runtime.reuse import Reusable
 if TYPE_CHECKING:
     from ssl_prob.inference.fitted import Fit
 
-# The same rows under each encoder of a fit; the first is that of `fit.encoder`.
+# The same rows under each feature map of a fit; the first is that of `fit.features`.
 Encoded: TypeAlias = Sequence[Reusable[Matrix]]
 
 
@@ -80,7 +80,7 @@ class Fitted(Protocol):
         """What `sp.fit` was given as its model."""
 
     @property
-    def encoder(self) -> Encoder: ...
+    def features(self) -> FeatureMap: ...
 
     @property
     def parts(self) -> tuple[Part, ...]: ...
@@ -92,7 +92,7 @@ class Fitted(Protocol):
     def models_missing_labels(self) -> bool:
         """Whether a site `labeled` says which rows have a label, so that the labels are no random sample."""
 
-    def counted(self, X: Rows, y: Targets, sample_weight: ArrayLike | None, new_rows: bool = False) -> Counted:
+    def apply_weights(self, X: Rows, y: Targets, sample_weight: ArrayLike | None, new_rows: bool = False) -> Weighted:
         """A verb's rows, labels and weights."""
 
     def unmasked(self, X: Rows, y: Targets) -> Targets:

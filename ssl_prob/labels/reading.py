@@ -10,8 +10,8 @@ import pandas as pd
 from ssl_prob.errors import warn
 from ssl_prob.features.cells import number
 from ssl_prob.features.indexes import check_indexes
-from ssl_prob.labels.doubts import doubts, placeholders
 from ssl_prob.labels.evidence import UNLABELED, Likelihoods, OneOf, with_partial_labels
+from ssl_prob.labels.suspicious import placeholders, suspicious_labels
 
 Targets: TypeAlias = Any  # a user's y: a list, an array or a series with one entry a row, blank where it is unlabeled
 
@@ -81,8 +81,8 @@ def _coded(
         has_blanks = not np.bincount(rows, known).all() or missing_label is not None
         _check_placeholders(found.tolist(), has_blanks)
         counts = dict(zip(map(str, found.tolist()), np.bincount(inverse).tolist(), strict=True))
-        for doubt in doubts(counts, str(getattr(y, "name", ""))):
-            warn(f"{doubt.finding} If they are classes, list them in `classes`.")
+        for suspicion in suspicious_labels(counts, str(getattr(y, "name", ""))):
+            warn(f"{suspicion.finding} If they are classes, list them in `classes`.")
     if (order := stated_order(y)) is not None:
         return _recode(Labels(found, codes), rows, order[order.isin(found)].tolist(), missing_label)
     return Labels(found, codes)

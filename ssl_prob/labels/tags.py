@@ -11,8 +11,8 @@ from scipy.sparse import issparse
 from ssl_prob.features.cells import listed
 from ssl_prob.features.columns import columns_of
 from ssl_prob.features.lists import is_list
-from ssl_prob.labels.doubts import placeholders
 from ssl_prob.labels.reading import Targets
+from ssl_prob.labels.suspicious import placeholders
 
 MOST_TAGS = 200  # each is a fit of its own
 

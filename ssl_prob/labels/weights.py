@@ -13,7 +13,7 @@ from ssl_prob.runtime.frequency import Frequency
 MOST_CASES = 1e15  # a float counts exactly up to about here
 
 
-class Counted(NamedTuple):
+class Weighted(NamedTuple):
     """The rows whose weight is above 0. The others are as good as absent, so nothing may be learned from them."""
 
     X: Rows
@@ -25,18 +25,18 @@ class Counted(NamedTuple):
         return rows if self.positions is None else self.positions[rows]
 
 
-def counted(X: Rows, y: Targets, sample_weight: ArrayLike | None) -> Counted:
+def apply_weights(X: Rows, y: Targets, sample_weight: ArrayLike | None) -> Weighted:
     if sample_weight is None:
-        return Counted(X, y, None)
+        return Weighted(X, y, None)
     weight = read_weights(sample_weight, count_rows(X))
     check_pairing(X, y)
     check_indexes(X, y=y, sample_weight=sample_weight)
     kept = np.flatnonzero(weight)
     frequency = None if (weight[kept] == 1).all() else weight[kept]
     if len(kept) == len(weight):
-        return Counted(X, y, frequency)
+        return Weighted(X, y, frequency)
     is_known(y, len(weight))  # refuses a y of another length, which taking rows would hide
-    return Counted(take_rows(X, kept), None if y is None else take_rows(y, kept), frequency, kept)
+    return Weighted(take_rows(X, kept), None if y is None else take_rows(y, kept), frequency, kept)
 
 
 def read_weights(sample_weight: ArrayLike, n_rows: int) -> np.ndarray:

@@ -13,7 +13,7 @@ from ssl_prob.selection.factors import Design, Factors, Posterior, joined
 from ssl_prob.selection.request import Choice, Request, shortlist
 from ssl_prob.selection.task import Population, Task, informative
 
-DOUBT = 0.5
+IMPURITY_POWER = 0.5
 PRECISION = 1e-10  # a gain this far below what was subtracted to reach it has lost most of its digits
 
 
@@ -38,8 +38,8 @@ def minimise(request: Request, discount: bool = False, in_turn: bool = False) ->
         count = min(part, wanted - len(indices))
         waiting = np.roll(turns, -len(indices), axis=0)
         # Of two rows with one gain, the more doubtful is worth more if the model is wrong.
-        power = DOUBT if discount else 0.0
-        liking = np.array([task.rows.doubt_of(candidates) ** power for task in request.tasks])
+        power = IMPURITY_POWER if discount else 0.0
+        liking = np.array([task.rows.impurity_of(candidates) ** power for task in request.tasks])
         chosen, gained = greedy(designs, count, request.cost[candidates] / liking, len(forced), waiting)
         indices, gains = np.r_[indices, candidates[chosen]], np.r_[gains, gained]
         free = free[~np.isin(free, indices)]
@@ -51,7 +51,7 @@ def labeled_factors(request: Request, task: Task, discount: bool = False) -> Fac
     # Labels that the program itself accounts for are in the space's own precision already.
     rows = np.flatnonzero(task.labeled & (not task.rows.fit.program.indicator))
     counts, group = task.rows.pool.counts[rows], task.rows.pool.group
-    kept, weight = priority_sample(counts * task.rows.doubt[rows], 2 * task.space.capacity, request.rng, group)
+    kept, weight = priority_sample(counts * task.rows.impurity[rows], 2 * task.space.capacity, request.rng, group)
     if len(kept) < len(rows):
         request.note(f"A weighted sample of {len(kept):,} rows stands for the {len(rows):,} labeled ones.")
     return informative(*_contrasts(task.rows, task, rows[kept], discount)).weighted(weight * counts[kept])
@@ -76,7 +76,7 @@ def design(request: Request, task: Task, candidates: np.ndarray, pending: np.nda
     if task.target is None:
         rest[candidates[unlabeled]] = False
     counts = target.pool.counts
-    kept, boost = priority_sample((counts * target.doubt)[rest], space.capacity, request.rng, target.pool.group)
+    kept, boost = priority_sample((counts * target.impurity)[rest], space.capacity, request.rng, target.pool.group)
     if len(kept) < rest.sum():
         request.note(f"I_p was estimated from a weighted sample of the {len(rest):,} rows.")
     own, own_trust = factors(task.rows, candidates)

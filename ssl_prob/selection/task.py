@@ -37,11 +37,11 @@ class Population:
         return point_at(self.fit.prior_on(self.pool), self.pool.path, self.fit.leaves)
 
     @functools.cached_property
-    def doubt(self) -> np.ndarray:
-        """1 - Σ p², which is how much a label can say, apart from where its row lies."""
+    def impurity(self) -> np.ndarray:
+        """Gini's 1 - Σ p², which is how much a label can say, apart from where its row lies."""
         return self.by_block(lambda rows: 1.0, len(self.pool)) if self.fit.program.regression else self.by_row(_gini)
 
-    def doubt_of(self, rows: np.ndarray) -> np.ndarray:
+    def impurity_of(self, rows: np.ndarray) -> np.ndarray:
         """For rows of any process."""
         return np.ones(len(rows)) if self.fit.program.regression else _gini(self._falling(rows))
 
@@ -184,7 +184,7 @@ class Task:
         """A cheap guess at each row's gain, for a shortlist. In a regression the outlying rows say most."""
         x = self.rows.pool.x
         if not self.rows.fit.program.regression:
-            return self.rows.doubt * ~self.labeled
+            return self.rows.impurity * ~self.labeled
         if issparse(x):
             return self.rows.by_block(lambda rows: (x[rows] * x[rows]).sum(1) + 1e-300, TABLE) * ~self.labeled
         sample = np.asarray(x[:: max(1, len(x) // 4096)], float)

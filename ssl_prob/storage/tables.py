@@ -35,7 +35,7 @@ _NO_TABLES = {
     r'\A\s*(\[\s*)?\{\s*"': "holds JSON. Give it the extension .json",
 }
 
-Rows = list[list[str]]
+Grid = list[list[str]]
 
 
 class Table(NamedTuple):
@@ -111,7 +111,7 @@ def _name_key(name: str) -> str:
     return fold(name.replace("_", " "))
 
 
-def _header(rows: Rows, wanted: Sequence[str]) -> tuple[tuple[int, int], int]:
+def _header(rows: Grid, wanted: Sequence[str]) -> tuple[tuple[int, int], int]:
     """How much the likeliest header among the first rows looks like one, and its position."""
     keys = set(map(_name_key, wanted))
 
@@ -158,7 +158,7 @@ def _delimited(path: Path, wanted: Sequence[str], encoding: str, sheet: bool) ->
 
     separator = max("\t,;|" if path.suffix.lower() in (".tsv", ".tab") else ",;\t|", key=likeness)
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
-    rows: Rows = []
+    rows: Grid = []
     cells = 0
     try:
         for row in reader:
@@ -181,7 +181,7 @@ def _delimited(path: Path, wanted: Sequence[str], encoding: str, sheet: bool) ->
     return _under_header(path, rows, wanted, short_rows=sheet)._replace(separator=separator)
 
 
-def _require_separate_rows(path: Path, rows: Rows, wanted: Sequence[str], separator: str) -> None:
+def _require_separate_rows(path: Path, rows: Grid, wanted: Sequence[str], separator: str) -> None:
     start = _header(rows, wanted)[1]
     found = swallowing_row(rows[start + 1 :], separator, len(rows[start])) if rows else None
     if found is not None:
@@ -194,13 +194,13 @@ def _require_separate_rows(path: Path, rows: Rows, wanted: Sequence[str], separa
         )
 
 
-def _place(rows: Rows, index: int) -> str:
+def _place(rows: Grid, index: int) -> str:
     """A row as a spreadsheet numbers it, and its line in an editor if that differs."""
     line = _lines_in(rows[:index]) + 1
     return f"row {index + 1}" if line == index + 1 else f"row {index + 1} (line {line})"
 
 
-def _lines_in(rows: Rows) -> int:
+def _lines_in(rows: Grid) -> int:
     return sum("".join(row).count("\n") + 1 for row in rows)
 
 
@@ -237,7 +237,7 @@ def _workbook(path: Path, wanted: Sequence[str], sheet: bool) -> Table:
     return table._replace(notes=notes, typed=_typed(rows[start], zip(*values[start + 1 :], strict=True)))
 
 
-def _spelled(rows: Iterable[Iterable[Any]]) -> Rows:
+def _spelled(rows: Iterable[Iterable[Any]]) -> Grid:
     return [[spell(value) for value in row] for row in rows]
 
 
@@ -249,7 +249,7 @@ def _typed(names: list[str], columns: Iterable[Sequence[Any]]) -> frozenset[str]
     )
 
 
-def _under_header(path: Path, rows: Rows, wanted: Sequence[str], short_rows: bool = False) -> Table:
+def _under_header(path: Path, rows: Grid, wanted: Sequence[str], short_rows: bool = False) -> Table:
     start = _header(rows, wanted)[1]
     names = rows[start] if rows else []
     width = len(names)
@@ -270,7 +270,7 @@ def _under_header(path: Path, rows: Rows, wanted: Sequence[str], short_rows: boo
     return _table(path, names, body)
 
 
-def _is_double_spaced(rows: Rows) -> bool:
+def _is_double_spaced(rows: Grid) -> bool:
     return len(rows) > 4 and not (any(rows[::2]) and any(rows[1::2]))
 
 

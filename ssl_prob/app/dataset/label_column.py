@@ -13,7 +13,7 @@ from ssl_prob.errors import routine
 from ssl_prob.features.cells import GAPS, Names, fold, listed, number, resembles, usual_spellings
 from ssl_prob.features.lists import unlisted
 from ssl_prob.labels import tag_cells
-from ssl_prob.labels.doubts import doubts, placeholders
+from ssl_prob.labels.suspicious import placeholders, suspicious_labels
 
 MAX_CLASSES = 100
 _TOO_MANY = {
@@ -50,7 +50,7 @@ def on_placeholder(mark: str, noun: str) -> str:
 
 def on_unlikely_classes(counts: Mapping[str, int], declared: Collection[str], column: str) -> Iterator[str]:
     """A warning for each kind of label that is probably no class, unless --class has named one of that kind."""
-    for finding, labels in doubts(counts, column):
+    for finding, labels in suspicious_labels(counts, column):
         if set(labels).isdisjoint(declared):
             marks = [mark for mark in ";|,/+" if mark in labels[0] and "several" in finding]
             tags = f" For several tags a row, add --tags {shlex.quote(marks[0])}." if marks else ""

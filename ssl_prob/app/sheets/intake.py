@@ -9,7 +9,7 @@ from ssl_prob.app.sheets.tables import LOOKED_AGAIN, number_in, resolve, version
 from ssl_prob.app.workspace.following import Intake, established, file_label, given, with_classes
 from ssl_prob.errors import routine
 from ssl_prob.features.cells import Names, fold, listed, loose, resembles, usual_spellings
-from ssl_prob.labels.doubts import placeholders
+from ssl_prob.labels.suspicious import placeholders
 from ssl_prob.labels.types import Label, contradicts
 from ssl_prob.loop.events import Answered, Retracted, Skipped
 from ssl_prob.loop.history import History, apply, last_words

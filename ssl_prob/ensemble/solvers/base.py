@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy.special import log_softmax
 
-from ssl_prob.features.transforms import Step
+from ssl_prob.features.transforms import Transform
 from ssl_prob.inference.learner import Folds
 from ssl_prob.inference.solver import Estimate
 from ssl_prob.labels.evidence import Likelihoods, stacked
@@ -18,10 +18,10 @@ from ssl_prob.program.trace import Params
 class Solution(NamedTuple):
     estimate: Estimate[Params]
     held_out: np.ndarray  # logits of the folds' rows, in their order
-    learned: tuple[Step, ...] = ()  # further steps to the program's features, which depend on the labels
+    learned: tuple[Transform, ...] = ()  # further steps to the program's features, which depend on the labels
 
 
-class Solver(Protocol):
+class MemberSolver(Protocol):
     """One member on its rows."""
 
     def solve(self, labels: Likelihoods, folds: Folds) -> Solution: ...
@@ -35,7 +35,7 @@ class MemberLearner(NamedTuple):
 
     prior: Prior
     pool: Pool
-    solver: Solver
+    solver: MemberSolver
 
     def refit_jobs(self, labelings: list[Likelihoods]) -> list[Callable[[], np.ndarray]]:
         return [lambda: log_softmax(self.solver.refits(stacked(labelings)), axis=2)]

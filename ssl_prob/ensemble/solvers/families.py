@@ -15,7 +15,7 @@ from ssl_prob.models.normal import MEAN_SCALE, PRIOR_ROWS, WITHIN
 Batch = dict[str, np.ndarray]
 
 
-class Family(Protocol):
+class ClassDensity(Protocol):
     """p(x | class) on some rows, each with a weight in each labeling."""
 
     def logits(self, params: Batch) -> np.ndarray:

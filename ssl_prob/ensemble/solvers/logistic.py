@@ -11,7 +11,7 @@ from scipy.optimize import minimize
 from scipy.special import logsumexp
 
 from ssl_prob.ensemble.solvers.base import Solution, by_fold
-from ssl_prob.features.effects import Curves, Relevance
+from ssl_prob.features.effects import ColumnCurves, Relevance
 from ssl_prob.features.encoder import Matrix
 from ssl_prob.inference.learner import Folds
 from ssl_prob.inference.solver import Estimate, Stop
@@ -76,7 +76,7 @@ class Logistic:
 class SparseEffects(Logistic):
     """Each column gets a share of the prior variance that grows with what it alone says of the labels."""
 
-    curves: Curves  # which made the first columns of z
+    curves: ColumnCurves  # which made the first columns of z
 
     def solve(self, labels: Likelihoods, folds: Folds) -> Solution:
         weights, factors, history, converged = self._fitted(labels[None], FIT)

@@ -8,13 +8,13 @@ import numpy as np
 
 from ssl_prob import models
 from ssl_prob.ensemble.solvers import families
-from ssl_prob.ensemble.solvers.base import Solver
+from ssl_prob.ensemble.solvers.base import MemberSolver
 from ssl_prob.ensemble.solvers.forest import Bagging, Forest
 from ssl_prob.ensemble.solvers.logistic import Logistic, SparseEffects, linear_logits
 from ssl_prob.ensemble.solvers.mixture import Mixture, mixture_logits
-from ssl_prob.features.effects import Curves, Relevance
+from ssl_prob.features.effects import ColumnCurves, Relevance
 from ssl_prob.features.encoder import Matrix
-from ssl_prob.features.transforms import Step
+from ssl_prob.features.transforms import Transform
 from ssl_prob.inference.estimate import Settings
 from ssl_prob.models.linear import log_odds
 from ssl_prob.program.trace import Params
@@ -24,15 +24,15 @@ ENOUGH, ENOUGH_A_CLASS = 1500, 60  # unlabeled rows for the refits of a Gaussian
 
 
 def solver_for(
-    model: Any, steps: Sequence[Step], settings: Settings, z: Any, frequency: Frequency, n_classes: int
-) -> Solver:
+    model: Any, steps: Sequence[Transform], settings: Settings, z: Any, frequency: Frequency, n_classes: int
+) -> MemberSolver:
     """`z` are the rows after the steps that no label has shaped."""
     counts = or_ones(frequency, z.shape[0])
     if isinstance(model, log_odds):
         return Bagging(z, counts, n_classes, settings.seed)
     if isinstance(model, models.logistic):
         assert model.prior_scale is not None
-        if curves := [step for step in steps if isinstance(step, Curves)]:
+        if curves := [step for step in steps if isinstance(step, ColumnCurves)]:
             return SparseEffects(z, counts, n_classes, model.prior_scale, curves[0])
         return Logistic(z, counts, n_classes, model.prior_scale, balanced=settings.class_shares is not None)
     if isinstance(model, models.multinomial):
@@ -52,11 +52,11 @@ def logits_of(model: Any, params: Params, z: Matrix) -> np.ndarray:
     return mixture_logits(_family(model, np.zeros(z.shape[1]), np.ones(z.shape[1])), params, z)
 
 
-def without_labels(steps: tuple[Step, ...]) -> tuple[Step, ...]:
+def without_labels(steps: tuple[Transform, ...]) -> tuple[Transform, ...]:
     return tuple(step for step in steps if not isinstance(step, Forest | Relevance))
 
 
-def _family(model: Any, *columns: np.ndarray) -> Callable[[Any, np.ndarray], families.Family]:
+def _family(model: Any, *columns: np.ndarray) -> Callable[[Any, np.ndarray], families.ClassDensity]:
     if isinstance(model, models.multinomial):
         return partial(families.Multinomial, model.smoothing)
     kinds: dict[str, Any] = {"tied": families.Tied, "full": families.Full}

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from ssl_prob.ensemble.solvers.base import Solution, by_fold
-from ssl_prob.ensemble.solvers.families import Batch, Family
+from ssl_prob.ensemble.solvers.families import Batch, ClassDensity
 from ssl_prob.features.encoder import Matrix
 from ssl_prob.inference.estimate import Settings
 from ssl_prob.inference.learner import Folds
@@ -28,7 +28,7 @@ class Mixture:
     z: Matrix
     counts: np.ndarray
     n_classes: int
-    family: Callable[[Any, np.ndarray], Family]  # on these rows, with these weights
+    family: Callable[[Any, np.ndarray], ClassDensity]  # on these rows, with these weights
     settings: Settings
     enough: int  # unlabeled rows, which stand for all of them in a refit
 
@@ -102,20 +102,20 @@ class Mixture:
                 params = _maximised(family, r, params)
 
 
-def mixture_logits(family: Callable[[Any, np.ndarray], Family], params: Params, z: Matrix) -> np.ndarray:
+def mixture_logits(family: Callable[[Any, np.ndarray], ClassDensity], params: Params, z: Matrix) -> np.ndarray:
     return _logits(family(z, np.zeros(0)), {name: np.asarray(value)[None] for name, value in params.items()})[0].T
 
 
-def _logits(family: Family, params: Batch) -> np.ndarray:
+def _logits(family: ClassDensity, params: Batch) -> np.ndarray:
     logits = np.ascontiguousarray(family.logits(params))
     logits += np.log(params["share"])[..., None]
     return logits
 
 
-def _maximised(family: Family, r: np.ndarray, old: Batch) -> Batch:
+def _maximised(family: ClassDensity, r: np.ndarray, old: Batch) -> Batch:
     sizes = r.sum(2) + 1
     return {"share": sizes / sizes.sum(1, keepdims=True), **family.maximise(r, old)}
 
 
-def _objective(family: Family, params: Batch, of_rows: float) -> Callable[[], float]:
+def _objective(family: ClassDensity, params: Batch, of_rows: float) -> Callable[[], float]:
     return lambda: float(of_rows + family.rest(params)[0] + np.log(params["share"][0]).sum())

@@ -42,13 +42,13 @@ class MixedFit(Fit):
     @in_float64
     def predict(self, X: Rows) -> np.ndarray:
         """The most probable class of each row; for a regression, the mean of y."""
-        return self._predicted(self.encoder.for_prediction(X))[:, 0] if self.program.regression else super().predict(X)
+        return self._predicted(self.features.for_prediction(X))[:, 0] if self.program.regression else super().predict(X)
 
     @in_float64
     def log_likelihood(self, X: Rows, y: Targets = None, *, sample_weight: ArrayLike | None = None) -> float:
         """Of these rows together, with the effects integrated over their prior and the other parameters as fitted."""
-        X, y, frequency, _ = self.counted(reusable(X).value, y, sample_weight, new_rows=True)
-        x = with_new_categories(self.encoder.base, X, [grouping.column for grouping in self.effects.groupings])
+        X, y, frequency, _ = self.apply_weights(reusable(X).value, y, sample_weight, new_rows=True)
+        x = with_new_categories(self.features.base, X, [grouping.column for grouping in self.effects.groupings])
         if (new := self._new_groups(x)).any():
             self._predicted(x[new.any(1)])  # which refuses a program that needs to know more of a group
         pool = super().bound(with_spare_codes(self.effects, x, new)).counted(frequency)
@@ -69,7 +69,7 @@ class MixedFit(Fit):
         if (new := self._new_groups(x)).any():
             row, j = np.argwhere(new)[0][0], self.effects.groupings[np.argwhere(new)[0][1]].column
             raise ValueError(
-                f"Row {row} of X is of a new group, in column {(column_names(self.encoder) or range(j + 1))[j]!r}. "
+                f"Row {row} of X is of a new group, in column {(column_names(self.features) or range(j + 1))[j]!r}. "
                 f"It can be predicted, but this needs an entry for it in the sites {list(self.effects.sites)}. "
                 "Give those room for it, and fit again with the row in X, labeled or not."
             )

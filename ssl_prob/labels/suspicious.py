@@ -24,7 +24,7 @@ MOST_GRADES = 7  # so few numbers are taken for a scale, such as a rating
 MANY_CLASSES = 20
 
 
-class Doubt(NamedTuple):
+class Suspicion(NamedTuple):
     finding: str  # with what to do if it is true
     labels: list[str]
 
@@ -44,24 +44,24 @@ def placeholders(labels: Collection[str]) -> list[str]:
     return [label for label in labels if stands_in(label)]
 
 
-def doubts(counts: Mapping[str, int], column: str = "") -> Iterator[Doubt]:
+def suspicious_labels(counts: Mapping[str, int], column: str = "") -> Iterator[Suspicion]:
     """`counts` are the rows of each label, and `column` is the name that they go by."""
     marks = set(placeholders(counts))
     counts = {label: count for label, count in counts.items() if label not in marks}
     if lists := _lists(counts):
-        yield Doubt(
+        yield Suspicion(
             f"Labels such as {listed(lists[:3])} seem to list several classes, but a row has one class, so each list "
             "is read as a class of its own. For several tags a row, give y as lists, or the command --tags.",
             lists,
         )
     elif _are_quantities(counts, column):
-        yield Doubt(
+        yield Suspicion(
             f"The labels look like quantities ({listed(counts, 4)}), but they are read as {len(counts)} classes with "
             "no order. Group them into a few ranges, or fit a regression.",
             list(counts),
         )
     elif len(counts) >= MANY_CLASSES and len(counts) > 0.9 * sum(counts.values()):
-        yield Doubt(
+        yield Suspicion(
             f"Nearly every label is different ({listed(counts, 3)}), as ids or free text would be. Check that this "
             "is the column of classes.",
             list(counts),
