@@ -123,7 +123,12 @@ def read_again(tmp_path, monkeypatch):
 
     def again(training, later, name="new.csv"):
         features, given = learn_features(read(tmp_path, training).X), []
-        fit = SimpleNamespace(features=features, classes=None, predict=lambda X: given.append(X) or [0] * len(X))
+
+        def predicted(rows):
+            given.append(rows.value)
+            return [0] * len(rows.value)
+
+        fit = SimpleNamespace(features=features, classes=None, predict=predicted)
         monkeypatch.setattr("ssl_prob.api.load.load_with_id_column", lambda *_: (fit, None))
         (tmp_path / name).write_text(later, encoding="utf-8")
         notes = predict.predict_file(predict.Request(tmp_path / "model", tmp_path / name), print)[1]
