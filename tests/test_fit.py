@@ -84,7 +84,7 @@ def test_a_step_that_falls_is_logged_and_taken_again_or_ends_the_fit(monkeypatch
     assert sp.fit(model, x, y, start=start).history[-1] == pytest.approx(sound.history[-1])
     assert caplog.text.count("EM refused step 1,") == 1
 
-    monkeypatch.setattr(solver, "_numerical_m_step", lambda *arguments: astray)
+    monkeypatch.setattr(solver, "_numerical_m_step", lambda _, state, *rest: solver.MStep(astray, state.solvable, {}))
     with pytest.warns(sp.FitWarning, match="did not improve"):
         stuck = sp.fit(model, x, y, start=start)
     assert not stuck.converged

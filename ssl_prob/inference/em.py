@@ -92,17 +92,23 @@ def em(objective: Objective, params: Params, max_steps: int, tol: float) -> Esti
 
 def _m_step(objective: Objective, state: EMState, tol: float) -> MStep:
     """The new parameters, with the state's `solvable` and `metrics` brought up to date."""
-    prior, params, solvable, metrics = objective.prior, state.params, state.solvable, dict(state.metrics)
+    params, solvable = state.params, state.solvable
     review = (state.steps + 1).bit_count() == 1  # curvature changes fast at first, then slowly
     if solvable.any():
-        params, still = sweep(prior, objective.path, state.statistics, params, solvable)
+        params, still = sweep(objective.prior, objective.path, state.statistics, params, solvable)
         solvable = np.asarray(still)
         if review and state.steps >= 31 and _coupled(objective, state.statistics, state.params, params, solvable):
             solvable = np.zeros_like(solvable)
-    rest = _unsolved(prior, solvable)
-    if not rest:
-        return MStep(params, solvable, metrics)
-    q, start = _q_of(objective, state._replace(params=params), rest)
+    if solvable.all():
+        return MStep(params, solvable, state.metrics)
+    return _numerical_m_step(objective, state._replace(params=params, solvable=solvable), tol, review)
+
+
+def _numerical_m_step(objective: Objective, state: EMState, tol: float, review: bool) -> MStep:
+    """Move the sites that no rule solves. With `review`, their metric is measured again."""
+    prior, params, metrics = objective.prior, state.params, dict(state.metrics)
+    rest = _unsolved(prior, state.solvable)
+    q, start = _q_of(objective, state, rest)
     kinks, scale = prior_kinks(prior, params)[prior.positions(rest)], np.ones_like(start)
     if state.thorough:
         found = orthants.maximise(q, start, kinks, scale, THOROUGH_STEPS, tol / 10, objective.rounding)
@@ -114,7 +120,7 @@ def _m_step(objective: Objective, state: EMState, tol: float) -> MStep:
         if rest not in metrics:
             metrics[rest] = lbfgs.measure(q, start, scale, len(start) <= lbfgs.SMALL, objective.rounding)
         found = solve(lbfgs.Round(q, metrics[rest], INNER_TOL), start, INNER_STEPS)
-    return MStep(_with(rest, prior, params, found.params), solvable, metrics, found.converged)
+    return MStep(_with(rest, prior, params, found.params), state.solvable, metrics, found.converged)
 
 
 def _unsolved(prior: Prior, solvable: np.ndarray) -> tuple[str, ...]:
@@ -169,9 +175,8 @@ def _with(names: tuple[str, ...], prior: Prior, params: Params, v: Array) -> Par
 
 @jit_with(static=1)
 def _on_statistics(names: tuple, prior: Prior, path: General, statistics: Tree, params: Params, v: Array) -> tuple:
-    return jax.value_and_grad(
-        lambda v: expected_log_posterior(prior, path, statistics, _with(names, prior, params, v))
-    )(v)
+    q = functools.partial(expected_log_posterior, prior, path, statistics)
+    return jax.value_and_grad(lambda v: q(_with(names, prior, params, v)))(v)
 
 
 @jit

@@ -187,13 +187,13 @@ class Fit:
     def __repr__(self) -> str:
         target = "regression" if self.classes is None else f"{len(self.classes)} classes"
         outcome = "converged" if self.converged else "NOT converged"
-        steps = f"{len(self.history)} step{'s' * (len(self.history) != 1)}"
+        steps = "1 step" if len(self.history) == 1 else f"{len(self.history)} steps"
         objective = f"; objective {self.history[-1]:,.6g}" if len(self.history) else ""
-        chosen = " (chosen on held-out labels)" * bool(self.settings.weights_tried)
+        chosen = " (chosen on held-out labels)" if self.settings.weights_tried else ""
         weight = f" at weight {self.unlabeled_weight:.3g}{chosen}" if chosen or self.unlabeled_weight != 1 else ""
         partial = f"{self.n_partial:,} partly labeled, " if self.n_partial else ""
-        latents = f"  latents  {self.integration}\n" * bool(self.integration)
-        derived = f"\n  derived  {_shapes(self.deterministic)}" * bool(self.deterministic)
+        latents = f"  latents  {self.integration}\n" if self.integration else ""
+        derived = f"\n  derived  {_shapes(self.deterministic)}" if self.deterministic else ""
         return (
             f"Fit of {name_of(self.model)} ({self.kind}, {target})\n"
             f"  rows     {self.n_labeled:,} labeled, {partial}{self.n_unlabeled:,} unlabeled{weight}\n"
@@ -274,7 +274,7 @@ class Fit:
             return Recipe((learner,), used=[0])
         learners = tuple(learner.weighted(thinned * weight) for weight in tried or (0.0, self.unlabeled_weight))
         # Chosen rows bias a labeled-only generative fit, which would flatter the pool. So it may leave them out.
-        spare = (learners[0]._replace(ignored=chosen),) * bool(len(chosen))
+        spare = (learners[0]._replace(ignored=chosen),) if len(chosen) else ()
         return Recipe(learners + spare, range(len(tried)) or [1], [0, len(learners)][: 1 + len(spare)])
 
     def apply_weights(self, X: Rows, y: Targets, sample_weight: ArrayLike | None, new_rows: bool = False) -> Weighted:
@@ -370,9 +370,12 @@ def restored(stored: dict[str, Any], given: Sequence[Model] = ()) -> Fit:
 
 
 def _restored(stored: dict[str, Any], given: Model | None) -> Fit:
-    features, n_classes = stored["features"], 2 if stored["classes"] is None else len(stored["classes"])
+    features = stored["features"]
+    n_classes = 2 if stored["classes"] is None else len(stored["classes"])
     program = reread(stored, given, features.levels, n_classes, features.integer, features.layout)
-    prior, statistics, expected = None, stored["prior_statistics"], stored.get("log_prior")
+    prior = None
+    statistics = stored["prior_statistics"]
+    expected = stored.get("log_prior")
     n_rows = stored.get("prior_rows") or stored["n_labeled"] + stored["n_unlabeled"]
     if statistics is not None:
         prior = restored_prior(program, n_rows, statistics)

@@ -25,8 +25,7 @@ NUMBERS = 2**12  # of x in the sample, if the rows are short
 def hidden_start(objective: Objective, rng: np.random.Generator) -> Params:
     prior, sample = objective.prior, _sample(objective, rng)
     middle, scale = jax.device_get(coordinates(prior, centre(prior)))
-    sites = zip(prior.program.parameters, prior.supports, strict=True)
-    real = prior.positions(name for name, support in sites if support is type(constraints.real))
+    real = prior.positions(prior.sites_in(constraints.real))
     # While the states are alike the transitions have no curvature, and a step in its units would throw them to 0 or 1.
     longest = 4 * scale / np.sqrt(max(sample.total_weight * prior.program.n_columns, 16))
     values, points = list[float](), []

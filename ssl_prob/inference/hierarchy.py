@@ -44,8 +44,7 @@ def misleading_modes(
             )
     if not converged or program.call.guide is not None:
         return
-    kinds = zip(program.parameters, prior.supports, strict=True)
-    effects = [name for name, kind in kinds if kind is type(constraints.real) and params[name].size >= FEWEST_EFFECTS]
+    effects = [name for name in prior.sites_in(constraints.real) if params[name].size >= FEWEST_EFFECTS]
     effects = [name for name in effects if name not in settings.integrate]
     if effects and program.multiplies and not program.call.built_in and (pair := _non_centred(prior, pool, effects)):
         yield MisleadingMode(
@@ -72,9 +71,8 @@ def _non_centred(prior: Prior, pool: Pool, effects: list[str]) -> tuple[str, str
         step = np.zeros(prior.size)
         step[prior.slices[name]] = STEP * direction[prior.slices[name]]
         with np.errstate(all="ignore"):
-            found = np.nan_to_num(
-                np.subtract(*(rows.log_joint(constrain(prior, u + s)) for s in (step, -step))).ravel()
-            )
+            after, before = (rows.log_joint(constrain(prior, u + s)) for s in (step, -step))
+            found = np.nan_to_num((after - before).ravel())
             return found / np.linalg.norm(found)
 
     shifts = {name: change(name, np.ones(prior.size)) for name in prior.program.parameters}

@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.sparse import issparse
 
 from ssl_prob.inference.objective import Objective, Tilt, row_log_likelihood
 from ssl_prob.program.paths import General
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.rows import Rows, chunk_size, chunked_x, make_rows
+from ssl_prob.runtime.blocks import as_dense
 from ssl_prob.runtime.compiling import jit
 
 SCORE_NUMBERS = 2**23  # in the scores of one chunk of rows
@@ -65,8 +65,7 @@ def influence_of(
     for rows, part in chunks_of(objective):
         cases = objective.pool.counts[part]
         weight = objective.weight[part] / cases
-        x = objective.pool.x[np.resize(part, rows.label.size)]
-        x = x.toarray() if issparse(x) else np.asarray(x, float)
+        x = as_dense(objective.pool.x[np.resize(part, rows.label.size)])
         found = _by_row(objective.prior, objective.path, objective.tilt, u, rows, x, hessian, steering, responses)
         moves, curvatures, leverage = (weight * np.asarray(each)[..., : len(part)] for each in found)
         # A row's own step mixes all that it informs, which hides its hold on one entry, as on a small class's mean.

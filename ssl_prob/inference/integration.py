@@ -1,30 +1,26 @@
 """Say how a fit's latents were integrated out, and check an approximate integral by importance sampling."""
 
-from typing import Protocol, cast, runtime_checkable
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.sparse import issparse
 from scipy.special import softmax
 
 from ssl_prob.errors import ProgramError, warn
+from ssl_prob.program.continuous import Continuous
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.inner import Integrand
 from ssl_prob.program.paths import General
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.trace import LABEL, Params, SiteValues
+from ssl_prob.runtime.blocks import as_dense
 from ssl_prob.runtime.compiling import jit
 
 ROWS, GROUPS, DRAWS = 32, 4, 512  # draws in each group
 POOR = 0.05  # nats a row
 NO_DENSITY = 0.01  # of the prior's draws
-
-
-@runtime_checkable
-class Checkable(Protocol):
-    def importance(self, integrand: Integrand, key: Array, draws: int) -> tuple[Array, Array]: ...
 
 
 def checked_integral(pool: Pool, params: Params, y: np.ndarray | None = None) -> str:
@@ -33,11 +29,11 @@ def checked_integral(pool: Pool, params: Params, y: np.ndarray | None = None) ->
     if (integral := program.integral) is None:
         return ""
     method, names = integral.method, ", ".join(f"'{name}'" for name in program.inner)
-    if not isinstance(integral, Checkable) or (program.regression and y is None):
+    if not isinstance(integral, Continuous) or (program.regression and y is None):
         return method
     known = np.flatnonzero(~np.isnan(y)) if program.regression and y is not None else np.arange(len(pool))
     rows = np.resize(np.random.default_rng(0).permutation(known)[:ROWS], ROWS)
-    x = pool.x[rows].toarray() if issparse(pool.x) else np.asarray(pool.x[rows], float)
+    x = as_dense(pool.x[rows])
     values = {LABEL: y[rows, None]} if program.regression and y is not None else {}
     try:
         ours, sampled, undefined = jax.device_get(_both(pool.path, params, x, values))
@@ -68,7 +64,7 @@ def checked_integral(pool: Pool, params: Params, y: np.ndarray | None = None) ->
 def _both(path: General, params: Params, x: Array, values: SiteValues) -> tuple[Array, Array, Array]:
     """log p(row, state) as fitted (rows, states), the same from each group of draws, and the share with no density."""
     program = path.program
-    integral = cast(Checkable, program.integral)
+    integral = cast(Continuous, program.integral)
 
     def sampled(case: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         i, s, key = case

@@ -19,9 +19,8 @@ def prior_kinks(prior: Prior, params: Params) -> np.ndarray:
     that ties coordinates together, a coordinate's second kink, and those of a site with a constraint.
     """
     kinks = np.full(prior.size, np.nan)
-    names = list(prior.program.parameters)
-    real = [name for name, support in zip(names, prior.supports, strict=True) if support is type(constraints.real)]
-    inputs = [len(prior.statistics) + sorted(names).index(name) for name in real]
+    real = prior.sites_in(constraints.real)
+    inputs = [len(prior.statistics) + sorted(prior.program.parameters).index(name) for name in real]
     if not has_switches(prior.graph, inputs, _log_densities(prior)):
         return kinks
 

@@ -120,7 +120,10 @@ class LBFGS:
         first, last = state.within.values[0], state.within.values[-1]
         if last >= UNBOUNDED:
             return Stop.UNBOUNDED
-        if not (np.isfinite(last) and np.isfinite(gradient := self.function(self.params(state))[1]).all()):
+        if not np.isfinite(last):
+            return Stop.NOT_FINITE
+        gradient = self.function(self.params(state))[1]
+        if not np.isfinite(gradient).all():
             return Stop.NOT_FINITE
         if state.ended is not Stop.CONVERGED:
             return None

@@ -53,11 +53,9 @@ def coordinates(prior: Prior, params: Params) -> tuple[Array, Array]:
 def _coordinates(prior: Prior, params: Params) -> tuple[Array, Array, Array]:
     """The third result says whether every scale is the prior's own."""
     spread = prior.terms(params).spread
-    pieces = [
-        spread[name].ravel() if support is type(constraints.real) else jnp.zeros(shape).ravel()
-        for name, support, shape in zip(prior.program.parameters, prior.supports, prior.shapes, strict=True)
-    ]
-    scale = jnp.concatenate(pieces)
+    real = prior.sites_in(constraints.real)
+    pieces = [spread[name] if name in real else jnp.zeros(shape) for name, shape in prior.shape_of.items()]
+    scale = jnp.concatenate([piece.ravel() for piece in pieces])
     known = jnp.isfinite(scale) & (scale > 0)
     return prior.unconstrain(params), jnp.where(known, scale, 1.0), known.all()
 

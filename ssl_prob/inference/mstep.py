@@ -39,7 +39,9 @@ def sweep(prior: Prior, path: General, statistics: Tree, params: Params, solvabl
         def q(value: Array, name: str = name) -> Array:
             return expected_log_posterior(prior, path, statistics, params | {name: value})
 
-        old, support, wanted = params[name], supports[name], solvable[list(supports).index(name)]
+        old = params[name]
+        support = supports[name]
+        wanted = solvable[list(supports).index(name)]
         if support is type(constraints.simplex):
             new, exact = _counts(q, old)
         elif support is type(constraints.positive_definite):
@@ -79,13 +81,11 @@ def _scatter(q: Q, old: Array) -> tuple[Array, Array]:
         gradient = jax.grad(q)(sigma)
         return sigma @ (gradient + gradient.mT) @ sigma
 
-    here, there, further = jax.lax.map(residual, jnp.stack([old, old + change, 2 * old][: 3 if d == 1 else 2]))[
-        np.array([0, 1, -1])
-    ]
+    points = [old, old + change, 2 * old] if d == 1 else [old, old + change]
+    here, there, further = jax.lax.map(residual, jnp.stack(points))[np.array([0, 1, -1])]
     units = jnp.sqrt(variances[..., :, None] * variances[..., None, :])
-    n = (jnp.trace((here - there) / units, axis1=-2, axis2=-1) / jnp.trace(change / units, axis1=-2, axis2=-1))[
-        ..., None, None
-    ]
+    n = jnp.trace((here - there) / units, axis1=-2, axis2=-1) / jnp.trace(change / units, axis1=-2, axis2=-1)
+    n = n[..., None, None]
     misfit = jnp.abs(here - there - n * change) + (d == 1) * jnp.abs(here - further - n * old)
     new = old + here / n
     exact = jnp.all(misfit <= 1e-4 * (n * units + jnp.abs(here))) & jnp.all(n > 0)

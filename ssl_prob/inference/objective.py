@@ -48,7 +48,9 @@ class Tilt(NamedTuple):
 def row_log_likelihood(log_joint: Array, label: Array, tilt: Tilt) -> Array:
     """(rows,), from a `log_joint` of (rows, states): log Σ_y L(y) p(x, y), with L = 1 where there is no label."""
     # States first: sums over a few states then run along the rows, which vectorises.
-    unlabeled, low, state = label == UNLABELED, label * tilt.width, jnp.arange(log_joint.shape[1])[:, None]
+    unlabeled = label == UNLABELED
+    low = label * tilt.width
+    state = jnp.arange(log_joint.shape[1])[:, None]
     allowed = unlabeled | ((low <= state) & (state < low + tilt.width))
     if tilt.partial is not None:
         allowed |= label <= FIRST_PARTIAL
@@ -156,7 +158,9 @@ def objective_of(
     used = np.flatnonzero(weight > 0)
     few = program.generative and len(pool) * pool.path.row_cost <= FEW_NUMBERS and pool.path.name == "exponential"
     if not few and len(used) > 0 and (len(used) <= len(pool) // 2 or not program.generative):
-        pool, y, weight = pool.take(used), y[used], weight[used]
+        pool = pool.take(used)
+        y = y[used]
+        weight = weight[used]
     if shares is not None and not np.any((y == UNLABELED) & (weight > 0)):
         shares = None
     width = 1 if states else program.n_states // program.n_classes

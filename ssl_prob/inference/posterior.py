@@ -87,7 +87,9 @@ def laplace(target: Target, params: Params, chains: int, draws: int, seed: int) 
     mode, _, converged = _mode(target, params)
     precision = _precision(target, mode)
     root = _across_symmetries(target, mode, precision)
-    if root is None and (root := _inverse_root(precision)) is None:
+    if root is None:
+        root = _inverse_root(precision)
+    if root is None:
         raise ValueError(
             f"The posterior has no peak along site '{_flattest_site(target.prior, precision)}', so no normal fits "
             'it. Give that site a proper, smooth prior, add labels, or use method="nuts".'

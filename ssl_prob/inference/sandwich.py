@@ -266,8 +266,7 @@ def _require_peak(objective: Objective, u: np.ndarray, around: Expansion, axes: 
 
 def _bounded(prior: Prior) -> np.ndarray:
     """Which coordinates are the logs or logits of something."""
-    bounded = [support is not type(constraints.real) for support in prior.supports]
-    return np.repeat(bounded, list(map(math.prod, prior.shapes)))
+    return ~np.isin(np.arange(prior.size), prior.positions(prior.sites_in(constraints.real)))
 
 
 def _site_of(prior: Prior, sizes: np.ndarray) -> str:

@@ -52,9 +52,13 @@ class DampedNewton:
         p = np.exp(np.maximum(shifted - top, -300.0))  # denormal numbers are slow
         sums = p.sum(0)
         p /= sums
-        count, terms, weighed = len(top), top + np.log(sums), p
+        count = len(top)
+        terms = top + np.log(sums)
+        weighed = p
         if self.frequency is not None:
-            count, terms, weighed = self.frequency.sum(), terms * self.frequency, p * self.frequency
+            count = self.frequency.sum()
+            terms = terms * self.frequency
+            weighed = p * self.frequency
         n, total, first, second = self.group.summed((count, terms.sum(), weighed.sum(1), weighed @ p.T))
         return DualState(offsets, float(self.shares @ offsets - total / n), first / n, second / n, damping)
 

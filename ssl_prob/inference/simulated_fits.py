@@ -29,7 +29,7 @@ from ssl_prob.program.prior import Prior, prior_of
 from ssl_prob.program.program import Program
 from ssl_prob.program.rows import Rows
 from ssl_prob.program.trace import LABEL, Params
-from ssl_prob.runtime.blocks import Matrix, chunked
+from ssl_prob.runtime.blocks import Matrix, as_dense, chunked
 from ssl_prob.runtime.compiling import ONCE, jit_with
 from ssl_prob.runtime.progress import counting
 from ssl_prob.runtime.shards import Block
@@ -167,9 +167,8 @@ class _WithValues(WeightedPool):
         def rows(block: Block) -> Rows:
             plain = block.data()
             own = {name: v[block.part] for name, v in self.values.items()}
-            return plain._replace(
-                values={n: chunked(v, self.pool.size, least=plain.weight.size) for n, v in own.items()}
-            )
+            values = {name: chunked(v, self.pool.size, least=plain.weight.size) for name, v in own.items()}
+            return plain._replace(values=values)
 
         blocks = WeightedPool(self.pool, self.y, self.weight).blocks
         return [block._replace(data=self.pool.kept(rows, block)) for block in blocks] if self.values else blocks
@@ -196,8 +195,7 @@ def _responses(point: Point, x: Matrix, rng: np.random.Generator) -> np.ndarray:
     """A regression's y for each row, in blocks of one shape."""
     found = []
     for start in range(0, x.shape[0], 256):
-        block = x[np.arange(start, start + 256) % x.shape[0]]
-        block = np.asarray(block.toarray() if issparse(block) else block, float)
+        block = np.asarray(as_dense(x[np.arange(start, start + 256) % x.shape[0]]), float)
         found.append(_draw_responses(point.path.program, point.params, block, rng.integers(2**31)))
     return np.concatenate(found)[: x.shape[0]]
 

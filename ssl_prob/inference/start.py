@@ -20,7 +20,7 @@ from ssl_prob.program.prior import Prior, centre, spread
 from ssl_prob.program.program import Program
 from ssl_prob.program.seeding import initial_values
 from ssl_prob.program.trace import Params
-from ssl_prob.runtime.blocks import Matrix
+from ssl_prob.runtime.blocks import Matrix, as_dense
 from ssl_prob.runtime.frequency import Frequency, repeats_of, representative, taken
 
 RoughFit = Callable[[Objective, Params], Params]  # such as `fit_to`
@@ -79,13 +79,9 @@ def fit_to(objective: Objective, params: Params) -> Params:
 
 def seeded(prior: Prior, pool: Pool, rng: np.random.Generator) -> Params:
     """The program's own initial values, and for its other sites a point near the centre of their priors."""
-    program, params, rows = (
-        prior.program,
-        jax.device_get(centre(prior)),
-        representative(pool.x, pool.frequency, SEEDING_ROWS),
-    )
-    rows = np.asarray(rows.toarray() if issparse(rows) else rows, float)
-    own = jax.device_get(initial_values(program, rows, rng.integers(2**31)))
+    params = jax.device_get(centre(prior))
+    rows = np.asarray(as_dense(representative(pool.x, pool.frequency, SEEDING_ROWS)), float)
+    own = jax.device_get(initial_values(prior.program, rows, rng.integers(2**31)))
     sd = jax.device_get(spread(prior, params | own))
     return _jittered(prior, params, rng, [name for name in params if not np.isnan(sd[name]).all()]) | own
 
@@ -117,8 +113,8 @@ def _off_the_centre(prior: Prior, params: Params, rng: np.random.Generator) -> P
 def _jittered(prior: Prior, params: Params, rng: np.random.Generator, names: list[str] | None = None) -> Params:
     sd = jax.device_get(spread(prior, params))
     moved = dict(params)
-    for name, support in zip(prior.program.parameters, prior.supports, strict=True):
-        if support is type(constraints.real) and (names is None or name in names):
+    for name in prior.sites_in(constraints.real):
+        if names is None or name in names:
             moved[name] = params[name] + 0.3 * np.fmin(sd[name], 1.0) * rng.normal(size=sd[name].shape)
     return moved
 
@@ -146,9 +142,8 @@ def _states(pool: Pool, params: Params, classes: np.ndarray, rng: np.random.Gene
     for k in np.unique(classes):
         members, components = np.flatnonzero(classes == k), np.flatnonzero(possible[k])
         if len(components):
-            states[members] += components[
-                _clusters(points[members], len(components), rng, taken(pool.frequency, members))
-            ]
+            cluster = _clusters(points[members], len(components), rng, taken(pool.frequency, members))
+            states[members] += components[cluster]
     return states
 
 
@@ -176,5 +171,5 @@ def _clusters(points: Matrix, k: int, rng: np.random.Generator, frequency: Frequ
 def _count_distinct(points: Matrix, frequency: Frequency) -> int:
     """Count the rows that differ by more than rounding. A random projection tells them apart."""
     projected = points @ np.random.default_rng(0).normal(size=points.shape[1])
-    counted = projected if frequency is None else projected[frequency > 0]
-    return max(len(np.unique(counted.round(6))), 1)
+    present = projected if frequency is None else projected[frequency > 0]
+    return max(len(np.unique(present.round(6))), 1)

@@ -16,7 +16,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
-from scipy.sparse import issparse
 from scipy.special import logsumexp
 
 from ssl_prob.inference.map import Minibatch, MinibatchState, default_optimizer
@@ -33,7 +32,7 @@ from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, log_prior
 from ssl_prob.program.trace import Params
 from ssl_prob.runtime.arrays import Tree
-from ssl_prob.runtime.blocks import BLOCK_NUMBERS
+from ssl_prob.runtime.blocks import BLOCK_NUMBERS, as_dense
 from ssl_prob.runtime.compiling import jit_with
 
 BATCH_SIZE = 64
@@ -130,10 +129,9 @@ class Ascent(Minibatch):
         weight = self.objective.weight / np.maximum(visits, 1)
 
         def batches(kind: int, rows: np.ndarray) -> Batches:
-            values = x[rows.ravel()].toarray() if issparse(x) else x[rows.ravel()]
-            label = (
-                self.objective.labels[rows].log(self.objective.prior.program.n_classes) if kind == PARTIAL else y[rows]
-            )
+            values = as_dense(x[rows.ravel()])
+            n_classes = self.objective.prior.program.n_classes
+            label = self.objective.labels[rows].log(n_classes) if kind == PARTIAL else y[rows]
             return Batches(*jax.device_put((np.asarray(values, float).reshape(*rows.shape, -1), label, weight[rows])))
 
         return ({kind: batches(kind, rows[block]) for kind, rows in order.items()} for block in range(shape[0]))
@@ -217,9 +215,13 @@ def _pass(
     u: Array,
     state: optax.OptState,
 ) -> tuple[Array, optax.OptState]:
+    def with_log_prior(u: Array) -> tuple[Array, Params]:
+        params = prior.constrain(u)
+        return prior.log_prob(params), params
+
     def loss(u: Array, batch: dict[int, Batches], key: Array) -> tuple[Array, Array]:
         """Minus the objective for each row, and its gradient."""
-        (log_p, params), back = jax.vjp(lambda u: (prior.log_prob(params := prior.constrain(u)), params), u)
+        (log_p, params), back = jax.vjp(with_log_prior, u)
         value, slopes = _in_precision(single, jax.value_and_grad(_batch_bound), params, path, a, batch, key)
         (gradient,) = back((1.0, jax.tree.map(lambda slope: n_batches * slope, slopes)))
         return -(log_p + n_batches * value) / n_rows, -gradient / n_rows

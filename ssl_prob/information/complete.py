@@ -50,7 +50,9 @@ def expected_statistics(point: Point, x: Matrix) -> Natural:
 def mean_statistics(path: Exponential, params: Params, amounts: Amounts) -> Natural:
     """E[T]."""
     log_state, parameters = path.parameters(params)
-    share, origins, sites = jnp.exp(log_state), path.origins(), {}
+    share = jnp.exp(log_state)
+    origins = path.origins()
+    sites = {}
     for name, family in path.families.items():
         weight = share[:, None] * amounts[name]
         natural, constant = family.coefficients(parameters[name], origins[name])

@@ -40,7 +40,8 @@ class Block(NamedTuple):
 def prior_precision(point: Point) -> np.ndarray:
     """Λ, (parameters, parameters), in unconstrained coordinates."""
     curvature, jacobian = map(np.array, _matrices(point.prior, point.params, point.u))
-    alone, blocks = _decomposed(curvature := _finite(curvature))
+    curvature = _finite(curvature)
+    alone, blocks = _decomposed(curvature)
     root = [np.sqrt(np.maximum(np.diag(curvature)[alone], 0))[:, None] * jacobian[alone]]
     root += [np.sqrt(np.maximum(values, 0))[:, None] * axes @ jacobian[members] for members, values, axes in blocks]
     stacked = np.concatenate(root)
@@ -148,12 +149,16 @@ def _by_lanczos(times: Product, probes: np.ndarray, sites: list[np.ndarray]) -> 
         # Exact if the entries of a site are independent given the other sites.
         diagonal[site] = np.sqrt(np.mean(np.square(times(own)[:, site] / probes[:, site]), 0))
     members = np.flatnonzero(probes[0])
-    scale, basis, images = _unit(diagonal[members]), [probes[0, members] / np.linalg.norm(probes[0])], []
+    scale = _unit(diagonal[members])
+    basis = [probes[0, members] / np.linalg.norm(probes[0])]
+    images = []
     for _ in range(LANCZOS_STEPS):
         vectors = np.zeros_like(probes)
         vectors[0, members] = basis[-1] / scale
-        images.append(fresh := times(vectors)[0, members] / scale)
-        for known in [np.array(basis)] * 2:  # once leaves rounding errors that grow
+        fresh = times(vectors)[0, members] / scale
+        images.append(fresh)
+        known = np.array(basis)
+        for _ in range(2):  # once leaves rounding errors that grow
             fresh = fresh - known @ fresh @ known
         if np.linalg.norm(fresh) <= 1e-9 * np.linalg.norm(images[-1]):
             break

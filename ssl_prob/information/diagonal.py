@@ -41,7 +41,8 @@ class Diagonal:
 
     def _risk(self, parts: np.ndarray, sample: Sample) -> float:
         """R = ½ Σ I_conditional V / H², which is ½ Σ I_conditional / A when λ = 1."""
-        matters, (n_labeled, n_unlabeled, weight, prior) = parts[1] > 1e-100, sample
+        matters = parts[1] > 1e-100
+        n_labeled, n_unlabeled, weight, prior = sample
         marginal, conditional = parts[:, matters]
         hessian = prior * self.precision[matters] + n_labeled * (marginal + conditional)
         hessian += weight * n_unlabeled * marginal
@@ -53,7 +54,9 @@ class Diagonal:
 def diagonal_information(
     point: Point, x: Matrix, observed: bool, draws: int | None, seed: int, frequency: Frequency = None
 ) -> Diagonal:
-    program, rng, n = point.path.program, np.random.default_rng(seed), -(-(draws or DRAWS) // GROUPS)
+    program = point.path.program
+    rng = np.random.default_rng(seed)
+    n = -(-(draws or DRAWS) // GROUPS)
     x, groups = representative(x, frequency, MAX_CONDITIONS), np.zeros((GROUPS, 2, point.prior.size))
     for group in groups:
         if observed or not program.generative:

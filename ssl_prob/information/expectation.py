@@ -9,11 +9,19 @@ from ssl_prob.information.complete import complete_information
 from ssl_prob.information.dense import Dense
 from ssl_prob.information.nodes import MAX_CONDITIONS, drawn, grids
 from ssl_prob.information.sampling import priority_sample
-from ssl_prob.information.scores import Nodes, Point, conditional_directions, log_joint, outcome_directions, scores
+from ssl_prob.information.scores import (
+    NOT_FINITE,
+    Nodes,
+    Point,
+    conditional_directions,
+    log_joint,
+    outcome_directions,
+    scores,
+)
 from ssl_prob.program.draw import has_polynomial_score
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.runtime.frequency import Frequency, or_ones, representative
-from ssl_prob.runtime.progress import counted
+from ssl_prob.runtime.progress import with_progress
 
 MAX_PARAMETERS = 6000
 TASK = "Fisher information"
@@ -40,8 +48,11 @@ def dense_information(
     rough: bool = False,
 ) -> Dense:
     """With `rough`, fewer draws will do where they are dear."""
-    program, size, rng = point.path.program, require_dense(point), np.random.default_rng(seed)
-    n_groups, like = 8 if size <= 512 else 4 if size <= 2048 else 2, representative(x, frequency, MAX_CONDITIONS)
+    program = point.path.program
+    size = require_dense(point)
+    rng = np.random.default_rng(seed)
+    n_groups = 8 if size <= 512 else 4 if size <= 2048 else 2
+    like = representative(x, frequency, MAX_CONDITIONS)
     jacobian, complete = complete_information(point, like) if point.path.name == "exponential" else (None, None)
     if observed or not program.generative:
         sampled = program.regression and not has_polynomial_score(program)
@@ -49,7 +60,7 @@ def dense_information(
         groups = [np.zeros((2 + program.indicator, size, size)) for _ in range(n_groups if sampled else 1)]
         weight = or_ones(frequency, x.shape[0])
         rows = Nodes(x, {}, weight / weight.sum())
-        for group, start in counted(list(itertools.product(groups, range(0, x.shape[0], step))), TASK):
+        for group, start in with_progress(list(itertools.product(groups, range(0, x.shape[0], step))), TASK):
             group += _sums(point, rows.take(slice(start, start + step)), jacobian, rng)
         return Dense(point, "Monte Carlo" if sampled else "observed" if observed else "exact sum", groups)
     if draws is None and (exact := grids(point, like, rng)):
@@ -60,7 +71,7 @@ def dense_information(
     draws = draws or int(np.clip(2**32 // size**2, max(8 * size, 2**13), most))
     groups = [
         _sums(point, drawn(point, like, -(-draws // n_groups), rng), jacobian, rng, True)
-        for _ in counted(range(n_groups), TASK)
+        for _ in with_progress(range(n_groups), TASK)
     ]
     return Dense(point, "Monte Carlo", groups, None if program.indicator else complete)
 
@@ -99,7 +110,5 @@ def _sums(
         informed = (sums[0] + sums[1]).diagonal() > 1e-20 * sums[2].diagonal()
         sums[:2] = [matrix * np.outer(informed, informed) for matrix in sums[:2]]
     if not np.isfinite(sums).all():
-        raise ValueError(
-            "The program's score is not finite at these parameters. Check that they lie inside their supports."
-        )
+        raise ValueError(NOT_FINITE)
     return np.array(sums)

@@ -39,21 +39,15 @@ class Frame(NamedTuple):
                 params[name] += self._whitened(v[name])
             else:
                 u = self.prior.terms(self.params).bijection[name].inv(params[name])
-                params[name] = self.prior.terms(params).bijection[name](
-                    jnp.nan_to_num(u, posinf=36, neginf=-36) + v[name]
-                )
+                onto = self.prior.terms(params).bijection[name]
+                params[name] = onto(jnp.nan_to_num(u, posinf=36, neginf=-36) + v[name])
         return params
 
     def centre(self) -> Params:
         """v = 0."""
-        return {
-            name: jnp.zeros(
-                self.params[name].shape if name in self.axes or support is type(constraints.simplex) else shape
-            )
-            for name, support, shape in zip(
-                self.prior.program.parameters, self.prior.supports, self.prior.shapes, strict=True
-            )
-        }
+        on_own_scale = [*self.axes, *self.prior.sites_in(constraints.simplex)]
+        shapes = self.prior.shape_of | {name: self.params[name].shape for name in on_own_scale}
+        return {name: jnp.zeros(shape) for name, shape in shapes.items()}
 
     def linear(self, params: Params) -> Params:
         """The inverse of `shifted`, up to a constant."""
@@ -81,8 +75,7 @@ class Frame(NamedTuple):
 
 def frame_at(prior: Prior, params: Params) -> Frame:
     gradient, axes = jax.grad(prior.log_prob)(params), {}
-    for name, support in zip(prior.program.parameters, prior.supports, strict=True):
-        if support is type(constraints.positive_definite):
-            root = jnp.linalg.cholesky(params[name])
-            axes[name] = root @ jnp.linalg.eigh(root.mT @ gradient[name] @ root)[1]
+    for name in prior.sites_in(constraints.positive_definite):
+        root = jnp.linalg.cholesky(params[name])
+        axes[name] = root @ jnp.linalg.eigh(root.mT @ gradient[name] @ root)[1]
     return Frame(prior, params, axes)

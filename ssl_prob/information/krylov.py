@@ -33,7 +33,9 @@ def diagonal(operator: Operator, shape: tuple[int, int]) -> np.ndarray:
 def solve(operator: Operator, scale: np.ndarray, b: np.ndarray, tol: float = 1e-4) -> tuple[np.ndarray, bool]:
     """Conjugate gradients with the diagonal preconditioner `scale`, until bᵀx has settled to `tol`."""
     inverse = _ratio(np.ones(1), scale)
-    x, residual, direction = np.zeros_like(b), b.copy(), inverse * b
+    x = np.zeros_like(b)
+    residual = b.copy()
+    direction = inverse * b
     size = first = _dots(residual, direction)
     gains: list[np.ndarray] = []
     for _ in range(MAX_SOLVE_STEPS):

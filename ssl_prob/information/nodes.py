@@ -56,13 +56,9 @@ def grids(point: Point, x: Matrix, rng: np.random.Generator) -> list[Nodes] | No
         if any(part is None or abs(part.weight.sum() - 1) > (1e-3 if continuous else 1e-9) for part in parts):
             return None
         whole = [part for part in parts if part is not None]
-        groups.append(
-            Nodes(
-                np.concatenate([part.x for part in whole]),
-                {name: np.concatenate([part.values[name] for part in whole]) for name in whole[0].values},
-                np.concatenate([part.weight * s for part, s in zip(whole, share, strict=True)]),
-            )
-        )
+        values = {name: np.concatenate([part.values[name] for part in whole]) for name in whole[0].values}
+        weight = np.concatenate([part.weight * s for part, s in zip(whole, share, strict=True)])
+        groups.append(Nodes(np.concatenate([part.x for part in whole]), values, weight))
     return groups
 
 
@@ -132,9 +128,10 @@ def sinh_nodes(seen: Vector, n: int, shift: float, widening: float) -> tuple[Vec
 def _sinh_rule(site: Observed, seen: np.ndarray, n: int, shift: float) -> tuple[np.ndarray, np.ndarray]:
     """`sinh_nodes` on the log or logit scale, if the site has bounds."""
     low, high = site.bounds
-    if np.isfinite(low):
-        seen = logit(np.clip((seen - low) / (high - low), 1e-12, 1 - 1e-12)) if np.isfinite(high) else seen
-        seen = seen if np.isfinite(high) else np.log(np.maximum(seen - low, 1e-300))
+    if np.isfinite(low) and np.isfinite(high):
+        seen = logit(np.clip((seen - low) / (high - low), 1e-12, 1 - 1e-12))
+    elif np.isfinite(low):
+        seen = np.log(np.maximum(seen - low, 1e-300))
     t, volume = sinh_nodes(seen, n, shift, 1000 if n > 1000 else 10 if n > 100 else 2.5)
     if not np.isfinite(low):
         return t, volume

@@ -97,7 +97,8 @@ class Planner:
         naming, formula = self.simulator.naming.risk(plan.n_labeled), self._formula(*plan)
         # Of more rows than can be simulated, fewer stand in, which errs on the safe side.
         labels, others = (min(count, self.simulator.most_rows) for count in plan)
-        others *= self.engine.point.path.program.generative
+        if not self.engine.point.path.program.generative:
+            others = 0
         ratio = self.simulator.risk(labels, others) / self._formula(labels, others)
         if labels < plan.n_labeled and ratio > MOST_EXTRAPOLATED:
             raise ValueError(

@@ -12,7 +12,8 @@ def generalised_inverse(matrix: Array) -> Array:
     It is the inverse of the largest block of coordinates that A determines, and 0 elsewhere: Goodnight's sweep
     operator, with the largest pivot first.
     """
-    size, least = len(matrix), 1e-11 if matrix.dtype == jnp.float64 else 2e-5
+    size = len(matrix)
+    least = 1e-11 if matrix.dtype == jnp.float64 else 2e-5
 
     def sweep(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         a, swept = carry

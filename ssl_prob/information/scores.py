@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
-from scipy.sparse import issparse
 from scipy.special import softmax
 
 from ssl_prob.program.density import IMPOSSIBLE
@@ -23,10 +22,11 @@ from ssl_prob.program.prior import Prior, unconstrain
 from ssl_prob.program.program import Program
 from ssl_prob.program.rows import chunk_size, each_chunk
 from ssl_prob.program.trace import LABEL, Params, SiteValues
-from ssl_prob.runtime.blocks import BLOCK_NUMBERS, Matrix, chunked
+from ssl_prob.runtime.blocks import BLOCK_NUMBERS, Matrix, as_dense, chunked
 from ssl_prob.runtime.compiling import jit
 
 RESPONSE_DRAWS = 16  # for each row of a regression that has no exact nodes
+NOT_FINITE = "The program's score is not finite at these parameters. Check that they lie inside their supports."
 
 
 class Point(NamedTuple):
@@ -130,14 +130,15 @@ def scores(
 
     Given the `jacobian` of the path's coefficients, a matrix product replaces a pass back through the program a row.
     """
-    program, fixed = point.path.program, None if jacobian is None else coefficients(point.path, point.params)
+    program = point.path.program
+    fixed = None if jacobian is None else coefficients(point.path, point.params)
     cost = point.prior.size + program.n_states * program.n_columns + point.path.row_cost
     size = 1 << min(max(BLOCK_NUMBERS // 2 // cost, 8), 1024 if jacobian is None else 4096).bit_length() - 1
     for start in range(0, len(directions), size):
         rows = np.arange(start, min(start + size, len(directions)))
-        block = nodes.take(padded := np.resize(rows, size))
-        x = block.x.toarray() if issparse(block.x) else np.asarray(block.x, float)
-        given = x, block.values, directions[padded]
+        padded = np.resize(rows, size)
+        block = nodes.take(padded)
+        given = as_dense(block.x), block.values, directions[padded]
         if jacobian is None:
             yield np.asarray(_scores(point.prior, point.path, point.u, *given))[: len(rows)]
         else:

@@ -70,8 +70,7 @@ class Information:
     @property
     def names(self) -> list[str]:
         """The unconstrained coordinates, in the order of the matrices' axes."""
-        prior = self._point.prior
-        return entries(dict(zip(prior.program.parameters, prior.shapes, strict=True)))
+        return entries(self._point.prior.shape_of)
 
     @property
     def method(self) -> str:
@@ -140,7 +139,9 @@ class Information:
 
     def undetermined(self, *, with_labels: bool = False) -> pd.DataFrame:
         """The directions, one a row, that no number of unlabeled rows determines; or, `with_labels`, of any rows."""
-        return self._null(self.joint, *[] if with_labels else [self._spectrum[1][:, self.spectrum < 1e-9]])
+        if with_labels:
+            return self._null(self.joint)
+        return self._null(self.joint, self._spectrum[1][:, self.spectrum < 1e-9])
 
     @in_float64
     def standard_errors(self, n_labeled: float, n_unlabeled: float, *, prior: bool = False) -> pd.DataFrame:
@@ -150,7 +151,8 @@ class Information:
         some classes get labels and the program does not say so, they are too small.
         """
         checked_sample(n_labeled, n_unlabeled, 1, prior)
-        point, known = self._point, self._dense.precision if prior else 0
+        point = self._point
+        known = self._dense.precision if prior else 0
         jacobian, errors = np.asarray(site_jacobian(point.prior, point.u)), {}
         for name, precision in {
             "labeled_only": known + self._information_in(n_labeled, 0),
@@ -194,9 +196,8 @@ class Information:
         lines = [f"Fisher information of {size:,} parameters in the sites {', '.join(program.parameters)}"]
         lines += [f"  {caveat}" for caveat in of_the_bound(self._point.prior)]
         if self._wide:
-            return "\n".join(
-                [*lines, "  matrix-free: ask for risk, equivalent_labels and their errors", f"  {ASSUMED}"]
-            )
+            lines.append("  matrix-free: ask for risk, equivalent_labels and their errors")
+            return "\n".join([*lines, f"  {ASSUMED}"])
         lines[0] += f" ({self.method})"
         if not program.generative:
             lines.append("  discriminative: unlabeled rows carry no information")
@@ -205,8 +206,9 @@ class Information:
             lines.append(f"  an unlabeled row is worth {low:.3f} to {high:.3f} labeled ones (median {middle:.3f})")
         if len(null := self.undetermined(with_labels=True)):
             involved = null.columns[null.abs().max() > 1e-6]
+            more = ", ..." if len(involved) > 6 else ""
             lines.append(
-                f"  singular: {len(null)} direction(s) in {', '.join(involved[:6])}{', ...' * (len(involved) > 6)} "
+                f"  singular: {len(null)} direction(s) in {', '.join(involved[:6])}{more} "
                 "change no probability. Risks leave them out; see undetermined(with_labels=True)"
             )
         return "\n".join([*lines, f"  {ASSUMED}"])
@@ -272,7 +274,9 @@ def by_diagonals(prior: Prior) -> bool:
 def of_the_bound(prior: Prior) -> list[str]:
     """What is approximate in the information of a program with a guide."""
     diagonal = "It was computed matrix-free and approximated by its diagonal, which tends to flatter unlabeled rows."
-    return [BY_THE_BOUND, *[diagonal] * by_diagonals(prior)] * (prior.program.call.guide is not None)
+    if prior.program.call.guide is None:
+        return []
+    return [BY_THE_BOUND, diagonal] if by_diagonals(prior) else [BY_THE_BOUND]
 
 
 def entries(shapes: dict[str, tuple[int, ...]]) -> list[str]:

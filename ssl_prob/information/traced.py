@@ -17,7 +17,7 @@ from ssl_prob.information.traced_nodes import Expectation, TracedNodes, log_join
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.families import Values
 from ssl_prob.program.guide import bound_of
-from ssl_prob.program.made_up import rests_on_made_up
+from ssl_prob.program.made_up import traced_unsound_rows
 from ssl_prob.program.paths import General, by_class
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.program import Program
@@ -78,7 +78,7 @@ def in_support(prior: Prior, params: Params) -> Array:
 def sound_rows(path: General, x: Array) -> Array:
     """What `bind` checks of plain rows: none lies outside a site's support, or makes JAX index outside an array."""
     program, x = path.program, jax.lax.stop_gradient(x)
-    sound = ~rests_on_made_up(program, x) if program.hazards else jnp.ones(x.shape[0], bool)
+    sound = ~traced_unsound_rows(program, x) if program.hazards else jnp.ones(x.shape[0], bool)
     for site in program.observed.values():
         if site.columns is not None and not (site.masked or site.has_codes):
             sound &= ~((x[:, site.columns] < site.bounds[0]) | (x[:, site.columns] > site.bounds[1])).any(1)
@@ -123,8 +123,7 @@ def _smooth_only(program: Program, u: Array) -> Array:
 
 def _normalised(prior: Prior, params: Params) -> Params:
     """The coordinates of a simplex ignore its last entry, which would then have no gradient."""
-    sites = zip(prior.program.parameters, prior.supports, strict=True)
-    simplexes = (name for name, support in sites if support is type(constraints.simplex))
+    simplexes = prior.sites_in(constraints.simplex)
     return params | {name: params[name] / params[name].sum(-1, keepdims=True) for name in simplexes}
 
 

@@ -14,7 +14,6 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 from jax.lax import stop_gradient
-from scipy.sparse import issparse
 
 from ssl_prob.information.nodes import MAX_CONDITIONS, MAX_VALUES, distinct_conditions, sinh_nodes
 from ssl_prob.information.scores import traced_scores, whole_log_joint
@@ -33,10 +32,12 @@ from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, constrain
 from ssl_prob.program.program import Observed
 from ssl_prob.program.trace import LABEL, Params, SiteValues
-from ssl_prob.runtime.blocks import Matrix
+from ssl_prob.runtime.blocks import Matrix, as_dense
 from ssl_prob.runtime.frequency import representative
 
-DRAWS, PILOT, MAX_NODES = 2**14, 128, 2**17
+DRAWS = 2**14
+PILOT = 128
+MAX_NODES = 2**17
 CONTINUOUS = {1: (96, 10.0), 2: (40, 3.0), 3: (20, 2.2)}  # by the unbounded axes: points, and reach in pilot's ranges
 COUNTS = {1: 256, 2: 64, 3: 32}
 MISSED_MASS = 0.01
@@ -66,8 +67,7 @@ def expectation_for(prior: Prior, pool: Pool, observed: bool, draws: int | None,
     path, program, counts = pool.path, pool.path.program, pool.counts
 
     def over(x: Matrix, weight: np.ndarray, method: str) -> Expectation:
-        rows = x.toarray() if issparse(x) else np.asarray(x, float)
-        return Expectation(prior, path, rows, weight / weight.sum(), method, seed)
+        return Expectation(prior, path, as_dense(x), weight / weight.sum(), method, seed)
 
     if program.regression and not has_polynomial_score(program):
         rows = np.tile(np.arange(len(pool)), -(-(draws or DRAWS) // len(pool)))
@@ -116,7 +116,8 @@ def _in_each_state(expectation: Expectation, params: Params, rows: Array) -> tup
 
 def _written(path: General, rows: Array, drawn: SiteValues) -> tuple[Array, SiteValues]:
     """The rows with these values in them, and their gaps kept."""
-    like, values = path.observations(rows), {LABEL: drawn[LABEL]} if path.program.regression else {}
+    like = path.observations(rows)
+    values = {LABEL: drawn[LABEL]} if path.program.regression else {}
     for name, site in path.program.observed.items():
         value = jnp.where(jnp.isnan(like[name]), jnp.nan, drawn[name])
         if site.columns is None:
@@ -173,7 +174,7 @@ def _planned_grid(prior: Prior, path: General, x: Matrix, seed: int) -> Expectat
     drawn = drawn_distributions(program)
     if any(vector and kind not in FAMILIES for kind, vector in map(drawn.__getitem__, program.observed)):
         return None  # a simplex, say, has no volume on a grid
-    x = x.toarray() if issparse(x) else np.asarray(x, float)
+    x = as_dense(x)
     first, share = distinct_conditions(path, x)
     longest = np.abs(np.nan_to_num(x)).sum(1).max()
 
@@ -182,7 +183,8 @@ def _planned_grid(prior: Prior, path: General, x: Matrix, seed: int) -> Expectat
             return int(longest if site.has_total else site.bounds[1] - site.bounds[0]) + 1
         return COUNTS[unbounded] if site.discrete else CONTINUOUS[unbounded][0]
 
-    counts, runs = tuple(map(points, sites)), 1 if program.integral is None else 8
+    counts = tuple(map(points, sites))
+    runs = 1 if program.integral is None else 8
     fractional = any(site.has_total for site in sites) and (np.nan_to_num(x) % 1).any()
     if fractional or runs * math.prod(counts) * len(first) * (program.n_states if unbounded else 1) > MAX_NODES:
         return None
@@ -217,9 +219,8 @@ def _grid(expectation: Expectation, params: Params) -> TracedNodes:
         weight = jnp.nan_to_num(jnp.where(volume > 0, volume * mass(fixed, x, values), 0.0), posinf=0.0)
         x, values = jax.tree.map(lambda v: jnp.where(weight[:, None] > 0, v, v[weight.argmax()]), (x, values))
         weight = jnp.where(weight > 0, volume, 0.0) * mass(params, x, values)
-        return TracedNodes(
-            x, values, weight / jnp.where(jnp.abs(weight.sum() - 1) < MISSED_MASS, weight.sum(), jnp.nan)
-        )
+        whole = jnp.where(jnp.abs(weight.sum() - 1) < MISSED_MASS, weight.sum(), jnp.nan)
+        return TracedNodes(x, values, weight / whole)
 
     nodes = jax.vmap(for_row)(jnp.asarray(expectation.rows))
     nodes = nodes._replace(weight=nodes.weight * expectation.share[:, None])
@@ -229,7 +230,9 @@ def _grid(expectation: Expectation, params: Params) -> TracedNodes:
 def _product_rule(sites: list[Observed], counts: tuple[int, ...], pilot: Array, gap: Array) -> tuple[Array, Array]:
     """Points (nodes, m) and their volumes. A continuous axis is sheared by its regression on the earlier ones."""
     index = np.indices(counts).reshape(len(counts), -1)
-    columns, volume, earlier = [], jnp.ones(index.shape[1]), list[tuple[Array, Array]]()
+    columns = []
+    volume = jnp.ones(index.shape[1])
+    earlier = list[tuple[Array, Array]]()
     for j, (site, n) in enumerate(zip(sites, counts, strict=True)):
         if _is_finite(site):
             points, width = site.bounds[0] + jnp.asarray(index[j], float), jnp.ones(())
@@ -262,6 +265,8 @@ def _interval(low: float, high: float) -> dist.constraints.Constraint:
 def _count_rule(seen: Array, n: int, low: float) -> tuple[Array, Array]:
     """Every count in a window around those `seen`; if there are more than n, the trapezoid rule on ever fewer."""
     span = seen.max() - seen.min() + 4
-    first, last, j = jnp.maximum(seen.min() - jnp.ceil(span / 2), low), seen.max() + 2 * span, jnp.arange(-1, n + 1)
+    first = jnp.maximum(seen.min() - jnp.ceil(span / 2), low)
+    last = seen.max() + 2 * span
+    j = jnp.arange(-1, n + 1)
     points = first + j + jnp.floor(jnp.maximum(last - first - n, 0) * (jnp.maximum(j, 0) / n) ** 3)
     return points[1:-1], (points[2:] - points[:-2]) / 2

@@ -6,7 +6,7 @@ missing labels and components, is sampled. Each group has its own draws and prob
 """
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -19,10 +19,10 @@ from ssl_prob.information.nodes import MAX_CONDITIONS, drawn
 from ssl_prob.information.products import Chunks, Mix, Space, exact_times, in_chunks, sampled_times, space_at
 from ssl_prob.information.risk import Sample
 from ssl_prob.information.sampling import priority_sample
-from ssl_prob.information.scores import Nodes, Point, conditional_directions, log_joint
+from ssl_prob.information.scores import NOT_FINITE, Nodes, Point, conditional_directions, log_joint
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.runtime.frequency import Frequency, or_ones, representative
-from ssl_prob.runtime.progress import counted
+from ssl_prob.runtime.progress import with_progress
 
 MAX_ROWS = 2**14  # of a type 2 pool, in one group
 
@@ -45,6 +45,7 @@ class Wide:
     groups: list[Group]
     crowding: float  # parameters for each drawn node; 0 if the nodes are the user's rows
     method: str = "matrix-free"
+    _known: dict[tuple, Traces] = field(default_factory=dict, init=False)
 
     def risk(self, sample: Sample) -> float:
         return float(self._risks(sample).groups.mean())
@@ -66,7 +67,7 @@ class Wide:
         return Traces((low.groups + high.groups) / 2 + (1 - weight) * slope, max(low.bias, high.bias))
 
     def _traces(self, n_labeled: float, n_unlabeled: float, prior: bool) -> Traces:
-        key = (n_labeled, n_unlabeled * self.point.path.program.generative, prior)
+        key = (n_labeled, n_unlabeled if self.point.path.program.generative else 0, prior)
         if key not in self._known:
             self._known[key] = self._estimated(*key)
         return self._known[key]
@@ -96,7 +97,7 @@ class Wide:
             sampled = self.amounts is None
             risks = np.array([np.vdot(g.probes, inverse(g.probes, g if sampled else None)) for g in self.groups])
             risks /= 2 * len(self.groups[0].probes)
-            return Traces(risks, sampled * risks.mean() * min(1.0, self.crowding))
+            return Traces(risks, risks.mean() * min(1.0, self.crowding) if sampled else 0.0)
         # Labels keep all of their information; with components, at least some.
         ceiling = 1 - max(n_labeled / n * (0.02 if components else 1), 1e-9)
         lost = [functools.partial(self._sampled, group, Mix(0.0, n, -n_labeled)) for group in self.groups]
@@ -123,24 +124,23 @@ class Wide:
         shape = group.probes.shape
         return krylov.diagonal(lambda v: self._exact(1, 0, v), shape), krylov.diagonal(of_row, shape)
 
-    @functools.cached_property
-    def _known(self) -> dict[tuple, Traces]:
-        return {}
-
 
 def wide_information(
     point: Point, x: Matrix, observed: bool, draws: int | None, seed: int, frequency: Frequency = None
 ) -> Wide:
-    program, space, rng = point.path.program, space_at(point), np.random.default_rng(seed)
+    program = point.path.program
+    space = space_at(point)
+    rng = np.random.default_rng(seed)
     size, sampled = len(space.zero), program.generative and not observed
     x = representative(x, frequency, MAX_CONDITIONS) if sampled else x
     exact = sampled and point.path.name == "exponential"
-    n_groups, batch = 4 if size > 2**11 else 8, int(np.clip(2**14 // size, 1, 32))
+    n_groups = 4 if size > 2**11 else 8
+    batch = int(np.clip(2**14 // size, 1, 32))
     counts = issparse(x) and program.observed and point.path.has_base  # whose draws are as sparse as x
     cost = x.nnz / x.shape[0] if counts else x.shape[1]
     per_group = -(-draws // n_groups) if draws else int(np.clip(2**22 // cost, 256, 2**14))
     groups = []
-    for _ in counted(range(n_groups), "Fisher information"):
+    for _ in with_progress(range(n_groups), "Fisher information"):
         if sampled:
             nodes = drawn(point, x, per_group, rng)
         else:
@@ -163,11 +163,10 @@ def wide_information(
         by_chunk = extra.reshape(batch, n_chunks, rows, -1).swapaxes(0, 1)
         probes = np.asarray(sampled_times(space, chunks, Mix(), np.zeros((batch, size)), by_chunk))
         if not np.isfinite(probes).all():
-            raise ValueError(
-                "The program's score is not finite at these parameters. Check that they lie inside their supports."
-            )
+            raise ValueError(NOT_FINITE)
         groups.append(Group(chunks, probes))
-    return Wide(point, space, amounts_in(point.path, x) if exact else None, groups, sampled * size / per_group)
+    crowding = size / per_group if sampled else 0.0
+    return Wide(point, space, amounts_in(point.path, x) if exact else None, groups, crowding)
 
 
 def _doubtful(nodes: Nodes, posterior: np.ndarray, rng: np.random.Generator) -> tuple[Nodes, np.ndarray]:

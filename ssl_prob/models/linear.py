@@ -45,7 +45,8 @@ class logistic:
             keep(self, prior_scale=positive("prior_scale", self.prior_scale))
 
     def __call__(self, x: Array, y: Array | None = None, n_classes: int = 2) -> None:
-        d, outputs = x.shape[1], () if n_classes == 2 else (n_classes,)
+        d = x.shape[1]
+        outputs = () if n_classes == 2 else (n_classes,)
         if self.prior_scale is None:
             centre, scale = column_mean(x), weight_scale(x)
         else:

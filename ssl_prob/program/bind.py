@@ -17,7 +17,7 @@ from ssl_prob.program.pool import Pool
 from ssl_prob.program.program import Observed, Program
 from ssl_prob.program.read import require_unchanged
 from ssl_prob.program.trace import observation
-from ssl_prob.runtime.blocks import BLOCK_NUMBERS, Matrix
+from ssl_prob.runtime.blocks import BLOCK_NUMBERS, Matrix, as_dense
 from ssl_prob.runtime.layout import columns_of_kind
 from ssl_prob.runtime.sparse import dense
 
@@ -46,7 +46,7 @@ def bind(
         origin = np.ma.median(np.ma.masked_invalid(np.asarray(sample, float)), axis=0).filled(0.0)
     pool = Pool(lower(program, origin, gap_columns(x)), x, names=names)
     if len(pool):
-        _require_nothing_made_up(pool)
+        _require_sound_rows(pool)
         _require_whole(pool)
         for name, site in program.observed.items():
             if training or not site.has_codes:  # a new category at prediction is ignored
@@ -88,24 +88,25 @@ def _column(pool: Pool, position: int) -> str:
     return f"column {repr(pool.names[position]) if pool.names else position}"
 
 
-def _require_nothing_made_up(pool: Pool) -> None:
+def _require_sound_rows(pool: Pool) -> None:
     program = pool.path.program
     if (i := first_unsound_row(program, pool.x, pool.path.gaps)) is None:
         return
-    row = pool.x[[i]].toarray()[0] if issparse(pool.x) else np.asarray(pool.x[i], float)
+    row = as_dense(pool.x[[i]])[0]
     j = column_at_fault(program, row, np.asarray(pool.path.origin))
     if j is None:
         raise ValueError(
             f"On row {i} of X, the program indexes outside an array, where JAX takes another entry in silence. "
             f"Give its arrays room for {program.n_classes} classes and for every code in X, counted from 0."
         )
-    cast = j in columns_of_kind(program.call.layout, "int", "bool")
     if np.isnan(row[j]):
+        cast = j in columns_of_kind(program.call.layout, "int", "bool")
+        as_floats = " Integers hold no gap, so for that, fit on the column as floats and cast it in the program."
         raise ValueError(
             f"In row {i} of X, {_column(pool, j)} has a gap, or a category that was not seen in training. The program "
             "casts it, compares it or indexes with it, which would silently give it another value. Fill it in, leave "
             "the row out, or say in the program what a gap means, with jnp.isnan or jnp.nan_to_num."
-            + " Integers hold no gap, so for that, fit on the column as floats and cast it in the program." * cast
+            + (as_floats if cast else "")
             + NEW_GROUPS
         )
     raise ValueError(
@@ -119,7 +120,8 @@ def _require_whole(pool: Pool) -> None:
     """Codes, and what the lowered paths take as it is although the program would round it."""
     program, x = pool.path.program, pool.x
     wanted = np.full(program.n_columns, program.call.integer)
-    wanted[cast := columns_of_kind(program.call.layout, "int", "bool")] = True
+    cast = columns_of_kind(program.call.layout, "int", "bool")
+    wanted[cast] = True
     for site in program.observed.values():
         if site.columns is not None and (site.has_codes or (site.truncates and issparse(x))):
             wanted[site.columns] = True
@@ -130,7 +132,7 @@ def _require_whole(pool: Pool) -> None:
             "model was fitted. Give True or False."
         )
     if wanted.any() and (found := _first(x, np.flatnonzero(wanted), lambda values: np.floor(values) < values)):
-        remedy = "fit on it as floats, " * (found[1] in cast)
+        remedy = "fit on it as floats, " if found[1] in cast else ""
         raise ValueError(
             f"In row {found[0]} of X, {_column(pool, found[1])} holds {x[found]:g}, but the program takes whole "
             f"numbers there. Round the column, {remedy}or choose a model that suits it."
@@ -138,11 +140,12 @@ def _require_whole(pool: Pool) -> None:
 
 
 def _require_in_support(pool: Pool, name: str, site: Observed) -> None:
-    (low, high), x = site.bounds, pool.x
+    low, high = site.bounds
+    x = pool.x
     direct = site.columns is not None and not site.masked
     if not site.size or ((low, high) == (-np.inf, np.inf) and (direct or not pool.path.gaps)):
         return
-    values = x if direct else pool.unlowered.map(_counted(name))
+    values = x if direct else pool.unlowered.map(_unmasked_values(name))
     if not direct and pool.path.gaps:  # the program may mark a gap by a value of its own
         complete = ~np.isnan(x.sum(1))
         if not site.masked and (lost := np.isnan(values).any(1) & complete).any():
@@ -167,9 +170,9 @@ def _first(x: Matrix, columns: np.ndarray, test: Callable[[np.ndarray], np.ndarr
     """The row and column of a value in these columns that meets `test`. Of sparse x, only stored values count."""
     if issparse(x):
         entries = np.flatnonzero(test(x.data) & np.isin(x.indices, columns))
-        return (
-            (int(np.searchsorted(x.indptr, entries[0], "right")) - 1, x.indices[entries[0]]) if len(entries) else None
-        )
+        if not len(entries):
+            return None
+        return int(np.searchsorted(x.indptr, entries[0], "right")) - 1, x.indices[entries[0]]
     step = max(1, BLOCK_NUMBERS // x.shape[1])
     for start in range(0, len(x), step):
         if (met := test(x[start : start + step, columns])).any():
@@ -179,12 +182,13 @@ def _first(x: Matrix, columns: np.ndarray, test: Callable[[np.ndarray], np.ndarr
 
 
 @functools.cache
-def _counted(name: str) -> Callable[[General, Values], jax.Array]:
+def _unmasked_values(name: str) -> Callable[[General, Values], jax.Array]:
     """What the site observes in each row, with NaN where it is masked."""
 
     def of_row(program: Program, row: jax.Array) -> jax.Array:
         site = program.on_row(program.zeros(), row, program.first_state(), {})[name]
-        (distribution, mask, _), value = unwrapped(site), observation(site)
+        distribution, mask, _ = unwrapped(site)
+        value = observation(site)
         kept = True if mask is None else jnp.expand_dims(mask, tuple(range(-distribution.event_dim, 0)))
         return jnp.where(kept, value, jnp.nan).reshape(-1)
 

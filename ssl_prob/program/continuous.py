@@ -64,7 +64,9 @@ class Continuous:
     def method(self) -> str:
         blocks, dim = self.coordinates.shape
         how = f"by adaptive quadrature with {self.cost} nodes" if self._by_nodes else "by a Laplace approximation"
-        size = f"{dim} dimension{'s' * (dim > 1)}" + f", in each of {blocks} independent blocks" * (blocks > 1)
+        size = f"{dim} dimensions" if dim > 1 else f"{dim} dimension"
+        if blocks > 1:
+            size += f", in each of {blocks} independent blocks"
         return f"{', '.join(self.shapes)} integrated out {'exactly (Gaussian)' if self.gaussian else how} in {size}"
 
     @property
@@ -77,7 +79,9 @@ class Continuous:
         return not self.gaussian and self.coordinates.shape[1] <= quadrature.MAX_DIM
 
     def __call__(self, integrand: Integrand) -> Array:
-        whole, fixed, shape = self._by_block(integrand), self._by_block(_held(integrand)), self.coordinates.shape
+        whole = self._by_block(integrand)
+        fixed = self._by_block(_held(integrand))
+        shape = self.coordinates.shape
         f, constant = _latent_part(whole), _latent_part(fixed)
         if self.gaussian:
             around = quadrature.of_quadratic(f, shape)
@@ -107,7 +111,8 @@ class Continuous:
 
         Half the draws come from a Student's t at the mode. The others come from the prior, to find any other mode.
         """
-        (blocks, dim), keys = self.coordinates.shape, jax.random.split(key, 3)
+        blocks, dim = self.coordinates.shape
+        keys = jax.random.split(key, 3)
         whole, prior = self._by_block(integrand), self._by_block(integrand, self.shapes)
         around, df = quadrature.at_mode(_latent_part(whole), (blocks, dim)), max(4.0, dim)
         t = jax.random.normal(keys[0], (draws // 2, blocks, dim))
@@ -168,7 +173,8 @@ def _tied(sums: Callable[[Array], Array], u: Array) -> Array:
     """Whether a term reads a latent beyond its block in this row. The blocks were found on made-up rows."""
     value, back = jax.vjp(sums, jax.lax.stop_gradient(u))
     marks = jnp.linspace(1.0, 2.0, len(value))
-    (marked,), (plain,) = back(marks), back(jnp.ones(len(value)))
+    (marked,) = back(marks)
+    (plain,) = back(jnp.ones(len(value)))
     size = 1 + jnp.abs(quadrature.slopes(sums, jax.lax.stop_gradient(u))[1]).sum(2)  # of what cancels at the mode
     return (jnp.abs(marked - marks[:-1, None] * plain) > jnp.finfo(u.dtype).eps ** 0.5 * size).any()
 

@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from ssl_prob.errors import ProgramError
 from ssl_prob.program.continuous import Continuous, terms_at, unconstrained_shape
 from ssl_prob.program.inner import Integrand
-from ssl_prob.program.prior import traced_prior
+from ssl_prob.program.prior import generic_params
 from ssl_prob.program.program import Program
 from ssl_prob.program.trace import LABEL
 from ssl_prob.runtime.compiling import ONCE, jit_with
@@ -24,7 +24,8 @@ REMEDY = "Use fewer, or pass sp.fit a guide= and fit by the evidence lower bound
 
 def continuous_integral(program: Program) -> Continuous:
     shapes = _unconstrained_shapes(program)
-    site, size = max(shapes, key=lambda name: math.prod(shapes[name])), sum(map(math.prod, shapes.values()))
+    site = max(shapes, key=lambda name: math.prod(shapes[name]))
+    size = sum(map(math.prod, shapes.values()))
     if size > MAX_VALUES:
         raise ProgramError(
             f"With site '{site}', a row has {size:,} latent values; the limit is {MAX_VALUES:,}. {REMEDY}"
@@ -33,7 +34,8 @@ def continuous_integral(program: Program) -> Continuous:
     rows = np.stack([rng.uniform(0.1, 0.9, d), rng.integers(1, 4, d), np.ones(d), np.zeros(d), rng.normal(0, 3, d)])
     reads, gaussian = jax.device_get(_probe(program, tuple(shapes.items()), rows, rng.normal(size=(len(rows), size))))
     integral = Continuous(shapes, *_blocks(reads), bool(gaussian))
-    dim, most = integral.coordinates.shape[1], MAX_GAUSSIAN if gaussian else MAX_LAPLACE
+    dim = integral.coordinates.shape[1]
+    most = MAX_GAUSSIAN if gaussian else MAX_LAPLACE
     if dim > most or program.n_states * integral.cost * (d + size * dim) > MAX_NUMBERS:
         raise ProgramError(
             f"With site '{site}', a row has {dim:,} latent values that depend on each other, in each of "
@@ -66,9 +68,7 @@ def _blocks(reads: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndar
 @jit_with(small=ONCE, static=2)
 def _probe(program: Program, shapes: tuple, rows: Array, points: Array) -> tuple[dict[str, Array], Array]:
     """Which terms read which coordinates, and whether the log density is quadratic, at parameters drawn at random."""
-    rng = np.random.default_rng(0)
-    prior = traced_prior(program, jnp.asarray(rng.uniform(0.5, 2.5, (3, program.n_columns))))
-    params = prior.constrain(jnp.asarray(rng.normal(0, 0.3, prior.size)))
+    params = generic_params(program)
     values = {LABEL: jnp.ones(1)} if program.regression else {}
 
     def on(row: Array, u: Array, state: dict[str, Array]) -> tuple[dict[str, Array], Array, Array]:

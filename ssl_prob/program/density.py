@@ -65,7 +65,9 @@ class Unwrapped(NamedTuple):
 
 
 def unwrapped(site: Message) -> Unwrapped:
-    distribution, mask, scale = site["fn"], None, site["scale"]
+    distribution = site["fn"]
+    mask = None
+    scale = site["scale"]
     scale = None if isinstance(scale, int | float) and scale == 1 else scale
     while isinstance(distribution, dist.Independent | dist.ExpandedDistribution | dist.MaskedDistribution):
         if isinstance(distribution, dist.MaskedDistribution):
@@ -107,8 +109,11 @@ def site_terms(
         weighted: apply the site's mask and scale.
         bounded: a value outside the support has no density, whatever the formula gives there.
     """
-    (distribution, mask, scale), value = unwrapped(site), observation(site)
-    distribution, mask, scale = off_the_kink(distribution), mask if weighted else None, scale if weighted else None
+    distribution, mask, scale = unwrapped(site)
+    value = observation(site)
+    distribution = off_the_kink(distribution)
+    mask = mask if weighted else None
+    scale = scale if weighted else None
     # Some densities index with their value.
     dtype = int if jnp.issubdtype(site.get("dtype", jnp.result_type(site["value"])), jnp.integer) else float
     with in_numpyro():

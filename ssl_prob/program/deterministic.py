@@ -11,13 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpyro import handlers
-from scipy.sparse import issparse
 
 from ssl_prob.program.explain import ROWS
 from ssl_prob.program.program import Program
-from ssl_prob.program.trace import LABEL, Message, Params, in_numpyro, run
+from ssl_prob.program.trace import LABEL, Message, Params, feasible_value, in_numpyro, run
 from ssl_prob.runtime.arrays import AnyArray
-from ssl_prob.runtime.blocks import Matrix
+from ssl_prob.runtime.blocks import Matrix, as_dense
 from ssl_prob.runtime.compiling import ONCE, jit_with
 from ssl_prob.runtime.internals.jaxprs import Graph, dependencies
 from ssl_prob.runtime.internals.splitting import at_statistics
@@ -75,9 +74,7 @@ def at_draws(program: Program, names: Sequence[str], draws: Params, n_draws: int
         return [found[name] for name in names]
 
     split = at_statistics(values, program.zeros(), jax.ShapeDtypeStruct(x.shape, float))
-    rows = np.zeros(())
-    if any(split.statistics.outputs_reading(slice(-1, None))):
-        rows = x.toarray() if issparse(x) else np.asarray(x, float)
+    rows = as_dense(x) if any(split.statistics.outputs_reading(slice(-1, None))) else np.zeros(())
     leaves = [draws[name] for name in sorted(program.parameters)]
     found = _for_each_draw(split.statistics, split.rest, n_draws, split.constants, rows, leaves)
     return {name: np.array(value) for name, value in zip(names, found, strict=True)}
@@ -97,8 +94,7 @@ def _trace(
     """Every site of a run in which the labels and the `hidden` sites are computed from `latent`."""
 
     def supply(site: Message) -> Array:
-        support = site["fn"].support
-        return support.feasible_like(jnp.zeros(site["fn"].shape(), int if support.is_discrete else float)) + latent
+        return feasible_value(site["fn"]) + latent
 
     state = dict.fromkeys(program.latents, jnp.asarray(latent))
     response = {LABEL: jnp.full(len(x), latent + 1.0)} if program.regression else {}

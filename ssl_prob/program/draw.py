@@ -162,9 +162,8 @@ def _ancestral(program: Program, params: Params, x: Array, seed: Array) -> tuple
             if not program.hidden:  # the same distributions would give the same draws, and those are the dear part
                 known = params | {name: sites[name]["value"] for name in names}
                 again = program.call(row[None], label, lambda site: known.get(site["name"]))
-                pairs = zip(
-                    *(jax.tree.leaves([own[name]["fn"] for name in names]) for own in (sites, again)), strict=True
-                )
+                old, new = (jax.tree.leaves([own[name]["fn"] for name in names]) for own in (sites, again))
+                pairs = zip(old, new, strict=True)
                 settled |= jnp.array([True, *(jnp.array_equal(a, b, equal_nan=True) for a, b in pairs)]).all()
             moved = {name: (mask != given[name]).any() for name, mask in masks(sites).items()}
             return count + 1, settled, row, label, values, moved
@@ -282,11 +281,12 @@ def _response(path: General, params: Params, x: Array, inner: dict[str, Supplier
 
 
 def mean_response(path: General, params: Params, x: Values) -> Array:
-    if isinstance(integral := path.program.integral, Continuous):
-        return jax.vmap(lambda row: integral.mean_response(Integrand(path.program, params, row, {}, {}, False, False)))(
-            dense(x)
-        )
-    return jax.vmap(lambda row: _response(path, params, row[None]).mean.reshape(()))(dense(x))
+    def of_row(row: Array) -> Array:
+        if isinstance(path.program.integral, Continuous):
+            return path.program.integral.mean_response(Integrand(path.program, params, row, {}, {}, False, False))
+        return _response(path, params, row[None]).mean.reshape(())
+
+    return jax.vmap(of_row)(dense(x))
 
 
 def exact_responses(path: General, params: Params, x: Values) -> Array:

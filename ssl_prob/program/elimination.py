@@ -107,7 +107,8 @@ def _plans(program: Program, graph: Graph, single: list[str]) -> Iterator[Plan]:
         steps = itertools.zip_longest(*(own.ravel().tolist() for own in graph.variables.values()))
         order = [variable for step in steps for variable in step if variable is not None and variable not in given]
         chains = chains_of(order, graph.sizes, (scope - given for scope in scopes))
-        size, (_, alone, paired) = max(width(chain, graph.sizes) for chain in chains), _placed(graph, chains)
+        size = max(width(chain, graph.sizes) for chain in chains)
+        _, alone, paired = _placed(graph, chains)
         numbers = sum(size * layer.size for layer in alone.values())
         numbers += size**2 * (sum(layer.size for layer in paired.values()) + bool(paired) * sum(map(len, chains)))
         yield Plan(states * numbers, kept, chains)
@@ -116,7 +117,9 @@ def _plans(program: Program, graph: Graph, single: list[str]) -> Iterator[Plan]:
 def _placed(graph: Graph, chains: list[Chain]) -> tuple[tuple[str, ...], dict[str, np.ndarray], dict[str, np.ndarray]]:
     """The sites whose terms read no layer, one each, or two; and the last that each term reads."""
     layer_of = {variable: i for i, layer in enumerate(itertools.chain(*chains)) for variable in layer}
-    constant, alone, paired = [], dict[str, np.ndarray](), dict[str, np.ndarray]()
+    constant = []
+    alone = dict[str, np.ndarray]()
+    paired = dict[str, np.ndarray]()
     for name, scopes in graph.scopes.items():
         read = [{layer_of[variable] for variable in scope if variable in layer_of} for scope in scopes.flat]
         if not any(read):
@@ -133,7 +136,9 @@ def _forward(graph: Graph, chains: list[Chain], hidden: dict[str, int], cost: in
     sizes = np.zeros(len(layers), int)
     for i, layer in enumerate(layers):
         products = np.cumprod([1, *(graph.sizes[variable] for variable in layer)])
-        layer_of[layer], stride[layer], sizes[i] = i, products[:-1], products[-1]
+        layer_of[layer] = i
+        stride[layer] = products[:-1]
+        sizes[i] = products[-1]
     digits = {n: Hidden(size, layer_of[graph.variables[n]], stride[graph.variables[n]]) for n, size in hidden.items()}
     shapes = tuple((count, length) for length, count in Counter(map(len, chains)).items())
     return Forward(digits, sizes, shapes, *_placed(graph, chains), cost)

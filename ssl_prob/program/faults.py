@@ -8,12 +8,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from numpyro.distributions import constraints
-from scipy.sparse import issparse
 
 from ssl_prob.program.prior import Prior, centre, spread
 from ssl_prob.program.program import Program
 from ssl_prob.program.trace import Params, core, enumerated, run
-from ssl_prob.runtime.blocks import Matrix, thinned
+from ssl_prob.runtime.blocks import Matrix, as_dense, thinned
 from ssl_prob.runtime.compiling import jit_with
 from ssl_prob.runtime.internals.distributions import given_arguments
 from ssl_prob.runtime.internals.experimental import with_index_check
@@ -25,8 +24,7 @@ COLLAPSED, VANISHED = 1e-7, 1e-10  # of a prior's first spread, and of its centr
 
 def misuses(program: Program, params: Params, x: Matrix) -> Iterator[str]:
     """Arguments that a distribution does not allow, and indices past the end of an array, on some of the rows."""
-    rows = thinned(x, ROWS)
-    rows = np.resize(rows.toarray() if issparse(rows) else np.asarray(rows, float), (ROWS, x.shape[1]))
+    rows = np.resize(as_dense(thinned(x, ROWS)), (ROWS, x.shape[1]))
     invalid, overrun = jax.device_get(_misuses(program, params, np.nan_to_num(rows)))
     for (site, argument, allowed), found in invalid.items():
         if found:
@@ -46,9 +44,8 @@ def _misuses(program: Program, params: Params, rows: Array) -> tuple[dict[tuple[
     def arguments(row: Array, state: dict[str, Array]) -> dict[tuple[str, str, str], Array]:
         last = {name: enumerated(np.full(program.inner[name], size - 1)) for name, size in program.hidden.items()}
         sites, found = run(program.call, params, row[None], state, last), {}
-        for name, distribution in (
-            (name, core(site["fn"])) for name, site in sites.items() if site["type"] == "sample"
-        ):
+        distributions = {name: core(site["fn"]) for name, site in sites.items() if site["type"] == "sample"}
+        for name, distribution in distributions.items():
             for argument, constraint, value in given_arguments(distribution):
                 if broken := _broken(constraint, value):
                     found[name, argument, broken[0]] = broken[1].any()
@@ -83,10 +80,6 @@ def collapsed(prior: Prior, params: Params) -> list[str]:
 
 def vanished(prior: Prior, params: Params) -> dict[str, np.ndarray]:
     """For each positive site that has any, a mask of the entries that are as good as zero beside its prior."""
-    positive = [
-        n
-        for n, kind in zip(prior.program.parameters, prior.supports, strict=True)
-        if kind is type(constraints.positive)
-    ]
+    positive = prior.sites_in(constraints.positive)
     first = jax.device_get(centre(prior)) if positive else {}
     return {name: tiny for name in positive if (tiny := params[name] < VANISHED * first[name]).any()}

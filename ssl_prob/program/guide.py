@@ -64,8 +64,9 @@ class Bound:
 
     @property
     def method(self) -> str:
-        classifier = "; its q(y | x) predicts, and has a term of its own for the labels" * self.classifies
-        return f"{', '.join(self.shapes)} drawn from the guide: the objective is the evidence lower bound{classifier}"
+        classifier = "; its q(y | x) predicts, and has a term of its own for the labels"
+        drawn = f"{', '.join(self.shapes)} drawn from the guide: the objective is the evidence lower bound"
+        return drawn + classifier if self.classifies else drawn
 
     def __call__(self, integrand: Integrand) -> Array:
         """L(row, state). The guide's own parameters are held, so that a score is that of the model alone."""

@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.sparse import issparse
 from scipy.special import logsumexp
 
 from ssl_prob.errors import ProgramError
@@ -25,6 +24,7 @@ from ssl_prob.program.program import Program
 from ssl_prob.program.signature import INDICATOR, takes_indicator
 from ssl_prob.program.trace import LABEL, Message, Params, run
 from ssl_prob.runtime.arrays import Tree
+from ssl_prob.runtime.blocks import as_dense
 from ssl_prob.runtime.compiling import ONCE, jit_with
 from ssl_prob.runtime.internals.jaxprs import dependencies
 from ssl_prob.runtime.internals.label_sites import STATED
@@ -83,8 +83,7 @@ def indicator_as_data(pool: Pool, labeled: np.ndarray) -> str | None:
         return None
     for name, site in pool.path.program.observed.items():
         if site.discrete and site.size == 1 and site.columns is not None and not pool.path.program.call.built_in:
-            column = pool.x[:, site.columns]
-            column = (column.toarray() if issparse(column) else column).ravel()
+            column = as_dense(pool.x[:, site.columns]).ravel()
             if np.array_equal(column, labeled) or np.array_equal(column, ~labeled):
                 return name
     return None

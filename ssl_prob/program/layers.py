@@ -22,7 +22,9 @@ def chains_of(order: Sequence[int], sizes: Sequence[int], scopes: Iterable[froze
     for scope in scopes:
         for variable in scope:
             neighbours[variable] |= scope
-    rank, seen, chains = {variable: i for i, variable in enumerate(order)}, set[int](), []
+    rank = {variable: i for i, variable in enumerate(order)}
+    seen = set[int]()
+    chains = []
     for variable in order:
         if variable in seen:
             continue

@@ -1,18 +1,17 @@
-"""Find the rows on which a program's result rests on a value that JAX made up."""
+"""Find the rows on which a program's result rests on a value that JAX made up, for a bad index or a cast gap."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.sparse import issparse
 
 from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.inner import Integrand
-from ssl_prob.program.prior import traced_prior
+from ssl_prob.program.prior import generic_params
 from ssl_prob.program.program import Program
-from ssl_prob.program.trace import LABEL, Params, observation, run
-from ssl_prob.runtime.blocks import CHUNK_NUMBERS, Matrix
-from ssl_prob.runtime.compiling import ONCE, jit, jit_with
+from ssl_prob.program.trace import LABEL, Params, observation
+from ssl_prob.runtime.blocks import CHUNK_NUMBERS, Matrix, as_dense
+from ssl_prob.runtime.compiling import jit
 from ssl_prob.runtime.internals.hazards import variants
 
 
@@ -23,9 +22,10 @@ def first_unsound_row(program: Program, x: Matrix, gaps: bool) -> int | None:
         rows = np.flatnonzero(np.isnan(x.sum(1)))
     else:
         return None
-    for start in range(0, len(rows), size := _block_size(program)):
-        block = x[rows[start : start + size]]
-        if (found := _unsound(program, block.toarray() if issparse(block) else block)).any():
+    size = _block_size(program)
+    for start in range(0, len(rows), size):
+        found = _unsound(program, as_dense(x[rows[start : start + size]]))
+        if found.any():
             return int(rows[start + found.argmax()])
     return None
 
@@ -44,25 +44,11 @@ def column_at_fault(program: Program, row: np.ndarray, typical: np.ndarray) -> i
     low, high = 0, len(row)
     while high - low > 1:
         middle = (low + high) // 2
-        low, high = (
-            (low, middle) if _unsound(program, np.r_[row[:middle], sound[0, middle:]][None])[0] else (middle, high)
-        )
+        if _unsound(program, np.r_[row[:middle], sound[0, middle:]][None])[0]:
+            high = middle
+        else:
+            low = middle
     return low
-
-
-def losing_gaps(program: Program, names: tuple[str, ...]) -> set[str]:
-    """Those of these sites that observe a made-up value for a gap. One that fills its gaps on purpose is not."""
-    zero, one = jax.device_get(_observed_of_gaps(program, names, np.full(program.n_columns, np.nan)))
-    return {name for name, a, b in zip(names, zero, one, strict=True) if (a != b).all()}
-
-
-@jit_with(small=ONCE, static=2)
-def _observed_of_gaps(program: Program, names: tuple[str, ...], row: Array) -> list[list[Array]]:
-    def observed(row: Array) -> list[Array]:
-        sites = run(program.call, program.zeros(), row[None], program.first_state())
-        return [observation(sites[name]) for name in names]
-
-    return [variant(row) for variant in variants(observed, row)[1:]]
 
 
 def _block_size(program: Program) -> int:
@@ -75,7 +61,7 @@ def _unsound(program: Program, rows: np.ndarray) -> np.ndarray:
     return np.asarray(_changes(program.weighted, padded))[: len(rows)]
 
 
-def rests_on_made_up(program: Program, rows: Array) -> Array:
+def traced_unsound_rows(program: Program, rows: Array) -> Array:
     """A mask of such rows, inside a compiled function."""
     rounding = 1e-11 if rows.dtype == jnp.float64 else 1e-4
 
@@ -86,10 +72,7 @@ def rests_on_made_up(program: Program, rows: Array) -> Array:
             return program.integral(Integrand(program, params, row, state, {}, True, False)), n_gaps
         return sum(program.log_density(sites, gaps=True, bounded=False).values(), jnp.zeros(())), n_gaps
 
-    # At parameters in general position: a fit's own could hide a dependence, as a weight of zero does.
-    rng = np.random.default_rng(0)
-    prior = traced_prior(program, jnp.asarray(rng.uniform(0.5, 2.5, (3, program.n_columns))))
-    params = prior.constrain(jnp.asarray(rng.normal(0, 0.3, prior.size)))
+    params = generic_params(program)
     versions = variants(results, params, program.first_state(), rows[0])
 
     def changes(state: dict[str, Array], row: Array) -> Array:
@@ -103,4 +86,4 @@ def rests_on_made_up(program: Program, rows: Array) -> Array:
     return jax.vmap(in_states, (None, 0))(program.states, rows).any(1)
 
 
-_changes = jit(rests_on_made_up, static=1)
+_changes = jit(traced_unsound_rows, static=1)

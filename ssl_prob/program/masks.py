@@ -4,14 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.sparse import issparse
 
 from ssl_prob.errors import ProgramError
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.density import unwrapped
 from ssl_prob.program.program import Program
 from ssl_prob.program.trace import LABEL, Message, Params, run
-from ssl_prob.runtime.blocks import BLOCK_NUMBERS, Matrix
+from ssl_prob.runtime.blocks import BLOCK_NUMBERS, Matrix, as_dense
 from ssl_prob.runtime.internals.jaxprs import dependencies
 from ssl_prob.runtime.internals.label_sites import MASKED, STATED
 
@@ -76,5 +75,5 @@ def _masks(program: Program, x: Matrix, y: np.ndarray) -> np.ndarray:
     size = max(1, BLOCK_NUMBERS // program.n_columns)
     for start in range(0, len(y), size):
         rows = slice(start, start + size)
-        found[rows] = of_block(x[rows].toarray() if issparse(x) else np.asarray(x[rows], float), y[rows])
+        found[rows] = of_block(as_dense(x[rows]), y[rows])
     return found

@@ -1,7 +1,6 @@
 """Check that a guide suits its program, and refuse it by site if it does not."""
 
 import functools
-import uuid
 from dataclasses import replace
 from typing import cast
 
@@ -70,13 +69,9 @@ def with_bound(found: Structure) -> Structure:
         raise ProgramError(str(refusal).replace("program", "guide", 1)) from error
     assert call.trees is not None
     bound = Bound(found.inner, call.trees.of_guide, call.trees.classifies)
-    unique = f" at 0x{uuid.uuid4().hex}" * traced.calls_python
-    return replace(
-        found,
-        fingerprint=digest(traced.whole, forms, bound.own, bound.classifies) + found.fingerprint + unique,
-        likelihood=digest(found.likelihood, traced.likelihood),
-        integral=bound,
-    )
+    fingerprint = digest(traced.whole, forms, bound.own, bound.classifies) + found.fingerprint + traced.unique_suffix()
+    likelihood = digest(found.likelihood, traced.likelihood)
+    return replace(found, fingerprint=fingerprint, likelihood=likelihood, integral=bound)
 
 
 def _require_match(site: Message, model: dict[str, Message], found: Structure) -> None:
@@ -120,10 +115,8 @@ def _lies_within(inner: dist.constraints.Constraint, outer: dist.constraints.Con
         """NaN if it is computed, so that it contradicts nothing."""
         return value if isinstance(value := getattr(support, name, default), int | float) else np.nan
 
-    (low, least), (high, most) = (
-        [end(support, name, default) for support in (inner, outer)]
-        for name, default in (("lower_bound", -np.inf), ("upper_bound", np.inf))
-    )
+    low, least = (end(support, "lower_bound", -np.inf) for support in (inner, outer))
+    high, most = (end(support, "upper_bound", np.inf) for support in (inner, outer))
     unbounded = (low == -np.inf and np.isnan(least)) or (high == np.inf and np.isnan(most))
     return not (low < least or high > most or unbounded)
 

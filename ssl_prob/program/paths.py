@@ -179,9 +179,8 @@ class Exponential(General):
         return log_state, parameters
 
     def origins(self) -> SiteValues:
-        return {
-            name: jnp.nan_to_num(v[0], posinf=0, neginf=0) for name, v in self.observations(self.origin[None]).items()
-        }
+        observed = self.observations(self.origin[None])
+        return {name: jnp.nan_to_num(v[0], posinf=0, neginf=0) for name, v in observed.items()}
 
     def coefficients(self, params: Params) -> Natural:
         log_state, parameters = self.parameters(params)
@@ -191,7 +190,8 @@ class Exponential(General):
     def log_joint(self, coefficients: Natural, x: Values, values: SiteValues) -> Array:
         total, origins = coefficients.log_state, self.origins()
         for name, v in self._values(x, values).items():
-            family, (natural, constant) = self.families[name], coefficients.sites[name]
+            family = self.families[name]
+            natural, constant = coefficients.sites[name]
             if isinstance(v, Sparse):  # only ever paired with an origin of zero
                 natural = tuple(self._widened(name, eta) for eta in natural)
                 total = total + constant.sum(1)

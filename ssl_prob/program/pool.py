@@ -127,15 +127,17 @@ class Pool:
         """The rows in chunks of `size`. All blocks have one shape, so they share compiled code."""
         shares = max(1, len(self.where.devices))
         step = self.size * -(-len(self) // (shares * self._pieces * self.size))
-        x, path, size, shift = self.x, self.path, self.size, self._shift if self.where.single else None
+        x = self.x
+        path = self.path
+        size = self.size
+        shift = self._shift if self.where.single else None
 
         def chunks(part: slice) -> Values:
             rows = x if part == slice(0, x.shape[0]) else x[part]
             return chunked_x(path, rows if shift is None or issparse(x) else rows - shift, size, step)
 
-        return [
-            block._replace(data=self.kept(chunks, block.part)) for block in shards.layout(len(self), step, self.where)
-        ]
+        blocks = shards.layout(len(self), step, self.where)
+        return [block._replace(data=self.kept(chunks, block.part)) for block in blocks]
 
     def kept(self, make: Callable[..., T], *arguments: object) -> Callable[[], T]:
         """A block's arrays: made once if the rows are resident, and on every pass if not."""

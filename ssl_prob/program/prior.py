@@ -22,8 +22,8 @@ from ssl_prob.program.pool import RESIDENT_NUMBERS
 from ssl_prob.program.program import Program
 from ssl_prob.program.trace import Message, Params, core, core_support, in_numpyro, run
 from ssl_prob.runtime.arrays import AnyArray
-from ssl_prob.runtime.blocks import Matrix
-from ssl_prob.runtime.compiling import ONCE, jit, jit_with
+from ssl_prob.runtime.blocks import Matrix, as_dense
+from ssl_prob.runtime.compiling import ONCE, jit
 from ssl_prob.runtime.frequency import Frequency, repeats_of
 from ssl_prob.runtime.internals.jaxprs import Graph
 from ssl_prob.runtime.internals.settings import x64_enabled
@@ -74,6 +74,16 @@ class Prior:
         return [name for name, depends in spreads if depends]
 
     @property
+    def shape_of(self) -> dict[str, tuple[int, ...]]:
+        """Each site's unconstrained shape."""
+        return dict(zip(self.program.parameters, self.shapes, strict=True))
+
+    def sites_in(self, constraint: dist.constraints.Constraint) -> list[str]:
+        """The sites whose events have this support, in program order."""
+        sites = zip(self.program.parameters, self.supports, strict=True)
+        return [name for name, support in sites if support is type(constraint)]
+
+    @property
     def slices(self) -> dict[str, slice]:
         ends = np.cumsum([0, *map(math.prod, self.shapes)]).tolist()
         return dict(zip(self.program.parameters, map(slice, ends, ends[1:]), strict=True))
@@ -110,7 +120,7 @@ class Prior:
 
     def moved(self, params: Params, sites: tuple[str, ...], v: Array) -> Params:
         """`params` with these sites set from v = u[positions(sites)]."""
-        shapes = dict(zip(self.program.parameters, self.shapes, strict=True))
+        shapes = self.shape_of
         pieces = jnp.split(v, np.cumsum([math.prod(shapes[name]) for name in sites])[:-1])
         return self.replaced(params, {n: piece.reshape(shapes[n]) for n, piece in zip(sites, pieces, strict=False)})
 
@@ -123,7 +133,7 @@ class Prior:
     def centre(self) -> Params:
         """A point in the bulk of the prior."""
         params = self.program.zeros()
-        for name, shape in zip(self.program.parameters, self.shapes, strict=True):
+        for name, shape in self.shape_of.items():
             terms = self.terms(params)
             mean = terms.centre[name]
             params[name] = jnp.where(jnp.isfinite(mean), mean, terms.bijection[name](jnp.zeros(shape)))
@@ -131,12 +141,15 @@ class Prior:
 
 
 constrain, unconstrain = jit(Prior.constrain), jit(Prior.unconstrain, ONCE)
-centre, spread, log_prior = jit(Prior.centre, ONCE), jit(Prior.spread, ONCE), jit(Prior.log_prob, ONCE)
+centre = jit(Prior.centre, ONCE)
+spread = jit(Prior.spread, ONCE)
+log_prior = jit(Prior.log_prob, ONCE)
 
 
 def prior_of(program: Program, x: Matrix, frequency: Frequency = None) -> Prior:
     """With a `frequency`, the prior that the rows would give if each were repeated so often."""
-    split, build = _staged(program, n_rows := rows_seen(program, x, frequency))
+    n_rows = rows_seen(program, x, frequency)
+    split, build = _staged(program, n_rows)
     if frequency is None or not any(split.statistics.outputs_reading(slice(-1, None))):
         return build(program, _statistics(split.statistics, split.constants, x))
     if (rows := repeats_of(x, frequency)) is not None:
@@ -163,11 +176,21 @@ def traced_prior(program: Program, x: Array) -> Prior:
     return build(program, split.statistics(*split.constants, x))
 
 
+def generic_params(program: Program) -> Params:
+    """Parameters in general position, inside a compiled function. A fit's own could hide a dependence, as 0 does."""
+    rng = np.random.default_rng(0)
+    prior = traced_prior(program, jnp.asarray(rng.uniform(0.5, 2.5, (3, program.n_columns))))
+    return prior.constrain(jnp.asarray(rng.normal(0, 0.3, prior.size)))
+
+
 def restored_prior(program: Program, n_rows: int, saved: Sequence[AnyArray]) -> Prior | None:
     """The prior from its `saved` statistics, or None if they do not suit the program."""
     split, build = _staged(program, n_rows)
     statistics = split.restored(saved)
     return None if statistics is None else build(program, statistics)
+
+
+_evaluate = jit(Graph.__call__, ONCE, static=1)
 
 
 def _statistics(graph: Graph, constants: list[AnyArray], x: Matrix) -> list[Array]:
@@ -178,7 +201,7 @@ def _statistics(graph: Graph, constants: list[AnyArray], x: Matrix) -> list[Arra
     if not issparse(x) and x.size > RESIDENT_NUMBERS:
         with contextlib.suppress(NeedsAllRows):
             return evaluate_in_blocks(graph, constants, x)
-    return _evaluate(graph, constants, x.toarray() if issparse(x) else np.asarray(x, float))
+    return _evaluate(graph, *constants, as_dense(x))
 
 
 def _weighted_statistics(program: Program, split: AtStatistics, x: Matrix, frequency: np.ndarray) -> list[Array]:
@@ -197,11 +220,6 @@ def _weighted_statistics(program: Program, split: AtStatistics, x: Matrix, frequ
             "and this sample_weight is fractional or too large for that. Such a prior may use sums, means, variances, "
             "covariances, extremes and quantiles of x; compute anything else beforehand."
         ) from None
-
-
-@jit_with(small=ONCE, static=1)
-def _evaluate(graph: Graph, constants: list[AnyArray], x: Array) -> list[Array]:
-    return graph(*constants, x)
 
 
 def _staged(program: Program, n_rows: int) -> tuple[AtStatistics, Callable[[Program, list], Prior]]:

@@ -23,18 +23,17 @@ class Observed(NamedTuple):
     """A site in the row plate that describes x."""
 
     size: int  # values in one row
-    columns: np.ndarray | None  # the columns of x it observes; None if it observes a function of them
     distribution: type
     family: Family | None  # set if its parameters depend on α and the state alone
-    shared_scale: bool  # its family's `scale` is the same in every state
-    reads_x: bool  # its parameters depend on x
     discrete: bool
     bounds: tuple[float, float]
     scaled: bool  # its density is raised to a power
     masked: bool
+    columns: np.ndarray | None = None  # the columns of x it observes; None if it observes a function of them
+    shared_scale: bool = False  # its family's `scale` is the same in every state
+    reads_x: bool = False  # its parameters depend on x
     truncates: bool = False  # it observes its columns cast to integers
     loses_gaps: bool = False  # that cast turns a gap into a number, so the gap must be put back
-    stated: bool = False  # it is y, and has an obs_mask
 
     @property
     def correlated(self) -> bool:

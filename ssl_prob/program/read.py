@@ -15,7 +15,6 @@ from ssl_prob.program.coupling import continuous_integral
 from ssl_prob.program.density import unwrapped
 from ssl_prob.program.elimination import eliminated, require_summable
 from ssl_prob.program.families import FAMILIES, family_of
-from ssl_prob.program.made_up import losing_gaps
 from ssl_prob.program.program import Observed, Program
 from ssl_prob.program.signature import INDICATOR
 from ssl_prob.program.structure import Structure, structure_of
@@ -24,8 +23,8 @@ from ssl_prob.program.trace import LABEL, Call, Message, Model, Params, core, co
 from ssl_prob.program.trees import shapes_in
 from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.compiling import ONCE, jit_with
+from ssl_prob.runtime.internals.hazards import variants
 from ssl_prob.runtime.internals.jaxprs import dependencies
-from ssl_prob.runtime.internals.label_sites import STATED
 from ssl_prob.runtime.layout import Layout, columns_of_kind, readings, retyped
 
 
@@ -184,7 +183,7 @@ def _read(found: Structure) -> Program:
     )
     _require_proper_dependence(found, reads)
     columns, truncating = _probe(draft)
-    losing = losing_gaps(draft, truncating) if truncating and "gap" in found.hazards else set()
+    losing = _losing_gaps(draft, truncating) if truncating and "gap" in found.hazards else set()
     observed = {}
     for name in found.observed:
         reads_x = "x" in reads[name, "parameters"]
@@ -196,15 +195,12 @@ def _read(found: Structure) -> Program:
             truncates=name in truncating,
             loses_gaps=name in losing,
         )
+    draft = dataclasses.replace(draft, observed=observed, response=facts[LABEL])
+    if found.inner and not found.hidden and not found.objection:
+        draft = dataclasses.replace(draft, integral=found.integral or continuous_integral(draft))
     program = dataclasses.replace(
         draft,
-        observed=observed,
-        integral=found.integral
-        or continuous_integral(dataclasses.replace(draft, observed=observed, response=facts[LABEL]))
-        if found.inner and not found.hidden and not found.objection
-        else None,
         multiplies="params" in products,
-        response=facts[LABEL],
         y_reads_row=bool(reads[LABEL, "parameters"] & {"x", "components"}),
         latents_read_x=any("x" in reads[name, "parameters"] for name in [*found.latents, *found.inner]),
         x_reads_label=any(
@@ -217,7 +213,9 @@ def _read(found: Structure) -> Program:
 
 def _facts(site: Message) -> Observed:
     """What one site shows by itself."""
-    (distribution, mask, scale), support, value = unwrapped(site), core_support(site["fn"]), observation(site)
+    distribution, mask, scale = unwrapped(site)
+    support = core_support(site["fn"])
+    value = observation(site)
     one_event = not distribution.event_shape or value.size == distribution.event_shape[-1]
     family = FAMILIES.get(type(distribution)) if one_event and mask is None and scale is None else None
     if (kind := family_of(type(distribution))) and kind.has_total:
@@ -227,19 +225,8 @@ def _facts(site: Message) -> Observed:
     else:
         low, high = getattr(support, "lower_bound", None), getattr(support, "upper_bound", None)
         bounds = (low if isinstance(low, int | float) else -np.inf, high if isinstance(high, int | float) else np.inf)
-    return Observed(
-        value.size,
-        None,
-        type(distribution),
-        family,
-        False,
-        False,
-        support.is_discrete,
-        bounds,
-        scale is not None,
-        mask is not None,
-        stated=STATED in site,
-    )
+    scaled, masked = scale is not None, mask is not None
+    return Observed(value.size, type(distribution), family, support.is_discrete, bounds, scaled, masked)
 
 
 def _require_proper_dependence(found: Structure, reads: dict[tuple[str, str], set[str]]) -> None:
@@ -270,7 +257,7 @@ def _probe(program: Program) -> tuple[dict[str, np.ndarray | None], tuple[str, .
     markers = np.vstack([markers, np.arange(d) & places[:, None]])
     params = {name: _plausible(rng, shape) for name, shape in program.parameters.items()}
 
-    together, apart, seen = jax.device_get(_on_made_up_rows(program, params, batches, markers))
+    together, apart, seen = jax.device_get(_on_trial_rows(program, params, batches, markers))
     for name in together:
         if not np.allclose(together[name], apart[name].reshape(3, 3).sum(1), rtol=1e-7, equal_nan=True):
             raise ProgramError(
@@ -281,15 +268,17 @@ def _probe(program: Program) -> tuple[dict[str, np.ndarray | None], tuple[str, .
     for name, values in seen.items():
         index = np.clip(np.nan_to_num(values[0]), 0, d - 1).astype(int)
         exact, cut = (np.array_equal(given[:, index], values) for given in (markers, np.trunc(markers)))
-        if not (exact or cut) and len(flags) and np.isin(index := places @ (values[4:] == 1), flags).all():
-            cut = np.array_equal(markers[:, index] != 0, values)
+        if not (exact or cut) and len(flags):
+            index = places @ (values[4:] == 1)
+            cut = bool(np.isin(index, flags).all()) and np.array_equal(markers[:, index] != 0, values)
         columns[name] = index if exact or cut else None
-        truncating += [name] * (cut and not exact)
+        if cut and not exact:
+            truncating.append(name)
     return columns, tuple(truncating)
 
 
 @jit_with(small=ONCE, static=1)
-def _on_made_up_rows(program: Program, params: Params, batches: Array, markers: Array) -> tuple:
+def _on_trial_rows(program: Program, params: Params, batches: Array, markers: Array) -> tuple:
     """The densities of each batch and of each of its rows alone, and what the sites observe of the markers."""
 
     def terms(x: Array) -> dict[str, Array]:
@@ -303,6 +292,21 @@ def _on_made_up_rows(program: Program, params: Params, batches: Array, markers: 
 
     rows = batches.reshape(-1, 1, program.n_columns)
     return jax.vmap(terms)(batches), jax.vmap(terms)(rows), jax.vmap(values)(markers)
+
+
+def _losing_gaps(program: Program, names: tuple[str, ...]) -> set[str]:
+    """Those of these sites that observe a made-up value for a gap. One that fills its gaps on purpose is not."""
+    zero, one = jax.device_get(_observed_of_gaps(program, names, np.full(program.n_columns, np.nan)))
+    return {name for name, a, b in zip(names, zero, one, strict=True) if (a != b).all()}
+
+
+@jit_with(small=ONCE, static=2)
+def _observed_of_gaps(program: Program, names: tuple[str, ...], row: Array) -> list[list[Array]]:
+    def observed(row: Array) -> list[Array]:
+        sites = run(program.call, program.zeros(), row[None], program.first_state())
+        return [observation(sites[name]) for name in names]
+
+    return [variant(row) for variant in variants(observed, row)[1:]]
 
 
 def _plausible(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:

@@ -55,16 +55,16 @@ def reread(
 
 def densities(program: Program, params: Params, origin: np.ndarray) -> np.ndarray:
     """Of a few made-up rows: enough to tell the fitted program from another with the same sites."""
-    return np.asarray(_log_joint(program, params, _made_up_rows(origin)))
+    return np.asarray(_log_joint(program, params, _probe_rows(origin)))
 
 
-def _made_up_rows(origin: np.ndarray) -> np.ndarray:
+def _probe_rows(origin: np.ndarray) -> np.ndarray:
     return np.stack([origin, origin + 1, np.arange(len(origin)) % 2])
 
 
 def _unmasked_rows(program: Program, origin: np.ndarray) -> np.ndarray:
     """Those of the made-up rows whose label counts in every class."""
-    rows = _made_up_rows(origin)
+    rows = _probe_rows(origin)
     labels = np.tile(np.arange(program.n_classes, dtype=float if program.regression else int), len(rows))
     hidden = hidden_labels(program, rows.repeat(program.n_classes, 0), Likelihoods(labels))
     return hidden.reshape(len(rows), -1).sum(1) == 0

@@ -39,9 +39,8 @@ def chunk_size(path: General, x: Matrix, shares: int = 1) -> int:
 
 
 def chunked_x(path: General, x: Matrix, size: int, least: int = 0) -> Values:
-    return chunked(
-        x, size, 0.0 if issparse(x) and path.name == "exponential" and path.takes_sparse else None, float, least
-    )
+    fill = 0.0 if issparse(x) and path.name == "exponential" and path.takes_sparse else None
+    return chunked(x, size, fill, float, least)
 
 
 def make_rows(path: General, x: Values, y: np.ndarray, weight: np.ndarray, size: int) -> Rows:

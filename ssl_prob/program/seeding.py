@@ -15,7 +15,7 @@ from numpyro.distributions import constraints
 from ssl_prob.errors import ProgramError
 from ssl_prob.program.explain import ROWS, explained
 from ssl_prob.program.program import Program
-from ssl_prob.program.trace import LABEL, Call, Message, Params, core_support
+from ssl_prob.program.trace import LABEL, Call, Message, Params, core_support, feasible_value
 from ssl_prob.program.trees import Declared, Trees, is_tree, leaves_of, refuse_state
 from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.compiling import ONCE, jit_with
@@ -83,8 +83,7 @@ def feasible(site: Message) -> Array | None:
     """Some value for a site that is sampled."""
     if site["type"] == "param" or site["is_observed"]:
         return None
-    support, shape = site["fn"].support, site["fn"].shape(site["kwargs"]["sample_shape"])
-    return support.feasible_like(jnp.zeros(shape, int if support.is_discrete else float))
+    return feasible_value(site["fn"], site["kwargs"]["sample_shape"])
 
 
 class _Seeding(handlers.Messenger):
@@ -170,5 +169,7 @@ class _Seeding(handlers.Messenger):
             self.values[name] = value if is_tree(value) else jnp.asarray(value, float)
             if is_tree(value) or not site["args"] or site["args"][0] is None or self.in_guide:
                 self.within[name] = site["kwargs"].get("constraint", constraints.real)
-                self.starts |= (leaves := leaves_of(name, self.values[name]))
-                self.of_guide += [*leaves] * self.in_guide
+                leaves = leaves_of(name, self.values[name])
+                self.starts |= leaves
+                if self.in_guide:
+                    self.of_guide += leaves

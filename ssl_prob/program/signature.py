@@ -27,7 +27,8 @@ def receivers_of(model: Callable[..., object], offered: Collection[str] = ()) ->
     defaults = {p.name: p.default for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
     required = [name for name, default in defaults.items() if default is Parameter.empty]
     free = [name for name in defaults if name not in RESERVED and (name in required or defaults[name] is None)]
-    free += ["the first", "the second"] * any(p.kind == p.VAR_POSITIONAL for p in parameters)
+    if any(p.kind == p.VAR_POSITIONAL for p in parameters):
+        free += ["the first", "the second"]
     named = [name for name in free if name in required and name in offered]
     if "y" not in defaults and (named == free or len(free) == 1 + ("x" not in defaults)):
         named = [name for name in named if name != free[-1]]  # nothing else could take the labels
@@ -61,7 +62,7 @@ def spelled(model: Callable[..., object], given: Mapping[str, Any], to: Receiver
     """Those of the `given` values that the program accepts, by position where it demands that and else by name."""
     accepted = inspect.signature(model).parameters
     unnamed = [given[name] for name in (to.rows, to.labels) if name and name not in accepted]
-    kinds = [Parameter.POSITIONAL_ONLY, *[Parameter.POSITIONAL_OR_KEYWORD] * bool(unnamed)]
+    kinds = [Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD] if unnamed else [Parameter.POSITIONAL_ONLY]
     leading = {name: given.get(name, p.default) for name, p in accepted.items() if p.kind in kinds}
     by_name = {name: value for name, value in given.items() if name in accepted and name not in leading}
     return [*leading.values(), *unnamed], by_name

@@ -1,7 +1,6 @@
 """A first, abstract run of a program: sort its sites by role and refuse what cannot be read."""
 
 import math
-import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -70,7 +69,8 @@ def structure_of(call: Call, n_columns: int) -> Structure:
         if name != LABEL and _is_row_latent(site) and site["fn"].has_enumerate_support:
             step, shape = step_of(site), _shape_in_one_row(site)
             if step or math.prod(shape) > 1 or site["fn"].event_shape:
-                inner[name], hidden[name] = (step.length, *shape) if step else shape, len(possible_values(site["fn"]))
+                inner[name] = (step.length, *shape) if step else shape
+                hidden[name] = len(possible_values(site["fn"]))
                 return jnp.full(site["fn"].shape(), mark)
         if name == LABEL or _is_row_latent(site):
             _require_one_per_row(site)
@@ -116,8 +116,7 @@ def structure_of(call: Call, n_columns: int) -> Structure:
     latents = dict(sorted(latents.items(), key=lambda item: (item[0] != LABEL, item[0] == INDICATOR)))
     _require_tractable(latents | hidden, observed)
     shape = n_columns, parameters, penalties, latents, observed
-    # " at 0x" is how the compile cache knows what no other process can share.
-    fingerprint = digest(traced.whole, shape, forms, inner, hidden) + f" at 0x{uuid.uuid4().hex}" * traced.calls_python
+    fingerprint = digest(traced.whole, shape, forms, inner, hidden) + traced.unique_suffix()
     objection = next(iter(objections), None)
     return Structure(fingerprint, call, *shape, traced.likelihood, traced.hazards, objection, inner, hidden)
 
@@ -125,9 +124,8 @@ def structure_of(call: Call, n_columns: int) -> Structure:
 def _any_value(site: Message) -> Array | None:
     if site["type"] == "param" or site["is_observed"]:
         return None
-    return jnp.ones(
-        site["fn"].shape(site["kwargs"]["sample_shape"]), int if site["fn"].has_enumerate_support else float
-    )
+    dtype = int if site["fn"].has_enumerate_support else float
+    return jnp.ones(site["fn"].shape(site["kwargs"]["sample_shape"]), dtype)
 
 
 def _in_rows(site: Message) -> bool:
@@ -139,7 +137,8 @@ def _is_row_latent(site: Message) -> bool:
 
 
 def _shape_in_one_row(site: Message) -> tuple[int, ...]:
-    if (shape := site["fn"].shape(site["kwargs"]["sample_shape"])).count(ROWS) != 1 or site["kwargs"]["sample_shape"]:
+    shape = site["fn"].shape(site["kwargs"]["sample_shape"])
+    if shape.count(ROWS) != 1 or site["kwargs"]["sample_shape"]:
         raise ProgramError(
             f"Site '{site['name']}' has shape {shown(shape)}, but it must have one axis for the rows. "
             "Declare its other axes with .expand([k]).to_event(1)."

@@ -73,7 +73,8 @@ class Call:
         """The sample and param sites of one run; `fill` gives a site's value, or None to leave it."""
         to, given = self.receivers, {argument.name: argument.taken_from(x) for argument in self.layout}
         x = given.pop(ROWS_ARGUMENT, x[:, 0] if self.vector else x)
-        given |= {to.rows: x.astype(int) if self.integer else x} if to.rows else {}
+        if to.rows:
+            given[to.rows] = x.astype(int) if self.integer else x
         if takes_indicator(self.model):  # it only stands where `LabelSites` replaces it
             given[INDICATOR] = jnp.ones(len(x), bool) if labeled is None else labeled
         args, kwargs = spelled(self.model, given | {to.labels: y, "n_classes": self.n_classes}, to)
@@ -113,13 +114,16 @@ def run(
         if name in params:
             return jnp.asarray(params[name])
         if site["type"] == "sample" and not site["is_observed"]:
-            return site["fn"].support.feasible_like(
-                jnp.zeros(site["fn"].shape(), int if site["fn"].support.is_discrete else float)
-            )
+            return feasible_value(site["fn"])
         return None
 
     y = jnp.ravel(cast(Array, values[LABEL])) if LABEL in values else jnp.full(len(x), state.get(LABEL, 0))
     return call(x, y, fill, labeled)
+
+
+def feasible_value(distribution: dist.Distribution, sample_shape: tuple[int, ...] = ()) -> Array:
+    support = distribution.support
+    return support.feasible_like(jnp.zeros(distribution.shape(sample_shape), int if support.is_discrete else float))
 
 
 def at_step(site: Message, value: AnyArray) -> Array:

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.sparse import issparse
 
 from ssl_prob.errors import ProgramError
 from ssl_prob.program.density import IMPOSSIBLE, bijection_of
@@ -20,7 +19,7 @@ from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import traced_prior
 from ssl_prob.program.program import Program
 from ssl_prob.program.trace import LABEL, Message, Params, enumerated, in_numpyro
-from ssl_prob.runtime.blocks import thinned
+from ssl_prob.runtime.blocks import as_dense, thinned
 from ssl_prob.runtime.compiling import ONCE, jit_with
 from ssl_prob.runtime.internals.label_sites import STATED
 from ssl_prob.runtime.internals.scans import step_of
@@ -71,8 +70,7 @@ def compare(pool: Pool) -> list[Trial]:
 
 def _complete_rows(pool: Pool) -> np.ndarray:
     """NumPyro has no gaps, so each takes another value of its column. It has no fractional counts either."""
-    sample = thinned(pool.x, 32)
-    sample = sample.toarray() if issparse(sample) else np.array(sample, float)
+    sample = as_dense(thinned(pool.x, 32))
     sample = np.where(np.isnan(sample), np.nan_to_num(np.fmax.reduce(sample)), sample)
     for site in pool.path.program.observed.values():
         if site.discrete and site.columns is not None:

@@ -29,6 +29,10 @@ def size_factor() -> int:
     return 1 if (devices[0].platform if devices else jax.default_backend()) == "cpu" else 16
 
 
+def as_dense(x: Matrix) -> np.ndarray:
+    return x.toarray() if issparse(x) else np.asarray(x, float)
+
+
 def chunked(
     array: Matrix, size: int, fill: float | None = None, dtype: DTypeLike | None = None, least: int = 0
 ) -> Tree:
@@ -41,7 +45,8 @@ def chunked(
     padded, dtype = array, jax.dtypes.canonicalize_dtype(dtype or array.dtype)
     if length > n or array.dtype != dtype or not array.flags.c_contiguous or array.ctypes.data % ALIGNMENT:
         padded = _aligned((length, *array.shape[1:]), dtype)
-        padded[:n], padded[n:] = array, array[0] if fill is None else fill
+        padded[:n] = array
+        padded[n:] = array[0] if fill is None else fill
     return jax.device_put(np.asarray(padded).reshape(-1, size, *array.shape[1:]))
 
 

@@ -68,15 +68,15 @@ def processor() -> list[str]:
     described = [platform.machine(), platform.processor()]
     with contextlib.suppress(OSError):  # where there is no such file, `platform` says more
         first = CPU_INFO.read_text().partition("\n\n")[0].splitlines()
-        described += [
-            line for line in first if line.lower().startswith(("model", "flags", "features", "cpu part", "isa"))
-        ]
+        wanted = "model", "flags", "features", "cpu part", "isa"
+        described += [line for line in first if line.lower().startswith(wanted)]
     return described
 
 
 def read(key: str) -> bytes | None:
     with contextlib.suppress(OSError):
-        seal, content = (stored := _path(key).read_bytes())[:32], stored[32:]
+        stored = _path(key).read_bytes()
+        seal, content = stored[:32], stored[32:]
         if seal == hashlib.sha256(content).digest():
             return content
     return None

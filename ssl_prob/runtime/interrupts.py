@@ -11,7 +11,8 @@ _ended: ContextVar[tuple[threading.Event, ...]] = ContextVar("ends of the blocks
 @contextmanager
 def while_wanted() -> Iterator[None]:
     """Work that began with a copy of this block's context stops at its next `checkpoint` once the block is left."""
-    token = _ended.set((*_ended.get(), ended := threading.Event()))
+    ended = threading.Event()
+    token = _ended.set((*_ended.get(), ended))
     try:
         yield
     finally:

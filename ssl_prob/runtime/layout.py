@@ -56,6 +56,9 @@ def readings(layout: Layout) -> Iterator[Layout]:
     if first.shape in ((), (1,)) and (first.name == ROWS_ARGUMENT or not rest):
         shapes.append(() if first.shape else (1,))
     whole = [argument.name for argument in layout if argument.kind == "whole"]
-    for names in [[], *([name] for name in whole), *[whole] * (len(whole) > 1)]:
+    choices = [[], *([name] for name in whole)]
+    if len(whole) > 1:
+        choices.append(whole)
+    for names in choices:
         for shape in shapes:
             yield retyped((replace(first, shape=shape), *rest), names, "int")

@@ -61,11 +61,13 @@ def computing(
         raise ValueError("devices must belong to this process alone, or include some of every process.")
     tpu = (listed[0].platform if listed else jax.default_backend()) == "tpu"
     name = ("float32" if tpu else "float64") if dtype is None else getattr(dtype, "__name__", str(dtype))
-    if name not in ("float32", "float64")[: 2 - tpu]:
+    if name not in ("float32", "float64") or (tpu and name == "float64"):
         raise ValueError(f'dtype must be "float32" or, except on a TPU, "float64", not {dtype!r}.')
     single = name == "float32"
     own = tuple(device for device in listed if device.process_index == jax.process_index())
-    token = _placement.set(Placement(own or (jax.local_devices()[0],) * single, single, len(owners)))
+    if single and not own:
+        own = (jax.local_devices()[0],)
+    token = _placement.set(Placement(own, single, len(owners)))
     try:
         yield
     finally:

@@ -46,7 +46,8 @@ class ProcessGroup(NamedTuple):
             found, scores = rank(scores), scores.copy()
             positions, values = _gathered(np.array([found, scores[found]], float)).swapaxes(0, 1)
             np.maximum.at(scores, positions.astype(int), values)
-        return (found := rank(scores)), scores[found]
+        found = rank(scores)
+        return found, scores[found]
 
 
 ONE_PROCESS = ProcessGroup()

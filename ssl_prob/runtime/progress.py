@@ -38,7 +38,7 @@ def counting(what: str, unit: str, total: int | None = None) -> Iterator[Callabl
                 _bar.reset(token)
 
 
-def counted(items: Sequence[T], what: str) -> Iterator[T]:
+def with_progress(items: Sequence[T], what: str) -> Iterator[T]:
     """For a loop whose own work shows no progress."""
     shown = _bar.get() is None and not _listener.get() and is_live()
     yield from tqdm(items, what, unit=" parts", delay=LONG, leave=False) if shown else items
@@ -60,8 +60,11 @@ def in_batches(keys: list[bytes], size: int, name: str) -> Iterator[list[bytes]]
     told = -1
     with tqdm(desc=f"Embedding with {name}", total=len(keys), **options) as bar:
         for start in range(0, len(keys), size):
-            if listener and told < (told := STEPS * start // len(keys)):
+            step = STEPS * start // len(keys)
+            if listener and step > told:
+                told = step
                 drawn = "#" * (20 * start // len(keys))
                 listener(f"Embedding with {name} [{drawn:20}] {start:,} of {len(keys):,}")
-            yield (batch := keys[start : start + size])
+            batch = keys[start : start + size]
+            yield batch
             bar.update(len(batch))

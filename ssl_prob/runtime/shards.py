@@ -52,7 +52,8 @@ def results(
 
     A CPU's cores each take whole blocks, which is twice as fast as letting XLA split every small product.
     """
-    arguments, host = jax.device_get(arguments) if where.devices else arguments, default_device()
+    arguments = jax.device_get(arguments) if where.devices else arguments
+    host = default_device()
 
     def compute(block: Block) -> tuple[slice, Tree]:
         with on(block.device or host, where.single):

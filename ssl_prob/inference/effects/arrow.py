@@ -64,7 +64,9 @@ def cheapest_arrow(coupled: csr_array, owner: np.ndarray) -> Arrow:
 
     def work(shared: np.ndarray) -> float:
         block, slot = components(coupled[~shared][:, ~shared])
-        blocks, slots, m = block.max() + 1.0, slot.max() + 1.0, float(shared.sum())
+        blocks = block.max() + 1.0
+        slots = slot.max() + 1.0
+        m = float(shared.sum())
         return blocks * slots * (slots + m) ** 2 + m**3
 
     return arrow_of(coupled, free, min((np.isin(owner, choice) for choice in choices), key=work))
@@ -107,7 +109,8 @@ class Cholesky(NamedTuple):
 
 def cholesky(arrow: Arrow, matrix: Array, damping: Array | None = None) -> Cholesky:
     """With `damping`, a block that is not positive definite has that share of its rows' sizes added to its diagonal."""
-    (blocks, slots), m = arrow.empty.shape, len(arrow.shared)
+    blocks, slots = arrow.empty.shape
+    m = len(arrow.shared)
     upper = matrix[: blocks * slots].reshape(blocks, slots, slots + m)
     root = _root(upper[..., :slots] + arrow.empty[..., None] * jnp.eye(slots), damping)
     identity = jnp.broadcast_to(jnp.eye(slots), root.shape)

@@ -63,9 +63,9 @@ def predictions(
 
 def _with_other_codes(pool: Pool, groupings: list[Grouping]) -> tuple[Pool, np.ndarray]:
     """The rows, then copies in which other codes stand in for the new ones, and the row that each came from."""
-    origins = np.r_[: len(pool), np.arange(TRIED_CODES * bool(groupings)) % len(pool)]
     if not groupings:
-        return pool, origins
+        return pool, np.arange(len(pool))
+    origins = np.r_[: len(pool), np.arange(TRIED_CODES) % len(pool)]
     x, rng = pool.x[origins], np.random.default_rng(0)
     for grouping in groupings:
         x[len(pool) :, grouping.column] = np.resize(rng.permutation(grouping.picking), TRIED_CODES)
@@ -140,7 +140,8 @@ def _mean(batches: Iterator[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray,
     for values, log_weight in batches:
         weight = np.exp(log_weight)[..., None]
         total, mass = total + (weight * np.where(weight > 0, values, 0.0)).sum(0), mass + weight.sum(0)
-    return (mean := np.divide(total, mass)), np.full(len(mean), np.inf)
+    mean = np.divide(total, mass)
+    return mean, np.full(len(mean), np.inf)
 
 
 def _log_mean(batches: Iterator[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:

@@ -90,7 +90,8 @@ class MixedFit(Fit):
         """(rows, classes): logits. For a regression, (rows, 1): means."""
         if not x.shape[0]:
             return np.zeros((0, self.program.n_classes))
-        pool = super().bound(with_stand_ins(self.effects, x, new := self._new_groups(x)))
+        new = self._new_groups(x)
+        pool = super().bound(with_stand_ins(self.effects, x, new))
         found = predictions(self.effects, self.prior_on(pool), pool, self.leaves, new)
         require_finite(found.max(1), pool)
         return logsumexp(found.reshape(len(pool), self.program.n_classes, -1), axis=2)

@@ -69,7 +69,9 @@ def unlabeled_reads(sites: Sites, prior: Prior, pool: Pool, params: Params) -> c
 
 def _groupings(sites: Sites, objective: Objective, u: np.ndarray, x: np.ndarray) -> Iterator[Grouping]:
     """With another row's value in such a column, a row reads wholly other effects of some site."""
-    prior, rng, n = objective.prior, np.random.default_rng(0), len(objective.pool)
+    prior = objective.prior
+    rng = np.random.default_rng(0)
+    n = len(objective.pool)
     # As many rows as were fitted, if they are few, so that nothing compiles again.
     some = np.arange(n) if n <= 16 * SAMPLE else thinned(np.arange(n), SAMPLE)
     own, others = np.asarray(objective.pool.x[some], float), np.asarray(x[rng.integers(len(x), size=len(some))], float)

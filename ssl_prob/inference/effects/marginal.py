@@ -99,15 +99,15 @@ def marginal_of(sites: Sites, objective: Objective, params: Params, also: csr_ar
     u, rows = np.array(unconstrain(prior, params)), rows_of(pool, objective.y, objective.weight)
     reads, tied = sparsity.reads(sites, prior, pool.path, u, rows)[: len(pool)], sparsity.ties(sites, prior, u)
     reads = reads if also is None else reads + also
-    if len(pool) * (most := int(np.diff(reads.indptr).max())) ** 2 > sparsity.MAX_NUMBERS:
+    most = int(np.diff(reads.indptr).max())
+    if len(pool) * most**2 > sparsity.MAX_NUMBERS:
         raise sparsity.too_large(sites, f"each of {len(pool):,} rows reads up to {most:,} of the effects")
     arrow = cheapest_arrow(csr_array(reads.T @ reads + tied), sparsity.owners(sites, prior))
-    (height, width), colour = arrow.shape, sparsity.colours(reads)
+    height, width = arrow.shape
+    colour = sparsity.colours(reads)
     n_colours = int(colour.max()) + 1
-    if (
-        max(height * width, (components(tied)[1].max() + 1) * prior.size, len(pool) * n_colours**2)
-        > sparsity.MAX_NUMBERS
-    ):
+    numbers = max(height * width, (components(tied)[1].max() + 1) * prior.size, len(pool) * n_colours**2)
+    if numbers > sparsity.MAX_NUMBERS:
         raise sparsity.too_large(sites, f"of their {len(colour):,} effects, up to {width:,} are tied to each other")
     nodes = 1 if len(arrow.shared) else NODES.get(width, 1)
     if (copies := max(nodes**width if nodes > 1 else 1, n_colours**2)) > COPIES:
@@ -132,7 +132,8 @@ def require_mode(marginal: Marginal) -> None:
 
 def marginal_value(sites: Sites, objective: Objective, params: Params) -> float:
     """L at the other parameters of `params`."""
-    require_mode(marginal := marginal_of(sites, objective, params))
+    marginal = marginal_of(sites, objective, params)
+    require_mode(marginal)
     return marginal.best_value
 
 
@@ -175,7 +176,8 @@ def _correction(sites: Sites, rule: Rule, problem: Problem, u: Array, factor: Ch
     """Σ over groups of log E[exp(f(b̂ + L⁻ᵀz) - f(b̂) + ½|z|²)], for a standard normal z."""
     prior, arrow, data, index = problem.prior, problem.arrow, problem.data, problem.prior.positions(sites)
     assert data is not None
-    (blocks, slots), (points, weights) = arrow.empty.shape, np.polynomial.hermite_e.hermegauss(rule.nodes)
+    blocks, slots = arrow.empty.shape
+    points, weights = np.polynomial.hermite_e.hermegauss(rule.nodes)
     grid = np.array(list(itertools.product(range(rule.nodes), repeat=slots)))
     z, log_weights = points[grid], np.log(weights / weights.sum())[grid].sum(1)
     offsets = jax.vmap(lambda z: factor.coloured(jnp.broadcast_to(z, (blocks, slots)), jnp.zeros(0)))(z)

@@ -38,14 +38,17 @@ class Problem(NamedTuple):
 
 
 def prior_problem(sites: Sites, prior: Prior, tied: csr_array, arrow: Arrow) -> Problem:
-    (i, j), colour, nowhere = tied.nonzero(), components(tied)[1], arrow.row[-1]
+    i, j = tied.nonzero()
+    colour = components(tied)[1]
+    nowhere = arrow.row[-1]
     rows = np.where(arrow.row[j] == nowhere, nowhere, arrow.row[i])
     pairs = np.stack([colour[j], prior.positions(sites)[i], rows, arrow.column[j]])
     return Problem(prior, arrow, _moves(sites, prior, colour), pairs)
 
 
 def with_rows(sites: Sites, problem: Problem, data: Data, reads: csr_array, colour: np.ndarray) -> Problem:
-    (rows, effects), shape = reads.nonzero(), data.rows.weight.shape
+    rows, effects = reads.nonzero()
+    shape = data.rows.weight.shape
     read = np.full((shape[0] * shape[1], colour.max() + 1), len(colour))
     read[rows, colour[effects]] = effects
     return problem._replace(data=data, row_moves=_moves(sites, problem.prior, colour), read=read.reshape(*shape, -1))
@@ -77,7 +80,8 @@ def expansion(sites: Sites, problem: Problem, u: Array) -> Expansion:
         chunk, effects = both
 
         def terms(t: Array) -> tuple[Array, Array]:
-            return (values := row_terms(prior, data, u + t @ moves, chunk)), values
+            values = row_terms(prior, data, u + t @ moves, chunk)
+            return values, values
 
         def slopes(t: Array) -> tuple[Array, tuple[Array, Array]]:
             first, values = jax.jacfwd(terms, has_aux=True)(t)
@@ -104,7 +108,9 @@ class Mode(NamedTuple):
 
 def mode(sites: Sites, problem: Problem, u: np.ndarray, tol: float = TOL) -> Mode | None:
     """From u, moving only the effects. None if no smooth peak is found."""
-    index, here, before = problem.prior.positions(sites), expanded(sites, problem, u), np.inf
+    index = problem.prior.positions(sites)
+    here = expanded(sites, problem, u)
+    before = np.inf
     for _ in range(MAX_STEPS):
         if not IMPOSSIBLE * 1e-12 < (value := float(here.value)) < np.inf:
             return None

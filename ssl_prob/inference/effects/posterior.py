@@ -56,7 +56,9 @@ def laplace(sites: Sites, objective: Objective, params: Params, chains: int, dra
 def units(sites: Sites, objective: Objective, params: Params) -> posterior.Units:
     """Where NUTS starts on the joint density, and the scale of each coordinate there."""
     marginal, _, theta, root, flat, _ = _peak(sites, objective, params)
-    rng, fixed, centre = np.random.default_rng(0), marginal.fixed, _conditional(marginal, theta)
+    rng = np.random.default_rng(0)
+    fixed = marginal.fixed
+    centre = _conditional(marginal, theta)
     scale = np.std([_with_effects_drawn(marginal, centre, rng) for _ in range(64)], axis=0)
     scale[fixed] = np.asarray(coordinates(objective.prior, params)[1])[fixed] if flat else np.linalg.norm(root, axis=1)
     if flat or len(scale) > MOST_DENSE:
@@ -114,9 +116,7 @@ def _with_effects_drawn(marginal: Marginal, at: Mode, rng: np.random.Generator) 
     return u
 
 
-@jit
-def _coloured(factor: Cholesky, local: Array, shared: Array) -> Array:
-    return factor.coloured(local, shared)
+_coloured = jit(Cholesky.coloured)
 
 
 @jit_with(static=1)

@@ -16,7 +16,7 @@ REPARAMETERISED = ("", "_decentered", "_base")  # what NumPyro's LocScaleReparam
 
 def integrated_sites(given: str | Iterable[str] | None, program: Program) -> Sites:
     """In the program's order. A reparameterised site may be named as it was written."""
-    names = [given] if isinstance(given, str) else list(given) if isinstance(given, Iterable) else [given]
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if given is None or not names:
         return ()
     if not all(isinstance(name, str) for name in names):
@@ -25,7 +25,7 @@ def integrated_sites(given: str | Iterable[str] | None, program: Program) -> Sit
         raise ProgramError(f"The sites {names} cannot be integrated out of a guide's lower bound. Drop either one.")
     objections, found = _objections(program), set()
     for name in names:
-        site = next((site for end in REPARAMETERISED if (site := f"{name}{end}") in program.parameters), None)
+        site = next((f"{name}{end}" for end in REPARAMETERISED if f"{name}{end}" in program.parameters), None)
         if name in program.row_sites:
             raise ProgramError(
                 f"Site '{name}' is in the plate over rows, where whatever is not observed is summed or integrated out "

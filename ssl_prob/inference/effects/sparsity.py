@@ -83,16 +83,16 @@ def _pattern(sites: Sites, prior: Prior, times: LinearMap) -> csr_array:
     while pending:
         among, wanted = pending.pop()
         directions = np.zeros((3, prior.size))
-        directions[:, index[among]] = weight[among] * np.stack(
-            [np.ones(len(among)), np.arange(len(among)), mark[among]]
-        )
+        factors = np.stack([np.ones(len(among)), np.arange(len(among)), mark[among]])
+        directions[:, index[among]] = weight[among] * factors
         total, placed, marked = np.nan_to_num(np.asarray(times(directions)), posinf=0, neginf=0)
         hit = wanted & (total != 0)
         guess = among[np.rint(placed / np.where(hit, total, np.inf)).clip(0, len(among) - 1).astype(int)]
         alone = hit & (np.isclose(marked, total * mark[guess], rtol=1e-9, atol=0) | (len(among) == 1))
         outputs.append(np.flatnonzero(alone))
         effects.append(guess[alone])
-        if (count := count + len(outputs[-1])) > MAX_NUMBERS / 4:
+        count += len(outputs[-1])
+        if count > MAX_NUMBERS / 4:
             raise too_large(sites, "each effect is tied to too many rows or other effects")
         if (several := hit & ~alone).any():
             pending += [(half, several) for half in np.array_split(among, 2)]
@@ -102,8 +102,8 @@ def _pattern(sites: Sites, prior: Prior, times: LinearMap) -> csr_array:
 
 def _lanes(sites: Sites, prior: Prior) -> list[np.ndarray]:
     """Sets of effects of which a row probably reads one: the lines along each site's longest axis."""
-    shapes, lanes, start = dict(zip(prior.program.parameters, prior.shapes, strict=True)), [], 0
-    for shape in (shapes[name] or (1,) for name in sites):
+    lanes, start = [], 0
+    for shape in (prior.shape_of[name] or (1,) for name in sites):
         effects = start + np.arange(math.prod(shape)).reshape(shape)
         lanes += list(np.moveaxis(effects, np.argmax(shape), -1).reshape(-1, max(shape)))
         start += effects.size

@@ -53,9 +53,8 @@ class Family(ABC):
 
     def __init_subclass__(cls) -> None:
         if own := vars(cls).get("distributions"):
-            if missing := sorted(
-                name for name in Family.__abstractmethods__ if getattr(cls, name) is vars(Family)[name]
-            ):
+            missing = sorted(name for name in Family.__abstractmethods__ if getattr(cls, name) is vars(Family)[name])
+            if missing:
                 raise TypeError(f"The family {cls.__name__} must define {', '.join(missing)}.")
             FAMILIES.update(dict.fromkeys(own, cls()))
 

@@ -31,7 +31,8 @@ class Categorical(Family):
         return (jax.nn.one_hot(dense(values).astype(int), natural[0].shape[-1]).reshape(values.shape[0], -1),)
 
     def log_prob(self, natural: Arrays, values: Values) -> Array:
-        (table,), codes = natural, dense(values).astype(int)
+        (table,) = natural
+        codes = dense(values).astype(int)
         if table.shape[-1] <= FEW:
             return super().log_prob(natural, values)
         known = (codes >= 0) & (codes < table.shape[-1])

@@ -43,7 +43,8 @@ class Multinomial(Family):
         self, rng: np.random.Generator, parameters: HostArrays, shares: np.ndarray, like: csr_array
     ) -> csr_array:
         """Word by word, so that the cost follows the length of the documents and not the vocabulary."""
-        (log_p,), lengths = parameters, _rounded(rng, like.sum(1))
+        (log_p,) = parameters
+        lengths = _rounded(rng, like.sum(1))
         state = rng.choice(len(shares), len(lengths), p=shares)
         row = np.repeat(np.arange(len(lengths)), lengths)
         word, owner = np.zeros(len(row), int), state[row]

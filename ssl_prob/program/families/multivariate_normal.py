@@ -43,7 +43,8 @@ class MultivariateNormal(Family):
         return Coefficients(((white[:, None] @ whiten)[:, 0], -0.5 * whiten.mT @ whiten), constant)
 
     def log_prob(self, natural: Arrays, values: Values) -> Array:
-        (linear, quadratic), x = natural, dense(values)
+        linear, quadratic = natural
+        x = dense(values)
         n, m = x.shape
         # Enough states to share the cost of writing out x xᵀ. Under `jax.export` n may be a symbol.
         if isinstance(n, int) and n >= 512 and 16 < m <= 4 * len(quadratic):
@@ -79,8 +80,11 @@ class MultivariateNormal(Family):
 
 def _by_upper_bands(quadratic: Array, x: Array) -> Array:
     """xᵀQx for each row and each Q, from four bands of x xᵀ that cover its upper triangle: 5/8 of the products."""
-    (n, m), symmetric, terms = x.shape, (quadratic + quadratic.mT) / 2, []
-    for start in range(0, m, width := -(-m // 4)):
+    n, m = x.shape
+    symmetric = (quadratic + quadratic.mT) / 2
+    terms = []
+    width = -(-m // 4)
+    for start in range(0, m, width):
         band, times = slice(start, start + width), np.where(np.arange(m - start) < width, 1, 2)
         products = (x[:, band, None] * x[:, None, start:]).reshape(n, -1)
         terms.append(products @ (symmetric[:, band, start:] * times).reshape(len(quadratic), -1).T)
@@ -103,8 +107,12 @@ def _tied_kernel(
 ) -> np.ndarray:
     """With Σ a = 0, the score of mean k is a_k (z - μ_k) and that of the covariance ½ (Σ a μ μᵀ - z mᵀ - m zᵀ)."""
     z, w, mu = (_whitened(v, loc.mean(0), tril) for v in (first.values, second.values, loc))
-    a, b, gram, dot = first.a, second.a, mu @ mu.T, pair.rows(z, w)
-    (m, along_z), (n, along_w) = ((a @ mu, (z @ mu.T)[:, None]), (b @ mu, (w @ mu.T)[:, None]))
+    a = first.a
+    b = second.a
+    gram = mu @ mu.T
+    dot = pair.rows(z, w)
+    m, along_z = (a @ mu, (z @ mu.T)[:, None])
+    n, along_w = (b @ mu, (w @ mu.T)[:, None])
     crossed = pair.directions(m, w[:, None]) * pair.directions(z[:, None], n)
     one = a / rows * (gram.diagonal() - along_z) + (a @ gram**2 / 2 - along_z * (a @ gram)) / rows.sum()
     other = b / rows * along_w + along_w * (b @ gram) / rows.sum()

@@ -31,6 +31,7 @@ from ssl_prob.runtime.internals.jaxprs import (
     opened,
     swapped,
     type_of,
+    unnamed,
     variables,
 )
 
@@ -228,8 +229,7 @@ def _scanned(eqn: JaxprEqn, body: Callable[..., list[Array]], values: list[Array
 def _rebuilt(
     jaxpr: Jaxpr, inputs: Sequence[Var], outputs: Sequence[Atom], equations: Sequence[JaxprEqn] | None = None
 ) -> Jaxpr:
-    debug_info = jaxpr.debug_info._replace(arg_names=None, result_paths=None)
-    return Jaxpr([], inputs, outputs, jaxpr.eqns if equations is None else equations, jaxpr.effects, debug_info)
+    return Jaxpr([], inputs, outputs, jaxpr.eqns if equations is None else equations, jaxpr.effects, unnamed(jaxpr))
 
 
 def _all_equations(jaxpr: AnyJaxpr) -> list[JaxprEqn]:

@@ -165,7 +165,8 @@ def _product(operands: list[np.ndarray], contracted: tuple, batch: tuple) -> np.
         moved = _over(sets, contracted).transpose(*batch, *free, *contracted)
         return moved.reshape(moved.shape[: len(batch) + len(free)])
 
-    (left, right), n = map(arranged, operands, contracted, batch), len(batch[0])
+    left, right = map(arranged, operands, contracted, batch)
+    n = len(batch[0])
     widened = np.expand_dims(right, tuple(range(n, left.ndim)))
     return _union(left.reshape(left.shape + (1,) * (right.ndim - n)), widened)
 
@@ -198,13 +199,16 @@ def _gather(sets: np.ndarray, indices: _Value, shape: tuple, numbers: Any, sizes
 
 def _scan(eqn: Any, given: list[_Value]) -> list[_Value]:
     """Step by step. What is scanned over, or stacked, has one more axis outside the body than inside."""
-    (body,), order = inner(eqn), -1 if eqn.params["reverse"] else 1
+    (body,) = inner(eqn)
+    order = -1 if eqn.params["reverse"] else 1
     inside: Any = opened(body)[0]
     shapes = [var.aval.shape for var in eqn.outvars]
     n_xs = sum(len(value.shape) > var.aval.ndim for value, var in zip(given, inside.invars, strict=True))
     n_carry = sum(len(shape) == atom.aval.ndim for shape, atom in zip(shapes, inside.outvars, strict=True))
     start = len(given) - n_xs
-    consts, carry, steps = given[: start - n_carry], given[start - n_carry : start], []
+    consts = given[: start - n_carry]
+    carry = given[start - n_carry : start]
+    steps = []
     for t in range(eqn.params["length"])[::order]:
         xs = [
             _Value(x.shape[1:], None if x.reads is None else x.sets[t, ...], None if x.known is None else x.known[t])

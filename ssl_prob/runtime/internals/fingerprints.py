@@ -1,5 +1,6 @@
 """What identifies a traced program, and its likelihood alone."""
 
+import uuid
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,6 +17,10 @@ class Fingerprints(NamedTuple):
     calls_python: bool  # then `whole` may miss a change
     likelihood: str
     hazards: frozenset[str]  # their kinds, in the likelihood
+
+    def unique_suffix(self) -> str:
+        """For a trace that may hide a change. By " at 0x" the compile cache knows what no other process can share."""
+        return f" at 0x{uuid.uuid4().hex}" if self.calls_python else ""
 
 
 def fingerprints(

@@ -58,7 +58,9 @@ def kinds(found: Hazards) -> frozenset[str]:
 def _kind(eqn: JaxprEqn, before: JaxprEqn | None, levels: list[int]) -> str | None:
     if not eqn.outvars:
         return None
-    name, first, result = eqn.primitive.name, eqn.invars[0], type_of(eqn.outvars[0])
+    name = eqn.primitive.name
+    first = eqn.invars[0]
+    result = type_of(eqn.outvars[0])
     if name == "convert_element_type" and levels[0] == GAPS and not jnp.issubdtype(result.dtype, jnp.inexact):
         return "gap"
     if name in COMPARISONS and GAPS in levels and first is not eqn.invars[1]:  # x != x is how isnan is written
@@ -101,9 +103,8 @@ def with_made_up(jaxpr: AnyJaxpr, found: Hazards, choice: int, *inputs: Array) -
         if kind == "call" and eqn.primitive.name in CALLS:
             return with_made_up(inner(eqn)[0], inside[0], choice, *values)
         if kind == "call":
-            others = {
-                id(called): _retraced(called, own, choice) for called, own in zip(inner(eqn), inside, strict=True)
-            }
+            pairs = zip(inner(eqn), inside, strict=True)
+            others = {id(called): _retraced(called, own, choice) for called, own in pairs}
             eqn = eqn.replace(params={key: swapped(value, others) for key, value in eqn.params.items()})
         elif kind == "index":
             values = [values[0], *_in_range(eqn, values[1:], choice)]
@@ -129,7 +130,6 @@ def _in_range(eqn: JaxprEqn, indices: list[Array], choice: int) -> list[Array]:
 
 
 def _retraced(jaxpr: AnyJaxpr, found: Hazards, choice: int) -> AnyJaxpr:
-    shapes = [
-        jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in map(type_of, opened(jaxpr)[0].invars)
-    ]
+    types = map(type_of, opened(jaxpr)[0].invars)
+    shapes = [jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in types]
     return jax.make_jaxpr(lambda *inputs: with_made_up(jaxpr, found, choice, *inputs))(*shapes)

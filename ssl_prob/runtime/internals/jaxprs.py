@@ -73,11 +73,15 @@ def downstream(jaxpr: Jaxpr, sources: Iterable[Var]) -> set[Var]:
     return reached
 
 
+def unnamed(jaxpr: Jaxpr) -> Any:
+    """Its debug information, for a jaxpr with other inputs and outputs."""
+    return jaxpr.debug_info._replace(arg_names=None, result_paths=None)
+
+
 def subgraph(jaxpr: Jaxpr, inputs: Sequence[Var], outputs: Sequence[Atom]) -> Graph:
     """The part of `jaxpr` that leads from `inputs` to `outputs`."""
     equations = needed(jaxpr, outputs, inputs)
-    debug_info = jaxpr.debug_info._replace(arg_names=None, result_paths=None)
-    part = Jaxpr([], list(inputs), list(outputs), equations, debug_info=debug_info)
+    part = Jaxpr([], list(inputs), list(outputs), equations, debug_info=unnamed(jaxpr))
     return Graph(digest(part), part)
 
 
@@ -168,8 +172,7 @@ def evaluate(jaxpr: AnyJaxpr, inputs: Sequence[V], step: Callable[[JaxprEqn, lis
 def applied(eqn: JaxprEqn, inputs: Sequence[V], within: AnyJaxpr) -> list[V]:
     """The results of one equation of the jaxpr `within`."""
     given = {atom: value for atom, value in zip(eqn.invars, inputs, strict=True) if isinstance(atom, Var)}
-    debug_info = opened(within)[0].debug_info._replace(arg_names=None, result_paths=None)
-    alone = Jaxpr([], list(given), list(eqn.outvars), [eqn], debug_info=debug_info)
+    alone = Jaxpr([], list(given), list(eqn.outvars), [eqn], debug_info=unnamed(opened(within)[0]))
     return jax.core.eval_jaxpr(alone, (), *given.values())
 
 
@@ -202,9 +205,8 @@ def dependencies(function: Callable[..., dict[K, Tree]], **arguments: Tree) -> t
         found[key] = {name for name, is_used in zip(inputs, used[-len(inputs) :], strict=True) if is_used}
     products = set()
     for name in arguments:
-        reached = downstream(
-            closed.jaxpr, [var for var, of in zip(closed.jaxpr.invars, inputs, strict=True) if of == name]
-        )
+        own = [var for var, of in zip(closed.jaxpr.invars, inputs, strict=True) if of == name]
+        reached = downstream(closed.jaxpr, own)
         factors = (variables(eqn.invars) for eqn in closed.jaxpr.eqns if eqn.primitive.name in _PRODUCTS)
         products |= {name for pair in factors if len(reached.intersection(pair)) > 1}
     return found, products
@@ -216,7 +218,7 @@ def _ancestries(jaxpr: Jaxpr, owners: list[Any], keys: Iterable[Any]) -> dict[An
     owned: dict[Any, list] = {key: [] for key in keys}
     for owner, atom in zip(owners, jaxpr.outvars, strict=True):
         owned[owner].append(atom)
-    parts, debug_info = {}, jaxpr.debug_info._replace(arg_names=None, result_paths=None)
+    parts, debug_info = {}, unnamed(jaxpr)
     for key, outputs in owned.items():
         steps, wanted = set[int](), variables(outputs)
         while wanted:

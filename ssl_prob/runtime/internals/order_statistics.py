@@ -39,7 +39,8 @@ def on_sorted(eqn: JaxprEqn, inputs: list[Any]) -> Sorted | Array | None:
 
 def _at_ranks(eqn: JaxprEqn, operand: Sorted, indices: Array) -> Array | None:
     """The result of a `gather`, or None unless it takes single ranks."""
-    (values, ends, axis), indexed = operand, eqn.params["dimension_numbers"].start_index_map
+    values, ends, axis = operand
+    indexed = eqn.params["dimension_numbers"].start_index_map
     if axis not in indexed or eqn.params["slice_sizes"][axis] != 1:
         return None
     moved = np.array(indices)

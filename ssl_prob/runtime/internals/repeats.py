@@ -13,7 +13,9 @@ from ssl_prob.runtime.internals.jaxprs import needed, opened
 def without_repeats(function: Callable[..., Tree]) -> Callable[..., Tree]:
     def call(*arguments: Tree) -> Tree:
         closed, results = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        (jaxpr, consts), same, first = opened(closed), dict[Var, Var](), dict[Any, Any]()
+        jaxpr, consts = opened(closed)
+        same = dict[Var, Var]()
+        first = dict[Any, Any]()
 
         def renamed(atoms: list) -> list:
             return [same.get(atom, atom) if isinstance(atom, Var) else atom for atom in atoms]

@@ -25,19 +25,20 @@ MAX_UNROLLED = 4  # steps that a carry may take to reach its final shape
 _in_plate = numpyro.plate.process_message
 
 
-class Step(NamedTuple):
+class ScanStep(NamedTuple):
     position: Array  # along the first axis of the site's stacked value
     length: int
 
 
-def step_of(site: Mapping) -> Step | None:
+def step_of(site: Mapping) -> ScanStep | None:
     """For a site that is being sampled in the body of a scan."""
     if site["type"] != "sample" or not in_scan(site):
         return None
     if "_steps" not in site["infer"]:
         raise ProgramError(f"Site '{site['name']}' is in a scan within a scan. Write one of them as a Python loop.")
-    (length, reverse), count = site["infer"]["_steps"], site["infer"]["_scan_current_index"]
-    return Step(length - 1 - count if reverse else count, length)
+    length, reverse = site["infer"]["_steps"]
+    count = site["infer"]["_scan_current_index"]
+    return ScanStep(length - 1 - count if reverse else count, length)
 
 
 @contextlib.contextmanager

@@ -65,9 +65,8 @@ def evaluate_sparse(
         if name == "broadcast_in_dim" and tuple(eqn.params["broadcast_dimensions"]) != (0,):
             return [like_x(inputs[0])]
         if name in ELEMENTWISE:
-            return [
-                Filled(*(eqn.primitive.bind(*part, **eqn.params) for part in zip(*map(like_x, inputs), strict=True)))
-            ]
+            parts = zip(*map(like_x, inputs), strict=True)
+            return [Filled(*(eqn.primitive.bind(*part, **eqn.params) for part in parts))]
         if name == "reduce_sum" and tuple(eqn.params["axes"]) == (1,) and frequency is None:
             stored, fill = inputs[0]
             row = np.repeat(np.arange(n), np.diff(x.indptr))

@@ -81,7 +81,8 @@ def at_products(
         if eqn.primitive.name != "dot_general":
             return None
         side = int(eqn.invars[1] is x)
-        (contracted, batch), operand = eqn.params["dimension_numbers"], eqn.invars[1 - side]
+        contracted, batch = eqn.params["dimension_numbers"]
+        operand = eqn.invars[1 - side]
         if tuple(contracted[side]) != (1,) or batch[side] or per_row.intersection(variables([operand])):
             return None
         operands.append(operand)

@@ -10,10 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.extend.core import JaxprEqn
-from scipy.sparse import issparse
 
 from ssl_prob.runtime.arrays import AnyArray
-from ssl_prob.runtime.blocks import BLOCK_NUMBERS, Matrix
+from ssl_prob.runtime.blocks import BLOCK_NUMBERS, Matrix, as_dense
 from ssl_prob.runtime.frequency import Frequency, taken
 from ssl_prob.runtime.internals.jaxprs import AnyJaxpr, Graph, inner, interpret, type_of
 from ssl_prob.runtime.internals.order_statistics import Sorted, on_sorted, sorted_rows
@@ -51,8 +50,7 @@ def evaluate_in_blocks(
     def passed(function: Callable[[Array, Array | None], Array]) -> Iterator[np.ndarray]:
         compiled = jax.jit(function)
         for rows in (slice(start, start + step) for start in range(0, x.shape[0], step)):
-            block = x[rows].toarray() if issparse(x) else np.asarray(x[rows], float)
-            yield np.asarray(compiled(block, taken(frequency, rows)))
+            yield np.asarray(compiled(as_dense(x[rows]), taken(frequency, rows)))
 
     def on_block(eqn: JaxprEqn, inputs: list[Any], block: Array, weight: Array | None = None) -> Array:
         sizes = {k: tuple(len(block) if s == n else s for s in v) for k, v in eqn.params.items() if k in SIZES}
