@@ -25,10 +25,10 @@ from scipy.special import log_softmax, logsumexp
 
 from ssl_prob.inference.estimate import Settings, weighted
 from ssl_prob.labels.evidence import Likelihoods
-from ssl_prob.program.bind import bind, require_finite
+from ssl_prob.program.checks.bind import bind, require_finite
+from ssl_prob.program.checks.verify import verify
 from ssl_prob.program.prior import constrain, prior_of
-from ssl_prob.program.read import read
-from ssl_prob.program.verify import verify
+from ssl_prob.program.reading.read import read
 from ssl_prob.runtime.compiling import _compiler_options
 from ssl_prob.runtime.precision import in_float64
 

@@ -15,7 +15,7 @@ from scipy.stats import norm
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
 
 import ssl_prob as sp
-from ssl_prob.inference import em as solver
+from ssl_prob.inference.solvers import em as solver
 
 BLOBS, TWO, COUNTS = programs.blobs(), programs.blobs(k=2), programs.counts()
 CASES = {

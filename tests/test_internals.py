@@ -221,7 +221,7 @@ def on_blocks(streaming):
         np.testing.assert_allclose(streaming.evaluate_in_blocks(graph, constants, X), expected)
 
 
-@relies_on("order_statistics", "the sort and the gathers that a median traces to")
+@relies_on("streaming", "the sort and the gathers that a median traces to")
 def weighted_median(_):
     from ssl_prob.runtime.internals import splitting, streaming
 
@@ -258,15 +258,15 @@ def marked_batches_in_pieces(lapack):
     assert ("while" in lowered.as_text()) == jax.__version__.startswith("0.10.")
 
 
-@relies_on("transforms", "jax.core.eval_context or get_opaque_trace_state")
-def plain_arrays_under_jit(transforms):
+@relies_on("settings", "jax.core.eval_context or get_opaque_trace_state")
+def plain_arrays_under_jit(settings):
     def doubled(a):
-        assert transforms.in_transform()
-        with transforms.untransformed():
+        assert settings.in_transform()
+        with settings.untransformed():
             two = float(jnp.ones(2).sum())
         return a * two
 
-    assert jax.jit(doubled)(3.0) == 6 and not transforms.in_transform()
+    assert jax.jit(doubled)(3.0) == 6 and not settings.in_transform()
 
 
 @relies_on("dtypes", "jax._src.dtypes.canonicalize_value")
@@ -342,9 +342,9 @@ def elements_that_are_read(elements):
     assert unknown[0][1] == {1, 4, 7} and unknown[1][0, 0] == set(range(9))
 
 
-@relies_on("repeats", "Jaxpr.replace, or that an equation's parameters can be hashed")
-def repeated_steps(repeats):
-    shorter = repeats.without_repeats(lambda a: sum(jnp.sin(a * (t % 2)) + jnp.arange(2.0)[t % 2] for t in range(6)))
+@relies_on("jaxprs", "Jaxpr.replace, or that an equation's parameters can be hashed")
+def repeated_steps(jaxprs):
+    shorter = jaxprs.without_repeats(lambda a: sum(jnp.sin(a * (t % 2)) + jnp.arange(2.0)[t % 2] for t in range(6)))
     assert str(jax.make_jaxpr(shorter)(1.0)).count("sin") == 2 and np.isclose(shorter(1.0), 3 * np.sin(1) + 3)
 
 

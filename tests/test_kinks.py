@@ -12,8 +12,8 @@ from sklearn.datasets import load_breast_cancer, make_moons
 from sklearn.linear_model import LogisticRegression
 
 import ssl_prob as sp
-from ssl_prob.inference import bfgs, orthants
 from ssl_prob.inference.solver import Stop
+from ssl_prob.inference.solvers import bfgs, orthants
 from ssl_prob.runtime.precision import in_float64
 
 CANCER = load_breast_cancer(return_X_y=True)

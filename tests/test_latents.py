@@ -12,8 +12,8 @@ from numpyro.infer.reparam import LocScaleReparam
 from scipy import integrate, special, stats
 
 import ssl_prob as sp
-from ssl_prob.program.bind import bind
-from ssl_prob.program.read import read
+from ssl_prob.program.checks.bind import bind
+from ssl_prob.program.reading.read import read
 
 RNG = np.random.default_rng(0)
 TRUTH = np.arange(150) % 2

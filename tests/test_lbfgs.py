@@ -7,8 +7,8 @@ from scipy.special import expit
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
 
-from ssl_prob.inference import bfgs, lbfgs
 from ssl_prob.inference.solver import Stop
+from ssl_prob.inference.solvers import bfgs, lbfgs
 from ssl_prob.runtime.precision import in_float64
 
 

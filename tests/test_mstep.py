@@ -8,7 +8,7 @@ import programs
 import pytest
 
 import ssl_prob as sp
-from ssl_prob.inference import em, mstep
+from ssl_prob.inference.solvers import em, mstep
 from ssl_prob.runtime.precision import in_float64
 
 X, TRUTH, _ = programs.blobs(d=2, k=2)

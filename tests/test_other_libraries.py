@@ -19,7 +19,7 @@ from scipy.sparse import csr_array
 
 import ssl_prob as sp
 from ssl_prob.errors import FitWarning, collected_warnings, ignoring_warning, warn
-from ssl_prob.inference.start import _clusters
+from ssl_prob.inference.solvers.start import _clusters
 from ssl_prob.runtime import threads
 from ssl_prob.storage.tables import read_table
 

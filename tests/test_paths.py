@@ -15,12 +15,12 @@ import ssl_prob as sp
 from ssl_prob.inference.estimate import Settings, weighted
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program import pool as pools
-from ssl_prob.program.bind import bind
+from ssl_prob.program.checks.bind import bind
+from ssl_prob.program.densities.paths import General
 from ssl_prob.program.families.multivariate_normal import MultivariateNormal
-from ssl_prob.program.paths import General
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import constrain, prior_of
-from ssl_prob.program.read import read
+from ssl_prob.program.reading.read import read
 from ssl_prob.runtime.precision import in_float64
 
 

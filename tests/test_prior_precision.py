@@ -10,9 +10,9 @@ import pytest
 import ssl_prob as sp
 from ssl_prob.information import curvature
 from ssl_prob.information.scores import point_at
-from ssl_prob.program.bind import bind
+from ssl_prob.program.checks.bind import bind
 from ssl_prob.program.prior import prior_of
-from ssl_prob.program.read import read
+from ssl_prob.program.reading.read import read
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.selection import spaces
 from ssl_prob.selection.probes import prior_times

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from ssl_prob.inference.solver import Step, solve
-from ssl_prob.runtime import blas, progress, threads
+from ssl_prob.runtime import progress, threads
 
 
 class Endless:
@@ -73,10 +73,10 @@ def test_short_work_shows_nothing(monkeypatch):
 
 def test_blas_has_one_thread_until_the_last_holder_leaves():
     def counts():
-        return {library["num_threads"] for library in blas._controller().select(user_api="blas").info()}
+        return {library["num_threads"] for library in threads._controller().select(user_api="blas").info()}
 
-    with blas._controller().limit(limits=2, user_api="blas"):
-        before, first, second = counts(), blas.one_blas_thread(), blas.one_blas_thread()
+    with threads._controller().limit(limits=2, user_api="blas"):
+        before, first, second = counts(), threads.one_blas_thread(), threads.one_blas_thread()
         first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
         assert counts() <= {1}
         second.__exit__(None, None, None)

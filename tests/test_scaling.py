@@ -21,7 +21,7 @@ from test_paths import objective_at
 import ssl_prob as sp
 from ssl_prob.inference import objective as objectives
 from ssl_prob.program import pool, prior
-from ssl_prob.program.read import read
+from ssl_prob.program.reading.read import read
 from ssl_prob.runtime import precision
 from ssl_prob.runtime.internals import streaming
 from ssl_prob.runtime.precision import in_float64

@@ -15,7 +15,7 @@ from scipy.stats import spearmanr
 import ssl_prob as sp
 from ssl_prob.errors import FitWarning
 from ssl_prob.information.curvature import prior_precision
-from ssl_prob.information.sampling import priority_sample
+from ssl_prob.information.nodes import priority_sample
 from ssl_prob.information.scores import conditional_directions, equally_weighted, point_at, scores
 from ssl_prob.selection import spaces
 

@@ -21,13 +21,13 @@ from scipy.stats import norm
 from sequences import forward, gaussian, label, sample, table, weights
 
 import ssl_prob as sp
-from ssl_prob.program import elimination
-from ssl_prob.program import read as reading
-from ssl_prob.program.bind import bind
+from ssl_prob.program.checks.bind import bind
+from ssl_prob.program.checks.verify import verify
 from ssl_prob.program.draw import draw, require_drawable
 from ssl_prob.program.prior import constrain, prior_of
-from ssl_prob.program.read import read
-from ssl_prob.program.verify import verify
+from ssl_prob.program.reading import elimination
+from ssl_prob.program.reading import read as reading
+from ssl_prob.program.reading.read import read
 from ssl_prob.runtime import compiling
 from ssl_prob.runtime.precision import in_float64
 

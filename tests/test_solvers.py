@@ -11,14 +11,15 @@ from scipy.optimize import rosen, rosen_der
 from scipy.special import logsumexp
 
 import ssl_prob as sp
-from ssl_prob.inference import em, lbfgs, margin, shares
+from ssl_prob.inference import margin, shares
 from ssl_prob.inference.estimate import Settings, weighted
-from ssl_prob.inference.map import Minibatch
 from ssl_prob.inference.solver import Step, Stop, solve
+from ssl_prob.inference.solvers import em, lbfgs
+from ssl_prob.inference.solvers.map import Minibatch
 from ssl_prob.labels.evidence import Likelihoods
-from ssl_prob.program.bind import bind
+from ssl_prob.program.checks.bind import bind
 from ssl_prob.program.prior import prior_of
-from ssl_prob.program.read import read
+from ssl_prob.program.reading.read import read
 from ssl_prob.runtime.precision import in_float64
 
 RNG = np.random.default_rng(0)

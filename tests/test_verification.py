@@ -18,10 +18,10 @@ from scipy.stats import norm
 from sklearn.linear_model import LogisticRegression
 
 import ssl_prob as sp
-from ssl_prob.program import verify
-from ssl_prob.program.bind import bind
+from ssl_prob.program.checks import verify
+from ssl_prob.program.checks.bind import bind
 from ssl_prob.program.families.poisson import Poisson
-from ssl_prob.program.read import read
+from ssl_prob.program.reading.read import read
 from ssl_prob.runtime.precision import in_float64
 
 X, TRUTH, Y = programs.blobs(k=2, spread=1.0, n_labeled=60)

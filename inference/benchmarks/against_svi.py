@@ -20,7 +20,7 @@ import ssl_prob as sp
 from inference import common
 from ssl_prob.inference.estimate import Settings, weighted
 from ssl_prob.labels.evidence import Likelihoods
-from ssl_prob.program.bind import bind
+from ssl_prob.program.checks.bind import bind
 from ssl_prob.runtime.compiling import recent
 from ssl_prob.runtime.precision import in_float64
 

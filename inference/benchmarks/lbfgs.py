@@ -26,15 +26,15 @@ import ssl_prob as sp
 from inference.benchmarks.workloads import gaussian_rows, non_conjugate
 from models.neural_network import neural_network
 from models.student_t import student_t
-from ssl_prob.inference import lbfgs
 from ssl_prob.inference.estimate import MAX_STEPS, TOL, Settings, weighted
-from ssl_prob.inference.map import coordinates
 from ssl_prob.inference.objective import Objective
-from ssl_prob.inference.start import start
+from ssl_prob.inference.solvers import lbfgs
+from ssl_prob.inference.solvers.map import coordinates
+from ssl_prob.inference.solvers.start import start
 from ssl_prob.labels.evidence import UNLABELED, Likelihoods
-from ssl_prob.program.bind import bind
+from ssl_prob.program.checks.bind import bind
 from ssl_prob.program.prior import prior_of
-from ssl_prob.program.read import read, specialised
+from ssl_prob.program.reading.read import read, specialised
 from ssl_prob.runtime.precision import in_float64
 
 REPEATS, MOST_EVALUATIONS = 3, 20_000

@@ -27,16 +27,16 @@ from ssl_prob.information.summary import Information
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.labels.reading import Targets, read_labels, read_responses
 from ssl_prob.labels.weights import apply_weights
-from ssl_prob.program.bind import bind, likely_cause
+from ssl_prob.program.checks.bind import bind, likely_cause
+from ssl_prob.program.checks.masks import hidden_labels, require_present_rows
+from ssl_prob.program.checks.verify import verify
+from ssl_prob.program.densities.guide import with_guide
 from ssl_prob.program.draw import draw, has_censored_response, require_drawable, require_uncensored_response
-from ssl_prob.program.guide import with_guide
-from ssl_prob.program.masks import hidden_labels, require_present_rows
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import constrain, prior_of
 from ssl_prob.program.program import Program
-from ssl_prob.program.read import read_to_match, specialised
+from ssl_prob.program.reading.read import read_to_match, specialised
 from ssl_prob.program.trace import Model
-from ssl_prob.program.verify import verify
 from ssl_prob.runtime.precision import in_float64
 
 PROMISES = "risk_labeled_only", "risk", "risk_error", "gain_ratio", "equivalent_labels"  # columns of `compare`

@@ -35,16 +35,16 @@ from ssl_prob.labels.reading import Targets, check_pairing, read_likelihoods, re
 from ssl_prob.labels.tags import is_tags
 from ssl_prob.labels.types import BINARY
 from ssl_prob.labels.weights import apply_weights
-from ssl_prob.program.bind import bind
-from ssl_prob.program.faults import misuses
-from ssl_prob.program.guide import with_guide
+from ssl_prob.program.checks.bind import bind
+from ssl_prob.program.checks.faults import misuses
+from ssl_prob.program.checks.verify import verify
+from ssl_prob.program.densities.guide import with_guide
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.program import Program
-from ssl_prob.program.read import as_binary, read, require_program, specialised
+from ssl_prob.program.reading.read import as_binary, read, require_program, specialised
+from ssl_prob.program.reading.structure import Structure
 from ssl_prob.program.signature import INDICATOR, receivers_of
-from ssl_prob.program.structure import Structure
 from ssl_prob.program.trace import Call, Model
-from ssl_prob.program.verify import verify
 from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.runtime.reuse import Reusable, applied, reusable

@@ -13,10 +13,10 @@ from ssl_prob.features.pretrained.model import Pretrained
 from ssl_prob.inference.effects.sites import integrated_sites
 from ssl_prob.inference.estimate import Settings
 from ssl_prob.inference.fitted import name_of
-from ssl_prob.inference.map import default_optimizer
+from ssl_prob.inference.solvers.map import default_optimizer
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.program import Program
-from ssl_prob.program.read import require_program
+from ssl_prob.program.reading.read import require_program
 from ssl_prob.program.trace import Model, Params
 
 ANNEALING = (0.01, 0.03, 0.1, 0.3)  # inverse temperatures

@@ -37,7 +37,7 @@ from ssl_prob.inference.fitted import restored
 from ssl_prob.inference.protocol import Fitted
 from ssl_prob.models.linear import log_odds
 from ssl_prob.models.normal import isotropic
-from ssl_prob.program.guide import with_guide
+from ssl_prob.program.densities.guide import with_guide
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.layout import Argument
 from ssl_prob.storage import archive

@@ -11,8 +11,8 @@ from ssl_prob.features.named import names_in
 from ssl_prob.inference.estimate import Settings
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.labels.evidence import Likelihoods
-from ssl_prob.program import indicator
-from ssl_prob.program.masks import hidden_labels
+from ssl_prob.program.checks import indicator
+from ssl_prob.program.checks.masks import hidden_labels
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.program import Program
 from ssl_prob.program.signature import INDICATOR, takes_indicator

@@ -27,15 +27,15 @@ from ssl_prob.information.risk import Sample
 from ssl_prob.information.summary import WIDE, entries
 from ssl_prob.information.traced_nodes import Expectation, expectation_for
 from ssl_prob.labels.weights import apply_weights
-from ssl_prob.program.bind import bind
+from ssl_prob.program.checks.bind import bind
+from ssl_prob.program.checks.verify import verify
+from ssl_prob.program.densities.guide import with_guide
+from ssl_prob.program.densities.paths import General
 from ssl_prob.program.families import Values
-from ssl_prob.program.guide import with_guide
-from ssl_prob.program.paths import General
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, prior_of
-from ssl_prob.program.read import read, require_unchanged, specialised
+from ssl_prob.program.reading.read import read, require_unchanged, specialised
 from ssl_prob.program.trace import Model, Params
-from ssl_prob.program.verify import verify
 from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.compiling import jit_with
 from ssl_prob.runtime.internals.dtypes import separate_conversions

@@ -11,8 +11,8 @@ from jax import Array
 from scipy.sparse import csr_array, issparse
 
 from ssl_prob.features.encoder import FeatureMap, Rows
+from ssl_prob.program.densities.paths import General, lower
 from ssl_prob.program.families import Values
-from ssl_prob.program.paths import General, lower
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.program import Program
 from ssl_prob.program.rows import chunked_x

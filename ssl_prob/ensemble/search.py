@@ -23,10 +23,10 @@ from ssl_prob.inference.fitting import fit_of
 from ssl_prob.inference.learner import Folds, Learner
 from ssl_prob.labels.evidence import UNLABELED, Likelihoods
 from ssl_prob.models import multinomial
-from ssl_prob.program.paths import lower
+from ssl_prob.program.densities.paths import lower
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import prior_of
-from ssl_prob.program.read import read
+from ssl_prob.program.reading.read import read
 from ssl_prob.runtime.frequency import Frequency, cases, or_ones
 from ssl_prob.runtime.reuse import Reusable, rows_at
 from ssl_prob.runtime.threads import together

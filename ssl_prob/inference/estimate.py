@@ -9,13 +9,13 @@ from scipy.optimize import linear_sum_assignment
 
 from ssl_prob.errors import ProgramError
 from ssl_prob.inference.effects.maximise import maximise_marginal
-from ssl_prob.inference.em import em
-from ssl_prob.inference.kinks import prior_kinks
-from ssl_prob.inference.map import Minibatch, full_batch
 from ssl_prob.inference.objective import HARD, Objective, objective_of
 from ssl_prob.inference.solver import Estimate, Stop, solve
-from ssl_prob.inference.start import RoughFit, fit_to, start
-from ssl_prob.inference.variational import maximise_bound
+from ssl_prob.inference.solvers.em import em
+from ssl_prob.inference.solvers.kinks import prior_kinks
+from ssl_prob.inference.solvers.map import Minibatch, full_batch
+from ssl_prob.inference.solvers.start import RoughFit, fit_to, start
+from ssl_prob.inference.solvers.variational import maximise_bound
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior

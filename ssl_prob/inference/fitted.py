@@ -20,20 +20,20 @@ from ssl_prob.inference.export import Sampling, to_arviz
 from ssl_prob.inference.learner import Learner
 from ssl_prob.inference.protocol import Encoded, Part, Recipe
 from ssl_prob.inference.sandwich import sandwich_errors
-from ssl_prob.inference.variational import class_bounds
+from ssl_prob.inference.solvers.variational import class_bounds
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.labels.reading import Targets, read_likelihoods, read_responses
 from ssl_prob.labels.weights import Weighted, apply_weights
-from ssl_prob.program.bind import bind, require_finite
-from ssl_prob.program.density import IMPOSSIBLE
+from ssl_prob.program.checks.bind import bind, require_finite
+from ssl_prob.program.checks.masks import hidden_labels, masks_labels
+from ssl_prob.program.checks.reread import densities, reread
 from ssl_prob.program.deterministic import at_estimate
 from ssl_prob.program.draw import mean_responses
-from ssl_prob.program.masks import hidden_labels, masks_labels
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, log_prior, prior_of, restored_prior
 from ssl_prob.program.program import Program
-from ssl_prob.program.read import require_unchanged
-from ssl_prob.program.reread import densities, reread
+from ssl_prob.program.reading.read import require_unchanged
+from ssl_prob.program.site_density import IMPOSSIBLE
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.precision import in_float64

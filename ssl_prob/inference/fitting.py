@@ -12,9 +12,9 @@ from ssl_prob.inference.integration import checked_integral
 from ssl_prob.inference.objective import Objective
 from ssl_prob.inference.solver import Estimate, Stop
 from ssl_prob.labels.evidence import Likelihoods
-from ssl_prob.program.bind import likely_cause
+from ssl_prob.program.checks.bind import likely_cause
+from ssl_prob.program.checks.faults import collapsed, misuses, vanished
 from ssl_prob.program.deterministic import at_estimate
-from ssl_prob.program.faults import collapsed, misuses, vanished
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, centre, prior_of, rows_seen, unconstrain
 from ssl_prob.program.trace import Params

@@ -15,7 +15,7 @@ from numpyro.distributions import constraints
 from ssl_prob.inference.estimate import Settings, weighted
 from ssl_prob.inference.objective import Objective
 from ssl_prob.labels.evidence import Likelihoods
-from ssl_prob.program.faults import collapsed
+from ssl_prob.program.checks.faults import collapsed
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, constrain, spread, unconstrain
 from ssl_prob.program.rows import MIN_ROWS

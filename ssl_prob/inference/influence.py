@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from ssl_prob.inference.objective import Objective, Tilt, row_log_likelihood
-from ssl_prob.program.paths import General
+from ssl_prob.program.densities.paths import General
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.rows import Rows, chunk_size, chunked_x, make_rows
 from ssl_prob.runtime.blocks import as_dense

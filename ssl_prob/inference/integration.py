@@ -9,11 +9,11 @@ from jax import Array
 from scipy.special import softmax
 
 from ssl_prob.errors import ProgramError, warn
-from ssl_prob.program.continuous import Continuous
-from ssl_prob.program.density import IMPOSSIBLE
-from ssl_prob.program.inner import Integrand
-from ssl_prob.program.paths import General
+from ssl_prob.program.densities.continuous import Continuous
+from ssl_prob.program.densities.paths import General
 from ssl_prob.program.pool import Pool
+from ssl_prob.program.program import Integrand
+from ssl_prob.program.site_density import IMPOSSIBLE
 from ssl_prob.program.trace import LABEL, Params, SiteValues
 from ssl_prob.runtime.blocks import as_dense
 from ssl_prob.runtime.compiling import jit

@@ -16,14 +16,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssl_prob.inference.lbfgs import ROUNDING
 from ssl_prob.inference.shares import share_offsets
+from ssl_prob.inference.solvers.lbfgs import ROUNDING
 from ssl_prob.labels.evidence import FIRST_PARTIAL, UNLABELED, Likelihoods
-from ssl_prob.program.density import IMPOSSIBLE
-from ssl_prob.program.paths import General
+from ssl_prob.program.densities.paths import General
 from ssl_prob.program.pool import Pool, WeightedPool
 from ssl_prob.program.prior import Prior, constrain
 from ssl_prob.program.rows import Rows
+from ssl_prob.program.site_density import IMPOSSIBLE
 from ssl_prob.program.trace import Params
 from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.blocks import total

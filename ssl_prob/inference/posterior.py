@@ -15,12 +15,12 @@ from numpyro.diagnostics import split_gelman_rubin
 from numpyro.infer import MCMC, NUTS
 
 from ssl_prob.errors import warn
-from ssl_prob.inference.lbfgs import maximise
-from ssl_prob.inference.map import coordinates
 from ssl_prob.inference.objective import Objective, Tilt, log_likelihood, row_log_likelihood
+from ssl_prob.inference.solvers.lbfgs import maximise
+from ssl_prob.inference.solvers.map import coordinates
 from ssl_prob.information.dense import inverse_root, scaled_eigen
 from ssl_prob.labels.evidence import UNLABELED
-from ssl_prob.program.paths import General
+from ssl_prob.program.densities.paths import General
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.rows import Rows
 from ssl_prob.program.trace import Params

@@ -8,12 +8,14 @@ For small samples each row's term is divided by 1 - its leverage (MacKinnon and 
 and the error is widened so that ±1.96 errors is Student's interval (after Bell and McCaffrey, 2002).
 """
 
+import functools
 import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 from jax import Array
 from numpyro.distributions import constraints
 from scipy import optimize, stats
@@ -25,14 +27,16 @@ from ssl_prob.inference.objective import Objective, Tilt
 from ssl_prob.inference.posterior import MAX_DENSE
 from ssl_prob.information.curvature import site_jacobian
 from ssl_prob.labels.evidence import Likelihoods
-from ssl_prob.program.bind import require_finite
-from ssl_prob.program.paths import General
+from ssl_prob.program.checks.bind import require_finite
+from ssl_prob.program.densities.paths import General
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, unconstrain
+from ssl_prob.program.program import Program
 from ssl_prob.program.rows import Rows
-from ssl_prob.program.spread import spread_sites
-from ssl_prob.program.trace import Params
+from ssl_prob.program.trace import Params, run
+from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.compiling import jit
+from ssl_prob.runtime.internals.jaxprs import dependencies
 
 WEAK, FLAT, NULL = 1e-3, 1e-7, 1e-14  # curvatures, in units where each coordinate's own is 1
 NUDGE = 0.02  # standard errors: a smooth objective is quadratic over such a step
@@ -294,3 +298,28 @@ def _by_site(prior: Prior, entries: np.ndarray) -> Params:
     shapes = prior.program.parameters
     pieces = np.split(entries, np.cumsum(list(map(math.prod, shapes.values())))[:-1])
     return {name: piece.reshape(shape) for (name, shape), piece in zip(shapes.items(), pieces, strict=True)}
+
+
+@functools.lru_cache(maxsize=8)
+def spread_sites(program: Program) -> set[str]:
+    """The sites that reach the rows only beside a `loc`: as a scale, a covariance or degrees of freedom."""
+    names = list(program.parameters)
+
+    def arguments(**given: Array) -> dict[str, Tree]:
+        params: Params = {name: given[f"site{i}"] for i, name in enumerate(names)}
+        sites = run(program.call, params, jnp.zeros((1, program.n_columns)), program.first_state())
+        distributions = [sites[name]["fn"] for name in program.row_sites]
+        return {"any": jax.tree.leaves(distributions), "location": [_location(each) for each in distributions]}
+
+    reads = dependencies(arguments, **{f"site{i}": zeros for i, zeros in enumerate(program.zeros().values())})[0]
+    return {name for i, name in enumerate(names) if f"site{i}" in reads["any"] - reads["location"]}
+
+
+def _location(distribution: dist.Distribution) -> Tree:
+    """Its `loc`, or all its arguments if it has none."""
+    inner = distribution
+    while not hasattr(inner, "loc") and hasattr(inner, "base_dist"):
+        if isinstance(inner, dist.TransformedDistribution):
+            break
+        inner = inner.base_dist
+    return inner.loc if hasattr(inner, "loc") else jax.tree.leaves(distribution)

@@ -13,14 +13,14 @@ from jax import Array
 from scipy.sparse import issparse
 from scipy.special import log_softmax, logsumexp, softmax
 
-from ssl_prob.inference.em import em
-from ssl_prob.inference.lbfgs import SMALL
-from ssl_prob.inference.map import full_batch
 from ssl_prob.inference.objective import Objective, objective_of
+from ssl_prob.inference.solvers.em import em
+from ssl_prob.inference.solvers.lbfgs import SMALL
+from ssl_prob.inference.solvers.map import full_batch
 from ssl_prob.information.dense import Parts, whitener
 from ssl_prob.information.naming import NOTHING_TO_NAME, Naming, naming_of
+from ssl_prob.information.nodes import priority_sample
 from ssl_prob.information.risk import Sample, expected_hessian
-from ssl_prob.information.sampling import priority_sample
 from ssl_prob.information.scores import Nodes, Point, equally_weighted, log_joint
 from ssl_prob.labels.evidence import UNLABELED, Likelihoods
 from ssl_prob.program.draw import draw, draw_in_state

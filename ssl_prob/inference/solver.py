@@ -6,14 +6,18 @@ neither the objective nor what the parameters are.
 """
 
 import math
+from collections.abc import Callable
 from enum import StrEnum
 from typing import Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
 
 from ssl_prob.runtime.interrupts import checkpoint
 from ssl_prob.runtime.progress import counting
 
 P = TypeVar("P")  # the parameters: an array, or any tree of them
 S = TypeVar("S")  # a solver's state
+Function = Callable[[np.ndarray], tuple[float, np.ndarray]]  # u -> value, gradient
 
 
 class Stop(StrEnum):
@@ -71,3 +75,28 @@ def solve(solver: Solver[P, S], start: P, max_steps: int) -> Estimate[P]:
     if not math.isfinite(history[-1]):
         converged, stop = False, Stop.NOT_FINITE
     return Estimate(solver.params(state), history, bool(converged), stop or Stop.MAX_STEPS)
+
+
+def wolfe_step(
+    function: Function, z: np.ndarray, value: float, gradient: np.ndarray, direction: np.ndarray
+) -> tuple[np.ndarray, float, np.ndarray] | None:
+    """A step that meets the weak Wolfe conditions, by bisection, which kinks and NaN do not upset."""
+    slope = _dot(gradient, direction)
+    low, high, step, best = 0.0, np.inf, 1.0, None
+    for _ in range(50):
+        if not step * slope > 1e-16 * max(abs(value), 1):
+            break
+        point = z + step * direction
+        new_value, new_gradient = function(point)
+        if np.isfinite(new_value) and new_value > value + 1e-4 * step * slope and np.isfinite(new_gradient).all():
+            low, best = step, (point, new_value, new_gradient)
+            if _dot(new_gradient, direction) <= 0.9 * slope:
+                break
+        else:
+            high = step
+        step = 4 * step if high == np.inf else (low + high) / 2 if low else high / 4
+    return best
+
+
+def _dot(a: np.ndarray, b: np.ndarray) -> float:
+    return np.einsum("i,i", a, b)  # BLAS would wake threads that then spin beside XLA's

@@ -15,9 +15,9 @@ from scipy.sparse import issparse
 
 from ssl_prob.information.curvature import columns_of
 from ssl_prob.information.scores import Point
+from ssl_prob.program.densities.paths import Exponential, General, Natural
 from ssl_prob.program.draw import observed_values
 from ssl_prob.program.families import Coefficients
-from ssl_prob.program.paths import Exponential, General, Natural
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.trace import Params
 from ssl_prob.runtime.blocks import Matrix

@@ -7,8 +7,7 @@ from scipy.special import softmax
 
 from ssl_prob.information.complete import complete_information
 from ssl_prob.information.dense import Dense
-from ssl_prob.information.nodes import MAX_CONDITIONS, drawn, grids
-from ssl_prob.information.sampling import priority_sample
+from ssl_prob.information.nodes import MAX_CONDITIONS, drawn, grids, priority_sample
 from ssl_prob.information.scores import (
     NOT_FINITE,
     Nodes,

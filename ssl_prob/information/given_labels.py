@@ -15,8 +15,8 @@ from ssl_prob.information.not_at_random import InformationNotAtRandom, Mechanism
 from ssl_prob.information.risk import Sample
 from ssl_prob.information.scores import Nodes, Point, scores
 from ssl_prob.information.summary import Information
+from ssl_prob.program.densities.paths import General
 from ssl_prob.program.families import Values
-from ssl_prob.program.paths import General
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.rows import chunk_size, each_chunk
 from ssl_prob.program.trace import LABEL

@@ -12,10 +12,11 @@ from scipy.sparse import issparse
 from scipy.special import expit, logit, logsumexp
 
 from ssl_prob.information.scores import Nodes, Point, equally_weighted, log_joint
+from ssl_prob.program.densities.paths import General
 from ssl_prob.program.draw import draw, observed_values
-from ssl_prob.program.paths import General
 from ssl_prob.program.program import Observed
 from ssl_prob.runtime.blocks import Matrix
+from ssl_prob.runtime.processes import ONE_PROCESS, ProcessGroup
 
 MAX_NODES = 2**18
 MAX_CONDITIONS = 2**15  # rows of a large pool that stand for its covariates, totals and gaps
@@ -140,3 +141,27 @@ def _sinh_rule(site: Observed, seen: np.ndarray, n: int, shift: float) -> tuple[
         return low + (high - low) * expit(t[inside]), (volume * (high - low) * expit(t) * expit(-t))[inside]
     inside = np.abs(t - np.median(seen)) < 100
     return low + np.exp(t[inside]), volume[inside] * np.exp(t[inside])
+
+
+def largest(values: np.ndarray, count: int) -> np.ndarray:
+    """The rising positions of the `count` largest values. Of equal ones, the first are taken."""
+    threshold = np.partition(values, -count)[-count]
+    kept = values > threshold
+    kept[np.flatnonzero(values == threshold)[: count - kept.sum()]] = True
+    return np.flatnonzero(kept)
+
+
+def priority_sample(
+    size: np.ndarray, count: int, rng: np.random.Generator, group: ProcessGroup = ONE_PROCESS
+) -> tuple[np.ndarray, np.ndarray]:
+    """`count` positions, drawn in proportion to `size`, and weights that leave any sum over them unbiased.
+
+    Duffield, Lund and Thorup (2007). Large entries are sure to be drawn, with weight 1.
+    """
+    if len(size) <= count:
+        return np.arange(len(size)), np.ones(len(size))
+    luck = 1 - rng.random(len(size))
+    drawn, sizes = group.leading(lambda size: largest(size / luck, count + 1), size)
+    priority = sizes / luck[drawn]
+    kept = np.arange(count + 1) != priority.argmin()
+    return drawn[kept], np.maximum(1, priority.min() / np.maximum(sizes[kept], 1e-300))

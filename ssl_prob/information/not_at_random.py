@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from ssl_prob.errors import ProgramError
-from ssl_prob.information import planning
+from ssl_prob.information import plans
 from ssl_prob.information.dense import Dense
 from ssl_prob.information.nodes import drawn
 from ssl_prob.information.risk import Sample
@@ -80,7 +80,7 @@ class InformationNotAtRandom(Information):
         if not n_unlabeled or not risk:
             return float(n_labeled + n_unlabeled)
         most = 1000.0 * (n_labeled + n_unlabeled)  # a blank may say more of the boundary than a label would
-        return planning.rows_for(lambda n: self.risk(n, prior=prior), risk, 0.0, most, 1e-8)
+        return plans.rows_for(lambda n: self.risk(n, prior=prior), risk, 0.0, most, 1e-8)
 
     def equivalent_labels_error(
         self, n_labeled: float, n_unlabeled: float, *, unlabeled_weight: float = 1, prior: bool = False

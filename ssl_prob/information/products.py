@@ -16,10 +16,10 @@ from ssl_prob.information.complete import Amounts, mean_statistics
 from ssl_prob.information.curvature import Curvature, prior_curvature
 from ssl_prob.information.frame import Frame
 from ssl_prob.information.scores import Nodes, Point
-from ssl_prob.program.density import IMPOSSIBLE
+from ssl_prob.program.densities.paths import Exponential, General, PathCoefficients
 from ssl_prob.program.families import Values
-from ssl_prob.program.paths import Exponential, General, PathCoefficients
 from ssl_prob.program.rows import chunk_size, chunked_x
+from ssl_prob.program.site_density import IMPOSSIBLE
 from ssl_prob.program.trace import Params, SiteValues
 from ssl_prob.runtime.blocks import chunked, total
 from ssl_prob.runtime.compiling import jit_with

@@ -13,14 +13,14 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from scipy.special import softmax
 
-from ssl_prob.program.density import IMPOSSIBLE
+from ssl_prob.program.densities.paths import Exponential, General, PathCoefficients
 from ssl_prob.program.draw import responses
 from ssl_prob.program.families import Values
-from ssl_prob.program.paths import Exponential, General, PathCoefficients
 from ssl_prob.program.pool import coefficients
 from ssl_prob.program.prior import Prior, unconstrain
 from ssl_prob.program.program import Program
 from ssl_prob.program.rows import chunk_size, each_chunk
+from ssl_prob.program.site_density import IMPOSSIBLE
 from ssl_prob.program.trace import LABEL, Params, SiteValues
 from ssl_prob.runtime.blocks import BLOCK_NUMBERS, Matrix, as_dense, chunked
 from ssl_prob.runtime.compiling import jit

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.linalg import qr
 
 from ssl_prob.arguments import fraction, non_negative, positive
-from ssl_prob.information import planning
+from ssl_prob.information import plans
 from ssl_prob.information.curvature import site_jacobian
 from ssl_prob.information.dense import Dense, scaled_eigen, whitener
 from ssl_prob.information.diagonal import diagonal_information
@@ -19,9 +19,9 @@ from ssl_prob.information.plans import Planner, Simulator, require_plannable
 from ssl_prob.information.risk import Sample
 from ssl_prob.information.scores import Point
 from ssl_prob.information.wide import wide_information
-from ssl_prob.program.guide import BY_THE_BOUND
+from ssl_prob.program.densities.guide import BY_THE_BOUND
 from ssl_prob.program.prior import Prior
-from ssl_prob.program.read import require_unchanged
+from ssl_prob.program.reading.read import require_unchanged
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.runtime.frequency import Frequency, representative
 from ssl_prob.runtime.precision import in_float64
@@ -109,7 +109,7 @@ class Information:
         self, n_labeled: float, n_unlabeled: float = 0, *, unlabeled_weight: float = 1, prior: bool = False
     ) -> float:
         """The numerical standard error of `risk`."""
-        return planning.risk_error(self._engine, checked_sample(n_labeled, n_unlabeled, unlabeled_weight, prior))
+        return plans.risk_error(self._engine, checked_sample(n_labeled, n_unlabeled, unlabeled_weight, prior))
 
     @in_float64
     def equivalent_labels(
@@ -117,7 +117,7 @@ class Information:
     ) -> float:
         """How many labeled rows alone give the same risk."""
         sample = checked_sample(n_labeled, n_unlabeled, unlabeled_weight, prior)
-        return planning.equivalent_labels(self._engine, sample) if self._uses(sample) else sample.n_labeled
+        return plans.equivalent_labels(self._engine, sample) if self._uses(sample) else sample.n_labeled
 
     @in_float64
     def equivalent_labels_error(
@@ -125,7 +125,7 @@ class Information:
     ) -> float:
         """The numerical standard error of `equivalent_labels`."""
         sample = checked_sample(n_labeled, n_unlabeled, unlabeled_weight, prior)
-        return planning.equivalent_labels_error(self._engine, sample) if self._uses(sample) else 0.0
+        return plans.equivalent_labels_error(self._engine, sample) if self._uses(sample) else 0.0
 
     def gain_ratio(self, n_labeled: float, n_unlabeled: float, *, prior: bool = False) -> float:
         """The factor by which the unlabeled rows divide the risk."""
@@ -244,7 +244,7 @@ class Information:
 
     @functools.cached_property
     @in_float64
-    def _engine(self) -> planning.Engine:
+    def _engine(self) -> plans.Engine:
         if self._wide:
             require_unchanged(self._point.path.program)
             build = diagonal_information if by_diagonals(self._point.prior) else wide_information

@@ -10,17 +10,16 @@ from jax import Array
 from numpyro.distributions import constraints
 
 from ssl_prob.errors import ProgramError
-from ssl_prob.information.pseudoinverse import generalised_inverse
 from ssl_prob.information.risk import Sample, covariance, excess_risk, expected_hessian
 from ssl_prob.information.scores import outcomes_of, traced_scores
 from ssl_prob.information.traced_nodes import Expectation, TracedNodes, log_joint, nodes_at
-from ssl_prob.program.density import IMPOSSIBLE
+from ssl_prob.program.checks.unsound import traced_unsound_rows
+from ssl_prob.program.densities.guide import bound_of
+from ssl_prob.program.densities.paths import General, by_class
 from ssl_prob.program.families import Values
-from ssl_prob.program.guide import bound_of
-from ssl_prob.program.made_up import traced_unsound_rows
-from ssl_prob.program.paths import General, by_class
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.program import Program
+from ssl_prob.program.site_density import IMPOSSIBLE
 from ssl_prob.program.trace import LABEL, Params
 from ssl_prob.runtime.blocks import BLOCK_NUMBERS, total
 
@@ -186,3 +185,32 @@ def equivalent_labels(matrices: Matrices | MatricesNotAtRandom, sample: Sample) 
     # If no label is ever in doubt, every row that counts at all is as good as labeled.
     most = sample.n_labeled + sample.n_unlabeled * (sample.weight * jnp.trace(matrices.marginal) > 0)
     return jnp.where(usable, one / jnp.where(usable, both, 1.0), jnp.where(both == 0, most, 0.0))
+
+
+@jax.custom_jvp
+def generalised_inverse(matrix: Array) -> Array:
+    """G with A G A = A, for a non-negative A scaled to a diagonal of at most 1.
+
+    It is the inverse of the largest block of coordinates that A determines, and 0 elsewhere: Goodnight's sweep
+    operator, with the largest pivot first. It calls no LAPACK, so JAX can batch it and export it to any platform.
+    """
+    size = len(matrix)
+    least = 1e-11 if matrix.dtype == jnp.float64 else 2e-5
+
+    def sweep(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        a, swept = carry
+        free = jnp.where(swept, 0.0, jnp.diagonal(a))
+        here = (jnp.arange(size) == free.argmax()) & (free > least)
+        column, pivot = (a * here).sum(1), jnp.maximum(free.max(), least)
+        a = jnp.where(here[:, None] | here, 0.0, a - jnp.outer(column, column) / pivot)
+        edge = jnp.outer(jnp.where(here, -0.5, column) / pivot, here)
+        return a + edge + edge.T, swept | here
+
+    a, swept = jax.lax.fori_loop(0, size, sweep, (matrix, jnp.zeros(size, bool)))
+    return -a * (swept[:, None] & swept)
+
+
+@generalised_inverse.defjvp
+def _tangent(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    inverse = generalised_inverse(*primals)
+    return inverse, -inverse @ tangents[0] @ inverse

@@ -17,7 +17,7 @@ from jax.lax import stop_gradient
 
 from ssl_prob.information.nodes import MAX_CONDITIONS, MAX_VALUES, distinct_conditions, sinh_nodes
 from ssl_prob.information.scores import traced_scores, whole_log_joint
-from ssl_prob.program.density import IMPOSSIBLE
+from ssl_prob.program.densities.paths import General
 from ssl_prob.program.draw import (
     draw,
     draw_in_state,
@@ -27,10 +27,10 @@ from ssl_prob.program.draw import (
     has_polynomial_score,
 )
 from ssl_prob.program.families import FAMILIES, Values
-from ssl_prob.program.paths import General
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, constrain
 from ssl_prob.program.program import Observed
+from ssl_prob.program.site_density import IMPOSSIBLE
 from ssl_prob.program.trace import LABEL, Params, SiteValues
 from ssl_prob.runtime.blocks import Matrix, as_dense
 from ssl_prob.runtime.frequency import representative

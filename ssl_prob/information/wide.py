@@ -15,10 +15,9 @@ from scipy.special import softmax
 
 from ssl_prob.information import krylov
 from ssl_prob.information.complete import Amounts, amounts_in
-from ssl_prob.information.nodes import MAX_CONDITIONS, drawn
+from ssl_prob.information.nodes import MAX_CONDITIONS, drawn, priority_sample
 from ssl_prob.information.products import Chunks, Mix, Space, exact_times, in_chunks, sampled_times, space_at
 from ssl_prob.information.risk import Sample
-from ssl_prob.information.sampling import priority_sample
 from ssl_prob.information.scores import NOT_FINITE, Nodes, Point, conditional_directions, log_joint
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.runtime.frequency import Frequency, or_ones, representative

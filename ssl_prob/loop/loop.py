@@ -23,7 +23,7 @@ from ssl_prob.loop.learned import Data
 from ssl_prob.loop.pool import RowIndex
 from ssl_prob.loop.state import state_of
 from ssl_prob.loop.status import Status, value_of
-from ssl_prob.program.read import require_program
+from ssl_prob.program.reading.read import require_program
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.files import write_atomically
 from ssl_prob.selection.strategies import STRATEGIES

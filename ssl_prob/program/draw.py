@@ -13,14 +13,13 @@ from scipy.sparse import csr_array, issparse, vstack
 from scipy.special import softmax
 
 from ssl_prob.errors import ProgramError
-from ssl_prob.program.continuous import Continuous, from_prior
-from ssl_prob.program.density import site_log_density, unwrapped
+from ssl_prob.program.densities.continuous import Continuous, from_prior
+from ssl_prob.program.densities.paths import Exponential, General
 from ssl_prob.program.families import FAMILIES, Values, family_of
 from ssl_prob.program.families.base import sample_like
-from ssl_prob.program.inner import Integrand
-from ssl_prob.program.paths import Exponential, General
 from ssl_prob.program.pool import Pool
-from ssl_prob.program.program import Program
+from ssl_prob.program.program import Integrand, Program
+from ssl_prob.program.site_density import site_log_density, unwrapped
 from ssl_prob.program.trace import LABEL, Message, Params, SiteValues, Supplier, core, observation, possible_values, run
 from ssl_prob.runtime.blocks import BLOCK_NUMBERS, Matrix
 from ssl_prob.runtime.compiling import ONCE, jit, jit_with

@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array
 from scipy.sparse import issparse
 
+from ssl_prob.program.densities.paths import General
 from ssl_prob.program.families import Values
-from ssl_prob.program.paths import General
 from ssl_prob.program.rows import MIN_ROWS, Rows, chunk_size, chunked_x, make_rows
 from ssl_prob.program.trace import Params
 from ssl_prob.runtime import shards

@@ -16,10 +16,10 @@ from jax import Array
 from scipy.sparse import issparse
 
 from ssl_prob.errors import ProgramError
-from ssl_prob.program.density import bijection_of, has_loose_support, prior_log_density
 from ssl_prob.program.explain import ROWS
 from ssl_prob.program.pool import RESIDENT_NUMBERS
 from ssl_prob.program.program import Program
+from ssl_prob.program.site_density import bijection_of, has_loose_support, prior_log_density
 from ssl_prob.program.trace import Message, Params, core, core_support, in_numpyro, run
 from ssl_prob.runtime.arrays import AnyArray
 from ssl_prob.runtime.blocks import Matrix, as_dense

@@ -1,22 +1,58 @@
-"""What is known about a program once it has been read."""
+"""What is known about a program once it has been read.
+
+Its inner latents are summed or integrated out inside `Program.log_joint`, so that no other code meets them.
+"""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssl_prob.program.density import site_terms
 from ssl_prob.program.families import Family, family_of
-from ssl_prob.program.inner import Integral, Integrand
 from ssl_prob.program.signature import INDICATOR
+from ssl_prob.program.site_density import site_terms
 from ssl_prob.program.trace import LABEL, Call, Message, Params, SiteValues, Supplier, observation, run
 from ssl_prob.program.trees import NO_TREES, Trees
 from ssl_prob.runtime.arrays import Tree
+
+
+class Integrand(NamedTuple):
+    """A program on one row in one state, as a function of its inner latents."""
+
+    program: "Program"
+    params: Params
+    row: Array  # (columns,)
+    state: dict[str, Array]
+    values: SiteValues
+    gaps: bool
+    bounded: bool
+
+    def sites(self, inner: Mapping[str, Array | Supplier]) -> dict[str, Message]:
+        return self.program.on_row(self.params, self.row, self.state, {**self.values, **inner})
+
+    def terms(self, sites: dict[str, Message]) -> dict[str, Array]:
+        """Each site's log density, not yet summed over its axes."""
+        return self.program.log_terms(sites, self.gaps, self.bounded)
+
+
+class Integral(Protocol):
+    """One way to remove a program's inner latents. It follows from the program, whose fingerprint thus covers it."""
+
+    @property
+    def method(self) -> str:
+        """In words, for the user."""
+
+    @property
+    def cost(self) -> int:
+        """About how many runs of the program it takes."""
+
+    def __call__(self, integrand: Integrand) -> Array:
+        """log p(row, state)."""
 
 
 class Observed(NamedTuple):

@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 from scipy.sparse import issparse
 
+from ssl_prob.program.densities.paths import General
 from ssl_prob.program.families import Values
-from ssl_prob.program.paths import General
 from ssl_prob.program.trace import LABEL, SiteValues
 from ssl_prob.runtime import sparse
 from ssl_prob.runtime.blocks import CHUNK_NUMBERS, Matrix, chunked, size_factor

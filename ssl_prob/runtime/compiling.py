@@ -22,8 +22,7 @@ from ssl_prob.runtime import cache
 from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.internals import executables
 from ssl_prob.runtime.internals.constants import Constants, Steps, traced
-from ssl_prob.runtime.internals.settings import default_device, tracing_settings, x64_enabled
-from ssl_prob.runtime.internals.transforms import in_transform
+from ssl_prob.runtime.internals.settings import default_device, in_transform, tracing_settings, x64_enabled
 from ssl_prob.runtime.interrupts import checkpoint
 
 SMALL = 2**14  # numbers in the arguments

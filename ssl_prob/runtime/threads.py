@@ -4,20 +4,23 @@ import contextvars
 import functools
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
 import jax
 import joblib
+from threadpoolctl import ThreadpoolController
 
-from ssl_prob.runtime.blas import one_blas_thread
 from ssl_prob.runtime.internals.settings import default_device
 from ssl_prob.runtime.interrupts import checkpoint, while_wanted
 from ssl_prob.runtime.precision import in_float64, placement
 from ssl_prob.runtime.progress import counting
+from ssl_prob.runtime.temporary import shared_among_threads
 
 T = TypeVar("T")
 
 MOST = 4  # each holds a fit's memory, and more would only queue for Python's lock
+_controller = functools.cache(ThreadpoolController)  # it takes milliseconds to find the libraries
 
 
 @functools.cache
@@ -52,3 +55,9 @@ def together(jobs: Iterable[Callable[[], T]], what: str) -> list[T]:
                 return [future.result() for future in futures]
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
+
+
+@shared_among_threads
+def one_blas_thread() -> AbstractContextManager:
+    """BLAS's other threads would spin beside our own, and triple the time of a small fit."""
+    return _controller().limit(limits=1, user_api="blas")

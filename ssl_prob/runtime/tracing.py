@@ -8,7 +8,7 @@ import jax
 
 from ssl_prob.runtime.internals.dtypes import separate_conversions
 from ssl_prob.runtime.internals.executables import any_traced
-from ssl_prob.runtime.internals.transforms import in_transform, untransformed
+from ssl_prob.runtime.internals.settings import in_transform, untransformed
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ssl_prob.information.sampling import priority_sample
+from ssl_prob.information.nodes import priority_sample
 from ssl_prob.selection.factors import Design, Factors, Posterior, joined
 from ssl_prob.selection.request import Choice, Request, shortlist
 from ssl_prob.selection.task import Population, Task, informative

@@ -10,11 +10,11 @@ from jax import Array
 from scipy.sparse import issparse
 
 from ssl_prob.features.transforms import scale_columns
-from ssl_prob.inference.map import coordinates
+from ssl_prob.inference.solvers.map import coordinates
 from ssl_prob.information.curvature import columns_of, prior_curvature
 from ssl_prob.information.scores import Point
+from ssl_prob.program.densities.paths import predictors_of
 from ssl_prob.program.families.kernels import Pairing
-from ssl_prob.program.paths import predictors_of
 from ssl_prob.program.pool import coefficients
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.program import Program

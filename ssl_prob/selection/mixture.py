@@ -17,9 +17,9 @@ from scipy.sparse import issparse
 from ssl_prob.information.complete import expected_statistics
 from ssl_prob.information.curvature import Curvature, columns_of, prior_curvature
 from ssl_prob.information.scores import Point
+from ssl_prob.program.densities.paths import Exponential, Natural
 from ssl_prob.program.draw import observed_values
 from ssl_prob.program.families.kernels import Pairing, Slopes
-from ssl_prob.program.paths import Exponential, Natural
 from ssl_prob.program.program import Program
 from ssl_prob.program.trace import Params
 from ssl_prob.runtime.blocks import Matrix

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssl_prob.information.sampling import largest, priority_sample
+from ssl_prob.information.nodes import largest, priority_sample
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.processes import ONE_PROCESS, ProcessGroup

@@ -11,9 +11,9 @@ from scipy.special import softmax
 from ssl_prob.errors import ProgramError
 from ssl_prob.information.curvature import prior_curvature, prior_precision
 from ssl_prob.information.scores import RESPONSE_DRAWS, Point, equally_weighted, log_joint, scores
+from ssl_prob.program.densities.paths import Exponential
 from ssl_prob.program.draw import has_polynomial_score
 from ssl_prob.program.families.kernels import Pairing
-from ssl_prob.program.paths import Exponential
 from ssl_prob.program.trace import LABEL
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.selection import linear, mixture

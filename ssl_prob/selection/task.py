@@ -13,11 +13,11 @@ from scipy.special import logsumexp, softmax
 
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.information.scores import RESPONSE_DRAWS, Point, label_factor, point_at
-from ssl_prob.program.bind import require_finite
-from ssl_prob.program.density import IMPOSSIBLE
+from ssl_prob.program.checks.bind import require_finite
+from ssl_prob.program.densities.guide import BY_THE_BOUND
 from ssl_prob.program.draw import has_polynomial_score, responses
-from ssl_prob.program.guide import BY_THE_BOUND
 from ssl_prob.program.pool import Pool
+from ssl_prob.program.site_density import IMPOSSIBLE
 from ssl_prob.selection.factors import Factors
 from ssl_prob.selection.spaces import Space, member_space, space_at
 

@@ -18,8 +18,8 @@ from ssl_prob.inference.effects.arrow import Cholesky, arrow_of
 from ssl_prob.inference.effects.groups import Effects, Grouping, unlabeled_reads
 from ssl_prob.inference.effects.joint import Sites, log_joints, prior_change, rows_of
 from ssl_prob.inference.effects.mode import mode, prior_problem
+from ssl_prob.program.densities.paths import General
 from ssl_prob.program.draw import mean_response, mean_responses
-from ssl_prob.program.paths import General
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, unconstrain
 from ssl_prob.program.rows import Rows

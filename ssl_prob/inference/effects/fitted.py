@@ -23,8 +23,8 @@ from ssl_prob.inference.fitted import Fit, column_names
 from ssl_prob.inference.protocol import Encoded
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.labels.reading import Targets
-from ssl_prob.program.bind import require_finite
-from ssl_prob.program.paths import General
+from ssl_prob.program.checks.bind import require_finite
+from ssl_prob.program.densities.paths import General
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.precision import in_float64

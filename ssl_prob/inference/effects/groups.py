@@ -9,8 +9,8 @@ from scipy.sparse import csr_array, issparse
 from ssl_prob.inference.effects import sparsity
 from ssl_prob.inference.effects.joint import Sites, rows_of
 from ssl_prob.inference.objective import Objective
+from ssl_prob.program.checks.unsound import unsound_rows
 from ssl_prob.program.draw import mean_responses
-from ssl_prob.program.made_up import unsound_rows
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, unconstrain
 from ssl_prob.program.trace import Params

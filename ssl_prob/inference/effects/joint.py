@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from ssl_prob.inference.objective import Tilt, row_log_likelihood
-from ssl_prob.program.paths import General
+from ssl_prob.program.densities.paths import General
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.rows import MIN_ROWS, Rows, chunked_x, make_rows

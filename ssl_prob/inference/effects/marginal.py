@@ -31,9 +31,9 @@ from ssl_prob.inference.effects.mode import (
     with_rows,
 )
 from ssl_prob.inference.objective import Objective
-from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.prior import Prior, centre, unconstrain
 from ssl_prob.program.rows import Rows
+from ssl_prob.program.site_density import IMPOSSIBLE
 from ssl_prob.program.trace import Params
 from ssl_prob.runtime.blocks import total
 from ssl_prob.runtime.compiling import ONCE, jit_with

@@ -7,12 +7,12 @@ import jax
 import numpy as np
 from numpyro.distributions import constraints
 
-from ssl_prob.inference import lbfgs
 from ssl_prob.inference.effects.joint import Sites
 from ssl_prob.inference.effects.marginal import Marginal, marginal_of, require_mode
-from ssl_prob.inference.map import coordinates
 from ssl_prob.inference.objective import Objective
 from ssl_prob.inference.solver import Estimate, Stop
+from ssl_prob.inference.solvers import lbfgs
+from ssl_prob.inference.solvers.map import coordinates
 from ssl_prob.program.prior import constrain, spread
 from ssl_prob.program.trace import Params
 

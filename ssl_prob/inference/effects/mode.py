@@ -11,9 +11,9 @@ from scipy.sparse import csr_array
 
 from ssl_prob.inference.effects.arrow import Arrow, Cholesky, cholesky, components
 from ssl_prob.inference.effects.joint import Data, Sites, log_prior, row_terms
-from ssl_prob.program.density import IMPOSSIBLE
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.rows import Rows
+from ssl_prob.program.site_density import IMPOSSIBLE
 from ssl_prob.runtime.blocks import total
 from ssl_prob.runtime.compiling import jit
 

@@ -6,14 +6,15 @@ import jax
 import numpy as np
 from jax import Array
 
-from ssl_prob.inference import lbfgs, posterior
+from ssl_prob.inference import posterior
 from ssl_prob.inference.effects.arrow import Cholesky
 from ssl_prob.inference.effects.joint import Sites, log_jacobian
 from ssl_prob.inference.effects.marginal import Marginal, marginal_of, require_mode
 from ssl_prob.inference.effects.maximise import ROUNDING
 from ssl_prob.inference.effects.mode import Mode, mode
-from ssl_prob.inference.map import coordinates
 from ssl_prob.inference.objective import Objective
+from ssl_prob.inference.solvers import lbfgs
+from ssl_prob.inference.solvers.map import coordinates
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.trace import Params
 from ssl_prob.runtime.compiling import jit, jit_with

@@ -16,7 +16,7 @@ from scipy.sparse import csr_array
 
 from ssl_prob.errors import ProgramError
 from ssl_prob.inference.effects.joint import Sites, log_joints, prior_gradient
-from ssl_prob.program.paths import General
+from ssl_prob.program.densities.paths import General
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.rows import Rows
 from ssl_prob.runtime.compiling import ONCE, jit_with

@@ -7,9 +7,9 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
-from ssl_prob.program.density import off_the_kink
 from ssl_prob.program.families.base import Arrays, Coefficients, Family, HostArrays, flattened
 from ssl_prob.program.families.kernels import Statistic, z_scores
+from ssl_prob.program.site_density import off_the_kink
 from ssl_prob.runtime.blocks import Matrix
 
 

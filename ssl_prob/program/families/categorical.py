@@ -9,9 +9,9 @@ import numpyro.distributions as dist
 from jax import Array
 from scipy.sparse import csr_array
 
-from ssl_prob.program.density import CATEGORICAL, log_probs
 from ssl_prob.program.families.base import Arrays, Coefficients, Family, HostArrays, Values
 from ssl_prob.program.families.kernels import Statistic
+from ssl_prob.program.site_density import CATEGORICAL, log_probs
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.runtime.sparse import dense
 

@@ -11,10 +11,10 @@ from jax.scipy.special import gammaln
 from scipy import special
 from scipy.sparse import csr_array
 
-from ssl_prob.program.density import MULTINOMIAL, log_probs
 from ssl_prob.program.families.base import Arrays, Coefficients, Family, HostArrays, Values, flattened, row_sums
 from ssl_prob.program.families.kernels import Statistic, z_scores
 from ssl_prob.program.families.poisson import log_factorials
+from ssl_prob.program.site_density import MULTINOMIAL, log_probs
 from ssl_prob.runtime.blocks import Matrix
 
 

@@ -1,0 +1,1 @@
+"""Checks of a program against NumPyro, against its rows and against a saved fit."""
