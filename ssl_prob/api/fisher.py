@@ -107,7 +107,7 @@ def fisher(
     if y is None or program.indicator:
         return _kind(point)(point, x, observed, draws, seed, matrix_free, frequency)
     if has_censored_response(program):
-        return _of_outcomes(point, pool.counted(frequency), read_responses(y, len(pool)))
+        return _of_outcomes(point, pool.with_frequency(frequency), read_responses(y, len(pool)))
     codes = read_responses(y, len(pool)) if program.regression else read_labels(y, len(pool)).codes
     if not program.regression and codes.max() >= program.n_classes:
         raise ValueError(f"y has more than the program's {program.n_classes} classes. Use None or NaN for a blank.")
@@ -230,7 +230,7 @@ def compare(
 
 def _information_to_compare(fit: Fit, X: Any, y: Targets, sample_weight: ArrayLike | None) -> Information:
     given = fit.apply_weights(X, y, sample_weight)
-    pool = fit.pool(given.X).counted(given.frequency)
+    pool = fit.pool(given.X).with_frequency(given.frequency)
     if y is None or not has_censored_response(fit.program):
         return information_of(fit, pool)
     return _of_outcomes(point_at(fit.prior_on(pool), pool.path, fit.leaves), pool, fit.labels(given.y, len(pool)).codes)

@@ -191,7 +191,7 @@ def _fit_program(model: Model, X: Reusable[Rows], y: Targets, frequency: Frequen
     program, classes, labels = _read_with_labels(
         specialised(model, features.levels), features, y, x.shape[0], options.classes, options.missing_label
     )
-    pool = bind(program, x, training=True, names=column_names(features)).counted(frequency)
+    pool = bind(program, x, training=True, names=column_names(features)).with_frequency(frequency)
     verify(pool)
     labels = missing.without_hidden_labels(pool, labels, classes, options.classes is not None)
     settings = settings_for(options, program, pool, classes)
@@ -238,7 +238,7 @@ def _member(
         raise ValueError(
             f'{name_of(model)} masks some labels, and the members of "auto" share theirs. Make those blanks in y.'
         )
-    return member, member.pool(X).counted(frequency)
+    return member, member.pool(X).with_frequency(frequency)
 
 
 def features_for(model: Any, X: Rows, frequency: Frequency = None, encoder: Pretrained | None = None) -> Features:

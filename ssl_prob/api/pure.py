@@ -104,7 +104,7 @@ def pure(
     if not len(pool):
         raise ValueError("X has no rows. Give at least one: it shows the columns, and what the program conditions on.")
     prior = prior_of(pool.path.program, pool.x, frequency)
-    return Pure(features, pool.counted(frequency), prior, observed, draws, seed)
+    return Pure(features, pool.with_frequency(frequency), prior, observed, draws, seed)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -157,7 +157,9 @@ def _tasks(
         encoded = fit.encode(X)
         pools = fit.pools(encoded)
         log_p = None if by_program else np.log(np.maximum(fit.probabilities(encoded), 1e-300))
-        return [Population(parts[i].fit, pools[i].counted(frequency), log_p, _scale(parts[i].fit)) for i in weights]
+        return [
+            Population(parts[i].fit, pools[i].with_frequency(frequency), log_p, _scale(parts[i].fit)) for i in weights
+        ]
 
     aims = [None] * len(weights) if target.value is None else populations(target)
     return [

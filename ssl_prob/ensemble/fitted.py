@@ -242,7 +242,7 @@ class AutoFit:
         self, encoded: Encoded, labels: Likelihoods, chosen: np.ndarray, thinned: float, frequency: Frequency = None
     ) -> Recipe:
         """The members were fitted on a sample like this one, so `thinned` does not apply."""
-        pools = [pool.counted(frequency) for pool in self.pools(encoded)]
+        pools = [pool.with_frequency(frequency) for pool in self.pools(encoded)]
         before = self._seen(encoded).before
         learners: list[Refitter] = list(map(Fit.learner, self.members, pools))
         for i, (member, z) in enumerate(zip(self.members, before, strict=False)):

@@ -115,7 +115,7 @@ def _member(
 
 def best_weight(pool: Pool, labels: Likelihoods, settings: Settings) -> float:
     rows, frequency = stand_ins(labels.known, pool.frequency, settings.seed)
-    sample = (pool if np.array_equal(rows, np.arange(len(pool))) else pool.take(rows)).counted(frequency)
+    sample = (pool if np.array_equal(rows, np.arange(len(pool))) else pool.take(rows)).with_frequency(frequency)
     thinned = (cases(pool.frequency, ~labels.known) or 1) / (cases(frequency, ~labels.known[rows]) or 1)
     learner = Learner(prior_of(pool.path.program, sample.x, frequency), sample, settings)
     learners = tuple(learner.weighted(thinned * weight) for weight in WEIGHTS)

@@ -108,7 +108,7 @@ class Fit:
         """Without the prior. Type 1: Σ labeled log p(x, y) + Σ rest log p(x). Type 2: Σ labeled log p(y | x)."""
         shared = reusable(X)
         X, y, frequency, _ = self.apply_weights(shared.value, y, sample_weight, new_rows=True)
-        pool = self.pool(shared.replaced_by(X)).counted(frequency)
+        pool = self.pool(shared.replaced_by(X)).with_frequency(frequency)
         labels = self.labels(y, len(pool))
         if not self.program.uses_unlabeled:
             pool, labels = pool.take(np.flatnonzero(labels.known)), labels[labels.known]
@@ -143,7 +143,7 @@ class Fit:
             [[0.1], [0.1]]
         """
         X, y, frequency, _ = self.apply_weights(X, y, sample_weight)
-        pool = self.pool(X).counted(frequency)
+        pool = self.pool(X).with_frequency(frequency)
         errors = sandwich_errors(self.prior_on(pool), pool, self.labels(y, len(pool)), self.leaves, self.settings)
         return self.program.trees.nested(errors)
 
@@ -172,7 +172,10 @@ class Fit:
             sample_weight: as in `sp.fit`. A weighted fit needs it.
         """
         X, y, frequency, _ = self.apply_weights(X, y, sample_weight)
-        sampling, pool = Sampling(method, draws, chains, warmup, pointwise, seed), self.pool(X).counted(frequency)
+        sampling, pool = (
+            Sampling(method, draws, chains, warmup, pointwise, seed),
+            self.pool(X).with_frequency(frequency),
+        )
         return to_arviz(self.prior_on(pool), pool, self.labels(y, len(pool)), self.leaves, self.settings, sampling)
 
     def save(self, path: str | Path) -> None:
@@ -269,7 +272,10 @@ class Fit:
     def recipe(
         self, encoded: Encoded, labels: Likelihoods, chosen: np.ndarray, thinned: float, frequency: Frequency = None
     ) -> Recipe:
-        learner, tried = self.learner(self.bound(encoded[0].value).counted(frequency)), self.settings.weights_tried
+        learner, tried = (
+            self.learner(self.bound(encoded[0].value).with_frequency(frequency)),
+            self.settings.weights_tried,
+        )
         if self.parts[0].supervised:
             return Recipe((learner,), used=[0])
         learners = tuple(learner.weighted(thinned * weight) for weight in tried or (0.0, self.unlabeled_weight))

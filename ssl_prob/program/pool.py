@@ -45,7 +45,7 @@ class Pool:
     def take(self, positions: np.ndarray) -> "Pool":
         return replace(self, x=self.x[positions], frequency=taken(self.frequency, positions))
 
-    def counted(self, frequency: Frequency) -> "Pool":
+    def with_frequency(self, frequency: Frequency) -> "Pool":
         """The same rows, each standing for so many cases."""
         return self if frequency is self.frequency else replace(self, frequency=frequency)
 

@@ -51,7 +51,7 @@ class MixedFit(Fit):
         x = with_new_categories(self.features.base, X, [grouping.column for grouping in self.effects.groupings])
         if (new := self._new_groups(x)).any():
             self._predicted(x[new.any(1)])  # which refuses a program that needs to know more of a group
-        pool = super().bound(with_spare_codes(self.effects, x, new)).counted(frequency)
+        pool = super().bound(with_spare_codes(self.effects, x, new)).with_frequency(frequency)
         labels = self.labels(y, len(pool))
         if not len(pool) or not (self.program.uses_unlabeled or labels.known.any()):
             return 0.0
