@@ -93,7 +93,7 @@ class Fit:
         """The most probable class of each row; for a regression, the mean of y."""
         if not self.program.regression:
             return self.classes[self.predict_proba(X).argmax(1)]
-        pool = self._to_predict(X)
+        pool = self.bound(self.features.for_prediction(X))
         return require_finite(mean_responses(pool, self.leaves), pool) if len(pool) else np.zeros(0)
 
     @in_float64
@@ -172,10 +172,8 @@ class Fit:
             sample_weight: as in `sp.fit`. A weighted fit needs it.
         """
         X, y, frequency, _ = self.apply_weights(X, y, sample_weight)
-        sampling, pool = (
-            Sampling(method, draws, chains, warmup, pointwise, seed),
-            self.pool(X).with_frequency(frequency),
-        )
+        sampling = Sampling(method, draws, chains, warmup, pointwise, seed)
+        pool = self.pool(X).with_frequency(frequency)
         return to_arviz(self.prior_on(pool), pool, self.labels(y, len(pool)), self.leaves, self.settings, sampling)
 
     def save(self, path: str | Path) -> None:
@@ -272,16 +270,14 @@ class Fit:
     def recipe(
         self, encoded: Encoded, labels: Likelihoods, chosen: np.ndarray, thinned: float, frequency: Frequency = None
     ) -> Recipe:
-        learner, tried = (
-            self.learner(self.bound(encoded[0].value).with_frequency(frequency)),
-            self.settings.weights_tried,
-        )
+        learner = self.learner(self.bound(encoded[0].value).with_frequency(frequency))
+        tried = self.settings.weights_tried
         if self.parts[0].supervised:
             return Recipe((learner,), used=[0])
         learners = tuple(learner.weighted(thinned * weight) for weight in tried or (0.0, self.unlabeled_weight))
         # Chosen rows bias a labeled-only generative fit, which would flatter the pool. So it may leave them out.
         spare = (learners[0]._replace(ignored=chosen),) if len(chosen) else ()
-        return Recipe(learners + spare, range(len(tried)) or [1], [0, len(learners)][: 1 + len(spare)])
+        return Recipe(learners + spare, range(len(tried)) or [1], [0, len(learners)] if spare else [0])
 
     def apply_weights(self, X: Rows, y: Targets, sample_weight: ArrayLike | None, new_rows: bool = False) -> Weighted:
         """A verb's rows and weights. The fit keeps no weights, so they must be given again, unless to `new_rows`."""
@@ -310,9 +306,6 @@ class Fit:
 
     def pool(self, X: Rows) -> Pool:
         return self.bound(applied(self.features, X).value)
-
-    def _to_predict(self, X: Rows) -> Pool:
-        return self.bound(self.features.for_prediction(X))
 
     def bound(self, x: Matrix) -> Pool:
         return bind(self.program, x, self.origin, names=column_names(self.features))

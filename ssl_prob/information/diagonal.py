@@ -44,7 +44,7 @@ class Diagonal:
         matters = parts[1] > 1e-100
         n_labeled, n_unlabeled, weight, prior = sample
         marginal, conditional = parts[:, matters]
-        hessian = prior * self.precision[matters] + n_labeled * (marginal + conditional)
+        hessian = (self.precision[matters] if prior else 0) + n_labeled * (marginal + conditional)
         hessian += weight * n_unlabeled * marginal
         if not hessian.all():
             return np.inf
@@ -64,7 +64,8 @@ def diagonal_information(
         else:
             nodes = drawn(point, x, n, rng)
         posterior = softmax(log_joint(point, nodes), axis=1)
-        directions = posterior * program.generative, label_noise(posterior, program.n_classes, 1, rng)[0]
+        of_marginal = posterior if program.generative else np.zeros_like(posterior)
+        directions = of_marginal, label_noise(posterior, program.n_classes, 1, rng)[0]
         group[:] = [sum(np.square(block).sum(0) for block in scores(point, nodes, d)) / n for d in directions]
     if not np.isfinite(groups).all():
         raise ValueError("The bound's score is not finite at these parameters. Fit again with a smaller learning rate.")

@@ -237,7 +237,8 @@ def _written(program: Program, row: Array, like: Array, values: SiteValues) -> A
 
 def _sample(site: Message, key: Array) -> Array:
     distribution, mask, _ = unwrapped(site)
-    key = jax.random.fold_in(key, step.position) if (step := step_of(site)) else key
+    if step := step_of(site):
+        key = jax.random.fold_in(key, step.position)
     if not site["is_observed"] or site["name"] == LABEL:
         value = site["fn"].sample(key)
         if mask is None or site["name"] == LABEL or not distribution.has_enumerate_support:

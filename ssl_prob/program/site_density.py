@@ -52,10 +52,6 @@ def off_the_kink(distribution: dist.Distribution) -> dist.Distribution:
     return moved
 
 
-def multinomial_coefficient(counts: Array) -> Array:
-    return gammaln(counts.sum(-1) + 1) - gammaln(counts + 1).sum(-1)
-
-
 class Unwrapped(NamedTuple):
     """A site's distribution beneath `expand`, `to_event` and `mask`. The rest is shaped like its `log_prob`."""
 
@@ -130,7 +126,8 @@ def site_terms(
                 terms = jnp.where(matches, table, 0.0).sum(-1)
         elif has_density_of(distribution, MULTINOMIAL):
             # The total is the row's own, whatever the program declared.
-            terms = (value * log_probs(distribution)).sum(-1) + multinomial_coefficient(value)
+            terms = (value * log_probs(distribution)).sum(-1)
+            terms += gammaln(value.sum(-1) + 1) - gammaln(value + 1).sum(-1)
         elif gaps and has_density_of(distribution, (dist.MultivariateNormal,)):
             terms = _observed_normal(distribution, value)
         elif gaps and not distribution.event_shape:

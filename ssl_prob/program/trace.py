@@ -110,7 +110,8 @@ def run(
             support = site["fn"].enumerate_support(expand=False).reshape(-1)
             return jnp.broadcast_to(support[state[name]], site["fn"].batch_shape)
         if name in values:
-            return value(site) if callable(value := values[name]) else at_step(site, value)
+            value = values[name]
+            return value(site) if callable(value) else at_step(site, value)
         if name in params:
             return jnp.asarray(params[name])
         if site["type"] == "sample" and not site["is_observed"]:

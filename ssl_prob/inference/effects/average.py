@@ -30,7 +30,7 @@ GRIDS = {1: np.linspace(-8, 8, 255), 2: np.linspace(-7, 7, 63)}  # by the number
 SOBOL_POINTS = 2**13  # for more
 PRIOR_POINTS = 32  # for `prior_change`, if the prior is not normal
 BATCH, BLOCK = 32, 2**14  # nodes and rows that are evaluated at once
-FEWEST_NODES = 1.5, 10.0  # that carry a row's average, on a grid and of Sobol's points
+FEWEST_ON_GRID, FEWEST_OF_SOBOL = 1.5, 10.0  # nodes that carry a row's average
 TRIED_CODES = 64
 
 
@@ -110,7 +110,7 @@ def _averaged(
     on_grid = colour.max() + 1 in GRIDS
     found, carrying = (_mean if prior.program.regression else _log_mean)(batches())
     lacking = np.diff(read.indptr) > 0
-    if (carrying[lacking] < FEWEST_NODES[not on_grid]).any():
+    if (carrying[lacking] < (FEWEST_ON_GRID if on_grid else FEWEST_OF_SOBOL)).any():
         raise ValueError(
             f"For some rows of new groups, the average over the sites {list(sites)} rests on too few nodes to give "
             "a prediction. Leave those rows out, or fit again with some labeled rows of their groups."

@@ -52,7 +52,8 @@ def start(
         return _jittered(prior, params, rng) if resample and not program.trees.seeded else params
     if pool.frequency is not None and (cases := repeats_of(pool.x, pool.frequency)) is not None:
         # The random draws below are then those of the repeated rows, and so is the optimum that they lead to.
-        pool, y, weight = pool.take(cases).with_frequency(None), y[cases], (objective.weight / pool.frequency)[cases]
+        weight = (objective.weight / pool.frequency)[cases]
+        pool, y = pool.take(cases).with_frequency(None), y[cases]
         objective = replace(objective, pool=pool, y=y, weight=weight, rows=WeightedPool(pool, y, weight))
     labels = objective.labels
     labeled = labels.known

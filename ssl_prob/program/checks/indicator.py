@@ -111,7 +111,8 @@ def first_impossible_label(pool: Pool, labels: Likelihoods, params: Params) -> i
     by_class = pool.log_joint(params).reshape(len(pool), pool.path.program.n_classes, -1, 2)
     given = labels[rows].log(by_class.shape[1])[..., None, None]
     without, with_label = logsumexp(by_class[rows] + given, axis=(1, 2)).T
-    return int(rows[found.argmax()]) if (found := with_label - without < NEVER).any() else None
+    impossible = with_label - without < NEVER
+    return int(rows[impossible.argmax()]) if impossible.any() else None
 
 
 @functools.cache

@@ -156,7 +156,8 @@ def _plans(program: Program, graph: Graph, single: list[str]) -> Iterator[Plan]:
         size = max(width(chain, graph.sizes) for chain in chains)
         _, alone, paired = _placed(graph, chains)
         numbers = sum(size * layer.size for layer in alone.values())
-        numbers += size**2 * (sum(layer.size for layer in paired.values()) + bool(paired) * sum(map(len, chains)))
+        if paired:
+            numbers += size**2 * (sum(layer.size for layer in paired.values()) + sum(map(len, chains)))
         yield Plan(states * numbers, kept, chains)
 
 

@@ -113,7 +113,8 @@ def _lies_within(inner: dist.constraints.Constraint, outer: dist.constraints.Con
 
     def end(support: object, name: str, default: float) -> float:
         """NaN if it is computed, so that it contradicts nothing."""
-        return value if isinstance(value := getattr(support, name, default), int | float) else np.nan
+        value = getattr(support, name, default)
+        return value if isinstance(value, int | float) else np.nan
 
     low, least = (end(support, "lower_bound", -np.inf) for support in (inner, outer))
     high, most = (end(support, "upper_bound", np.inf) for support in (inner, outer))

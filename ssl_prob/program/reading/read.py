@@ -168,7 +168,8 @@ def _read(found: Structure) -> Program:
             # A multinomial's total is no leaf, so `total_count=x.sum(-1)` is not a dependence on x.
             parts[name, "parameters"] = jax.tree.leaves((site["fn"], site["scale"]))
             parts[name, "value"] = site["value"]
-            family = FAMILIES.get(type(distribution := core(site["fn"])))
+            distribution = core(site["fn"])
+            family = FAMILIES.get(type(distribution))
             parts[name, "scale"] = family.scale(distribution) if family else ()
             if name in (*found.observed, LABEL):
                 facts[name] = _facts(site)

@@ -107,7 +107,8 @@ def _keeps_its_form(step: Callable, carry: Tree, xs: Tree) -> bool:
             return step(carry, jax.tree.map(lambda x: x[0], xs))[0]
 
     def fits(old: Array, new: Array) -> bool:
-        holds = (aval := jax.typeof(old)).weak_type or jnp.result_type(aval.dtype, new.dtype).kind == aval.dtype.kind
+        aval = jax.typeof(old)
+        holds = aval.weak_type or jnp.result_type(aval.dtype, new.dtype).kind == aval.dtype.kind
         return holds and aval.shape == new.shape
 
     try:
