@@ -127,8 +127,8 @@ def test_chance_gaps_are_seldom_clusters(columns):
     assert np.mean(list(map(len, found))) < 0.5  # labels spent on a pool
 
 
-def test_a_column_far_from_zero_is_reported(fit):
-    with pytest.warns(FitWarning, match="Column 1 lies so far"):
+def test_a_column_far_from_zero_is_refused(fit):
+    with pytest.raises(ValueError, match="Column 1 lies so far"):
         sp.select(fit, X + [0, 1e7, 0], Y, 2)
 
 

@@ -36,7 +36,7 @@ def python(code, cache, *arguments):
 
 def test_the_start_is_light_and_the_cache_private(tmp_path):
     code = (
-        "import sys; from ssl_prob import cli; from ssl_prob.runtime import cache; cli._prepare_process();"
+        "import sys; from ssl_prob.app import cli; from ssl_prob.runtime import cache; cli._prepare_process();"
         "print(sorted({'jax', 'numpy', 'pandas'} & set(sys.modules)), cache.folder)"
     )
     assert python(code, tmp_path) == f"[] {tmp_path}/ssl-prob\n"

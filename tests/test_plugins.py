@@ -48,7 +48,7 @@ def test_a_strategy_fills_the_batch_beside_the_random_rows(n, share):
 
 def test_simulate_takes_the_same_functions():
     curves = sp.simulate(sp.models.gaussian(), X, TRUTH, X, TRUTH, [10, 20], strategies=[last, "random"], runs=1)
-    assert set(curves.table()) == {"last", "random"}
+    assert set(curves.table().columns.unique(0)) == {"last", "random"}
     with pytest.raises(ValueError, match="Two strategies have one name"):
         sp.simulate(sp.models.gaussian(), X, TRUTH, X, TRUTH, [10], strategies=[lambda q: 1, lambda q: 2])
 
