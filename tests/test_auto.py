@@ -16,7 +16,7 @@ from ssl_prob.api.value import evidence
 from ssl_prob.api.value_input import value_input
 from ssl_prob.ensemble import fitted
 from ssl_prob.estimation import refits
-from ssl_prob.features.encoder import learn_features
+from ssl_prob.features.matrix import learn_features
 from ssl_prob.features.transforms import View
 from ssl_prob.features.views import compact, learn_views
 from ssl_prob.labels.evidence import Likelihoods

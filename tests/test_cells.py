@@ -13,8 +13,8 @@ from pyarrow import parquet
 from test_tables import CLEAN, TYPED, assert_clean, read
 
 from ssl_prob.app import predict
-from ssl_prob.features.encoder import learn_features
 from ssl_prob.features.lists import unlisted
+from ssl_prob.features.matrix import learn_features
 from ssl_prob.storage.sheets import read_sheet
 from ssl_prob.storage.tables import read_table
 

@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 from ssl_prob.errors import FitWarning
-from ssl_prob.features.encoder import learn_features, row_index, take_rows
+from ssl_prob.features.matrix import learn_features, row_index, take_rows
 
 nan = np.nan
 TABLE = {"size": [1.5, None, 3.0], "colour": ["red", "blue", None], "wet": [True, False, None]}

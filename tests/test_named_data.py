@@ -15,7 +15,7 @@ from scipy.special import expit
 
 import ssl_prob as sp
 from ssl_prob.api.fit import features_for
-from ssl_prob.features.encoder import take_rows
+from ssl_prob.features.matrix import take_rows
 from ssl_prob.features.named import with_new_categories
 
 rng = np.random.default_rng(0)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import ssl_prob as sp
-from ssl_prob.features.encoder import SparseTable, learn_features
+from ssl_prob.features.matrix import SparseTable, learn_features
 
 
 def shops(n_rows, n_columns, n_categories):

@@ -12,7 +12,7 @@ from sklearn.naive_bayes import MultinomialNB
 
 import ssl_prob as sp
 from ssl_prob.errors import FitWarning
-from ssl_prob.features.encoder import Features, learn_features
+from ssl_prob.features.matrix import Features, learn_features
 from ssl_prob.features.transforms import tf_idf
 from ssl_prob.features.words import content_lengths, words
 

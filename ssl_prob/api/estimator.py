@@ -17,8 +17,8 @@ from ssl_prob.ensemble.tags import TagsFit
 from ssl_prob.estimation.copies import Copies, find_copies
 from ssl_prob.estimation.refits import stratified_parts
 from ssl_prob.features.columns import is_prose
-from ssl_prob.features.encoder import Rows, count_rows, is_dict, take_rows
 from ssl_prob.features.indexes import check_indexes
+from ssl_prob.features.matrix import Rows, count_rows, is_dict, take_rows
 from ssl_prob.features.named import learn_flat
 from ssl_prob.labels.reading import Targets, is_known, is_sure, read_likelihoods, refuse_placeholders
 from ssl_prob.labels.tags import has_columns, is_tags, read_tags

@@ -14,8 +14,8 @@ from ssl_prob.api.missing import warn_of_suspected_indicator
 from ssl_prob.arguments import whole
 from ssl_prob.ensemble.tags import TagsFit
 from ssl_prob.errors import ProgramError, warn
-from ssl_prob.features.encoder import Positions
 from ssl_prob.features.indexes import check_indexes
+from ssl_prob.features.matrix import Positions
 from ssl_prob.features.pretrained.model import EncoderName, pretrained
 from ssl_prob.inference.fitted import Fit, column_names
 from ssl_prob.inference.integration import checked_integral

@@ -19,8 +19,8 @@ from ssl_prob.ensemble.search import WEIGHTS, best_weight, fit_auto
 from ssl_prob.ensemble.tags import fit_tags
 from ssl_prob.errors import ProgramError, warn
 from ssl_prob.features.embedded import learn_blended, learn_embedded
-from ssl_prob.features.encoder import Features, Rows, count_rows, take_rows
 from ssl_prob.features.indexes import check_indexes
+from ssl_prob.features.matrix import Features, Rows, count_rows, take_rows
 from ssl_prob.features.named import learn_flat, learn_named, names_in
 from ssl_prob.features.pretrained.model import EncoderName, Pretrained, pretrained
 from ssl_prob.inference.effects.fitted import with_effects

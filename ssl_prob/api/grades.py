@@ -7,7 +7,7 @@ from numpyro import distributions as dist
 from scipy.special import log_softmax
 
 from ssl_prob.features.cells import listed
-from ssl_prob.features.encoder import Rows, count_rows, take_rows
+from ssl_prob.features.matrix import Rows, count_rows, take_rows
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.protocol import Fitted
 from ssl_prob.labels.reading import Targets, stated_order

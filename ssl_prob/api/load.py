@@ -14,7 +14,7 @@ from ssl_prob.errors import warn
 from ssl_prob.features.columns import Column
 from ssl_prob.features.effects import ColumnCurves, Relevance
 from ssl_prob.features.embedded import EmbeddedFeatures, Embedding
-from ssl_prob.features.encoder import Features
+from ssl_prob.features.matrix import Features
 from ssl_prob.features.named import Entry, NamedFeatures
 from ssl_prob.features.pretrained import model as encoders
 from ssl_prob.features.transforms import (

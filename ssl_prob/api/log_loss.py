@@ -10,7 +10,7 @@ from ssl_prob.api.missing import NO_ACCURACY
 from ssl_prob.api.value_input import ValueInput, value_input
 from ssl_prob.estimation.copies import Copies
 from ssl_prob.estimation.refits import folds_of, held_out
-from ssl_prob.features.encoder import Positions, Rows
+from ssl_prob.features.matrix import Positions, Rows
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.labels.reading import Targets
 from ssl_prob.runtime.frequency import or_ones

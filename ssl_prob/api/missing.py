@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ssl_prob.errors import ProgramError, warn
-from ssl_prob.features.encoder import Rows, is_dict
+from ssl_prob.features.matrix import Rows, is_dict
 from ssl_prob.features.named import names_in
 from ssl_prob.inference.estimate import Settings
 from ssl_prob.inference.fitted import Fit

@@ -18,7 +18,7 @@ from ssl_prob.api.pure_input import checked_params, for_unseen_rows, on_device, 
 from ssl_prob.arguments import non_negative, whole
 from ssl_prob.ensemble.tags import TagsFit
 from ssl_prob.errors import ProgramError
-from ssl_prob.features.encoder import FeatureMap, Rows
+from ssl_prob.features.matrix import FeatureMap, Rows
 from ssl_prob.inference.fitted import Fit, column_names
 from ssl_prob.inference.protocol import is_fitted
 from ssl_prob.information import traced

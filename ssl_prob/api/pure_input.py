@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from scipy.sparse import csr_array, issparse
 
-from ssl_prob.features.encoder import FeatureMap, Rows
+from ssl_prob.features.matrix import FeatureMap, Rows
 from ssl_prob.program.densities.paths import General, lower
 from ssl_prob.program.families import Values
 from ssl_prob.program.pool import Pool

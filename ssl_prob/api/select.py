@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from ssl_prob.api.select_input import Asker, as_tasks, costs_of, labels_of, request_of, weighed
 from ssl_prob.arguments import fraction, one_of, whole
 from ssl_prob.features.embedded import vectors_of
-from ssl_prob.features.encoder import Positions, Rows, count_rows, row_index, row_mask
 from ssl_prob.features.indexes import check_indexes
+from ssl_prob.features.matrix import Positions, Rows, count_rows, row_index, row_mask
 from ssl_prob.features.pretrained.model import EncoderName, pretrained
 from ssl_prob.inference.margin import Hyperplane
 from ssl_prob.labels.reading import Targets

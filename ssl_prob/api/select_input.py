@@ -12,7 +12,7 @@ from scipy.sparse import issparse
 from ssl_prob.api.fisher import information_of
 from ssl_prob.api.missing import ASKED
 from ssl_prob.ensemble.tags import TagsFit
-from ssl_prob.features.encoder import Positions, Rows, count_rows, row_mask, take_rows
+from ssl_prob.features.matrix import Positions, Rows, count_rows, row_mask, take_rows
 from ssl_prob.features.named import learn_flat
 from ssl_prob.features.transforms import View
 from ssl_prob.inference.fitted import Fit

@@ -14,8 +14,8 @@ from ssl_prob.api.select_input import by_column
 from ssl_prob.arguments import one_of, whole
 from ssl_prob.errors import ignoring_warning
 from ssl_prob.estimation.measures import measures
-from ssl_prob.features.encoder import Rows, count_rows
 from ssl_prob.features.indexes import check_indexes
+from ssl_prob.features.matrix import Rows, count_rows
 from ssl_prob.features.pretrained.model import pretrained
 from ssl_prob.inference.protocol import Fitted
 from ssl_prob.labels.reading import Targets, is_sure, read_labels, stated_order

@@ -23,7 +23,7 @@ from ssl_prob.estimation.accuracy import Accuracy
 from ssl_prob.estimation.checks import LEVEL, PICKED, looks_drawn
 from ssl_prob.estimation.evidence import evidence_of
 from ssl_prob.estimation.stopping import ALL_LABELED, Stopping, Verdict, stopping
-from ssl_prob.features.encoder import Positions, Rows
+from ssl_prob.features.matrix import Positions, Rows
 from ssl_prob.features.transforms import as_coordinates
 from ssl_prob.features.views import learn_views
 from ssl_prob.inference.protocol import Fitted

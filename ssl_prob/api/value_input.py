@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from ssl_prob.api.missing import require_no_indicator_as_data
 from ssl_prob.estimation.copies import copies_of
 from ssl_prob.estimation.refits import Comparison, comparison_of, stand_ins
-from ssl_prob.features.encoder import Matrix, Positions, Rows, count_rows, row_mask
 from ssl_prob.features.indexes import check_indexes
+from ssl_prob.features.matrix import Matrix, Positions, Rows, count_rows, row_mask
 from ssl_prob.inference.protocol import Fitted, is_fitted
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.labels.reading import Targets, check_pairing

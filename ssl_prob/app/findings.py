@@ -20,7 +20,7 @@ from ssl_prob.app.sheets.tables import spelled_labels
 from ssl_prob.app.workspace.folder import MODEL, PREDICTIONS
 from ssl_prob.errors import collected_warnings, topic_of
 from ssl_prob.estimation import baseline
-from ssl_prob.features.encoder import WORDLESS
+from ssl_prob.features.matrix import WORDLESS
 from ssl_prob.features.pretrained import store
 from ssl_prob.inference.disclosure import require_no_lone_class
 from ssl_prob.labels.types import CLASS

@@ -21,8 +21,8 @@ from ssl_prob.errors import EncoderError, collected_warnings, topic_of
 from ssl_prob.features.cells import listed
 from ssl_prob.features.columns import Column
 from ssl_prob.features.embedded import EmbeddedFeatures
-from ssl_prob.features.encoder import WORDLESS, Features
 from ssl_prob.features.lists import list_name, number_lists
+from ssl_prob.features.matrix import WORDLESS, Features
 from ssl_prob.features.parsing import parse_columns
 from ssl_prob.features.pretrained import store
 from ssl_prob.labels.types import ClassType, LabelType, TagType

@@ -15,7 +15,7 @@ from ssl_prob.ensemble.new_texts import Abstention, Novelty
 from ssl_prob.ensemble.solvers.base import MemberLearner
 from ssl_prob.ensemble.solvers.members import logits_of, solver_for, without_labels
 from ssl_prob.estimation.blend import Blend, leaning_to_first
-from ssl_prob.features.encoder import Features, Matrix, Rows
+from ssl_prob.features.matrix import Features, Matrix, Rows
 from ssl_prob.features.transforms import View, through
 from ssl_prob.inference.calibration import Calibration, corrected
 from ssl_prob.inference.disclosure import require_no_lone_class

@@ -18,7 +18,7 @@ from ssl_prob.ensemble.solvers.members import logits_of, solver_for
 from ssl_prob.estimation.gain import Predictions
 from ssl_prob.features.effects import learn_curves
 from ssl_prob.features.embedded import EmbeddedFeatures
-from ssl_prob.features.encoder import Features, Matrix
+from ssl_prob.features.matrix import Features, Matrix
 from ssl_prob.features.transforms import Affine, ColumnSubset, RowNormalizer, ZeroPadding
 from ssl_prob.features.vector_views import VectorViews, learn_vector_views
 from ssl_prob.features.views import WIDTH, Transformed, Views, compact, learn_views, whitened

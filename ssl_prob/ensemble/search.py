@@ -15,7 +15,7 @@ from ssl_prob.estimation.blend import POWER, PRIOR_LABELS, Stack, calibrated, ch
 from ssl_prob.estimation.copies import Copies, copies_of
 from ssl_prob.estimation.refits import folds_of, held_out, stand_ins
 from ssl_prob.features.embedded import EmbeddedFeatures
-from ssl_prob.features.encoder import Features, Matrix
+from ssl_prob.features.matrix import Features, Matrix
 from ssl_prob.features.transforms import View
 from ssl_prob.inference.estimate import Settings
 from ssl_prob.inference.fitted import Fit

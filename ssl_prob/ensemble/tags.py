@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from ssl_prob.errors import collected_warnings, ignoring_warning, note, topic_of, warn
 from ssl_prob.features.cells import listed
-from ssl_prob.features.encoder import FeatureMap, Rows, count_rows
 from ssl_prob.features.indexes import check_indexes
+from ssl_prob.features.matrix import FeatureMap, Rows, count_rows
 from ssl_prob.inference.disclosure import require_no_lone_class
 from ssl_prob.inference.fitted import name_of
 from ssl_prob.inference.protocol import Fitted, Part

@@ -10,8 +10,8 @@ from scipy import sparse
 
 from ssl_prob.features.cells import listed
 from ssl_prob.features.columns import Column
-from ssl_prob.features.encoder import Features, Matrix, Rows, canonical, is_dict, learn_features
 from ssl_prob.features.lists import list_name
+from ssl_prob.features.matrix import Features, Matrix, Rows, canonical, is_dict, learn_features
 from ssl_prob.features.named import learn_flat
 from ssl_prob.features.pretrained.images import Scale, scale_of
 from ssl_prob.features.pretrained.items import is_blank

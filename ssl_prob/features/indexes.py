@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from ssl_prob.features.encoder import is_dict
+from ssl_prob.features.matrix import is_dict
 
 
 def check_indexes(X: Any, **others: Any) -> None:

@@ -12,9 +12,9 @@ from scipy import sparse
 from ssl_prob.errors import warn
 from ssl_prob.features.cells import listed
 from ssl_prob.features.columns import columns_of, spelled
-from ssl_prob.features.encoder import Features, Matrix, Rows, SparseTable, canonical, is_dict, learn_features
 from ssl_prob.features.indexes import check_indexes
 from ssl_prob.features.lists import list_name
+from ssl_prob.features.matrix import Features, Matrix, Rows, SparseTable, canonical, is_dict, learn_features
 from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.layout import ROWS_ARGUMENT, Argument, Kind, Layout
 

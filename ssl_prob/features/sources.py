@@ -10,8 +10,8 @@ from scipy.sparse import issparse
 
 from ssl_prob.features.cells import listed
 from ssl_prob.features.columns import columns_of, is_prose
-from ssl_prob.features.encoder import Rows, is_dict
 from ssl_prob.features.indexes import check_indexes
+from ssl_prob.features.matrix import Rows, is_dict
 from ssl_prob.features.pretrained.items import are_images, is_blank
 from ssl_prob.features.pretrained.model import Pretrained
 from ssl_prob.features.words import length_in_words

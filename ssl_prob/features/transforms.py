@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 from scipy.sparse import csr_array, hstack, issparse, vstack
 
-from ssl_prob.features.encoder import Features, Kind, Matrix
+from ssl_prob.features.matrix import Features, Kind, Matrix
 from ssl_prob.runtime.layout import Layout
 
 NEIGHBOURS = 24  # the furthest only sets the bandwidth

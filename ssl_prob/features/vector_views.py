@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ssl_prob.features.embedded import EmbeddedFeatures
-from ssl_prob.features.encoder import Matrix, SparseTable
+from ssl_prob.features.matrix import Matrix, SparseTable
 from ssl_prob.features.transforms import ColumnSubset, RowNormalizer, affinities
 from ssl_prob.features.views import WIDTH, Transformed, Views, averaged, distinct, learn_views, principal, side_by_side
 

@@ -12,7 +12,7 @@ from scipy.sparse.linalg import ArpackError, eigsh
 from scipy.stats import rankdata
 
 from ssl_prob.features.columns import FEW_ROWS
-from ssl_prob.features.encoder import DENSE_CELLS, FEW_CELLS, Matrix, SparseTable
+from ssl_prob.features.matrix import DENSE_CELLS, FEW_CELLS, Matrix, SparseTable
 from ssl_prob.features.summaries import GROUP, group_centres, quantile_knots
 from ssl_prob.features.transforms import (
     Affine,

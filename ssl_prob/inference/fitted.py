@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from scipy.special import logsumexp, softmax
 
 from ssl_prob.errors import ProgramError, warn
-from ssl_prob.features.encoder import FeatureMap, Matrix, Rows, count_rows
 from ssl_prob.features.indexes import check_indexes
+from ssl_prob.features.matrix import FeatureMap, Matrix, Rows, count_rows
 from ssl_prob.inference.calibration import Calibration, corrected
 from ssl_prob.inference.disclosure import prior_holds_rows, require_no_lone_class
 from ssl_prob.inference.estimate import Settings, require_unscaled, weighted

@@ -21,7 +21,7 @@ from ssl_prob.program.trace import Params
 from ssl_prob.runtime.frequency import cases
 
 if TYPE_CHECKING:
-    from ssl_prob.features.encoder import FeatureMap
+    from ssl_prob.features.matrix import FeatureMap
 
 
 def fit_pool(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ssl_prob.features.encoder import FeatureMap, Matrix, Rows
+from ssl_prob.features.matrix import FeatureMap, Matrix, Rows
 from ssl_prob.inference.learner import Refitter
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.labels.reading import Targets

@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from ssl_prob.features.cells import Names, listed
-from ssl_prob.features.encoder import Rows, count_rows
 from ssl_prob.features.indexes import check_indexes
 from ssl_prob.features.lists import is_list
+from ssl_prob.features.matrix import Rows, count_rows
 from ssl_prob.labels import tag_cells
 from ssl_prob.labels.evidence import Name, OneOf, likelihoods_of, simplest
 from ssl_prob.labels.reading import Targets, check_pairing, read_labels, refuse_placeholders

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ssl_prob.features.encoder import Rows, count_rows, take_rows
 from ssl_prob.features.indexes import check_indexes
+from ssl_prob.features.matrix import Rows, count_rows, take_rows
 from ssl_prob.labels.reading import Targets, check_pairing, is_known
 from ssl_prob.runtime.frequency import Frequency
 

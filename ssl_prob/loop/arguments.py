@@ -9,8 +9,8 @@ from scipy import sparse
 
 from ssl_prob.arguments import fraction, one_of
 from ssl_prob.features.cells import listed, resembles
-from ssl_prob.features.encoder import Positions, Rows, is_dict, row_mask
 from ssl_prob.features.lists import is_list
+from ssl_prob.features.matrix import Positions, Rows, is_dict, row_mask
 from ssl_prob.features.sources import is_table
 from ssl_prob.labels.evidence import Name, likelihoods_of
 from ssl_prob.labels.types import CLASS, Label, entries_of, name_of, type_of_answers

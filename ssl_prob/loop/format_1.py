@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from ssl_prob.features.encoder import Rows, count_rows, is_dict, take_rows
+from ssl_prob.features.matrix import Rows, count_rows, is_dict, take_rows
 from ssl_prob.features.pretrained.items import are_images
 from ssl_prob.features.sources import is_table, parts_of
 from ssl_prob.labels.evidence import Name

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.sparse import csr_array, issparse
 
 from ssl_prob.features.columns import is_prose
-from ssl_prob.features.encoder import Rows, count_rows, is_dict, take_rows
+from ssl_prob.features.matrix import Rows, count_rows, is_dict, take_rows
 from ssl_prob.features.pretrained.items import are_images, content_key, is_blank, is_image
 from ssl_prob.features.sources import is_table, parts_of
 

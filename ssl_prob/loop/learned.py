@@ -10,7 +10,7 @@ from ssl_prob.api.fit import fit as fit_model
 from ssl_prob.api.fit import takes_partial_labels
 from ssl_prob.api.grades import require_known_order
 from ssl_prob.estimation.trial import Trial, trial_of
-from ssl_prob.features.encoder import Matrix, Rows
+from ssl_prob.features.matrix import Matrix, Rows
 from ssl_prob.features.pretrained.model import Pretrained
 from ssl_prob.inference.protocol import Encoded
 from ssl_prob.labels.evidence import UNLABELED, Name, OneOf, likelihood_matrix

@@ -9,7 +9,7 @@ import numpy as np
 
 from ssl_prob.arguments import fraction, one_of, whole
 from ssl_prob.features.cells import listed
-from ssl_prob.features.encoder import Positions, Rows, count_rows, row_mask
+from ssl_prob.features.matrix import Positions, Rows, count_rows, row_mask
 from ssl_prob.features.pretrained.model import EncoderName, Pretrained, pretrained
 from ssl_prob.labels.evidence import Name
 from ssl_prob.labels.reading import Targets, stated_order

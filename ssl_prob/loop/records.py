@@ -11,7 +11,7 @@ import numpy as np
 from ssl_prob import models
 from ssl_prob.errors import EncoderError
 from ssl_prob.features.cells import listed
-from ssl_prob.features.encoder import Rows
+from ssl_prob.features.matrix import Rows
 from ssl_prob.features.pretrained.model import FUNCTION, Pretrained, restored
 from ssl_prob.loop import events, format_1
 from ssl_prob.loop.events import Id

@@ -5,7 +5,7 @@ import pandas as pd
 from scipy import sparse
 
 from ssl_prob.features.embedded import EmbeddedFeatures, Embedding, learn_blended
-from ssl_prob.features.encoder import Matrix, Rows
+from ssl_prob.features.matrix import Matrix, Rows
 from ssl_prob.features.pretrained.model import Pretrained
 from ssl_prob.features.sources import parts_of
 from ssl_prob.runtime.reuse import Reusable, applied

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from ssl_prob.estimation.refits import MOST_ROWS
-from ssl_prob.features.encoder import Matrix
+from ssl_prob.features.matrix import Matrix
 from ssl_prob.features.transforms import beside
 from ssl_prob.features.views import documents, learn_views
 

@@ -10,7 +10,7 @@ from scipy.sparse import issparse
 from ssl_prob.app.dataset.reading import Dataset
 from ssl_prob.app.report.answers import Advice, between, counted_class, entry_of, most_missed
 from ssl_prob.features.embedded import vectors_of
-from ssl_prob.features.encoder import Matrix, learn_features
+from ssl_prob.features.matrix import Matrix, learn_features
 from ssl_prob.features.pretrained.model import Pretrained
 from ssl_prob.features.transforms import tf_idf
 

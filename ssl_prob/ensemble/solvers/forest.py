@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csc_array, csr_array
 
 from ssl_prob.ensemble.solvers.base import Solution
-from ssl_prob.features.encoder import Matrix
+from ssl_prob.features.matrix import Matrix
 from ssl_prob.features.summaries import rounded
 from ssl_prob.inference.learner import Folds
 from ssl_prob.inference.solver import Estimate, Stop

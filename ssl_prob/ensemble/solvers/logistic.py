@@ -12,7 +12,7 @@ from scipy.special import logsumexp
 
 from ssl_prob.ensemble.solvers.base import Solution, by_fold
 from ssl_prob.features.effects import ColumnCurves, Relevance
-from ssl_prob.features.encoder import Matrix
+from ssl_prob.features.matrix import Matrix
 from ssl_prob.inference.learner import Folds
 from ssl_prob.inference.solver import Estimate, Stop
 from ssl_prob.labels.evidence import Likelihoods

@@ -13,7 +13,7 @@ from ssl_prob.ensemble.solvers.forest import Bagging, Forest
 from ssl_prob.ensemble.solvers.logistic import Logistic, SparseEffects, linear_logits
 from ssl_prob.ensemble.solvers.mixture import Mixture, mixture_logits
 from ssl_prob.features.effects import ColumnCurves, Relevance
-from ssl_prob.features.encoder import Matrix
+from ssl_prob.features.matrix import Matrix
 from ssl_prob.features.transforms import Transform
 from ssl_prob.inference.estimate import Settings
 from ssl_prob.models.linear import log_odds

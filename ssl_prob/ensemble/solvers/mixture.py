@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 
 from ssl_prob.ensemble.solvers.base import Solution, by_fold
 from ssl_prob.ensemble.solvers.families import Batch, ClassDensity
-from ssl_prob.features.encoder import Matrix
+from ssl_prob.features.matrix import Matrix
 from ssl_prob.inference.estimate import Settings
 from ssl_prob.inference.learner import Folds
 from ssl_prob.inference.shares import share_offsets

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.special import logsumexp, softmax
 
 from ssl_prob.errors import note, warn
-from ssl_prob.features.encoder import Matrix, Rows
+from ssl_prob.features.matrix import Matrix, Rows
 from ssl_prob.features.named import with_new_categories
 from ssl_prob.inference import fitted
 from ssl_prob.inference.calibration import corrected
