@@ -246,6 +246,30 @@ def predict(
         typer.echo(predictions_csv(predictions), nl=False)
 
 
+@app.command("classes")
+def edit_classes(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A work folder.")],
+    rename: Annotated[
+        tuple[str, str] | None, typer.Option(metavar="OLD NEW", help="Rename a class. If NEW is one, merge the two.")
+    ] = None,
+    split: Annotated[
+        tuple[str, str] | None, typer.Option(metavar="OLD NEW", help="Split NEW off OLD, and ask for its rows again.")
+    ] = None,
+    remove: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Remove a class, and withdraw its answers.")
+    ] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Take back the last of those changes.")] = False,
+    by: By = "",
+    as_json: Json = False,
+) -> None:
+    """List the classes or tags of a work folder, or change them."""
+    with _running(as_json):
+        from ssl_prob.app.classes import Request, change_classes, classes_text
+
+        outcome = change_classes(folder, Request(rename, split, remove, undo, by.strip()))
+    print(json.dumps(outcome) if as_json else classes_text(outcome))
+
+
 def _job(context: typer.Context) -> "Job":
     """From the options that `advise` and `label` share."""
     from ssl_prob.app.opening import Job

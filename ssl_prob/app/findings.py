@@ -199,6 +199,7 @@ def _measured(state: State, status: Status, value: Value | None) -> dict[str, An
         "stopping": {"reason": status.reason, **stopping} if has_reason else None,
         "recommendation": "stop" if status.stop else "go on",
         "goal_met": status.met,
+        "more_labels": status.more_labels,
         "doubtful": _doubtful(state, status),
     }
 

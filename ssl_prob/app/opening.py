@@ -12,7 +12,7 @@ from ssl_prob.app.options import Options, Progress, in_force
 from ssl_prob.app.sheets.exchange import Sheets, take_in
 from ssl_prob.app.workspace import formats
 from ssl_prob.app.workspace.folder import SOUND_IMAGES, locked
-from ssl_prob.app.workspace.following import check_positive, established, follow_input
+from ssl_prob.app.workspace.following import check_positive, established, follow_input, former_names
 from ssl_prob.app.workspace.log import LAST, PLACES, Log
 from ssl_prob.errors import routine
 from ssl_prob.features.cells import listed
@@ -51,7 +51,8 @@ def opened(job: Job, progress: Progress) -> Iterator[tuple[Log, Work]]:
         remembered = formats.options_of(ledger) if ledger else log.history.options
         job = job._replace(options=in_force(remembered, job.options))
         places = ledger["places"] if ledger else log.records[PLACES]
-        data = _without_damaged_images(read_dataset(job.path, job.options, job.model, _layout(remembered), places), job)
+        reading = job.options._replace(classes=[*job.options.classes, *former_names(log.history)])
+        data = _without_damaged_images(read_dataset(job.path, reading, job.model, _layout(remembered), places), job)
         if ledger:
             log.commit(*formats.migrated(ledger, data.rows.index.tolist()))
         formats.put_away(job.folder)

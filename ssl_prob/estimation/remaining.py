@@ -9,7 +9,7 @@ among those.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import pdtr
+from scipy.special import gammainccinv, pdtr
 
 LEVEL = 0.1
 
@@ -34,3 +34,10 @@ def most_remaining(draws: Draws, found: int, n_unread: int, recall: float) -> in
     looks = np.maximum(np.ceil(recall * (found + remaining) - 1e-9) - draws.found_before, draws.hits + 1)
     chance = pdtr(draws.hits, remaining * draws.exposure + draws.found_later)
     return int(remaining[chance * looks > LEVEL].max(initial=0))
+
+
+def share_to_draw(draws: Draws, found: int, remaining: int, recall: float) -> float:
+    """The share of the unread rows that would rule out so many `remaining`, if none of them were a find."""
+    looks = max(np.ceil(recall * (found + remaining) - 1e-9) - draws.found_before, draws.hits + 1)
+    exposure = (gammainccinv(draws.hits + 1, LEVEL / looks) - draws.found_later) / remaining
+    return float(-np.expm1(min(draws.exposure - exposure, 0.0)))

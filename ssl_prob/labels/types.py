@@ -22,6 +22,7 @@ from ssl_prob.labels.evidence import Name, OneOf, likelihoods_of, simplest
 
 CLASS = ""  # no tag has this name
 BINARY = (0, 1)
+EITHER = " or "  # between the classes of a `OneOf` in a cell
 Label: TypeAlias = dict[Name, Any]  # by question: a class or a `OneOf`. In an answer, None withdraws the question
 
 
@@ -121,8 +122,8 @@ class ClassType:
 
     def parsed(self, cell: str, classes: Sequence[str], names: Names) -> Label | None:
         """The label that a cell means, if it means one. `names` looks up the `classes`."""
-        name = names.find(cell)
-        return None if name is None else {CLASS: name}
+        found = [names.find(cell)] if names.alike(cell) else [names.find(part) for part in cell.split(EITHER)]
+        return None if None in found else {CLASS: simplest(dict.fromkeys(found, 1.0))}
 
     def spelled(self, label: Label, classes: Sequence[Name]) -> str:
         return str(self.names_in(label)[0])

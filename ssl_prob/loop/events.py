@@ -32,6 +32,7 @@ class Answered:
     by: str = ""
     source: str = SHEET
     second_look: bool = False  # it decides the label, whatever others say
+    note: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +88,27 @@ class Renamed:
     """Classes that get the same name are merged."""
 
     pairs: Sequence[Sequence[Name]]  # of an old name and a new one
+    by: str = ""
+    source: str = SHEET
+
+
+@dataclass(frozen=True, slots=True)
+class Split:
+    """The answers so far that name `old` mean one of the two."""
+
+    old: Name
+    new: Name
+    by: str = ""
+    source: str = SHEET
+
+
+@dataclass(frozen=True, slots=True)
+class Removed:
+    """The answers that name this class are withdrawn."""
+
+    name: Name
+    by: str = ""
+    source: str = SHEET
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +118,18 @@ class OptionSet:
 
 
 Event: TypeAlias = (
-    RowsChanged | Started | Answered | Skipped | PassedOver | Asked | Retracted | ClassesSet | Renamed | OptionSet
+    RowsChanged
+    | Started
+    | Answered
+    | Skipped
+    | PassedOver
+    | Asked
+    | Retracted
+    | ClassesSet
+    | Renamed
+    | Split
+    | Removed
+    | OptionSet
 )
 # The names in files, which never change.
 KINDS: dict[str, Any] = {
@@ -109,6 +142,8 @@ KINDS: dict[str, Any] = {
     "retract": Retracted,
     "classes": ClassesSet,
     "rename": Renamed,
+    "split": Split,
+    "remove": Removed,
     "option": OptionSet,
 }
 _STORED = {kind: (name, [field.name for field in fields(kind)]) for name, kind in KINDS.items()}

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple, assert_never
 import numpy as np
 
 from ssl_prob.features.cells import fold
-from ssl_prob.labels.evidence import Name, likelihoods_of, majority, simplest
-from ssl_prob.labels.types import CLASS, Label, LabelType, label_type
+from ssl_prob.labels.evidence import Name, OneOf, likelihoods_of, majority
+from ssl_prob.labels.types import CLASS, EITHER, Label, LabelType, label_type
+from ssl_prob.loop.class_changes import ClassChange, changed_label, changed_names
 from ssl_prob.loop.events import (
+    FILE,
     Answered,
     Asked,
     ClassesSet,
@@ -18,10 +20,12 @@ from ssl_prob.loop.events import (
     Id,
     OptionSet,
     PassedOver,
+    Removed,
     Renamed,
     Retracted,
     RowsChanged,
     Skipped,
+    Split,
     Started,
 )
 
@@ -41,6 +45,14 @@ class Round(NamedTuple):
     at: Moment
 
 
+class Revision(NamedTuple):
+    """A change of the classes."""
+
+    number: int
+    change: ClassChange
+    classes: tuple[Name, ...]  # before it
+
+
 @dataclass(eq=False)
 class History:
     """Nothing changes it, unless it is a `draft` that is still being made. It speaks of rows that have left, too."""
@@ -49,6 +61,7 @@ class History:
     options: dict[str, Any] = field(default_factory=dict)
     classes: tuple[Name, ...] = ()
     by_age: tuple[Name, ...] = ()  # the same, the newest last, so that a class keeps its key on the page
+    added_at: dict[Name, int] = field(default_factory=dict)  # of a class that came once two others had answers
     changes: list[RowsChanged] = field(default_factory=list)
     start: Started = Started((), 0)
     started_at: Moment = Moment()
@@ -59,6 +72,8 @@ class History:
     skips: dict[Id, int] = field(default_factory=dict)  # in how many batches
     passes: dict[Id, int] = field(default_factory=dict)
     acted: dict[Id, int] = field(default_factory=dict)  # the number of the row's last answer or skip
+    revisions: list[Revision] = field(default_factory=list)
+    reopened: set[Id] = field(default_factory=set)  # a split or a removal has left their answers vague, or void
     void: frozenset[int] = frozenset()  # the events that are retracted
     widened: int = 0  # the number of the event that last added a question
     untouched: bool = False  # nothing has been told since the last batch
@@ -75,10 +90,45 @@ class History:
         return self.type.keys(self.classes)
 
     def is_labeled(self, row: Id) -> bool:
-        return row in self.labels and all(key in self.labels[row] for key in self.needed)
+        return row in self.labels and all(key in self.labels[row] for key in self.needed) and not self.is_vague(row)
+
+    def is_vague(self, row: Id) -> bool:
+        """Whether the row's class has been split since its last answer."""
+        return row in self.reopened and CLASS in self.labels.get(row, ())
+
+    def names(self, row: Id) -> list[Name]:
+        """The class that is in use for the row, or its tags."""
+        return [] if row not in self.labels or self.is_vague(row) else self.type.names_in(self.labels[row])
+
+    def note(self, row: Id) -> str:
+        """The last that was kept with an answer."""
+        return next((answer.note for answer in reversed([*self.answers.get(row, {}).values()]) if answer.note), "")
+
+    def descendants(self, name: Name) -> tuple[Name, ...]:
+        """What a class of earlier days is now."""
+        names: tuple[Name, ...] = (name,)
+        for _, change, _ in self._lasting_revisions():
+            names = changed_names(change, names)
+        return names
+
+    def revised(self, label: Label) -> Label:
+        """What a label of earlier days means now."""
+        for _, change, classes in self._lasting_revisions():
+            label = changed_label(change, label, classes)
+        return label
+
+    def _lasting_revisions(self) -> list[Revision]:
+        """A class that was removed may have been added again."""
+        return [
+            each
+            for each in self.revisions
+            if not (isinstance(each.change, Removed) and each.change.name in self.options.get("classes", ()))
+        ]
 
     def spelled(self, row: Id) -> str:
         """The row's label as a cell."""
+        if self.is_vague(row):
+            return EITHER.join(map(str, likelihoods_of(self.labels[row][CLASS])))
         return self.type.spelled(self.labels[row], self.classes) if row in self.labels else ""
 
     def is_settled(self, row: Id) -> bool:
@@ -184,6 +234,9 @@ def apply(history: History, event: Event) -> None:
         case Answered():
             _answer(history, event.row, {**history.answers.get(event.row, {}), number: event})
             history.acted[event.row] = number
+            history.reopened.discard(event.row)
+            if event.source == FILE and history.revisions and isinstance(event.label.get(CLASS), OneOf):
+                history.reopened.add(event.row)
             if history.is_labeled(event.row):
                 history.skips.pop(event.row, None)
                 history.passes.pop(event.row, None)
@@ -206,8 +259,8 @@ def apply(history: History, event: Event) -> None:
             history.changes.append(event)
         case ClassesSet():
             _set_classes(history, event)
-        case Renamed():
-            _rename(history, {pair[0]: pair[1] for pair in event.pairs})
+        case Renamed() | Split() | Removed():
+            _revise(history, event)
         case OptionSet():
             history.options[event.name] = event.value
         case Retracted():
@@ -228,6 +281,8 @@ def _answer(history: History, row: Id, answers: Answers) -> None:
 
 def _set_classes(history: History, event: ClassesSet) -> None:
     before = history.type.keys(history.classes)
+    if len(history.classes) >= 2 and history.labels:
+        history.added_at |= {name: len(history.events) for name in event.names if name not in history.classes}
     history.classes = tuple(event.names)
     history.by_age = tuple(name for name in dict.fromkeys([*history.by_age, *event.names]) if name in event.names)
     now = history.type.keys(history.classes)
@@ -247,30 +302,57 @@ def _set_classes(history: History, event: ClassesSet) -> None:
         history.started_at = history.started_at._replace(classes=history.classes)
 
 
-def _rename(history: History, names: Mapping[Name, Name]) -> None:
-    def new(name: Name) -> Name:
-        return names.get(name, name)
+def _revise(history: History, change: ClassChange) -> None:
+    before = history.classes
+    positive = history.options.get("positive")
+    # A class may be split off after it was added. The answers since then had the choice.
+    aware = history.added_at.get(change.new if isinstance(change, Split) else None, len(history.events))
+    history.revisions.append(Revision(len(history.events), change, before))
+    history.classes = changed_names(change, before)
+    kept = [name for old in history.by_age for name in changed_names(change, [old])[:1]]
+    history.by_age = tuple(dict.fromkeys([*kept, *history.classes]))
 
-    def label(old: Label) -> Label:
-        if CLASS not in old:
-            return {new(tag): value for tag, value in old.items()}
-        if old[CLASS] is None:
-            return old
-        merged: dict[Name, float] = {}
-        for name, likelihood in likelihoods_of(old[CLASS]).items():
-            merged[new(name)] = max(likelihood, merged.get(new(name), 0.0))
-        return {CLASS: simplest(merged)}
+    def first(name: Name) -> Name:
+        return next(iter(changed_names(change, [name])), None)
 
     def moment(at: Moment) -> Moment:
-        return at._replace(classes=tuple(map(new, at.classes)))
+        return at._replace(classes=changed_names(change, at.classes))
 
-    history.classes = tuple(dict.fromkeys(map(new, history.classes)))
-    history.by_age = tuple(dict.fromkeys(map(new, history.by_age)))
+    history.added_at = {
+        first(name): number
+        for name, number in history.added_at.items()
+        if first(name) not in before or first(name) == name
+    }
+    if isinstance(change, Split):  # it is now known where its rows were put
+        history.added_at.pop(change.new, None)
     history.started_at = moment(history.started_at)
-    history.rounds = [Round(replace(batch, checks=new(batch.checks)), moment(at)) for batch, at in history.rounds]
-    if "positive" in history.options:
-        history.options["positive"] = new(history.options["positive"])
-    if "classes" in history.options:
-        history.options["classes"] = list(dict.fromkeys(map(new, history.options["classes"])))
+    history.rounds = [Round(replace(batch, checks=first(batch.checks)), moment(at)) for batch, at in history.rounds]
+    if positive is not None:
+        history.options["positive"] = first(positive)
+    if "classes" in history.options:  # those that a command was told of
+        split = [change.old] if isinstance(change, Split) else []
+        history.options["classes"] = list(changed_names(change, [*history.options["classes"], *split]))
+    old_labels = dict(history.labels)
     for row, answers in list(history.answers.items()):
-        _answer(history, row, {number: replace(old, label=label(old.label)) for number, old in answers.items()})
+        revised = {
+            n: old if n > aware else replace(old, label=changed_label(change, old.label, before))
+            for n, old in answers.items()
+        }
+        _answer(
+            history,
+            row,
+            {n: answer for n, answer in revised.items() if answer.label or not answers[n].label or not history.classes},
+        )
+    if isinstance(change, Renamed):
+        history.reopened = {row for row in history.reopened if not _is_sure(history.labels.get(row))}
+        return
+    history.widened = len(history.events)
+    if isinstance(change, Split) and history.options.get("goal") == "find" and change.old != positive:
+        return  # a search needs to know only that a row is not of its class
+    name = change.old if isinstance(change, Split) else change.name
+    affected = {row for row, label in old_labels.items() if name in history.type.names_in(label)}
+    history.reopened = {row for row in history.reopened | affected if not _is_sure(history.labels.get(row))}
+
+
+def _is_sure(label: Label | None) -> bool:
+    return label is not None and CLASS in label and not isinstance(label[CLASS], OneOf)

@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 
 from ssl_prob.arguments import fraction, one_of, whole
-from ssl_prob.features.cells import listed
 from ssl_prob.features.encoder import Positions, Rows, count_rows, row_mask
 from ssl_prob.features.labels import Targets, stated_order
 from ssl_prob.features.pretrained.model import EncoderName, Pretrained, pretrained
 from ssl_prob.labels.evidence import Name
-from ssl_prob.labels.types import distinct, name_of, type_of
-from ssl_prob.loop import arguments, figures, records
+from ssl_prob.labels.types import name_of, type_of
+from ssl_prob.loop import arguments, figures, records, revising
 from ssl_prob.loop.asking import Batch, ask
-from ssl_prob.loop.events import ClassesSet, Id, Renamed, RowsChanged, Skipped
+from ssl_prob.loop.events import ClassesSet, Id, RowsChanged, Skipped
 from ssl_prob.loop.history import History
 from ssl_prob.loop.identity import digests, originals
 from ssl_prob.loop.learned import Data
@@ -167,7 +166,10 @@ class Loop:
         self._state = self._state.after(Skipped(index.ids[row]) for row in arguments.positions_of(rows, len(index)))
 
     def add_class(self, name: Name) -> None:
-        """Let `tell` take a class that has no label yet. A new tag is unknown on the rows labeled so far."""
+        """Let `tell` take a class that has no label yet. A new tag is unknown on the rows labeled so far.
+
+        If rows of a new class have been labeled as another, use `split`.
+        """
         history = self._state.history
         name = name_of(name)
         if name is None:
@@ -176,16 +178,23 @@ class Loop:
 
     def rename(self, names: Mapping[Name, Name]) -> None:
         """Give classes or tags new names, as in `{"old": "new"}`. Classes that get the same name are merged."""
+        self._state = self._state.after([revising.renaming(self._state.history, names)])
+
+    def split(self, old: Name, new: Name) -> None:
+        """Split the class `new` off `old`. The answers so far that name `old` then mean one of the two.
+
+        The drawn rows among them are asked for again. Until then, the ranges allow for either class.
+        """
+        self._state = self._state.after([revising.splitting(self._state.history, old, new)])
+
+    def remove_class(self, name: Name) -> None:
+        """Remove a class or a tag, and withdraw the answers that name it."""
+        self._state = self._state.after([revising.removing(self._state.history, name)])
+
+    def undo_class_change(self) -> None:
+        """Take back the last `rename`, `split` or `remove_class`, unless an answer has used its new name since."""
         history = self._state.history
-        names = {old: name_of(new) for old, new in names.items()}
-        if unknown := [old for old in names if old not in history.classes]:
-            raise ValueError(f"{unknown[0]!r} is not one of the {history.type.plural} ({listed(history.classes)}).")
-        if None in names.values():
-            raise ValueError("A class needs a name: text or a number.")
-        renamed = distinct(names.get(name, name) for name in history.classes)
-        if len(history.type.keys(renamed)) < len(history.type.keys(history.classes)):
-            raise ValueError("Two tags cannot get the same name. Tell their rows again under one of them.")
-        self._state = self._state.after([Renamed(list(names.items()))])
+        self._state = self._state.after(revising.undoing(history, revising.last_revision(history)))
 
     def add_rows(self, X: Rows, ids: Sequence[Id] | None = None) -> np.ndarray:
         """Append unlabeled rows to those of the loop, and return their positions.

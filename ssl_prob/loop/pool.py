@@ -129,4 +129,5 @@ class Pool:
 
     def _answered(self, keys: tuple[Name, ...]) -> np.ndarray:
         wanted = set(keys)
-        return self.index.mask(row for row, label in self.history.labels.items() if label.keys() >= wanted)
+        answered = self.index.mask(row for row, label in self.history.labels.items() if label.keys() >= wanted)
+        return answered & ~self.index.mask(filter(self.history.is_vague, self.history.reopened))

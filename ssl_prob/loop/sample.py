@@ -123,7 +123,7 @@ def _spans(design: Design, pool: Pool) -> Iterator[slice]:
     """
     history, sample = pool.history, design.sample
     gone = sample.rows < 0
-    seen = sample.drawn(~pool.unlabeled | pool.declined)
+    seen = sample.drawn(~pool.unlabeled | pool.declined | pool.index.mask(history.reopened))
     seen[gone] = [design.draws[j].row in history.acted for j in np.flatnonzero(gone)]
     if not seen.any():
         return

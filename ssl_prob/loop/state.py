@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
+from scipy.stats import hypergeom
 
 from ssl_prob.ensemble.tags import TagsFit, for_each
 from ssl_prob.estimation.draws import Range, Sample, class_totals
@@ -21,6 +22,7 @@ from ssl_prob.loop.sample import Design, design_of, n_labeled, sample_of
 from ssl_prob.runtime.reuse import reusing
 
 T = TypeVar("T")
+OVERLOOKED = 0.05  # the chance below which it is no accident that no earlier draw had a class
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,9 +92,27 @@ class QuestionState:
         return (self.sample.row_weights()[0] if self.sample else 0.0) * (self.codes < 0)
 
     @cached_property
+    def overlooked(self) -> dict[int, np.ndarray]:
+        """For each late class that earlier draws must have met: the rows that were answered without it."""
+        history, index = self.pool.history, self.pool.index
+        rows = self.design.sample.rows
+        rows = np.unique(rows[self.design.sample.drawn(self.codes >= 0)])
+        found = {}
+        for k, name in enumerate(self.question.values if self.question.key == CLASS else ()):
+            if not (came := history.added_at.get(name)):
+                continue
+            early = index.mask(row for row, number in history.acted.items() if number < came)[self.source]
+            n_hits = np.sum(self.codes[rows] == k)
+            if n_hits and hypergeom.pmf(0, len(rows), n_hits, early[rows].sum()) < OVERLOOKED:
+                found[k] = early
+        return found
+
+    @cached_property
     def counts(self) -> Range:
         """While only one class is named, a second stands in for those that the unlabeled rows may have."""
         likelihood = self.learned.likelihood[self.source]
+        for k, early in self.overlooked.items():
+            likelihood[early, k] = 1.0
         n_classes = likelihood.shape[1]
         if n_classes >= 2:
             return class_totals(self.sample, likelihood, self.p)

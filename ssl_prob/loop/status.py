@@ -47,7 +47,18 @@ class Status:
 
     @property
     def reason(self) -> str:
-        return self._verdict.reason
+        more = f" It may take about {self.more_labels:,} more labels." if self.more_labels else ""
+        return self._verdict.reason + more
+
+    @cached_property
+    def more_labels(self) -> int | None:
+        """A rough forecast of the labels that the goal still takes; None if it is met, or too early to say."""
+        state = self._state.proven
+        goal = GOALS[state.goal]
+        more = None if self.stop or (state.pool.skipped.any() and goal.is_barred(state)) else goal.more_labels(state)
+        if more is None:
+            return None
+        return min(int(float(f"{max(more, 10):.2g}")), int(np.sum(state.pool.unlabeled & ~state.pool.skipped))) or None
 
     @property
     def n_labeled(self) -> int:
@@ -251,6 +262,13 @@ def _on_the_draws(own: QuestionState) -> Iterator[str]:
     if own.sample is None:
         yield note("no draws", "No drawn row has a label yet, so the counts are the model's guess.")
         return
+    for k in own.overlooked:
+        name = own.question.names[k]
+        finding = (
+            f"No row that was drawn before {name!r} was added has that class, though many since do. Earlier rows of it "
+            "must have other labels, so the counts allow for that."
+        )
+        yield note("late class", finding, f"Name the class that they were given, with loop.split(that, {name!r}).")
     least = NOTICEABLE * len(own.pool.index)
     new = own.sample.unreached & own.pool.unlabeled
     if new.sum() > least:

@@ -28,6 +28,7 @@ class Entry(NamedTuple):
     exact: bool  # no spreadsheet can have changed the id
     others: dict[str, str]  # the row's other cells, by column
     by: str = ""  # who answered
+    note: str = ""
     source: str = ""  # what labels.csv says of the label
     version: str = ""  # and of the moment at which it was written
 

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ssl_prob.app.dataset.label_column import MAX_CLASSES
 from ssl_prob.app.dataset.reading import Dataset
-from ssl_prob.app.sheets.intake import SKIP
-from ssl_prob.app.workspace.following import established, with_classes
+from ssl_prob.app.workspace.following import class_name, established, in_step, with_classes
 from ssl_prob.app.workspace.log import CELLS, Log
-from ssl_prob.features.cells import Names, fold, listed, resembles, spell
-from ssl_prob.labels.tag_cells import is_tag
+from ssl_prob.features.cells import fold, listed, resembles, spell
+from ssl_prob.loop import revising
+from ssl_prob.loop.class_changes import ClassChange
 from ssl_prob.loop.events import FILE, PAGE, Answered, Asked, Event, Retracted, Skipped
 from ssl_prob.loop.history import History
 from ssl_prob.loop.pool import Pool
@@ -66,7 +65,7 @@ class Session:
             self._on_screen = next(iter(self.queue), None)
         return self._on_screen
 
-    def answer(self, id_: str, act: int, names: Sequence[str] | None) -> None:
+    def answer(self, id_: str, act: int, names: Sequence[str] | None, note: str = "") -> None:
         """`names` are the row's class, or all its tags. None skips it."""
         history = self.history
         labeled = history.is_labeled(id_)
@@ -76,7 +75,8 @@ class Session:
             if label is None or not all(name in history.classes for name in names):
                 raise ValueError(f"{listed(names) or 'That'} is not one of the {history.type.plural}. Add it first.")
             known = history.labels.get(id_, {})
-            event = Answered(id_, label, self.by, PAGE, second_look=labeled or not known.items() <= label.items())
+            corrects = history.is_settled(id_) if history.is_vague(id_) else not known.items() <= label.items()
+            event = Answered(id_, label, self.by, PAGE, second_look=labeled or corrects, note=spell(note))
         if act != (last := history.acted.get(id_, 0)):
             if last and _is_same_act(history.events[last - 1], event):
                 return
@@ -88,43 +88,56 @@ class Session:
             self._on_screen = None
 
     def last_act(self) -> int | None:
-        """The number of this person's last answer or skip that stands, if that was made on the page."""
+        """The number of this person's last answer, skip or change of classes, if that was made on the page."""
         history = self.history
         for number in range(len(history.events), 0, -1):
             event = history.events[number - 1]
-            if not isinstance(event, Answered | Skipped) or event.source == FILE or number in history.void:
+            if (
+                not isinstance(event, Answered | Skipped | ClassChange)
+                or event.source == FILE
+                or number in history.void
+            ):
                 continue
             if fold(event.by) == fold(self.by):
-                return number if event.source == PAGE and event.row in self.data.rows else None
+                is_gone = isinstance(event, Answered | Skipped) and event.row not in self.data.rows
+                return number if event.source == PAGE and not is_gone else None
         return None
 
     def undo(self, act: int) -> None:
         """Take back this act, if it is still the person's last."""
         if act != self.last_act():
             return
-        event = self.history.events[act - 1]
-        self.commit(self.history.after([Retracted([act], self.by)]))
-        if (
-            isinstance(event, Answered | Skipped)
-            and event.row not in self.history.skips
-            and not self.history.is_labeled(event.row)
-        ):
+        history = self.history
+        event = history.events[act - 1]
+        if not isinstance(event, Answered | Skipped):
+            revision = next(each for each in history.revisions if each.number == act)
+            self._revise(revising.undoing(history, revision, self.by))
+            return
+        self.commit(history.after([Retracted([act], self.by)]))
+        if event.row not in self.history.skips and not self.history.is_labeled(event.row):
             self._on_screen = str(event.row)
+
+    def rename(self, old: str, new: str) -> None:
+        """To the name of another class is to merge them."""
+        name = class_name(self.history, new, besides=old)
+        self._revise([revising.renaming(self.history, {old: name}, self.by, PAGE)])
+
+    def split(self, old: str, new: str) -> None:
+        self._revise([revising.splitting(self.history, old, class_name(self.history, new), self.by, PAGE)])
+
+    def remove_class(self, name: str) -> None:
+        self._revise([revising.removing(self.history, name, self.by, PAGE)])
+
+    def _revise(self, events: list[Event]) -> None:
+        self.commit(in_step(self.history.after(events), self.data))
 
     def add_class(self, typed: str) -> str:
         """Its name, which may be that of one that is there."""
         history = self.history
-        name = spell(" ".join(typed.split()))
-        separator = history.type.separator
+        name = class_name(history, typed)
         positive = history.options.get("positive")
-        if known := Names(history.classes).find(name):
-            return known
-        if name in ("", SKIP):
-            raise ValueError("Give it a name. A question mark is kept for skipped rows.")
-        if separator and not is_tag(name, separator):
-            raise ValueError(f"A tag cannot hold {separator!r}, begin with '?', or be called 'none'. Rename it.")
-        if len(history.classes) >= MAX_CLASSES:
-            raise ValueError(f"There are {MAX_CLASSES} {history.type.plural} already, which is the limit.")
+        if name in history.classes:
+            return name
         unproven = [positive] if positive and positive not in established(history, self.data) else []
         if unproven and resembles(name, unproven[0]):
             raise ValueError(

@@ -42,7 +42,7 @@ def advice_of(
     outdated = findings.pop("answers") != answers_digest(history)
     present = [id_ for id_ in history.labels if id_ in data.index.position]
     n_labeled = sum(map(history.is_labeled, present))
-    labeled = Counter(name for id_ in present for name in history.type.names_in(history.labels[id_]))
+    labeled = Counter(name for id_ in present for name in history.names(id_))
     predicted: Counter[str] = Counter()
     for cell, n in () if outcome.predictions is None else outcome.predictions.iloc[:, 1].value_counts().items():
         predicted.update(dict.fromkeys(history.type.named_in(str(cell)), n))

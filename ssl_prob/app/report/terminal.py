@@ -14,6 +14,7 @@ SHOWN_CLASSES = 12
 # The library's remedies name Python arguments.
 _REMEDIES = {
     "discriminative": "To use them, try --model auto.",
+    "late class": "Split it off the class that they were given: under Classes on the page, or with ssl-prob classes.",
     "missed class": "Label more rows of a missed class, or sort predictions.csv by its probability and work down.",
     "picked labels": "If someone picked the labels in your file, say --first-labels chosen.",
     "skipped rows": "To narrow them, label the skipped rows: on the sheet, or under Answers on the page.",
@@ -27,7 +28,7 @@ def headline(advice: Advice) -> str:
     news = [f"{advice[key]:,} {word}" for key, word in (("new_answers", "new"), ("corrected",) * 2) if advice[key]]
     new = f" ({', '.join(news)})" if news else ""
     if advice["partly_labeled"]:
-        new += f", {advice['partly_labeled']:,} of them for only some tags"
+        new += f", {advice['partly_labeled']:,} of them {'for only some tags' if advice['tags'] else 'before a split'}"
     labeled = advice["labeled"] + advice["partly_labeled"]
     classes = [entry["name"] for entry in advice["classes"]]
     named = f"; {'tags' if advice['tags'] else 'classes'} {listed(classes)}" if classes else ""

@@ -89,9 +89,13 @@ def take_answers(history: History, entries: Sequence[Entry], data: Dataset) -> I
         if label is None and fold(entry.answer) not in marks:
             problems.append(_unknown_class(entry, history, names))
             continue
-        own = _own_label(history, id_, entry.by)
+        own = {} if history.is_vague(id_) else _own_label(history, id_, entry.by)
         is_repeat = label is None or (label.items() <= own.items() and id_ in history.labels)
-        other = own if entry.by or (is_repeat and not history.is_settled(id_)) else history.labels.get(id_, {}) | own
+        other = (
+            own
+            if entry.by or history.is_vague(id_) or (is_repeat and not history.is_settled(id_))
+            else history.labels.get(id_, {}) | own
+        )
         if label is not None and contradicts(label, other):
             cell = history.type.spelled(other, history.classes)
             where = data.where(id_) if other == file_label(history, id_) else origin.get(id_, "labels.csv")
@@ -101,7 +105,12 @@ def take_answers(history: History, entries: Sequence[Entry], data: Dataset) -> I
             problems.append(_conflict(entry, cell, where) + people)
             continue
         if label is not None and not is_repeat:
-            apply(history, Answered(id_, label, entry.by))
+            apply(
+                history,
+                Answered(
+                    id_, label, entry.by, second_look=history.is_vague(id_) and history.is_settled(id_), note=entry.note
+                ),
+            )
             origin.setdefault(id_, entry.where)
         if not history.is_labeled(id_) and not _is_skipped_in_this_round(
             history, id_
@@ -138,7 +147,7 @@ def take_second_looks(history: History, entries: Sequence[Entry], data: Dataset,
                 _conflict(entry, history.spelled(id_), "labels.csv" if given(history.answers[id_]) else data.where(id_))
             )
         elif label != current or not history.is_settled(id_):
-            apply(history, Answered(id_, _in_place_of(current, label), entry.by, second_look=True))
+            apply(history, Answered(id_, _in_place_of(current, label), entry.by, second_look=True, note=entry.note))
     return Intake(history, problems, [])
 
 

@@ -19,8 +19,9 @@ from ssl_prob.storage.sheets import Entry, read_sheet, sheet_bytes
 CELL_LIMIT = 32_000  # characters; a spreadsheet breaks a longer cell across rows
 BY = "answered by", "labeled by", "labelled by", "annotator", "by"  # headings under which a name is read
 SO_FAR, SUGGESTED, WHY, VERSION = "label so far", "model suggests", "why it is doubted", "row version"
-LOOKED_AGAIN, TIE = "second look", "tie"
-SOURCES = FILE, SHEET, LOOKED_AGAIN, TIE  # of a label
+NOTE = "label note"
+LOOKED_AGAIN, TIE, VAGUE = "second look", "tie", "before a split"
+SOURCES = FILE, SHEET, LOOKED_AGAIN, TIE, VAGUE  # of a label
 _VERSION = re.compile(r"v(\d+)-[\da-f]{8}")
 
 
@@ -48,16 +49,24 @@ def second_look_bytes(data: Dataset, queries: Sequence[Query]) -> bytes:
 
 
 def labels_bytes(history: History, data: Dataset) -> bytes:
-    """It names who answered only once somebody has given a name."""
+    """It has columns for who answered and for notes only once there is something in them."""
     source = "label source" if "source" in (data.id_column.lower(), data.label_column.lower()) else "source"
     rows = [
-        [id_, cell, source_of(history, id_), _people(history, id_), version(history.acted[id_], cell)]
+        [
+            id_,
+            cell,
+            source_of(history, id_),
+            _people(history, id_),
+            history.note(id_),
+            version(history.acted[id_], cell),
+        ]
         for id_, cell in spelled_labels(history, data).items()
     ]
-    header = [data.id_column, data.label_column, source, BY[0], VERSION]
-    if not any(row[3] for row in rows):
-        for row in (header, *rows):
-            del row[3]
+    header = [data.id_column, data.label_column, source, BY[0], NOTE, VERSION]
+    for optional in (4, 3):
+        if not any(row[optional] for row in rows):
+            for row in (header, *rows):
+                del row[optional]
     return sheet_bytes(header, rows, data.ids)
 
 
@@ -71,7 +80,7 @@ def source_of(history: History, id_: str) -> str:
     label = history.labels[id_]
     own = file_label(history, id_)
     if any(isinstance(value, OneOf) for value in label.values()):
-        return TIE
+        return VAGUE if history.is_vague(id_) else TIE
     if own == label:
         return FILE
     return LOOKED_AGAIN if own and contradicts(own, label) and history.is_settled(id_) else SHEET
@@ -100,10 +109,11 @@ def read_entries(path: Path, data: Dataset, queried: Mapping[str, str], by: str 
             column: cell
             for column, cell in entry.others.items()
             if column not in names
-            and fold(column) not in (SUGGESTED, WHY)
+            and fold(column) not in (SUGGESTED, WHY, NOTE)
             and (fold(column), loose(cell)) != (SO_FAR, so_far)
         }
-        cleaned.append(entry._replace(others=others, by=next(filter(None, names.values()), by)))
+        note = next((cell for column, cell in entry.others.items() if fold(column) == NOTE), "")
+        cleaned.append(entry._replace(others=others, by=next(filter(None, names.values()), by), note=note))
     return cleaned
 
 
@@ -111,7 +121,7 @@ def read_labels(path: Path, data: Dataset) -> list[Entry]:
     entries = []
     for entry in read_sheet(path, data.id_column, data.label_column):
         cells = {fold(column): cell for column, cell in entry.others.items()}
-        ours = (BY[0], VERSION)
+        ours = (BY[0], NOTE, VERSION)
         others = {
             name: cell for name, cell in entry.others.items() if fold(cell) not in SOURCES and fold(name) not in ours
         }

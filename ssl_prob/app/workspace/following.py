@@ -5,11 +5,13 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import NamedTuple
 
-from ssl_prob.app.dataset.label_column import sorted_classes
+from ssl_prob.app.dataset.label_column import MAX_CLASSES, sorted_classes
 from ssl_prob.app.dataset.reading import PIXELS, Dataset
 from ssl_prob.app.options import Options
-from ssl_prob.features.cells import GAPS, Names, fold, listed, number, resembles
-from ssl_prob.labels.types import Label, contradicts
+from ssl_prob.features.cells import GAPS, Names, fold, listed, number, resembles, spell
+from ssl_prob.labels.tag_cells import is_tag
+from ssl_prob.labels.types import CLASS, Label, contradicts
+from ssl_prob.loop.class_changes import successors
 from ssl_prob.loop.events import FILE, Answered, ClassesSet, Event, Id, Renamed, Retracted, Started
 from ssl_prob.loop.history import Answers, History, resolved, shuffled
 
@@ -27,9 +29,13 @@ def follow_input(history: History, data: Dataset, options: Options) -> Intake:
     if fold(label) != fold(data.label_column):
         raise ValueError(f"This work folder was made with --label {label!r}. Use that, or another --out.")
     history = history.after(_change_of_type(history, options.tags or ""))
-    stored = options._replace(label=data.label_column, encoder=history.options.get("encoder"))
-    if Names(history.classes).find(options.positive or ""):
-        stored = stored._replace(positive=Names(history.classes).find(options.positive or ""))
+    stored = options._replace(
+        label=data.label_column,
+        encoder=history.options.get("encoder"),
+        classes=list(dict.fromkeys(_as_named_now(history, name) for name in options.classes)),
+        positive=options.positive
+        and _as_named_now(history, Names(history.classes).find(options.positive) or options.positive),
+    )
     history = history.after(history.setting(stored._asdict() | data.layout._asdict() | {"seed": 0}))
     history = history.after(history.with_rows(data.rows.index.tolist()))
     history = with_classes(history, data)
@@ -45,7 +51,7 @@ def with_classes(history: History, data: Dataset, brought: Iterable[str] = ()) -
     winning = {*declared, *_named_in_file(history, data)}  # one class has one spelling
     names = Names(winning)
     pairs = [(old, new) for old in history.classes if old not in winning and (new := names.find(old))]
-    history = history.after([Renamed(pairs)] if pairs else [])
+    history = history.after([Renamed(pairs, source=FILE)] if pairs else [])
     known = {*established(history, data), *brought}
     positive = history.options.get("positive")
     positive = Names(known).find(positive or "") or positive
@@ -108,8 +114,42 @@ def file_label(history: History, id_: Id) -> Label | None:
     return next((answer.label for answer in history.answers.get(id_, {}).values() if answer.source == FILE), None)
 
 
-def _named_in_file(history: History, data: Dataset) -> set[str]:
+def in_step(history: History, data: Dataset) -> History:
+    """With the classes and the file's labels as they are after a change of the classes, or its undoing."""
+    return _with_file_labels(with_classes(history, data), data)[0]
+
+
+def class_name(history: History, typed: str, besides: str | None = None) -> str:
+    """The class that someone means, which may be a new one. It is not taken for the class `besides`."""
+    name = spell(" ".join(typed.split()))
+    separator = history.type.separator
+    if known := Names(other for other in history.classes if other != besides).find(name):
+        return known
+    if name in ("", "?"):
+        raise ValueError("Give it a name. A question mark is kept for skipped rows.")
+    if separator and not is_tag(name, separator):
+        raise ValueError(f"A tag cannot hold {separator!r}, begin with '?', or be called 'none'. Choose another name.")
+    if besides is None and len(history.classes) >= MAX_CLASSES:
+        raise ValueError(f"There are {MAX_CLASSES} {history.type.plural} already, which is the limit.")
+    return name
+
+
+def former_names(history: History) -> list[str]:
+    """Those that the file may still use."""
+    return [name for revision in history.revisions for name in successors(revision.change)]
+
+
+def _as_named_now(history: History, name: str) -> str:
+    """A command that is run again may still have a name that was changed."""
+    return name if name in history.classes else next(iter(history.descendants(name)), name)
+
+
+def _spelled_in_file(history: History, data: Dataset) -> set[str]:
     return {name for cell in set(data.labels.values()) for name in history.type.named_in(cell)}
+
+
+def _named_in_file(history: History, data: Dataset) -> set[str]:
+    return {name for old in _spelled_in_file(history, data) for name in history.descendants(old)}
 
 
 def _change_of_type(history: History, separator: str) -> list[Event]:
@@ -130,18 +170,26 @@ def _with_file_labels(history: History, data: Dataset) -> tuple[History, list[st
     """
     kind = history.type
     before = {str(id_): label for id_ in history.answers if (label := file_label(history, id_)) is not None}
-    spoken = _named_in_file(history, data).union(*before.values()) if before else set(history.classes)
-    classes = [name for name in history.classes if kind.key_of(name) in spoken or name in spoken]
+    spoken: set[str] = _named_in_file(history, data).union(*before.values()) if before else set(history.classes)
+    spoken |= {old for old in former_names(history) if spoken.intersection(history.descendants(old))}
+    classes = sorted({*_spelled_in_file(history, data), *(spoken - {CLASS})})
     names = Names(classes)
-    parsed = cache(lambda cell: kind.parsed(cell, classes, names))
     keys = kind.keys(history.classes)
+
+    @cache
+    def parsed(cell: str) -> Label | None:
+        said = kind.parsed(cell, classes, names) or {}
+        label = {key: value for key, value in history.revised(said).items() if key in keys}
+        return label if label or not keys else None
+
     retracted: list[int] = []
     events: list[Event] = []
     conflicts = []
     for id_ in [*data.labels, *(id_ for id_ in before if id_ not in data.labels and id_ in data.rows)]:
         old = before.get(id_)
         new = parsed(data.labels[id_]) if id_ in data.labels else None
-        if new == (old and {key: old[key] for key in keys if key in old}):
+        old = old and {key: old[key] for key in keys if key in old}
+        if new == old or (new and old and history.revisions and not kind.separator and not contradicts(new, old)):
             continue
         answers = history.answers.get(id_, {})
         # A second look that only confirmed the file's label goes with it.

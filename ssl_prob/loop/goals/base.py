@@ -42,6 +42,9 @@ class Goal(Protocol):
 
     def verdict(self, state: State) -> Verdict: ...
 
+    def more_labels(self, state: State) -> float | None:
+        """About how many the goal still takes, if that can be said."""
+
     def is_barred(self, state: State) -> bool:
         """Whether the skipped rows leave too much open for the goal to be met, however many others are labeled."""
 

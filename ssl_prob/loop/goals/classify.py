@@ -43,6 +43,17 @@ def verdict_on(questions: Sequence[QuestionState]) -> Verdict:
     return stopping.verdict(float(np.mean(list(map(_room, questions)))), measure, figures.unseen_share(first))
 
 
+def more_labels(state: State) -> float | None:
+    """What is left to gain falls as 1 / labels, and what a class with no label can have as 1 / draws."""
+    measured = [own for own in state.aimed if figures.is_measured(own) and own.n_drawn >= LEAST_DRAWN]
+    if not measured:
+        return None
+    first = measured[0]
+    for_gain = len(first.learned.labeled) * (float(np.mean(list(map(_room, measured)))) / stopping.WORTHWHILE - 1)
+    for_unseen = first.n_drawn * (figures.unseen_share(first) / stopping.MOST_UNSEEN - 1) / DRAWN_SHARE
+    return max(for_gain, for_unseen) if max(for_gain, for_unseen) > 0 else None
+
+
 def is_barred(state: State) -> bool:
     most = WIDEST / 2 * len(state.data.index)
     return any(own.n_drawn >= LEAST_DRAWN and own.unaccounted @ own.pool.declined > most for own in state.aimed)

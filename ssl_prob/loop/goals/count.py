@@ -32,6 +32,17 @@ def verdict(state: State) -> Verdict:
     return Verdict(True, f"The counts are narrow enough: the {widest}, within {margin[k]:,.0f} either way.")
 
 
+def more_labels(state: State) -> float | None:
+    """A range's variance falls as 1 / drawn − 1 / rows."""
+    n_drawn = min((own.n_drawn for own in state.aimed), default=0)
+    if n_drawn < LEAST_DRAWN:
+        return None
+    estimate, low, high = state.by_class(lambda own: own.counts, (3,))
+    excess = np.max(((high - low) / 2 / _margin(state, estimate))[_wanted(state)])
+    n_rows = len(state.data.index)
+    return float(1 / ((1 / n_drawn - 1 / n_rows) / max(excess, 1.0) ** 2 + 1 / n_rows) - n_drawn)
+
+
 def is_barred(state: State) -> bool:
     """Once skips take half of the width that is allowed, the rest takes four times the labels."""
     if not state.pool.skipped.any() or min((own.n_drawn for own in state.aimed), default=0) < LEAST_DRAWN:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ssl_prob.estimation.draws import Range
-from ssl_prob.estimation.remaining import Draws, draws_of, most_remaining
+from ssl_prob.estimation.remaining import Draws, draws_of, most_remaining, share_to_draw
 from ssl_prob.estimation.stopping import Verdict
 from ssl_prob.loop.goals.base import Chosen, Order, Plan, by_strategy, highest
 from ssl_prob.loop.history import Round
@@ -27,6 +27,8 @@ class Search(NamedTuple):
     n_left_out: int  # rows that were asked for and not labeled, or are disputed. Any may be of the class
     most_unread: int  # that are of the class, with 90% confidence
     too_many: int  # the fewest rows whose being missed would put the recall below its target
+    n_unread: int
+    draws: Draws
 
     @property
     def most_remaining(self) -> int:
@@ -36,13 +38,15 @@ class Search(NamedTuple):
 def search_of(state: State) -> Search:
     own, k = _sought(state)
     hit = own.codes == k
-    unsure = own.pool.declined | (~own.pool.unlabeled & ~hit & (own.learned.likelihood[own.source, k] > 0))
+    answered = ~own.pool.unlabeled | own.pool.index.mask(state.history.reopened)
+    unsure = own.pool.declined | (answered & ~hit & (own.learned.likelihood[own.source, k] > 0))
     found = int(hit.sum())
     n_left_out = int(unsure.sum())
     n_unread = int(np.sum(own.pool.unlabeled & ~unsure))
     recall = state.history.options["recall"]
-    most = most_remaining(_draws(state, hit, unsure), found + n_left_out, n_unread, recall)
-    return Search(found, n_left_out, most, math.floor(found / recall + 1e-9) + 1 - found)
+    draws = _draws(state, hit, unsure)
+    most = most_remaining(draws, found + n_left_out, n_unread, recall)
+    return Search(found, n_left_out, most, math.floor(found / recall + 1e-9) + 1 - found, n_unread, draws)
 
 
 def plan(state: State, n: int) -> Plan:
@@ -77,6 +81,18 @@ def verdict(state: State) -> Verdict:
         so_far += f" That includes {search.n_left_out:,} that were skipped or are disputed."
     allowed = f"at most {search.too_many - 1:,}" if search.too_many > 1 else "none"
     return Verdict(False, f"{so_far} To reach {wanted} recall, {allowed} may remain.")
+
+
+def more_labels(state: State) -> float | None:
+    """If nothing more were found. Before the check has begun, the ranking must first dry up."""
+    search = search_of(state)
+    allowed = search.too_many - search.n_left_out
+    if not search.found or allowed <= 0:
+        return None
+    draws = search.draws if search.draws.exposure else Draws(found_before=search.found)
+    n_ranked = 0 if search.draws.exposure else min(STRETCH * len(state.data.index), search.n_unread)
+    share = share_to_draw(draws, search.found + search.n_left_out, allowed, state.history.options["recall"])
+    return n_ranked + share * (search.n_unread - n_ranked)
 
 
 def is_barred(state: State) -> bool:
