@@ -71,11 +71,13 @@ def test_a_class_that_was_added_in_place_of_a_split_is_noticed():
 
 def test_removing_a_class_withdraws_its_answers(tmp_path):
     loop, rows = counted(TRUTH)
+    before = loop.status().counts.loc["fx", "estimate"]
     loop.remove_class("refund")
     loop.save(tmp_path / "loop.json")
     loop = sp.Loop.load(tmp_path / "loop.json", X)
     gone = rows[TRUTH[rows] == "refund"]
-    assert loop.classes == ["fx", "other"] and set(loop.y[gone]) == {None} and holds(loop, "fx")
+    assert loop.classes == ["fx", "other"] and set(loop.y[gone]) == {None}
+    assert loop.status().counts.loc["fx", "low"] < before < loop.status().counts.loc["fx", "high"]
     assert loop.ask(len(gone)).tolist() == gone.tolist()
     loop.undo_class_change()
     assert loop.y[rows].tolist() == TRUTH[rows].tolist()

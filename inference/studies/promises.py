@@ -2,6 +2,7 @@
 
 picked   `sp.value` with no `random_rows`, after batches from `sp.select` and after as many random labels
 changes  a count, after most rows have left, and after rows of another kind have come
+split    a count, after a class is split in two
 hidden   a search in which part of the class is a second cluster, beyond the other rows
 """
 
@@ -70,6 +71,27 @@ def changes(seed: int) -> Iterator[dict]:
     yield checked("1,000 added, and 50 more labels", loop, truth)
 
 
+def split(seed: int) -> Iterator[dict]:
+    """1,000 rows of three classes, of which the first 100 answers tell only two apart."""
+    rng = np.random.default_rng(seed)
+    truth = rng.choice(3, 1000, p=[0.5, 0.37, 0.13])
+    loop = sp.Loop(rng.normal(size=(1000, 3)) + 2.0 * np.eye(3)[truth], None, model=MODEL, goal="count", seed=seed)
+
+    def checked(case: str) -> Iterator[dict]:
+        for name, _, low, high in loop.status().counts.itertuples():
+            yield {"case": case, "held": low <= np.sum(truth == name) <= high, "width": (high - low) / 1000}
+
+    for _ in range(2):
+        rows = loop.ask(50)
+        loop.tell(rows, np.minimum(truth[rows], 1))
+    loop.split(1, 2)
+    yield from checked("right after")
+    for case in ("35 more labels", "70 more labels"):
+        rows = loop.ask(35)
+        loop.tell(rows, truth[rows])
+        yield from checked(case)
+
+
 def hidden(seed: int) -> Iterator[dict]:
     """60 of 800 rows are of the class, and the first labels are of its main cluster."""
     for share in (0.15, 0.3):
@@ -87,7 +109,7 @@ def hidden(seed: int) -> Iterator[dict]:
         yield {"case": f"{share:.0%} hidden", "held": status.found >= 0.95 * 60, "read": status.n_labeled / 800}
 
 
-STUDIES = {"picked": picked, "changes": changes, "hidden": hidden}
+STUDIES = {"picked": picked, "changes": changes, "split": split, "hidden": hidden}
 
 
 def main() -> None:
