@@ -235,7 +235,7 @@ def test_hidden_and_twin_worksheets(tmp_path):
 
 def test_a_bibliography_is_named(tmp_path):
     with pytest.raises(ValueError, match="RIS"):
-        read(tmp_path, "TY  - JOUR\nTI  - Cats\nER  - \n", "a.txt", classes=["in", "out"])
+        read(tmp_path, "TY  - JOUR\nTI  - Cats\nER  - \n", "a.csv", classes=["in", "out"])
 
 
 @pytest.mark.parametrize(

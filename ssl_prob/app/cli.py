@@ -49,7 +49,8 @@ class Origin(StrEnum):
 File = Annotated[
     Path,
     typer.Argument(
-        metavar="FILE", help="A CSV, TSV, Excel, Parquet or JSON table, or a folder of text files or images."
+        metavar="FILE",
+        help="A CSV, TSV, Excel, Parquet or JSON table, a RIS file, or a folder of text files or images.",
     ),
 ]
 Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="The text encoding of FILE.  [default: UTF-8]")]
@@ -246,6 +247,37 @@ def predict(
         typer.echo(predictions_csv(predictions), nl=False)
 
 
+@app.command()
+def export(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A work folder.")],
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help="The new file: .csv, .tsv, .xlsx, .parquet, .jsonl, .json or .ris.")
+    ],
+    only: Annotated[str | None, typer.Option(metavar="NAME", help="Only the rows of this class or tag.")] = None,
+    labeled_only: Annotated[
+        bool, typer.Option("--labeled-only", help="Only the rows that have a label, and no predictions.")
+    ] = False,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME|FILE.py:FUNCTION", help="The model that predicts.  [default: the last]")
+    ] = None,
+    encoder: Annotated[
+        str | None, typer.Option(metavar="FILE.py:FUNCTION", help="The job's encoder, if that is a function.")
+    ] = None,
+    by: By = "",
+    as_json: Json = False,
+) -> None:
+    """Write a copy of your file with the labels filled in.
+
+    Your label always beats the model's. The column label_source says whose each one is.
+    """
+    _prepare_process()
+    with _running(as_json) as progress:
+        from ssl_prob.app.export.command import Request, export_folder, export_text
+
+        summary = export_folder(Request(folder, out, only, labeled_only, model, encoder, by.strip()), progress)
+    print(json.dumps(summary) if as_json else export_text(summary))
+
+
 @app.command("classes")
 def edit_classes(
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A work folder.")],
@@ -293,6 +325,7 @@ def _require_label(context: typer.Context) -> None:
     if (
         context.params["label"] is None
         and Path(context.params["file"]).is_file()
+        and Path(context.params["file"]).suffix.lower() != ".ris"
         and not _work_folder(context).is_dir()
     ):
         raise typer.BadParameter("A table needs the name of its column of labels.", param_hint="--label")

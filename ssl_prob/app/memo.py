@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from ssl_prob.app.dataset.reading import version_of
 from ssl_prob.app.encoders import is_function
 from ssl_prob.app.opening import Work
 from ssl_prob.app.report.outputs import Outcome
@@ -58,7 +59,7 @@ def recall(work: Work, log: Log, up_to_date: bool) -> Outcome | None:
 def _basis(work: Work, history: History) -> str:
     """Changes with the rows, the options, the classes and the installed code."""
     X = work.data.X
-    images = [_version(Path(path)) for name in work.data.images if name in X for path in X[name] if path]
+    images = [version_of(Path(path)) for name in work.data.images if name in X for path in X[name] if path]
     options = history.options | {"encoder": work.job.options.encoder}
     parts = [work.job.model, options, history.classes, list(X), X.attrs, images, cache.stamp()]
     rows = pd.util.hash_pandas_object(X).to_numpy().tobytes()
@@ -67,10 +68,3 @@ def _basis(work: Work, history: History) -> str:
 
 def _checksum(content: bytes) -> bytes:
     return hashlib.sha256(content).hexdigest().encode()
-
-
-def _version(path: Path) -> tuple[int, int] | None:
-    try:
-        return path.stat().st_size, path.stat().st_mtime_ns
-    except OSError:
-        return None

@@ -1,7 +1,8 @@
 """Open a work folder on the input as it is now, and take in its answers. From then on they are safe, whatever fails."""
 
+import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from ssl_prob.app.sheets.exchange import Sheets, take_in
 from ssl_prob.app.workspace import formats
 from ssl_prob.app.workspace.folder import SOUND_IMAGES, locked
 from ssl_prob.app.workspace.following import check_positive, established, follow_input, former_names
-from ssl_prob.app.workspace.log import LAST, PLACES, Log
+from ssl_prob.app.workspace.log import LAST, PLACES, RUN, Log
 from ssl_prob.errors import routine
 from ssl_prob.features.cells import listed
 from ssl_prob.loop.history import History
@@ -63,7 +64,16 @@ def opened(job: Job, progress: Progress) -> Iterator[tuple[Log, Work]]:
             notes.insert(0, routine(f"{data.name} has changed since the last round."))
         more_notes, sheets = take_in(log, history, data, job.accept_changes, job.by)
         _check_positive(log.history, data)
+        log.commit(records={RUN: {"model": job.model, "paths": _paths(job)}})
         yield log, Work(job, data, before, [*data.notes, *notes, *more_notes], sheets)
+
+
+def _paths(job: Job) -> list[str]:
+    """The first finds the input once both have been moved or copied, the second once the folder alone has."""
+    path = job.path.parent.resolve() / job.path.name  # a link keeps its name, which gives the format
+    with suppress(ValueError):  # on another drive
+        return [Path(os.path.relpath(path, job.folder.resolve())).as_posix(), str(path)]
+    return [str(path)]
 
 
 def _layout(remembered: dict[str, Any]) -> Layout | None:

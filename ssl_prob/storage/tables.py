@@ -1,4 +1,4 @@
-"""A CSV, TSV, Excel, Parquet or JSON file as a frame of text cells."""
+"""A CSV, TSV, Excel, Parquet, JSON or RIS file as a frame of text cells."""
 
 import importlib.util
 import io
@@ -15,9 +15,10 @@ import pandas as pd
 
 from ssl_prob.errors import routine
 from ssl_prob.features.cells import fold, listed, spell
+from ssl_prob.storage.bibliographies import is_bibliography, read_bibliography
 from ssl_prob.storage.merges import merges_of, unmerge
 from ssl_prob.storage.quotes import swallowing_row
-from ssl_prob.storage.records import read_json, read_parquet
+from ssl_prob.storage.records import Records, read_json, read_parquet
 
 MAX_BYTES = 200 * 10**6
 MAX_ROWS = 1_000_000
@@ -30,8 +31,8 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 FORMATS = (*DELIMITED, *WORKBOOKS, ".parquet", ".jsonl", ".ndjson", ".json")
 # Text of these kinds would pass for a table of one column.
 _NO_TABLES = {
-    r"^TY  - ": "is a bibliography in RIS format. Export it from your reference manager as CSV",
-    r"\A\s*PMID- ": "is a bibliography in MEDLINE format. Export it from your reference manager as CSV",
+    r"^TY  - ": "is a bibliography in RIS format. Give it the extension .ris",
+    r"\A\s*PMID- ": "is a bibliography in MEDLINE format. Export it from your reference manager as RIS",
     r'\A\s*(\[\s*)?\{\s*"': "holds JSON. Give it the extension .json",
 }
 
@@ -47,6 +48,8 @@ class Table(NamedTuple):
     typed: frozenset[str] = frozenset()  # the columns with fractions stored as numbers, not as text
     index_columns: tuple[str, ...] = ()  # those that hold the index of a pandas frame
     separator: str = ""
+    header: int = 0  # the number of that row, in a file that may have others above it
+    worksheet: str = ""
 
 
 def read_table(path: Path, wanted: Sequence[str], *, encoding: str = "utf-8-sig", sheet: bool = False) -> pd.DataFrame:
@@ -63,6 +66,8 @@ def read_file(path: Path, wanted: Sequence[str], *, encoding: str = "utf-8-sig",
     suffix = path.suffix.lower()
     if (size := path.stat().st_size) > MAX_BYTES:
         raise ValueError(f"{path} is {size / 1e6:,.0f} MB; the limit is {MAX_BYTES // 10**6} MB. {TOO_LARGE}")
+    if is_bibliography(path):
+        return _of_records(path, read_bibliography(path, read_text(path, encoding, "Save it as UTF-8")))
     if suffix in DELIMITED:
         return _delimited(path, wanted, encoding, sheet)
     if suffix in WORKBOOKS:
@@ -70,9 +75,15 @@ def read_file(path: Path, wanted: Sequence[str], *, encoding: str = "utf-8-sig",
     if suffix not in FORMATS:
         raise ValueError(f"{path} is not a kind of table that can be read. Save it as one of {', '.join(FORMATS)}.")
     if suffix == ".parquet":
-        records = read_parquet(path, wanted, _check_size)
-    else:
-        records = read_json(path, read_text(path, encoding), _check_size)
+        return _of_records(path, read_parquet(path, wanted, _check_size))
+    return _of_records(path, read_json(path, read_text(path, encoding), _check_size))
+
+
+def header_position(values: Sequence[Sequence[Any]], wanted: Sequence[str]) -> int:
+    return _header(_spelled(values[:TITLE_ROWS]), wanted)[1]
+
+
+def _of_records(path: Path, records: Records) -> Table:
     names = [spell(name) for name in records.names]
     rows = _spelled(zip(*records.columns, strict=True))
     table = _table(path, names, dict(zip(records.rows, rows, strict=False)))
@@ -221,7 +232,7 @@ def _workbook(path: Path, wanted: Sequence[str], sheet: bool) -> Table:
     best = max(sheets, key=lambda name: (likeness[name][0] > 0, name not in hidden, likeness[name]))
     _check_size(path, sheets[best].height - 1, sheets[best].width)
     values = sheets[best].to_python(skip_empty_area=False)
-    unmerge(values, merges_of(path, sheets[best]), _header(_spelled(values[:TITLE_ROWS]), wanted)[1])
+    unmerge(values, merges_of(path, sheets[best]), header_position(values, wanted))
     rows = _spelled(values)
     start = _header(rows, wanted)[1]
     table = _under_header(path, rows, wanted)
@@ -233,7 +244,8 @@ def _workbook(path: Path, wanted: Sequence[str], sheet: bool) -> Table:
             f"Only the worksheet {best!r} is read, not {listed(twins)}, which has such columns too. "
             "To use those rows, copy them into it or save them as a file of their own."
         )
-    return table._replace(notes=notes, typed=_typed(rows[start], zip(*values[start + 1 :], strict=True)))
+    typed = _typed(rows[start], zip(*values[start + 1 :], strict=True))
+    return table._replace(notes=notes, typed=typed, worksheet=best)
 
 
 def _spelled(rows: Iterable[Iterable[Any]]) -> Rows:
@@ -266,7 +278,7 @@ def _under_header(path: Path, rows: Rows, wanted: Sequence[str], short_rows: boo
                 "Put quotation marks around a cell that holds the separator, and remove lines that are not data."
             )
         row[:] = row[:width] + [""] * (width - len(row))
-    return _table(path, names, body)
+    return _table(path, names, body)._replace(header=start + 1)
 
 
 def _is_double_spaced(rows: Rows) -> bool:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from ssl_prob.app.dataset.columns import features_of
+from ssl_prob.app.dataset.exported import without_predictions
 from ssl_prob.app.dataset.label_column import read_label_column
 from ssl_prob.app.encoders import file_of, files_of, image_columns, is_file
 from ssl_prob.app.options import Options
@@ -19,6 +20,7 @@ from ssl_prob.features.cells import Names, fold, listed
 from ssl_prob.loop.identity import digests, originals
 from ssl_prob.loop.pool import RowIndex
 from ssl_prob.storage.annotations import read_annotations
+from ssl_prob.storage.bibliographies import ABSTRACT, LABEL, TITLE, is_bibliography
 from ssl_prob.storage.folders import ID, IMAGE, TEXT, Listing, Places, digest_of, read_folder, subfolder_of
 from ssl_prob.storage.footers import without_footer
 from ssl_prob.storage.tables import Table, about_positions, find_column, read_file, require_column
@@ -56,6 +58,7 @@ class Dataset:
     images: tuple[str, ...] = ()  # and those that name images. In X they hold the files' full paths
     root: Path = Path()  # the folder from which those names start
     places: Places = field(default_factory=dict)  # if the input is a folder
+    version: tuple[int, int] | None = None  # of the input, when it was read
 
     @property
     def id_column(self) -> str:
@@ -98,12 +101,15 @@ def read_dataset(
     path: Path, options: Options, model: str = "auto", layout: Layout | None = None, places: Places | None = None
 ) -> Dataset:
     """`layout` and the `places` of a folder's files are those of earlier rounds. What `model` names is used."""
+    version = version_of(path)
     file, places = _file(path, options, layout, places or {})
     root = path.absolute() if places else path.absolute().parent
     table = file.cells.copy()
     notes = [*file.notes]
     if places:
         options = options._replace(id=ID, text=[TEXT] if TEXT in table else [], ignore=())
+    if is_bibliography(path) and not options.text:
+        options = options._replace(text=[name for name in (TITLE, ABSTRACT) if name not in options.ignore])
     label = options.label or "label"
     if options.classes and find_column(table, label) is None:
         notes.append(routine(f"{path.name} has no column {label!r}, so it gives no labels."))
@@ -162,7 +168,15 @@ def read_dataset(
         tuple(images),
         root,
         places,
+        version,
     )
+
+
+def version_of(path: Path) -> tuple[int, int] | None:
+    try:
+        return path.stat().st_size, path.stat().st_mtime_ns
+    except OSError:
+        return None
 
 
 def read_files(folder: Path, encoding: str, places: Places) -> Listing:
@@ -238,6 +252,13 @@ def _columns(table: pd.DataFrame, names: Sequence[str], earlier: pd.DataFrame, p
     return [require_column(table, name, path) for name in there]
 
 
+def _of_references(file: Table, label: str, named: Sequence[str]) -> Table:
+    """The title, the abstract, the decision, and the fields that the user has named."""
+    cells = file.cells if find_column(file.cells, label) else file.cells.rename(columns={LABEL: label})
+    kept = {find_column(cells, name) for name in (TITLE, ABSTRACT, label, *named)}
+    return file._replace(cells=cells[[name for name in cells if name in kept]])
+
+
 def _file(path: Path, options: Options, layout: Layout | None, places: Places) -> Listing:
     """A folder has a label column of its subfolders' names. A table has no places."""
     label = options.label or "label"
@@ -245,6 +266,9 @@ def _file(path: Path, options: Options, layout: Layout | None, places: Places) -
     if not path.is_dir():
         id_ = options.id or (layout.id_column if layout else "id")
         file = read_cases(path, [label, id_, *named], options.encoding or UTF_8, label)
+        file = without_predictions(file, find_column(file.cells, label))
+        if is_bibliography(path):
+            file = _of_references(file, label, [id_, *named])
         return Listing(read_annotations(file, label, tags=bool(options.tags), named=[id_, *named]), {})
     if options.id or set(named) - {SUBFOLDERS} or fold(label) in (ID, TEXT, IMAGE):
         raise ValueError(

@@ -21,6 +21,8 @@ QUERIED = "queried"  # by id: the label that a sheet showed with the row
 PLACES = "places"  # by id: the path and the digest of a folder's file
 WRITTEN = "written"  # by file: the digest of what was last written there, or read from a sheet that could not be moved
 LAST = "last"  # "input": its digest; "labels": the number of events that labels.csv shows
+RUN = "run"  # the last one's "model", and the "paths" of its input: from the folder, and in full
+EXPORTS = "exports"  # by the digest of each: its name
 Records = Mapping[str, Mapping[str, Any]]
 
 _SCHEMA = f"""
