@@ -26,6 +26,7 @@ nav:
   - Guides:
       - guides/labeling.md
       - guides/browser.md
+      - guides/export.md
       - guides/loop.md
       - guides/auto.md
       - guides/encoders.md

@@ -4,6 +4,7 @@ import csv
 import datetime
 import io
 import json
+import shlex
 import shutil
 import stat
 from contextlib import closing
@@ -222,7 +223,10 @@ def answer(id_, name, **more):
 
 
 def test_each_label_says_where_it_comes_from(tmp_path):
-    path = written(tmp_path / "a.csv", "x,pet\n1.5,cat\n2.5,dog\n3.5,\n4.5,\n5.5,\n6.5,\n3.5,\n7.5,dog\n")
+    x = np.random.default_rng(0).normal(size=(30, 2))
+    x[6] = x[2]
+    table = pd.DataFrame(x, columns=["size", "mass"]).assign(pet=pd.Series({0: "cat", 1: "dog", 7: "dog"}))
+    table.to_csv(path := tmp_path / "a.csv", index=False)
     events = [
         answer("3", "cat", note="=thin"),
         answer("4", "cat", by="Ann"),
@@ -230,14 +234,14 @@ def test_each_label_says_where_it_comes_from(tmp_path):
         answer("8", "cat", second_look=True),
         Asked(["5"], [Draw("5", 0.5, 0.5, 2, True)]),
     ]
-    content = exported(path, events=lambda history: events, text=["x"])
-    assert content.decode().splitlines()[3:] == [
-        "3.5,cat,answer,,'=thin",
-        "4.5,cat,tie,,",
-        "5.5,,awaits answer,,",
-        "6.5,dog,model,0.7500,",
-        "3.5,cat,copy,,",
-        "7.5,cat,answer,,",
+    content = exported(path, events=lambda history: events)
+    assert [line.split(",", 2)[2] for line in content.decode().splitlines()[3:9]] == [
+        "cat,answer,,'=thin",
+        "cat,tie,,",
+        ",awaits answer,,",
+        "dog,model,0.7500,",
+        "cat,copy,,",
+        "cat,answer,,",
     ]
 
 
@@ -394,3 +398,10 @@ def test_code_that_the_folder_names_is_not_run(project, tmp_path):
     with closing(Log(project.out)) as log:
         log.commit(records={"run": {"model": "own.py:model"}})
     assert "Add --model own.py:model" in export(project.out, tmp_path / "a.csv").stderr
+
+
+def test_the_advice_to_stop_names_a_command_that_works(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    [command] = [line for line in Job(tmp_path, labeled=120).run().stdout.splitlines() if "ssl-prob export" in line]
+    assert run(*shlex.split(command)[1:]).exit_code == 0
+    assert set(read_csv(tmp_path / "pets_labeled.csv")["label_source"]) == {"file"}

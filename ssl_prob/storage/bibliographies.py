@@ -79,6 +79,8 @@ def references_in(text: str, path: Path) -> list[Reference]:
 def read_bibliography(path: Path, text: str) -> Records:
     """A row for each reference, and a column for each tag."""
     rows = [_cells(reference) for reference in references_in(text, path)]
+    if not any(row[TITLE] or row[ABSTRACT] for row in rows):
+        raise ValueError(f"The references in {path} have no title or abstract. Export them again with those fields.")
     names = [*dict.fromkeys(name for row in rows for name in row if name != LABEL), LABEL]
     return Records(names, [[row.get(name, "") for row in rows] for name in names], range(1, len(rows) + 1))
 
@@ -104,7 +106,7 @@ def written(reference: Reference, decision: Decision) -> list[str]:
     lines: Reference = []
     for line in reference:
         if not _is_added(line, outdated):
-            has_lost_its_tag = line.text.strip() == line.value and lines[-1].tag != line.tag
+            has_lost_its_tag = line.value and line.text.strip() == line.value and lines[-1].tag != line.tag
             lines.append(_line(line.tag, line.value) if has_lost_its_tag else line)
     lines += [_line("KW", keyword) for keyword in decision.keywords]
     lines += [_line("N1", note) for note in decision.notes]

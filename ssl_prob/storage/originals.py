@@ -175,9 +175,13 @@ def _styled_cells(path: Path, worksheet: str) -> list[Any]:
     if path.suffix.lower() not in (".xlsx", ".xlsm"):
         return []
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # about the parts that it does not read
-        sheet = openpyxl.load_workbook(file, read_only=True, data_only=True)[worksheet]
-        sheet.reset_dimensions()  # some programs state them wrongly
-        return [cell for row in sheet.iter_rows() for cell in row if cell.value is not None]
+        try:
+            sheet = openpyxl.load_workbook(file, read_only=True, data_only=True)[worksheet]
+            sheet.reset_dimensions()  # some programs state them wrongly
+            cells = (cell for row in sheet.iter_rows() for cell in row if cell.value is not None)
+            return [cell for cell in cells if cell.number_format != "General" or cell.data_type == "e"]
+        except (LookupError, TypeError, ValueError):  # it is stricter about styles, and the values need none
+            return []
 
 
 def _parquet(path: Path) -> Original:

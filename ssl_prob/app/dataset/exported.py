@@ -24,7 +24,11 @@ class Source(StrEnum):
 
 
 def is_export(cells: pd.DataFrame) -> bool:
-    return PROBABILITY in cells and SOURCE in cells and bool(cells[SOURCE].isin(list(Source)).any())
+    """The user may have columns of these names too, and may have written other words into ours."""
+    if PROBABILITY not in cells or SOURCE not in cells:
+        return False
+    words = set(cells[SOURCE]) - {""}
+    return not words or not words.isdisjoint(Source)
 
 
 def without_predictions(file: Table, label: str | None) -> Table:

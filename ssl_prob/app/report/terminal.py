@@ -1,10 +1,13 @@
 """The advice as the terminal shows it, and the library's notes in the command's terms."""
 
+import shlex
 import shutil
 import textwrap
+from pathlib import Path
 
 import pandas as pd
 
+from ssl_prob.app.export import usual_suffix
 from ssl_prob.app.report.answers import Advice, Answer, answers, class_table, further_answers, promise
 from ssl_prob.errors import ROUTINE, Note, note, topic_of
 from ssl_prob.features.cells import listed
@@ -72,11 +75,18 @@ def terminal_text(advice: Advice) -> str:
 
     goal, step = answers(advice)
     lines = [f"{advice['file']}: {headline(advice)}", *told(goal), *_aligned(class_table(advice)), *told(step)]
+    if advice["recommendation"] == "stop":
+        lines += ["  To get your file back with its labels:", f"  {_export_command(advice)}"]
     lines += bullets("Warnings", warnings(advice))
     lines += [line for answer in further_answers(advice).values() for line in told(answer)]
     lines += bullets("Details", [*advice["routine"], *filter(None, [promise(advice), blend(advice)])])
     lines += ["", f"Written to {advice['folder']}: {', '.join(advice['files'])}"]
     return "\n".join(lines)
+
+
+def _export_command(advice: Advice) -> str:
+    file = Path(advice["file"])
+    return shlex.join(["ssl-prob", "export", advice["folder"], "--out", f"{file.stem}_labeled{usual_suffix(file)}"])
 
 
 def _aligned(table: list[list[str]]) -> list[str]:
