@@ -19,6 +19,7 @@ from ssl_prob.estimation import refits
 from ssl_prob.features.encoder import learn_features
 from ssl_prob.features.transforms import View
 from ssl_prob.features.views import compact, learn_views
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.runtime.precision import in_float64
 
 N = 400
@@ -76,7 +77,9 @@ def test_kept_predictions_are_those_of_a_new_cross_validation(fit):
     x, truth = moons()
     codes = np.where(np.arange(N) < 12, truth, -1)
     comparison = value_input(fit, x, first(truth, 12), None).comparison
-    again = in_float64(refits.held_out)(comparison.learners, codes, refits.folds_of(codes), comparison.copies)
+    again = in_float64(refits.held_out)(
+        comparison.learners, Likelihoods(codes), refits.folds_of(codes), comparison.copies
+    )
     assert comparison.held_out == pytest.approx(again, abs=1e-3)
     assert value_input(fit, x, first(truth, 13), None).comparison.held_out is None
 
@@ -233,7 +236,8 @@ def awkward_tables():
 @pytest.mark.parametrize(("name", "x"), awkward_tables().items(), ids=list(awkward_tables()))
 def test_views_are_finite_and_repeat_on_the_same_rows(name, x):
     views = learn_views(x, 2)
-    for z, steps in (*views[:3], *[compact(views.plain, 0)] * (not sparse.issparse(views.plain.z))):
+    for view in (*views[:3], *[compact(views.plain, 0)] * (not sparse.issparse(views.plain.z))):
+        z, steps = view.z, view.steps
         again = View(learn_features(x), steps, z.shape[1])(x)
         assert abs(again - z).max() < 1e-6 and abs(z).max() < 100
 

@@ -18,9 +18,10 @@ from ssl_prob.estimation.copies import Copies, find_copies
 from ssl_prob.estimation.refits import stratified_parts
 from ssl_prob.features.columns import is_prose
 from ssl_prob.features.encoder import Rows, count_rows, is_dict, take_rows
-from ssl_prob.features.labels import Targets, check_indexes, is_known, read_labels, refuse_placeholders
+from ssl_prob.features.indexes import check_indexes
 from ssl_prob.features.named import learn_flat
-from ssl_prob.features.tags import is_tags, read_tags
+from ssl_prob.labels.reading import Targets, is_known, is_sure, read_likelihoods, refuse_placeholders
+from ssl_prob.labels.tags import has_columns, is_tags, read_tags
 from ssl_prob.runtime.tracing import with_numpy
 
 
@@ -66,7 +67,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if y is None:
             raise ValueError("Classifier requires y to be passed, but the target y is None.")
         check_indexes(X, y=y, sample_weight=sample_weight)
-        if len(getattr(y, "shape", ())) == 2 and not is_tags(y):
+        if has_columns(y) and not is_tags(y):
             y = column_or_1d(y, warn=True)
         options = self.get_params(deep=False)
         fitted = fit(options.pop("model"), self._checked(X, reset=True), y, sample_weight=sample_weight, **options)
@@ -92,17 +93,19 @@ class Classifier(ClassifierMixin, BaseEstimator):
         predicted = self.predict(X)
         if isinstance(self.fit_, TagsFit):
             truth = self.fit_.matrix(X, y)
-            labeled, right = ~np.isnan(truth).all(1), ((truth == predicted) | np.isnan(truth)).all(1)
-        else:
-            classes, codes = read_labels(y, len(predicted), missing_label=self.missing_label, quiet=True)
-            refuse_placeholders(classes.tolist(), self.classes_.tolist())
-            labeled = codes >= 0
-        if not labeled.any():
-            raise ValueError("None of these rows is labeled. To cross-validate, pass cv=sp.LabeledKFold().")
-        weights = None if sample_weight is None else take_rows(sample_weight, labeled)
-        if isinstance(self.fit_, TagsFit):
-            return float(np.average(right[labeled], weights=weights))
-        return float(accuracy_score(classes[codes[labeled]], predicted[labeled], sample_weight=weights))
+            labeled = ~np.isnan(truth).all(1)
+            right = ((truth == predicted) | np.isnan(truth)).all(1)
+            return float(np.average(right[labeled], weights=_scored_weights(sample_weight, labeled)))
+        classes, labels = read_likelihoods(y, len(predicted), missing_label=self.missing_label, quiet=True)
+        if not is_sure(y, len(predicted))[is_known(y, len(predicted))].all():
+            raise ValueError(
+                "y holds a OneOf, which cannot say if a prediction is right. Score the rows with a sure label; to "
+                "cross-validate, pass cv=sp.LabeledKFold()."
+            )
+        refuse_placeholders(classes.tolist(), self.classes_.tolist())
+        labeled = labels.codes >= 0
+        weights = _scored_weights(sample_weight, labeled)
+        return float(accuracy_score(classes[labels.codes[labeled]], predicted[labeled], sample_weight=weights))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -126,7 +129,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
 class LabeledKFold(BaseCrossValidator):
     """Stratified folds of the labeled rows. Unlabeled rows are in every training set and in no test set.
 
-    Copies of a labeled row share a fold. `missing_label` and `classes` are those of the estimator.
+    Copies of a labeled row share a fold. A row with a `OneOf` is in no test set, and in every training set but those
+    whose test set has a copy of it. `missing_label` and `classes` are those of the estimator.
 
     Example:
         >>> import ssl_prob as sp
@@ -149,22 +153,33 @@ class LabeledKFold(BaseCrossValidator):
     def split(self, X: Rows, y: Targets = None, groups: Any = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The positions of the training rows and of the test rows, for each fold."""
         check_indexes(X, y=y)
-        return super().split(learn_flat(X)(X) if is_dict(X) else X, y, groups)
+        folds = super().split(learn_flat(X)(X) if is_dict(X) else X, y, groups)
+        if y is None or is_tags(y):
+            return folds
+        sure = is_sure(y, count_rows(y))
+        return ((train, test[sure[test]]) for train, test in folds)
 
     def _iter_test_indices(self, X: Rows = None, y: Targets = None, groups: Any = None) -> Iterator[np.ndarray]:
         n_rows = 0 if y is None else count_rows(y)
         if is_tags(y):
             y = _rarest_tag(read_tags(y, n_rows, missing_label=self.missing_label).matrix)
-        classes, codes = read_labels(y, n_rows, missing_label=self.missing_label, quiet=True)
+        classes, labels = read_likelihoods(y, n_rows, missing_label=self.missing_label, quiet=True)
+        codes = labels.sure_codes
         # With no blank in y, `missing_label` may have been given to the estimator and forgotten here.
         if self.missing_label is None and is_known(y, n_rows).all():
             refuse_placeholders(classes.tolist(), () if self.classes is None else list(self.classes))
-        copies = _copies_in(X, codes >= 0)
+        copies = _copies_in(X, labels.known).preferring(labels.sure)
         labeled = np.flatnonzero(copies.once(codes) >= 0)
         if not 2 <= self.n_splits <= len(labeled):
-            once = " Copies of a row count once." * bool(len(labeled) < np.sum(codes >= 0))
+            once = " Copies of a row count once." if len(labeled) < np.sum(codes >= 0) else ""
             raise ValueError(f"n_splits must be from 2 to the {len(labeled)} labeled rows, not {self.n_splits}.{once}")
         return map(copies.of, stratified_parts(codes, labeled, self.n_splits, check_random_state(self.random_state)))
+
+
+def _scored_weights(sample_weight: Any, labeled: np.ndarray) -> Any:
+    if not labeled.any():
+        raise ValueError("None of these rows is labeled. To cross-validate, pass cv=sp.LabeledKFold().")
+    return None if sample_weight is None else take_rows(sample_weight, labeled)
 
 
 def _rarest_tag(matrix: np.ndarray) -> list[str | None]:

@@ -12,12 +12,11 @@ from ssl_prob.api.fit import features_for
 from ssl_prob.api.log_loss import log_losses
 from ssl_prob.api.missing import warn_of_suspected_indicator
 from ssl_prob.arguments import whole
+from ssl_prob.ensemble.tags import TagsFit
 from ssl_prob.errors import ProgramError, warn
 from ssl_prob.features.encoder import Positions
-from ssl_prob.features.labels import Targets, check_indexes, read_labels, read_responses
+from ssl_prob.features.indexes import check_indexes
 from ssl_prob.features.pretrained.model import EncoderName, pretrained
-from ssl_prob.features.weights import counted
-from ssl_prob.inference.estimate import is_labeled
 from ssl_prob.inference.fitted import Fit, column_names
 from ssl_prob.inference.integration import checked_integral
 from ssl_prob.inference.simulated_fits import SimulatedFits
@@ -25,16 +24,19 @@ from ssl_prob.information.given_labels import InformationOfDesign, InformationOf
 from ssl_prob.information.not_at_random import InformationNotAtRandom
 from ssl_prob.information.scores import Point, point_at
 from ssl_prob.information.summary import Information
-from ssl_prob.program.bind import bind, likely_cause
+from ssl_prob.labels.evidence import Likelihoods
+from ssl_prob.labels.reading import Targets, read_labels, read_responses
+from ssl_prob.labels.weights import apply_weights
+from ssl_prob.program.checks.bind import bind, likely_cause
+from ssl_prob.program.checks.masks import hidden_labels, require_present_rows
+from ssl_prob.program.checks.verify import verify
+from ssl_prob.program.densities.guide import with_guide
 from ssl_prob.program.draw import draw, has_censored_response, require_drawable, require_uncensored_response
-from ssl_prob.program.guide import with_guide
-from ssl_prob.program.masks import hidden_labels, require_present_rows
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import constrain, prior_of
 from ssl_prob.program.program import Program
-from ssl_prob.program.read import read_to_match, specialised
+from ssl_prob.program.reading.read import read_to_match, specialised
 from ssl_prob.program.trace import Model
-from ssl_prob.program.verify import verify
 from ssl_prob.runtime.precision import in_float64
 
 PROMISES = "risk_labeled_only", "risk", "risk_error", "gain_ratio", "equivalent_labels"  # columns of `compare`
@@ -85,10 +87,11 @@ def fisher(
     """
     if not isinstance(params, Mapping):
         raise TypeError(f"params must map each site to its value, as fit.params does, not {type(params).__name__}.")
-    draws, seed = None if draws is None else whole("draws", draws, 64), whole("seed", seed)
+    draws = None if draws is None else whole("draws", draws, 64)
+    seed = whole("seed", seed)
     model = with_guide(model, guide)
     check_indexes(X, y=y, sample_weight=sample_weight)
-    X, y, frequency, _ = counted(X, y, sample_weight)
+    X, y, frequency, _ = apply_weights(X, y, sample_weight)
     features = features_for(model, X, frequency, None if encoder is None else pretrained(encoder))
     x = features(X)
     model = specialised(model, features.levels)
@@ -104,7 +107,7 @@ def fisher(
     if y is None or program.indicator:
         return _kind(point)(point, x, observed, draws, seed, matrix_free, frequency)
     if has_censored_response(program):
-        return _of_outcomes(point, pool.counted(frequency), read_responses(y, len(pool)))
+        return _of_outcomes(point, pool.with_frequency(frequency), read_responses(y, len(pool)))
     codes = read_responses(y, len(pool)) if program.regression else read_labels(y, len(pool)).codes
     if not program.regression and codes.max() >= program.n_classes:
         raise ValueError(f"y has more than the program's {program.n_classes} classes. Use None or NaN for a blank.")
@@ -113,7 +116,8 @@ def fisher(
 
 
 def _counted_labels(pool: Pool, codes: np.ndarray) -> np.ndarray:
-    labeled = is_labeled(pool.path.program, codes) & ~hidden_labels(pool.path.program, pool.x, codes)
+    labels = Likelihoods(codes)
+    labeled = labels.known & ~hidden_labels(pool.path.program, pool.x, labels)
     if not labeled.any():
         raise ValueError("y has no label, so it does not show how labels are picked. Leave y out.")
     return labeled
@@ -168,7 +172,8 @@ def compare(
     """What each fitted program promises, with its prior, at these counts (by default, those it was fitted on).
 
     Each promise is for labels picked at random, and assumes that its own program is right. A program gains much where
-    its labels alone do badly, so rank by `log_loss`, which is measured on held-out labels if you pass `y`.
+    its labels alone do badly, so rank by `log_loss`, which is measured on held-out labels if you pass `y`. The promises
+    count a row with a `OneOf` as unlabeled, and its log loss is that of the classes that it leaves open.
 
     Args:
         y: the labels that the fits were made on. It may also stand third, as in the other verbs.
@@ -192,7 +197,7 @@ def compare(
     rows = {}
     for name, fit in fits.items():
         if not isinstance(fit, Fit):
-            wanted = "one tag, fit.by_tag[tag]" if hasattr(fit, "by_tag") else "a program"
+            wanted = "one tag, fit.by_tag[tag]" if isinstance(fit, TagsFit) else "a program"
             raise TypeError(f"{name!r} is not the fit of one program. Pass what sp.fit returned for {wanted}.")
         _require_unweighted(fit.program)
         if caveat := tempering(fit.program):
@@ -203,7 +208,7 @@ def compare(
         info = _information_to_compare(fit, X, y, sample_weight)
         counts = (
             fit.n_labeled if n_labeled is None else n_labeled,
-            fit.n_unlabeled if n_unlabeled is None else n_unlabeled,
+            fit.n_unlabeled + fit.n_partial if n_unlabeled is None else n_unlabeled,
         )
         rows[name] = {
             "kind": fit.kind,
@@ -224,11 +229,11 @@ def compare(
 
 
 def _information_to_compare(fit: Fit, X: Any, y: Targets, sample_weight: ArrayLike | None) -> Information:
-    given = fit.counted(X, y, sample_weight)
-    pool = fit.pool(given.X).counted(given.frequency)
+    given = fit.apply_weights(X, y, sample_weight)
+    pool = fit.pool(given.X).with_frequency(given.frequency)
     if y is None or not has_censored_response(fit.program):
         return information_of(fit, pool)
-    return _of_outcomes(point_at(fit.prior_on(pool), pool.path, fit.leaves), pool, fit.codes(given.y, len(pool)))
+    return _of_outcomes(point_at(fit.prior_on(pool), pool.path, fit.leaves), pool, fit.labels(given.y, len(pool)).codes)
 
 
 def _kind(point: Point) -> Callable[..., Information]:

@@ -6,16 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from ssl_prob import models
-from ssl_prob.ensemble import AutoFit
-from ssl_prob.ensemble.abstention import Abstention
-from ssl_prob.ensemble.novelty import Novelty
+from ssl_prob.ensemble.fitted import AutoFit
+from ssl_prob.ensemble.new_texts import Abstention, Novelty
+from ssl_prob.ensemble.solvers.forest import Forest
 from ssl_prob.ensemble.tags import TagsFit
 from ssl_prob.errors import warn
 from ssl_prob.features.columns import Column
-from ssl_prob.features.effects import Curves, Relevance
+from ssl_prob.features.effects import ColumnCurves, Relevance
 from ssl_prob.features.embedded import EmbeddedFeatures, Embedding
 from ssl_prob.features.encoder import Features
-from ssl_prob.features.forest import Forest
 from ssl_prob.features.named import Entry, NamedFeatures
 from ssl_prob.features.pretrained import model as encoders
 from ssl_prob.features.transforms import (
@@ -38,7 +37,7 @@ from ssl_prob.inference.fitted import restored
 from ssl_prob.inference.protocol import Fitted
 from ssl_prob.models.linear import log_odds
 from ssl_prob.models.normal import isotropic
-from ssl_prob.program.guide import with_guide
+from ssl_prob.program.densities.guide import with_guide
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.layout import Argument
 from ssl_prob.storage import archive
@@ -47,7 +46,7 @@ RECORDS: tuple[Any, ...] = (
     *(AutoFit, Calibration, Column, Features, Settings, View),
     *(Argument, Entry, NamedFeatures),
     *(Effects, Grouping),
-    *(Curves, Forest, Relevance, log_odds),
+    *(ColumnCurves, Forest, Relevance, log_odds),
     *(Abstention, Novelty, EmbeddedFeatures, Embedding, SideBySide, TagsFit, isotropic),
     *(Affine, NeighbourAverage, RankTransform, RbfFeatures, ColumnSubset, RowNormalizer, ZeroPadding, TfIdf),
     *(getattr(models, name) for name in models.__all__),
@@ -79,8 +78,7 @@ def load(
 def load_with_id_column(
     path: Path, model: Programs, encoder: encoders.EncoderName | None = None
 ) -> tuple[Fitted, str | None]:
-    several = list(model.values()) if isinstance(model, Mapping) else model
-    given: list[Any] = list(several) if isinstance(several, list | tuple) else [model] * (model is not None)
+    given = _as_list(model)
     builders = {record.saved_as: record for record in RECORDS}
     builders["MixedFit"] = lambda **stored: effects.restored(stored, given)
     builders["Pretrained"] = functools.cache(lambda **stored: encoders.restored(stored, encoder))
@@ -90,6 +88,14 @@ def load_with_id_column(
         warn(
             f"{path} holds a fit of the built-in model {fit.specification!r}, so the model that you named is not used."
         )
-    if encoder is not None and not isinstance(fit.encoder.base, EmbeddedFeatures):
+    if encoder is not None and not isinstance(fit.features.base, EmbeddedFeatures):
         warn(f"{path} holds a fit without an encoder, so the encoder that you named is not used.")
     return fit, id_column
+
+
+def _as_list(programs: Programs) -> list[Any]:
+    if isinstance(programs, Mapping):
+        return list(programs.values())
+    if isinstance(programs, list | tuple):
+        return list(programs)
+    return [] if programs is None else [programs]

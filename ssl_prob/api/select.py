@@ -1,28 +1,45 @@
 """`sp.select` and `sp.resampling`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ssl_prob.api.own_strategy import OwnStrategy, Query, chosen_by
 from ssl_prob.api.select_input import Asker, as_tasks, costs_of, labels_of, request_of, weighed
 from ssl_prob.arguments import fraction, one_of, whole
 from ssl_prob.features.embedded import vectors_of
 from ssl_prob.features.encoder import Positions, Rows, count_rows, row_index, row_mask
-from ssl_prob.features.labels import Targets, check_indexes
+from ssl_prob.features.indexes import check_indexes
 from ssl_prob.features.pretrained.model import EncoderName, pretrained
 from ssl_prob.inference.margin import Hyperplane
+from ssl_prob.labels.reading import Targets
 from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.precision import in_float64
-from ssl_prob.runtime.reuse import reusing
+from ssl_prob.runtime.reuse import reusable
 from ssl_prob.runtime.tracing import with_numpy
 from ssl_prob.selection.request import Choice, Request, at_random, best
 from ssl_prob.selection.resampling import GAP, optimum
 from ssl_prob.selection.strategies import STRATEGIES, Strategy
 
 SHOWN = 10  # rows of a printed batch
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """What a strategy is asked. It returns `n` different positions from `candidates`, best first."""
+
+    fit: Any  # as `sp.select` was given it
+    X: Rows
+    y: Targets
+    n: int
+    candidates: np.ndarray  # positions in X: unlabeled, allowed, and not drawn at random already
+    cost: np.ndarray  # (rows of X,)
+    seed: int
+
+
+OwnStrategy: TypeAlias = Callable[[Query], ArrayLike]  # a user's
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,15 +60,12 @@ class Batch:
     def __repr__(self) -> str:
         if not len(self):
             return "Batch of no rows"
-        rows = zip(self.index[:SHOWN], self.gains, self.random, strict=False)
-        return "\n".join(
-            [
-                f"Batch of {len(self):,} rows by {self.strategy!r} (gain: {self._measure})",
-                *(f"  {name!s:>10}  {gain:<10.4g}{'  at random' * int(drawn)}".rstrip() for name, gain, drawn in rows),
-                *[f"  and {len(self) - SHOWN:,} more"] * (len(self) > SHOWN),
-                *(f"  {note}" for note in self.notes),
-            ]
-        )
+        lines = [f"Batch of {len(self):,} rows by {self.strategy!r} (gain: {self._measure})"]
+        for name, gain, drawn in zip(self.index[:SHOWN], self.gains, self.random, strict=False):
+            lines.append(f"  {name!s:>10}  {gain:<10.4g}{'  at random' if drawn else ''}".rstrip())
+        if len(self) > SHOWN:
+            lines.append(f"  and {len(self) - SHOWN:,} more")
+        return "\n".join([*lines, *(f"  {note}" for note in self.notes)])
 
 
 @with_numpy
@@ -102,19 +116,21 @@ def select(
         raise ValueError(f'Strategy {name!r} does not look at a target. Use "auto", "fisher" or "resample".')
     if encoder is not None and fit is not None:
         raise ValueError("A fit remembers its encoder, so leave encoder out. It is for a first batch, with fit=None.")
+    shared = reusable(X)
+    X = shared.value
     check_indexes(X, y=y, sample_weight=sample_weight, cost=cost, candidates=candidates)
     fits, labels = as_tasks(fit, X, y)
     if not callable(strategy):
-        rows = X if encoder is None else vectors_of(X, pretrained(encoder))
-        with reusing():
-            batch = _built_in(name, fits, rows, labels, n, seed, random_share, candidates, cost, target, sample_weight)
+        rows = shared if encoder is None else vectors_of(X, pretrained(encoder))
+        batch = _built_in(name, fits, rows, labels, n, seed, random_share, candidates, cost, target, sample_weight)
         return replace(batch, index=_names(X, batch.indices))
     given = weighed(fits, X, labels, sample_weight)
     free = np.flatnonzero((~labels_of(fits, given.X, given.y)[2]).any(axis=0).ravel())
     free = free[row_mask("candidates", candidates, count_rows(X))[given.in_x(free)]]
     drawn, free, n = _draw(free, n, random_share, np.random.default_rng(seed), given.frequency)
-    drawn, query = given.in_x(drawn), Query(fit, X, y, n, given.in_x(free), costs_of(cost, count_rows(X)), seed)
-    indices = np.r_[chosen_by(strategy, query) if n else free[:0], drawn]
+    drawn = given.in_x(drawn)
+    query = Query(fit, X, y, n, given.in_x(free), costs_of(cost, count_rows(X)), seed)
+    indices = np.r_[_chosen_by(strategy, query) if n else free[:0], drawn]
     return Batch(indices, np.zeros(len(indices)), np.arange(len(indices)) >= n, _names(X, indices), name)
 
 
@@ -137,7 +153,8 @@ def _built_in(
     drawn, free, n = _draw(request.free, n, random_share, request.rng, request.frequency)
     request = replace(request, first=drawn, free=free, n=n)
     indices, gains = strategy.choose(request) if n + len(drawn) else Choice(drawn, np.zeros(0))
-    indices, gains = positions[np.roll(indices, -len(drawn))], np.roll(gains, -len(drawn))
+    indices = positions[np.roll(indices, -len(drawn))]
+    gains = np.roll(gains, -len(drawn))
     random = (np.arange(len(indices)) >= n) | (name == "random")
     return Batch(indices, gains, random, indices, name, tuple(request.notes), strategy.gain)
 
@@ -155,7 +172,8 @@ def _draw(
 
 
 def _names(X: Rows, positions: np.ndarray) -> Any:
-    return positions if (index := row_index(X)) is None else index[positions]
+    index = row_index(X)
+    return positions if index is None else index[positions]
 
 
 def _resolved(name: str, fit: Asker, request: Request) -> tuple[str, Strategy]:
@@ -225,10 +243,10 @@ def resampling(
         >>> round(float(q.weights.sum()), 6), len(q.sample(1))
         (1.0, 1)
     """
-    n, seed = None if n is None else whole("n", n, 1), whole("seed", seed)
+    n = None if n is None else whole("n", n, 1)
+    seed = whole("seed", seed)
     fit, y = as_tasks(fit, X, y)
-    with reusing():
-        request, positions = request_of(fit, X, y, seed, candidates, cost, target, sample_weight=sample_weight)
+    request, positions = request_of(fit, X, y, seed, candidates, cost, target, sample_weight=sample_weight)
     if not request.tasks:
         raise ValueError("Equation (4) needs what sp.fit returns.")
     if not len(request.free):
@@ -239,3 +257,14 @@ def resampling(
     weights = np.zeros(count_rows(X))
     weights[positions[found.rows]] = found.q
     return Resampling(weights, -found.gain, found.gap, tuple(request.notes))
+
+
+def _chosen_by(strategy: OwnStrategy, query: Query) -> np.ndarray:
+    rows = np.asarray(strategy(replace(query, candidates=query.candidates.copy())))
+    if rows.shape != (query.n,) or rows.dtype.kind not in "iu" or len(np.intersect1d(rows, query.candidates)) < query.n:
+        raise ValueError(
+            f"A strategy must return {query.n} different unlabeled positions, not "
+            f"{np.array2string(rows, threshold=20)}. Write it as strategy(query), and choose query.n of "
+            "query.candidates."
+        )
+    return rows.astype(np.intp)

@@ -13,21 +13,22 @@ from ssl_prob.api.fisher import information_of
 from ssl_prob.api.missing import ASKED
 from ssl_prob.ensemble.tags import TagsFit
 from ssl_prob.features.encoder import Positions, Rows, count_rows, row_mask, take_rows
-from ssl_prob.features.labels import Targets, check_pairing, is_known
 from ssl_prob.features.named import learn_flat
-from ssl_prob.features.tags import is_tags, read_tags
 from ssl_prob.features.transforms import View
-from ssl_prob.features.weights import Counted, counted
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.margin import Hyperplane, rows_of, signs_of
 from ssl_prob.inference.protocol import Fitted, Part, is_fitted
+from ssl_prob.labels.evidence import Likelihoods
+from ssl_prob.labels.reading import Targets, check_pairing, is_known, is_sure
+from ssl_prob.labels.tags import is_tags, read_tags
+from ssl_prob.labels.weights import Weighted, apply_weights
 from ssl_prob.program.pool import Pool
-from ssl_prob.program.rows import UNLABELED
 from ssl_prob.runtime.frequency import Frequency, taken
+from ssl_prob.runtime.reuse import Reusable, reusable
 from ssl_prob.selection.request import Request
 from ssl_prob.selection.task import Population, Task
 
-MEMBERS, ENOUGH_WEIGHT = 3, 0.75  # the members of a blend that are consulted
+MEMBERS, ENOUGH_WEIGHT = 3, 0.75  # the members of a blend whose information is used
 BLEND_ROWS = 2**14  # a blend writes out its members' features, so a larger pool is sampled first
 
 Asker: TypeAlias = Fitted | Sequence[Fitted] | TagsFit | Hyperplane | None  # what the rows are chosen for
@@ -54,42 +55,58 @@ def request_of(
     sample_weight: ArrayLike | None = None,
 ) -> tuple[Request, np.ndarray]:
     """A request for no rows yet, and the position in X of each of its rows."""
+    shared = reusable(X)
+    X = shared.value
     rng, n_rows = np.random.default_rng(seed), count_rows(X)
     allowed, cost = row_mask("candidates", candidates, n_rows), costs_of(cost, n_rows)
     positions, tasks, one_class = np.arange(n_rows), [], False
     notes: dict[str, None] = {}
     X, y, frequency, present = weighed(fit, X, y, sample_weight)
     if present is not None:
-        positions, allowed, cost, n_rows = present, allowed[present], cost[present], len(present)
-    fits, codes, labeled = labels_of(fit, X, y)
+        positions = present
+        allowed = allowed[present]
+        cost = cost[present]
+        n_rows = len(present)
+    fits, labels, labeled = labels_of(fit, X, y)
     if fit is None or isinstance(fit, Hyperplane):
         x = learn_flat(X, one_hot=True)(X) if fit is None else rows_of(X)
     else:
-        one_class = all(map(_has_one_class, fits, codes))
-        if any(f.parts[0].fit.program.indicator for f in fits):
+        one_class = all(map(_has_one_class, fits, labels))
+        codes = [own.sure_codes for own in labels]
+        if any(own.partial.any() for own in labels):
+            notes["Rows with a OneOf are candidates, and count as unlabeled in the gains."] = None
+        if any(f.models_missing_labels for f in fits):
             notes[ASKED] = None
         if any(len(f.parts) > 1 for f in fits):
             notes["The blend's probabilities were used with the information of its leading linear members."] = None
             if n_rows > 2 * max(BLEND_ROWS, n):
                 kept = _sampled(labeled, allowed, n, rng)
-                X, labeled, allowed, cost = take_rows(X, kept), labeled[:, kept], allowed[kept], cost[kept]
-                positions, frequency, codes = positions[kept], taken(frequency, kept), [own[kept] for own in codes]
+                X = take_rows(X, kept)
+                labeled = labeled[:, kept]
+                allowed = allowed[kept]
+                cost = cost[kept]
+                positions = positions[kept]
+                frequency = taken(frequency, kept)
+                codes = [own[kept] for own in codes]
                 notes[f"A sample of {len(positions):,} rows stands for the {n_rows:,} of X."] = None
-        tasks = [task for i, f in enumerate(fits) for task in _tasks(f, X, labeled[i], codes[i], target, i, frequency)]
+        rows = shared.replaced_by(X)
+        aim = Reusable(target)
+        tasks = [task for i, f in enumerate(fits) for task in _tasks(f, rows, labeled[i], codes[i], aim, i, frequency)]
         x = tasks[0].rows.pool.x
         for sites in filter(None, (task.rows.fit.settings.integrate for task in tasks)):
             notes[f"The effects {list(sites)} count as parameters, with their prior at its fitted scale."] = None
-    free, none = np.flatnonzero(allowed & ~labeled.all(0)), np.zeros(0, int)
+    free = np.flatnonzero(allowed & ~labeled.all(0))
+    none = np.zeros(0, int)
     known = np.flatnonzero(labeled.all(0))
     return Request(tasks, x, known, free, none, 0, cost, rng, one_class, notes, frequency), positions
 
 
-def weighed(fit: Asker, X: Rows, y: Targets, sample_weight: ArrayLike | None) -> Counted:
+def weighed(fit: Asker, X: Rows, y: Targets, sample_weight: ArrayLike | None) -> Weighted:
     """The rows whose weight is above 0. Here y may have a column for each task."""
-    given = counted(X, None, sample_weight)
+    given = apply_weights(X, None, sample_weight)
     if not (fit is None or isinstance(fit, Hyperplane)):
         for each, column in zip(*_by_task(fit, y), strict=True):
-            each.parts[0].fit.counted(X, column, sample_weight)
+            each.apply_weights(X, column, sample_weight)
     if given.positions is None or y is None:
         return given._replace(y=y)
     for column in by_column(y):
@@ -97,57 +114,66 @@ def weighed(fit: Asker, X: Rows, y: Targets, sample_weight: ArrayLike | None) ->
     return given._replace(y=take_rows(y, given.positions))
 
 
-def labels_of(fit: Asker, X: Rows, y: Targets) -> tuple[list[Fitted], list[np.ndarray], np.ndarray]:
-    """The fits, the coded labels of each, and a mask (tasks, rows) of the labeled rows."""
+def labels_of(fit: Asker, X: Rows, y: Targets) -> tuple[list[Fitted], list[Likelihoods], np.ndarray]:
+    """The fits, the coded labels of each, and a mask (tasks, rows) of the rows with a sure label."""
     n_rows = count_rows(X)
     if fit is None or isinstance(fit, Hyperplane):
-        return [], [], (_any_labels(y, n_rows) if fit is None else signs_of(y, n_rows) != 0)[None]
+        sure = _any_labels(y, n_rows) if fit is None else signs_of(y, n_rows) != 0
+        return [], [], sure[None]
     fits, columns = _by_task(fit, y)
     for column in columns:
         check_pairing(X, column)
-    codes = [f.codes(f.parts[0].fit.unmasked(X, column), n_rows) for f, column in zip(fits, columns, strict=True)]
-    return fits, codes, np.array([~np.isnan(c) if c.dtype.kind == "f" else c != UNLABELED for c in codes])
+    labels = [f.labels(f.unmasked(X, column), n_rows) for f, column in zip(fits, columns, strict=True)]
+    return fits, labels, np.array([own.sure for own in labels])
 
 
 def _sampled(labeled: np.ndarray, allowed: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
     """A mask of the labeled rows and a uniform sample, with more candidates if that holds too few."""
-    free, kept = np.flatnonzero(allowed & ~labeled.all(0)), rng.random(len(allowed)) < BLEND_ROWS / len(allowed)
-    if kept[free].sum() < (wanted := min(len(free), max(n, BLEND_ROWS // 32))):
+    free = np.flatnonzero(allowed & ~labeled.all(0))
+    kept = rng.random(len(allowed)) < BLEND_ROWS / len(allowed)
+    wanted = min(len(free), max(n, BLEND_ROWS // 32))
+    if kept[free].sum() < wanted:
         kept[rng.choice(free, wanted, replace=False)] = True
     return kept | labeled.any(0)
 
 
-def _has_one_class(fit: Fitted, codes: np.ndarray) -> bool:
+def _has_one_class(fit: Fitted, labels: Likelihoods) -> bool:
     """Classes that share components are an exception: the criterion itself then asks for each component's label."""
     if fit.classes is None or all(p.fit.program.generative and not p.fit.program.x_reads_label for p in fit.parts):
         return False
-    return len(np.unique(codes[codes != UNLABELED])) < 2 and not fit.parts[0].fit.program.indicator
+    return len(np.unique(labels.codes[labels.known])) < 2 and not fit.models_missing_labels
 
 
 def _tasks(
-    fit: Fitted, X: Rows, labeled: np.ndarray, codes: np.ndarray, target: Rows, asker: int, frequency: Frequency
+    fit: Fitted, X: Reusable, labeled: np.ndarray, codes: np.ndarray, target: Reusable, asker: int, frequency: Frequency
 ) -> list[Task]:
-    if target is not None and not count_rows(target):
+    if target.value is not None and not count_rows(target.value):
         raise ValueError("target has no rows. Give rows like those to be predicted, or leave it out.")
     parts = fit.parts
-    weights, program = _consulted(parts), parts[0].fit.program
-    by_guide = program.trees.classifies and program.n_states == program.n_classes  # its q(y | x) is what predicts
+    weights = _leading_parts(parts)
+    by_program = isinstance(fit, Fit) and not _predicts_by_guide(fit)
 
-    def populations(X: Rows, frequency: Frequency = None) -> list[Population]:
+    def populations(X: Reusable, frequency: Frequency = None) -> list[Population]:
         encoded = fit.encode(X)
         pools = fit.pools(encoded)
-        log_p = np.log(np.maximum(fit.probabilities(encoded), 1e-300)) if len(parts) > 1 or by_guide else None
-        return [Population(parts[i].fit, pools[i].counted(frequency), log_p, _scale(parts[i].fit)) for i in weights]
+        log_p = None if by_program else np.log(np.maximum(fit.probabilities(encoded), 1e-300))
+        return [
+            Population(parts[i].fit, pools[i].with_frequency(frequency), log_p, _scale(parts[i].fit)) for i in weights
+        ]
 
-    aims = [None] * len(weights) if target is None else populations(target)
+    aims = [None] * len(weights) if target.value is None else populations(target)
     return [
         Task(rows, labeled, codes, functools.partial(_marginal, rows.fit, rows.pool), aim, weight, asker)
         for rows, aim, weight in zip(populations(X, frequency), aims, weights.values(), strict=True)
     ]
 
 
+def _predicts_by_guide(fit: Fit) -> bool:
+    return fit.program.trees.classifies and fit.program.n_states == fit.program.n_classes
+
+
 def _scale(fit: Fit) -> float | None:
-    return getattr(fit.model, "prior_scale", None) if isinstance(fit.encoder, View) else None
+    return getattr(fit.model, "prior_scale", None) if isinstance(fit.features, View) else None
 
 
 def _marginal(fit: Fit, pool: Pool) -> np.ndarray:
@@ -155,7 +181,7 @@ def _marginal(fit: Fit, pool: Pool) -> np.ndarray:
     return getattr(information_of(fit, pool, rough=True), "observed_data" if fit.program.indicator else "marginal")
 
 
-def _consulted(parts: Sequence[Part]) -> dict[int, float]:
+def _leading_parts(parts: Sequence[Part]) -> dict[int, float]:
     """The discriminative members with most weight. A generative one trusts its p(x), which the blend does not."""
     if len(parts) == 1:
         return {0: 1.0}
@@ -191,7 +217,7 @@ def by_column(y: Targets) -> list[Any]:
 
 
 def _any_labels(y: Targets, n_rows: int) -> np.ndarray:
-    return np.all([is_known(column, n_rows) for column in by_column(y)], axis=0)
+    return np.all([is_sure(column, n_rows) for column in by_column(y)], axis=0)
 
 
 def costs_of(cost: ArrayLike | None, n_rows: int) -> np.ndarray:

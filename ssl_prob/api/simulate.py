@@ -9,20 +9,20 @@ import pandas as pd
 
 from ssl_prob.api.fit import binary_on, fit
 from ssl_prob.api.grades import require_known_order
-from ssl_prob.api.own_strategy import OwnStrategy
-from ssl_prob.api.select import select
+from ssl_prob.api.select import OwnStrategy, select
 from ssl_prob.api.select_input import by_column
 from ssl_prob.arguments import one_of, whole
 from ssl_prob.errors import ignoring_warning
 from ssl_prob.estimation.measures import measures
 from ssl_prob.features.encoder import Rows, count_rows
-from ssl_prob.features.labels import Targets, check_indexes, is_known, read_labels, stated_order
+from ssl_prob.features.indexes import check_indexes
 from ssl_prob.features.pretrained.model import pretrained
 from ssl_prob.inference.protocol import Fitted
+from ssl_prob.labels.reading import Targets, is_sure, read_labels, stated_order
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.runtime.progress import counting
-from ssl_prob.runtime.reuse import reusing
+from ssl_prob.runtime.reuse import Reusable
 from ssl_prob.selection.strategies import STRATEGIES
 
 Chooser = str | OwnStrategy
@@ -65,7 +65,7 @@ class Curves:
 
 class Trial(NamedTuple):
     model: Model | str
-    X: Rows
+    X: Reusable[Rows]
     ask: Callable[[np.ndarray], np.ndarray]  # positions -> (positions, tasks)
     classes: list[Any]  # of each task; None for a regression
     options: dict[str, Any]
@@ -85,10 +85,10 @@ class Trial(NamedTuple):
             asker, known = (fits, y[:, tasks]) if len(tasks) > 1 else (fits[0], y[:, tasks[0]])
             rows = select(asker, self.X, known, int(n), strategy=chooser, seed=int(round_seed)).indices
             y[rows] = self.ask(rows)
-            yield (fits := [self.fitted(y, task, start) for task, start in zip(tasks, fits, strict=True)])
+            fits = [self.fitted(y, task, start) for task, start in zip(tasks, fits, strict=True)]
+            yield fits
 
 
-@reusing()
 def simulate(
     model: Model | str,
     X: Rows,
@@ -127,11 +127,15 @@ def simulate(
     _check(choosers, sizes, first, n_rows, runs, seed)
     check_indexes(X, oracle=oracle)
     check_indexes(X_test, y_test=y_test)
-    if not all(is_known(column, count_rows(X_test)).all() for column in tests):
-        raise ValueError("y_test has blanks. Keep only its labeled rows.")
+    if not all(is_sure(column, count_rows(X_test)).all() for column in tests):
+        raise ValueError("y_test has blanks or a OneOf. Keep only its rows with a sure label.")
     if options.get("encoder") is not None:
         options["encoder"] = pretrained(options["encoder"])  # so that a function's vectors last
-    trial = Trial(model, X, _asker(oracle, n_rows, len(tests)), _classes(model, X, oracle, tests, options), options)
+    pool = Reusable(X)
+    test_rows = Reusable(X_test)
+    trial = Trial(
+        model, pool, _asker(oracle, n_rows, len(tests)), _classes(model, pool, oracle, tests, options), options
+    )
     tasks, records = list(range(len(tests))), []
     names = list(getattr(y_test, "columns", tasks))
     with counting("Simulating", "rounds", runs * len(choosers) * len(sizes)) as advance:
@@ -147,7 +151,7 @@ def simulate(
                 groups = [tasks] if shared else [[task] for task in tasks]
                 loops = [trial.rounds(chooser, group, y, [fits[t] for t in group], sizes, run) for group in groups]
                 for size, *current in zip(sizes, *loops, strict=True):
-                    scores = _scores([f for group in current for f in group], X_test, tests, names)
+                    scores = _scores([f for group in current for f in group], test_rows, tests, names)
                     where = {"strategy": name, "run": run, "labels": size}
                     records += [{**where, "task": task, **score} for task, score in scores.items()]
                     advance()
@@ -169,7 +173,8 @@ def _scores(fits: list[Fitted], X: Rows, tests: list[Targets], names: list[Any])
     if fits[0].classes is None:
         squares = [np.square(f.predict(X) - np.asarray(y, float)) for f, y in zip(fits, tests, strict=True)]
         return {name: {"rmse": float(np.sqrt(np.mean(squares[part])))} for name, part in parts.items()}
-    truth, p = [f.codes(y, len(y)) for f, y in zip(fits, tests, strict=True)], [f.predict_proba(X) for f in fits]
+    truth = [f.labels(y, len(y)).codes for f, y in zip(fits, tests, strict=True)]
+    p = [f.predict_proba(X) for f in fits]
     return {name: measures(truth[part], p[part]) for name, part in parts.items()}
 
 
@@ -180,8 +185,10 @@ def _asker(oracle: Any, n_rows: int, n_tasks: int) -> Callable[[np.ndarray], np.
 
     def ask(rows: np.ndarray) -> np.ndarray:
         answers = np.array(oracle(rows), dtype=object) if table is None else table[rows]
-        if answers.size != len(rows) * n_tasks or not is_known(answers.ravel(), answers.size).all():
-            raise ValueError(f"The oracle must give {n_tasks} label(s) for each row asked about, as y_test does.")
+        if answers.size != len(rows) * n_tasks or not is_sure(answers.ravel(), answers.size).all():
+            raise ValueError(
+                f"The oracle must give {n_tasks} label(s) for each row asked about, and no blank or OneOf."
+            )
         return answers.reshape(len(rows), n_tasks)
 
     return ask

@@ -6,10 +6,11 @@ import numpy as np
 
 from ssl_prob.errors import note
 from ssl_prob.estimation.checks import LEVEL, labels_agree
+from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.learner import Refitter
 from ssl_prob.inference.protocol import Fitted
 from ssl_prob.information.scores import point_at
-from ssl_prob.program.rows import UNLABELED
+from ssl_prob.labels.evidence import UNLABELED
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.selection.coverage import unreached
@@ -32,7 +33,8 @@ def on_the_rows(x: Matrix, codes: np.ndarray, positions: np.ndarray) -> Iterator
     free = np.flatnonzero(codes == UNLABELED)
     if not len(free):
         return
-    known, cost = np.flatnonzero(codes != UNLABELED), np.ones(len(codes))
+    known = np.flatnonzero(codes != UNLABELED)
+    cost = np.ones(len(codes))
     if centres := positions[unreached(x, known, free, 3, cost, rng)].tolist():
         yield note(
             "unreached cluster",
@@ -50,6 +52,21 @@ def on_the_copies(n_labeled: int, n_distinct: int) -> Iterator[str]:
         )
 
 
+def on_partial_labels(n_partial: int, n_random: int) -> Iterator[str]:
+    if n_partial:
+        yield (
+            f"Every fit here uses the {n_partial:,} labels that are a OneOf, so the gain is that of the blank rows "
+            "alone. The counts and the promise take those rows as unlabeled."
+        )
+    if n_random:
+        yield note(
+            "partial labels",
+            f"A OneOf cannot say if a prediction is right, so the accuracy is that on the sure labels, and its range "
+            f"allows for any outcome on the {n_random:,} others.",
+            "If the sure labels are a random sample by themselves, pass their rows as random_rows.",
+        )
+
+
 def on_the_weights(frequency: Frequency) -> Iterator[str]:
     if frequency is not None:
         yield (
@@ -58,13 +75,12 @@ def on_the_weights(frequency: Frequency) -> Iterator[str]:
         )
 
 
-def on_the_model(fitted: Fitted, learner: Refitter, codes: np.ndarray, n_unlabeled: int, verdict: str) -> Iterator[str]:
+def on_the_model(fit: Fitted, learner: Refitter, codes: np.ndarray, n_unlabeled: int, verdict: str) -> Iterator[str]:
     labeled = np.flatnonzero(codes != UNLABELED)
     if len(labeled) < FEW_LABELS:
         yield f"With {len(labeled)} labels, every figure here is rough."
-    if len(fitted.parts) > 1:  # a blend makes up for a member's faults
+    if not isinstance(fit, Fit):  # a blend makes up for a member's faults
         return
-    fit = fitted.parts[0].fit
     if sites := list(fit.settings.integrate):
         yield (
             f"Each refit estimates the spread of the effects {sites} again. Rows are held out singly, so the accuracy "
@@ -76,7 +92,7 @@ def on_the_model(fitted: Fitted, learner: Refitter, codes: np.ndarray, n_unlabel
         finding = "A discriminative program learns nothing from unlabeled rows."
         yield note("discriminative", finding, 'To use them, try the model "auto".')
     elif not fit.unlabeled_weight:
-        chosen = ", as held-out labels favoured no other" * bool(fit.settings.weights_tried)
+        chosen = ", as held-out labels favoured no other" if fit.settings.weights_tried else ""
         yield f"This fit gives the unlabeled rows weight 0{chosen}, so they change nothing."
     elif n_unlabeled:
         point = point_at(learner.prior, learner.pool.path, fit.leaves)

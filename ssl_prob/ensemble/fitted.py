@@ -10,24 +10,25 @@ from typing import Any, NamedTuple, NoReturn, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ssl_prob.ensemble.abstention import Abstention
 from ssl_prob.ensemble.members import smooth_and_graph
-from ssl_prob.ensemble.novelty import Novelty
+from ssl_prob.ensemble.new_texts import Abstention, Novelty
 from ssl_prob.ensemble.solvers.base import MemberLearner
 from ssl_prob.ensemble.solvers.members import logits_of, solver_for, without_labels
 from ssl_prob.estimation.blend import Blend, leaning_to_first
 from ssl_prob.features.encoder import Features, Matrix, Rows
-from ssl_prob.features.labels import Targets
 from ssl_prob.features.transforms import View, through
 from ssl_prob.inference.calibration import Calibration, corrected
 from ssl_prob.inference.disclosure import require_no_lone_class
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.learner import Refitter
 from ssl_prob.inference.protocol import Encoded, Part, Recipe
+from ssl_prob.labels.evidence import Likelihoods
+from ssl_prob.labels.reading import Targets
+from ssl_prob.labels.weights import Weighted
 from ssl_prob.program.pool import Pool
 from ssl_prob.runtime.frequency import Frequency, or_ones
 from ssl_prob.runtime.precision import in_float64
-from ssl_prob.runtime.reuse import applied, once, remembered, reusing
+from ssl_prob.runtime.reuse import Reusable, applied, reusable
 from ssl_prob.runtime.threads import together
 from ssl_prob.runtime.tracing import with_numpy
 from ssl_prob.storage import archive
@@ -72,6 +73,10 @@ class AutoFit:
         return self.members[0].n_labeled
 
     @property
+    def n_partial(self) -> float:
+        return self.members[0].n_partial
+
+    @property
     def converged(self) -> bool:
         """Of the members that are run to a tolerance. Those fitted by EM take a fixed number of steps."""
         return all(member.converged for member in self.members if member.settings.tol)
@@ -90,15 +95,20 @@ class AutoFit:
     @with_numpy
     def predict_proba(self, X: Rows) -> np.ndarray:
         """The calibrated blend of the members' p(y | x), with one column for each of `classes`."""
-        return self.probabilities([encoder.for_prediction(X) for encoder in self._encoders])
+        shared = reusable(X)
+        for features in self._bases:
+            features.for_prediction(shared)  # for its warnings
+        return self.probabilities(self.encode(shared))
 
     @with_numpy
     def log_likelihood(self, X: Rows, y: Targets = None, *, sample_weight: ArrayLike | None = None) -> float:
         """Σ labeled log p(y | x), as for a discriminative program: the blend has no density of x."""
-        X, y, frequency, _ = self.members[0].counted(X, y, sample_weight, new_rows=True)
-        p = self.probabilities(self.encode(X))
-        codes = self.codes(y, len(p))
-        return float(or_ones(frequency, len(p))[codes >= 0] @ np.log(p[codes >= 0, codes[codes >= 0]]))
+        shared = reusable(X)
+        X, y, frequency, _ = self.apply_weights(shared.value, y, sample_weight, new_rows=True)
+        p = self.probabilities(self.encode(shared.replaced_by(X)))
+        labels = self.labels(y, len(p))
+        known = labels.known
+        return float(or_ones(frequency, len(p))[known] @ np.log(labels[known].probability(p[known])))
 
     def standard_errors(self, X: Rows, y: Targets, *, sample_weight: ArrayLike | None = None) -> NoReturn:
         raise ValueError(
@@ -121,18 +131,20 @@ class AutoFit:
         return {field.name: getattr(self, field.name) for field in fields(self)} | {"_held_out": None, "_digest": ""}
 
     def __getattr__(self, name: str) -> NoReturn:
-        hint = f" It belongs to one program: read fit.members[i].{name}." * (name in _OF_A_MEMBER)
+        hint = f" It belongs to one program: read fit.members[i].{name}." if name in _OF_A_MEMBER else ""
         raise AttributeError(f'A fit of "auto" has no {name!r}.{hint}')
 
     def __repr__(self) -> str:
+        partial = f"{self.n_partial:,} partly, " if self.n_partial else ""
+        rows = f"{self.n_labeled:,} rows labeled, {partial}{self.n_unlabeled:,} not"
         lines = [
-            f'Fit of "auto" ({len(self.classes)} classes; {self.n_labeled:,} rows labeled, {self.n_unlabeled:,} not)',
+            f'Fit of "auto" ({len(self.classes)} classes; {rows})',
             f"  weight  {'member':24}  temperature  unlabeled rows",
         ]
         for i, member in enumerate(self.members):
             em = f"{len(member.history)} {member.method.upper()} steps at weight {member.unlabeled_weight:.2g}"
             use = "not used" if self._supervised[i] else em if member.kind == "generative" else "shape its features"
-            warning = "; NOT converged" * (not member.converged and member.settings.tol > 0)
+            warning = "; NOT converged" if not member.converged and member.settings.tol > 0 else ""
             lines.append(f"  {self.weights[i]:6.0%}  {self.names[i]:24}  {self._temperatures[i]:11.2f}  {use}{warning}")
         return "\n".join(lines)
 
@@ -141,43 +153,58 @@ class AutoFit:
         return "auto"
 
     @property
-    def encoder(self) -> Features:
-        return self._encoders[0]
+    def features(self) -> Features:
+        return self._bases[0]
 
     @cached_property
-    def _encoders(self) -> list[Features]:
-        """The built-in members share the first. A user's program may want its categories as codes, or its gaps."""
-        bases = [member.encoder.base for member in self.members]
+    def _bases(self) -> list[Features]:
+        """The built-in members share the first. A user's program may want its categories as labels, or its gaps."""
+        bases = [member.features.base for member in self.members]
         return [base for i, base in enumerate(bases) if base not in bases[:i]]
 
     @property
     def parts(self) -> tuple[Part, ...]:
         return tuple(map(Part, self.names, self.members, self.weights.tolist(), self._supervised))
 
-    def codes(self, y: Targets, n_rows: int) -> np.ndarray:
-        return self.members[0].codes(y, n_rows)
+    @property
+    def seed(self) -> int:
+        return self.members[0].seed
+
+    @property
+    def models_missing_labels(self) -> bool:
+        return False
+
+    def apply_weights(self, X: Rows, y: Targets, sample_weight: ArrayLike | None, new_rows: bool = False) -> Weighted:
+        return self.members[0].apply_weights(X, y, sample_weight, new_rows)
+
+    def unmasked(self, X: Rows, y: Targets) -> Targets:
+        return self.members[0].unmasked(X, y)
+
+    def labels(self, y: Targets, n_rows: int) -> Likelihoods:
+        return self.members[0].labels(y, n_rows)
 
     def encode(self, X: Rows) -> Encoded:
-        return [applied(encoder, X) for encoder in self._encoders]
+        return [applied(features, X) for features in self._bases]
 
     def pools(self, encoded: Encoded) -> list[Pool]:
         return [member.bound(z) for member, z in zip(self.members, self._seen(encoded).after, strict=True)]
 
     def _seen(self, encoded: Encoded) -> Seen:
         known, seen = _last_seen.get(self.members[0], ("", Seen([], [])))
-        if known != (name := digest(tuple(encoded))):
-            seen = self._features(encoded)
-            if encoded[0].shape[0] <= KEPT_ROWS:
+        name = "".join(x.result(digest) for x in encoded)
+        if known != name:
+            seen = self._transformed(encoded)
+            if encoded[0].value.shape[0] <= KEPT_ROWS:
                 _last_seen[self.members[0]] = name, seen
         return seen
 
-    def _features(self, encoded: Encoded) -> Seen:
-        views = [member.encoder for member in self.members if isinstance(member.encoder, View)]
-        own = [encoded[self._encoders.index(member.encoder.base)] for member in self.members[len(views) :]]
-        if not encoded[0].shape[0]:
-            return Seen([], [view.of_matrix(encoded[0]) for view in views] + own)
+    def _transformed(self, encoded: Encoded) -> Seen:
+        views = [member.features for member in self.members if isinstance(member.features, View)]
+        own = [encoded[self._bases.index(member.features.base)].value for member in self.members[len(views) :]]
+        if not encoded[0].value.shape[0]:
+            return Seen([], [view.of_matrix(encoded[0].value) for view in views] + own)
         series = tuple(without_labels(view.steps) for view in views)
-        before = through(series, encoded[0])
+        before = encoded[0].result(through, series, keep=3)
         after = [
             view.steps[-1](z) if steps != view.steps else z
             for view, steps, z in zip(views, series, before, strict=True)
@@ -186,11 +213,12 @@ class AutoFit:
 
     @in_float64
     def probabilities(self, encoded: Encoded) -> np.ndarray:
-        p = remembered(partial(self._blended, encoded), self.members, tuple(encoded)) ** (1 / self._temperature)
+        blended = encoded[0].remembered(AutoFit._blended, self.members, partial(self._blended, encoded))
+        p = blended ** (1 / self._temperature)
         return corrected(self.calibration, p / p.sum(1, keepdims=True))
 
     def _blended(self, encoded: Encoded) -> np.ndarray:
-        blend, n_rows = Blend(self.weights, self._temperatures, self._power), encoded[0].shape[0]
+        blend, n_rows = Blend(self.weights, self._temperatures, self._power), encoded[0].value.shape[0]
 
         def of_rows(x: Matrix, seen: Seen) -> np.ndarray:
             log_p = np.array(list(map(_logits, self.members, seen.after)))
@@ -202,31 +230,32 @@ class AutoFit:
             return p
 
         def of_block(start: int) -> np.ndarray:
-            with reusing({}):  # nobody will ask for these again
-                rows = [x[start : start + BLOCK_ROWS] for x in encoded]
-                return of_rows(rows[0], self._features(rows))
+            rows = [Reusable(x.value[start : start + BLOCK_ROWS]) for x in encoded]
+            return of_rows(rows[0].value, self._transformed(rows))
 
         if n_rows > KEPT_ROWS:
             blocks = (partial(of_block, start) for start in range(0, n_rows, BLOCK_ROWS))
             return np.concatenate(together(blocks, "Predicting"))
-        return of_rows(encoded[0], self._seen(encoded)) if n_rows else np.zeros((0, len(self.classes)))
+        return of_rows(encoded[0].value, self._seen(encoded)) if n_rows else np.zeros((0, len(self.classes)))
 
     def recipe(
-        self, encoded: Encoded, codes: np.ndarray, chosen: np.ndarray, thinned: float, frequency: Frequency = None
+        self, encoded: Encoded, labels: Likelihoods, chosen: np.ndarray, thinned: float, frequency: Frequency = None
     ) -> Recipe:
         """The members were fitted on a sample like this one, so `thinned` does not apply."""
-        pools, before = [pool.counted(frequency) for pool in self.pools(encoded)], self._seen(encoded).before
+        pools = [pool.with_frequency(frequency) for pool in self.pools(encoded)]
+        before = self._seen(encoded).before
         learners: list[Refitter] = list(map(Fit.learner, self.members, pools))
         for i, (member, z) in enumerate(zip(self.members, before, strict=False)):
-            steps = cast(View, member.encoder).steps
+            steps = cast(View, member.features).steps
             solver = solver_for(member.model, steps, member.settings, z, frequency, len(self.classes))
             learners[i] = MemberLearner(learners[i].prior, pools[i], solver)
+        same_data = self._digest == encoded[0].result(digest, labels.codes, labels.table, frequency)
         return Recipe(
             tuple(learners),
             used=range(len(pools)),
             alone=np.flatnonzero(self._supervised).tolist(),
             prior=leaning_to_first(len(pools)) if self._prior is None else self._prior,
-            held_out=self._held_out if self._digest == digest(tuple(encoded[:1]), codes, frequency) else None,
+            held_out=self._held_out if same_data else None,
             views=smooth_and_graph([pool.x for pool in pools]),
             temperature=self._temperature,
             power=self._power,
@@ -234,22 +263,19 @@ class AutoFit:
 
 
 def _logits(member: Fit, z: Matrix) -> np.ndarray:
-    if isinstance(member.encoder, View):
+    if isinstance(member.features, View):
         with np.errstate(all="ignore"):
-            if np.isfinite(logits := logits_of(member.model, member.leaves, z)).all():
-                return logits
+            logits = logits_of(member.model, member.leaves, z)
+        if np.isfinite(logits).all():
+            return logits
     return member.logits(member.bound(z))  # which says why a row has no finite probability
 
 
-@once()
-def digest(encoded: tuple[Matrix, ...], *more: np.ndarray | None) -> str:
-    hashed = hashlib.sha256()
-    for x in encoded:
-        hashed.update(repr((x.shape, x.dtype.str)).encode())
-        for array in (
-            *(array for array in more if array is not None),
-            *((x,) if isinstance(x, np.ndarray) else (x.data, x.indices, x.indptr)),
-        ):
+def digest(x: Matrix, *more: np.ndarray | None) -> str:
+    hashed = hashlib.sha256(repr((x.shape, x.dtype.str)).encode())
+    own = (x,) if isinstance(x, np.ndarray) else (x.data, x.indices, x.indptr)
+    for array in (*more, *own):
+        if array is not None:
             hashed.update(np.ascontiguousarray(array).data)
     return hashed.hexdigest()
 

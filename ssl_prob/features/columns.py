@@ -67,7 +67,8 @@ def is_prose(values: pd.Series) -> bool:
     sample = values.dropna().iloc[:: max(1, len(values) // 500)]
     if pd.api.types.infer_dtype(sample) != "string" or len(sample) < 10:
         return False
-    length, distinct = np.mean([length_in_words(text[:500]) for text in sample]), sample.nunique()
+    length = np.mean([length_in_words(text[:500]) for text in sample])
+    distinct = sample.nunique()
     # Whole sentences are documents even if each is there several times, as when several people label it.
     return bool((length >= 4 and distinct > len(sample) / 2) or (length >= 8 and distinct >= 30))
 
@@ -85,7 +86,8 @@ def beside_text(name: str, values: pd.Series, limit: int | None, frequency: Freq
         return column
     numbers = _numbers(name, values)
     order = np.argsort(numbers)
-    if not len(order := order[np.isfinite(numbers[order])]):
+    order = order[np.isfinite(numbers[order])]
+    if not len(order):
         return replace(column, edges=(0.0,))
     ends = np.cumsum(np.ceil(or_ones(frequency, len(numbers)))[order])
     edges = np.unique(numbers[order[np.searchsorted(ends, np.array([0.2, 0.4, 0.6, 0.8]) * (ends[-1] - 1), "right")]])
@@ -116,14 +118,14 @@ def learn_column(name: str, values: pd.Series, limit: int | None, frequency: Fre
     if is_numeric(values):
         return Column(name, None, lone=())
     counts = spelled(values).value_counts().sort_index()
-    if doubt := _doubt_about_categories(name, values, counts):
-        warn(doubt)
+    if warning := _warning_about_categories(name, values, counts):
+        warn(warning)
     if counts.empty and not isinstance(values.dtype, pd.CategoricalDtype):
         return Column(name, None, lone=())
     if limit:
         if frequency is not None:
             counts = pd.Series(np.ceil(frequency).astype(int)).groupby(spelled(values)).sum()
-        return Column(name, _indicated(name, counts, limit, told=bool(doubt)), lone=())
+        return Column(name, _indicated(name, counts, limit, told=bool(warning)), lone=())
     if isinstance(values.dtype, pd.CategoricalDtype):
         counts = counts.reindex(spelled(values.cat.categories.to_series()).dropna().unique(), fill_value=0)
     return Column(name, tuple(counts.index), lone=tuple(np.flatnonzero(counts <= 1).tolist()))
@@ -183,7 +185,7 @@ def is_integer(column: Column, values: pd.Series) -> bool:
 
 
 def days_since_1970(times: Any) -> np.ndarray:
-    """Counted in microseconds, since nanoseconds reach only from 1677 to 2262."""
+    """Weighted in microseconds, since nanoseconds reach only from 1677 to 2262."""
     instants = pd.DatetimeIndex(times).tz_convert(None).to_numpy().astype("datetime64[us]")
     return (instants - np.datetime64(0, "us")) / np.timedelta64(1, "D")
 
@@ -232,7 +234,7 @@ def refuse_numbers_as_text(name: str, values: pd.Series) -> None:
     )
 
 
-def _doubt_about_categories(name: str, values: pd.Series, counts: pd.Series) -> str | None:
+def _warning_about_categories(name: str, values: pd.Series, counts: pd.Series) -> str | None:
     if any(map(is_list, values.iloc[:100])) and len(counts) > 0.5 * counts.sum():
         return (
             f"Column {name!r} holds lists that differ in length or are not of numbers, so each is read as one "

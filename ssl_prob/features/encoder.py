@@ -46,7 +46,7 @@ class SparseTable(csr_array):
     """Numbers beside the indicators of many categories. Any other sparse matrix may be word counts."""
 
 
-class Encoder(Protocol):
+class FeatureMap(Protocol):
     """What stands between a user's `X` and a program's `x`: `base` reads X, and `of_matrix` transforms the result."""
 
     @property
@@ -117,7 +117,7 @@ class Features:
 
     def for_prediction(self, X: Rows) -> Matrix:
         """The matrix, with a warning about documents that hold no known word."""
-        x = applied(self, X)
+        x = applied(self, X).value
         if rows := np.flatnonzero(self.wordless(x)).tolist():
             warn(note(WORDLESS, self.about_wordless(f"row {listed(rows)} of X"), rows=rows))
         return x
@@ -156,7 +156,7 @@ class Features:
     @property
     def without_words(self) -> str:
         """What is left to a prediction for such a row."""
-        return "nothing to go on" + " but the other columns" * any(not column.text for column in self.columns)
+        return "nothing to go on" if all(c.text for c in self.columns) else "nothing to go on but the other columns"
 
     def about_wordless(self, where: str) -> str:
         return (
@@ -410,7 +410,8 @@ def canonical(rows: Any, names: tuple[str, ...]) -> csr_array:
         matrix.sum_duplicates()
     if not (finite := np.isfinite(matrix.data)).all():
         entry = finite.argmin()
-        row, column = np.searchsorted(matrix.indptr, entry, side="right") - 1, names[matrix.indices[entry]]
+        row = np.searchsorted(matrix.indptr, entry, side="right") - 1
+        column = names[matrix.indices[entry]]
         raise ValueError(
             f"X holds {matrix.data[entry]} at row {row}, column {column!r}. Sparse data can hold no NaN or infinity: "
             "fill the value in, or fit on a dense array with NaN for each gap."

@@ -11,7 +11,7 @@ from scipy.sparse import issparse
 from ssl_prob.features.cells import listed
 from ssl_prob.features.columns import columns_of, is_prose
 from ssl_prob.features.encoder import Rows, is_dict
-from ssl_prob.features.labels import check_indexes
+from ssl_prob.features.indexes import check_indexes
 from ssl_prob.features.pretrained.items import are_images, is_blank
 from ssl_prob.features.pretrained.model import Pretrained
 from ssl_prob.features.words import length_in_words
@@ -68,7 +68,7 @@ def sources_in(
 def require_sources(texts: list[str], images: list[str], names: Collection[str], model: Pretrained) -> None:
     if not (images or (texts and model.reads_texts)):
         wanted = "texts" if model.reads_texts else "images or their paths"
-        remedy = ' Name it with X.attrs["text"] = ["NAME"], or pass that column alone.' * model.reads_texts
+        remedy = ' Name it with X.attrs["text"] = ["NAME"], or pass that column alone.' if model.reads_texts else ""
         raise ValueError(f"The encoder {model.name!r} finds no column of {wanted} among {listed(names)}.{remedy}")
 
 

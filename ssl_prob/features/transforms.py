@@ -1,5 +1,6 @@
 """Learned maps from one matrix to another, as plain records of arrays. Each treats every row on its own."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
@@ -8,13 +9,12 @@ from scipy.sparse import csr_array, hstack, issparse, vstack
 
 from ssl_prob.features.encoder import Features, Kind, Matrix
 from ssl_prob.runtime.layout import Layout
-from ssl_prob.runtime.reuse import applied, once
 
 NEIGHBOURS = 24  # the furthest only sets the bandwidth
 BLOCK_ROWS = 2**12
 
 
-class Step(Protocol):
+class Transform(Protocol):
     def __call__(self, x: Any, /) -> Any: ...
 
 
@@ -171,10 +171,10 @@ class SideBySide:
 
     saved_as = "SideBySide"
 
-    series: tuple[tuple[Step, ...], ...]
+    series: tuple[tuple[Transform, ...], ...]
 
     def __call__(self, x: Matrix) -> Matrix:
-        return beside(through(self.series, x))
+        return beside(through(x, self.series))
 
 
 def beside(blocks: list[Matrix]) -> Matrix:
@@ -183,8 +183,7 @@ def beside(blocks: list[Matrix]) -> Matrix:
     return np.hstack(blocks)
 
 
-@once(keep=3)
-def through(series: tuple[tuple[Step, ...], ...], x: Matrix) -> list[Matrix]:
+def through(x: Matrix, series: tuple[tuple[Transform, ...], ...]) -> list[Matrix]:
     """The rows after each series of steps. What several begin with is done once."""
     if x.shape[0] <= BLOCK_ROWS:
         return _of_block(series, x)
@@ -197,12 +196,12 @@ def through(series: tuple[tuple[Step, ...], ...], x: Matrix) -> list[Matrix]:
     return stacked
 
 
-def _of_block(series: tuple[tuple[Step, ...], ...], x: Matrix) -> list[Matrix]:
-    done: dict[tuple[Step, ...], Matrix] = {(): x}
+def _of_block(series: tuple[tuple[Transform, ...], ...], x: Matrix) -> list[Matrix]:
+    done: dict[tuple[Transform, ...], Matrix] = {(): x}
     return [_after(steps, done) for steps in series]
 
 
-def _after(steps: tuple[Step, ...], done: dict[tuple[Step, ...], Any]) -> Matrix:
+def _after(steps: tuple[Transform, ...], done: dict[tuple[Transform, ...], Any]) -> Matrix:
     if steps not in done:
         if len(steps) == 1 and isinstance(steps[0], SideBySide):
             done[steps] = beside([_after(own, done) for own in steps[0].series])
@@ -218,7 +217,7 @@ class View:
     saved_as = "View"
 
     base: Features
-    steps: tuple[Step, ...]
+    steps: tuple[Transform, ...]
     width: int
     holds_rows: bool = True  # its steps do, if it comes from a file of format 1 or 2
 
@@ -235,13 +234,13 @@ class View:
         return (0,) * self.width
 
     def __call__(self, X: Any) -> Matrix:
-        return self.of_matrix(applied(self.base, X))
+        return self.of_matrix(self.base(X))
 
     def for_prediction(self, X: Any) -> Matrix:
         return self.of_matrix(self.base.for_prediction(X))
 
     def of_matrix(self, x: Matrix) -> Matrix:
-        return through((self.steps,), x)[0] if x.shape[0] else np.zeros((0, self.width))
+        return through(x, (self.steps,))[0] if x.shape[0] else np.zeros((0, self.width))
 
     def to_record(self) -> dict[str, Any]:
         if self.holds_rows:
@@ -253,3 +252,13 @@ class View:
 
     def __repr__(self) -> str:
         return f"View({self.base}, then {', '.join(type(step).__name__ for step in self.steps)})"
+
+
+def as_coordinates(x: Matrix, levels: Sequence[int]) -> Matrix:
+    """For distances between rows: a gap becomes its column's mean, and the codes of `levels` become indicators."""
+    if issparse(x):
+        return x
+    cells, counts = np.ma.masked_invalid(np.asarray(x, float)), np.array(levels)
+    indicators = [cells[:, [j]].filled(-1) == np.arange(min(counts[j], 100)) for j in np.flatnonzero(counts)]
+    cells = cells[:, counts == 0]
+    return np.hstack([np.where(np.ma.getmaskarray(cells), cells.mean(0).filled(0.0), cells.data), *indicators])

@@ -1,5 +1,6 @@
 """A fit's posterior in ArviZ's format."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -10,15 +11,18 @@ import numpy as np
 from ssl_prob.arguments import one_of, whole
 from ssl_prob.errors import ProgramError, warn
 from ssl_prob.inference import posterior
-from ssl_prob.inference.derived import derived_draws
 from ssl_prob.inference.effects import posterior as effects
-from ssl_prob.inference.estimate import Settings, is_labeled, weighted
+from ssl_prob.inference.estimate import Settings, weighted
 from ssl_prob.inference.objective import Objective
-from ssl_prob.program.bind import require_finite
+from ssl_prob.labels.evidence import Likelihoods
+from ssl_prob.program.checks.bind import require_finite
+from ssl_prob.program.deterministic import at_draws, deterministic_sites
+from ssl_prob.program.explain import ROWS
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.program import Program
 from ssl_prob.program.trace import LABEL, Params
+from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.runtime.frequency import repeats, repeats_of
 
 MAX_NUMBERS = 2**27  # in the draws of the parameters, and in those of the log-likelihoods: 1 GiB each
@@ -43,7 +47,7 @@ class Sampling:
 
 
 def to_arviz(
-    prior: Prior, pool: Pool, codes: np.ndarray, params: Params, settings: Settings, sampling: Sampling
+    prior: Prior, pool: Pool, labels: Likelihoods, params: Params, settings: Settings, sampling: Sampling
 ) -> Any:
     draws, chains, pointwise = sampling.draws, sampling.chains, sampling.pointwise
     prior.require_parameters()
@@ -52,7 +56,7 @@ def to_arviz(
             f"The sites {list(prior.program.inner)} are drawn from a guide, so the fit maximised a lower bound. That "
             "is no likelihood, and a guide's weights have no posterior. If the latents are few, fit without the guide."
         )
-    labeled = is_labeled(prior.program, codes)
+    labeled = labels.known
     if pointwise == "rows":
         _check_rows(prior.program, settings.unlabeled_weight if not labeled.all() else 1.0)
     scored = np.flatnonzero(labeled | (pointwise == "rows" and prior.program.generative) | prior.program.indicator)
@@ -69,18 +73,19 @@ def to_arviz(
             "Known shares can be constants of the program."
         )
 
-    objective = weighted(prior, pool, codes, Settings(unlabeled_weight=settings.unlabeled_weight))
+    objective = weighted(prior, pool, labels, Settings(unlabeled_weight=settings.unlabeled_weight))
     require_finite(np.array([objective.expect(params)[0]]), pool)
     found = _draws(objective, params, settings.integrate, sampling)
 
     u = found.u.reshape(chains * draws, -1)
     sites = jax.device_get(posterior.constrained(prior, u))
-    terms = posterior.pointwise(weighted(prior, pool.take(scored), codes[scored], Settings()), u, pointwise == "labels")
+    of_scored = weighted(prior, pool.take(scored), labels[scored], Settings())
+    terms = posterior.pointwise(of_scored, u, pointwise == "labels")
     if not np.isfinite(terms).all():
         warn('Some draws give a row no finite likelihood, so loo will fail. Use method="nuts", or firmer priors.')
 
     if pool.frequency is not None:
-        terms, scored, codes = _by_case(terms, scored, codes, pool.frequency)
+        terms, scored, labels = _by_case(terms, scored, labels, pool.frequency)
         if (cases := repeats_of(pool.x, pool.frequency)) is not None:  # for the deterministic sites
             pool = pool.take(cases)
 
@@ -89,7 +94,7 @@ def to_arviz(
 
     derived, axes = derived_draws(prior.program, sites, chains * draws, pool.x, MAX_NUMBERS)
     kept = {name: by_chain(values) for name, values in ({name: sites[name] for name in params} | derived).items()}
-    return _assemble(kept, axes, by_chain(terms), found.statistics, scored, codes[scored])
+    return _assemble(kept, axes, by_chain(terms), found.statistics, scored, labels.sure_codes[scored])
 
 
 def _draws(objective: Objective, params: Params, sites: tuple[str, ...], sampling: Sampling) -> posterior.Draws:
@@ -111,13 +116,13 @@ def _draws(objective: Objective, params: Params, sites: tuple[str, ...], samplin
 
 
 def _by_case(
-    terms: np.ndarray, scored: np.ndarray, codes: np.ndarray, frequency: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    terms: np.ndarray, scored: np.ndarray, labels: Likelihoods, frequency: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, Likelihoods]:
     """A term for each case, as if the rows were repeated. Failing that, a row's term is that of all its cases."""
     rows = repeats(frequency, MAX_NUMBERS // 8)
     if rows is None or len(terms) * frequency[scored].sum() > MAX_NUMBERS // 4:
-        return terms * frequency[scored], scored, codes
-    return terms.repeat(frequency[scored].astype(int), axis=1), np.flatnonzero(np.isin(rows, scored)), codes[rows]
+        return terms * frequency[scored], scored, labels
+    return terms.repeat(frequency[scored].astype(int), axis=1), np.flatnonzero(np.isin(rows, scored)), labels[rows]
 
 
 def _check_rows(program: Program, unlabeled_weight: float) -> None:
@@ -173,3 +178,34 @@ def _free_names(sites: Collection[str], dimensions: set[str]) -> dict[str, str]:
 def _dotted(name: str) -> str:
     """A slash, which NumPyro puts after a scope, means a path in a tree of datasets."""
     return name.replace("/", ".")
+
+
+def derived_draws(
+    program: Program, draws: Params, n_draws: int, x: Matrix, room: int
+) -> tuple[dict[str, np.ndarray], dict[str, list[str]]]:
+    """The draws of the deterministic sites that fit in `room` numbers, and the axes of those with one for the rows."""
+    sites, n_rows = deterministic_sites(program), x.shape[0]
+    if latent := [name for name, site in sites.items() if site.reads_latent]:
+        warn(
+            f"The deterministic sites {latent} depend on y or on a latent site, which has no draws, so they are left "
+            "out. To keep one, compute it from the parameters and x alone, for every class at once."
+        )
+    sizes = {name: n_draws * site.size(n_rows) for name, site in sites.items() if not site.reads_latent}
+    kept, left = set(), room
+    for name in sorted(sizes, key=sizes.__getitem__):
+        if sizes[name] <= left and not (sites[name].reads_x and math.prod(x.shape) > room):
+            kept.add(name)
+            left -= sizes[name]
+    if large := [name for name in sizes if name not in kept]:
+        warn(
+            f"The deterministic sites {large} are left out, because {n_draws:,} draws of them on {n_rows:,} rows need "
+            "over 1 GiB. To keep them, lower `draws` or `chains`, or pass fewer rows."
+        )
+    values = at_draws(program, [name for name in sizes if name in kept], draws, n_draws, x)
+    if gappy := [name for name, value in values.items() if np.isnan(value).any()]:
+        warn(f"The deterministic sites {gappy} hold NaN, as they do where they are computed from a gap in X.")
+    return values, {name: _axes(name, sites[name].shape) for name in values if ROWS in sites[name].shape}
+
+
+def _axes(name: str, shape: tuple[int, ...]) -> list[str]:
+    return ["row" if i == shape.index(ROWS) else f"{name}_dim_{i}" for i in range(len(shape))]

@@ -11,31 +11,33 @@ from numpy.typing import ArrayLike
 from scipy.special import logsumexp, softmax
 
 from ssl_prob.errors import ProgramError, warn
-from ssl_prob.features.encoder import Encoder, Matrix, Rows, count_rows
-from ssl_prob.features.labels import Targets, check_indexes, read_labels, read_responses
-from ssl_prob.features.weights import Counted, counted
+from ssl_prob.features.encoder import FeatureMap, Matrix, Rows, count_rows
+from ssl_prob.features.indexes import check_indexes
 from ssl_prob.inference.calibration import Calibration, corrected
 from ssl_prob.inference.disclosure import prior_holds_rows, require_no_lone_class
-from ssl_prob.inference.estimate import Settings, is_labeled, weighted
+from ssl_prob.inference.estimate import Settings, require_unscaled, weighted
 from ssl_prob.inference.export import Sampling, to_arviz
 from ssl_prob.inference.learner import Learner
 from ssl_prob.inference.protocol import Encoded, Part, Recipe
 from ssl_prob.inference.sandwich import sandwich_errors
-from ssl_prob.inference.variational import class_bounds
-from ssl_prob.program.bind import bind, require_finite
-from ssl_prob.program.density import IMPOSSIBLE
+from ssl_prob.inference.solvers.variational import class_bounds
+from ssl_prob.labels.evidence import Likelihoods
+from ssl_prob.labels.reading import Targets, read_likelihoods, read_responses
+from ssl_prob.labels.weights import Weighted, apply_weights
+from ssl_prob.program.checks.bind import bind, require_finite
+from ssl_prob.program.checks.masks import hidden_labels, masks_labels
+from ssl_prob.program.checks.reread import densities, reread
 from ssl_prob.program.deterministic import at_estimate
 from ssl_prob.program.draw import mean_responses
-from ssl_prob.program.masks import hidden_labels, masks_labels
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, log_prior, prior_of, restored_prior
 from ssl_prob.program.program import Program
-from ssl_prob.program.read import require_unchanged
-from ssl_prob.program.reread import densities, reread
+from ssl_prob.program.reading.read import require_unchanged
+from ssl_prob.program.site_density import IMPOSSIBLE
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.precision import in_float64
-from ssl_prob.runtime.reuse import applied
+from ssl_prob.runtime.reuse import Reusable, applied, reusable
 from ssl_prob.storage import archive
 
 
@@ -51,10 +53,10 @@ class Fit:
     converged: bool
     history: np.ndarray  # the objective after each step
     path: str  # "exponential", "linear" or "general"
-    n_labeled: float  # the sum of those rows' weights: an int, unless they are fractions
+    n_labeled: float  # the sum of the weights of the rows with a sure label: an int, unless they are fractions
     n_unlabeled: float
     # The rest is not public.
-    encoder: Encoder
+    features: FeatureMap
     program: Program
     prior: Prior | None  # None if a saved prior could not be restored
     origin: np.ndarray
@@ -66,6 +68,7 @@ class Fit:
     prior_rows: int = 0  # what the prior took for the number of rows; 0 in a file that was saved without it
     weighted_rows: int = 0  # of the X that it was fitted on, if that had a sample_weight
     calibration: Calibration | None = None  # of its predictions, by a `Loop` with hand-picked labels
+    n_partial: float = 0  # public: the rows with a `OneOf`, which are in neither `n_labeled` nor `n_unlabeled`
 
     @property
     def leaves(self) -> dict[str, np.ndarray]:
@@ -98,25 +101,26 @@ class Fit:
         """p(y | x), with one column for each of `classes`."""
         if self.program.regression:
             raise ValueError("This program is a regression, so it has no class probabilities. Use predict.")
-        return self.probabilities((self.encoder.for_prediction(X),))
+        return self.probabilities((Reusable(self.features.for_prediction(X)),))
 
     @in_float64
     def log_likelihood(self, X: Rows, y: Targets = None, *, sample_weight: ArrayLike | None = None) -> float:
         """Without the prior. Type 1: Σ labeled log p(x, y) + Σ rest log p(x). Type 2: Σ labeled log p(y | x)."""
-        X, y, frequency, _ = self.counted(X, y, sample_weight, new_rows=True)
-        pool = self.pool(X).counted(frequency)
-        codes = self.codes(y, len(pool))
-        labeled = is_labeled(self.program, codes)
+        shared = reusable(X)
+        X, y, frequency, _ = self.apply_weights(shared.value, y, sample_weight, new_rows=True)
+        pool = self.pool(shared.replaced_by(X)).with_frequency(frequency)
+        labels = self.labels(y, len(pool))
         if not self.program.uses_unlabeled:
-            pool, codes, labeled = pool.take(np.flatnonzero(labeled)), codes[labeled], labeled[labeled]
+            pool, labels = pool.take(np.flatnonzero(labels.known)), labels[labels.known]
         if (self.program.regression or self.program.indicator) and len(pool):
             prior = self.prior_on(pool)
-            value = weighted(prior, pool, codes, Settings()).expect(self.leaves)[0] - prior.log_prob(self.leaves)
+            value = weighted(prior, pool, labels, Settings()).expect(self.leaves)[0] - prior.log_prob(self.leaves)
             return float(require_finite(np.array([value]), pool)[0])
         if not len(pool):
             return 0.0
         logits = self.logits(pool.weighted) if self.program.call.guide is None else class_bounds(pool, self.leaves)
-        terms = np.where(labeled, logits[np.arange(len(pool)), codes], logsumexp(logits, axis=1))
+        require_unscaled(self.program, labels)
+        terms = logsumexp(logits + labels.log(len(self.classes)), axis=1)
         return float(pool.counts @ (np.where(terms < IMPOSSIBLE / 2, -np.inf, terms) + pool.log_base))
 
     @in_float64
@@ -138,9 +142,9 @@ class Fit:
             >>> sp.fit(sp.models.gaussian("tied"), X, y).standard_errors(X, y)["mean"].round(1).tolist()
             [[0.1], [0.1]]
         """
-        X, y, frequency, _ = self.counted(X, y, sample_weight)
-        pool = self.pool(X).counted(frequency)
-        errors = sandwich_errors(self.prior_on(pool), pool, self.codes(y, len(pool)), self.leaves, self.settings)
+        X, y, frequency, _ = self.apply_weights(X, y, sample_weight)
+        pool = self.pool(X).with_frequency(frequency)
+        errors = sandwich_errors(self.prior_on(pool), pool, self.labels(y, len(pool)), self.leaves, self.settings)
         return self.program.trees.nested(errors)
 
     @in_float64
@@ -167,9 +171,12 @@ class Fit:
                 compares any two models. "rows": every term of `log_likelihood`, for a fit at `unlabeled_weight=1`.
             sample_weight: as in `sp.fit`. A weighted fit needs it.
         """
-        X, y, frequency, _ = self.counted(X, y, sample_weight)
-        sampling, pool = Sampling(method, draws, chains, warmup, pointwise, seed), self.pool(X).counted(frequency)
-        return to_arviz(self.prior_on(pool), pool, self.codes(y, len(pool)), self.leaves, self.settings, sampling)
+        X, y, frequency, _ = self.apply_weights(X, y, sample_weight)
+        sampling, pool = (
+            Sampling(method, draws, chains, warmup, pointwise, seed),
+            self.pool(X).with_frequency(frequency),
+        )
+        return to_arviz(self.prior_on(pool), pool, self.labels(y, len(pool)), self.leaves, self.settings, sampling)
 
     def save(self, path: str | Path) -> None:
         """Write a file that `sp.load` opens."""
@@ -183,15 +190,16 @@ class Fit:
     def __repr__(self) -> str:
         target = "regression" if self.classes is None else f"{len(self.classes)} classes"
         outcome = "converged" if self.converged else "NOT converged"
-        steps = f"{len(self.history)} step{'s' * (len(self.history) != 1)}"
+        steps = "1 step" if len(self.history) == 1 else f"{len(self.history)} steps"
         objective = f"; objective {self.history[-1]:,.6g}" if len(self.history) else ""
-        chosen = " (chosen on held-out labels)" * bool(self.settings.weights_tried)
+        chosen = " (chosen on held-out labels)" if self.settings.weights_tried else ""
         weight = f" at weight {self.unlabeled_weight:.3g}{chosen}" if chosen or self.unlabeled_weight != 1 else ""
-        latents = f"  latents  {self.integration}\n" * bool(self.integration)
-        derived = f"\n  derived  {_shapes(self.deterministic)}" * bool(self.deterministic)
+        partial = f"{self.n_partial:,} partly labeled, " if self.n_partial else ""
+        latents = f"  latents  {self.integration}\n" if self.integration else ""
+        derived = f"\n  derived  {_shapes(self.deterministic)}" if self.deterministic else ""
         return (
             f"Fit of {name_of(self.model)} ({self.kind}, {target})\n"
-            f"  rows     {self.n_labeled:,} labeled, {self.n_unlabeled:,} unlabeled{weight}\n"
+            f"  rows     {self.n_labeled:,} labeled, {partial}{self.n_unlabeled:,} unlabeled{weight}\n"
             f"  method   {self.method.upper()} on the {self.path} path, {outcome} after {steps}"
             f"{objective}\n{latents}"
             f"  params   {_shapes(self.leaves)}{derived}"
@@ -222,7 +230,8 @@ class Fit:
             "prior_rows": self.prior_rows,
             "weighted_rows": self.weighted_rows,
             **({"calibration": self.calibration} if self.calibration else {}),
-            "features": self.encoder,
+            **({"n_partial": self.n_partial} if self.n_partial else {}),
+            "features": self.features,
             "origin": self.origin,
             "settings": replace(self.settings, optimizer=None, batch_size=None),  # an optimiser is code
             "missing_label": mark if isinstance(mark, str | int | float | np.generic) else None,
@@ -238,14 +247,22 @@ class Fit:
     def parts(self) -> tuple[Part, ...]:
         return (Part(name_of(self.model), self, 1.0, not (self.program.uses_unlabeled and self.unlabeled_weight)),)
 
+    @property
+    def seed(self) -> int:
+        return self.settings.seed
+
+    @property
+    def models_missing_labels(self) -> bool:
+        return self.program.indicator
+
     def encode(self, X: Rows) -> Encoded:
-        return (applied(self.encoder, X),)
+        return (applied(self.features, X),)
 
     def pools(self, encoded: Encoded) -> list[Pool]:
-        return [self.bound(encoded[0])]
+        return [self.bound(encoded[0].value)]
 
     def probabilities(self, encoded: Encoded) -> np.ndarray:
-        return corrected(self.calibration, softmax(self.logits(self.bound(encoded[0])), axis=1))
+        return corrected(self.calibration, softmax(self.logits(self.bound(encoded[0].value)), axis=1))
 
     def learner(self, pool: Pool) -> Learner:
         if self.program.call.guide is not None:  # a network can go on improving, so a refit gets this fit's passes
@@ -253,17 +270,20 @@ class Fit:
         return Learner(self.prior_on(pool), pool, self.settings)
 
     def recipe(
-        self, encoded: Encoded, codes: np.ndarray, chosen: np.ndarray, thinned: float, frequency: Frequency = None
+        self, encoded: Encoded, labels: Likelihoods, chosen: np.ndarray, thinned: float, frequency: Frequency = None
     ) -> Recipe:
-        learner, tried = self.learner(self.bound(encoded[0]).counted(frequency)), self.settings.weights_tried
+        learner, tried = (
+            self.learner(self.bound(encoded[0].value).with_frequency(frequency)),
+            self.settings.weights_tried,
+        )
         if self.parts[0].supervised:
             return Recipe((learner,), used=[0])
         learners = tuple(learner.weighted(thinned * weight) for weight in tried or (0.0, self.unlabeled_weight))
         # Chosen rows bias a labeled-only generative fit, which would flatter the pool. So it may leave them out.
-        spare = (learners[0]._replace(ignored=chosen),) * bool(len(chosen))
+        spare = (learners[0]._replace(ignored=chosen),) if len(chosen) else ()
         return Recipe(learners + spare, range(len(tried)) or [1], [0, len(learners)][: 1 + len(spare)])
 
-    def counted(self, X: Rows, y: Targets, sample_weight: ArrayLike | None, new_rows: bool = False) -> Counted:
+    def apply_weights(self, X: Rows, y: Targets, sample_weight: ArrayLike | None, new_rows: bool = False) -> Weighted:
         """A verb's rows and weights. The fit keeps no weights, so they must be given again, unless to `new_rows`."""
         check_indexes(X, y=y, sample_weight=sample_weight)
         if sample_weight is None and self.weighted_rows:
@@ -272,7 +292,7 @@ class Fit:
                 raise ValueError(f"This fit was made with sample_weight, and these rows have none. {remedy}")
             if count_rows(X) == self.weighted_rows:
                 warn(f"This fit was made on as many rows with sample_weight, but each of these counts once. {remedy}")
-        given = counted(X, y, sample_weight)
+        given = apply_weights(X, y, sample_weight)
         return given._replace(y=self.unmasked(given.X, given.y))
 
     @in_float64
@@ -280,27 +300,27 @@ class Fit:
         """y with a blank for each label that the program's mask hides, or y itself if there is none."""
         if y is None or not masks_labels(self.program):
             return y
-        codes = self.codes(y, count_rows(X))
-        hidden = hidden_labels(self.program, self.encoder(X), codes)
+        labels = self.labels(y, count_rows(X))
+        hidden = hidden_labels(self.program, self.features(X), labels)
         if not hidden.any():
             return y
         kept = np.array(y, object).ravel()
-        kept[hidden | ~is_labeled(self.program, codes)] = None
+        kept[hidden | ~labels.known] = None
         return kept
 
     def pool(self, X: Rows) -> Pool:
-        return self.bound(self.encoder(X))
+        return self.bound(applied(self.features, X).value)
 
     def _to_predict(self, X: Rows) -> Pool:
-        return self.bound(self.encoder.for_prediction(X))
+        return self.bound(self.features.for_prediction(X))
 
     def bound(self, x: Matrix) -> Pool:
-        return bind(self.program, x, self.origin, names=column_names(self.encoder))
+        return bind(self.program, x, self.origin, names=column_names(self.features))
 
-    def codes(self, y: Targets, n_rows: int) -> np.ndarray:
+    def labels(self, y: Targets, n_rows: int) -> Likelihoods:
         if self.program.regression:
-            return read_responses(y, n_rows, missing_label=self.missing_label)
-        return read_labels(y, n_rows, classes=self.classes, missing_label=self.missing_label).codes
+            return Likelihoods(read_responses(y, n_rows, missing_label=self.missing_label))
+        return read_likelihoods(y, n_rows, classes=self.classes, missing_label=self.missing_label)[1]
 
     def prior_on(self, pool: Pool) -> Prior:
         if self.prior is not None:
@@ -331,7 +351,7 @@ def name_of(model: Model) -> str:
     return getattr(model, "__name__", None) or repr(model)
 
 
-def column_names(features: Encoder) -> tuple[str, ...]:
+def column_names(features: FeatureMap) -> tuple[str, ...]:
     """An array's columns are known by their position."""
     return features.names if features.kind in ("frame", "text") else ()
 
@@ -356,9 +376,12 @@ def restored(stored: dict[str, Any], given: Sequence[Model] = ()) -> Fit:
 
 
 def _restored(stored: dict[str, Any], given: Model | None) -> Fit:
-    features, n_classes = stored["features"], 2 if stored["classes"] is None else len(stored["classes"])
+    features = stored["features"]
+    n_classes = 2 if stored["classes"] is None else len(stored["classes"])
     program = reread(stored, given, features.levels, n_classes, features.integer, features.layout)
-    prior, statistics, expected = None, stored["prior_statistics"], stored.get("log_prior")
+    prior = None
+    statistics = stored["prior_statistics"]
+    expected = stored.get("log_prior")
     n_rows = stored.get("prior_rows") or stored["n_labeled"] + stored["n_unlabeled"]
     if statistics is not None:
         prior = restored_prior(program, n_rows, statistics)
@@ -373,7 +396,8 @@ def _restored(stored: dict[str, Any], given: Model | None) -> Fit:
         prior_rows=stored.get("prior_rows", 0),
         weighted_rows=stored.get("weighted_rows", 0),
         calibration=stored.get("calibration"),
-        encoder=features,
+        n_partial=stored.get("n_partial", 0),
+        features=features,
         program=program,
         prior=prior,
         deterministic=at_estimate(program, stored["params"], n_rows),

@@ -14,7 +14,8 @@ from numpyro.distributions import constraints
 
 from ssl_prob.inference.estimate import Settings, weighted
 from ssl_prob.inference.objective import Objective
-from ssl_prob.program.faults import collapsed
+from ssl_prob.labels.evidence import Likelihoods
+from ssl_prob.program.checks.faults import collapsed
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, constrain, spread, unconstrain
 from ssl_prob.program.rows import MIN_ROWS
@@ -31,7 +32,7 @@ class MisleadingMode(NamedTuple):
 
 
 def misleading_modes(
-    prior: Prior, pool: Pool, y: np.ndarray, settings: Settings, params: Params, converged: bool
+    prior: Prior, pool: Pool, labels: Likelihoods, settings: Settings, params: Params, converged: bool
 ) -> Iterator[MisleadingMode]:
     program = prior.program
     for name in collapsed(prior, params):
@@ -43,8 +44,7 @@ def misleading_modes(
             )
     if not converged or program.call.guide is not None:
         return
-    kinds = zip(program.parameters, prior.supports, strict=True)
-    effects = [name for name, kind in kinds if kind is type(constraints.real) and params[name].size >= FEWEST_EFFECTS]
+    effects = [name for name in prior.sites_in(constraints.real) if params[name].size >= FEWEST_EFFECTS]
     effects = [name for name in effects if name not in settings.integrate]
     if effects and program.multiplies and not program.call.built_in and (pair := _non_centred(prior, pool, effects)):
         yield MisleadingMode(
@@ -55,7 +55,7 @@ def misleading_modes(
         return
     for name in (name for name in effects if name in prior.hierarchical):
         # The score that the mode leaves out of the log scale, against twice its standard deviation.
-        if _undetermined(weighted(prior, pool, y, settings), params, name) > 2 * np.sqrt(2 * params[name].size):
+        if _undetermined(weighted(prior, pool, labels, settings), params, name) > 2 * np.sqrt(2 * params[name].size):
             yield MisleadingMode(
                 name,
                 f"The rows say little about each entry of site '{name}', and the joint mode misleads in such a "
@@ -71,9 +71,8 @@ def _non_centred(prior: Prior, pool: Pool, effects: list[str]) -> tuple[str, str
         step = np.zeros(prior.size)
         step[prior.slices[name]] = STEP * direction[prior.slices[name]]
         with np.errstate(all="ignore"):
-            found = np.nan_to_num(
-                np.subtract(*(rows.log_joint(constrain(prior, u + s)) for s in (step, -step))).ravel()
-            )
+            after, before = (rows.log_joint(constrain(prior, u + s)) for s in (step, -step))
+            found = np.nan_to_num((after - before).ravel())
             return found / np.linalg.norm(found)
 
     shifts = {name: change(name, np.ones(prior.size)) for name in prior.program.parameters}

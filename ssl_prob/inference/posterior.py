@@ -15,13 +15,14 @@ from numpyro.diagnostics import split_gelman_rubin
 from numpyro.infer import MCMC, NUTS
 
 from ssl_prob.errors import warn
-from ssl_prob.inference.lbfgs import maximise
-from ssl_prob.inference.map import coordinates
 from ssl_prob.inference.objective import Objective, Tilt, log_likelihood, row_log_likelihood
+from ssl_prob.inference.solvers.lbfgs import maximise
+from ssl_prob.inference.solvers.map import coordinates
 from ssl_prob.information.dense import inverse_root, scaled_eigen
-from ssl_prob.program.paths import General
+from ssl_prob.labels.evidence import UNLABELED
+from ssl_prob.program.densities.paths import General
 from ssl_prob.program.prior import Prior
-from ssl_prob.program.rows import UNLABELED, Rows
+from ssl_prob.program.rows import Rows
 from ssl_prob.program.trace import Params
 from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.blocks import total
@@ -86,7 +87,9 @@ def laplace(target: Target, params: Params, chains: int, draws: int, seed: int) 
     mode, _, converged = _mode(target, params)
     precision = _precision(target, mode)
     root = _across_symmetries(target, mode, precision)
-    if root is None and (root := _inverse_root(precision)) is None:
+    if root is None:
+        root = _inverse_root(precision)
+    if root is None:
         raise ValueError(
             f"The posterior has no peak along site '{_flattest_site(target.prior, precision)}', so no normal fits "
             'it. Give that site a proper, smooth prior, add labels, or use method="nuts".'

@@ -7,17 +7,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ssl_prob.features.encoder import Encoder, Matrix, Rows
-from ssl_prob.features.labels import Targets
+from ssl_prob.features.encoder import FeatureMap, Matrix, Rows
 from ssl_prob.inference.learner import Refitter
+from ssl_prob.labels.evidence import Likelihoods
+from ssl_prob.labels.reading import Targets
+from ssl_prob.labels.weights import Weighted
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.frequency import Frequency
+from ssl_prob.runtime.reuse import Reusable
 
 if TYPE_CHECKING:
     from ssl_prob.inference.fitted import Fit
 
-Encoded: TypeAlias = Sequence[Matrix]  # the same rows under each encoder of a fit; the first is that of `fit.encoder`
+# The same rows under each feature map of a fit; the first is that of `fit.features`.
+Encoded: TypeAlias = Sequence[Reusable[Matrix]]
 
 
 class Part(NamedTuple):
@@ -58,6 +62,9 @@ class Fitted(Protocol):
     def n_labeled(self) -> float: ...
 
     @property
+    def n_partial(self) -> float: ...
+
+    @property
     def n_unlabeled(self) -> float: ...
 
     def predict(self, X: Rows) -> np.ndarray: ...
@@ -73,13 +80,26 @@ class Fitted(Protocol):
         """What `sp.fit` was given as its model."""
 
     @property
-    def encoder(self) -> Encoder: ...
+    def features(self) -> FeatureMap: ...
 
     @property
     def parts(self) -> tuple[Part, ...]: ...
 
-    def codes(self, y: Targets, n_rows: int) -> np.ndarray:
-        """Class indices with -1 for unlabeled; for a regression, responses with NaN."""
+    @property
+    def seed(self) -> int: ...
+
+    @property
+    def models_missing_labels(self) -> bool:
+        """Whether a site `labeled` says which rows have a label, so that the labels are no random sample."""
+
+    def apply_weights(self, X: Rows, y: Targets, sample_weight: ArrayLike | None, new_rows: bool = False) -> Weighted:
+        """A verb's rows, labels and weights."""
+
+    def unmasked(self, X: Rows, y: Targets) -> Targets:
+        """y with a blank for each label that a mask hides."""
+
+    def labels(self, y: Targets, n_rows: int) -> Likelihoods:
+        """What `y` says of each row."""
 
     def encode(self, X: Rows) -> Encoded: ...
 
@@ -90,7 +110,7 @@ class Fitted(Protocol):
         """(rows, classes)."""
 
     def recipe(
-        self, encoded: Encoded, codes: np.ndarray, chosen: np.ndarray, thinned: float, frequency: Frequency = None
+        self, encoded: Encoded, labels: Likelihoods, chosen: np.ndarray, thinned: float, frequency: Frequency = None
     ) -> Recipe:
         """`chosen` are the labeled rows that were not drawn at random. Each unlabeled row stands for `thinned`."""
 

@@ -13,22 +13,23 @@ from jax import Array
 from scipy.sparse import issparse
 from scipy.special import log_softmax, logsumexp, softmax
 
-from ssl_prob.inference.em import em
-from ssl_prob.inference.lbfgs import SMALL
-from ssl_prob.inference.map import full_batch
 from ssl_prob.inference.objective import Objective, objective_of
+from ssl_prob.inference.solvers.em import em
+from ssl_prob.inference.solvers.lbfgs import SMALL
+from ssl_prob.inference.solvers.map import full_batch
 from ssl_prob.information.dense import Parts, whitener
 from ssl_prob.information.naming import NOTHING_TO_NAME, Naming, naming_of
+from ssl_prob.information.nodes import priority_sample
 from ssl_prob.information.risk import Sample, expected_hessian
-from ssl_prob.information.sampling import priority_sample
 from ssl_prob.information.scores import Nodes, Point, equally_weighted, log_joint
+from ssl_prob.labels.evidence import UNLABELED, Likelihoods
 from ssl_prob.program.draw import draw, draw_in_state
 from ssl_prob.program.pool import Pool, WeightedPool
 from ssl_prob.program.prior import Prior, prior_of
 from ssl_prob.program.program import Program
-from ssl_prob.program.rows import UNLABELED, Rows
+from ssl_prob.program.rows import Rows
 from ssl_prob.program.trace import LABEL, Params
-from ssl_prob.runtime.blocks import Matrix, chunked
+from ssl_prob.runtime.blocks import Matrix, as_dense, chunked
 from ssl_prob.runtime.compiling import ONCE, jit_with
 from ssl_prob.runtime.progress import counting
 from ssl_prob.runtime.shards import Block
@@ -111,7 +112,7 @@ class SimulatedFits:
             logits = log_joint(point, rows)[:n_labeled]
             states = np.argmax(logits + rng.gumbel(size=logits.shape), axis=1)
             y = np.r_[states // (program.n_states // program.n_classes), np.full(n_unlabeled, UNLABELED)]
-        objective = objective_of(self._prior, Pool(point.path, rows.x), y, np.ones(len(y)))
+        objective = objective_of(self._prior, Pool(point.path, rows.x), Likelihoods(y), np.ones(len(y)))
         return replace(objective, rows=_WithValues(objective.pool, y, objective.weight, rows.values))
 
     def _rows(self, n: int, rng: np.random.Generator) -> Nodes:
@@ -166,9 +167,8 @@ class _WithValues(WeightedPool):
         def rows(block: Block) -> Rows:
             plain = block.data()
             own = {name: v[block.part] for name, v in self.values.items()}
-            return plain._replace(
-                values={n: chunked(v, self.pool.size, least=plain.weight.size) for n, v in own.items()}
-            )
+            values = {name: chunked(v, self.pool.size, least=plain.weight.size) for name, v in own.items()}
+            return plain._replace(values=values)
 
         blocks = WeightedPool(self.pool, self.y, self.weight).blocks
         return [block._replace(data=self.pool.kept(rows, block)) for block in blocks] if self.values else blocks
@@ -195,8 +195,7 @@ def _responses(point: Point, x: Matrix, rng: np.random.Generator) -> np.ndarray:
     """A regression's y for each row, in blocks of one shape."""
     found = []
     for start in range(0, x.shape[0], 256):
-        block = x[np.arange(start, start + 256) % x.shape[0]]
-        block = np.asarray(block.toarray() if issparse(block) else block, float)
+        block = np.asarray(as_dense(x[np.arange(start, start + 256) % x.shape[0]]), float)
         found.append(_draw_responses(point.path.program, point.params, block, rng.integers(2**31)))
     return np.concatenate(found)[: x.shape[0]]
 

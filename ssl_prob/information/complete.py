@@ -15,9 +15,9 @@ from scipy.sparse import issparse
 
 from ssl_prob.information.curvature import columns_of
 from ssl_prob.information.scores import Point
+from ssl_prob.program.densities.paths import Exponential, General, Natural
 from ssl_prob.program.draw import observed_values
 from ssl_prob.program.families import Coefficients
-from ssl_prob.program.paths import Exponential, General, Natural
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.trace import Params
 from ssl_prob.runtime.blocks import Matrix
@@ -50,7 +50,9 @@ def expected_statistics(point: Point, x: Matrix) -> Natural:
 def mean_statistics(path: Exponential, params: Params, amounts: Amounts) -> Natural:
     """E[T]."""
     log_state, parameters = path.parameters(params)
-    share, origins, sites = jnp.exp(log_state), path.origins(), {}
+    share = jnp.exp(log_state)
+    origins = path.origins()
+    sites = {}
     for name, family in path.families.items():
         weight = share[:, None] * amounts[name]
         natural, constant = family.coefficients(parameters[name], origins[name])

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.linalg import qr
 
 from ssl_prob.arguments import fraction, non_negative, positive
-from ssl_prob.information import planning
+from ssl_prob.information import plans
 from ssl_prob.information.curvature import site_jacobian
 from ssl_prob.information.dense import Dense, scaled_eigen, whitener
 from ssl_prob.information.diagonal import diagonal_information
@@ -19,9 +19,9 @@ from ssl_prob.information.plans import Planner, Simulator, require_plannable
 from ssl_prob.information.risk import Sample
 from ssl_prob.information.scores import Point
 from ssl_prob.information.wide import wide_information
-from ssl_prob.program.guide import BY_THE_BOUND
+from ssl_prob.program.densities.guide import BY_THE_BOUND
 from ssl_prob.program.prior import Prior
-from ssl_prob.program.read import require_unchanged
+from ssl_prob.program.reading.read import require_unchanged
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.runtime.frequency import Frequency, representative
 from ssl_prob.runtime.precision import in_float64
@@ -70,8 +70,7 @@ class Information:
     @property
     def names(self) -> list[str]:
         """The unconstrained coordinates, in the order of the matrices' axes."""
-        prior = self._point.prior
-        return entries(dict(zip(prior.program.parameters, prior.shapes, strict=True)))
+        return entries(self._point.prior.shape_of)
 
     @property
     def method(self) -> str:
@@ -110,7 +109,7 @@ class Information:
         self, n_labeled: float, n_unlabeled: float = 0, *, unlabeled_weight: float = 1, prior: bool = False
     ) -> float:
         """The numerical standard error of `risk`."""
-        return planning.risk_error(self._engine, checked_sample(n_labeled, n_unlabeled, unlabeled_weight, prior))
+        return plans.risk_error(self._engine, checked_sample(n_labeled, n_unlabeled, unlabeled_weight, prior))
 
     @in_float64
     def equivalent_labels(
@@ -118,7 +117,7 @@ class Information:
     ) -> float:
         """How many labeled rows alone give the same risk."""
         sample = checked_sample(n_labeled, n_unlabeled, unlabeled_weight, prior)
-        return planning.equivalent_labels(self._engine, sample) if self._uses(sample) else sample.n_labeled
+        return plans.equivalent_labels(self._engine, sample) if self._uses(sample) else sample.n_labeled
 
     @in_float64
     def equivalent_labels_error(
@@ -126,7 +125,7 @@ class Information:
     ) -> float:
         """The numerical standard error of `equivalent_labels`."""
         sample = checked_sample(n_labeled, n_unlabeled, unlabeled_weight, prior)
-        return planning.equivalent_labels_error(self._engine, sample) if self._uses(sample) else 0.0
+        return plans.equivalent_labels_error(self._engine, sample) if self._uses(sample) else 0.0
 
     def gain_ratio(self, n_labeled: float, n_unlabeled: float, *, prior: bool = False) -> float:
         """The factor by which the unlabeled rows divide the risk."""
@@ -140,7 +139,9 @@ class Information:
 
     def undetermined(self, *, with_labels: bool = False) -> pd.DataFrame:
         """The directions, one a row, that no number of unlabeled rows determines; or, `with_labels`, of any rows."""
-        return self._null(self.joint, *[] if with_labels else [self._spectrum[1][:, self.spectrum < 1e-9]])
+        if with_labels:
+            return self._null(self.joint)
+        return self._null(self.joint, self._spectrum[1][:, self.spectrum < 1e-9])
 
     @in_float64
     def standard_errors(self, n_labeled: float, n_unlabeled: float, *, prior: bool = False) -> pd.DataFrame:
@@ -150,7 +151,8 @@ class Information:
         some classes get labels and the program does not say so, they are too small.
         """
         checked_sample(n_labeled, n_unlabeled, 1, prior)
-        point, known = self._point, self._dense.precision if prior else 0
+        point = self._point
+        known = self._dense.precision if prior else 0
         jacobian, errors = np.asarray(site_jacobian(point.prior, point.u)), {}
         for name, precision in {
             "labeled_only": known + self._information_in(n_labeled, 0),
@@ -194,9 +196,8 @@ class Information:
         lines = [f"Fisher information of {size:,} parameters in the sites {', '.join(program.parameters)}"]
         lines += [f"  {caveat}" for caveat in of_the_bound(self._point.prior)]
         if self._wide:
-            return "\n".join(
-                [*lines, "  matrix-free: ask for risk, equivalent_labels and their errors", f"  {ASSUMED}"]
-            )
+            lines.append("  matrix-free: ask for risk, equivalent_labels and their errors")
+            return "\n".join([*lines, f"  {ASSUMED}"])
         lines[0] += f" ({self.method})"
         if not program.generative:
             lines.append("  discriminative: unlabeled rows carry no information")
@@ -205,8 +206,9 @@ class Information:
             lines.append(f"  an unlabeled row is worth {low:.3f} to {high:.3f} labeled ones (median {middle:.3f})")
         if len(null := self.undetermined(with_labels=True)):
             involved = null.columns[null.abs().max() > 1e-6]
+            more = ", ..." if len(involved) > 6 else ""
             lines.append(
-                f"  singular: {len(null)} direction(s) in {', '.join(involved[:6])}{', ...' * (len(involved) > 6)} "
+                f"  singular: {len(null)} direction(s) in {', '.join(involved[:6])}{more} "
                 "change no probability. Risks leave them out; see undetermined(with_labels=True)"
             )
         return "\n".join([*lines, f"  {ASSUMED}"])
@@ -242,7 +244,7 @@ class Information:
 
     @functools.cached_property
     @in_float64
-    def _engine(self) -> planning.Engine:
+    def _engine(self) -> plans.Engine:
         if self._wide:
             require_unchanged(self._point.path.program)
             build = diagonal_information if by_diagonals(self._point.prior) else wide_information
@@ -272,7 +274,9 @@ def by_diagonals(prior: Prior) -> bool:
 def of_the_bound(prior: Prior) -> list[str]:
     """What is approximate in the information of a program with a guide."""
     diagonal = "It was computed matrix-free and approximated by its diagonal, which tends to flatter unlabeled rows."
-    return [BY_THE_BOUND, *[diagonal] * by_diagonals(prior)] * (prior.program.call.guide is not None)
+    if prior.program.call.guide is None:
+        return []
+    return [BY_THE_BOUND, diagonal] if by_diagonals(prior) else [BY_THE_BOUND]
 
 
 def entries(shapes: dict[str, tuple[int, ...]]) -> list[str]:

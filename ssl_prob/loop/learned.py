@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from ssl_prob.api.fit import fit as fit_model
+from ssl_prob.api.fit import takes_partial_labels
 from ssl_prob.api.grades import require_known_order
 from ssl_prob.estimation.trial import Trial, trial_of
 from ssl_prob.features.encoder import Matrix, Rows
 from ssl_prob.features.pretrained.model import Pretrained
 from ssl_prob.inference.protocol import Encoded
-from ssl_prob.labels.evidence import Name, OneOf, likelihood_matrix
+from ssl_prob.labels.evidence import UNLABELED, Name, OneOf, likelihood_matrix
 from ssl_prob.loop.pool import RowIndex
 from ssl_prob.loop.search import search_features_of
-from ssl_prob.program.rows import UNLABELED
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.precision import in_float64
-from ssl_prob.runtime.reuse import Results, at_hand, reusing
+from ssl_prob.runtime.reuse import Reusable
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +31,15 @@ class Data:
     seed: int
     encoder: Pretrained | None = None
     spelling: dict[Name, Name] = field(default_factory=dict)  # of the classes in fits, where it differs
-    reused: Results = field(default_factory=at_hand, repr=False)  # the features that need no labels
+
+    @cached_property
+    def shared(self) -> Reusable[Rows]:
+        """X, with the features that need no labels."""
+        return Reusable(self.X)
 
     @cached_property
     def search_features(self) -> Matrix:
-        with reusing(self.reused):
-            return search_features_of(self.X, self.encoder, self.seed)
+        return search_features_of(self.shared, self.encoder, self.seed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,20 +84,20 @@ class Learned:
 
     @cached_property
     def targets(self) -> np.ndarray:
-        """`y` as the fit spells it."""
-        spelling = self.data.spelling
+        """`y` as the fit spells it. A tie must not end a job, so it is a blank if the program cannot use it."""
+        data = self.data
         targets = np.full(len(self.y), None, object)
-        targets[list(self.values)] = [
-            None if isinstance(v, OneOf) else spelling.get(v, v) for v in self.values.values()
-        ]
+        targets[list(self.values)] = [_spelled(value, data.spelling) for value in self.values.values()]
+        partial = [row for row, value in self.values.items() if isinstance(value, OneOf)]
+        if partial and not takes_partial_labels(data.model, data.shared, len(self.classes), data.encoder):
+            targets[partial] = None
         return targets
 
     @cached_property
     def fit(self) -> Any:
         data = self.data
         classes = [data.spelling.get(name, name) for name in self.classes]
-        with reusing(data.reused):
-            fit = fit_model(data.model, data.X, self.targets, classes=classes, seed=data.seed, encoder=data.encoder)
+        fit = fit_model(data.model, data.shared, self.targets, classes=classes, seed=data.seed, encoder=data.encoder)
         if fit.classes is None:
             raise ValueError("This program is a regression, but a Loop works with classes. Use sp.fit and sp.select.")
         if not self.ordered:
@@ -103,20 +106,18 @@ class Learned:
 
     @cached_property
     def encoded(self) -> Encoded:
-        with reusing(self.data.reused):
-            return self.fit.encode(self.data.X)
+        return self.fit.encode(self.data.shared)
 
     @cached_property
     @in_float64
     def trial(self) -> Trial:
-        with reusing(self.data.reused):
-            return trial_of(self.fit, self.encoded, self.codes, self.data.seed)
+        return trial_of(self.fit, self.encoded, self.fit.labels(self.targets, len(self.y)), self.data.seed)
 
     @cached_property
     def case(self) -> np.ndarray:
         """For each row, the first row that is a copy of it and has its label; or itself."""
         rows = self.trial.rows
-        key = self.trial.copies.representative * (len(self.classes) + 1) + self.trial.codes
+        key = self.trial.copies.representative * (len(self.classes) + 1) + self.trial.labels.sure_codes
         _, first, which = np.unique(key, return_index=True, return_inverse=True)
         case = np.arange(len(self.codes))
         case[rows] = rows[first[which]]
@@ -125,19 +126,25 @@ class Learned:
     @cached_property
     @in_float64
     def fitted_p(self) -> np.ndarray:
-        with reusing(self.data.reused):
-            return self.fit.probabilities(self.encoded)
+        return self.fit.probabilities(self.encoded)
 
     @cached_property
     @in_float64
     def p(self) -> np.ndarray:
-        """(rows, classes). A labeled row is predicted without its label, as an unlabeled one is."""
+        """(rows, classes). A row is predicted without what is known of its label, as an unlabeled one is."""
         p = self.fitted_p.copy()
-        if np.sum(self.trial.copies.once(self.trial.codes) != UNLABELED) >= 2:
-            p[self.labeled] = self.trial.held_out()
+        trial = self.trial
+        if np.sum(trial.copies.once(trial.labels.codes) != UNLABELED) >= 2:
+            p[trial.rows[trial.labels.known]] = trial.held_out()
         return p
 
     @cached_property
     @in_float64
     def from_halves(self) -> list[np.ndarray]:
         return self.trial.from_halves()
+
+
+def _spelled(value: Name | OneOf, spelling: dict[Name, Name]) -> Name | OneOf:
+    if isinstance(value, OneOf):
+        return OneOf({spelling.get(name, name): likelihood for name, likelihood in value.likelihoods.items()})
+    return spelling.get(value, value)

@@ -9,9 +9,9 @@ import numpy as np
 
 from ssl_prob.arguments import fraction, one_of, whole
 from ssl_prob.features.encoder import Positions, Rows, count_rows, row_mask
-from ssl_prob.features.labels import Targets, stated_order
 from ssl_prob.features.pretrained.model import EncoderName, Pretrained, pretrained
 from ssl_prob.labels.evidence import Name
+from ssl_prob.labels.reading import Targets, stated_order
 from ssl_prob.labels.types import name_of, type_of
 from ssl_prob.loop import arguments, figures, records, revising
 from ssl_prob.loop.asking import Batch, ask
@@ -22,7 +22,7 @@ from ssl_prob.loop.learned import Data
 from ssl_prob.loop.pool import RowIndex
 from ssl_prob.loop.state import state_of
 from ssl_prob.loop.status import Status, value_of
-from ssl_prob.program.read import require_program
+from ssl_prob.program.reading.read import require_program
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.files import write_atomically
 from ssl_prob.selection.strategies import STRATEGIES

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ssl_prob.api.tags import spelled, tags_value
-from ssl_prob.api.value import Value, value_in
+from ssl_prob.api.value import Value, spelled, tags_value, value_in
 from ssl_prob.api.value_input import value_input
 from ssl_prob.ensemble.tags import with_their_tags
 from ssl_prob.errors import note
@@ -237,7 +236,7 @@ def value_of(state: State) -> Any:
 @in_float64
 def _value(own: QuestionState, proven: QuestionState) -> Value:
     random = own.pool.index.mask(draw.row for draw in own.design.draws if draw.uniform)
-    case = value_input(own.fit, own.learned.data.X, own.learned.targets, random)
+    case = value_input(own.fit, own.learned.data.shared, own.learned.targets, random)
     found = value_in(case._replace(assumed=own is not proven))
     advice = classify.verdict_on([proven]) if own.pool.unlabeled.any() else ALL_LABELED
     measured = figures.performance(own)

@@ -13,14 +13,13 @@ from scipy.sparse import csr_array, issparse, vstack
 from scipy.special import softmax
 
 from ssl_prob.errors import ProgramError
-from ssl_prob.program.continuous import Continuous, from_prior
-from ssl_prob.program.density import site_log_density, unwrapped
+from ssl_prob.program.densities.continuous import Continuous, from_prior
+from ssl_prob.program.densities.paths import Exponential, General
 from ssl_prob.program.families import FAMILIES, Values, family_of
 from ssl_prob.program.families.base import sample_like
-from ssl_prob.program.inner import Integrand
-from ssl_prob.program.paths import Exponential, General
 from ssl_prob.program.pool import Pool
-from ssl_prob.program.program import Program
+from ssl_prob.program.program import Integrand, Program
+from ssl_prob.program.site_density import site_log_density, unwrapped
 from ssl_prob.program.trace import LABEL, Message, Params, SiteValues, Supplier, core, observation, possible_values, run
 from ssl_prob.runtime.blocks import BLOCK_NUMBERS, Matrix
 from ssl_prob.runtime.compiling import ONCE, jit, jit_with
@@ -162,9 +161,8 @@ def _ancestral(program: Program, params: Params, x: Array, seed: Array) -> tuple
             if not program.hidden:  # the same distributions would give the same draws, and those are the dear part
                 known = params | {name: sites[name]["value"] for name in names}
                 again = program.call(row[None], label, lambda site: known.get(site["name"]))
-                pairs = zip(
-                    *(jax.tree.leaves([own[name]["fn"] for name in names]) for own in (sites, again)), strict=True
-                )
+                old, new = (jax.tree.leaves([own[name]["fn"] for name in names]) for own in (sites, again))
+                pairs = zip(old, new, strict=True)
                 settled |= jnp.array([True, *(jnp.array_equal(a, b, equal_nan=True) for a, b in pairs)]).all()
             moved = {name: (mask != given[name]).any() for name, mask in masks(sites).items()}
             return count + 1, settled, row, label, values, moved
@@ -282,11 +280,12 @@ def _response(path: General, params: Params, x: Array, inner: dict[str, Supplier
 
 
 def mean_response(path: General, params: Params, x: Values) -> Array:
-    if isinstance(integral := path.program.integral, Continuous):
-        return jax.vmap(lambda row: integral.mean_response(Integrand(path.program, params, row, {}, {}, False, False)))(
-            dense(x)
-        )
-    return jax.vmap(lambda row: _response(path, params, row[None]).mean.reshape(()))(dense(x))
+    def of_row(row: Array) -> Array:
+        if isinstance(path.program.integral, Continuous):
+            return path.program.integral.mean_response(Integrand(path.program, params, row, {}, {}, False, False))
+        return _response(path, params, row[None]).mean.reshape(())
+
+    return jax.vmap(of_row)(dense(x))
 
 
 def exact_responses(path: General, params: Params, x: Values) -> Array:

@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array
 from scipy.sparse import issparse
 
+from ssl_prob.program.densities.paths import General
 from ssl_prob.program.families import Values
-from ssl_prob.program.paths import General
 from ssl_prob.program.rows import MIN_ROWS, Rows, chunk_size, chunked_x, make_rows
 from ssl_prob.program.trace import Params
 from ssl_prob.runtime import shards
@@ -45,7 +45,7 @@ class Pool:
     def take(self, positions: np.ndarray) -> "Pool":
         return replace(self, x=self.x[positions], frequency=taken(self.frequency, positions))
 
-    def counted(self, frequency: Frequency) -> "Pool":
+    def with_frequency(self, frequency: Frequency) -> "Pool":
         """The same rows, each standing for so many cases."""
         return self if frequency is self.frequency else replace(self, frequency=frequency)
 
@@ -127,15 +127,17 @@ class Pool:
         """The rows in chunks of `size`. All blocks have one shape, so they share compiled code."""
         shares = max(1, len(self.where.devices))
         step = self.size * -(-len(self) // (shares * self._pieces * self.size))
-        x, path, size, shift = self.x, self.path, self.size, self._shift if self.where.single else None
+        x = self.x
+        path = self.path
+        size = self.size
+        shift = self._shift if self.where.single else None
 
         def chunks(part: slice) -> Values:
             rows = x if part == slice(0, x.shape[0]) else x[part]
             return chunked_x(path, rows if shift is None or issparse(x) else rows - shift, size, step)
 
-        return [
-            block._replace(data=self.kept(chunks, block.part)) for block in shards.layout(len(self), step, self.where)
-        ]
+        blocks = shards.layout(len(self), step, self.where)
+        return [block._replace(data=self.kept(chunks, block.part)) for block in blocks]
 
     def kept(self, make: Callable[..., T], *arguments: object) -> Callable[[], T]:
         """A block's arrays: made once if the rows are resident, and on every pass if not."""
@@ -174,7 +176,7 @@ class WeightedPool:
     """A pool with a label and a weight for each row."""
 
     pool: Pool
-    y: np.ndarray  # class indices or UNLABELED; for a regression, responses
+    y: np.ndarray  # the codes of `Likelihoods`
     weight: np.ndarray
 
     def __call__(self) -> Iterator[Rows]:

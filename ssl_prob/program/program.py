@@ -1,40 +1,75 @@
-"""What is known about a program once it has been read."""
+"""What is known about a program once it has been read.
+
+Its inner latents are summed or integrated out inside `Program.log_joint`, so that no other code meets them.
+"""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ssl_prob.program.density import site_terms
 from ssl_prob.program.families import Family, family_of
-from ssl_prob.program.inner import Integral, Integrand
 from ssl_prob.program.signature import INDICATOR
+from ssl_prob.program.site_density import site_terms
 from ssl_prob.program.trace import LABEL, Call, Message, Params, SiteValues, Supplier, observation, run
 from ssl_prob.program.trees import NO_TREES, Trees
 from ssl_prob.runtime.arrays import Tree
+
+
+class Integrand(NamedTuple):
+    """A program on one row in one state, as a function of its inner latents."""
+
+    program: "Program"
+    params: Params
+    row: Array  # (columns,)
+    state: dict[str, Array]
+    values: SiteValues
+    gaps: bool
+    bounded: bool
+
+    def sites(self, inner: Mapping[str, Array | Supplier]) -> dict[str, Message]:
+        return self.program.on_row(self.params, self.row, self.state, {**self.values, **inner})
+
+    def terms(self, sites: dict[str, Message]) -> dict[str, Array]:
+        """Each site's log density, not yet summed over its axes."""
+        return self.program.log_terms(sites, self.gaps, self.bounded)
+
+
+class Integral(Protocol):
+    """One way to remove a program's inner latents. It follows from the program, whose fingerprint thus covers it."""
+
+    @property
+    def method(self) -> str:
+        """In words, for the user."""
+
+    @property
+    def cost(self) -> int:
+        """About how many runs of the program it takes."""
+
+    def __call__(self, integrand: Integrand) -> Array:
+        """log p(row, state)."""
 
 
 class Observed(NamedTuple):
     """A site in the row plate that describes x."""
 
     size: int  # values in one row
-    columns: np.ndarray | None  # the columns of x it observes; None if it observes a function of them
     distribution: type
     family: Family | None  # set if its parameters depend on α and the state alone
-    shared_scale: bool  # its family's `scale` is the same in every state
-    reads_x: bool  # its parameters depend on x
     discrete: bool
     bounds: tuple[float, float]
     scaled: bool  # its density is raised to a power
     masked: bool
+    columns: np.ndarray | None = None  # the columns of x it observes; None if it observes a function of them
+    shared_scale: bool = False  # its family's `scale` is the same in every state
+    reads_x: bool = False  # its parameters depend on x
     truncates: bool = False  # it observes its columns cast to integers
     loses_gaps: bool = False  # that cast turns a gap into a number, so the gap must be put back
-    stated: bool = False  # it is y, and has an obs_mask
 
     @property
     def correlated(self) -> bool:
@@ -89,6 +124,10 @@ class Program:
     def has_weights(self) -> bool:
         """A scale or mask on the y of a discriminative program says how much a label counts, and not what it is."""
         return not self.generative and self.response is not None and (self.response.scaled or self.response.masked)
+
+    @property
+    def scales_labels(self) -> bool:
+        return not self.generative and self.response is not None and self.response.scaled
 
     @property
     def weighted(self) -> "Program":

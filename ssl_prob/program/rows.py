@@ -9,14 +9,13 @@ import numpy as np
 from jax import Array
 from scipy.sparse import issparse
 
+from ssl_prob.program.densities.paths import General
 from ssl_prob.program.families import Values
-from ssl_prob.program.paths import General
 from ssl_prob.program.trace import LABEL, SiteValues
 from ssl_prob.runtime import sparse
 from ssl_prob.runtime.blocks import CHUNK_NUMBERS, Matrix, chunked, size_factor
 from ssl_prob.runtime.compiling import jit
 
-UNLABELED = -1
 MIN_ROWS, MAX_SPARSE_ROWS = 64, 2**16
 
 
@@ -25,7 +24,7 @@ class Rows(NamedTuple):
 
     x: Values
     values: SiteValues  # the response of a regression
-    label: Array  # a class index, or UNLABELED
+    label: Array  # a code of `Likelihoods`
     weight: Array
 
 
@@ -40,13 +39,12 @@ def chunk_size(path: General, x: Matrix, shares: int = 1) -> int:
 
 
 def chunked_x(path: General, x: Matrix, size: int, least: int = 0) -> Values:
-    return chunked(
-        x, size, 0.0 if issparse(x) and path.name == "exponential" and path.takes_sparse else None, float, least
-    )
+    fill = 0.0 if issparse(x) and path.name == "exponential" and path.takes_sparse else None
+    return chunked(x, size, fill, float, least)
 
 
 def make_rows(path: General, x: Values, y: np.ndarray, weight: np.ndarray, size: int) -> Rows:
-    """`x` is in chunks of `size`; `y` holds class indices, or the responses of a regression."""
+    """`x` is in chunks of `size`; `y` holds the codes of `Likelihoods`."""
     regression, n = path.program.regression, size * len(jax.tree.leaves(x)[0])
     values = {LABEL: chunked(y[:, None], size, None, float, n)} if regression else {}
     label = np.zeros(len(y), int) if regression else y

@@ -1,4 +1,7 @@
-"""Choices that need no model: rows that stand for the pool, and clusters that no label has reached."""
+"""Choices that need no model: rows that stand for the pool, and clusters that no label has reached.
+
+They also serve where a program cannot follow its own labels, as its information is then a poor guide.
+"""
 
 import heapq
 
@@ -11,19 +14,24 @@ from ssl_prob.features.transforms import tf_idf
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.selection.dual import inner_products
 from ssl_prob.selection.request import Choice, Request
+from ssl_prob.selection.task import Task
 
 SAMPLE = 2048  # rows that stand for the pool
 CLUSTER_SAMPLE = 512
 GAP = 2.0  # a cluster lies this many times further from all else than its own rows need to hold together
 LEAST_GAP = 1 / 3  # of the pool's radius: in one or two columns, chance alone leaves many narrower gaps
 SMALLEST = 0.01  # a cluster's share of the pool
+LEAST, MOST = 10, 500  # labels, to tell if a fit misfits them
+CLEARLY = 1.5  # standard errors
+PRECISION, RIDGE = 1.5, 0.2  # of the kernel, for rows whose variances add up to 1
 
 
 def embedded(x: Matrix) -> Matrix:
     """Dense columns in units of their spread, with gaps at the mean; sparse rows as tf-idf of length 1."""
     if issparse(x):
         return tf_idf(x, sublinear=False)  # a program's x may hold weights already, and not counts
-    seen = ~np.isnan(x := np.asarray(x, float))
+    x = np.asarray(x, float)
+    seen = ~np.isnan(x)
     mean = np.nansum(x, 0) / np.maximum(seen.sum(0), 1)
     centred = np.where(seen, x - mean, 0.0)
     sd = centred.std(0)
@@ -52,14 +60,16 @@ def varied(request: Request) -> Choice:
     sample, known = _some(request.free, SAMPLE, rng), _some(np.r_[request.labeled, request.first], SAMPLE, rng)
     z = embedded(request.x[np.r_[sample, known]])
     distances, to_known = np.split(squared_distances(z, z[: len(sample)]), [len(sample)])
-    nearest, cost = (to_known.min(0) if len(known) else distances.max(0)), request.cost[sample]
+    nearest = to_known.min(0) if len(known) else distances.max(0)
+    cost = request.cost[sample]
     total = max(nearest.sum(), 1e-300)
 
     def entry(c: int) -> tuple[float, float, int]:
         return -np.maximum(nearest - distances[c], 0).sum() / total / cost[c], rng.random(), c
 
     # A gain can only fall as rows are chosen, so an old one is a bound.
-    queue, gains = sorted(map(entry, range(len(sample)))), []
+    queue = sorted(map(entry, range(len(sample))))
+    gains = []
     chosen: list[int] = []
     while len(chosen) < min(request.n, SAMPLE // 2):
         ratio, _, c = fresh = entry(heapq.heappop(queue)[2])
@@ -90,9 +100,12 @@ def unreached(
     among, to_known = np.split(np.sqrt(squared_distances(z, z[:m])), [m])
     # All the labeled rows together are point m.
     merges = linkage(squareform(np.pad(np.c_[among, to_known.min(0)], ((0, 1), (0, 0))), checks=False), "single")
-    members, height, reached = [[i] for i in range(m + 1)], [0.0] * (m + 1), [False] * m + [True]
+    members = [[i] for i in range(m + 1)]
+    height = [0.0] * (m + 1)
+    reached = [False] * m + [True]
     radius = np.sqrt(np.square(among).mean() / 2)
-    floor, found = max(np.median(merges[:, 2]), LEAST_GAP * radius / GAP), []
+    floor = max(np.median(merges[:, 2]), LEAST_GAP * radius / GAP)
+    found = []
     for first, second, gap, _ in merges:
         pair = int(first), int(second)
         found += [
@@ -109,3 +122,20 @@ def unreached(
             spread = among[np.ix_(cluster, cluster)].sum(1) + 1e-9
             centres.append(cluster[np.argmin(spread * cost[sample[cluster]])])
     return sample[centres]
+
+
+def misfits(task: Task, rng: np.random.Generator) -> bool:
+    """Whether the fit gets clearly more of its labels wrong than a kernel regression does that has not seen them."""
+    program, rows = task.rows.fit.program, np.flatnonzero(task.labeled)
+    if program.regression or program.indicator or len(rows) < LEAST:
+        return False
+    rows = _some(rows, MOST, rng)
+    truth, z = task.codes[rows], embedded(task.rows.pool.x[rows])
+    distances = squared_distances(z, z)
+    inverse = np.linalg.inv(
+        1 + np.exp(-PRECISION * distances / (distances.mean() + 1e-300)) + RIDGE * np.eye(len(rows))
+    )
+    indicators = np.eye(program.n_classes)[truth]
+    left_out = indicators - inverse @ indicators / inverse.diagonal()[:, None]
+    excess = 1.0 * (task.rows.predicted(rows) != truth) - (left_out.argmax(1) != truth)
+    return bool(excess.sum() > CLEARLY * np.sqrt(np.abs(excess).sum()))

@@ -1,17 +1,20 @@
 """Equation (4) with a prior: choose the labels that most lower R = ½ tr(A⁻¹ I_p).
 
 A = Λ + n I_marginal + Σ labeled I_conditional(x), and I_p is the mean I_conditional of the pool or of a target.
+The greedy search picks the row that most lowers R, adds its information to A, and goes on.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 
-from ssl_prob.information.sampling import priority_sample
+from ssl_prob.information.nodes import priority_sample
 from ssl_prob.selection.factors import Design, Factors, Posterior, joined
-from ssl_prob.selection.greedy import greedy
 from ssl_prob.selection.request import Choice, Request, shortlist
 from ssl_prob.selection.task import Population, Task, informative
 
-DOUBT = 0.5
+IMPURITY_POWER = 0.5
+PRECISION = 1e-10  # a gain this far below what was subtracted to reach it has lost most of its digits
 
 
 def minimise(request: Request, discount: bool = False, in_turn: bool = False) -> Choice:
@@ -32,9 +35,11 @@ def minimise(request: Request, discount: bool = False, in_turn: bool = False) ->
         forced = request.first[len(indices) :][:part]
         candidates = np.r_[forced, shortlist(request, free, capacity - len(forced), len(turns) > 1)]
         designs = [design(request, task, candidates, indices, discount) for task in request.tasks]
-        count, waiting = min(part, wanted - len(indices)), np.roll(turns, -len(indices), axis=0)
+        count = min(part, wanted - len(indices))
+        waiting = np.roll(turns, -len(indices), axis=0)
         # Of two rows with one gain, the more doubtful is worth more if the model is wrong.
-        liking = np.array([task.rows.doubt_of(candidates) ** (DOUBT * discount) for task in request.tasks])
+        power = IMPURITY_POWER if discount else 0.0
+        liking = np.array([task.rows.impurity_of(candidates) ** power for task in request.tasks])
         chosen, gained = greedy(designs, count, request.cost[candidates] / liking, len(forced), waiting)
         indices, gains = np.r_[indices, candidates[chosen]], np.r_[gains, gained]
         free = free[~np.isin(free, indices)]
@@ -46,7 +51,7 @@ def labeled_factors(request: Request, task: Task, discount: bool = False) -> Fac
     # Labels that the program itself accounts for are in the space's own precision already.
     rows = np.flatnonzero(task.labeled & (not task.rows.fit.program.indicator))
     counts, group = task.rows.pool.counts[rows], task.rows.pool.group
-    kept, weight = priority_sample(counts * task.rows.doubt[rows], 2 * task.space.capacity, request.rng, group)
+    kept, weight = priority_sample(counts * task.rows.impurity[rows], 2 * task.space.capacity, request.rng, group)
     if len(kept) < len(rows):
         request.note(f"A weighted sample of {len(kept):,} rows stands for the {len(rows):,} labeled ones.")
     return informative(*_contrasts(task.rows, task, rows[kept], discount)).weighted(weight * counts[kept])
@@ -71,13 +76,15 @@ def design(request: Request, task: Task, candidates: np.ndarray, pending: np.nda
     if task.target is None:
         rest[candidates[unlabeled]] = False
     counts = target.pool.counts
-    kept, boost = priority_sample((counts * target.doubt)[rest], space.capacity, request.rng, target.pool.group)
+    kept, boost = priority_sample((counts * target.impurity)[rest], space.capacity, request.rng, target.pool.group)
     if len(kept) < rest.sum():
         request.note(f"I_p was estimated from a weighted sample of the {len(rest):,} rows.")
-    (own, own_trust), (others, trusted) = factors(task.rows, candidates), factors(target, np.flatnonzero(rest)[kept])
+    own, own_trust = factors(task.rows, candidates)
+    others, trusted = factors(target, np.flatnonzero(rest)[kept])
     own_counts = counts[candidates] if task.target is None else 0.0
     weight = np.r_[own_trust * own_counts, trusted * boost * counts[rest][kept]] * task.weight / counts.sum()
-    if len(pending := pending[~task.labeled[pending]]):
+    pending = pending[~task.labeled[pending]]
+    if len(pending):
         posterior = space.posterior(joined(labeled, informative(*_contrasts(task.rows, task, pending, discount))))
     return posterior.design(joined(own.weighted(unlabeled * 1.0), others), len(candidates), weight)
 
@@ -90,3 +97,50 @@ def trust(posterior: Posterior, slopes: Factors) -> np.ndarray:
     """
     first = Factors(slopes.x, slopes.a[:, :1], slopes.e[:, :1])
     return 1 / (1 + np.pi / 8 * np.maximum(posterior.variance(first)[:, 0, 0], 0))
+
+
+def _gains(design: Design) -> np.ndarray:
+    """The fall in R from each candidate alone: ½ tr((I + G A⁻¹ Gᵀ)⁻¹ G A⁻¹ I_p A⁻¹ Gᵀ), by Woodbury's identity."""
+    variance, reach = design.variance, design.reach
+    if variance.shape[1] == 1:
+        return 0.5 * reach[:, 0, 0] / (1 + np.abs(variance[:, 0, 0]))
+    return 0.5 * np.einsum("ijj->i", np.linalg.solve(np.eye(variance.shape[1]) + variance, reach))
+
+
+def _label(design: Design, c: int) -> None:
+    """Update every candidate for the label of `c`. The information does not depend on what that label is."""
+    variance, reach = design.variance, design.reach
+    values, vectors = np.linalg.eigh(variance[c])
+    inverse_root = vectors / np.sqrt(1 + np.abs(values))
+    u, w = design.label(c, inverse_root)
+    half = u @ (w - 0.5 * u @ (inverse_root.T @ reach[c] @ inverse_root)).mT
+    variance -= u @ u.mT
+    reach -= half + half.mT
+
+
+def greedy(
+    designs: Sequence[Design], n: int, cost: np.ndarray, forced: int, turns: np.ndarray
+) -> tuple[list[int], list[float]]:
+    """Up to `n` candidates, by gain for cost, and their gains summed over the designs. The first `forced` come first.
+
+    `cost` has a row for each design. Each row of `turns` in turn weighs the designs that decide a pick. The batch ends
+    early when rounding would decide, which takes a label that says vastly more than the prior.
+    """
+    chosen = []
+    gained = []
+    free = np.ones(cost.shape[1], bool)
+    noise = PRECISION * np.array([np.einsum("ijj->i", design.reach) for design in designs])
+    for step in range(n):
+        each = np.maximum([_gains(design) for design in designs], 0.0)
+        deciding = turns[step % len(turns)]
+        score = deciding @ (each / cost)
+        c = step if step < forced else int(np.where(free, score, -1.0).argmax())
+        if step >= max(forced, 1) and score[c] < (deciding @ (noise / cost))[free].max():
+            break
+        chosen.append(c)
+        gained.append(float(each[:, c].sum()))
+        free[c] = False
+        if step < n - 1:
+            for design in designs:
+                _label(design, c)
+    return chosen, gained

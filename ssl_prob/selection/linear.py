@@ -10,11 +10,11 @@ from jax import Array
 from scipy.sparse import issparse
 
 from ssl_prob.features.transforms import scale_columns
-from ssl_prob.inference.map import coordinates
+from ssl_prob.inference.solvers.map import coordinates
 from ssl_prob.information.curvature import columns_of, prior_curvature
 from ssl_prob.information.scores import Point
+from ssl_prob.program.densities.paths import predictors_of
 from ssl_prob.program.families.kernels import Pairing
-from ssl_prob.program.paths import predictors_of
 from ssl_prob.program.pool import coefficients
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.program import Program
@@ -123,7 +123,8 @@ def kernel(point: Point) -> tuple[LinearKernel, bool]:
     _, sites, shared = layout(prior.program)
     head = prior.positions(sites)
     coupled = len(head) * len(u) <= MAX_COUPLING
-    apart, probes = head if coupled else head[:0], signs(4, len(u))
+    apart = head if coupled else head[:0]
+    probes = signs(4, len(u))
     probes[:, apart] = 0
     axes = np.zeros((len(apart), len(u)))
     axes[np.arange(len(apart)), apart] = 1

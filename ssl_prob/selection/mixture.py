@@ -17,9 +17,9 @@ from scipy.sparse import issparse
 from ssl_prob.information.complete import expected_statistics
 from ssl_prob.information.curvature import Curvature, columns_of, prior_curvature
 from ssl_prob.information.scores import Point
+from ssl_prob.program.densities.paths import Exponential, Natural
 from ssl_prob.program.draw import observed_values
 from ssl_prob.program.families.kernels import Pairing, Slopes
-from ssl_prob.program.paths import Exponential, Natural
 from ssl_prob.program.program import Program
 from ssl_prob.program.trace import Params
 from ssl_prob.runtime.blocks import Matrix
@@ -66,7 +66,8 @@ def kernel(point: Point, path: Exponential, x: Matrix, posterior: np.ndarray, n:
     names = sum((p @ np.linspace(1, 2, p.shape[1]) for p in varying), np.zeros(len(log_state)))
     first = np.isclose(names[:, None], names, rtol=1e-12, atol=0).argmax(1)
     kept, component = np.unique(first, return_inverse=True)
-    member, marginal = np.eye(len(kept))[component], (posterior - posterior.mean(0)) @ slopes
+    member = np.eye(len(kept))[component]
+    marginal = (posterior - posterior.mean(0)) @ slopes
     counted = [name for name, site in prior.program.observed.items() if site.has_total]
     return MixtureKernel(
         path,

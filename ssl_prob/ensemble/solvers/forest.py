@@ -5,15 +5,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csc_array
+from scipy.sparse import csc_array, csr_array
 
 from ssl_prob.ensemble.solvers.base import Solution
 from ssl_prob.features.encoder import Matrix
-from ssl_prob.features.forest import Forest
 from ssl_prob.features.summaries import rounded
 from ssl_prob.inference.learner import Folds
 from ssl_prob.inference.solver import Estimate, Stop
-from ssl_prob.program.rows import UNLABELED
+from ssl_prob.labels.evidence import Likelihoods
 
 TREES, LEAF = 64, 2
 COLUMNS = 0.75  # a split tries this power of the columns: more than the usual root, as few of them matter
@@ -23,20 +22,62 @@ NUDGE = 1e-6  # a whole number may lie just at a threshold, where rounding would
 
 
 @dataclass(frozen=True, eq=False)
+class Forest:
+    """The trees as plain arrays, which can be saved without pickle. It gives log p(y | x).
+
+    Unlike other steps it was learned from labels, so a refit must learn it again.
+    """
+
+    saved_as = "Forest"
+
+    roots: np.ndarray
+    columns: np.ndarray  # of each node; negative at a leaf
+    thresholds: np.ndarray
+    children: np.ndarray  # (nodes, 2): where a row goes if it is at most the threshold, and if it is above
+    shares: np.ndarray  # (nodes, classes)
+
+    def __call__(self, x: Matrix) -> np.ndarray:
+        return self.votes(x, np.ones((x.shape[0], len(self.roots)), bool))
+
+    def votes(self, x: Matrix, voting: np.ndarray) -> np.ndarray:
+        """From the trees that `voting`, of shape (rows, trees), marks. One more vote is shared by all classes."""
+        rows, trees = np.nonzero(voting)
+        voters = voting.sum(1)
+        leaves = self._leaves(x, rows, self.roots[trees])
+        reached = csr_array((np.ones(len(leaves)), leaves, np.r_[0, voters.cumsum()]), (x.shape[0], len(self.shares)))
+        return np.log((reached @ self.shares + 1 / self.shares.shape[1]) / (voters[:, None] + 1))
+
+    def _leaves(self, x: Matrix, rows: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+        children = self.children.ravel()
+        leaves = nodes.copy()
+        moving = np.arange(len(nodes))
+        while True:
+            columns = self.columns[nodes]
+            inner = np.flatnonzero(columns >= 0)
+            if not len(inner):
+                return leaves
+            if len(inner) < len(nodes):
+                moving, rows, nodes, columns = moving[inner], rows[inner], nodes[inner], columns[inner]
+            leaves[moving] = nodes = children[2 * nodes + (x[rows, columns] > self.thresholds[nodes])]
+
+
+@dataclass(frozen=True, eq=False)
 class Bagging:
     z: Matrix
     counts: np.ndarray
     n_classes: int
     seed: int
 
-    def solve(self, codes: np.ndarray, folds: Folds) -> Solution:
-        forest, cases, drawn = self._grown(codes, folds.representative)
+    def solve(self, labels: Likelihoods, folds: Folds) -> Solution:
+        forest, cases, drawn = self._grown(labels, folds.representative)
         scored = np.concatenate([np.zeros(0, int), *folds.scored])
         held_out = forest.votes(self.z[scored], drawn.T[np.searchsorted(cases, scored)] == 0)
         return Solution(Estimate({}, [0.0], True, Stop.NO_PARAMETERS), held_out, (forest,))
 
-    def refits(self, labelings: np.ndarray) -> np.ndarray:
-        return np.array([self._grown(codes, np.arange(len(codes)))[0](self.z) for codes in labelings])
+    def refits(self, labelings: Likelihoods) -> np.ndarray:
+        return np.array(
+            [self._grown(labelings[f], np.arange(len(self.counts)))[0](self.z) for f in range(len(labelings))]
+        )
 
     @cached_property
     def _spreads(self) -> np.ndarray:
@@ -44,19 +85,21 @@ class Bagging:
 
     def _coarse(self, rows: np.ndarray, n_cases: int) -> Any:
         """A threshold lies midway between two cells, so three would give cells away. A step spans a few labels."""
-        steps, x = 12 * self._spreads / max(n_cases, COARSEST), self.z[rows]
+        steps = 12 * self._spreads / max(n_cases, COARSEST)
+        x = self.z[rows]
         if isinstance(x, np.ndarray):
             return rounded(x, steps).astype(np.float32)
         x = x.tocoo()
         cells = rounded(x.data, steps[x.col]).astype(np.float32)
         return csc_array((cells, (x.row.astype(np.int32), x.col.astype(np.int32))), x.shape)
 
-    def _grown(self, codes: np.ndarray, representative: np.ndarray) -> tuple[Forest, np.ndarray, np.ndarray]:
+    def _grown(self, labels: Likelihoods, representative: np.ndarray) -> tuple[Forest, np.ndarray, np.ndarray]:
         """The forest, the labeled rows that represent their copies, and how often each tree drew each of those."""
         from sklearn import config_context
         from sklearn.tree import DecisionTreeRegressor
 
-        rows, rng = np.flatnonzero(codes != UNLABELED), np.random.RandomState(self.seed % 2**32)
+        rows = np.flatnonzero(labels.known)
+        rng = np.random.RandomState(self.seed % 2**32)
         if not len(rows):
             leaf = np.zeros(TREES, int), np.full(1, -1), np.zeros(1), np.zeros((1, 2), int)
             return Forest(*leaf, np.full((1, self.n_classes), 1 / self.n_classes)), rows, np.zeros((TREES, 0))
@@ -65,11 +108,13 @@ class Bagging:
         x = self._coarse(rows, len(cases))
         tried = min(round(self.z.shape[1] ** COLUMNS), MOST_TRIED)
         # Indicators spare each tree a check of its classes, and their squared error is the Gini impurity.
-        indicators = np.eye(self.n_classes)[codes[rows]]
+        indicators = labels[rows].shares(self.n_classes)
+        # A label counts for as much as it lowers a blank's impurity, so that vague ones do not drown the rest.
+        weights = self.counts[rows] * ((self.n_classes * np.square(indicators).sum(1) - 1) / (self.n_classes - 1))
         with config_context(skip_parameter_validation=True, assume_finite=True):
             trees = [
                 DecisionTreeRegressor(min_samples_leaf=LEAF, max_features=tried, random_state=rng)
-                .fit(x, indicators, times[case] * self.counts[rows], check_input=False)
+                .fit(x, indicators, times[case] * np.maximum(weights, 1e-9 * self.counts[rows]), check_input=False)
                 .tree_
                 for times in drawn
             ]

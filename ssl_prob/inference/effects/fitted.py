@@ -11,7 +11,6 @@ from scipy.special import logsumexp, softmax
 
 from ssl_prob.errors import note, warn
 from ssl_prob.features.encoder import Matrix, Rows
-from ssl_prob.features.labels import Targets
 from ssl_prob.features.named import with_new_categories
 from ssl_prob.inference import fitted
 from ssl_prob.inference.calibration import corrected
@@ -19,14 +18,17 @@ from ssl_prob.inference.effects.average import predictions
 from ssl_prob.inference.effects.groups import Effects, effects_of, new_groups, with_spare_codes, with_stand_ins
 from ssl_prob.inference.effects.marginal import marginal_log_likelihood, marginal_of
 from ssl_prob.inference.effects.maximise import edges
-from ssl_prob.inference.estimate import Settings, is_labeled, weighted
+from ssl_prob.inference.estimate import Settings, weighted
 from ssl_prob.inference.fitted import Fit, column_names
 from ssl_prob.inference.protocol import Encoded
-from ssl_prob.program.bind import require_finite
-from ssl_prob.program.paths import General
+from ssl_prob.labels.evidence import Likelihoods
+from ssl_prob.labels.reading import Targets
+from ssl_prob.program.checks.bind import require_finite
+from ssl_prob.program.densities.paths import General
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.precision import in_float64
+from ssl_prob.runtime.reuse import reusable
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,25 +42,25 @@ class MixedFit(Fit):
     @in_float64
     def predict(self, X: Rows) -> np.ndarray:
         """The most probable class of each row; for a regression, the mean of y."""
-        return self._predicted(self.encoder.for_prediction(X))[:, 0] if self.program.regression else super().predict(X)
+        return self._predicted(self.features.for_prediction(X))[:, 0] if self.program.regression else super().predict(X)
 
     @in_float64
     def log_likelihood(self, X: Rows, y: Targets = None, *, sample_weight: ArrayLike | None = None) -> float:
         """Of these rows together, with the effects integrated over their prior and the other parameters as fitted."""
-        X, y, frequency, _ = self.counted(X, y, sample_weight, new_rows=True)
-        x = with_new_categories(self.encoder.base, X, [grouping.column for grouping in self.effects.groupings])
+        X, y, frequency, _ = self.apply_weights(reusable(X).value, y, sample_weight, new_rows=True)
+        x = with_new_categories(self.features.base, X, [grouping.column for grouping in self.effects.groupings])
         if (new := self._new_groups(x)).any():
             self._predicted(x[new.any(1)])  # which refuses a program that needs to know more of a group
-        pool = super().bound(with_spare_codes(self.effects, x, new)).counted(frequency)
-        codes = self.codes(y, len(pool))
-        if not len(pool) or not (self.program.uses_unlabeled or is_labeled(self.program, codes).any()):
+        pool = super().bound(with_spare_codes(self.effects, x, new)).with_frequency(frequency)
+        labels = self.labels(y, len(pool))
+        if not len(pool) or not (self.program.uses_unlabeled or labels.known.any()):
             return 0.0
-        objective = weighted(self.prior_on(pool), pool, codes, Settings())
+        objective = weighted(self.prior_on(pool), pool, labels, Settings())
         value = marginal_log_likelihood(self.effects.sites, objective, self.leaves)
         return float(require_finite(np.array([value]), pool)[0])
 
     def probabilities(self, encoded: Encoded) -> np.ndarray:
-        return corrected(self.calibration, softmax(self._predicted(encoded[0]), axis=1))
+        return corrected(self.calibration, softmax(self._predicted(encoded[0].value), axis=1))
 
     def log_joint(self, pool: Pool) -> np.ndarray:
         return predictions(self.effects, self.prior_on(pool), pool, self.leaves)
@@ -67,7 +69,7 @@ class MixedFit(Fit):
         if (new := self._new_groups(x)).any():
             row, j = np.argwhere(new)[0][0], self.effects.groupings[np.argwhere(new)[0][1]].column
             raise ValueError(
-                f"Row {row} of X is of a new group, in column {(column_names(self.encoder) or range(j + 1))[j]!r}. "
+                f"Row {row} of X is of a new group, in column {(column_names(self.features) or range(j + 1))[j]!r}. "
                 f"It can be predicted, but this needs an entry for it in the sites {list(self.effects.sites)}. "
                 "Give those room for it, and fit again with the row in X, labeled or not."
             )
@@ -88,17 +90,18 @@ class MixedFit(Fit):
         """(rows, classes): logits. For a regression, (rows, 1): means."""
         if not x.shape[0]:
             return np.zeros((0, self.program.n_classes))
-        pool = super().bound(with_stand_ins(self.effects, x, new := self._new_groups(x)))
+        new = self._new_groups(x)
+        pool = super().bound(with_stand_ins(self.effects, x, new))
         found = predictions(self.effects, self.prior_on(pool), pool, self.leaves, new)
         require_finite(found.max(1), pool)
         return logsumexp(found.reshape(len(pool), self.program.n_classes, -1), axis=2)
 
 
-def with_effects(fit: Fit, pool: Pool, codes: np.ndarray) -> Fit:
+def with_effects(fit: Fit, pool: Pool, labels: Likelihoods) -> Fit:
     """A fit on these rows, once it knows its groups. Warns of a parameter that ended on the edge of its range."""
     if not (sites := fit.settings.integrate):
         return fit
-    objective = weighted(fit.prior_on(pool), pool, codes, fit.settings)
+    objective = weighted(fit.prior_on(pool), pool, labels, fit.settings)
     marginal = marginal_of(sites, objective, fit.leaves)
     said = [f"{', '.join(map(repr, sites))} integrated out {marginal.rule}"]
     found = edges(marginal, marginal.best[marginal.fixed]) if fit.converged else ()

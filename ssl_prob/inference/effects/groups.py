@@ -9,8 +9,8 @@ from scipy.sparse import csr_array, issparse
 from ssl_prob.inference.effects import sparsity
 from ssl_prob.inference.effects.joint import Sites, rows_of
 from ssl_prob.inference.objective import Objective
+from ssl_prob.program.checks.unsound import unsound_rows
 from ssl_prob.program.draw import mean_responses
-from ssl_prob.program.made_up import unsound_rows
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, unconstrain
 from ssl_prob.program.trace import Params
@@ -69,7 +69,9 @@ def unlabeled_reads(sites: Sites, prior: Prior, pool: Pool, params: Params) -> c
 
 def _groupings(sites: Sites, objective: Objective, u: np.ndarray, x: np.ndarray) -> Iterator[Grouping]:
     """With another row's value in such a column, a row reads wholly other effects of some site."""
-    prior, rng, n = objective.prior, np.random.default_rng(0), len(objective.pool)
+    prior = objective.prior
+    rng = np.random.default_rng(0)
+    n = len(objective.pool)
     # As many rows as were fitted, if they are few, so that nothing compiles again.
     some = np.arange(n) if n <= 16 * SAMPLE else thinned(np.arange(n), SAMPLE)
     own, others = np.asarray(objective.pool.x[some], float), np.asarray(x[rng.integers(len(x), size=len(some))], float)

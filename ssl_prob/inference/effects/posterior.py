@@ -6,14 +6,15 @@ import jax
 import numpy as np
 from jax import Array
 
-from ssl_prob.inference import lbfgs, posterior
+from ssl_prob.inference import posterior
 from ssl_prob.inference.effects.arrow import Cholesky
 from ssl_prob.inference.effects.joint import Sites, log_jacobian
 from ssl_prob.inference.effects.marginal import Marginal, marginal_of, require_mode
 from ssl_prob.inference.effects.maximise import ROUNDING
 from ssl_prob.inference.effects.mode import Mode, mode
-from ssl_prob.inference.map import coordinates
 from ssl_prob.inference.objective import Objective
+from ssl_prob.inference.solvers import lbfgs
+from ssl_prob.inference.solvers.map import coordinates
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.trace import Params
 from ssl_prob.runtime.compiling import jit, jit_with
@@ -56,7 +57,9 @@ def laplace(sites: Sites, objective: Objective, params: Params, chains: int, dra
 def units(sites: Sites, objective: Objective, params: Params) -> posterior.Units:
     """Where NUTS starts on the joint density, and the scale of each coordinate there."""
     marginal, _, theta, root, flat, _ = _peak(sites, objective, params)
-    rng, fixed, centre = np.random.default_rng(0), marginal.fixed, _conditional(marginal, theta)
+    rng = np.random.default_rng(0)
+    fixed = marginal.fixed
+    centre = _conditional(marginal, theta)
     scale = np.std([_with_effects_drawn(marginal, centre, rng) for _ in range(64)], axis=0)
     scale[fixed] = np.asarray(coordinates(objective.prior, params)[1])[fixed] if flat else np.linalg.norm(root, axis=1)
     if flat or len(scale) > MOST_DENSE:
@@ -114,9 +117,7 @@ def _with_effects_drawn(marginal: Marginal, at: Mode, rng: np.random.Generator) 
     return u
 
 
-@jit
-def _coloured(factor: Cholesky, local: Array, shared: Array) -> Array:
-    return factor.coloured(local, shared)
+_coloured = jit(Cholesky.coloured)
 
 
 @jit_with(static=1)

@@ -9,9 +9,9 @@ import numpyro.distributions as dist
 from jax import Array
 from scipy.sparse import csr_array
 
-from ssl_prob.program.density import CATEGORICAL, log_probs
 from ssl_prob.program.families.base import Arrays, Coefficients, Family, HostArrays, Values
 from ssl_prob.program.families.kernels import Statistic
+from ssl_prob.program.site_density import CATEGORICAL, log_probs
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.runtime.sparse import dense
 
@@ -31,7 +31,8 @@ class Categorical(Family):
         return (jax.nn.one_hot(dense(values).astype(int), natural[0].shape[-1]).reshape(values.shape[0], -1),)
 
     def log_prob(self, natural: Arrays, values: Values) -> Array:
-        (table,), codes = natural, dense(values).astype(int)
+        (table,) = natural
+        codes = dense(values).astype(int)
         if table.shape[-1] <= FEW:
             return super().log_prob(natural, values)
         known = (codes >= 0) & (codes < table.shape[-1])

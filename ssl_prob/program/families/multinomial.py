@@ -11,10 +11,10 @@ from jax.scipy.special import gammaln
 from scipy import special
 from scipy.sparse import csr_array
 
-from ssl_prob.program.density import MULTINOMIAL, log_probs
 from ssl_prob.program.families.base import Arrays, Coefficients, Family, HostArrays, Values, flattened, row_sums
 from ssl_prob.program.families.kernels import Statistic, z_scores
 from ssl_prob.program.families.poisson import log_factorials
+from ssl_prob.program.site_density import MULTINOMIAL, log_probs
 from ssl_prob.runtime.blocks import Matrix
 
 
@@ -43,7 +43,8 @@ class Multinomial(Family):
         self, rng: np.random.Generator, parameters: HostArrays, shares: np.ndarray, like: csr_array
     ) -> csr_array:
         """Word by word, so that the cost follows the length of the documents and not the vocabulary."""
-        (log_p,), lengths = parameters, _rounded(rng, like.sum(1))
+        (log_p,) = parameters
+        lengths = _rounded(rng, like.sum(1))
         state = rng.choice(len(shares), len(lengths), p=shares)
         row = np.repeat(np.arange(len(lengths)), lengths)
         word, owner = np.zeros(len(row), int), state[row]
