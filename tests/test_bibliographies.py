@@ -36,7 +36,7 @@ ER  -
 
 TY  - BOOK
 T1  - Dogs
-N2  - On dogs.
+N2\xa0\xa0\u2013 On dogs.
 DO  - 10.1/c
 N1  - <p>ASReview_irrelevant</p>
 TY  - JOUR

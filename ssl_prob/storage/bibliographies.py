@@ -23,6 +23,7 @@ _TEXTS = {TITLE: ("TI", "T1"), ABSTRACT: ("AB", "N2")}
 _NAMES = rispy.TAG_KEY_MAPPING | {"ID": "reference_id", "LB": "reference_label"}  # seldom an id or a class
 _TAGS = {name: tag for tag, name in _NAMES.items() if tag not in ("ER", "UK")}
 _TAGS |= {"author": "AU", "journal": "T2", "url": "UR"}
+_TAG = re.compile(r"^([A-Z][A-Z0-9])\s\s[-\u2013]\s?")  # also as a word processor leaves it
 _ASREVIEW = re.compile(r"ASReview_(relevant|irrelevant)\b")
 
 
@@ -56,7 +57,7 @@ def references_in(text: str, path: Path) -> list[Reference]:
     is_open = False
     for number, written in enumerate(re.split(r"\r\n|\r|\n", text), 1):
         written = written.removeprefix("\ufeff")  # each of the files that were joined may have this mark
-        tag, value = parser.parse_line(re.sub(r"^([A-Z][A-Z0-9]  -)(?=\S)", r"\1 ", written))
+        tag, value = parser.parse_line(_TAG.sub(r"\1  - ", written))
         if tag == "TY":
             references.append([])
             is_open = True
