@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from ssl_prob.app.page.address import listen
 
@@ -100,6 +101,28 @@ Encoder = Annotated[
 Tags = Annotated[
     str | None, typer.Option(metavar="SEPARATOR", help="A row has any number of tags, with this mark between them.")
 ]
+ErrorCosts = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--error-cost",
+        metavar="TRUE PREDICTED COST",
+        help="What it costs to predict PREDICTED for a row of class TRUE. Other errors cost 1. Repeatable.",
+    ),
+]
+
+
+class _WithTriples(TyperCommand):
+    """Typer has no option that both repeats and takes three values, so each value is passed as one of its own."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        words = iter(args)
+        for word in words:
+            if word != "--error-cost":
+                spread.append(word)
+                continue
+            spread += [f"{word}={next(words, '')}" for _ in range(3)]
+        return super().parse_args(ctx, spread)
 
 
 @app.command()
@@ -111,7 +134,7 @@ def demo() -> None:
     run()
 
 
-@app.command()
+@app.command(cls=_WithTriples)
 def advise(
     context: typer.Context,
     file: File,
@@ -136,6 +159,7 @@ def advise(
     by: By = "",
     encoder: Encoder = None,
     tags: Tags = None,
+    error_costs: ErrorCosts = None,
 ) -> None:
     """Say how near the goal is, and ask for more labels.
 
@@ -152,7 +176,7 @@ def advise(
     print(json.dumps(advice, allow_nan=False) if as_json else terminal_text(advice))
 
 
-@app.command()
+@app.command(cls=_WithTriples)
 def label(
     context: typer.Context,
     file: File,
@@ -177,6 +201,7 @@ def label(
     by: By = "",
     encoder: Encoder = None,
     tags: Tags = None,
+    error_costs: ErrorCosts = None,
     port: Annotated[
         int, typer.Option(metavar="N", min=0, max=65535, help="The port.  [default: a free one]", show_default=False)
     ] = 0,
@@ -305,9 +330,9 @@ def edit_classes(
 def _job(context: typer.Context) -> "Job":
     """From the options that `advise` and `label` share."""
     from ssl_prob.app.opening import Job
-    from ssl_prob.app.options import Options
+    from ssl_prob.app.options import Options, error_costs_of
 
-    given = context.params
+    given: dict[str, Any] = context.params | {"error_costs": error_costs_of(context.params["error_costs"] or ())}
     options = Options(**{name: given[name] for name in Options._fields if given[name] is not None})
     folder = _work_folder(context)
     return Job(

@@ -14,7 +14,7 @@ from ssl_prob.app.options import Progress
 from ssl_prob.app.predict import predictions_of
 from ssl_prob.app.programs import named_model
 from ssl_prob.app.report.charts import pool_map
-from ssl_prob.app.report.outputs import SAFE, Outcome, answers_digest
+from ssl_prob.app.report.outputs import SAFE, UNLIKE, Outcome, answers_digest
 from ssl_prob.app.report.terminal import for_command_line, is_routine
 from ssl_prob.app.sheets.tables import spelled_labels
 from ssl_prob.app.workspace.folder import MODEL, PREDICTIONS
@@ -79,6 +79,8 @@ class Adviser:
                 predictions = predictions_of(
                     state.fit, state.data.shared, data.rows.index.rename(data.id_column), history.type, notes
                 )
+                if state.new_rows:
+                    predictions[UNLIKE] = np.where(state.unlike, "yes", "")
                 predictions[SAFE] = np.where(accepted, "yes", "no" if accepted.any() else "cannot vouch yet")
                 model = _saved(state.fit, None if data.layout.numbering else data.id_column, notes)
             with collected_warnings():
@@ -173,14 +175,17 @@ def _described(state: State, model: str) -> dict[str, Any]:
 
 
 def _measured(state: State, status: Status, value: Value | None) -> dict[str, Any]:
+    unequal = state.main is not None and state.main.costs is not None
     accuracy = status.accuracy and status.accuracy._asdict()
     if accuracy:
         shortfalls = [note for note in (value.notes if value else ()) if topic_of(note) in baseline.TOPICS]
-        accuracy |= {"baseline": value and value.baseline, "notes": [_findings([note]) for note in shortfalls]}
+        guessing = value.baseline if value and not unequal else None  # unequal costs give up accuracy on purpose
+        accuracy |= {"baseline": guessing, "notes": [_findings([note]) for note in shortfalls]}
     search = None
     if status.remaining and status.found_share:
         search = {"found": status.found, "remaining": _range(*status.remaining), "recall": _range(*status.found_share)}
     stopping = {"curve": value.stopping.curve if value else [], "forecast": value.stopping.forecast if value else []}
+    new = status.new_rows
     has_reason = value or state.goal != "classify" or CLASS not in state.questions
     return {
         "answers": answers_digest(state.history),
@@ -191,6 +196,8 @@ def _measured(state: State, status: Status, value: Value | None) -> dict[str, An
         "by_class": {name: _of_class(status, name) for name in state.history.classes},
         "rare": status.rare,
         "search": search,
+        "new_rows": new and {"rows": len(new.rows), "differ": new.differ, "unlike": len(new.unlike)},
+        "error_costs": state.history.options["error_costs"] if unequal else None,
         "value": value and _valued(value),
         "stopping": {"reason": status.reason, **stopping} if has_reason else None,
         "recommendation": "stop" if status.stop else "go on",

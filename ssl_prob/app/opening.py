@@ -13,7 +13,7 @@ from ssl_prob.app.options import Options, Progress, in_force
 from ssl_prob.app.sheets.exchange import Sheets, take_in
 from ssl_prob.app.workspace import formats
 from ssl_prob.app.workspace.folder import SOUND_IMAGES, locked
-from ssl_prob.app.workspace.following import check_positive, established, follow_input, former_names
+from ssl_prob.app.workspace.following import check_costs, check_positive, established, follow_input, former_names
 from ssl_prob.app.workspace.log import LAST, PLACES, RUN, Log
 from ssl_prob.errors import routine
 from ssl_prob.features.cells import listed
@@ -59,11 +59,11 @@ def opened(job: Job, progress: Progress) -> Iterator[tuple[Log, Work]]:
         formats.put_away(job.folder)
         before = log.history
         history, _, notes = follow_input(before, data, job.options)
-        _check_positive(history, data)  # a slip must not be remembered
+        _check_names(history, data)  # a slip must not be remembered
         if log.records[LAST].get("input", data.digest) != data.digest or _file_labels_differ(before, history):
             notes.insert(0, routine(f"{data.name} has changed since the last round."))
         more_notes, sheets = take_in(log, history, data, job.accept_changes, job.by)
-        _check_positive(log.history, data)
+        _check_names(log.history, data)
         log.commit(records={RUN: {"model": job.model, "paths": _paths(job)}})
         yield log, Work(job, data, before, [*data.notes, *notes, *more_notes], sheets)
 
@@ -80,8 +80,10 @@ def _layout(remembered: dict[str, Any]) -> Layout | None:
     return Layout(*(remembered[name] for name in Layout._fields)) if "id_column" in remembered else None
 
 
-def _check_positive(history: History, data: Dataset) -> None:
-    check_positive(history.options.get("positive"), established(history, data), history.type.plural)
+def _check_names(history: History, data: Dataset) -> None:
+    known = established(history, data)
+    check_positive(history.options.get("positive"), known, history.type.plural)
+    check_costs(history, known)
 
 
 def _file_labels_differ(before: History, history: History) -> bool:

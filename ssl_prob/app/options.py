@@ -1,11 +1,12 @@
 """The options that say how to read the file and what the labels are for. The work folder remembers them all."""
 
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ssl_prob.app.encoders import NONE, is_function, lasting
-from ssl_prob.features.cells import fold
+from ssl_prob.features.cells import fold, number
 
 Progress = Callable[[str], None]
 
@@ -28,6 +29,7 @@ class Options(NamedTuple):
     recall: float | None = None
     first_labels: str | None = None
     encoder: str | None = None
+    error_costs: Sequence[Sequence[Any]] = ()  # true class, predicted class, cost. Of two for one error, the last holds
 
 
 def in_force(remembered: Mapping[str, Any], given: Options) -> Options:
@@ -61,7 +63,25 @@ def in_force(remembered: Mapping[str, Any], given: Options) -> Options:
         recall=given.recall or old.recall or 0.95,
         first_labels=given.first_labels or old.first_labels,
         encoder=old.encoder if given.encoder is None else lasting(given.encoder.strip()),
+        error_costs=[*old.error_costs, *given.error_costs],
     )
+
+
+def error_costs_of(words: Sequence[str]) -> list[list[Any]]:
+    """From the three values of each --error-cost."""
+    costs = []
+    for start in range(0, len(words), 3):
+        true, predicted, written = (word.strip() for word in [*words[start:], "", ""][:3])
+        cost = number(written)
+        if not (true and predicted) or cost is None or not 0 <= cost < math.inf:
+            raise ValueError(
+                "--error-cost takes the true class, the predicted class and a cost of 0 or more, as in "
+                f"--error-cost fraud fine 10. It was given {true!r}, {predicted!r} and {written!r}."
+            )
+        if fold(true) == fold(predicted):
+            raise ValueError(f"To predict {true!r} for {true!r} is no error. Give --error-cost two different classes.")
+        costs.append([true, predicted, float(cost)])
+    return costs
 
 
 def _merged(old: Sequence[str], new: Sequence[str], revoked: Sequence[str]) -> list[str]:

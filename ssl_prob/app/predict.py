@@ -25,6 +25,7 @@ from ssl_prob.features.encoder import WORDLESS, Features
 from ssl_prob.features.lists import list_name, number_lists
 from ssl_prob.features.parsing import parse_columns
 from ssl_prob.features.pretrained import store
+from ssl_prob.inference.calibration import decided
 from ssl_prob.labels.types import ClassType, LabelType, TagType
 from ssl_prob.runtime.files import write_atomically
 from ssl_prob.runtime.progress import reported_to
@@ -125,7 +126,8 @@ def predictions_of(fit: Any, X: Reusable, ids: pd.Series | pd.Index, kind: Label
     else:
         probabilities = fit.predict_proba(X)
         table = pd.DataFrame(probabilities, columns=[f"p_{name}" for name in fit.classes])
-        table.insert(0, "prediction", kind.predicted(probabilities, fit.classes.tolist()))
+        said = probabilities if kind.separator else np.eye(len(fit.classes))[decided(fit.calibration, probabilities)]
+        table.insert(0, "prediction", kind.predicted(said, fit.classes.tolist()))
     table.insert(0, ids.name, list(ids), allow_duplicates=True)
     features = fit.features.base
     if features.kind == "text" or isinstance(features, EmbeddedFeatures):

@@ -17,7 +17,7 @@ from ssl_prob.ensemble.solvers.members import logits_of, solver_for, without_lab
 from ssl_prob.estimation.blend import Blend, leaning_to_first
 from ssl_prob.features.encoder import Features, Matrix, Rows
 from ssl_prob.features.transforms import View, through
-from ssl_prob.inference.calibration import Calibration, corrected
+from ssl_prob.inference.calibration import Calibration, corrected, decided
 from ssl_prob.inference.disclosure import require_no_lone_class
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.learner import Refitter
@@ -90,7 +90,7 @@ class AutoFit:
     @with_numpy
     def predict(self, X: Rows) -> np.ndarray:
         """The most probable class of each row."""
-        return self.classes[self.predict_proba(X).argmax(1)]
+        return self.classes[decided(self.calibration, self.predict_proba(X))]
 
     @with_numpy
     def predict_proba(self, X: Rows) -> np.ndarray:

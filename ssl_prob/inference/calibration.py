@@ -19,6 +19,7 @@ class Calibration:
 
     slope: float
     offsets: np.ndarray
+    costs: np.ndarray | None = None  # true class by predicted class, if errors differ in cost
 
     def __call__(self, p: np.ndarray) -> np.ndarray:
         return softmax(self.slope * _logs(p) + self.offsets, axis=1)
@@ -26,6 +27,11 @@ class Calibration:
 
 def corrected(calibration: Calibration | None, p: np.ndarray) -> np.ndarray:
     return p if calibration is None else calibration(p)
+
+
+def decided(calibration: Calibration | None, p: np.ndarray) -> np.ndarray:
+    """For each row of corrected probabilities, the class of least expected cost: with equal costs, the likeliest."""
+    return p.argmax(1) if calibration is None or calibration.costs is None else (p @ calibration.costs).argmin(1)
 
 
 def calibration_of(held_out: np.ndarray, truth: np.ndarray, picked: np.ndarray, pool: np.ndarray) -> Calibration:

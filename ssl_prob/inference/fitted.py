@@ -13,7 +13,7 @@ from scipy.special import logsumexp, softmax
 from ssl_prob.errors import ProgramError, warn
 from ssl_prob.features.encoder import FeatureMap, Matrix, Rows, count_rows
 from ssl_prob.features.indexes import check_indexes
-from ssl_prob.inference.calibration import Calibration, corrected
+from ssl_prob.inference.calibration import Calibration, corrected, decided
 from ssl_prob.inference.disclosure import prior_holds_rows, require_no_lone_class
 from ssl_prob.inference.estimate import Settings, require_unscaled, weighted
 from ssl_prob.inference.export import Sampling, to_arviz
@@ -92,7 +92,7 @@ class Fit:
     def predict(self, X: Rows) -> np.ndarray:
         """The most probable class of each row; for a regression, the mean of y."""
         if not self.program.regression:
-            return self.classes[self.predict_proba(X).argmax(1)]
+            return self.classes[decided(self.calibration, self.predict_proba(X))]
         pool = self._to_predict(X)
         return require_finite(mean_responses(pool, self.leaves), pool) if len(pool) else np.zeros(0)
 

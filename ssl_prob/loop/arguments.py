@@ -14,6 +14,7 @@ from ssl_prob.features.lists import is_list
 from ssl_prob.features.sources import is_table
 from ssl_prob.labels.evidence import Name, likelihoods_of
 from ssl_prob.labels.types import CLASS, Label, entries_of, name_of, type_of_answers
+from ssl_prob.loop.costs import NO_TAGS
 from ssl_prob.loop.events import (
     FILE,
     Answered,
@@ -64,11 +65,45 @@ def aiming(history: History, goal: str, positive: Name, recall: float) -> list[E
     return [ClassesSet(history.type.extended(history.classes, [positive])), *events]
 
 
+def costing(history: History, frame: Any) -> list[Event]:
+    """Until there are two classes, the frame may bring its own."""
+    if frame is None:
+        return []
+    if history.type.separator:
+        raise ValueError(f"{NO_TAGS} Leave out error_costs, and set a threshold on each tag's predict_proba.")
+    form = "error_costs must be a pandas DataFrame of numbers, with true classes as rows and predicted ones as columns"
+    if not isinstance(frame, pd.DataFrame) or not all(dtype.kind in "iuf" for dtype in frame.dtypes):
+        raise ValueError(f"{form}.")
+    names = list(map(name_of, frame.index))
+    if None in names or not (frame.index.is_unique and frame.columns.is_unique) or set(names) != set(frame.columns):
+        raise ValueError(
+            f"{form}, so both must name the same classes, each once. Its rows are {listed(frame.index)}, and its "
+            f"columns {listed(frame.columns)}."
+        )
+    matrix = frame[list(frame.index)].to_numpy(float, na_value=np.nan)
+    is_error = ~np.eye(len(names), dtype=bool)
+    if np.nan_to_num(matrix[~is_error]).any():
+        raise ValueError("A right prediction costs nothing, so the diagonal of error_costs must be 0.")
+    if not (np.isfinite(matrix[is_error]).all() and (matrix[is_error] >= 0).all() and matrix[is_error].any()):
+        raise ValueError("Each error in error_costs needs a finite cost of 0 or more, and not all of them may be 0.")
+    unknown = [name for name in names if name not in history.classes]
+    if unknown and len(history.classes) >= 2:
+        raise ValueError(
+            f"error_costs names {unknown[0]!r}, which is not one of the classes ({listed(history.classes)}). Correct "
+            "it, or name it in classes=[...] if no row has that label yet."
+        )
+    costs = [[names[i], names[j], float(matrix[i, j])] for i, j in np.argwhere(is_error & (matrix != 1))]
+    events = history.setting({"error_costs": costs})
+    return [ClassesSet(history.type.extended(history.classes, unknown)), *events] if unknown else events
+
+
 def telling(history: History, index: RowIndex, rows: Any, given: Any, by: Any) -> list[Event]:
     positions = positions_of(rows, len(index))
     if isinstance(given, Mapping | Set) or (not np.iterable(rows) and is_list(given) and len(given) != 1):
         given = [given]  # the tags of a single row
     kind = history.type if history.answers or history.type.separator else type_of_answers(given)
+    if kind.separator and history.options.get("error_costs"):
+        raise ValueError(f"{NO_TAGS} Tell one class for each row, or make a Loop without error_costs.")
     positive = history.options.get("positive")
     established = [name for name in history.classes if name != positive or _has_label(history, positive)]
     names, labels = kind.answers(given, history.classes, established)

@@ -8,9 +8,11 @@ import numpy as np
 from ssl_prob.loop.drawing import Arrears, arrears_of, draws_from
 from ssl_prob.loop.events import Asked, Draw, Event, Id, PassedOver, Retracted
 from ssl_prob.loop.goals import GOALS
-from ssl_prob.loop.goals.base import Chosen, Order, Plan
+from ssl_prob.loop.goals.base import Chosen, Order, Plan, by_strategy
 from ssl_prob.loop.pool import RowIndex
 from ssl_prob.loop.state import State
+
+COVERING = 0.25  # of a batch that has chosen rows, for new rows that are unlike any labeled one. Draws count too
 
 
 class Batch(NamedTuple):
@@ -62,6 +64,11 @@ def proposal(state: State, n: int, strategy: Any, preferred: np.ndarray) -> Prop
     n_drawn = min(n_fresh, int(n_fresh * plan.drawn_share + rng.random()))
     if arrears.untried:
         n_drawn = max(n_drawn, min(len(waiting) + arrears.n, n_fresh))
+    n_covering = 0
+    if plan.drawn_share < 1 and strategy == "auto" and state.unlike.any():
+        by_draws = n_drawn * state.unlike[state.design.arrived >= arrears.since].mean()
+        n_covering = int(np.clip(COVERING * n_fresh - by_draws + 0.5, 0, np.sum(state.unlike & free & preferred)))
+    n_drawn = min(n_drawn, n_fresh - n_covering)
     again = waiting[: max(n_drawn, n_fresh - n_free, min(n_fresh, 1))]
     draws, new = _until(
         n_drawn - len(again), draws_from(state.design, pool, plan.chances, arrears, rng), index, waiting
@@ -71,7 +78,7 @@ def proposal(state: State, n: int, strategy: Any, preferred: np.ndarray) -> Prop
     free = _mask(index, _once(index, np.flatnonzero(free)))
     n_chosen = n_fresh - len(drawn)
     candidates = free & preferred if np.sum(free & preferred) >= n_chosen else free
-    chosen = (plan.choose if n_chosen else _nothing)(state, Order(n_chosen, candidates, strategy, seed))
+    chosen = _chosen(state, plan, Order(n_chosen, candidates, strategy, seed), n_covering)
     # Each kind is spread evenly, so that a batch that is answered halfway holds both.
     places = np.argsort(np.concatenate([(np.arange(m) + 0.5) / m for m in (n_chosen, len(drawn))]), kind="stable")
     last_resort = _once(index, np.flatnonzero(pool.given_up & ~pool.skipped))[: n - len(offered) - n_fresh]
@@ -86,6 +93,20 @@ def proposal(state: State, n: int, strategy: Any, preferred: np.ndarray) -> Prop
         Asked(index.named(rows), draws, checks=plan.checks),
         set(index.named(np.flatnonzero(~pool.open))),
     )
+
+
+def _chosen(state: State, plan: Plan, order: Order, n_covering: int) -> Chosen:
+    """A model is often sure of rows that are unlike its labels, so some of those come before the goal's choice."""
+    first = _nothing(state, order)
+    if n_covering:
+        unlike = order.candidates & state.unlike
+        n_unlike = int(min(n_covering, order.n, unlike.sum()))
+        first = (by_strategy if n_unlike else _nothing)(state, Order(n_unlike, unlike, "varied", order.seed))
+    rest = order._replace(
+        n=order.n - len(first.rows), candidates=order.candidates & ~_mask(state.data.index, first.rows)
+    )
+    rows, gains, notes = (plan.choose if rest.n else _nothing)(state, rest)
+    return Chosen(np.r_[first.rows, rows], np.r_[np.full(len(first.rows), np.nan), gains], notes)
 
 
 def _offered_again(state: State) -> np.ndarray:

@@ -12,6 +12,8 @@ from ssl_prob.estimation.acceptance import draws_needed, least_confidence
 from ssl_prob.estimation.accuracy import Accuracy, Weighted
 from ssl_prob.estimation.draws import Range, most_unseen
 from ssl_prob.estimation.stopping import Performance, rarest
+from ssl_prob.inference.calibration import decided
+from ssl_prob.labels.types import CLASS
 from ssl_prob.loop.sample import n_labeled, sample_of
 from ssl_prob.loop.state import QuestionState, State
 
@@ -67,37 +69,50 @@ def unseen_share(own: QuestionState) -> float:
 
 
 def accepted(state: State, wanted: float) -> np.ndarray:
-    """A mask of unlabeled rows whose predictions the draws vouch for. A row's tags are right if all of them are."""
+    """A mask of unlabeled rows whose predictions the draws vouch for. A row's tags are right if all of them are.
+
+    If errors differ in cost, each counts as many times as it costs, in units of the median error.
+    """
     pool = replace(state.pool, keys=tuple(state.questions))
     none = np.zeros(len(pool.index), bool)
     if not pool.unlabeled.any():
         return none
     sample = sample_of(state.design, pool)
     n_drawn = n_labeled(sample, pool)
-    if sample is None or not state.can_fit or n_drawn < draws_needed(wanted):
+    costs = state.questions[CLASS].costs if CLASS in state.questions else None
+    worst = 1.0 if costs is None else float(costs.max())
+    counting = "" if worst == 1 else f" (with the costliest error counted {worst:.3g} times)"
+    if sample is None or not state.can_fit or n_drawn < draws_needed(wanted, worst):
         finding = (
-            f"No prediction can be vouched for: {wanted:.4g} of them must be right, which takes at least "
-            f"{draws_needed(wanted):,} labels of drawn rows to show, and there are {n_drawn:,}."
+            f"No prediction can be vouched for: {wanted:.4g} of them must be right{counting}, which takes at least "
+            f"{draws_needed(wanted, worst):,} labels of drawn rows to show, and there are {n_drawn:,}."
         )
         warn(note("nothing accepted", finding, "Label more rows."))
         return none
-    confidence = state.history.type.confidence(state.p)
-    wrong = np.any(state.each(lambda own: own.p.argmax(1) != own.codes), axis=0)  # as is a row with no label
-    eligible = ~np.any(state.each(_held_back), axis=0)
+    confidence, wrong = _confidence_and_loss(state, costs)
+    eligible = ~np.any(state.each(_held_back), axis=0) & ~state.unlike
     used = sample.used & sample.drawn(eligible)
     rows = sample.rows[used]
     rates = sample.rates()
     weights = (sample.least_q / sample.q)[used] * rates[rates > 0].min() / rates[rows]
-    least = least_confidence(confidence[rows], wrong[rows], weights, wanted)
+    least = least_confidence(confidence[rows], wrong[rows], weights, wanted, worst)
     if least is None:
         finding = (
             f"No prediction can be vouched for: the {n_drawn:,} labels of drawn rows do not show that "
-            f"{wanted:.4g} of even the surest are right."
+            f"{wanted:.4g} of even the surest are right{counting}."
         )
         warn(note("nothing accepted", finding, "Label more rows, or ask for a lower precision."))
         return none
     reached = ~pool.given_up & (sample.row_weights()[0] == 0)  # the draws say nothing of a row that none could meet
     return pool.unlabeled & reached & eligible & (confidence >= least)
+
+
+def _confidence_and_loss(state: State, costs: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Of each row's prediction. A row with no label is taken to be as wrong as it can be."""
+    if costs is None:
+        return state.history.type.confidence(state.p), np.any(state.each(lambda own: own.said != own.codes), axis=0)
+    own = state.questions[CLASS]
+    return 1 - own.expected_cost, np.where(own.codes < 0, costs.max(0)[own.said], costs[own.codes, own.said])
 
 
 def _held_back(own: QuestionState) -> np.ndarray:
@@ -106,7 +121,7 @@ def _held_back(own: QuestionState) -> np.ndarray:
     if rare is None or not own.learned.can_fit:
         return np.zeros(len(own.p), bool)
     chance = own.p[:, rare]
-    other = own.p.argmax(1) != rare
+    other = own.said != rare
     ordered = np.sort(chance[other])
     return other & (chance >= np.r_[ordered, np.inf][np.searchsorted(np.cumsum(ordered), LOST * chance.sum())])
 
@@ -121,9 +136,9 @@ def _by_class(figure: Callable[..., Range], own: QuestionState) -> Range:
 def _bracketed(figure: Callable[[Weighted, np.ndarray], Range], own: QuestionState) -> Range:
     """A chosen row keeps its neighbours from being chosen. So held out, it is predicted worse than a new row like
     it would be, and with its label better. The range covers both."""
-    held_out = own.p.argmax(1)
+    held_out = own.said
     drawn = own.pool.index.with_copies(own.pool.index.mask(draw.row for draw in own.design.draws))
-    fitted = np.where(drawn, held_out, own.calibration(own.learned.fitted_p).argmax(1))
+    fitted = np.where(drawn, held_out, decided(own.calibration, own.calibration(own.learned.fitted_p)))
     labels = _weighted(own)
     one = figure(labels, held_out)
     other = figure(labels, fitted)

@@ -11,6 +11,7 @@ from ssl_prob.features.cells import fold
 from ssl_prob.labels.evidence import Name, OneOf, likelihoods_of, majority
 from ssl_prob.labels.types import CLASS, EITHER, Label, LabelType, label_type
 from ssl_prob.loop.class_changes import ClassChange, changed_label, changed_names
+from ssl_prob.loop.costs import changed_costs
 from ssl_prob.loop.events import (
     FILE,
     Answered,
@@ -332,6 +333,8 @@ def _revise(history: History, change: ClassChange) -> None:
     if "classes" in history.options:  # those that a command was told of
         split = [change.old] if isinstance(change, Split) else []
         history.options["classes"] = list(changed_names(change, [*history.options["classes"], *split]))
+    if history.options.get("error_costs"):
+        history.options["error_costs"] = changed_costs(change, history.options["error_costs"], before)
     old_labels = dict(history.labels)
     for row, answers in list(history.answers.items()):
         revised = {

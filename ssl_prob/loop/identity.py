@@ -103,7 +103,7 @@ def _columns(X: Rows) -> Iterator[pd.Series]:
     if is_dict(X) or is_table(X):
         for part in (X if is_dict(X) else parts_of(X)).values():
             yield from _columns(part)
-    elif are_images(X):
+    elif not issparse(X) and are_images(X):
         yield pd.Series(list(map(image_key, X)), name="images")
     elif not issparse(X):
         cells = np.array(

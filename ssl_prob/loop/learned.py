@@ -15,7 +15,8 @@ from ssl_prob.features.pretrained.model import Pretrained
 from ssl_prob.inference.protocol import Encoded
 from ssl_prob.labels.evidence import UNLABELED, Name, OneOf, likelihood_matrix
 from ssl_prob.loop.pool import RowIndex
-from ssl_prob.loop.search import search_features_of
+from ssl_prob.loop.search import neighbour_features_of, search_features_of
+from ssl_prob.loop.shift import Shift
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.runtime.reuse import Reusable
@@ -31,6 +32,7 @@ class Data:
     seed: int
     encoder: Pretrained | None = None
     spelling: dict[Name, Name] = field(default_factory=dict)  # of the classes in fits, where it differs
+    shifts: dict[bytes, Shift] = field(default_factory=dict, repr=False)  # by which rows are new
 
     @cached_property
     def shared(self) -> Reusable[Rows]:
@@ -40,6 +42,10 @@ class Data:
     @cached_property
     def search_features(self) -> Matrix:
         return search_features_of(self.shared, self.encoder, self.seed)
+
+    @cached_property
+    def neighbour_features(self) -> Matrix:
+        return neighbour_features_of(self.shared, self.encoder, self.seed)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ssl_prob.arguments import fraction, one_of, whole
 from ssl_prob.features.encoder import Positions, Rows, count_rows, row_mask
@@ -46,6 +47,8 @@ class Loop:
         classes: the classes or tags in order, including any that has no label yet.
         ids: a name for each row, so that a saved loop can follow rows that are added, removed or reordered.
         assumed: `random_rows` are only presumed to be random. The figures use them, but the stop does not.
+        error_costs: what each error costs, true class by predicted class. Any other costs 1. The costs decide the
+            predictions, which of them are safe to accept, and the rows that "classify" chooses.
 
     Example:
         >>> import numpy as np
@@ -79,6 +82,7 @@ class Loop:
         classes: Any = None,
         ids: Sequence[Id] | None = None,
         assumed: bool = False,
+        error_costs: pd.DataFrame | None = None,
     ) -> None:
         n_rows = count_rows(X)
         if not n_rows:
@@ -95,6 +99,7 @@ class Loop:
         history = History()
         history = history.after([*history.setting(options), ClassesSet(names)])
         history = history.after(arguments.starting(ids, labels, random_rows, seed))
+        history = history.after(arguments.costing(history, error_costs))
         history = history.after(arguments.aiming(history, goal, positive, recall))
         self._open(history, X, ids, digests(X), model, None if encoder is None else pretrained(encoder))
 
@@ -200,6 +205,7 @@ class Loop:
         """Append unlabeled rows to those of the loop, and return their positions.
 
         The earlier draws still count for the earlier rows, and the next draws go to the new ones.
+        `status().new_rows` says whether they differ from the earlier rows.
 
         Args:
             ids: a name for each new row, if the loop was made with `ids`.
@@ -230,7 +236,8 @@ class Loop:
     def accept(self, precision: float = 0.95) -> np.ndarray:
         """A mask of unlabeled rows whose predictions are, together, right at least so often, with 90% confidence.
 
-        A row's tags are right if all of them are.
+        A row's tags are right if all of them are. With `error_costs`, an error counts as many times as it costs, in
+        units of the median error (of two, the cheaper).
         """
         if not 0 < fraction("precision", precision) < 1:
             raise ValueError(f"precision must lie between 0 and 1, such as 0.95, not {precision!r}.")

@@ -1,4 +1,4 @@
-"""The features by which a search ranks the rows of X."""
+"""The features by which a search ranks the rows of X, and those by which new rows are compared with old ones."""
 
 import numpy as np
 import pandas as pd
@@ -9,11 +9,13 @@ from ssl_prob.features.encoder import Matrix, Rows
 from ssl_prob.features.pretrained.model import Pretrained
 from ssl_prob.features.sources import parts_of
 from ssl_prob.runtime.reuse import Reusable, applied
+from ssl_prob.selection.coverage import embedded
 from ssl_prob.selection.ranking import search_features
 
 VECTORS, COLUMNS = 1.0, 0.5  # weights in the features' variance
 WORDS = 0.3, 4.0  # the least and the most weight of the words, which grows with their number
 AS_TELLING = 25  # different words in a text, which then weigh as much as its vector
+INDICATOR = 2.0  # standard deviations between 0 and 1, as if both were as common
 
 
 def search_features_of(X: Reusable[Rows], encoder: Pretrained | None, seed: int) -> Matrix:
@@ -29,10 +31,23 @@ def search_features_of(X: Reusable[Rows], encoder: Pretrained | None, seed: int)
         parts.append((COLUMNS, search_features(_dense(x[:, columns]), (), False, seed)))
     if len(words):
         weight = np.clip(np.mean((x[:, words] > 0).sum(1)) / AS_TELLING, *WORDS)
-        parts.append((weight, search_features_of(_texts(X, features.embedding), None, seed)))
+        parts.append((weight, search_features_of(Reusable(_texts(X.value, features.embedding)), None, seed)))
     total = sum(weight for weight, _ in parts)
     scaled = [np.sqrt(weight / total) * z for weight, z in parts]
     return sparse.hstack(list(map(sparse.csr_array, scaled)), format="csr") if len(words) else np.hstack(scaled)
+
+
+def neighbour_features_of(X: Reusable[Rows], encoder: Pretrained | None, seed: int) -> Matrix:
+    """A search's features draw far rows in, and its topics cost much. So words and plain tables do without them."""
+    features = learn_blended(X, encoder, None)
+    x = applied(features, X).value
+    if isinstance(features, EmbeddedFeatures) or (sparse.issparse(x) and features.kind != "text"):
+        return search_features_of(X, encoder, seed)
+    z = embedded(x)
+    if not sparse.issparse(z):  # in units of its spread, a rare category would outweigh all else
+        return np.where(np.isin(x, (0, 1)).all(0), INDICATOR * x, z)
+    wordless = z.sum(1)[:, None] == 0  # left at the origin, such a row would be every row's neighbour
+    return sparse.hstack([z, sparse.csr_array(1.0 * wordless)], format="csr")
 
 
 def _texts(X: Rows, embedding: Embedding) -> Rows:

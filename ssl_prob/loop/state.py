@@ -10,13 +10,15 @@ from scipy.stats import hypergeom
 
 from ssl_prob.ensemble.tags import TagsFit, for_each
 from ssl_prob.estimation.draws import Range, Sample, class_totals
-from ssl_prob.inference.calibration import Calibration, calibration_of
+from ssl_prob.inference.calibration import Calibration, calibration_of, decided
 from ssl_prob.inference.protocol import Fitted
 from ssl_prob.labels.evidence import Name
 from ssl_prob.labels.types import CLASS, Question
+from ssl_prob.loop.costs import cost_matrix
 from ssl_prob.loop.events import Event, OptionSet
 from ssl_prob.loop.history import History
 from ssl_prob.loop.learned import Data, Learned
+from ssl_prob.loop.new_rows import NewRows, new_rows_of
 from ssl_prob.loop.pool import Pool
 from ssl_prob.loop.sample import Design, design_of, n_labeled, sample_of
 
@@ -57,16 +59,23 @@ class QuestionState:
         return ~self.pool.index.mask([*asked, *history.options.get("random_rows", ())])
 
     @cached_property
+    def costs(self) -> np.ndarray | None:
+        """Of errors, true class by predicted class; None if they are equal."""
+        return cost_matrix(self.pool.history.options.get("error_costs", ()), self.question.values)
+
+    @cached_property
     def calibration(self) -> Calibration:
         rows = self.learned.labeled
-        return calibration_of(self.learned.p[rows], self.learned.codes[rows], self.picked[rows], self.learned.p)
+        found = calibration_of(self.learned.p[rows], self.learned.codes[rows], self.picked[rows], self.learned.p)
+        return replace(found, costs=self.costs)
 
     @cached_property
     def fit(self) -> Fitted:
         """Until two classes have labels, nothing tells the rows apart, and all get the labels' shares."""
         if not self.learned.can_fit:
             return replace(self.learned.fit, calibration=Calibration(0.0, np.log(self.learned.tally + 0.5)))
-        if self.picked[self.learned.labeled].any():
+        # Unequal costs make the size of a probability matter, and not only which is largest.
+        if self.costs is not None or self.picked[self.learned.labeled].any():
             return replace(self.learned.fit, calibration=self.calibration)
         return self.learned.fit
 
@@ -76,6 +85,17 @@ class QuestionState:
         if self.learned.can_fit:
             return self.calibration(self.learned.p)[self.source]
         return np.tile(self.learned.tally / max(self.learned.tally.sum(), 1), (len(self.pool.index), 1))
+
+    @cached_property
+    def said(self) -> np.ndarray:
+        """The class that each row is predicted to have, by `p`."""
+        return decided(self.calibration if self.learned.can_fit else None, self.p)
+
+    @cached_property
+    def expected_cost(self) -> np.ndarray:
+        """Of each row's prediction, where errors differ in cost."""
+        assert self.costs is not None
+        return (self.p @ self.costs).min(1)
 
     @cached_property
     def sample(self) -> Sample | None:
@@ -152,6 +172,15 @@ class State:
     @cached_property
     def design(self) -> Design:
         return design_of(self.history, self.data.index)
+
+    @cached_property
+    def new_rows(self) -> NewRows | None:
+        return new_rows_of(self.history, self.data, self.design.arrived) if len(self.history.changes) > 1 else None
+
+    @cached_property
+    def unlike(self) -> np.ndarray:
+        """A mask of the new rows that are unlike any labeled row."""
+        return np.isin(np.arange(len(self.data.index)), self.new_rows.unlike if self.new_rows else [])
 
     @cached_property
     def questions(self) -> dict[Name, QuestionState]:

@@ -12,7 +12,8 @@ import pandas as pd
 from ssl_prob.api.value import Value, spelled, tags_value, value_in
 from ssl_prob.api.value_input import value_input
 from ssl_prob.ensemble.tags import with_their_tags
-from ssl_prob.errors import note
+from ssl_prob.errors import note, topic_of
+from ssl_prob.estimation import baseline
 from ssl_prob.estimation.accuracy import Accuracy
 from ssl_prob.estimation.draws import Range, worth
 from ssl_prob.estimation.stopping import ALL_LABELED, Verdict, stopping
@@ -22,6 +23,7 @@ from ssl_prob.labels.types import CLASS
 from ssl_prob.loop import figures
 from ssl_prob.loop.doubts import disagreements_of, doubts_of
 from ssl_prob.loop.goals import GOALS, classify, find
+from ssl_prob.loop.new_rows import NewRows, described
 from ssl_prob.loop.state import QuestionState, State
 from ssl_prob.runtime.precision import in_float64
 
@@ -124,6 +126,11 @@ class Status:
         return None if own is None or k is None else own.question.names[k]
 
     @property
+    def new_rows(self) -> NewRows | None:
+        """The `rows` that were added last, whether they `differ`, and those `unlike` any labeled row; or None."""
+        return self._state.new_rows
+
+    @property
     def doubtful(self) -> np.ndarray:
         """The positions of the labeled rows, the likeliest to be wrong first."""
         return self.doubts.index.to_numpy()
@@ -186,6 +193,8 @@ class Status:
         state = self._state
         if self.assumed:
             yield note("assumed random", "These figures assume that the first labels are a random sample.")
+        if state.new_rows:
+            yield described(state.new_rows)
         if state.goal != "find":
             yield from with_their_tags({key: list(_on_the_draws(own)) for key, own in state.questions.items()})
         if disputed := self.disagreements["row"].nunique():
@@ -238,6 +247,8 @@ def _value(own: QuestionState, proven: QuestionState) -> Value:
     random = own.pool.index.mask(draw.row for draw in own.design.draws if draw.uniform)
     case = value_input(own.fit, own.learned.data.shared, own.learned.targets, random)
     found = value_in(case._replace(assumed=own is not proven))
+    if own.costs is not None:  # those notes are about the likeliest class, which is then not what is predicted
+        found = replace(found, notes=tuple(text for text in found.notes if topic_of(text) not in baseline.TOPICS))
     advice = classify.verdict_on([proven]) if own.pool.unlabeled.any() else ALL_LABELED
     measured = figures.performance(own)
     curve = measured.accuracy if measured and found.accuracy else None
@@ -252,7 +263,7 @@ def _value(own: QuestionState, proven: QuestionState) -> Value:
         lines = zip(own.fit.classes.tolist(), np.transpose(shares).tolist(), sizes, strict=True)
         return {name: Accuracy(estimate, (low, high), n) for name, (estimate, low, high), n in lines if n}
 
-    precision = by_class(figures.precision(own), own.p.argmax(1))
+    precision = by_class(figures.precision(own), own.said)
     recall = by_class(figures.recall(own), own.codes)
     return replace(found, accuracy=measured.accuracy, baseline=measured.baseline, precision=precision, recall=recall)
 

@@ -23,6 +23,7 @@ from ssl_prob.loop.history import History
 from ssl_prob.loop.pool import Pool
 
 YOURS, SAFE = "your_label", "safe_to_accept"
+UNLIKE = "unlike_labeled"
 
 
 class Outcome(NamedTuple):
@@ -94,6 +95,9 @@ def shown_predictions(history: History, data: Dataset, outcome: Outcome) -> pd.D
     yours[rows] = [history.spelled(id_) for id_ in data.index.named(rows)]
     added = {YOURS: np.where(pool.unlabeled, yours, yours[pool.source])}
     added[SAFE] = np.where(pool.unlabeled, np.where(pool.withheld & (table[SAFE] == "yes"), "no", table[SAFE]), "")
+    if outcome.findings.get("new_rows"):  # its column is the last but one
+        added[UNLIKE] = np.where(pool.unlabeled, table.iloc[:, -2], "")
+        table = table.iloc[:, np.arange(table.shape[1]) != table.shape[1] - 2]
     if data.places and list(data.rows) != list(data.rows.index):  # a file keeps its id when it moves
         added["path"] = data.rows.to_numpy()
     n_own = table.shape[1] - 1 - (table.columns[-2] == WARNING)

@@ -22,6 +22,7 @@ _REMEDIES = {
     "picked labels": "If someone picked the labels in your file, say --first-labels chosen.",
     "skipped rows": "To narrow them, label the skipped rows: on the sheet, or under Answers on the page.",
     "unconverged": "If a scale is heading for zero or a weight for infinity, give that site a firmer prior.",
+    "unlike rows": "Label the next batch. Once there are predictions, they mark these rows under unlike_labeled.",
     "unreached cluster": "Label id {ids} (add a line to the sheet if it is not there).",
     "wrong model": "Try --model auto.",
 }

@@ -1,9 +1,9 @@
 """Bring a history up to date with the options, and with the input as it is now. Nothing here touches a file."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ssl_prob.app.dataset.label_column import MAX_CLASSES, sorted_classes
 from ssl_prob.app.dataset.reading import PIXELS, Dataset
@@ -12,6 +12,7 @@ from ssl_prob.features.cells import GAPS, Names, fold, listed, number, resembles
 from ssl_prob.labels.tag_cells import is_tag
 from ssl_prob.labels.types import CLASS, Label, contradicts
 from ssl_prob.loop.class_changes import successors
+from ssl_prob.loop.costs import NO_TAGS
 from ssl_prob.loop.events import FILE, Answered, ClassesSet, Event, Id, Renamed, Retracted, Started
 from ssl_prob.loop.history import Answers, History, resolved, shuffled
 
@@ -32,6 +33,7 @@ def follow_input(history: History, data: Dataset, options: Options) -> Intake:
     stored = options._replace(
         label=data.label_column,
         encoder=history.options.get("encoder"),
+        error_costs=history.options.get("error_costs", []),
         classes=list(dict.fromkeys(_as_named_now(history, name) for name in options.classes)),
         positive=options.positive
         and _as_named_now(history, Names(history.classes).find(options.positive) or options.positive),
@@ -39,6 +41,7 @@ def follow_input(history: History, data: Dataset, options: Options) -> Intake:
     history = history.after(history.setting(stored._asdict() | data.layout._asdict() | {"seed": 0}))
     history = history.after(history.with_rows(data.rows.index.tolist()))
     history = with_classes(history, data)
+    history = _with_costs(history, options.error_costs)
     history, _ = _with_file_labels(history, data)
     history, notes = _with_first_labels(history, data, before)
     return Intake(history, [], [*notes, *_on_new_tags(before, history)])
@@ -78,6 +81,19 @@ def check_positive(positive: str | None, known: set[str], plural: str) -> None:
             f"--positive {positive!r} is not one of the {plural} ({listed(sorted(known))}). "
             f"Correct it, or add --class {positive!r} if no row has that label yet."
         )
+
+
+def check_costs(history: History, known: set[str]) -> None:
+    """Until the labels name two classes, the costs may name those that they lack."""
+    for true, predicted, _ in history.options.get("error_costs", ()):
+        forget = f"--error-cost {true!r} {predicted!r} 1 forgets a cost that an earlier run set."
+        if history.type.separator:
+            raise ValueError(f"{NO_TAGS} Leave out --error-cost. {forget}")
+        if len(known) >= 2 and (unknown := [name for name in (true, predicted) if name not in known]):
+            raise ValueError(
+                f"--error-cost names {unknown[0]!r}, which is not one of the classes ({listed(sorted(known))}). "
+                f"Correct it, or add --class {unknown[0]!r} if no row has that label yet. {forget}"
+            )
 
 
 def check_against_input(history: History, data: Dataset, shown: Mapping[str, dict[str, str]], accept: bool) -> Intake:
@@ -137,6 +153,15 @@ def class_name(history: History, typed: str, besides: str | None = None) -> str:
 def former_names(history: History) -> list[str]:
     """Those that the file may still use."""
     return [name for revision in history.revisions for name in successors(revision.change)]
+
+
+def _with_costs(history: History, given: Sequence[Sequence[Any]]) -> History:
+    names = Names(history.classes)
+    costs = {}
+    for *pair, cost in given:
+        costs[tuple(_as_named_now(history, names.find(name) or name) for name in pair)] = cost
+    kept = [[true, predicted, cost] for (true, predicted), cost in costs.items() if cost != 1 and true != predicted]
+    return history.after(history.setting({"error_costs": kept}) if given else [])
 
 
 def _as_named_now(history: History, name: str) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ssl_prob.api.select import select
 from ssl_prob.estimation.stopping import Verdict
+from ssl_prob.features.encoder import Rows
 from ssl_prob.labels.evidence import Name
 from ssl_prob.labels.types import CLASS
 from ssl_prob.loop.drawing import Chances, uniformly
@@ -48,12 +49,12 @@ class Goal(Protocol):
         """Whether the skipped rows leave too much open for the goal to be met, however many others are labeled."""
 
 
-def by_strategy(state: State, order: Order) -> Chosen:
+def by_strategy(state: State, order: Order, target: Rows = None) -> Chosen:
     data = state.data
     y = state.learned[CLASS].targets if CLASS in state.learned else state.y
     options = {"strategy": order.strategy, "seed": order.seed, "candidates": order.candidates}
     encoder = data.encoder if state.fit is None else None
-    batch = select(state.fit, data.shared, y if y.size else None, order.n, encoder=encoder, **options)
+    batch = select(state.fit, data.shared, y if y.size else None, order.n, encoder=encoder, target=target, **options)
     return Chosen(batch.indices, batch.gains, batch.notes)
 
 

@@ -1,17 +1,21 @@
 """The best classifier. Most rows are chosen to teach it, and the others are drawn to measure it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ssl_prob.estimation import stopping
-from ssl_prob.estimation.stopping import LEAST_DRAWN, LEAST_RARE, WIDEST, Verdict
+from ssl_prob.estimation.stopping import LEAST_DRAWN, LEAST_RARE, WIDEST, Performance, Verdict
 from ssl_prob.features.cells import listed
+from ssl_prob.features.encoder import take_rows
 from ssl_prob.loop import figures
+from ssl_prob.loop.events import OptionSet
 from ssl_prob.loop.goals.base import Chosen, Order, Plan, by_strategy, highest
 from ssl_prob.loop.state import QuestionState, State
 
 DRAWN_SHARE = 1 / 3
+RISKIEST = 0.2  # of all rows
 
 
 def plan(state: State, n: int) -> Plan:
@@ -34,7 +38,7 @@ def verdict(state: State) -> Verdict:
 def verdict_on(questions: Sequence[QuestionState]) -> Verdict:
     """It waits for the question that is furthest behind, and then goes by their mean."""
     for own in questions:
-        if reason := stopping.shortfall(own.question.names, own.learned.tally, _focus(own), figures.performance(own)):
+        if reason := stopping.shortfall(own.question.names, own.learned.tally, _focus(own), _performance(own)):
             return Verdict(False, reason)
     first = questions[0]
     measure = "accuracy" if (k := _focus(first)) is None else f"F1 for {stopping.named(first.question.names[k])}"
@@ -64,12 +68,31 @@ def _choose(state: State, order: Order) -> Chosen:
     own = state.main
     rare = figures.rare_class(own) if own and own.learned.can_fit and order.strategy == "auto" else None
     if own is None or rare is None:
-        return by_strategy(state, order)
+        return _teaching(state, order)
     sought = highest(np.where(own.pool.unlabeled, own.p[:, rare], -1.0), order._replace(n=(order.n + 1) // 2)).rows
     others = order.candidates.copy()
     others[sought] = False
-    rows, gains, notes = by_strategy(state, order._replace(n=order.n - len(sought), candidates=others))
+    rows, gains, notes = _teaching(state, order._replace(n=order.n - len(sought), candidates=others))
     return Chosen(np.r_[sought, rows], np.r_[np.full(len(sought), np.nan), gains], notes)
+
+
+def _teaching(state: State, order: Order) -> Chosen:
+    """With unequal costs, labels should teach most about the rows whose predictions are expected to cost most."""
+    own = state.main
+    if own is None or own.costs is None or not own.learned.can_fit or order.strategy != "auto":
+        return by_strategy(state, order)
+    riskiest = np.flatnonzero(own.expected_cost >= np.quantile(own.expected_cost, 1 - RISKIEST))
+    return by_strategy(state, order, take_rows(state.data.X, riskiest))
+
+
+def _performance(own: QuestionState) -> Performance | None:
+    """Unequal costs give up accuracy, and the recall of some classes, on purpose. That is no reason to go on."""
+    found = figures.performance(own)
+    if found is None or own.costs is None:
+        return found
+    history = own.pool.history.after([OptionSet("error_costs", [])])
+    likeliest = figures.performance(replace(own, pool=replace(own.pool, history=history)))
+    return likeliest and likeliest._replace(recall=np.maximum(likeliest.recall, found.recall))
 
 
 def _focus(own: QuestionState) -> int | None:
