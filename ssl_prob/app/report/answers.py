@@ -228,10 +228,11 @@ def _accepted(advice: Advice) -> tuple[str, ...]:
     n, precision, reason = (advice["accept"][key] for key in ("rows", "precision", "reason"))
     if not n:
         return "None yet", reason or "No prediction can be vouched for."
+    counting = ", if each error counts as much as it costs" if advice["error_costs"] else ""
     return (
         f"{n:,} of the {advice['unlabeled']:,} unlabeled rows",
-        f"With 90% confidence, at least {precision:.0%} of those are right. predictions.csv marks them under "
-        "safe_to_accept." + " Have a person look at the others." * (n < advice["unlabeled"]),
+        f"With 90% confidence, at least {precision:.0%} of those are right{counting}. predictions.csv marks them "
+        "under safe_to_accept." + " Have a person look at the others." * (n < advice["unlabeled"]),
     )
 
 
