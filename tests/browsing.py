@@ -11,6 +11,8 @@ import urllib.request
 
 COMMAND = [sys.executable, "-c", "from ssl_prob.app.cli import app; app()"]
 PATIENCE = 240  # seconds; nothing here tests speed
+# For `settle`, in every tab.
+WATCH = 'for (const on of ["keydown", "click"]) addEventListener(on, () => self.lastInput = performance.now(), true)'
 
 
 class Server:
@@ -54,13 +56,27 @@ def shown(tab):
     return tab.inner_text("#row-title bdi")
 
 
+def settle(tab):
+    """Until the next key or click cannot pass for a bounce of the last. It goes by the page's own clock."""
+    tab.wait_for_function("() => performance.now() - (window.lastInput ?? -1000) > 200")
+
+
+def tap(tab, key):
+    settle(tab)
+    tab.keyboard.press(key)
+
+
 def press(tab, *keys):
     """The last key answers. Returns the id of its row, once the page has moved on."""
     id_ = shown(tab)
     for key in keys:
-        tab.keyboard.press(key)
-    tab.wait_for_function("id => document.querySelector('#row-title bdi')?.textContent !== id", arg=id_)
+        tap(tab, key)
+    moved_on(tab, id_)
     return id_
+
+
+def moved_on(tab, id_):
+    tab.wait_for_function("id => document.querySelector('#row-title bdi')?.textContent !== id", arg=id_)
 
 
 def work(progress, order):

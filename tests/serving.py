@@ -1,7 +1,11 @@
-"""The server of `ssl-prob label`, with no browser and no second process. A refit runs only when the test says so."""
+"""The server of `ssl-prob label`, with no second process. A refit runs only when the test says so."""
 
 import contextlib
+import logging
+import threading
 from unittest import mock
+
+from werkzeug.serving import make_server
 
 from ssl_prob.app import opening
 from ssl_prob.app.options import Options
@@ -35,6 +39,17 @@ class Page:
     def post(self, path, row, **body):
         return self.client.post(f"/secret/{path}", json={"id": row["id"], "was": row["said"], **body})
 
+    def change(self, path, **body):
+        """Of the classes."""
+        return self.client.post(f"/secret/{path}", json=body)
+
+    def ids(self, path, **query):
+        return [row["id"] for row in self.get(path, n=10_000, **query).json["rows"]]
+
+    @property
+    def keys(self):
+        return {each["name"]: each["key"] for each in self.state["classes"]}
+
     @property
     def state(self):
         return self.get("state").json
@@ -50,7 +65,19 @@ class Page:
         self.parts.refitter._worker.meanwhile = lambda: self.answer(meanwhile)
         self.parts.refitter.refit()
         assert not self.state["problems"]
-        return self.parts.refitter.advice
+        return self.parts.refitter.last.advice
+
+    @contextlib.contextmanager
+    def listening(self):
+        """Gives the address for a browser."""
+        logging.getLogger("werkzeug").setLevel(logging.ERROR)
+        server = make_server("127.0.0.1", 0, self.parts.app, threaded=True)
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.port}/secret/"
+        finally:
+            server.shutdown()
+            server.server_close()
 
 
 @contextlib.contextmanager

@@ -15,6 +15,7 @@ from labeling import Job, answers_in, history_in, read_csv, run
 from PIL import Image
 from serving import opened
 
+from ssl_prob.app.dataset.exported import Source
 from ssl_prob.app.page import serve
 from ssl_prob.app.page.address import listen
 from ssl_prob.app.page.worker import Worker
@@ -23,6 +24,10 @@ from ssl_prob.app.workspace import folder as files
 
 def answers_of(job):
     return answers_in(history_in(job.out))
+
+
+def exported(page, **query):
+    return read_csv(io.BytesIO(page.get("export", **query).data)).set_index("tag")
 
 
 def test_only_the_page_itself_is_answered(tmp_path):
@@ -95,7 +100,7 @@ def test_a_kill_loses_no_answer_correction_undo_skip_or_class(tmp_path):
         page.parts.saver.save()  # labels.csv now has both, and must not bring them back
         page.post("undo", page.state["last"])
         page.post("answer", page.state["row"], skip=True)
-        page.client.post("/secret/class", json={"name": " fox "})
+        page.change("classes", names=[" fox "])
         for id_ in (corrected, "00100"):  # the second has its label from the file
             page.post("answer", page.get("row", id=id_).json, names=["fox"])
         [later] = page.answer()
@@ -151,8 +156,8 @@ def test_an_edit_of_labels_csv_is_taken_in_while_the_page_is_open(tmp_path):
 
 def test_new_classes_keep_their_keys(tmp_path):
     with opened(job := Job(tmp_path, labeled=0), goal="find", positive="owl") as page:
-        added = [page.client.post("/secret/class", json={"name": name}) for name in ("dog", "cat", "Dog ", "?", " ")]
-        assert [reply.json and reply.json["added"] for reply in added] == ["dog", "cat", "dog", None, None]
+        added = [page.change("classes", names=[name]) for name in ("dog", "cat", "Dog ", "?", " ")]
+        assert [reply.json and reply.json["added"][0] for reply in added] == ["dog", "cat", "dog", None, None]
     with opened(job) as page:
         assert [each["name"] for each in page.state["classes"]] == ["owl", "dog", "cat"]
     assert job.advise(0)["positive"] == "owl"
@@ -160,7 +165,7 @@ def test_new_classes_keep_their_keys(tmp_path):
 
 def test_a_slip_in_the_class_to_find_is_caught(tmp_path):
     with opened(Job(tmp_path, labeled=0), goal="find", positive="inclde") as page:
-        reply = page.client.post("/secret/class", json={"name": "include"})
+        reply = page.change("classes", names=["include"])
         assert reply.status_code == 400 and "--positive 'include'" in reply.text
 
 
@@ -228,8 +233,8 @@ def test_every_output_has_the_last_answer(tmp_path):
     with opened(job := Job(tmp_path)) as page:
         page.refit()
         [first] = page.answer()
-        downloaded = read_csv(io.BytesIO(page.get("predictions.csv").data)).set_index("tag")
-        assert downloaded["your_label"][first] == job.truth[first]
+        assert exported(page).loc[first, ["pet", "label_source"]].tolist() == [job.truth[first], Source.ANSWER]
+        assert "13 labeled" in page.get("report").text
     assert read_csv(job.out / "predictions.csv").set_index("tag")["your_label"][first] == job.truth[first]
     with opened(job) as page:  # and is stopped before it has fitted anything
         [second] = page.answer()
@@ -246,11 +251,12 @@ def test_the_guess_is_withheld_on_drawn_rows(tmp_path):
         for path in ("guess", "reasons"):
             assert {page.get(path, id=id_, name="cat").status_code for id_ in drawn} == {409}
         assert page.get("guess", id=chosen[0]).json[0]["probability"] >= 0.5
-        listed = {row["id"] for start in (0, 50, 100) for row in page.get("predictions", start=start).json["rows"]}
-        downloaded = read_csv(io.BytesIO(page.get("predictions.csv").data))
-        for table in (downloaded, read_csv(job.out / "predictions.csv")):
-            assert set(table.query("prediction == '' and p_cat == ''")["tag"]) == set(drawn)
-        assert listed == job.truth.keys() - set(drawn) and "probability" not in json.dumps(page.state["row"])
+        rows = page.get("predictions", n=120).json["rows"]
+        assert {row["id"] for row in rows if row["prediction"] is row["probability"] is None} == set(drawn)
+        assert set(exported(page).query("pet == '' and label_probability == ''").index) == set(drawn)
+        assert set(read_csv(job.out / "predictions.csv").query("prediction == '' and p_cat == ''")["tag"]) == set(drawn)
+        by_class = {*page.ids("predictions", name="cat"), *page.ids("predictions", name="dog")}
+        assert by_class == job.truth.keys() - set(drawn) and "probability" not in json.dumps(page.state["row"])
 
 
 @pytest.mark.slow
@@ -269,11 +275,8 @@ def test_the_lists_and_the_reasons(tmp_path):
         wanted = {"name": "dog", "only": "unlabeled", "order": "surest"}
         rows, stored = page.get("predictions", **wanted).json["rows"], read_csv(job.out / "predictions.csv")
         assert sorted(rows, key=lambda row: -row["probability"]) == rows
-        downloaded = read_csv(io.BytesIO(page.get("predictions.csv", **wanted).data))
-        assert (
-            downloaded.sort_values("tag").values.tolist()
-            == stored.query("prediction == 'dog'").query("your_label == ''").values.tolist()
-        )
+        expected = stored.query("prediction == 'dog' and your_label == ''")["tag"].tolist()
+        assert exported(page, list="predictions", **wanted).index.tolist() == expected
         reasons = page.get("reasons", id=rows[0]["id"], name="dog").json
         assert reasons["columns"][0]["name"] == "size" and reasons["columns"][0]["effect"] > 0
         assert [row["said"]["label"] for row in reasons["similar"]] == ["dog"] * 3
@@ -285,10 +288,10 @@ def test_a_new_tag_is_unknown_on_earlier_rows_until_they_are_asked_again(tmp_pat
     with opened(job, killed=True, tags=";") as page:
         page.answer(2)
         page.refit(meanwhile=2)
-        assert ";" in page.client.post("/secret/class", json={"name": "a;b"}).text
-        page.client.post("/secret/class", json={"name": "old"})
+        assert ";" in page.change("classes", names=["a;b"]).text
+        page.change("classes", names=["old"])
         job.truth["00100"] = "cat;old"
-        assert not page.state["last"]["said"]["whole"]
+        assert not page.get("row", id=page.state["last"]["id"]).json["said"]["whole"]
         for _ in range(5):
             page.refit()
             page.answer(8)

@@ -58,7 +58,7 @@ Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="The text enc
 Decimal = Annotated[Mark | None, typer.Option(help="The decimal mark, where the numbers leave it in doubt.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, for scripts.")]
 Label = Annotated[
-    str | None, typer.Option(metavar="COL", help="The column of labels; blank where unlabeled. A table needs it.")
+    str | None, typer.Option(metavar="COL", help="The column of labels, which is blank where a row has none.")
 ]
 Id = Annotated[str | None, typer.Option(metavar="COL", help="The column of ids.  [default: 'id', or else 1, 2, 3...]")]
 Texts = Annotated[list[str] | None, typer.Option(metavar="COL", help="A column of documents. Repeatable.")]
@@ -212,7 +212,6 @@ def label(
     It takes the options of advise and shares its work folder, so either goes on where the other stopped.
     Only this machine can reach the page. Stop with Ctrl-C.
     """
-    _require_label(context)
     folder = _work_folder(context)
     with _running(as_json):
         address = listen(port)

@@ -44,7 +44,7 @@ class Work(NamedTuple):
 
 
 @contextmanager
-def opened(job: Job, progress: Progress) -> Iterator[tuple[Log, Work]]:
+def opened(job: Job, progress: Progress, on_page: bool = False) -> Iterator[tuple[Log, Work]]:
     """The folder is held meanwhile."""
     progress(f"Reading {job.path.name}")
     with locked(job.folder, job.path), closing(Log(job.folder)) as log:
@@ -53,7 +53,8 @@ def opened(job: Job, progress: Progress) -> Iterator[tuple[Log, Work]]:
         job = job._replace(options=in_force(remembered, job.options))
         places = ledger["places"] if ledger else log.records[PLACES]
         reading = job.options._replace(classes=[*job.options.classes, *former_names(log.history)])
-        data = _without_damaged_images(read_dataset(job.path, reading, job.model, _layout(remembered), places), job)
+        data = read_dataset(job.path, reading, job.model, _layout(remembered), places, on_page)
+        data = _without_damaged_images(data, job)
         if ledger:
             log.commit(*formats.migrated(ledger, data.rows.index.tolist()))
         formats.put_away(job.folder)

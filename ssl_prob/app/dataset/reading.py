@@ -16,7 +16,7 @@ from ssl_prob.app.encoders import file_of, files_of, image_columns, is_file
 from ssl_prob.app.options import Options
 from ssl_prob.app.programs import named_columns
 from ssl_prob.errors import routine
-from ssl_prob.features.cells import Names, fold, listed
+from ssl_prob.features.cells import Names, fold, listed, resembles
 from ssl_prob.loop.identity import digests, originals
 from ssl_prob.loop.pool import RowIndex
 from ssl_prob.storage.annotations import read_annotations
@@ -98,9 +98,17 @@ class Dataset:
 
 
 def read_dataset(
-    path: Path, options: Options, model: str = "auto", layout: Layout | None = None, places: Places | None = None
+    path: Path,
+    options: Options,
+    model: str = "auto",
+    layout: Layout | None = None,
+    places: Places | None = None,
+    on_page: bool = False,
 ) -> Dataset:
-    """`layout` and the `places` of a folder's files are those of earlier rounds. What `model` names is used."""
+    """`layout` and the `places` of a folder's files are those of earlier rounds. What `model` names is used.
+
+    The page can ask for the classes, so there a table needs no label column.
+    """
     version = version_of(path)
     file, places = _file(path, options, layout, places or {})
     root = path.absolute() if places else path.absolute().parent
@@ -111,8 +119,8 @@ def read_dataset(
     if is_bibliography(path) and not options.text:
         options = options._replace(text=[name for name in (TITLE, ABSTRACT) if name not in options.ignore])
     label = options.label or "label"
-    if options.classes and find_column(table, label) is None:
-        notes.append(routine(f"{path.name} has no column {label!r}, so it gives no labels."))
+    if (options.classes or on_page) and find_column(table, label) is None:
+        notes.append(_on_no_labels(table, label, path, is_new=not (options.classes or layout)))
         table[label] = ""
     label = require_column(table, label, path, "With no labels yet, add it empty or name each class by --class.")
     ids, numbering = _ids(file, options.id, layout, path, label, notes)
@@ -215,6 +223,21 @@ def numbers(file: Table, numbering: str = POSITIONS) -> pd.Series:
     positions = file.positions.rank().astype(int) if numbering == RANKS else file.positions
     name = "row id" if find_column(file.cells, "id") else "id"
     return positions[file.cells.index].map(str).astype(object).rename(name)
+
+
+def _on_no_labels(table: pd.DataFrame, label: str, path: Path, is_new: bool) -> str:
+    """A name that `is_new` may be a slip, or the user may have forgotten to name a column that is partly filled in."""
+    finding = f"{path.name} has no column {label!r}"
+    meant = [name for name in table if resembles(name, label)] if is_new else []
+    if meant:
+        raise ValueError(
+            f"{finding}. If you meant {meant[0]!r}, say --label {meant[0]!r}. To start with no labels, give --label a "
+            "name that is unlike any column's."
+        )
+    begun = [name for name in table if 0 < (table[name] != "").mean() < 0.5] if is_new else []
+    if begun:
+        return f"{finding}, so it gives no labels. If {begun[0]!r} holds some, start again with --label {begun[0]!r}."
+    return routine(f"{finding}, so it gives no labels.")
 
 
 def _ids(

@@ -9,11 +9,11 @@ from ssl_prob.app.opening import Work
 from ssl_prob.app.options import Progress
 from ssl_prob.app.page.session import Session
 from ssl_prob.app.page.worker import Worker
-from ssl_prob.app.report.answers import Advice
+from ssl_prob.app.report.answers import Advice, counted
 from ssl_prob.app.report.outputs import Outcome, advice_of, answers_digest, predictions_bytes, report_bytes
 from ssl_prob.app.workspace.folder import MODEL, PREDICTIONS, REPORT, write_derived
 from ssl_prob.loop.events import Asked, Id
-from ssl_prob.loop.history import History
+from ssl_prob.loop.history import History, Revision
 
 # A batch spreads its drawn rows through it. If each answer brought a new batch, only first rows would be seen.
 LEAST_USED = 9
@@ -25,6 +25,13 @@ class Refit(NamedTuple):
     advice: Advice
     files: dict[str, bytes | None]
     batch: tuple[Asked, set[Id]] | None  # with the rows that were closed to it
+
+
+class LastFit(NamedTuple):
+    outcome: Outcome
+    advice: Advice
+    number: int  # by which the page tells one from the next
+    revisions: list[Revision]  # of the classes that it knows
 
 
 class Refitting:
@@ -50,23 +57,44 @@ class Refitter:
         self._work = work
         self._worker = worker
         self._closed = False
-        self._tried: int | None = None  # the digest of the answers at the last refit, even if that failed
+        self._tried: tuple[int, list[Revision]] | None = None  # what the last refit was of, even if it failed
         self._writing = threading.Lock()
         self._shown: History | None = None  # by the predictions and the report
         self._batch_at = -LEAST_USED  # in answers, as the pace is
         self._pace = 0
-        self.outcome = memo.recall(work, session.log, up_to_date=False)
-        self.advice = self.outcome and advice_of(work, session.history, self.outcome)
+        history = session.history
+        outcome = memo.recall(work, session.log, up_to_date=False)
+        self._last = outcome and LastFit(outcome, advice_of(work, history, outcome), 1, history.revisions)
         self.n_fits = 0
         self.problems: list[str] = []
 
     @property
     def behind(self) -> bool:
-        return self._tried != answers_digest(self._session.history)
+        return self._tried != _basis(self._session.history)
 
     @property
-    def step(self) -> str:
-        return self._worker.step
+    def last(self) -> LastFit | None:
+        """None if its classes have been changed since, or all the labels that it learned from are gone."""
+        last = self._last
+        history = self._session.history
+        if last is None or last.revisions != history.revisions:
+            return None
+        return last if history.labels or not last.advice["figures_from"] else None
+
+    def settled(self) -> LastFit | None:
+        """The same, once no file is being replaced. The saved model is then this one."""
+        with self._writing:
+            return self.last
+
+    def freshness(self, behind: bool) -> str:
+        """What the figures on the page rest on."""
+        last = self.last
+        if last and not behind and (last.outcome.findings["answers"], last.revisions) == self._tried:
+            return "The figures are up to date."
+        basis = f"The figures are from when you had {counted(last.advice['figures_from'], 'label')}. " if last else ""
+        if behind:
+            return f"{basis}{self._worker.step or 'Starting the model'}…"
+        return f"{basis}The last fit failed. It is tried again after your next answer."
 
     def run(self) -> None:
         while True:
@@ -89,20 +117,22 @@ class Refitter:
                 print(*problems, file=sys.stderr)
         with session.lock:
             self.problems = problems
-            self._tried = answers_digest(history)
+            self._tried = _basis(history) if history.revisions == session.history.revisions else None
             self._pace = max(len(session.history.acted) - len(history.acted), 0)
             self.n_fits += 1
 
     def close(self) -> None:
-        """Answers that came after the last fit go into the predictions and the report as labels."""
+        """Answers that came after the last fit go into the predictions and the report. A void fit's files go."""
         session = self._session
         with session.lock:
             self._closed = True
             session.lock.notify_all()
         self._worker.close()
         with self._writing:
-            if self.outcome and session.history is not self._shown:
-                _, files = _outputs(self._work, session.history, self.outcome)
+            if self._last and session.history is not self._shown:
+                files: dict[str, bytes | None] = dict.fromkeys([PREDICTIONS, REPORT, MODEL])
+                if last := self.last:
+                    _, files = _outputs(self._work, session.history, last.outcome)
                 for warning in write_derived(session.log, files).values():
                     print(warning, file=sys.stderr)
 
@@ -117,9 +147,9 @@ class Refitter:
         """Gives a warning for each file that could not be written."""
         session = self._session
         with session.lock:
-            if self._closed:
-                return []
             history = session.history
+            if self._closed or history.revisions != fitted_to.revisions:  # the next fit will know the new classes
+                return []
             session.commit(history.after(history.setting({"encoder": self._work.job.options.encoder})))
             if refit.batch:
                 session.take_batch(*refit.batch, since=len(fitted_to.events))
@@ -130,9 +160,13 @@ class Refitter:
                 return []
             warnings = write_derived(session.log, refit.files)
             self._shown = shown
-            self.outcome = refit.outcome
-            self.advice = refit.advice
+            number = self._last.number + 1 if self._last else 1
+            self._last = LastFit(refit.outcome, refit.advice, number, fitted_to.revisions)
         return list(warnings.values())
+
+
+def _basis(history: History) -> tuple[int, list[Revision]]:
+    return answers_digest(history), history.revisions
 
 
 def _outputs(work: Work, history: History, outcome: Outcome) -> tuple[Advice, dict[str, bytes | None]]:

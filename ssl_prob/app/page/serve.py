@@ -43,7 +43,7 @@ class Parts(NamedTuple):
 @contextmanager
 def assembled(job: Job, secret: str, progress: Progress, prepare: Callable[[], None]) -> Iterator[Parts]:
     """The work folder is held meanwhile. Each worker begins by calling `prepare`."""
-    with opened(job, progress) as (log, work):
+    with opened(job, progress, on_page=True) as (log, work):
         notes = put_away(log, work.sheets, work.sheets)  # or an old sheet would undo a later correction
         work = work._replace(notes=[*work.notes, *notes], sheets={})
         session = Session(log, work.data, job.by)
@@ -52,7 +52,7 @@ def assembled(job: Job, secret: str, progress: Progress, prepare: Callable[[], N
             closing(Saver(session)) as saver,
             closing(Worker(partial(_off_the_accelerator, prepare), Explainer(work.job, work.data))) as explain,
         ):
-            yield Parts(page_app(secret, session, refitter, saver, explain), saver, refitter)
+            yield Parts(page_app(secret, work, session, refitter, saver, explain), saver, refitter)
 
 
 def _off_the_accelerator(prepare: Callable[[], None]) -> None:

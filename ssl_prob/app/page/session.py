@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ssl_prob.app.dataset.reading import Dataset
+from ssl_prob.app.page.keys import Keys, keys_of
 from ssl_prob.app.workspace.following import class_name, established, in_step, with_classes
 from ssl_prob.app.workspace.log import CELLS, Log
 from ssl_prob.features.cells import fold, listed, resembles, spell
@@ -35,6 +36,7 @@ class Session:
         self.lock = threading.Condition()  # notified of every change
         self._on_screen: str | None = None  # it stays, whatever batch comes
         self._pool = Pool(log.history, data.index, log.history.needed)
+        self._keys: tuple[object, Keys] = None, {}  # with what they were worked out from
 
     @property
     def history(self) -> History:
@@ -43,9 +45,18 @@ class Session:
     @property
     def pool(self) -> Pool:
         history = self.history
-        if self._pool.history is not history:
-            self._pool = Pool(history, self.data.index, history.needed)
-        return self._pool
+        pool = self._pool  # a list is made without the lock
+        if pool.history is not history:
+            pool = self._pool = Pool(history, self.data.index, history.needed)
+        return pool
+
+    @property
+    def keys(self) -> Keys:
+        history = self.history
+        basis = history.classes, history.void, len(history.revisions)
+        if self._keys[0] != basis:
+            self._keys = basis, keys_of(history)
+        return self._keys[1]
 
     @property
     def queue(self) -> list[str]:
@@ -83,6 +94,8 @@ class Session:
             raise Conflict("That row has been answered elsewhere, perhaps in another tab, so this answer is not saved.")
         if names is None and labeled and id_ in self.data.labels:
             raise ValueError(f"This label is from {self.data.name}, so it cannot be skipped. Correct it instead.")
+        if names is None and spell(note) not in ("", history.note(id_)):
+            raise ValueError("A note is kept only with an answer. Give one, or empty the note and then skip.")
         self.commit(history.after([event]), id_)
         if id_ == self._on_screen:
             self._on_screen = None

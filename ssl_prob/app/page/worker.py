@@ -39,6 +39,7 @@ class Worker:
             try:
                 if not (self._process and self._process.is_alive()):
                     self._start()
+                self.step = ""
                 self._pipe.send(arguments)
                 while isinstance(result := self._pipe.recv(), _Step):
                     self.step = result.text

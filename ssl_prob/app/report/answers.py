@@ -69,6 +69,20 @@ def class_table(advice: Advice) -> list[list[str]]:
     return [["Tag" if advice["tags"] else "Class", "Labels", *header], *named]
 
 
+def table_legend(advice: Advice) -> str:
+    """What the columns of `class_table` mean."""
+    if advice["goal"] == "count":
+        return (
+            "In brackets are 90% ranges. Worth is the number of plain random labels that would give so narrow a range. "
+            "Use these counts: adding up the predictions gives others, which are wrong whenever the model is."
+        )
+    noun = "tag" if advice["tags"] else "class"
+    return (
+        f"In brackets are 90% ranges. Precision: of the rows that the model gives this {noun}, the share that have it. "
+        f"Recall: of the rows that have this {noun}, the share that it finds."
+    )
+
+
 def counted(n: int, noun: str = "row") -> str:
     return f"{n:,} {noun}{'s' * (n != 1)}"
 
@@ -157,11 +171,16 @@ def _counts(advice: Advice) -> tuple[str, ...]:
         return "They are all counted", ", ".join(f"{c['labeled']:,} of {c['name']!r}" for c in advice["classes"]) + "."
     if not advice["drawn"]:
         return "Cannot tell yet", f"That takes labels that were drawn at random. The next rows are.{unsaid}"
-    name, count = (entry := counted_class(advice))["name"], entry["count"]
+    rests = f"It rests on {counted(advice['drawn'], 'random label')}, and holds even if the model is wrong."
+    if not has_main_class(advice):
+        widest = max(high - low for low, high in (_whole(entry["count"]) for entry in advice["classes"]))
+        short = f"{len(advice['classes'])} counts, each in a range of at most {counted(widest)}"
+        return short, f"The table has each with its 90% range. {rests}{unsaid}"
+    entry = counted_class(advice)
+    name, count = entry["name"], entry["count"]
     low, high = _whole(count)
     short = f"{low:,} to {high:,}" if advice["drawn"] < FEW_TESTS else f"About {count['estimate']:,.0f}"
     spread = "That is a 90% range." if advice["drawn"] < FEW_TESTS else f"Probably {low:,} to {high:,} (a 90% range)."
-    rests = f"It rests on the labels of {counted(advice['drawn'], 'drawn row')}, and holds even if the model is wrong."
     return f"{short} are {name!r}", f"{spread} {rests}{unsaid}"
 
 
@@ -237,10 +256,14 @@ def _accepted(advice: Advice) -> tuple[str, ...]:
 
 
 def _doubts(advice: Advice) -> tuple[str, ...]:
-    n, disputed, parts = len(queries_of(advice)), advice["disagreements"], []
+    disputed = advice["disagreements"]
+    n_listed = len(queries_of(advice))
+    n_doubted = advice["n_doubtful"]
+    n = n_listed + n_doubted - len(advice["doubtful"])
+    parts = []
     if doubted := advice["doubtful"]:
         shown = (f"id {row['id']} is {row['label']!r} but looks like {row['suggested']!r}" for row in doubted[:SHOWN])
-        parts += [f"The model doubts {len(doubted)}: {_some(shown, len(doubted))}. Such rows are often just hard."]
+        parts += [f"The model doubts {n_doubted:,}: {_some(shown, n_doubted)}. Such rows are often just hard."]
     if open_ := [row for row in disputed if not row["settled"]]:
         shown = (f"for id {row['id']} {said(row)}" for row in open_[:SHOWN])
         parts += [f"People differ on {counted(len(open_))}: {_some(shown, len(open_))}."]
@@ -248,6 +271,8 @@ def _doubts(advice: Advice) -> tuple[str, ...]:
         parts += [f"A second look has settled {counted(settled, 'disagreement')}."]
     if sheet := sheet_named(advice, "second_look"):
         parts.append(f"Write the right class in {sheet}, even if it is the same.")
+        if n > n_listed:
+            parts.append(f"That sheet has the first {n_listed}, and the next one will have more.")
     return counted(n, "label") if n else "None", " ".join(parts)
 
 
@@ -262,6 +287,11 @@ def entry_of(advice: Advice, name: str | None) -> dict[str, Any] | None:
 def most_missed(advice: Advice) -> dict[str, Any] | None:
     known = [entry for entry in advice["classes"] if entry["recall"] and not _is_unknown(entry["recall"])]
     return min(known, key=lambda entry: entry["recall"]["estimate"], default=None)
+
+
+def has_main_class(advice: Advice) -> bool:
+    """Whether one count answers the question. Among many, none may pass for the answer."""
+    return bool(advice["positive"]) or len(advice["classes"]) <= (1 if advice["tags"] else 2)
 
 
 def counted_class(advice: Advice) -> dict[str, Any]:

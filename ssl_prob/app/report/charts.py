@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from ssl_prob.app.dataset.reading import Dataset
-from ssl_prob.app.report.answers import Advice, between, counted_class, entry_of, most_missed
+from ssl_prob.app.report.answers import Advice, between, counted_class, entry_of, has_main_class, most_missed
 from ssl_prob.features.embedded import vectors_of
 from ssl_prob.features.encoder import Matrix, learn_features
 from ssl_prob.features.pretrained.model import Pretrained
@@ -39,7 +39,7 @@ def gauge(advice: Advice) -> Gauge | None:
         return gauge if mark is None else gauge._replace(mark=mark, caption=f"{gauge.caption} The dots mark {meaning}.")
 
     if advice["goal"] == "count":
-        entry = counted_class(advice) if advice["drawn"] and advice["classes"] else None
+        entry = counted_class(advice) if advice["drawn"] and advice["classes"] and has_main_class(advice) else None
         return of(entry["count"], f"The share of {entry['name']!r}", advice["rows"]) if entry else None
     if search := advice["search"]:
         least = search["recall"]["interval"][0]  # the estimate is only the model's guess

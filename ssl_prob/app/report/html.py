@@ -29,7 +29,7 @@ def report_html(
     ids = advice["batch"]["ids"] if answers.sheet_named(advice, "to_label") else []
     stopping = advice["stopping"]
     labels = {id_: label for id_, label in history.labels.items() if id_ in data.index.position}
-    hits = {id_: advice["positive"] in history.type.names_in(label) for id_, label in labels.items()}
+    hits = {id_: advice["positive"] in history.names(id_) for id_ in labels}
     columns = [name for name in data.content if name not in data.ignored][:SHOWN_COLUMNS]
     page = environment.get_template("report.html.jinja").render(
         advice=advice,
@@ -38,6 +38,7 @@ def report_html(
         further=answers.further_answers(advice),
         gauge=charts.gauge(advice),
         table=answers.class_table(advice),
+        legend=answers.table_legend(advice),
         promise=answers.promise(advice),
         warnings=terminal.warnings(advice),
         doubts=second_look.queries_of(advice)[:SHOWN_ROWS],

@@ -30,7 +30,7 @@ def reviewed(
         for id_ in history.disagreements()
         if id_ in data.rows
     ]
-    return {"doubtful": left[:most], "disagreements": disagreements}
+    return {"doubtful": left[:most], "n_doubtful": len(left), "disagreements": disagreements}
 
 
 def queries_of(advice: dict[str, Any]) -> list[Query]:

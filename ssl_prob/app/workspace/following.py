@@ -27,7 +27,7 @@ def follow_input(history: History, data: Dataset, options: Options) -> Intake:
     """A label of the file that contradicts an answer waits for `check_against_input`."""
     before = history
     label = history.options.get("label") or data.label_column
-    if fold(label) != fold(data.label_column):
+    if fold(label) != fold(data.label_column) and (history.answers or not data.labels):
         raise ValueError(f"This work folder was made with --label {label!r}. Use that, or another --out.")
     history = history.after(_change_of_type(history, options.tags or ""))
     stored = options._replace(

@@ -23,6 +23,7 @@ WRITTEN = "written"  # by file: the digest of what was last written there, or re
 LAST = "last"  # "input": its digest; "labels": the number of events that labels.csv shows
 RUN = "run"  # the last one's "model", and the "paths" of its input: from the folder, and in full
 EXPORTS = "exports"  # by the digest of each: its name
+LISTS = "lists"  # by person: the filters of the page's lists, and how far each was read
 Records = Mapping[str, Mapping[str, Any]]
 
 _SCHEMA = f"""

@@ -31,6 +31,7 @@ export function chips(names) {
 
 /** What was said of a row. */
 export function answerChips({ label, names, skipped, whole }) {
-  const remark = skipped ? "skipped" : !whole && "in part";
-  return [...(label === null ? [] : chips(names)), remark && make("span.chip.empty", {}, remark)].filter(Boolean);
+  const remark = skipped ? "skipped" : label !== null && !whole && "incomplete";
+  const given = label === null ? [] : chips(whole || names.length ? names : [label]);
+  return [...given, remark && make("span.chip.empty", {}, remark)].filter(Boolean);
 }

@@ -1,23 +1,26 @@
-// One row and its answer: the next in the queue, or one that a list has opened for correction.
+// One row and its answer: the next in the queue, or one that a list has opened.
 
-import { $, answerChips, chips, make, percent, redraw } from "./dom.js";
-import { get, onState, post, refresh, showAlerts, takeState } from "./server.js";
+import { $, answerChips, chips, counted, make, percent, redraw } from "./dom.js";
+import { save, screenChanged } from "./saving.js";
+import { get, onState, post, showAlerts, state, takeState } from "./server.js";
 
-const KEYS = [..."1234567890"];
+const MOST_WITHOUT_SEARCH = 10;
 const search = $("#class-search");
-let state = null;
-let opened = null; // a row with what is said of it, and the view to go back to
+const note = $("#note");
+let opened = null; // what the address names: {id, from}, with its `row` once that has come
 let shownKey = null;
 let ticked = new Set();
-let saving = false;
+let marked = 0; // the match that Enter takes
 
-const shown = () => opened ?? state.row;
+const shown = () => (opened ? opened.row : state.row);
+const words = (text) => text.toLowerCase().normalize("NFKD").replace(/\p{M}/gu, "").replace(/[\s_./-]+/g, " ").trim();
 
+/** The best match first. */
 function matching() {
-  const typed = search.value.trim().toLowerCase();
-  const rank = (name) => [name === typed, name.startsWith(typed), name.includes(typed)].indexOf(true);
-  const ranked = state.classes.map(({ name }) => [name, rank(name.toLowerCase())]).filter(([, at]) => at >= 0);
-  return ranked.sort((one, other) => one[1] - other[1]).map(([name]) => name);
+  const typed = words(search.value);
+  const rank = (name) => [name === typed, name.startsWith(typed), typed.split(" ").every((word) => name.includes(word))];
+  const ranked = state.classes.map((each) => [each, typed ? rank(words(each.name)).indexOf(true) : 0]);
+  return ranked.filter(([, at]) => at >= 0).sort((one, other) => one[1] - other[1]).map(([each]) => each);
 }
 
 function cellsOf({ id, cells }) {
@@ -33,19 +36,45 @@ function cellsOf({ id, cells }) {
   return [of("image").map(picture), of("text").flatMap(text), of("cell").length > 0 && make("dl", {}, of("cell").map(pair))];
 }
 
-/** A class that is called by a digit gets that key. The others get the rest in turn. */
-function keyed(names) {
-  const free = KEYS.filter((key) => !names.includes(key));
-  return names.map((name) => [name, KEYS.includes(name) ? name : free.shift()]);
+function title(row) {
+  if (!row) return opened ? "Opening the row…" : "Nothing is left to ask";
+  const { label, whole, skipped } = row.said;
+  const why = state.tags ? "Your tags have changed since, so check it." : "That class was split since, so choose again.";
+  const earlier = (label !== null || skipped) && [" · so far: ", ...answerChips(row.said)];
+  return [["Row ", make("bdi", {}, row.id)], earlier, label !== null && !whole && ` ${why}`];
 }
 
-function choice([name, key]) {
-  const pressed = state.tags || opened ? ticked.has(name) : null;
-  const attributes = { "data-key": key, "aria-keyshortcuts": key, "aria-pressed": pressed, onclick: () => choose(name) };
-  return make("button", attributes, make("bdi", {}, name));
+function ending() {
+  if (opened) return [];
+  const skipped = `You skipped ${counted(state.skipped, "row")}. To label those after all, look under Answers.`;
+  return make("p", {}, state.skipped ? skipped : "Every row has a label.", " Export gives you your file with the labels.");
 }
 
-const partial = ({ said }) => said.label !== null && !said.whole;
+function drawChoices(row) {
+  const found = row ? matching() : [];
+  const searching = document.activeElement === search;
+  const focused = $("#choices :focus")?.textContent;
+  const choice = ({ name, key }, i) => {
+    const pressed = state.tags || opened ? ticked.has(name) : null;
+    const attributes = { "data-key": key, "aria-keyshortcuts": key, "aria-pressed": pressed, onclick: () => choose(name) };
+    return make(searching && i === marked ? "button.marked" : "button", attributes, make("bdi", {}, name));
+  };
+  const names = found.map(({ name, key }) => [name, key]);
+  redraw($("#choices"), [names, [...ticked], !!opened, search.value, searching && marked], () =>
+    found.length ? found.map(choice) : search.value && make("p.soft", {}, `No ${state.noun} has such a name.`),
+  );
+  if (focused && state.tags) [...$("#choices").children].find((button) => button.textContent === focused)?.focus();
+}
+
+function drawFirstClasses(row) {
+  const form = $("#first-classes");
+  const due = !!row && state.classes.length < (state.tags ? 1 : 2);
+  const which = state.tags ? "Which tags can a row have?" : `Which ${state.classes.length ? "other " : ""}classes are there?`;
+  $("label", form).textContent = `${which} Write one on each line. You can change them later.`;
+  const appears = due && form.hidden;
+  form.hidden = !due;
+  if (appears && !state.classes.length) $("#first-names").focus();
+}
 
 function draw() {
   const row = shown();
@@ -54,60 +83,56 @@ function draw() {
     shownKey = key;
     ticked = new Set(row?.said.names);
     search.value = "";
+    note.value = row?.said.note ?? "";
+    $("#note-form").hidden = !note.value;
     $("#guess").replaceChildren();
-    $("#row").scrollTop = 0;
+    $("#row").scrollTop = $("#choices").scrollTop = 0;
+    screenChanged();
   }
-  redraw($("#row-title"), [key, row?.said], () =>
-    row ? [opened ? "Correct row " : "Row ", make("bdi", {}, row.id), partial(row) && " was labeled before some tags were added"] : "Nothing is left to label",
-  );
-  redraw($("#cells"), key, () => (row ? cellsOf(row) : make("p", {}, "Every row has a label, or was skipped.")));
-  const noun = state.tags ? "tag" : "class";
-  const names = row ? matching() : [];
-  const focused = $("#choices :focus")?.textContent;
-  redraw($("#choices"), [names, [...ticked], !!opened, !!row], () => {
-    const hint = state.classes.length ? `No ${noun} has such a name.` : `Press N to name your first ${noun}.`;
-    return names.length ? keyed(names).map(choice) : row && make("p.soft", {}, hint);
-  });
-  if (focused && state.tags) [...$("#choices").children].find((button) => button.textContent === focused)?.focus();
-  redraw($("#last"), state.last, (last) => last && ["Saved: row ", make("bdi", {}, last.id), " ", answerChips(last.said)]);
-  for (const span of document.querySelectorAll(".noun")) span.textContent = noun;
+  redraw($("#row-title"), [key, row?.said], () => title(row));
+  redraw($("#cells"), [key, !row && state.skipped], () => (row ? cellsOf(row) : ending()));
+  $("#controls").hidden = !row && !opened;
+  drawFirstClasses(row);
+  drawChoices(row);
   $("#confirm").textContent = ticked.size ? "Save these tags" : "Save with no tag";
-  $("#confirm").hidden = !(state.tags && row);
-  $("#find-class").hidden = !row || state.classes.length <= KEYS.length;
-  $("#controls").hidden = false;
+  $("#confirm").hidden = !(state.tags && row && state.classes.length);
+  $("#find-class").hidden = !row || state.classes.length <= MOST_WITHOUT_SEARCH;
   $("#back").hidden = !opened;
-  $("#undo").hidden = $("#last").hidden = !!opened;
-  $("#undo").disabled = !state.last;
-  $("#skip").disabled = $("#ask-guess").disabled = !row;
+  $("#skip").disabled = $("#ask-guess").disabled = $("#add-note").disabled = !row;
   for (const source of state.upcoming) new Image().src = source;
 }
 
-/** The page moves on only once the answer is on disk. A key pressed before that was not meant for the next row. */
-async function save(path, { id, said }, answer) {
-  if (saving) return;
-  saving = true;
-  try {
-    const next = await post(path, { id, was: said, ...answer });
-    showAlerts("refused");
-    if (opened) close();
-    takeState(next);
-    if (document.activeElement !== search) $("#row").focus({ preventScroll: true });
-  } catch (error) {
-    showAlerts("refused", error.message);
-    if (opened) opened = await get("row", { id: opened.id }).then((row) => ({ ...opened, ...row }), () => opened);
-    await refresh();
-  } finally {
-    saving = false;
-  }
+const focusRow = () => $("#row").focus({ preventScroll: true });
+
+async function answer(given) {
+  const { id, said } = shown();
+  const from = opened;
+  let saved = false;
+  await save("answer", { id, was: said, note: note.value, ...given }, () => {
+    saved = true;
+    if (opened && opened === from) close();
+  });
+  if (!saved && opened && opened === from) await fetchOpened();
+  if (!$("dialog[open]")) focusRow();
 }
 
-const answer = (names) => save("answer", shown(), { names });
-
 function choose(name) {
-  if (!state.tags) return answer([name]);
+  if (!state.tags) return answer({ names: [name] });
   if (!ticked.delete(name)) ticked.add(name);
-  search.value = "";
+  if (search.value || document.activeElement === search) leaveSearch();
   draw();
+}
+
+function leaveSearch() {
+  search.value = "";
+  focusRow();
+  draw();
+}
+
+function mark(index) {
+  marked = index;
+  draw();
+  $("#choices .marked")?.scrollIntoView({ block: "nearest" });
 }
 
 async function showGuess() {
@@ -119,55 +144,76 @@ async function showGuess() {
   if (key === shownKey) $("#guess").replaceChildren(...line.flat());
 }
 
-async function addClass(event) {
+async function addFirstClasses(event) {
   event.preventDefault();
+  const box = $("#first-names");
   try {
-    const next = await post("class", { name: $("#class-name").value });
-    if (next.tags) ticked.add(next.added);
+    const next = await post("classes", { names: box.value.split("\n").filter((name) => name.trim()) });
+    showAlerts("refused");
+    box.value = "";
     takeState(next);
-    $("#new-class").close();
-    $("#row").focus();
+    focusRow();
   } catch (error) {
-    $("#class-problem").textContent = error.message;
+    showAlerts("refused", error.message);
   }
 }
 
-/** Show an answered row, to confirm or correct it. */
-export async function open(id) {
-  opened = { ...(await get("row", { id })), from: location.hash };
-  location.hash = "#correct";
-  draw();
+/** A tag that is added while a row is shown is meant for that row. */
+export function tick(name) {
+  if (state.tags && !$("#label-view").hidden) ticked.add(name);
 }
 
-function close() {
-  location.hash = opened.from;
-  opened = null;
-}
-
-export function enter(view) {
-  if (view !== "correct") opened = null;
+async function fetchOpened() {
+  const wanted = opened;
+  try {
+    wanted.row = await get("row", { id: wanted.id });
+  } catch (error) {
+    showAlerts("refused", error.message);
+  }
   if (state) draw();
 }
 
-$("#confirm").onclick = () => answer(state.classes.map(({ name }) => name).filter((name) => ticked.has(name)));
-$("#skip").onclick = () => save("answer", shown(), { skip: true });
-$("#undo").onclick = () => save("undo", state.last);
+/** Until the list is there, no row is shown, so none can take a key. */
+function close() {
+  opened.row = null;
+  location.hash = opened.from ?? "label";
+}
+
+export function enter(view, query) {
+  opened = view === "row" ? { id: query.get("id") ?? "", from: query.get("from"), row: null } : null;
+  if (state) draw();
+  if (opened) fetchOpened();
+}
+
+$("#confirm").onclick = () => answer({ names: state.classes.map(({ name }) => name).filter((name) => ticked.has(name)) });
+$("#skip").onclick = () => answer({ skip: true });
 $("#ask-guess").onclick = showGuess;
 $("#back").onclick = close;
-$("#new").onclick = () => {
-  $("#class-name").value = search.value;
-  $("#class-problem").textContent = "";
-  $("#new-class").showModal();
+$("#first-classes").onsubmit = addFirstClasses;
+$("#add-note").onclick = () => {
+  $("#note-form").hidden = false;
+  note.focus();
 };
-$("#cancel").onclick = () => $("#new-class").close();
-$("#new-class form").onsubmit = addClass;
-search.oninput = draw;
+$("#note-form").onsubmit = (event) => {
+  event.preventDefault();
+  focusRow();
+};
+search.oninput = search.onfocus = () => mark(0);
+search.onkeydown = (event) => {
+  const step = { ArrowDown: 1, ArrowUp: -1, ArrowRight: 1, ArrowLeft: -1 }[event.key];
+  const editing = /Left|Right/.test(event.key) && (search.selectionStart < search.value.length || (step < 0 && !marked));
+  if (event.key === "Escape") leaveSearch();
+  else if (step && !editing) mark(Math.max(Math.min(marked + step, matching().length - 1), 0));
+  else return;
+  event.preventDefault();
+};
 $("#find-class").onsubmit = (event) => {
   event.preventDefault();
-  if (search.value.trim()) $("#choices button")?.click();
-  else if (state.tags) $("#confirm").click();
+  if (search.value.trim() || marked) $("#choices .marked")?.click();
 };
-onState((next) => {
-  state = next;
+let version = null;
+onState(() => {
+  if (opened?.row && state.version !== version) fetchOpened(); // an undo or a rename may have changed it
+  version = state.version;
   draw();
 });

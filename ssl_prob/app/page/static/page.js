@@ -1,21 +1,27 @@
 // Which view is shown, and the keys. A key presses whichever visible control names it in `data-key`.
 
+import * as classes from "./classes.js";
 import { $ } from "./dom.js";
+import "./export.js";
 import * as labeling from "./labeling.js";
 import * as lists from "./lists.js";
 import "./progress.js";
-import { refresh } from "./server.js";
+import { refresh, state } from "./server.js";
 
 const POLL = 1000; // milliseconds
 
+/** The address says all that is needed to show the same again: `#answers`, or `#row?id=7&from=answers`. */
 function route() {
-  const view = location.hash.slice(1);
+  const [view, query] = location.hash.slice(1).split("?");
   const shown = document.getElementById(`${view}-view`) ?? $("#label-view");
-  for (const section of $("main").children) section.hidden = section !== shown;
-  for (const link of $("nav").children) link.ariaCurrent = `${link.hash}-view` === `#${shown.id}` ? "page" : null;
-  labeling.enter(view);
+  for (const section of document.querySelectorAll("main > section")) section.hidden = section !== shown;
+  for (const link of $("nav").children) link.ariaCurrent = view !== "row" && `${link.hash}-view` === `#${shown.id}` ? "page" : null;
+  $("dialog").close();
+  scrollTo(0, 0);
+  labeling.enter(view, new URLSearchParams(query));
   lists.enter(view);
-  $("#row", shown)?.focus({ preventScroll: true });
+  classes.draw();
+  $(state.classes.length ? "#row" : "#first-names", shown)?.focus({ preventScroll: true });
 }
 
 /** Where the layout gives no Latin letter or digit, as a Hebrew or a French one may not, the key's place counts. */
@@ -26,8 +32,8 @@ function keyOf({ key, code }) {
 
 function press(event) {
   const [key, target] = [keyOf(event), event.target];
-  if (event.ctrlKey || event.metaKey || event.altKey || $("dialog[open]")) return;
-  if (target.matches("input, select")) {
+  if (event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey || $("dialog[open]")) return;
+  if (target.matches("input, select, textarea")) {
     if (key === "Escape") target.blur();
     return;
   }
@@ -35,18 +41,19 @@ function press(event) {
   const control = [...document.querySelectorAll("[data-key]")].find((it) => it.dataset.key === key && it.offsetParent);
   if (!control) return;
   event.preventDefault();
-  if (event.repeat) return; // a key that is held down must not answer rows unseen
   control[control.matches("input") ? "focus" : "click"]();
 }
 
-async function poll() {
-  await refresh();
-  setTimeout(poll, POLL);
-}
+const pause = () => new Promise((resolve) => setTimeout(resolve, POLL));
 
+history.scrollRestoration = "manual"; // a list knows its own place
 for (const control of document.querySelectorAll("[data-key]")) control.ariaKeyShortcuts = control.dataset.key;
+await Promise.all([refresh(), lists.recallPlaces()]);
+while (!state) await pause().then(refresh);
 addEventListener("keydown", press);
 addEventListener("hashchange", route);
 addEventListener("focus", refresh);
 route();
-poll();
+(async () => {
+  for (;;) await pause().then(refresh);
+})();

@@ -14,32 +14,35 @@ export function showAlerts(kind, ...messages) {
 }
 
 /** The reply, or an Error with the server's own words. */
-async function reply(path, options) {
-  let response, text;
+async function reply(path, options, read = (response) => response.json()) {
+  let response, content;
   try {
     response = await fetch(path, options);
-    text = await response.text();
+    content = await (response.ok ? read(response) : response.text());
   } catch {
     response = null;
   }
   const stopped = !response || response.status === 403;
   showAlerts("stopped", ...(stopped ? [STOPPED] : []));
-  if (stopped || !response.ok) throw new Error(stopped ? "ssl-prob label has stopped." : text);
-  return JSON.parse(text);
+  if (stopped || !response.ok) throw new Error(stopped ? "ssl-prob label has stopped." : content);
+  return content;
 }
 
-export const get = (path, query = {}) => reply(`${path}?${new URLSearchParams(query)}`);
+const address = (path, query) => `${path}?${new URLSearchParams(query)}`;
+export const get = (path, query = {}) => reply(address(path, query));
+export const getFile = (path, query) => reply(address(path, query), {}, (response) => response.blob());
 export const post = (path, body) =>
   reply(path, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
 
-let latest = { version: -1 };
+/** How the job stands; null until the first reply. */
+export let state = null;
 const listeners = [];
 export const onState = (listener) => listeners.push(listener);
 
 /** A poll that set out before an answer may arrive after it. */
-export function takeState(state) {
-  if (state.version < latest.version) return;
-  latest = state;
+export function takeState(next) {
+  if (state && next.version < state.version) return;
+  state = next;
   showAlerts("problems", ...state.problems);
   for (const listener of listeners) listener(state);
 }

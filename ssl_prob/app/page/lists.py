@@ -1,0 +1,171 @@
+"""The page's lists of rows: past answers, doubtful labels and predictions."""
+
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ssl_prob.app.dataset.reading import Dataset
+from ssl_prob.app.page.reasons import Reasons
+from ssl_prob.app.page.session import Session
+from ssl_prob.app.page.views import Json, image_sources, said
+from ssl_prob.app.predict import WARNING
+from ssl_prob.app.report import second_look
+from ssl_prob.app.report.outputs import SAFE, UNLIKE
+from ssl_prob.app.sheets.intake import SKIP
+from ssl_prob.app.workspace.following import given
+from ssl_prob.labels.evidence import likelihoods_of
+from ssl_prob.loop.history import History
+from ssl_prob.loop.pool import Pool
+
+PREVIEW = 240  # characters of a row
+BETWEEN = "·"  # the cells of a preview
+
+
+class Filter(NamedTuple):
+    text: str = ""  # to be found in the row as a list shows it, or in any cell
+    name: str = ""  # a class, or SKIP
+    only: str = ""  # of predictions: "unlabeled", "safe" or "unlike"
+    order: str = ""  # of predictions: "surest" or "unsure" first, or else as in the file
+
+
+def previews(session: Session, ids: list[str]) -> list[Json]:
+    data = session.data
+    texts = data.X.attrs["text"]
+
+    def preview(id_: str, cells: pd.Series) -> Json:
+        named = (f"{name}: {value}" for name, value in cells.items() if value and name not in data.images)
+        text = f" {BETWEEN} ".join(filter(None, cells[texts] if texts else named))
+        source = next(iter(image_sources(data, id_).values()), None)
+        return {"id": id_, "preview": text if len(text) <= PREVIEW else f"{text[:PREVIEW]}…", "source": source}
+
+    return [preview(id_, cells) | {"said": said(session, id_)} for id_, cells in data.content.loc[ids].iterrows()]
+
+
+def answered(session: Session, wanted: Filter) -> list[str]:
+    """The latest first, and then the labels of the file."""
+    history = session.history
+    ids = [str(id_) for id_ in {*history.labels, *history.skips} if id_ in session.data.index.position]
+    ids.sort(key=lambda id_: (id_ not in history.skips and not given(history.answers[id_]), -history.acted[id_]))
+    if wanted.name == SKIP:
+        ids = [id_ for id_ in ids if id_ in history.skips and not history.is_labeled(id_)]
+    elif wanted.name:
+        ids = [id_ for id_ in ids if _may_have(history, id_, wanted.name)]
+    return _containing(session, ids, wanted.text)
+
+
+def doubted(session: Session, doubtful: list[Json]) -> dict[str, str]:
+    """Each row's reason, by its id."""
+    queries = second_look.queries_of(second_look.reviewed(doubtful, session.history, session.data, most=None))
+    return {each.id: each.why + (f" It suggests {each.suggested!r}." if each.suggested else "") for each in queries}
+
+
+def predicted(session: Session, predictions: pd.DataFrame | None, wanted: Filter) -> list[str]:
+    """Any row can be found here, with a prediction or without. It goes by the user's label, if it has one."""
+    pool = session.pool
+    table = _figures(session, predictions)
+    kinds = {"unlabeled": pool.unlabeled, "safe": table["safe"], "unlike": table["unlike"]}
+    kept = np.array(kinds.get(wanted.only, np.ones(len(table), bool)))
+    if wanted.name:
+        kept &= _having(pool, table["prediction"], wanted.name)
+    found = table.loc[_containing(session, table.index[kept].tolist(), wanted.text), "probability"]
+    if wanted.order:
+        found = found.sort_values(ascending=wanted.order != "surest", kind="stable")
+    return found.index.tolist()
+
+
+def with_predictions(session: Session, predictions: pd.DataFrame | None, ids: list[str], name: str) -> list[Json]:
+    """`about` is the class or tag that "Why?" explains: the one that the list is cut to, or else the predicted."""
+    pool = session.pool
+    history = pool.history
+    rows = []
+    figures = _figures(session, predictions).loc[ids].to_dict("records")
+    for preview, row, position in zip(previews(session, ids), figures, pool.index.at(ids), strict=True):
+        source = pool.source[position]
+        row["yours"] = history.names(pool.index.ids[source]) if source >= 0 else None
+        row["withheld"] = bool(pool.withheld[position])
+        if row["prediction"]:
+            row["prediction"] = history.type.named_in(row["prediction"])
+            row["about"] = name if f"p_{name}" in getattr(predictions, "columns", ()) else row["about"]
+        else:
+            row |= dict.fromkeys(["prediction", "probability", "about"])
+        rows.append(preview | row)
+    return rows
+
+
+def guess(predictions: pd.DataFrame, id_: str) -> list[Json]:
+    """The likeliest classes first."""
+    p = _probabilities(predictions.loc[[id_]]).iloc[0].astype(float).nlargest(3)
+    return [{"name": name, "probability": chance} for name, chance in p.items()]
+
+
+def reasons(session: Session, id_: str, found: Reasons) -> Json:
+    cells = session.data.content.loc[id_]
+    return {
+        "words": [reason._asdict() for reason in found.words],
+        "columns": [reason._asdict() | {"value": cells.get(reason.name, "")} for reason in found.columns],
+        "similar": previews(session, found.similar),
+    }
+
+
+def _figures(session: Session, predictions: pd.DataFrame | None) -> pd.DataFrame:
+    """For every row. One that has no prediction has an empty cell for it."""
+    columns: dict[str, Any] = {"prediction": "", "probability": np.nan, "about": "", "warning": ""}
+    columns |= {"safe": False, "unlike": False}
+    if predictions is not None:
+        p = _probabilities(predictions)
+        own = predictions.iloc[:, 2:]
+        kind = session.history.type
+        cells = predictions.iloc[:, 1].fillna("").map(str).astype(object)
+        chances = p.to_numpy(float)
+        if not kind.separator:  # with unequal costs, the predicted class need not be the likeliest
+            chances = chances * (p.columns.get_indexer(cells)[:, None] == np.arange(p.shape[1]))
+        columns = {
+            "prediction": cells,
+            "probability": kind.confidence(chances),
+            "about": p.columns[chances.argmax(1)].to_numpy(),
+            "warning": own.get(WARNING, ""),
+            "safe": own[SAFE] == "yes",
+            "unlike": own.get(UNLIKE, "") == "yes",
+        }
+    return pd.DataFrame(columns, session.data.rows.index)
+
+
+def _having(pool: Pool, cells: pd.Series, name: str) -> np.ndarray:
+    """A mask of the rows with this class or tag. The predicted `cells` count only where the user has not spoken."""
+    history, index = pool.history, pool.index
+    has = cells.isin([cell for cell in cells.unique() if cell and name in history.type.named_in(cell)]).to_numpy()
+    key = history.type.key_of(name)
+    spoken = [id_ for id_, label in history.labels.items() if key in label]
+    has = np.where(index.mask(spoken), index.mask(id_ for id_ in spoken if _may_have(history, id_, name)), has)
+    return np.where(pool.unlabeled, has, has[pool.source])
+
+
+def _may_have(history: History, id_: Any, name: str) -> bool:
+    """A row whose class was split is listed under both parts."""
+    if history.is_vague(id_):
+        return name in likelihoods_of(history.labels[id_][history.type.key_of(name)])
+    return name in history.names(id_)
+
+
+def _probabilities(predictions: pd.DataFrame) -> pd.DataFrame:
+    return predictions.iloc[:, 2:].filter(regex="^p_").rename(columns=lambda name: name[2:])
+
+
+def _containing(session: Session, ids: list[str], text: str) -> list[str]:
+    for part in filter(str.strip, text.removesuffix("…").split(BETWEEN)):
+        pattern = r"\s+".join(map(re.escape, part.split()))
+        found = np.zeros(len(ids), bool)
+        for column in _searched(session.data, session.history, ids, named=":" in part, as_row=" " in part.strip()):
+            found |= column.str.contains(pattern, case=False).to_numpy(bool)
+        ids = [id_ for id_, has in zip(ids, found, strict=True) if has]
+    return ids
+
+
+def _searched(data: Dataset, history: History, ids: list[str], named: bool, as_row: bool) -> list[pd.Series]:
+    """The words that a list puts before an id or a cell count only with what follows, or every row would match."""
+    shown_ids = pd.Series([f"Row {id_}" if as_row else id_ for id_ in ids], dtype=object)
+    notes = pd.Series([history.note(id_) if id_ in history.answers else "" for id_ in ids], dtype=object)
+    cells = [f"{name}: " + column if named else column for name, column in data.content.loc[ids].items()]
+    return [shown_ids, notes, *(column.astype(object) for column in cells)]
