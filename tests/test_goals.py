@@ -134,7 +134,7 @@ def test_a_rare_class_leads_the_answer(tmp_path):
     advice = job.advise(4, "--first-labels", "random")
     _, low, high = by_class(advice, "recall")[1]
     assert (advice["rare"], advice["recommendation"]) == ("dog", "go on")
-    assert all(f"It finds {low:.0%} to {high:.0%} of 'dog'" in text for text in words(job))
+    assert all(f"It finds {low:.0%} to {high:.0%} of the 'dog' rows" in text for text in words(job))
 
 
 @pytest.mark.slow

@@ -21,7 +21,7 @@ def answers(advice: Advice) -> tuple[Answer, Answer]:
     question, answer = {
         "classify": ("How good is the classifier?", _tagging if advice["tags"] else _accuracy),
         "count": (f"How many rows {'have each tag' if advice['tags'] else 'are in each class'}?", _counts),
-        "find": (f"How many rows of {advice['positive']!r} are found?", _found),
+        "find": (f"How many rows with the label {advice['positive']!r} have you found?", _found),
     }[advice["goal"]]
     return Answer(question, *answer(advice)), Answer("What should you do next?", *_next(advice))
 
@@ -92,7 +92,7 @@ def _accuracy(advice: Advice) -> tuple[str, ...]:
         have = "Only one class has labels" if advice["labeled"] else "No row is labeled"
         return "Cannot tell yet", f"{have}. A classifier needs labeled rows of at least two classes."
     if (accuracy := advice["accuracy"]) is None:
-        return "Cannot tell yet", f"That takes labels that were drawn at random. {_drawn_next(advice)}"
+        return "Cannot tell yet", f"That takes labels of rows that were drawn at random. {_drawn_next(advice)}"
     estimate, (low, high), n = accuracy["estimate"], accuracy["interval"], accuracy["n_rows"]
     if n < FEW_TESTS or estimate >= 0.995:  # one figure would claim too much
         short, detail = f"{low:.0%} to {high:.0%} right", "That is a 90% range."
@@ -102,11 +102,11 @@ def _accuracy(advice: Advice) -> tuple[str, ...]:
         short += f", against {accuracy['baseline']:.0%} by guessing"
     if rare := entry_of(advice, advice["rare"]):  # the overall figure would hide it
         name, detail = repr(rare["name"]), f"Over all classes it is {low:.0%} to {high:.0%} right (a 90% range)."
-        short = f"It finds {between(rare['recall'])} of {name}"
+        short = f"It finds {between(rare['recall'])} of the {name} rows"
         if _is_unknown(rare["recall"]):
             short, detail = f"Cannot tell yet for {name}", f"No row that was drawn at random has that class. {detail}"
         elif not _is_unknown(rare["precision"]):
-            detail = f"Of the rows that it calls {name}, {between(rare['precision'])} are. {detail}"
+            detail = f"When it says {name}, it is right {between(rare['precision'])} of the time. {detail}"
     if accuracy["baseline"] is not None:
         detail += f" Always guessing the commonest class gets {accuracy['baseline']:.0%}."
     detail += f" Measured on {counted(n, 'random label')}, each hidden from the fit that predicted it."
@@ -118,17 +118,17 @@ def _accuracy(advice: Advice) -> tuple[str, ...]:
 
 
 def _drawn_next(advice: Advice) -> str:
-    return "The rows that are new are drawn first." if advice["drawn"] else "Some of the next rows are."
+    return "The new rows will be drawn first." if advice["drawn"] else "The next rows include some."
 
 
 def _tagging(advice: Advice) -> tuple[str, ...]:
     if advice["model"] is None:
         return "Cannot tell yet", "A classifier needs a row with a tag, and a row without it."
     if not (worst := most_missed(advice)):
-        return "Cannot tell yet", "That takes rows with tags that were drawn at random. Some of the next rows are."
-    detail = f"That is the tag that it misses most, with a 90% range from {counted(advice['drawn'], 'drawn row')}."
+        return "Cannot tell yet", "That takes labels of rows that were drawn at random. The next rows include some."
+    detail = f"That is the tag that it misses most, with a 90% range from {counted(advice['drawn'], 'random label')}."
     return (
-        f"It finds {between(worst['recall'])} of {worst['name']!r}",
+        f"It finds {between(worst['recall'])} of the {worst['name']!r} rows",
         f"{detail} {_assumption(advice) * advice['assumes_random']}".strip(),
     )
 
@@ -144,7 +144,7 @@ def _value(advice: Advice) -> tuple[str, ...]:
     if (value := advice["value"]) is None:
         return "Cannot tell yet", "That takes a classifier, and a few labels of each class to test it on."
     if value["gain"] is None:
-        return "Cannot tell yet", "That takes labels that were drawn at random."
+        return "Cannot tell yet", "That takes labels of rows that were drawn at random."
     if advice["kind"] == "discriminative":
         return "Not with this model", "It learns from labeled rows alone."
     low, high = (100 * end for end in value["interval"])
@@ -168,9 +168,9 @@ def _counts(advice: Advice) -> tuple[str, ...]:
             "the model. If they were drawn at random, say --first-labels random, and they count too."
         )
     if not advice["unlabeled"]:
-        return "They are all counted", ", ".join(f"{c['labeled']:,} of {c['name']!r}" for c in advice["classes"]) + "."
+        return "They are all counted", ", ".join(f"{c['name']!r}: {c['labeled']:,}" for c in advice["classes"]) + "."
     if not advice["drawn"]:
-        return "Cannot tell yet", f"That takes labels that were drawn at random. The next rows are.{unsaid}"
+        return "Cannot tell yet", f"That takes labels of rows that were drawn at random, as the next ones are.{unsaid}"
     rests = f"It rests on {counted(advice['drawn'], 'random label')}, and holds even if the model is wrong."
     if not has_main_class(advice):
         widest = max(high - low for low, high in (_whole(entry["count"]) for entry in advice["classes"]))
@@ -186,14 +186,14 @@ def _counts(advice: Advice) -> tuple[str, ...]:
 
 def _worth(advice: Advice) -> tuple[str, ...]:
     if not advice["drawn"] or not (worth := (entry := counted_class(advice))["count"]["worth"]):
-        return "Cannot tell yet", "That takes a count with a range."
+        return "Cannot tell yet", "That takes a count, and so more random labels."
     detail = (
         f"With no model, it takes {worth:,.0f} labels of plain random rows to count {entry['name']!r} so closely. "
-        f"You labeled {counted(advice['drawn'], 'drawn row')}, and {advice['labeled']:,} in all."
+        f"You have {counted(advice['drawn'], 'random label')}, and {advice['labeled']:,} labels in all."
     )
     if round(worth) <= advice["drawn"]:
-        return "No labels saved so far", detail
-    return f"{advice['drawn']:,} labels count as {worth:,.0f}", detail
+        return "It has spared you no labels so far", detail
+    return f"{advice['drawn']:,} labels are as good as {worth:,.0f} without it", detail
 
 
 def _found(advice: Advice) -> tuple[str, ...]:
@@ -206,13 +206,16 @@ def _found(advice: Advice) -> tuple[str, ...]:
             else ("None", f"{read} Check that --positive is spelled right.", "bad")
         )
     if not found:
-        return "None yet", f"{read} If you know of one, label it in your file: the search can then look for its like."
+        return (
+            "None yet",
+            f"{read} If you know of one, label it, in your file or on the page: the search can then look for similar rows.",
+        )
     most, least = _whole(remaining)[1], math.floor(100 * advice["search"]["recall"]["interval"][0] + 1e-9)
-    detail = f"{read} labels.csv lists the finds."
+    detail = f"{read} An export lists what you found."
     if advice["model"] and most:
-        detail += f" The model guesses that {remaining['estimate']:,.0f} more remain, and may be far off."
+        detail += f" The model guesses that {remaining['estimate']:,.0f} more remain. That guess may be far off."
     if most >= advice["unlabeled"]:
-        return f"{found:,} so far", f"{detail} It is too early for a figure that can be relied on."
+        return f"{found:,} so far", f"{detail} It is too early to say for sure how many remain."
     detail += f" With 90% confidence at most {most:,} remain, so you have at least {least}% of all."
     if advice["goal_met"] and least >= math.floor(100 * advice["target_recall"] + 1e-9):
         return f"{found:,}, at least {least}% of all", detail, "good"

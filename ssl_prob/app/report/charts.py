@@ -36,7 +36,11 @@ def gauge(advice: Advice) -> Gauge | None:
         return Gauge(estimate and estimate / total, low / total, high / total, None, caption)
 
     def marked(gauge: Gauge, mark: float | None, meaning: str) -> Gauge:
-        return gauge if mark is None else gauge._replace(mark=mark, caption=f"{gauge.caption} The dots mark {meaning}.")
+        return (
+            gauge
+            if mark is None
+            else gauge._replace(mark=mark, caption=f"{gauge.caption} The dotted line is {meaning}.")
+        )
 
     if advice["goal"] == "count":
         entry = counted_class(advice) if advice["drawn"] and advice["classes"] and has_main_class(advice) else None

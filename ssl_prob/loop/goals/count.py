@@ -28,7 +28,7 @@ def verdict(state: State) -> Verdict:
     k = int(excess.argmax())
     widest = f"{state.history.type.noun} {state.history.classes[k]!r} has {low[k]:,.0f} to {high[k]:,.0f} rows"
     if excess[k] > 1:
-        return Verdict(False, f"The {widest}. That is wider than {margin[k]:,.0f} rows either way.")
+        return Verdict(False, f"The {widest}. The goal is to know that within {margin[k]:,.0f} rows either way.")
     return Verdict(True, f"The counts are narrow enough: the {widest}, within {margin[k]:,.0f} either way.")
 
 
