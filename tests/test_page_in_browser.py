@@ -181,7 +181,7 @@ def test_a_table_from_no_labels_to_an_export(tmp_path, visit):
         assert {id_ for id_ in early if truth[id_] != "cat"} <= set(late)  # they were drawn, so they are asked again
         server.caught_up()
         expect(tab.locator("#fitting")).to_have_text("The figures are up to date.")
-        expect(tab.locator("#counts dt")).to_have_text(["cat", "dog", "fox"])
+        expect(tab.locator("#counts dt")).to_have_text(list(keys))
         with tab.context.expect_page() as report:
             click(tab, "Report", "link")
         expect(report.value.locator("#classes tr")).to_have_count(4)

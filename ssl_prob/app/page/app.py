@@ -62,10 +62,10 @@ def page_app(
         last = refitter.last
         behind = refitter.behind
         return views.labeling(session) | {
-            "progress": last and views.progress(last.advice),
+            "progress": last and views.progress(last.advice, session.keys),
             "model": last.number if last else 0,
-            "predicts": bool(last) and last.outcome.predictions is not None,
-            "unlike": bool(last and last.advice.get("new_rows")),
+            "predicts": last is not None and last.outcome.predictions is not None,
+            "unlike": bool(last and last.advice["new_rows"]),
             "formats": formats,
             "fits": refitter.n_fits,
             "fitting": behind,

@@ -5,6 +5,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from ssl_prob.app.dataset.reading import Dataset
+from ssl_prob.app.page.keys import Keys
 from ssl_prob.app.page.session import Session
 from ssl_prob.app.report import answers, charts, terminal
 from ssl_prob.app.report.answers import Advice
@@ -78,15 +79,16 @@ def act_in_words(session: Session, act: int) -> str:
     return f"you {described(change)}."
 
 
-def progress(advice: Advice) -> Json:
+def progress(advice: Advice, keys: Keys) -> Json:
     gauge = charts.gauge(advice)
     table = answers.class_table(advice)
+    counts = {name: rows for name, _, rows, *_ in table[1:] if advice["goal"] == "count"}
     return {
         "answer": answers.answers(advice)[0]._asdict(),
         "gauge": gauge and gauge._asdict(),
         "table": table,
         "legend": answers.table_legend(advice),
-        "counts": [[name, rows] for name, _, rows, *_ in table[1:]] if advice["goal"] == "count" else [],
+        "counts": [[name, counts[name]] for name in keys if name in counts],
         "stop": advice["recommendation"] == "stop",
         "met": advice["goal_met"],
         "more": advice["more_labels"],

@@ -208,7 +208,7 @@ def _found(advice: Advice) -> tuple[str, ...]:
     if not found:
         return (
             "None yet",
-            f"{read} If you know of one, label it, in your file or on the page: the search can then look for similar rows.",
+            f"{read} If you know of one, label it in your file or on the page. Similar rows then come first.",
         )
     most, least = _whole(remaining)[1], math.floor(100 * advice["search"]["recall"]["interval"][0] + 1e-9)
     detail = f"{read} An export lists what you found."
