@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from ssl_prob.app.page.address import listen
 
@@ -49,14 +50,15 @@ class Origin(StrEnum):
 File = Annotated[
     Path,
     typer.Argument(
-        metavar="FILE", help="A CSV, TSV, Excel, Parquet or JSON table, or a folder of text files or images."
+        metavar="FILE",
+        help="A CSV, TSV, Excel, Parquet or JSON table, a RIS file, or a folder of text files or images.",
     ),
 ]
 Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="The text encoding of FILE.  [default: UTF-8]")]
 Decimal = Annotated[Mark | None, typer.Option(help="The decimal mark, where the numbers leave it in doubt.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, for scripts.")]
 Label = Annotated[
-    str | None, typer.Option(metavar="COL", help="The column of labels; blank where unlabeled. A table needs it.")
+    str | None, typer.Option(metavar="COL", help="The column of labels, which is blank where a row has none.")
 ]
 Id = Annotated[str | None, typer.Option(metavar="COL", help="The column of ids.  [default: 'id', or else 1, 2, 3...]")]
 Texts = Annotated[list[str] | None, typer.Option(metavar="COL", help="A column of documents. Repeatable.")]
@@ -99,6 +101,28 @@ Encoder = Annotated[
 Tags = Annotated[
     str | None, typer.Option(metavar="SEPARATOR", help="A row has any number of tags, with this mark between them.")
 ]
+ErrorCosts = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--error-cost",
+        metavar="TRUE PREDICTED COST",
+        help="What it costs to predict PREDICTED for a row of class TRUE. Other errors cost 1. Repeatable.",
+    ),
+]
+
+
+class _WithTriples(TyperCommand):
+    """Typer has no option that both repeats and takes three values, so each value is passed as one of its own."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        words = iter(args)
+        for word in words:
+            if word != "--error-cost":
+                spread.append(word)
+                continue
+            spread += [f"{word}={next(words, '')}" for _ in range(3)]
+        return super().parse_args(ctx, spread)
 
 
 @app.command()
@@ -110,7 +134,7 @@ def demo() -> None:
     run()
 
 
-@app.command()
+@app.command(cls=_WithTriples)
 def advise(
     context: typer.Context,
     file: File,
@@ -135,6 +159,7 @@ def advise(
     by: By = "",
     encoder: Encoder = None,
     tags: Tags = None,
+    error_costs: ErrorCosts = None,
 ) -> None:
     """Say how near the goal is, and ask for more labels.
 
@@ -151,7 +176,7 @@ def advise(
     print(json.dumps(advice, allow_nan=False) if as_json else terminal_text(advice))
 
 
-@app.command()
+@app.command(cls=_WithTriples)
 def label(
     context: typer.Context,
     file: File,
@@ -176,6 +201,7 @@ def label(
     by: By = "",
     encoder: Encoder = None,
     tags: Tags = None,
+    error_costs: ErrorCosts = None,
     port: Annotated[
         int, typer.Option(metavar="N", min=0, max=65535, help="The port.  [default: a free one]", show_default=False)
     ] = 0,
@@ -186,7 +212,6 @@ def label(
     It takes the options of advise and shares its work folder, so either goes on where the other stopped.
     Only this machine can reach the page. Stop with Ctrl-C.
     """
-    _require_label(context)
     folder = _work_folder(context)
     with _running(as_json):
         address = listen(port)
@@ -246,12 +271,67 @@ def predict(
         typer.echo(predictions_csv(predictions), nl=False)
 
 
+@app.command()
+def export(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A work folder.")],
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help="The new file: .csv, .tsv, .xlsx, .parquet, .jsonl, .json or .ris.")
+    ],
+    only: Annotated[str | None, typer.Option(metavar="NAME", help="Only the rows of this class or tag.")] = None,
+    labeled_only: Annotated[
+        bool, typer.Option("--labeled-only", help="Only the rows that have a label, and no predictions.")
+    ] = False,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME|FILE.py:FUNCTION", help="The model that predicts.  [default: the last]")
+    ] = None,
+    encoder: Annotated[
+        str | None, typer.Option(metavar="FILE.py:FUNCTION", help="The job's encoder, if that is a function.")
+    ] = None,
+    by: By = "",
+    as_json: Json = False,
+) -> None:
+    """Write a copy of your file with the labels filled in.
+
+    Your label always beats the model's. The column label_source says whose each one is.
+    """
+    _prepare_process()
+    with _running(as_json) as progress:
+        from ssl_prob.app.export.command import Request, export_folder, export_text
+
+        summary = export_folder(Request(folder, out, only, labeled_only, model, encoder, by.strip()), progress)
+    print(json.dumps(summary) if as_json else export_text(summary))
+
+
+@app.command("classes")
+def edit_classes(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A work folder.")],
+    rename: Annotated[
+        tuple[str, str] | None, typer.Option(metavar="OLD NEW", help="Rename a class. If NEW is one, merge the two.")
+    ] = None,
+    split: Annotated[
+        tuple[str, str] | None, typer.Option(metavar="OLD NEW", help="Split NEW off OLD, and ask for its rows again.")
+    ] = None,
+    remove: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Remove a class, and withdraw its answers.")
+    ] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Take back the last of those changes.")] = False,
+    by: By = "",
+    as_json: Json = False,
+) -> None:
+    """List the classes or tags of a work folder, or change them."""
+    with _running(as_json):
+        from ssl_prob.app.classes import Request, change_classes, classes_text
+
+        outcome = change_classes(folder, Request(rename, split, remove, undo, by.strip()))
+    print(json.dumps(outcome) if as_json else classes_text(outcome))
+
+
 def _job(context: typer.Context) -> "Job":
     """From the options that `advise` and `label` share."""
     from ssl_prob.app.opening import Job
-    from ssl_prob.app.options import Options
+    from ssl_prob.app.options import Options, error_costs_of
 
-    given = context.params
+    given: dict[str, Any] = context.params | {"error_costs": error_costs_of(context.params["error_costs"] or ())}
     options = Options(**{name: given[name] for name in Options._fields if given[name] is not None})
     folder = _work_folder(context)
     return Job(
@@ -269,6 +349,7 @@ def _require_label(context: typer.Context) -> None:
     if (
         context.params["label"] is None
         and Path(context.params["file"]).is_file()
+        and Path(context.params["file"]).suffix.lower() != ".ris"
         and not _work_folder(context).is_dir()
     ):
         raise typer.BadParameter("A table needs the name of its column of labels.", param_hint="--label")

@@ -1,7 +1,8 @@
 """Open a work folder on the input as it is now, and take in its answers. From then on they are safe, whatever fails."""
 
+import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,8 +13,8 @@ from ssl_prob.app.options import Options, Progress, in_force
 from ssl_prob.app.sheets.exchange import Sheets, take_in
 from ssl_prob.app.workspace import formats
 from ssl_prob.app.workspace.folder import SOUND_IMAGES, locked
-from ssl_prob.app.workspace.following import check_positive, established, follow_input
-from ssl_prob.app.workspace.log import LAST, PLACES, Log
+from ssl_prob.app.workspace.following import check_costs, check_positive, established, follow_input, former_names
+from ssl_prob.app.workspace.log import LAST, PLACES, RUN, Log
 from ssl_prob.errors import routine
 from ssl_prob.features.cells import listed
 from ssl_prob.loop.history import History
@@ -43,7 +44,7 @@ class Work(NamedTuple):
 
 
 @contextmanager
-def opened(job: Job, progress: Progress) -> Iterator[tuple[Log, Work]]:
+def opened(job: Job, progress: Progress, on_page: bool = False) -> Iterator[tuple[Log, Work]]:
     """The folder is held meanwhile."""
     progress(f"Reading {job.path.name}")
     with locked(job.folder, job.path), closing(Log(job.folder)) as log:
@@ -51,26 +52,39 @@ def opened(job: Job, progress: Progress) -> Iterator[tuple[Log, Work]]:
         remembered = formats.options_of(ledger) if ledger else log.history.options
         job = job._replace(options=in_force(remembered, job.options))
         places = ledger["places"] if ledger else log.records[PLACES]
-        data = _without_damaged_images(read_dataset(job.path, job.options, job.model, _layout(remembered), places), job)
+        reading = job.options._replace(classes=[*job.options.classes, *former_names(log.history)])
+        data = read_dataset(job.path, reading, job.model, _layout(remembered), places, on_page)
+        data = _without_damaged_images(data, job)
         if ledger:
             log.commit(*formats.migrated(ledger, data.rows.index.tolist()))
         formats.put_away(job.folder)
         before = log.history
         history, _, notes = follow_input(before, data, job.options)
-        _check_positive(history, data)  # a slip must not be remembered
+        _check_names(history, data)  # a slip must not be remembered
         if log.records[LAST].get("input", data.digest) != data.digest or _file_labels_differ(before, history):
             notes.insert(0, routine(f"{data.name} has changed since the last round."))
         more_notes, sheets = take_in(log, history, data, job.accept_changes, job.by)
-        _check_positive(log.history, data)
+        _check_names(log.history, data)
+        log.commit(records={RUN: {"model": job.model, "paths": _paths(job)}})
         yield log, Work(job, data, before, [*data.notes, *notes, *more_notes], sheets)
+
+
+def _paths(job: Job) -> list[str]:
+    """The first finds the input once both have been moved or copied, the second once the folder alone has."""
+    path = job.path.parent.resolve() / job.path.name  # a link keeps its name, which gives the format
+    with suppress(ValueError):  # on another drive
+        return [Path(os.path.relpath(path, job.folder.resolve())).as_posix(), str(path)]
+    return [str(path)]
 
 
 def _layout(remembered: dict[str, Any]) -> Layout | None:
     return Layout(*(remembered[name] for name in Layout._fields)) if "id_column" in remembered else None
 
 
-def _check_positive(history: History, data: Dataset) -> None:
-    check_positive(history.options.get("positive"), established(history, data), history.type.plural)
+def _check_names(history: History, data: Dataset) -> None:
+    known = established(history, data)
+    check_positive(history.options.get("positive"), known, history.type.plural)
+    check_costs(history, known)
 
 
 def _file_labels_differ(before: History, history: History) -> bool:

@@ -6,20 +6,24 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
+from scipy.stats import hypergeom
 
 from ssl_prob.ensemble.tags import TagsFit, for_each
 from ssl_prob.estimation.draws import Range, Sample, class_totals
-from ssl_prob.inference.calibration import Calibration, calibration_of
+from ssl_prob.inference.calibration import Calibration, calibration_of, decided
 from ssl_prob.inference.protocol import Fitted
 from ssl_prob.labels.evidence import Name
 from ssl_prob.labels.types import CLASS, Question
+from ssl_prob.loop.costs import cost_matrix
 from ssl_prob.loop.events import Event, OptionSet
 from ssl_prob.loop.history import History
 from ssl_prob.loop.learned import Data, Learned
+from ssl_prob.loop.new_rows import NewRows, new_rows_of
 from ssl_prob.loop.pool import Pool
 from ssl_prob.loop.sample import Design, design_of, n_labeled, sample_of
 
 T = TypeVar("T")
+OVERLOOKED = 0.05  # the chance below which it is no accident that no earlier draw had a class
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,16 +59,23 @@ class QuestionState:
         return ~self.pool.index.mask([*asked, *history.options.get("random_rows", ())])
 
     @cached_property
+    def costs(self) -> np.ndarray | None:
+        """Of errors, true class by predicted class; None if they are equal."""
+        return cost_matrix(self.pool.history.options.get("error_costs", ()), self.question.values)
+
+    @cached_property
     def calibration(self) -> Calibration:
         rows = self.learned.labeled
-        return calibration_of(self.learned.p[rows], self.learned.codes[rows], self.picked[rows], self.learned.p)
+        found = calibration_of(self.learned.p[rows], self.learned.codes[rows], self.picked[rows], self.learned.p)
+        return replace(found, costs=self.costs)
 
     @cached_property
     def fit(self) -> Fitted:
         """Until two classes have labels, nothing tells the rows apart, and all get the labels' shares."""
         if not self.learned.can_fit:
             return replace(self.learned.fit, calibration=Calibration(0.0, np.log(self.learned.tally + 0.5)))
-        if self.picked[self.learned.labeled].any():
+        # Unequal costs make the size of a probability matter, and not only which is largest.
+        if self.costs is not None or self.picked[self.learned.labeled].any():
             return replace(self.learned.fit, calibration=self.calibration)
         return self.learned.fit
 
@@ -74,6 +85,17 @@ class QuestionState:
         if self.learned.can_fit:
             return self.calibration(self.learned.p)[self.source]
         return np.tile(self.learned.tally / max(self.learned.tally.sum(), 1), (len(self.pool.index), 1))
+
+    @cached_property
+    def said(self) -> np.ndarray:
+        """The class that each row is predicted to have, by `p`."""
+        return decided(self.calibration if self.learned.can_fit else None, self.p)
+
+    @cached_property
+    def expected_cost(self) -> np.ndarray:
+        """Of each row's prediction, where errors differ in cost."""
+        assert self.costs is not None
+        return (self.p @ self.costs).min(1)
 
     @cached_property
     def sample(self) -> Sample | None:
@@ -89,9 +111,27 @@ class QuestionState:
         return (self.sample.row_weights()[0] if self.sample else 0.0) * (self.codes < 0)
 
     @cached_property
+    def overlooked(self) -> dict[int, np.ndarray]:
+        """For each late class that earlier draws must have met: the rows that were answered without it."""
+        history, index = self.pool.history, self.pool.index
+        rows = self.design.sample.rows
+        rows = np.unique(rows[self.design.sample.drawn(self.codes >= 0)])
+        found = {}
+        for k, name in enumerate(self.question.values if self.question.key == CLASS else ()):
+            if not (came := history.added_at.get(name)):
+                continue
+            early = index.mask(row for row, number in history.acted.items() if number < came)[self.source]
+            n_hits = np.sum(self.codes[rows] == k)
+            if n_hits and hypergeom.pmf(0, len(rows), n_hits, early[rows].sum()) < OVERLOOKED:
+                found[k] = early
+        return found
+
+    @cached_property
     def counts(self) -> Range:
         """While only one class is named, a second stands in for those that the unlabeled rows may have."""
         likelihood = self.learned.likelihood[self.source]
+        for k, early in self.overlooked.items():
+            likelihood[early, k] = 1.0
         n_classes = likelihood.shape[1]
         if n_classes >= 2:
             return class_totals(self.sample, likelihood, self.p)
@@ -132,6 +172,15 @@ class State:
     @cached_property
     def design(self) -> Design:
         return design_of(self.history, self.data.index)
+
+    @cached_property
+    def new_rows(self) -> NewRows | None:
+        return new_rows_of(self.history, self.data, self.design.arrived) if len(self.history.changes) > 1 else None
+
+    @cached_property
+    def unlike(self) -> np.ndarray:
+        """A mask of the new rows that are unlike any labeled row."""
+        return np.isin(np.arange(len(self.data.index)), self.new_rows.unlike if self.new_rows else [])
 
     @cached_property
     def questions(self) -> dict[Name, QuestionState]:

@@ -12,7 +12,8 @@ import pandas as pd
 from ssl_prob.api.value import Value, spelled, tags_value, value_in
 from ssl_prob.api.value_input import value_input
 from ssl_prob.ensemble.tags import with_their_tags
-from ssl_prob.errors import note
+from ssl_prob.errors import note, topic_of
+from ssl_prob.estimation import baseline
 from ssl_prob.estimation.accuracy import Accuracy
 from ssl_prob.estimation.draws import Range, worth
 from ssl_prob.estimation.stopping import ALL_LABELED, Verdict, stopping
@@ -22,6 +23,7 @@ from ssl_prob.labels.types import CLASS
 from ssl_prob.loop import figures
 from ssl_prob.loop.doubts import disagreements_of, doubts_of
 from ssl_prob.loop.goals import GOALS, classify, find
+from ssl_prob.loop.new_rows import NewRows, described
 from ssl_prob.loop.state import QuestionState, State
 from ssl_prob.runtime.precision import in_float64
 
@@ -46,7 +48,18 @@ class Status:
 
     @property
     def reason(self) -> str:
-        return self._verdict.reason
+        more = f" It may take about {self.more_labels:,} more labels." if self.more_labels else ""
+        return self._verdict.reason + more
+
+    @cached_property
+    def more_labels(self) -> int | None:
+        """A rough forecast of the labels that the goal still takes; None if it is met, or too early to say."""
+        state = self._state.proven
+        goal = GOALS[state.goal]
+        more = None if self.stop or (state.pool.skipped.any() and goal.is_barred(state)) else goal.more_labels(state)
+        if more is None:
+            return None
+        return min(int(float(f"{max(more, 10):.2g}")), int(np.sum(state.pool.unlabeled & ~state.pool.skipped))) or None
 
     @property
     def n_labeled(self) -> int:
@@ -113,6 +126,11 @@ class Status:
         return None if own is None or k is None else own.question.names[k]
 
     @property
+    def new_rows(self) -> NewRows | None:
+        """The `rows` that were added last, whether they `differ`, and those `unlike` any labeled row; or None."""
+        return self._state.new_rows
+
+    @property
     def doubtful(self) -> np.ndarray:
         """The positions of the labeled rows, the likeliest to be wrong first."""
         return self.doubts.index.to_numpy()
@@ -175,6 +193,8 @@ class Status:
         state = self._state
         if self.assumed:
             yield note("assumed random", "These figures assume that the first labels are a random sample.")
+        if state.new_rows:
+            yield described(state.new_rows)
         if state.goal != "find":
             yield from with_their_tags({key: list(_on_the_draws(own)) for key, own in state.questions.items()})
         if disputed := self.disagreements["row"].nunique():
@@ -227,6 +247,8 @@ def _value(own: QuestionState, proven: QuestionState) -> Value:
     random = own.pool.index.mask(draw.row for draw in own.design.draws if draw.uniform)
     case = value_input(own.fit, own.learned.data.shared, own.learned.targets, random)
     found = value_in(case._replace(assumed=own is not proven))
+    if own.costs is not None:  # those notes are about the likeliest class, which is then not what is predicted
+        found = replace(found, notes=tuple(text for text in found.notes if topic_of(text) not in baseline.TOPICS))
     advice = classify.verdict_on([proven]) if own.pool.unlabeled.any() else ALL_LABELED
     measured = figures.performance(own)
     curve = measured.accuracy if measured and found.accuracy else None
@@ -241,7 +263,7 @@ def _value(own: QuestionState, proven: QuestionState) -> Value:
         lines = zip(own.fit.classes.tolist(), np.transpose(shares).tolist(), sizes, strict=True)
         return {name: Accuracy(estimate, (low, high), n) for name, (estimate, low, high), n in lines if n}
 
-    precision = by_class(figures.precision(own), own.p.argmax(1))
+    precision = by_class(figures.precision(own), own.said)
     recall = by_class(figures.recall(own), own.codes)
     return replace(found, accuracy=measured.accuracy, baseline=measured.baseline, precision=precision, recall=recall)
 
@@ -250,6 +272,13 @@ def _on_the_draws(own: QuestionState) -> Iterator[str]:
     if own.sample is None:
         yield note("no draws", "No drawn row has a label yet, so the counts are the model's guess.")
         return
+    for k in own.overlooked:
+        name = own.question.names[k]
+        finding = (
+            f"No row that was drawn before {name!r} was added has that class, though many since do. Earlier rows of it "
+            "must have other labels, so the counts allow for that."
+        )
+        yield note("late class", finding, f"Name the class that they were given, with loop.split(that, {name!r}).")
     least = NOTICEABLE * len(own.pool.index)
     new = own.sample.unreached & own.pool.unlabeled
     if new.sum() > least:

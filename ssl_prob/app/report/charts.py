@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from ssl_prob.app.dataset.reading import Dataset
-from ssl_prob.app.report.answers import Advice, between, counted_class, entry_of, most_missed
+from ssl_prob.app.report.answers import Advice, between, counted_class, entry_of, has_main_class, most_missed
 from ssl_prob.features.embedded import vectors_of
 from ssl_prob.features.matrix import Matrix, learn_features
 from ssl_prob.features.pretrained.model import Pretrained
@@ -36,10 +36,14 @@ def gauge(advice: Advice) -> Gauge | None:
         return Gauge(estimate and estimate / total, low / total, high / total, None, caption)
 
     def marked(gauge: Gauge, mark: float | None, meaning: str) -> Gauge:
-        return gauge if mark is None else gauge._replace(mark=mark, caption=f"{gauge.caption} The dots mark {meaning}.")
+        return (
+            gauge
+            if mark is None
+            else gauge._replace(mark=mark, caption=f"{gauge.caption} The dotted line is {meaning}.")
+        )
 
     if advice["goal"] == "count":
-        entry = counted_class(advice) if advice["drawn"] and advice["classes"] else None
+        entry = counted_class(advice) if advice["drawn"] and advice["classes"] and has_main_class(advice) else None
         return of(entry["count"], f"The share of {entry['name']!r}", advice["rows"]) if entry else None
     if search := advice["search"]:
         least = search["recall"]["interval"][0]  # the estimate is only the model's guess

@@ -1,10 +1,13 @@
 """The advice as the terminal shows it, and the library's notes in the command's terms."""
 
+import shlex
 import shutil
 import textwrap
+from pathlib import Path
 
 import pandas as pd
 
+from ssl_prob.app.export import usual_suffix
 from ssl_prob.app.report.answers import Advice, Answer, answers, class_table, further_answers, promise
 from ssl_prob.errors import ROUTINE, Note, note, topic_of
 from ssl_prob.features.cells import listed
@@ -14,10 +17,12 @@ SHOWN_CLASSES = 12
 # The library's remedies name Python arguments.
 _REMEDIES = {
     "discriminative": "To use them, try --model auto.",
+    "late class": "Split it off the class that they were given: under Classes on the page, or with ssl-prob classes.",
     "missed class": "Label more rows of a missed class, or sort predictions.csv by its probability and work down.",
     "picked labels": "If someone picked the labels in your file, say --first-labels chosen.",
     "skipped rows": "To narrow them, label the skipped rows: on the sheet, or under Answers on the page.",
     "unconverged": "If a scale is heading for zero or a weight for infinity, give that site a firmer prior.",
+    "unlike rows": "Label the next batch. Once there are predictions, they mark these rows under unlike_labeled.",
     "unreached cluster": "Label id {ids} (add a line to the sheet if it is not there).",
     "wrong model": "Try --model auto.",
 }
@@ -27,7 +32,7 @@ def headline(advice: Advice) -> str:
     news = [f"{advice[key]:,} {word}" for key, word in (("new_answers", "new"), ("corrected",) * 2) if advice[key]]
     new = f" ({', '.join(news)})" if news else ""
     if advice["partly_labeled"]:
-        new += f", {advice['partly_labeled']:,} of them for only some tags"
+        new += f", {advice['partly_labeled']:,} of them {'for only some tags' if advice['tags'] else 'before a split'}"
     labeled = advice["labeled"] + advice["partly_labeled"]
     classes = [entry["name"] for entry in advice["classes"]]
     named = f"; {'tags' if advice['tags'] else 'classes'} {listed(classes)}" if classes else ""
@@ -71,11 +76,18 @@ def terminal_text(advice: Advice) -> str:
 
     goal, step = answers(advice)
     lines = [f"{advice['file']}: {headline(advice)}", *told(goal), *_aligned(class_table(advice)), *told(step)]
+    if advice["recommendation"] == "stop":
+        lines += ["  To get your file back with its labels:", f"  {_export_command(advice)}"]
     lines += bullets("Warnings", warnings(advice))
     lines += [line for answer in further_answers(advice).values() for line in told(answer)]
     lines += bullets("Details", [*advice["routine"], *filter(None, [promise(advice), blend(advice)])])
     lines += ["", f"Written to {advice['folder']}: {', '.join(advice['files'])}"]
     return "\n".join(lines)
+
+
+def _export_command(advice: Advice) -> str:
+    file = Path(advice["file"])
+    return shlex.join(["ssl-prob", "export", advice["folder"], "--out", f"{file.stem}_labeled{usual_suffix(file)}"])
 
 
 def _aligned(table: list[list[str]]) -> list[str]:

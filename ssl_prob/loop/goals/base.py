@@ -7,6 +7,7 @@ import numpy as np
 
 from ssl_prob.api.select import select
 from ssl_prob.estimation.stopping import Verdict
+from ssl_prob.features.matrix import Rows
 from ssl_prob.labels.evidence import Name
 from ssl_prob.labels.types import CLASS
 from ssl_prob.loop.drawing import Chances, uniformly
@@ -41,16 +42,19 @@ class Goal(Protocol):
 
     def verdict(self, state: State) -> Verdict: ...
 
+    def more_labels(self, state: State) -> float | None:
+        """About how many the goal still takes, if that can be said."""
+
     def is_barred(self, state: State) -> bool:
         """Whether the skipped rows leave too much open for the goal to be met, however many others are labeled."""
 
 
-def by_strategy(state: State, order: Order) -> Chosen:
+def by_strategy(state: State, order: Order, target: Rows = None) -> Chosen:
     data = state.data
     y = state.learned[CLASS].targets if CLASS in state.learned else state.y
     options = {"strategy": order.strategy, "seed": order.seed, "candidates": order.candidates}
     encoder = data.encoder if state.fit is None else None
-    batch = select(state.fit, data.shared, y if y.size else None, order.n, encoder=encoder, **options)
+    batch = select(state.fit, data.shared, y if y.size else None, order.n, encoder=encoder, target=target, **options)
     return Chosen(batch.indices, batch.gains, batch.notes)
 
 

@@ -28,8 +28,19 @@ def verdict(state: State) -> Verdict:
     k = int(excess.argmax())
     widest = f"{state.history.type.noun} {state.history.classes[k]!r} has {low[k]:,.0f} to {high[k]:,.0f} rows"
     if excess[k] > 1:
-        return Verdict(False, f"The {widest}. That is wider than {margin[k]:,.0f} rows either way.")
+        return Verdict(False, f"The {widest}. The goal is to know that within {margin[k]:,.0f} rows either way.")
     return Verdict(True, f"The counts are narrow enough: the {widest}, within {margin[k]:,.0f} either way.")
+
+
+def more_labels(state: State) -> float | None:
+    """A range's variance falls as 1 / drawn − 1 / rows."""
+    n_drawn = min((own.n_drawn for own in state.aimed), default=0)
+    if n_drawn < LEAST_DRAWN:
+        return None
+    estimate, low, high = state.by_class(lambda own: own.counts, (3,))
+    excess = np.max(((high - low) / 2 / _margin(state, estimate))[_wanted(state)])
+    n_rows = len(state.data.index)
+    return float(1 / ((1 / n_drawn - 1 / n_rows) / max(excess, 1.0) ** 2 + 1 / n_rows) - n_drawn)
 
 
 def is_barred(state: State) -> bool:
