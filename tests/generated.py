@@ -1,6 +1,6 @@
 """Random programs from the pieces that people use, and their density by brute force.
 
-`python tests/generated.py FIRST LAST` checks those seeds, and prints a line for each program that is not in order.
+`python -m tests.generated FIRST LAST` checks those seeds, and prints a line for each program that is not in order.
 """
 
 import contextlib

@@ -1,4 +1,4 @@
-"""Write the fixtures of the current formats from made-up data: `python tests/make_fixtures.py`.
+"""Write the fixtures of the current formats from made-up data: `python -m tests.make_fixtures`.
 
 Once a release has written a format, its fixtures must never be made again: they prove that later releases
 still open it. So only a format that has no folder yet is written.
@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from labeling import Job, read_csv
 
 import ssl_prob as sp
 from ssl_prob.app.workspace.log import FORMAT
 from ssl_prob.loop import records
 from ssl_prob.storage.archive import VERSION
+from tests.labeling import Job, read_csv
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

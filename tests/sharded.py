@@ -5,12 +5,12 @@ from unittest import mock
 
 import jax
 import numpy as np
-import programs
 from scipy.sparse import csr_array
 
 import ssl_prob as sp
 from ssl_prob.runtime import processes
 from ssl_prob.selection import spaces, task
+from tests import programs
 
 ROWS = 1002
 X, TRUTH, Y = programs.blobs(n=ROWS)

@@ -4,7 +4,7 @@ The loop runs on the host, so only the function is compiled, and it may stream i
 
 It is kept in place of SciPy's L-BFGS-B for reaching the maximum in any units, and not for speed. On the ten smooth
 problems of inference/benchmarks/lbfgs.py it always ends highest. SciPy's ends 0.1, 3.4 and 62 nats short on three whose
-priors ignore the columns' units, and it does not recover from steps into NaN as tests/test_lbfgs.py requires. Where
+priors ignore the columns' units, and it does not recover from steps into NaN as its tests require. Where
 both arrive, this one takes 0.7 to 1.5 times the CPU time, and 3 times on one small mixture.
 """
 

@@ -1,1 +1,1 @@
-"""Every use of what JAX and NumPyro do not promise to keep. tests/test_internals.py says which one an upgrade broke."""
+"""Every use of what JAX and NumPyro do not promise to keep. Its tests say which one an upgrade broke."""
