@@ -56,9 +56,13 @@ def count(name: str, args: argparse.Namespace, seed: int) -> Iterator[dict]:
 def find(name: str, args: argparse.Namespace, seed: int) -> Iterator[dict]:
     X, truth, y = cases.review(name, args.tables, seed)
     loop = sp.Loop(X, y, goal="find", positive=1, recall=cases.RECALL, seed=seed)
-    read, stopped = np.flatnonzero(~np.isnan(y)), 0
+    copy_of = X.groupby(list(X)).ngroup().to_numpy()
+    read = np.flatnonzero(np.isin(copy_of, copy_of[~np.isnan(y)]))
+    stopped = 0
     while not stopped or truth[read].sum() < cases.RECALL * truth.sum():
-        read = np.r_[read, answer(loop, truth, cases.SCREENED)]
+        rows = answer(loop, truth, cases.SCREENED)
+        # The loop gives an exact copy the same label without asking. It counts as read, as it does for the peers.
+        read = np.r_[read, rows, np.setdiff1d(np.flatnonzero(np.isin(copy_of, copy_of[rows])), rows)]
         stopped = stopped or len(read) * loop.status().stop
     # If the test has not fired by now, it gets the rows that are left, with any finds last.
     hits = np.r_[truth[read], np.sort(np.delete(truth, read))]
