@@ -12,7 +12,8 @@ import urllib.request
 COMMAND = [sys.executable, "-c", "from ssl_prob.app.cli import app; app()"]
 PATIENCE = 240  # seconds; nothing here tests speed
 # For `settle`, in every tab.
-WATCH = 'for (const on of ["keydown", "click"]) addEventListener(on, () => self.lastInput = performance.now(), true)'
+WATCH = """for (const on of ["keydown", "click"])
+    addEventListener(on, (event) => self.lastInput = Math.max(performance.now(), event.timeStamp), true)"""
 
 
 class Server:

@@ -26,6 +26,7 @@ from scipy.special import log_softmax, logsumexp
 from ssl_prob.inference.estimate import Settings, weighted
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.checks.bind import bind, require_finite
+from ssl_prob.program.checks.masks import hidden_labels
 from ssl_prob.program.checks.verify import verify
 from ssl_prob.program.prior import constrain, prior_of
 from ssl_prob.program.reading.read import read
@@ -356,7 +357,9 @@ def outcome(seed):
         allowed = named and any(piece.endswith("!") for piece in case.pieces)
         return "refused" if allowed else f"wrongly refused: {case.pieces}: {error}"
     objective, log_p = brute_force(case, params)
-    ours = weighted(prior, pool, Likelihoods(case.y), Settings()).expect(params)[0]
+    labels = Likelihoods(case.y)
+    labels = labels.without(hidden_labels(program, case.x, labels))  # as every verb does
+    ours = weighted(prior, pool, labels, Settings()).expect(params)[0]
     if not np.isclose(ours, objective, rtol=1e-8) or not np.isfinite(ours) or "unknown group!!" in case.pieces:
         return f"silently wrong: {case.pieces}: the objective is {ours}, not {objective}"
     if case.n_classes and not np.allclose(log_softmax(pool.class_logits(params), 1), log_p, 1e-7, 1e-7):

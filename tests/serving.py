@@ -62,10 +62,10 @@ class Page:
         return [row["id"] for row in rows]
 
     def refit(self, meanwhile=0):
-        self.parts.refitter._worker.meanwhile = lambda: self.answer(meanwhile)
-        self.parts.refitter.refit()
+        self.parts.updater._worker.meanwhile = lambda: self.answer(meanwhile)
+        self.parts.updater.refit()
         assert not self.state["problems"]
-        return self.parts.refitter.last.advice
+        return self.parts.updater.last.advice
 
     @contextlib.contextmanager
     def listening(self):
@@ -88,4 +88,4 @@ def opened(job, killed=False, model="gaussian", by="", **options):
     with mock.patch.object(serve, "Worker", Inline), serve.assembled(asked, "secret", lambda step: None, None) as parts:
         yield Page(parts, job.truth)
         if killed:
-            parts.saver.save = parts.refitter.close = lambda: None
+            parts.saver.save = parts.updater.close = lambda: None

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ssl_prob.labels.evidence import Name
-from ssl_prob.loop.events import Id
+from ssl_prob.loop.events import PAGE, Id
 from ssl_prob.loop.history import History
 
 PATIENCE = 2  # a row that was passed over so often is asked for only when no other is left
@@ -93,7 +93,10 @@ class Pool:
             return []
         batch, at = self.history.rounds[-1]
         acted = np.array([self.history.acted.get(row, 0) for row in batch.rows], int)
-        reached = np.arange(len(acted)) < np.flatnonzero(acted > at.number).max(initial=0)
+        later = np.flatnonzero(acted > at.number).tolist()
+        # The page shows each row in its turn, so a row that was opened from a list passes over no other.
+        later = [i for i in later if getattr(self.history.events[acted[i] - 1], "source", None) != PAGE]
+        reached = np.arange(len(acted)) < max(later, default=0)
         tried = (reached & (acted < at.number)) | (acted > max(at.number, self.history.widened))
         rows = self.index.at(batch.rows)
         rows = rows[tried & (rows >= 0)]

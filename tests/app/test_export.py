@@ -305,6 +305,15 @@ def export(folder, out, *options):
     return run("export", folder, "--out", out, *options)
 
 
+def test_once_the_goal_is_met_an_export_has_no_blank(tmp_path):
+    job, out = Job(tmp_path, labeled=100, rows=130, apart=8.0), tmp_path / "labeled.csv"
+    advice = job.advise(10, "--goal", "count", "--first-labels", "random")
+    assert advice["goal_met"] and (read_csv(job.out / "predictions.csv")["prediction"] == "").sum() == 10
+    assert export(job.out, out).exit_code == 0
+    table = read_csv(out)
+    assert table["pet"].equals(table["tag"].map(job.truth)) and set(table["label_source"]) == {"file", "model"}
+
+
 def test_the_command_takes_in_the_sheet_and_predicts_as_the_next_round_does(tmp_path):
     job, out = Job(tmp_path), tmp_path / "labeled.csv"
     job.advise(6)

@@ -89,6 +89,10 @@ def test_a_folder_comes_to_what_its_release_made_of_it(tmp_path, name):
     assert said == expected.pop("disagreements") and expected.pop("counts").keys() == {
         c["name"] for c in advice["classes"]
     }
+    # The release counted a row twice if it was drawn again for a new tag.
+    history = history_in(out)
+    draws = [*history.options["random_rows"], *(draw.row for batch, _ in history.rounds[:3] for draw in batch.draws)]
+    expected["drawn"] -= len(draws) - len(set(draws))
     assert {key: advice[key] for key in expected} == expected
 
 

@@ -105,7 +105,7 @@ def test_a_kill_loses_no_answer_correction_undo_skip_or_class(tmp_path):
             page.post("answer", page.get("row", id=id_).json, names=["fox"])
         [later] = page.answer()
     with opened(job) as page:
-        assert not page.parts.refitter._work.notes
+        assert not page.parts.updater._work.notes
     history = history_in(job.out)
     assert answers_in(history) == {corrected: "fox", "00100": "fox", later: job.truth[later]}
     assert list(history.skips) == [undone] and len(history.answers[corrected]) == 2
@@ -315,7 +315,7 @@ def test_only_the_images_of_the_data_are_served(tmp_path):
 
 def test_a_failing_model_does_not_stop_the_labeling(tmp_path):
     with opened(Job(tmp_path), model="gausian") as page:
-        page.parts.refitter.refit()
+        page.parts.updater.refit()
         assert "--model must be" in page.state["problems"][0] and len(page.answer(3)) == 3
 
 

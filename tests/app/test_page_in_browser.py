@@ -146,8 +146,8 @@ def test_a_review_from_ris_to_ris(tmp_path, visit):
 
 def test_a_table_from_no_labels_to_an_export(tmp_path, visit):
     """With a double click, a rename, a split and a restart on the way."""
-    kinds = np.array(["cat", "dog", "fox"])[np.arange(90) % 3]
-    size = np.arange(90) % 3 * 10 + np.random.default_rng(0).normal(size=90)
+    kinds = np.array(["cat", "dog", "fox"])[np.arange(450) % 3]
+    size = np.arange(450) % 3 * 10 + np.random.default_rng(0).normal(size=450)
     truth = {str(i): str(kind) for i, kind in enumerate(kinds, 1)}
     pd.DataFrame({"id": list(truth), "size": size.round(3)}).to_csv(path := tmp_path / "pets.csv", index=False)
     arguments = [path, "--model", "gaussian", "--goal", "count", "--no-browser"]
@@ -190,9 +190,10 @@ def test_a_table_from_no_labels_to_an_export(tmp_path, visit):
         tab.bring_to_front()
         table = read_csv(export(tab, tmp_path))
         workbook = pd.read_excel(export(tab, tmp_path, suffix=".xlsx"), engine="openpyxl")
-    assert table[["id", "size"]].equals(read_csv(path)) and len(workbook) == 90
+    assert table[["id", "size"]].equals(read_csv(path)) and len(workbook) == 450
     filled = table.query("label != ''")
     assert filled["label"].equals(filled["id"].map(truth)) and len(filled) > len({*early, *late})
+    assert set(table.query("label == ''")["label_source"]) <= {"awaits answer"}
     assert set(table["id"][table["label_source"] == table["label_source"][int(first) - 1]]) == {*early, *late}
 
 

@@ -179,8 +179,8 @@ def test_one_model_at_a_time(tmp_path):
         page.refit()
         assert page.get("reasons", **asked).status_code == page.get("export", **asked).status_code == 409
 
-        page.parts.refitter._worker.meanwhile = lambda: page.change("rename", old="cat", name="lynx")
-        page.parts.refitter.refit()  # of the old names
+        page.parts.updater._worker.meanwhile = lambda: page.change("rename", old="cat", name="lynx")
+        page.parts.updater.refit()  # of the old names
         state = page.state
         assert state["fitting"] and not state["progress"] and page.get("report").status_code == 404
         assert not any(row["prediction"] for row in page.get("predictions").json["rows"])
@@ -199,19 +199,19 @@ def test_the_page_is_true_when_the_model_dies_or_all_is_undone(tmp_path):
         raise ValueError("The process that runs the model was stopped.")
 
     with opened(job := Job(tmp_path, labeled=0), classes=["cat", "dog"]) as page:
-        refitter = page.parts.refitter
+        updater = page.parts.updater
         for id_ in list(job.truth)[:8]:
             label(page, id_, job.truth[id_])
-        refitter._worker.meanwhile = die
-        refitter.refit()
+        updater._worker.meanwhile = die
+        updater.refit()
         assert not page.get("doubts").json["checked"] and "could not be fitted" in page.get("predictions").json["lack"]
-        refitter._worker.meanwhile = lambda: None
-        refitter.refit()
+        updater._worker.meanwhile = lambda: None
+        updater.refit()
         assert page.state["freshness"] == "The figures are up to date." and page.get("doubts").json["checked"]
 
         undo(page)
-        refitter._worker.meanwhile = die
-        refitter.refit()
+        updater._worker.meanwhile = die
+        updater.refit()
         assert page.state["freshness"].startswith("The figures are from when you had 8 labels. The last fit failed")
         assert page.get("doubts").json["outdated"]
         for _ in range(7):

@@ -105,7 +105,7 @@ def test_clusters_that_are_not_classes_do_no_harm():
 def test_random_labels_are_not_learned():
     x, noise = moons()[0], np.random.default_rng(0).integers(2, size=N)
     fit = sp.fit("auto", x, first(noise, 60))
-    value = evidence(fit, x, first(noise, 60))
+    value = evidence(fit, x, first(noise, 60), random_rows=range(60))
     assert value.accuracy.interval[0] < 0.5 and value.interval[0] < 0 < value.interval[1]
     assert fit.predict_proba(x).max(1).mean() < 0.65
 

@@ -329,7 +329,8 @@ def test_the_stand_alone_model_runs_through_every_verb(tmp_path):
     fit.save(tmp_path / "fit.sslprob")
     for same in (fit, sp.load(tmp_path / "fit.sslprob", program)):
         assert same.predict_proba(new)[:, 1] == pytest.approx(expected) and same.integration == fit.integration
-    value = sp.value(fit, frame, y)
+    assert sp.value(fit, frame, y).accuracy is None  # the labels leave out a clinic
+    value = sp.value(fit, frame[8:], y[8:])
     assert value.accuracy.estimate > value.baseline and any("spread of the effects" in note for note in value.notes)
     batch = sp.select(fit, frame, y, 3, strategy="fisher")
     assert X[batch.indices[0], 1] == 0 and any("count as parameters" in note for note in batch.notes)

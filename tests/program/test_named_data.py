@@ -303,7 +303,7 @@ def test_the_command_line_hands_over_named_columns(tmp_path):
     (tmp_path / "mine.py").write_text(PROGRAM)
     job = Job(tmp_path, labeled=24, rows=N, apart=5.0, model=(named := f"{tmp_path / 'mine.py'}:model"))
     job.table = job.table.assign(shop=NAMES, visit_no=np.arange(N))  # the second looks like an id
-    assert job.advise()["accuracy"]["estimate"] > 0.8
+    assert job.advise(4, "--first-labels", "random")["accuracy"]["estimate"] > 0.8
     assert job.predicts_as_stored("--model", named)
     job.table.assign(shop="south").to_csv(job.path, index=False)
     assert "'shop' has a gap, or a category" in " ".join(

@@ -145,7 +145,7 @@ def _predictions(request: Request, work: Work, log: Log, progress: Progress, not
         outcome = Adviser(work)(progress, history, 0).outcome
     if outcome.predictions is None:
         notes.append(f"Nothing is predicted yet, as a model needs {history.type.needs}.")
-    return shown_predictions(history, work.data, outcome)
+    return shown_predictions(history, work.data, outcome, final=True)
 
 
 def _require_named_code(request: Request, job: Job) -> None:

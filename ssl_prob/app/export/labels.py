@@ -35,7 +35,7 @@ def row_labels(data: Dataset, history: History, predictions: pd.DataFrame | None
     for id_, position, withheld in zip(data.rows.index, pool.source.tolist(), pool.withheld.tolist(), strict=True):
         owner = id_ if position < 0 else str(data.index.ids[position])
         label = _given(history, owner, is_copy=owner != id_)
-        if id_ in guesses and not withheld:
+        if id_ in guesses:
             label = _completed(history, history.labels.get(owner), guesses[id_]) or label
         elif withheld and owner not in history.labels:
             label = RowLabel(source=Source.AWAITED)

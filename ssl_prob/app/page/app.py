@@ -18,7 +18,7 @@ from ssl_prob.app.opening import Work
 from ssl_prob.app.page import lists, views
 from ssl_prob.app.page.address import HOST
 from ssl_prob.app.page.lists import Filter
-from ssl_prob.app.page.refitting import LastFit, Refitter
+from ssl_prob.app.page.refitting import LastFit, Updater
 from ssl_prob.app.page.saving import Saver
 from ssl_prob.app.page.session import Conflict, Session
 from ssl_prob.app.page.views import Json
@@ -51,31 +51,29 @@ _WITHHELD = "This row was drawn at random to test the model, so the guess stays 
 _NEW_MODEL = "The model has just been fitted again, and the list has changed with it. Look at it, and ask once more."
 
 
-def page_app(
-    secret: str, work: Work, session: Session, refitter: Refitter, saver: Saver, explain: Worker
-) -> flask.Flask:
+def page_app(secret: str, work: Work, session: Session, updater: Updater, saver: Saver, explain: Worker) -> flask.Flask:
     app = _guarded(secret)
     page = flask.Blueprint("page", __name__, "static", "")
     formats = _formats(usual_suffix(work.job.path))
 
     def state() -> Json:
-        last = refitter.last
-        behind = refitter.behind
+        last = updater.last
+        behind = updater.behind
         return views.labeling(session) | {
             "progress": last and views.progress(last.advice, session.keys),
             "model": last.number if last else 0,
             "predicts": last is not None and last.outcome.predictions is not None,
             "unlike": bool(last and last.advice["new_rows"]),
             "formats": formats,
-            "fits": refitter.n_fits,
+            "fits": updater.n_fits,
             "fitting": behind,
-            "freshness": refitter.freshness(behind),
-            "problems": [*saver.problems, *refitter.problems, *saver.remarks],
+            "freshness": updater.freshness(behind),
+            "problems": [*saver.problems, *updater.problems, *saver.remarks],
         }
 
     _add_acts(page, session, state)
     _add_rows(page, session)
-    _add_results(page, work, session, refitter, explain)
+    _add_results(page, work, session, updater, explain)
     app.register_blueprint(page, url_prefix=f"/{secret}")
     return app
 
@@ -170,7 +168,7 @@ def _add_rows(page: flask.Blueprint, session: Session) -> None:
         return session.log.records[LISTS].get(fold(session.by), {})
 
 
-def _add_results(page: flask.Blueprint, work: Work, session: Session, refitter: Refitter, explain: Worker) -> None:
+def _add_results(page: flask.Blueprint, work: Work, session: Session, updater: Updater, explain: Worker) -> None:
     """Each reply is of one model. A request that names another than the last is refused."""
     data = session.data
 
@@ -178,13 +176,13 @@ def _add_results(page: flask.Blueprint, work: Work, session: Session, refitter: 
         number = last.number if last else 0
         return last if request.args.get("model", number, int) == number else abort(409, _NEW_MODEL)
 
-    def predictions(last: LastFit | None) -> pd.DataFrame | None:
-        return shown_predictions(session.history, data, last.outcome) if last else None
+    def predictions(last: LastFit | None, final: bool = False) -> pd.DataFrame | None:
+        return shown_predictions(session.history, data, last.outcome, final) if last else None
 
     def why_none() -> str:
-        if refitter.behind and session.history.labels:
+        if updater.behind and session.history.labels:
             return "There are no predictions yet: the model is being fitted."
-        if refitter.problems:
+        if updater.problems:
             return "There are no predictions, since the model could not be fitted."
         return f"There are no predictions yet. They take {session.history.type.needs}."
 
@@ -198,12 +196,12 @@ def _add_results(page: flask.Blueprint, work: Work, session: Session, refitter: 
     @page.get("/guess")
     def guess() -> list[Json]:
         id_ = guessable()
-        table = predictions(refitter.last)
+        table = predictions(updater.last)
         return abort(404, why_none()) if table is None else lists.guess(table, id_)
 
     @page.get("/doubts")
     def doubts() -> Json:
-        last = refitter.last
+        last = updater.last
         why = doubted(last)
         return {
             "total": len(why),
@@ -215,7 +213,7 @@ def _add_results(page: flask.Blueprint, work: Work, session: Session, refitter: 
 
     @page.get("/predictions")
     def predicted() -> Json:
-        last = refitter.last
+        last = updater.last
         table = predictions(last)
         wanted = _filter()
         ids = lists.predicted(session, table, wanted)
@@ -230,18 +228,18 @@ def _add_results(page: flask.Blueprint, work: Work, session: Session, refitter: 
     @page.get("/reasons")
     def reasons() -> Json:
         id_ = guessable()
-        last = asked_for(refitter.settled()) or abort(404, why_none())
+        last = asked_for(updater.settled()) or abort(404, why_none())
         if MODEL not in last.outcome.findings["files"]:
             abort(404, "This takes a saved model, and there is none yet. The warnings say why.")
         labeled = [row for row in session.history.labels if row in data.rows]
         found = explain(id_, request.args["name"], labeled)
-        return lists.reasons(session, id_, found) if refitter.settled() is last else abort(409, _NEW_MODEL)
+        return lists.reasons(session, id_, found) if updater.settled() is last else abort(409, _NEW_MODEL)
 
     @page.get("/export")
     def export() -> flask.Response:
         """`list` cuts it to the rows that that list has."""
-        last = asked_for(refitter.last)
-        table = predictions(last)
+        last = asked_for(updater.last)
+        table = predictions(last, final=True)
         cuts: dict[str, Callable[[], list[str] | None]] = {
             "answers": lambda: lists.answered(session, _filter()),
             "doubts": lambda: list(doubted(last)),
@@ -254,7 +252,7 @@ def _add_results(page: flask.Blueprint, work: Work, session: Session, refitter: 
 
     @page.get("/report")
     def report() -> flask.Response:
-        last = refitter.last or abort(404, "There is no report until the model has been fitted. Reload in a moment.")
+        last = updater.last or abort(404, "There is no report until the model has been fitted. Reload in a moment.")
         history = session.history
         content = report_bytes(advice_of(work, history, last.outcome), history, data, last.outcome)
         return flask.Response(content, mimetype="text/html", headers={"Content-Security-Policy": REPORT_POLICY})

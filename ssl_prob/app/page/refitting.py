@@ -51,7 +51,7 @@ class Refitting:
         return Refit(outcome, advice, files | {MODEL: model}, proposal and (proposal.asked, proposal.closed))
 
 
-class Refitter:
+class Updater:
     def __init__(self, session: Session, work: Work, worker: Worker) -> None:
         self._session = session
         self._work = work

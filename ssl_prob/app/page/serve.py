@@ -23,7 +23,7 @@ from ssl_prob.app.options import Progress
 from ssl_prob.app.page.address import Address
 from ssl_prob.app.page.app import page_app
 from ssl_prob.app.page.reasons import Explainer
-from ssl_prob.app.page.refitting import Refitter, Refitting
+from ssl_prob.app.page.refitting import Refitting, Updater
 from ssl_prob.app.page.saving import Saver
 from ssl_prob.app.page.session import Session
 from ssl_prob.app.page.worker import Worker
@@ -37,7 +37,7 @@ class Parts(NamedTuple):
 
     app: flask.Flask
     saver: Saver
-    refitter: Refitter
+    updater: Updater
 
 
 @contextmanager
@@ -48,11 +48,11 @@ def assembled(job: Job, secret: str, progress: Progress, prepare: Callable[[], N
         work = work._replace(notes=[*work.notes, *notes], sheets={})
         session = Session(log, work.data, job.by)
         with (
-            closing(Refitter(session, work, Worker(prepare, Refitting(work)))) as refitter,
+            closing(Updater(session, work, Worker(prepare, Refitting(work)))) as updater,
             closing(Saver(session)) as saver,
             closing(Worker(partial(_off_the_accelerator, prepare), Explainer(work.job, work.data))) as explain,
         ):
-            yield Parts(page_app(secret, work, session, refitter, saver, explain), saver, refitter)
+            yield Parts(page_app(secret, work, session, updater, saver, explain), saver, updater)
 
 
 def _off_the_accelerator(prepare: Callable[[], None]) -> None:
@@ -64,7 +64,7 @@ def _off_the_accelerator(prepare: Callable[[], None]) -> None:
 def serve(parts: Parts, address: Address) -> None:
     """Until Ctrl-C."""
     _favour_requests()
-    for loop in (parts.saver.run, parts.refitter.run):
+    for loop in (parts.saver.run, parts.updater.run):
         threading.Thread(target=loop, daemon=True).start()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     waitress.create_server(parts.app, sockets=[address.socket], threads=8).run()

@@ -84,8 +84,11 @@ def answers_digest(history: History) -> int:
     return zlib.crc32(repr([history.classes, list(history.acted.values()), len(history.labels)]).encode())
 
 
-def shown_predictions(history: History, data: Dataset, outcome: Outcome) -> pd.DataFrame | None:
-    """By id, with the user's own labels. A drawn row that awaits its answer has no prediction."""
+def shown_predictions(history: History, data: Dataset, outcome: Outcome, final: bool = False) -> pd.DataFrame | None:
+    """By id, with the user's own labels. A drawn row that awaits its answer has no prediction.
+
+    The `final` table, that of an export, has theirs too once the goal is met, as nobody need answer them then.
+    """
     if outcome.predictions is None:
         return None
     table = outcome.predictions.set_axis(data.rows.index)
@@ -101,7 +104,8 @@ def shown_predictions(history: History, data: Dataset, outcome: Outcome) -> pd.D
     if data.places and list(data.rows) != list(data.rows.index):  # a file keeps its id when it moves
         added["path"] = data.rows.to_numpy()
     n_own = table.shape[1] - 1 - (table.columns[-2] == WARNING)
-    guesses = table.iloc[:, 1:n_own].astype({"prediction": object}).mask(pd.Series(pool.withheld, table.index), axis=0)
+    hidden = pool.withheld & (not (final and outcome.findings["goal_met"]))
+    guesses = table.iloc[:, 1:n_own].astype({"prediction": object}).mask(pd.Series(hidden, table.index), axis=0)
     return pd.concat([table.iloc[:, :1], guesses, pd.DataFrame(added, table.index), table.iloc[:, n_own:-1]], axis=1)
 
 
