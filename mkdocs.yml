@@ -23,11 +23,14 @@ nav:
   - Tutorials:
       - Label a spreadsheet: tutorials/spreadsheet.md
       - Write a model: tutorials/own-model.md
+      - tutorials/topic.md
+      - Plan a study: tutorials/study.md
   - Guides:
       - guides/labeling.md
       - guides/browser.md
       - guides/export.md
       - guides/loop.md
+      - Estimates: guides/estimates.md
       - guides/auto.md
       - guides/encoders.md
       - guides/tags.md
@@ -72,6 +75,7 @@ nav:
       - results/encoders.md
       - results/verdict.md
       - results/loop.md
+      - results/estimates.md
       - results/selection.md
       - results/information.md
       - results/papers.md

@@ -66,7 +66,7 @@ def main() -> None:
     for page in sorted((DOCS / "tutorials").glob("*.md")):
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             page.write_text(run_page(page)[1], encoding="utf-8")
-            for report in Path().glob("*/report.html"):
+            for report in Path().glob("biopsies_advice/report.html"):
                 photograph(report)
             for picture in Path().glob("*.png"):  # a palette makes the files a third of the size
                 small = Image.open(picture).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)

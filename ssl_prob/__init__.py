@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ssl_prob import models, plots
+    from ssl_prob.api.design import design
+    from ssl_prob.api.estimate import estimate
     from ssl_prob.api.estimator import Classifier, LabeledKFold
     from ssl_prob.api.fisher import compare, fisher
     from ssl_prob.api.fit import fit
@@ -29,6 +31,8 @@ _HOMES = {
     "ProgramError": "errors",
     "computing": "runtime.precision",
     "compare": "api.fisher",
+    "design": "api.design",
+    "estimate": "api.estimate",
     "fisher": "api.fisher",
     "fit": "api.fit",
     "load": "api.load",
@@ -47,6 +51,8 @@ __all__ = [
     "ProgramError",
     "compare",
     "computing",
+    "design",
+    "estimate",
     "fisher",
     "fit",
     "load",

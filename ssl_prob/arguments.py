@@ -40,6 +40,12 @@ def fraction(name: str, value: Any) -> float:
     return float(value)
 
 
+def confidence(name: str, value: Any) -> float:
+    if not 0.5 <= _real(value) < 1:
+        raise ValueError(f"{name} must be at least 0.5 and below 1, such as 0.95, not {reprlib.repr(value)}.")
+    return float(value)
+
+
 def one_of(name: str, value: Any, options: Collection[str]) -> str:
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(options)}, not {reprlib.repr(value)}.")

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from ssl_prob.api.design import Design
 from ssl_prob.information.summary import Information
 
-__all__ = ["cheapest_mix", "comparison", "labels_needed", "risk_grid", "spectrum"]
+__all__ = ["cheapest_mix", "comparison", "design", "labels_needed", "risk_grid", "spectrum"]
 
 
 def risk_grid(
@@ -81,6 +82,30 @@ def cheapest_mix(
     ax.plot(counts, costs, marker=".")
     mix = f"{best['n_labeled']:,} labeled and {best['n_unlabeled']:,} unlabeled"
     ax.plot([best["n_unlabeled"]], [best["cost"]], "o", label=mix)
+    ax.legend(frameon=False)
+    return ax
+
+
+def design(plan: Design, budgets: Sequence[float] | None = None, *, ax: Axes | None = None) -> Axes:
+    """The large-sample error against the budget, for the best mix and for each kind of row that would do by itself.
+
+    Example:
+        >>> import ssl_prob as sp
+        >>> from sklearn.datasets import load_iris
+        >>> X, species = load_iris(return_X_y=True)
+        >>> fit = sp.fit(sp.models.gaussian("tied"), X[50:, 2:3], species[50:])
+        >>> plan = sp.design(fit.model, fit.params, X[50:, 2:3], {"x": 0.05, ("x", "y"): 10}, 2000, "mean[0,0]")
+        >>> ax = sp.plots.design(plan)
+    """
+    curve = plan.curve((plan.cost * np.geomspace(0.25, 4, 13)).tolist() if budgets is None else budgets)
+    aim = "excess log loss" if plan.quantity is None else f"standard error of {plan.quantity}"
+    ax = _axes(ax, xlabel="budget", ylabel=aim, xscale="log", yscale="log")
+    for name, errors in curve.items():
+        if name == "best mix":
+            ax.plot(errors.index, errors.to_numpy(), label=name)
+        elif errors.iloc[-1] < 0.9 * errors.iloc[0]:
+            ax.plot(errors.index, errors.to_numpy(), "--", label=f"only {name}")
+    ax.plot([plan.cost], [plan.error], "o", color="black", label="this plan")
     ax.legend(frameon=False)
     return ax
 

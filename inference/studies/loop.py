@@ -19,7 +19,7 @@ import ssl_prob as sp
 from inference import common
 from inference.studies import loop_cases as cases
 from inference.studies import table_suite
-from ssl_prob.estimation.draws import random_width
+from ssl_prob.estimation.totals import random_width
 
 # One round cloud for each class, fitted by EM, is wrong for every table here, and sure of itself.
 MODELS = {"auto": lambda: "auto", "logistic": sp.models.logistic, "wrong": lambda: sp.models.gaussian("spherical")}

@@ -97,13 +97,8 @@ def fisher(
     model = specialised(model, features.levels)
     program = read_to_match(model, x.shape[1], dict(params), features.integer, features.layout)
     pool = bind(program, x, names=column_names(features))
-    verify(pool)
     require_informative(pool, observed, y is not None)
-    leaves = program.trees.flat(params)
-    values = {name: np.asarray(leaves[name], float) for name in program.parameters}
-    point = point_at(prior_of(program, x, frequency), pool.path, values)
-    _require_in_support(point)
-    checked_integral(pool, values)
+    point = point_on(pool.with_frequency(frequency), params)
     if y is None or program.indicator:
         return _kind(point)(point, x, observed, draws, seed, matrix_free, frequency)
     if has_censored_response(program):
@@ -113,6 +108,18 @@ def fisher(
         raise ValueError(f"y has more than the program's {program.n_classes} classes. Use None or NaN for a blank.")
     labeled = _counted_labels(pool, codes)
     return InformationOfDesign(point, x, observed, draws, seed, matrix_free, frequency, _labeled=labeled)
+
+
+def point_on(pool: Pool, params: Mapping[str, Any]) -> Point:
+    """The program at the `params` that a user gave, once both are checked."""
+    program = pool.path.program
+    verify(pool)
+    leaves = program.trees.flat(params)
+    values = {name: np.asarray(leaves[name], float) for name in program.parameters}
+    point = point_at(prior_of(program, pool.x, pool.frequency), pool.path, values)
+    _require_in_support(point)
+    checked_integral(pool, values)
+    return point
 
 
 def _counted_labels(pool: Pool, codes: np.ndarray) -> np.ndarray:

@@ -269,6 +269,16 @@ def binary_on(model: Model, X: Rows, encoder: Pretrained | None = None) -> Struc
     return as_binary(model, len(features.names), features.layout, features.integer)
 
 
+def program_on(model: Model, X: Rows, n_classes: int) -> Pool:
+    """The program on these rows, checked, with nothing fitted."""
+    features = features_for(model, X)
+    model = specialised(model, features.levels)
+    program = read(model, len(features.names), n_classes, features.integer, layout=features.layout)
+    pool = bind(program, applied(features, X).value, training=True, names=column_names(features))
+    verify(pool)
+    return pool
+
+
 @in_float64
 def takes_partial_labels(model: Model | str, X: Rows, n_classes: int, encoder: Pretrained | None) -> bool:
     if isinstance(model, str):

@@ -23,8 +23,9 @@ from ssl_prob.inference.fitted import Fit, column_names
 from ssl_prob.inference.protocol import is_fitted
 from ssl_prob.information import traced
 from ssl_prob.information.not_at_random import ONE_WEIGHT
+from ssl_prob.information.quantities import entries
 from ssl_prob.information.risk import Sample
-from ssl_prob.information.summary import WIDE, entries
+from ssl_prob.information.summary import WIDE
 from ssl_prob.information.traced_nodes import Expectation, expectation_for
 from ssl_prob.labels.weights import apply_weights
 from ssl_prob.program.checks.bind import bind
@@ -131,7 +132,7 @@ class Pure:
     @property
     def names(self) -> list[str]:
         """The unconstrained coordinates, in the order of the matrices' axes."""
-        return entries(dict(zip(self._double.program.parameters, self._double.shapes, strict=True)))
+        return list(entries(dict(zip(self._double.program.parameters, self._double.shapes, strict=True))))
 
     @property
     def method(self) -> str:

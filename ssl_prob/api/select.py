@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ssl_prob.api.select_input import Asker, as_tasks, costs_of, labels_of, request_of, weighed
+from ssl_prob.api.select_input import Asker, aimed_at, as_tasks, costs_of, labels_of, request_of, weighed
 from ssl_prob.arguments import fraction, one_of, whole
 from ssl_prob.features.embedded import vectors_of
 from ssl_prob.features.indexes import check_indexes
@@ -81,6 +81,7 @@ def select(
     candidates: Positions | None = None,
     cost: ArrayLike | None = None,
     target: Rows = None,
+    quantity: str | None = None,
     sample_weight: ArrayLike | None = None,
     encoder: EncoderName | None = None,
 ) -> Batch:
@@ -98,6 +99,8 @@ def select(
         candidates: choose only among these rows, given as positions or as a mask.
         cost: the price of each row's label. Rows are chosen by gain over cost.
         target: rows like those to be predicted, to take I_p from in place of X.
+        quantity: choose the rows that most narrow this parameter or deterministic site, as `fit.summary` names it,
+            and not the predictions. For a whole site, its entries' variances are added up.
         sample_weight: as in `sp.fit`; a weighted fit needs it. A label that is asked for counts as one case.
         encoder: as in `sp.fit`, while `fit` is None. A fit has its own.
 
@@ -114,6 +117,8 @@ def select(
     n, seed, random_share = whole("n", n), whole("seed", seed), fraction("random_share", random_share)
     if target is not None and strategy not in ("auto", "fisher", "resample"):
         raise ValueError(f'Strategy {name!r} does not look at a target. Use "auto", "fisher" or "resample".')
+    if quantity is not None and (target is not None or strategy not in ("auto", "fisher", "resample")):
+        raise ValueError('A quantity takes the strategy "auto", "fisher" or "resample", and no target.')
     if encoder is not None and fit is not None:
         raise ValueError("A fit remembers its encoder, so leave encoder out. It is for a first batch, with fit=None.")
     shared = reusable(X)
@@ -122,7 +127,8 @@ def select(
     fits, labels = as_tasks(fit, X, y)
     if not callable(strategy):
         rows = shared if encoder is None else vectors_of(X, pretrained(encoder))
-        batch = _built_in(name, fits, rows, labels, n, seed, random_share, candidates, cost, target, sample_weight)
+        request, positions = request_of(fits, rows, labels, seed, candidates, cost, target, n, sample_weight)
+        batch = _built_in(name, fits, aimed_at(request, fits, quantity), positions, n, random_share)
         return replace(batch, index=_names(X, batch.indices))
     given = weighed(fits, X, labels, sample_weight)
     free = np.flatnonzero((~labels_of(fits, given.X, given.y)[2]).any(axis=0).ravel())
@@ -135,20 +141,7 @@ def select(
 
 
 @in_float64
-def _built_in(
-    name: str,
-    fit: Asker,
-    X: Rows,
-    y: Targets,
-    n: int,
-    seed: int,
-    random_share: float,
-    candidates: Positions | None,
-    cost: ArrayLike | None,
-    target: Rows,
-    sample_weight: ArrayLike | None,
-) -> Batch:
-    request, positions = request_of(fit, X, y, seed, candidates, cost, target, n, sample_weight)
+def _built_in(name: str, fit: Asker, request: Request, positions: np.ndarray, n: int, random_share: float) -> Batch:
     name, strategy = _resolved(name, fit, request)
     drawn, free, n = _draw(request.free, n, random_share, request.rng, request.frequency)
     request = replace(request, first=drawn, free=free, n=n)
@@ -185,6 +178,8 @@ def _resolved(name: str, fit: Asker, request: Request) -> tuple[str, Strategy]:
             return best(request, rows, 1 / (1 + np.abs(fit.decision_function(request.x)[rows])))
 
         return "margin", STRATEGIES["margin"]._replace(choose=nearest)
+    if request.tasks and request.tasks[0].quantity is not None and name != "resample":
+        return "fisher", STRATEGIES["fisher"]._replace(gain="fall in the quantity's variance")
     if name == "auto" and (fit is None or request.one_class):
         name = "varied"
     if name == "auto" and not any(task.rows.fit.params for task in request.tasks):  # no label can change such a fit

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,14 +19,17 @@ from ssl_prob.features.transforms import View
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.margin import Hyperplane, rows_of, signs_of
 from ssl_prob.inference.protocol import Fitted, Part, is_fitted
+from ssl_prob.information.quantities import quantities_of, slopes_of
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.labels.reading import Targets, check_pairing, is_known, is_sure
 from ssl_prob.labels.tags import is_tags, read_tags
 from ssl_prob.labels.weights import Weighted, apply_weights
 from ssl_prob.program.pool import Pool
 from ssl_prob.runtime.frequency import Frequency, taken
+from ssl_prob.runtime.precision import in_float64
 from ssl_prob.runtime.reuse import Reusable, reusable
 from ssl_prob.selection.request import Request
+from ssl_prob.selection.spaces import MAX_PRIMAL
 from ssl_prob.selection.task import Population, Task
 
 MEMBERS, ENOUGH_WEIGHT = 3, 0.75  # the members of a blend whose information is used
@@ -43,6 +47,7 @@ def as_tasks(fit: Asker, X: Rows, y: Targets) -> tuple[Any, Targets]:
     return fit, y
 
 
+@in_float64
 def request_of(
     fit: Any,
     X: Rows,
@@ -99,6 +104,24 @@ def request_of(
     none = np.zeros(0, int)
     known = np.flatnonzero(labeled.all(0))
     return Request(tasks, x, known, free, none, 0, cost, rng, one_class, notes, frequency), positions
+
+
+@in_float64
+def aimed_at(request: Request, fit: Asker, quantity: str | None) -> Request:
+    if quantity is None:
+        return request
+    if not isinstance(fit, Fit):
+        raise ValueError('A quantity belongs to the fit of one program. Fit that program, and not "auto" or a list.')
+    [task] = request.tasks
+    point = task.rows.point
+    pool = task.rows.pool
+    if point.prior.size > MAX_PRIMAL:
+        raise ValueError(
+            f"Selection for a quantity needs a matrix over all {point.prior.size:,} parameters, and the limit is "
+            f"{MAX_PRIMAL:,}. Use fewer columns, or leave quantity out."
+        )
+    _, slopes = slopes_of(quantities_of(point.prior, pool.x, pool.frequency), point.u, quantity)
+    return replace(request, tasks=[replace(task, quantity=slopes)])
 
 
 def weighed(fit: Asker, X: Rows, y: Targets, sample_weight: ArrayLike | None) -> Weighted:

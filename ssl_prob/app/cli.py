@@ -101,6 +101,10 @@ Encoder = Annotated[
 Tags = Annotated[
     str | None, typer.Option(metavar="SEPARATOR", help="A row has any number of tags, with this mark between them.")
 ]
+Group = Annotated[
+    str | None,
+    typer.Option(metavar="COL", help="Count each class in each group of this column. Dates are grouped by month."),
+]
 ErrorCosts = Annotated[
     list[str] | None,
     typer.Option(
@@ -160,6 +164,7 @@ def advise(
     encoder: Encoder = None,
     tags: Tags = None,
     error_costs: ErrorCosts = None,
+    group: Group = None,
 ) -> None:
     """Say how near the goal is, and ask for more labels.
 
@@ -202,6 +207,7 @@ def label(
     encoder: Encoder = None,
     tags: Tags = None,
     error_costs: ErrorCosts = None,
+    group: Group = None,
     port: Annotated[
         int, typer.Option(metavar="N", min=0, max=65535, help="The port.  [default: a free one]", show_default=False)
     ] = 0,

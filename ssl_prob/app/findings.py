@@ -20,16 +20,20 @@ from ssl_prob.app.sheets.tables import spelled_labels
 from ssl_prob.app.workspace.folder import MODEL, PREDICTIONS
 from ssl_prob.errors import collected_warnings, topic_of
 from ssl_prob.estimation import baseline
+from ssl_prob.estimation.draws import Range
+from ssl_prob.estimation.totals import difference
+from ssl_prob.features.groups import BLANK
 from ssl_prob.features.matrix import WORDLESS
 from ssl_prob.features.pretrained import store
 from ssl_prob.inference.disclosure import require_no_lone_class
 from ssl_prob.labels.types import CLASS
 from ssl_prob.loop import figures
 from ssl_prob.loop.asking import Batch, Proposal, ask, proposal
+from ssl_prob.loop.goals.count import drawn_by_group
 from ssl_prob.loop.history import History
 from ssl_prob.loop.learned import Data
 from ssl_prob.loop.pool import Pool
-from ssl_prob.loop.state import State, state_of
+from ssl_prob.loop.state import QuestionState, State, state_of
 from ssl_prob.loop.status import Status, value_of
 from ssl_prob.runtime.progress import reported_to
 from ssl_prob.storage import archive
@@ -106,9 +110,8 @@ class Adviser:
         spelling = _whole_numbers(history.classes)
         if old and old.data.spelling == spelling and old.data.X.columns.equals(X.columns):
             return state_of(history, old.data, old.learned)
-        return state_of(
-            history, Data(X, data.index, named_model(job.model), history.options["seed"], encoder, spelling)
-        )
+        model = named_model(job.model)
+        return state_of(history, Data(X, data.index, model, history.options["seed"], encoder, spelling, data.groups))
 
 
 def _saved(fit: Any, id_column: str | None, notes: list[str]) -> bytes | None:
@@ -194,6 +197,7 @@ def _measured(state: State, status: Status, value: Value | None) -> dict[str, An
         "assumes_random": status.assumed,
         "accuracy": accuracy,
         "by_class": {name: _of_class(status, name) for name in state.history.classes},
+        "groups": _by_group(state),
         "rare": status.rare,
         "search": search,
         "new_rows": new and {"rows": len(new.rows), "differ": new.differ, "unlike": len(new.unlike)},
@@ -211,6 +215,31 @@ def _of_class(status: Status, name: str) -> dict[str, Any]:
     shares = {"precision": status.precision, "recall": status.recall}
     count = _range(*status.counts.loc[name]) | {"worth": status.worth.loc[name] if status.n_drawn else None}
     return {"count": count} | {key: None if by is None else _range(*by.loc[name]) for key, by in shares.items()}
+
+
+def _by_group(state: State) -> dict[str, Any] | None:
+    """Each class's count in each group, and the change of its share from the group before."""
+    groups = state.data.groups
+    if groups is None:
+        return None
+    n_groups = len(groups.names)
+
+    def changes(own: QuestionState) -> list[Range]:
+        totals = own.group_counts
+        return [difference(totals[i], totals[i - 1]) for i in range(n_groups)]
+
+    counts = state.by_class(lambda own: [totals.counts for totals in own.group_counts], (n_groups, 3))
+    moves = state.by_class(changes, (n_groups, 3))
+    n_drawn = drawn_by_group(state)
+    lines = []
+    for i, (name, n_rows) in enumerate(zip(groups.names, groups.sizes, strict=True)):
+        follows = i > 0 and name != BLANK and n_drawn[i] and n_drawn[i - 1]
+        classes = {
+            each: {"count": _range(*counts[i, :, k]), "change": _range(*moves[i, :, k]) if follows else None}
+            for k, each in enumerate(state.history.classes)
+        }
+        lines.append({"name": name, "rows": n_rows, "drawn": n_drawn[i], "classes": classes})
+    return {"column": groups.title, "groups": lines}
 
 
 def _valued(value: Value) -> dict[str, Any]:

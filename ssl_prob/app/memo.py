@@ -61,7 +61,8 @@ def _basis(work: Work, history: History) -> str:
     X = work.data.X
     images = [version_of(Path(path)) for name in work.data.images if name in X for path in X[name] if path]
     options = history.options | {"encoder": work.job.options.encoder}
-    parts = [work.job.model, options, history.classes, list(X), X.attrs, images, cache.stamp()]
+    groups = work.data.groups and [work.data.groups.names, _checksum(work.data.groups.codes.tobytes()).decode()]
+    parts = [groups, work.job.model, options, history.classes, list(X), X.attrs, images, cache.stamp()]
     rows = pd.util.hash_pandas_object(X).to_numpy().tobytes()
     return _checksum(json.dumps(parts, sort_keys=True).encode() + rows).decode()
 

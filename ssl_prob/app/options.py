@@ -30,12 +30,13 @@ class Options(NamedTuple):
     first_labels: str | None = None
     encoder: str | None = None
     error_costs: Sequence[Sequence[Any]] = ()  # true class, predicted class, cost. Of two for one error, the last holds
+    group: str | None = None
 
 
 def in_force(remembered: Mapping[str, Any], given: Options) -> Options:
     """The given options over the remembered ones, if they fit together. A class to aim at goes with its goal."""
     old = Options(**{name: remembered[name] for name in Options._fields if name in remembered})
-    goal = given.goal or old.goal or "classify"
+    goal = given.goal or old.goal or ("count" if given.group else "classify")
     positive = old.positive if goal == old.goal else None
     if given.positive is not None:
         positive = given.positive.strip() or None
@@ -64,6 +65,7 @@ def in_force(remembered: Mapping[str, Any], given: Options) -> Options:
         first_labels=given.first_labels or old.first_labels,
         encoder=old.encoder if given.encoder is None else lasting(given.encoder.strip()),
         error_costs=[*old.error_costs, *given.error_costs],
+        group=old.group if given.group is None else given.group.strip() or None,
     )
 
 

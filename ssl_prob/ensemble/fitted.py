@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, NoReturn, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ssl_prob.arguments import whole
+from ssl_prob.display import Displayed, Table
 from ssl_prob.ensemble.members import smooth_and_graph
 from ssl_prob.ensemble.new_texts import Abstention, Novelty
 from ssl_prob.ensemble.solvers.base import MemberLearner
@@ -26,6 +28,7 @@ from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.labels.reading import Targets
 from ssl_prob.labels.weights import Weighted
 from ssl_prob.program.pool import Pool
+from ssl_prob.program.trace import LABEL
 from ssl_prob.runtime.frequency import Frequency, or_ones
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.runtime.reuse import Reusable, applied, reusable
@@ -44,7 +47,7 @@ class Seen(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class AutoFit:
+class AutoFit(Displayed):
     """What `sp.fit("auto", ...)` returns. Each member is a plain fit that takes the same X."""
 
     saved_as = "AutoFit"
@@ -110,11 +113,21 @@ class AutoFit:
         known = labels.known
         return float(or_ones(frequency, len(p))[known] @ np.log(labels[known].probability(p[known])))
 
-    def standard_errors(self, X: Rows, y: Targets, *, sample_weight: ArrayLike | None = None) -> NoReturn:
+    def standard_errors(self, X: Rows, y: Targets, *args: Any, **options: Any) -> NoReturn:
         raise ValueError(
             '"auto" is a blend of several programs, chosen on the same labels, so it has no parameters to give errors '
-            "for. Fit one program, such as sp.models.gaussian() or sp.models.logistic()."
+            "for. Fit one program, such as sp.models.gaussian() or sp.models.logistic(). Or let the blend narrow the "
+            "ranges of a program's parameters, with sp.estimate(X, y, of=program)."
         )
+
+    summary = covariance = standard_errors
+
+    @with_numpy
+    def sample(self, X: Rows, seed: int = 0) -> dict[str, Any]:
+        """A new y for each row of X. The blend has no density of x."""
+        logits = np.log(self.predict_proba(X) + 1e-300)
+        noise = np.random.default_rng(whole("seed", seed)).gumbel(size=logits.shape)
+        return {LABEL: self.classes[np.argmax(logits + noise, axis=1)]}
 
     def to_arviz(self, X: Rows, y: Targets, method: str = "auto", **options: Any) -> Any:
         """The posterior of the member with most weight that has one, since the blend has none of its own."""
@@ -134,19 +147,17 @@ class AutoFit:
         hint = f" It belongs to one program: read fit.members[i].{name}." if name in _OF_A_MEMBER else ""
         raise AttributeError(f'A fit of "auto" has no {name!r}.{hint}')
 
-    def __repr__(self) -> str:
+    def _shown(self) -> tuple[str, Table]:
         partial = f"{self.n_partial:,} partly, " if self.n_partial else ""
         rows = f"{self.n_labeled:,} rows labeled, {partial}{self.n_unlabeled:,} not"
-        lines = [
-            f'Fit of "auto" ({len(self.classes)} classes; {rows})',
-            f"  weight  {'member':24}  temperature  unlabeled rows",
-        ]
+        lines = []
         for i, member in enumerate(self.members):
             em = f"{len(member.history)} {member.method.upper()} steps at weight {member.unlabeled_weight:.2g}"
             use = "not used" if self._supervised[i] else em if member.kind == "generative" else "shape its features"
             warning = "; NOT converged" if not member.converged and member.settings.tol > 0 else ""
-            lines.append(f"  {self.weights[i]:6.0%}  {self.names[i]:24}  {self._temperatures[i]:11.2f}  {use}{warning}")
-        return "\n".join(lines)
+            lines.append([self.names[i], f"{self.weights[i]:.0%}", f"{self._temperatures[i]:.2f}", use + warning])
+        table = Table(["member", "weight", "temperature", "unlabeled rows"], lines)
+        return f'Fit of "auto" ({len(self.classes)} classes; {rows})', table
 
     @property
     def specification(self) -> str:

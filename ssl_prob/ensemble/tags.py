@@ -8,6 +8,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ssl_prob.display import Displayed, Table
 from ssl_prob.errors import collected_warnings, ignoring_warning, note, topic_of, warn
 from ssl_prob.features.cells import listed
 from ssl_prob.features.indexes import check_indexes
@@ -28,7 +29,7 @@ EXCLUSIVE = 20  # labeled rows, from which it shows if each has exactly one tag
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TagsFit:
+class TagsFit(Displayed):
     """What `sp.fit` returns when `y` holds tags."""
 
     saved_as = "TagsFit"
@@ -89,14 +90,13 @@ class TagsFit:
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(f"A fit of tags has no {name!r}. Each tag has a fit of its own: fit.by_tag[tag].")
 
-    def __repr__(self) -> str:
+    def _shown(self) -> tuple[str, Table]:
         model = '"auto"' if isinstance(self.specification, str) else name_of(self.specification)
         lines = [
-            f"  {tag!s:24}  {fit.n_labeled:,} rows labeled, {fit.n_unlabeled:,} not"
-            + ("" if fit.converged else "; NOT converged")
+            [str(tag), f"{fit.n_labeled:,}", f"{fit.n_unlabeled:,}", "converged" if fit.converged else "NOT converged"]
             for tag, fit in self.by_tag.items()
         ]
-        return "\n".join([f"Fit of {model} for each of {len(lines)} tags", *lines])
+        return f"Fit of {model} for each of {len(lines)} tags", Table(["tag", "labeled", "unlabeled", ""], lines)
 
     @property
     def specification(self) -> Model | str:

@@ -17,13 +17,11 @@ from scipy.sparse import csr_array
 from scipy.special import ndtri, stdtrit
 
 TAIL = 0.05  # on each side of a range
-UNSEEN = -np.log(2 * TAIL)  # surprises that the draws could be expected to meet, and still meet none one time in ten
 MADE_UP = 0.25  # of a surprise, which is added to those that were met
-TRUST = 0.5  # the squared deviations of ĝ that the draws must show, to outweigh the belief that it is right in scale
 
 
 class Range(NamedTuple):
-    """An estimate with its 90% range: numbers, or arrays with an entry for each class."""
+    """An estimate with its range: numbers, or arrays with an entry for each class."""
 
     estimate: Any
     low: Any
@@ -47,6 +45,7 @@ class Sample(NamedTuple):
     n_open: np.ndarray
     changes: csr_array  # (draws, rows): 1 for a row that has closed since the draw before, -1 for one that has opened
     strata: tuple[Stratum, ...] = ()
+    spread: np.ndarray | None = None  # by which each Z understates its error, in a sample that had no order
 
     def closed(self, values: np.ndarray) -> np.ndarray:
         """For each draw, the sum of the closed rows' values."""
@@ -65,6 +64,49 @@ class Sample(NamedTuple):
     def unreached(self) -> np.ndarray:
         """A mask of the rows that are in no stratum."""
         return ~np.any([stratum.rows for stratum in self.strata], axis=0)
+
+    @property
+    def touched(self) -> np.ndarray:
+        """A mask of the rows that were ever drawn or closed."""
+        return np.bincount(np.r_[self.rows, self.changes.indices] + 1, minlength=self.changes.shape[1] + 1)[1:] > 0
+
+    def on(self, rows: np.ndarray) -> "Sample":
+        """The same draws, as if all but the rows at these rising positions had left."""
+        at = np.minimum(np.searchsorted(rows, self.rows), len(rows) - 1)
+        strata = tuple(Stratum(mask[rows], weights) for mask, weights in self.strata)
+        return self._replace(rows=np.where(rows[at] == self.rows, at, -1), changes=self.changes[:, rows], strata=strata)
+
+    def within(self, rows: np.ndarray) -> "Sample | None":
+        """The draws that fell among these rows, given that they did; None if there is none.
+
+        What the rows' chances added up to is not known, but their number is. So in each stratum the chances are scaled
+        until the draws stand for that many rows, as in Hájek's estimator.
+        """
+        whole = self.on(rows)
+        kept = np.flatnonzero(whole.used)
+        if not len(kept):
+            return None
+        earlier = np.arange(kept[-1] + 1)
+        merged = csr_array((np.ones(len(earlier)), (np.searchsorted(kept, earlier), earlier)), (len(kept), len(self.q)))
+        spread = None if self.spread is None else self.spread[kept]
+        found = Sample(
+            whole.rows[kept], self.q[kept], self.least_q[kept], self.n_open[kept], merged @ whole.changes, (), spread
+        )
+        strata = []
+        for mask, weights in whole.strata:
+            own = mask[found.rows] & (weights[kept] > 0)
+            if not own.any():
+                continue
+            n_open = np.maximum(mask.sum() - found.closed(1.0 * mask)[own], 1)
+            shares = draw_weights(n_open, n_open)
+            shares /= shares.sum()
+            q = (self.q * self.n_open)[kept[own]] / n_open
+            q *= shares @ (1 / q) / (shares @ n_open)
+            found.q[own] = q
+            found.least_q[own] = q * (self.least_q / self.q)[kept[own]]
+            found.n_open[own] = n_open
+            strata.append(Stratum(mask, np.bincount(np.flatnonzero(own), shares, len(kept))))
+        return found._replace(strata=tuple(strata))
 
     def rates(self) -> np.ndarray:
         """For each row, the least that its chances to be drawn have added up to."""
@@ -87,101 +129,82 @@ def draw_weights(n_open: np.ndarray, n_in_stratum: np.ndarray) -> np.ndarray:
     return 1 / (n_open * np.maximum(n_in_stratum - 1.0, 1.0))
 
 
-def class_totals(sample: Sample | None, likelihood: np.ndarray, p: np.ndarray) -> Range:
-    """The rows of each class. Without a sample, the estimate is the model's and the range is all that is possible.
+def sample_by_chance(labeled: np.ndarray, chance: np.ndarray) -> Sample | None:
+    """Rows that each got a label with a known chance π, in no order. None if none was left to chance.
 
-    A drawn or closed row whose class is not sure may be of any that its label allows, so each end of the range takes
-    the worst case for it.
-
-    Args:
-        likelihood: (rows, classes), of each row's label.
-        p: (rows, classes), from fits that did not see the row's label.
+    Each stands for itself and for (1 − π) / π others, as if it had been drawn once more from among those.
     """
-    possible = 1.0 * (likelihood > 0)
-    sure = possible * (possible.sum(1, keepdims=True) == 1)
-    least = sure.sum(0)
-    most = possible.sum(0)
-    expected = likelihood * (p + 1e-12)
-    expected /= expected.sum(1, keepdims=True)
-    if sample is None:
-        return Range(expected.sum(0), least, most)
-    predicted = _scaled(p, sample, sure)
-    rest = np.maximum(_total(sample, expected, predicted) - least, 1e-9)
-    estimate = np.minimum(least + (len(p) - least.sum()) * rest / rest.sum(), most)
-    low = -_upper_end(sample, -sure, -predicted, predicted)
-    high = _upper_end(sample, possible, predicted, 1 - predicted)
-    low = np.clip(low.round(), least, estimate)
-    high = np.clip(high.round(), estimate, most)
-    return Range(estimate, np.floor(low + 1e-6), np.ceil(high - 1e-6))
+    rows = np.flatnonzero(labeled & (chance < 1))
+    reached = labeled | (chance > 0)
+    n_open = np.sum(reached & ~labeled)
+    if not (len(rows) and n_open):
+        return None
+    odds = chance[rows] / (1 - chance[rows])
+    q = odds * np.mean(1 / odds) / n_open  # scaled, as in `within`
+    least = chance[reached].min()
+    closed = np.flatnonzero(labeled)
+    changes = csr_array((np.ones(len(closed)), (np.zeros(len(closed), int), closed)), (len(rows), len(labeled)))
+    stratum = Stratum(reached, np.full(len(rows), 1 / len(rows)))
+    least_q = q / odds * least / (1 - least)
+    return Sample(rows, q, least_q, np.full(len(rows), float(n_open)), changes, (stratum,), (1 - chance[rows]) ** -0.5)
 
 
-def _scaled(p: np.ndarray, sample: Sample, sure: np.ndarray) -> np.ndarray:
-    """p drawn towards its mean, as far as that lowers the variance of the Z. So a bad fit costs next to nothing."""
-    used = sample.used & sample.drawn(sure.sum(1) > 0)
-    rows = sample.rows[used]
-    weights = (sample.q * sample.n_open)[used] ** -2.0
-    mean = p.mean(0)
-    deviation = p[rows] - mean
-    slope = (weights @ (deviation * (sure[rows] - mean)) + TRUST) / (weights @ deviation**2 + TRUST)
-    return mean + np.clip(slope, 0, 1) * (p - mean)
+def margin_above(
+    sample: Sample, residual: np.ndarray, room: np.ndarray, tail: float = TAIL, fitted: bool = False
+) -> np.ndarray:
+    """How far a total may lie above its estimate.
 
-
-def _estimates(sample: Sample, rows: np.ndarray, g: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    """Z of each draw, for the total over `rows`."""
-    residual = (g - predicted) * rows[:, None]
-    return rows @ predicted + sample.closed(residual) + sample.drawn(residual) / sample.q[:, None]
-
-
-def _total(sample: Sample, g: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    return predicted.sum(0) + sample.row_weights()[0] @ (g - predicted)
-
-
-def _upper_end(sample: Sample, g: np.ndarray, predicted: np.ndarray, room: np.ndarray) -> np.ndarray:
-    """A score interval, as Wilson's is: the variance is that at the end itself, to which skewness gives the slope.
-
+    It is a score interval, as Wilson's is: the variance is that at the end itself, to which skewness gives the slope.
     Draws that met few surprises show too little of both, so part of one is made up. With none, as when the model
-    is sure and a class is rare, the range still has room for `UNSEEN` of them.
+    is sure and a class is rare, the range still has room for those that may have gone `unseen`.
 
     Args:
-        room: (rows, classes), by how much each row's g could exceed what is predicted.
+        residual: (rows, totals), g − ĝ.
+        room: (rows, totals), how large it would be in a surprise.
+        fitted: the residuals are those of an estimate that these draws decided, so a few large ones lose much freedom.
     """
+    spread = np.ones(len(sample.q)) if sample.spread is None else sample.spread
     terms, surprises, variances, degrees = [], [], [], []
     for rows, weights in sample.strata:
-        z = _estimates(sample, rows, g, predicted)
-        terms.append(weights[:, None] * (z - weights @ z))
-        surprises.append(_surprise(sample, weights, room[rows]))
-        variances.append((terms[-1] ** 2).sum(0) + MADE_UP * surprises[-1] ** 2 + 1e-12)
+        own = residual if rows.all() else residual * rows[:, None]
+        z = sample.closed(own) + sample.drawn(own) / sample.q[:, None]
+        terms.append((weights * spread)[:, None] * (z - weights @ z))
+        surprises.append(_surprise(sample, weights, room if rows.all() else room[rows]))
+        variances.append((terms[-1] ** 2).sum(0) + MADE_UP * surprises[-1] ** 2 + 1e-100)
         degrees.append(max(weights @ sample.drawn(rows) / (weights @ weights) - 1, 1))
     surprise = np.max(surprises, axis=0)
-    second, third = ((np.sum(terms, axis=0) ** k).sum(0) + MADE_UP * surprise**k for k in (2, 3))
-    freedom = np.sum(variances, axis=0) ** 2 / (np.reciprocal(degrees, dtype=float) @ np.square(variances))  # Welch's
+    each = np.sum(terms, axis=0)
+    second, third, fourth = ((each**k).sum(0) + MADE_UP * surprise**k for k in (2, 3, 4))
+    second = np.maximum(second, 1e-100)
+    n_less_one = np.sum(variances, axis=0) ** 2 / (
+        np.reciprocal(degrees, dtype=float) @ np.square(variances)
+    )  # Welch's
+    # Of the noise in the variance, what the skewness does not explain. Values of two kinds have none, as Wilson's do.
+    unexplained = fourth / second**2 - third**2 / second**3 - 1 / (n_less_one + 1)
+    least = np.minimum(n_less_one, 2) if fitted else n_less_one
+    freedom = np.clip(2 / np.maximum(unexplained, 1e-30), least, 3 * n_less_one)
     variance = second * (freedom + 1) / freedom
-    critical = stdtrit(freedom, 1 - TAIL) ** 2
-    shift = critical / 2 * third / np.maximum(second, 1e-12)
-    margin = np.maximum(shift + np.sqrt(shift**2 + critical * variance), UNSEEN * surprise)
-    return _total(sample, g, predicted) + margin
+    critical = stdtrit(freedom, 1 - tail) ** 2
+    shift = critical / 2 * third / second
+    if fitted:  # residuals of both signs look skewed towards their own error, so that narrows no range
+        shift = np.maximum(shift, 0)
+    bend = 1 + ndtri(tail) ** 2 / (n_less_one + 1)
+    return np.maximum((shift + np.sqrt(shift**2 + bend * critical * variance)) / bend, unseen(tail) * surprise)
+
+
+def unseen(tail: float = TAIL) -> float:
+    """The surprises that the draws could be expected to meet, and still meet none as often as a range may miss."""
+    return -np.log(2 * tail)
 
 
 def _surprise(sample: Sample, weights: np.ndarray, room: np.ndarray) -> np.ndarray:
     """What one drawn row would typically add to the total, if its g took all the room that it has."""
-    typical = (room**2).sum(0) / np.maximum(room.sum(0), 1e-12)
+    ones = np.ones(len(room))
+    typical = ones @ room**2 / np.maximum(ones @ room, 1e-100)
     unevenness = weights @ (sample.q * sample.n_open) ** -2.0  # the open rows' mean 1 / q, over that of uniform draws
     return typical * unevenness * (weights**2 @ sample.n_open)
 
 
 def most_unseen(rate: float, n_unlabeled: float) -> float:
     """The most rows that a class can have if no draw has met it. `rate` is the sum of a row's chances to be drawn."""
-    return min(UNSEEN / max(rate, 1e-300), n_unlabeled)
-
-
-def random_width(share: np.ndarray, n: np.ndarray | int, n_rows: int) -> np.ndarray:
-    """The width, in rows, of Wilson's 90% range from `n` plain random labels, drawn without replacement."""
-    spread = ndtri(1 - TAIL) ** 2 * np.maximum(n_rows - n, 0) / (n * max(n_rows - 1, 1))
-    return 2 * n_rows * np.sqrt(spread * share * (1 - share) + spread**2 / 4) / (1 + spread)
-
-
-def worth(counts: Range, n_rows: int) -> np.ndarray:
-    """The most plain random labels whose range would be no narrower."""
-    sizes = np.unique(np.geomspace(1, n_rows, 4000).round())[:, None]
-    wider = random_width(counts.estimate / n_rows, sizes, n_rows) >= counts.high - counts.low
-    return (sizes * wider).max(0).astype(int)
+    return min(unseen() / max(rate, 1e-300), n_unlabeled)

@@ -9,7 +9,7 @@ from ssl_prob.estimation.blend import Blend, Stack
 from ssl_prob.estimation.copies import Copies, copies_of
 from ssl_prob.estimation.refits import comparison_of, cross_blended, folds_of, halves, held_out, refitted, subsample
 from ssl_prob.inference.protocol import Encoded, Fitted, Recipe
-from ssl_prob.labels.evidence import Likelihoods
+from ssl_prob.labels.evidence import UNLABELED, Likelihoods
 from ssl_prob.runtime.reuse import rows_at
 
 
@@ -27,6 +27,13 @@ class Trial:
         order[np.concatenate(self._folds)] = np.arange(len(truth))
         p = cross_blended(self._rule, self._log_p, truth, self._folds)
         return self._tempered(p)[order[self.copies.representative[self.labels.known]]]
+
+    def predictions(self, fitted_p: np.ndarray) -> np.ndarray:
+        """For all rows of X, from the fit's own. A row is predicted without what is known of its label."""
+        p = fitted_p.copy()
+        if np.sum(self.copies.once(self.labels.codes) != UNLABELED) >= 2:
+            p[self.rows[self.labels.known]] = self.held_out()
+        return p
 
     def from_halves(self) -> list[np.ndarray]:
         """p(y | x) on `rows`, from fits to half of the labels."""

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from ssl_prob.arguments import one_of, whole
 from ssl_prob.errors import ProgramError, warn
-from ssl_prob.inference import posterior
+from ssl_prob.inference import posterior, predictive
 from ssl_prob.inference.effects import posterior as effects
 from ssl_prob.inference.estimate import Settings, weighted
 from ssl_prob.inference.objective import Objective
@@ -38,12 +38,20 @@ class Sampling:
     warmup: int
     pointwise: str
     seed: int
+    predictive: bool = True
 
     def __post_init__(self) -> None:
         one_of("method", self.method, ("auto", "laplace", "nuts"))
         one_of("pointwise", self.pointwise, ("labels", "rows"))
         for name, least in {"draws": 4, "chains": 1, "warmup": 0, "seed": 0}.items():
             whole(name, getattr(self, name), least)
+
+
+class Group(NamedTuple):
+    """One of ArviZ's."""
+
+    values: dict[str, np.ndarray]  # (chains, draws, ...), but for the data
+    axes: dict[str, list[str]]  # the names of the other axes, where a site has its own
 
 
 def to_arviz(
@@ -84,17 +92,54 @@ def to_arviz(
     if not np.isfinite(terms).all():
         warn('Some draws give a row no finite likelihood, so loo will fail. Use method="nuts", or firmer priors.')
 
+    cases = pool.take(scored)
+    rows = scored
     if pool.frequency is not None:
-        terms, scored, labels = _by_case(terms, scored, labels, pool.frequency)
-        if (cases := repeats_of(pool.x, pool.frequency)) is not None:  # for the deterministic sites
-            pool = pool.take(cases)
-
-    def by_chain(values: np.ndarray) -> np.ndarray:
-        return np.array(values).reshape(chains, draws, *values.shape[1:])
+        terms, rows, labels = _by_case(terms, scored, labels, pool.frequency)
+        if len(rows) > len(scored):
+            cases = pool.take(scored.repeat(pool.frequency[scored].astype(int)))
+        if (repeated := repeats_of(pool.x, pool.frequency)) is not None:  # for the prior and the deterministic sites
+            pool = pool.take(repeated).with_frequency(None)
 
     derived, axes = derived_draws(prior.program, sites, chains * draws, pool.x, MAX_NUMBERS)
-    kept = {name: by_chain(values) for name, values in ({name: sites[name] for name in params} | derived).items()}
-    return _assemble(kept, axes, by_chain(terms), found.statistics, scored, labels.sure_codes[scored])
+    by_row = {LABEL: ["row"]}
+    groups = {
+        "posterior": Group({name: sites[name] for name in params} | derived, axes),
+        "log_likelihood": Group({LABEL: terms}, by_row),
+    }
+    observed = Group({LABEL: labels.sure_codes[rows]}, by_row)
+    coordinates = {"row": rows}
+    if sampling.predictive:
+        coordinates["x_row"] = predictive.rows_to_check(pool, chains * draws, sampling.seed)
+        more, observed = _predictive(pool, cases, coordinates["x_row"], observed, sites, sampling)
+        groups |= more
+    return _assemble(groups, observed, coordinates, found.statistics, sampling)
+
+
+def _predictive(
+    pool: Pool, scored: Pool, checked: np.ndarray, observed: Group, draws: Params, sampling: Sampling
+) -> tuple[dict[str, Group], Group]:
+    """The prior and the two predictive groups, as far as they can be drawn; and the data that they replicate."""
+    program = pool.path.program
+    seeds = iter(np.random.default_rng([sampling.seed, 1]).integers(2**31, size=5))
+    groups = {}
+    sources = {"posterior": draws}
+    n_draws = sampling.chains * sampling.draws
+    if pool.frequency is None and (prior := predictive.prior_draws(program, pool.x, n_draws, next(seeds))):
+        groups["prior"] = Group({name: prior[name] for name in program.parameters}, {})
+        sources["prior"] = prior
+    seen = predictive.observed_sites(pool.take(checked)) if len(checked) else {}
+    axes = {name: ["x_row", *(f"{name}_dim_{i}" for i in range(1, value.ndim))] for name, value in seen.items()}
+    axes |= observed.axes
+    blank = ~Likelihoods(observed.values[LABEL]).known & (not program.indicator)
+    for name, source in sources.items():
+        values = predictive.replicated_sites(pool.take(checked), source, next(seeds)) if seen else {}
+        if (y := predictive.replicated_labels(scored, source, next(seeds))) is not None:
+            values = {LABEL: np.where(blank, observed.values[LABEL], y)} | values
+        if values:
+            groups[f"{name}_predictive"] = Group(values, axes)
+    replicated = groups.get("posterior_predictive", observed).values
+    return groups, Group(observed.values | {name: seen[name] for name in seen if name in replicated}, axes)
 
 
 def _draws(objective: Objective, params: Params, sites: tuple[str, ...], sampling: Sampling) -> posterior.Draws:
@@ -141,24 +186,36 @@ def _check_rows(program: Program, unlabeled_weight: float) -> None:
             )
 
 
-def _assemble(sites: dict, axes: dict, terms: np.ndarray, statistics: dict, rows: np.ndarray, codes: np.ndarray) -> Any:
+def _assemble(
+    groups: dict[str, Group], observed: Group, coordinates: dict[str, np.ndarray], statistics: dict, sampling: Sampling
+) -> Any:
     """ArviZ 0.x and 1.x read `from_dict`'s arguments differently, but agree on a tree of datasets."""
     import arviz as az
     import xarray as xr
 
-    dims = {site: axes.get(site) or [f"{site}_dim_{i}" for i in range(sites[site].ndim - 2)] for site in sites}
-    dims = {site: list(map(_dotted, own)) for site, own in dims.items()}
-    names = _free_names(sites, {"chain", "draw"}.union(*dims.values()))
-    groups = {
-        "posterior": az.dict_to_dataset(
-            {names[site]: values for site, values in sites.items()}, dims={names[site]: dims[site] for site in sites}
-        ),
-        "log_likelihood": az.dict_to_dataset({LABEL: terms}, dims={LABEL: ["row"]}, coords={"row": rows}),
-        "observed_data": xr.Dataset({LABEL: ("row", codes)}, {"row": rows}),
+    dims = {
+        site: list(map(_dotted, axes.get(site) or [f"{site}_dim_{i}" for i in range(value.ndim - 1)]))
+        for values, axes in groups.values()
+        for site, value in values.items()
     }
+    names = _free_names(dims, {"chain", "draw"}.union(*dims.values()))
+
+    def of_draws(name: str, values: dict[str, np.ndarray]) -> Any:
+        by_chain = {
+            names[site]: np.array(value).reshape(sampling.chains, sampling.draws, *value.shape[1:])
+            for site, value in values.items()
+        }
+        own = {names[site]: dims[site] for site in values}
+        return az.dict_to_dataset(by_chain, dims=own, coords=None if name == "posterior" else coordinates)
+
+    datasets = {name: of_draws(name, group.values) for name, group in groups.items()}
+    data = xr.Dataset({names[site]: (dims[site], value) for site, value in observed.values.items()})
+    datasets["observed_data"] = data.assign_coords(
+        {name: coordinates[name] for name in coordinates if name in data.dims}
+    )
     if statistics:
-        groups["sample_stats"] = az.dict_to_dataset(statistics)
-    tree = xr.DataTree.from_dict(groups)
+        datasets["sample_stats"] = az.dict_to_dataset(statistics)
+    tree = xr.DataTree.from_dict(datasets)
     return az.from_datatree(tree) if hasattr(az, "from_datatree") else tree
 
 

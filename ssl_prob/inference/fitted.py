@@ -1,5 +1,6 @@
 """A fitted program."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,6 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import logsumexp, softmax
 
+from ssl_prob.arguments import confidence, whole
+from ssl_prob.display import MOST_ROWS, Displayed, Table
 from ssl_prob.errors import ProgramError, warn
 from ssl_prob.features.indexes import check_indexes
 from ssl_prob.features.matrix import FeatureMap, Matrix, Rows, count_rows
@@ -18,9 +21,13 @@ from ssl_prob.inference.disclosure import prior_holds_rows, require_no_lone_clas
 from ssl_prob.inference.estimate import Settings, require_unscaled, weighted
 from ssl_prob.inference.export import Sampling, to_arviz
 from ssl_prob.inference.learner import Learner
+from ssl_prob.inference.predictive import new_rows
 from ssl_prob.inference.protocol import Encoded, Part, Recipe
-from ssl_prob.inference.sandwich import sandwich_errors
+from ssl_prob.inference.sandwich import Sandwich, sandwich_errors, sandwich_of
 from ssl_prob.inference.solvers.variational import class_bounds
+from ssl_prob.inference.summary import covariance_of, summary_of
+from ssl_prob.information.quantities import Quantities, entries, quantities_of
+from ssl_prob.information.scores import Point, point_at
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.labels.reading import Targets, read_likelihoods, read_responses
 from ssl_prob.labels.weights import Weighted, apply_weights
@@ -28,13 +35,13 @@ from ssl_prob.program.checks.bind import bind, require_finite
 from ssl_prob.program.checks.masks import hidden_labels, masks_labels
 from ssl_prob.program.checks.reread import densities, reread
 from ssl_prob.program.deterministic import at_estimate
-from ssl_prob.program.draw import mean_responses
+from ssl_prob.program.draw import mean_responses, require_uncensored_response
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, log_prior, prior_of, restored_prior
 from ssl_prob.program.program import Program
 from ssl_prob.program.reading.read import require_unchanged
 from ssl_prob.program.site_density import IMPOSSIBLE
-from ssl_prob.program.trace import Model
+from ssl_prob.program.trace import LABEL, Model
 from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.runtime.reuse import Reusable, applied, reusable
@@ -42,7 +49,7 @@ from ssl_prob.storage import archive
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Displayed):
     """What `sp.fit` returns for one program."""
 
     saved_as = "Fit"
@@ -148,6 +155,60 @@ class Fit:
         return self.program.trees.nested(errors)
 
     @in_float64
+    def summary(self, X: Rows, y: Targets, level: float = 0.95, *, sample_weight: ArrayLike | None = None) -> Any:
+        """A frame of the estimate, error, low and high of each entry of `params`, and of the deterministic sites.
+
+        The errors are those of `standard_errors`. An interval stays within the range of its site.
+
+        Args:
+            X, y, sample_weight: those that it was fitted on.
+
+        Example:
+            >>> import numpy as np, ssl_prob as sp
+            >>> truth = np.arange(400) % 2
+            >>> X = np.random.default_rng(0).normal(size=(400, 1)) + 3.0 * truth[:, None]
+            >>> y = np.where(np.arange(400) < 100, truth, np.nan)
+            >>> _, _, low, high = sp.fit(sp.models.gaussian("tied"), X, y).summary(X, y).loc["mean[1,0]"]
+            >>> bool(low < 3 < high)
+            True
+        """
+        level = confidence("level", level)
+        return summary_of(*self._sandwich(X, y, sample_weight), level)
+
+    @in_float64
+    def covariance(self, X: Rows, y: Targets, *, sample_weight: ArrayLike | None = None) -> Any:
+        """A frame of the covariances between the rows of `summary`. They are NaN beside an infinite error."""
+        return covariance_of(*self._sandwich(X, y, sample_weight))
+
+    def _sandwich(self, X: Rows, y: Targets, sample_weight: ArrayLike | None) -> tuple[Point, Quantities, Sandwich]:
+        X, y, frequency, _ = self.apply_weights(X, y, sample_weight)
+        pool = self.pool(X).with_frequency(frequency)
+        point = point_at(self.prior_on(pool), pool.path, self.leaves)
+        quantities = quantities_of(point.prior, pool.x, frequency)
+        return point, quantities, sandwich_of(quantities, pool, self.labels(y, len(pool)), self.leaves, self.settings)
+
+    @in_float64
+    def sample(self, X: Rows, seed: int = 0) -> dict[str, Any]:
+        """New data from the program at `params`: for each observed site and for y, one draw for each row of X.
+
+        What the program conditions on stays as it is in X: covariates, totals and gaps.
+
+        Example:
+            >>> import ssl_prob as sp
+            >>> X, y = [[0.0], [0.3], [0.6], [2.4], [4.7], [5.0]], ["a", None, None, None, None, "b"]
+            >>> new = sp.fit(sp.models.gaussian("tied"), X, y).sample(X)
+            >>> new["x"].shape, set(new["y"]) <= {"a", "b"}
+            ((6, 1), True)
+        """
+        rng = np.random.default_rng(whole("seed", seed))
+        pool = self.pool(X)
+        if not len(pool):
+            raise ValueError("X has no rows, so there is nothing to draw for.")
+        require_uncensored_response(self.program)
+        drawn = new_rows(pool.path, self.leaves, pool.x, rng)
+        return drawn if self.classes is None else drawn | {LABEL: self.classes[drawn[LABEL]]}
+
+    @in_float64
     def to_arviz(
         self,
         X: Rows,
@@ -159,6 +220,7 @@ class Fit:
         warmup: int = 500,
         pointwise: str = "labels",
         seed: int = 0,
+        predictive: bool = True,
         sample_weight: ArrayLike | None = None,
     ) -> Any:
         """The posterior given these rows: InferenceData on ArviZ 0.x, a DataTree on 1.x.
@@ -169,10 +231,11 @@ class Fit:
             draws, chains, warmup: `draws` are kept from each chain; NUTS first adapts for `warmup` steps.
             pointwise: what `loo` and `compare` leave out. "labels": log p(y | x) of each labeled row, which
                 compares any two models. "rows": every term of `log_likelihood`, for a fit at `unlabeled_weight=1`.
+            predictive: add the prior, and new data for each draw of the prior and the posterior.
             sample_weight: as in `sp.fit`. A weighted fit needs it.
         """
         X, y, frequency, _ = self.apply_weights(X, y, sample_weight)
-        sampling = Sampling(method, draws, chains, warmup, pointwise, seed)
+        sampling = Sampling(method, draws, chains, warmup, pointwise, seed, bool(predictive))
         pool = self.pool(X).with_frequency(frequency)
         return to_arviz(self.prior_on(pool), pool, self.labels(y, len(pool)), self.leaves, self.settings, sampling)
 
@@ -185,7 +248,7 @@ class Fit:
         """For scikit-learn and joblib. A traced program cannot be pickled, so it is read again."""
         return restored, (self._record() | {"model": self.model, "settings": self.settings},)
 
-    def __repr__(self) -> str:
+    def _shown(self) -> tuple[str, Table]:
         target = "regression" if self.classes is None else f"{len(self.classes)} classes"
         outcome = "converged" if self.converged else "NOT converged"
         steps = "1 step" if len(self.history) == 1 else f"{len(self.history)} steps"
@@ -195,13 +258,14 @@ class Fit:
         partial = f"{self.n_partial:,} partly labeled, " if self.n_partial else ""
         latents = f"  latents  {self.integration}\n" if self.integration else ""
         derived = f"\n  derived  {_shapes(self.deterministic)}" if self.deterministic else ""
-        return (
+        head = (
             f"Fit of {name_of(self.model)} ({self.kind}, {target})\n"
             f"  rows     {self.n_labeled:,} labeled, {partial}{self.n_unlabeled:,} unlabeled{weight}\n"
             f"  method   {self.method.upper()} on the {self.path} path, {outcome} after {steps}"
             f"{objective}\n{latents}"
             f"  params   {_shapes(self.leaves)}{derived}"
         )
+        return head, _first_values(self.leaves | self.deterministic)
 
     @in_float64
     def to_record(self) -> dict[str, Any]:
@@ -338,6 +402,16 @@ class Fit:
 
 def _shapes(sites: dict[str, np.ndarray]) -> str:
     return ", ".join(f"{site}{list(value.shape) if value.ndim else ''}" for site, value in sites.items())
+
+
+def _first_values(sites: dict[str, np.ndarray]) -> Table:
+    """The small sites come first, so that a scale is not lost behind many weights."""
+    n_entries = sum(value.size for value in sites.values())
+    if n_entries > MOST_ROWS:
+        sites = dict(sorted(sites.items(), key=lambda site: site[1].size))
+    names = entries({name: value.shape for name, value in sites.items()})
+    values = (f"{float(entry):.4g}" for value in sites.values() for entry in value.flat)
+    return Table(["", "estimate"], list(itertools.islice(zip(names, values, strict=True), MOST_ROWS)), n_entries)
 
 
 def name_of(model: Model) -> str:

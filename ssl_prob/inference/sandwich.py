@@ -25,7 +25,7 @@ from ssl_prob.inference.estimate import Settings, weighted
 from ssl_prob.inference.influence import Influence, chunks_of, influence_of, row_terms
 from ssl_prob.inference.objective import Objective, Tilt
 from ssl_prob.inference.posterior import MAX_DENSE
-from ssl_prob.information.curvature import site_jacobian
+from ssl_prob.information.quantities import Quantities, parameters_of
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.checks.bind import require_finite
 from ssl_prob.program.densities.paths import General
@@ -69,8 +69,24 @@ class Axes(NamedTuple):
     edge: np.ndarray  # a mask over the coordinates
 
 
+class Sandwich(NamedTuple):
+    errors: np.ndarray  # of each entry. Infinite where no interval holds
+    freedom: np.ndarray  # its degrees, for Student's interval
+    inverse: np.ndarray  # H⁻¹
+    variance: np.ndarray  # V
+
+
 def sandwich_errors(prior: Prior, pool: Pool, labels: Likelihoods, params: Params, settings: Settings) -> Params:
-    """For each entry of each site, on its own scale. Infinite where no interval holds."""
+    """For each entry of each site, on its own scale."""
+    return (
+        _by_site(prior, sandwich_of(parameters_of(prior), pool, labels, params, settings).errors) if prior.size else {}
+    )
+
+
+def sandwich_of(
+    quantities: Quantities, pool: Pool, labels: Likelihoods, params: Params, settings: Settings
+) -> Sandwich:
+    prior = quantities.prior
     _require_suitable(prior, settings)
     if not len(pool):
         raise ValueError("X has no rows. Pass the rows that the model was fitted on.")
@@ -82,8 +98,6 @@ def sandwich_errors(prior: Prior, pool: Pool, labels: Likelihoods, params: Param
             "With class_shares or hard, the estimate is not the peak of a smooth sum over rows, which these errors "
             "need. Fit without that option (known shares can be constants of the program), or refit on resampled rows."
         )
-    if not prior.size:
-        return {}
     u = np.asarray(unconstrain(prior, params))
     require_finite(np.array([objective(u)[0]]), pool)
     around = _expansion(objective, u)
@@ -99,13 +113,19 @@ def sandwich_errors(prior: Prior, pool: Pool, labels: Likelihoods, params: Param
     _require_overlap(objective, params, around.scores)
     if distance > 1:
         raise ValueError(f"The fit lies {distance:.2g} standard errors from the peak for these rows. {_SAME_ROWS}")
-    return _by_site(prior, _errors(objective, u, around, axes, flat))
+    return _errors(objective, quantities, u, around, axes, flat)
 
 
-def _errors(objective: Objective, u: np.ndarray, around: Expansion, axes: Axes, flat: np.ndarray) -> np.ndarray:
-    """Of all entries in a row. Warns of those that have none, or raises if little else is left."""
+def _errors(
+    objective: Objective, quantities: Quantities, u: np.ndarray, around: Expansion, axes: Axes, flat: np.ndarray
+) -> Sandwich:
+    """Warns of the entries that have none, or raises if little else is left."""
     prior, program = objective.prior, objective.prior.program
-    jacobian = np.asarray(site_jacobian(prior, u))
+    jacobian = quantities.jacobian(u)
+    sites = quantities.sites
+    is_parameter = np.isin(sites, list(program.parameters))
+    no_slope = ~np.isfinite(jacobian).all(1) | (quantities.steps(u, jacobian) & ~is_parameter)
+    jacobian = np.where(no_slope[:, None], 0.0, jacobian)
     inverse = axes.vectors[:, ~flat] / axes.values[~flat] @ axes.vectors[:, ~flat].T
     responses = jacobian @ inverse
     spread = spread_sites(program)
@@ -115,8 +135,11 @@ def _errors(objective: Objective, u: np.ndarray, around: Expansion, axes: Axes, 
     whole = (responses * jacobian).sum(1)
     of_prior = np.maximum(whole - rows.curvature, 0)
     pull = responses @ around.prior_gradient
-    is_spread = np.isin(_entry_sites(prior), list(spread))
-    errors = _widening(rows, is_spread) * np.sqrt(rows.variance + np.maximum(of_prior, pull**2))
+    is_spread = np.where(is_parameter, np.isin(sites, list(spread)), ~jacobian[:, locates].any(1))
+    freedom = _freedom(rows, is_spread)
+    errors = (
+        stats.t.ppf(0.975, freedom) / stats.norm.ppf(0.975) * np.sqrt(rows.variance + np.maximum(of_prior, pull**2))
+    )
 
     along_axes = np.square(jacobian @ axes.vectors)
     undetermined = (along_axes[:, flat].sum(1) > 1e-8 * along_axes.sum(1)) | np.isnan(errors)
@@ -128,29 +151,32 @@ def _errors(objective: Objective, u: np.ndarray, around: Expansion, axes: Axes, 
     by_prior &= free
     few = free & ~by_prior & (rows.involved_rows < MANY_ROWS)
     decided = "The prior, more than the rows, decides {}. Add labels, widen that prior, " + _POSTERIOR
-    if 2 * by_prior.sum() >= free.sum() > 0 and np.array_equal(few, free & ~by_prior):
-        raise ValueError("No standard errors hold. " + decided.format(_named(prior, by_prior)))
+    own = free & is_parameter
+    if 2 * by_prior[own].sum() >= own.sum() > 0 and (few | by_prior)[own].all():
+        raise ValueError("No standard errors hold. " + decided.format(_named(sites, by_prior & own)))
 
     withheld = {
         decided: by_prior,
         "Fewer than two rows inform {}. Add labels, " + _POSTERIOR: few & (rows.effective_rows < TWO_ROWS),
         "The error of a spread needs about 80 rows, and fewer inform {}. Add labels, " + _POSTERIOR: few & is_spread,
         "The edge of its range is reached by {}. Give it a prior that stays off the edge.": at_edge,
+        "There is no slope in {}, as in a comparison. Summarise a smooth quantity, " + _POSTERIOR: no_slope,
     }
     for message, entries in withheld.items():
         if entries.any():
-            warn(f"Where no interval holds, the error is infinite. {message.format(_named(prior, entries))}")
-    return np.where(np.any([undetermined, *withheld.values()], axis=0), np.inf, errors)
+            warn(f"Where no interval holds, the error is infinite. {message.format(_named(sites, entries))}")
+    errors = np.where(np.any([undetermined, *withheld.values()], axis=0), np.inf, errors)
+    return Sandwich(errors, freedom, inverse, around.variance)
 
 
-def _widening(rows: Influence, is_spread: np.ndarray) -> np.ndarray:
-    """Student's quantile over the normal one. The mean of n rows has n effective ones, and so its usual interval.
+def _freedom(rows: Influence, is_spread: np.ndarray) -> np.ndarray:
+    """The mean of n rows has n effective ones, and so its usual interval.
 
     The error of a spread rests on the few rows in the tails, so it has only as many degrees of freedom.
     """
     freedom = rows.effective_rows - 1
     freedom = np.where(is_spread, np.minimum(freedom, rows.scattered_rows), freedom)
-    return stats.t.ppf(0.975, np.maximum(freedom, TWO_ROWS - 1)) / stats.norm.ppf(0.975)
+    return np.maximum(freedom, TWO_ROWS - 1)
 
 
 def _require_suitable(prior: Prior, settings: Settings) -> None:
@@ -278,15 +304,8 @@ def _site_of(prior: Prior, sizes: np.ndarray) -> str:
     return next(name for name, where in prior.slices.items() if np.argmax(sizes) < where.stop)
 
 
-def _entry_sites(prior: Prior) -> np.ndarray:
-    """The site of each entry."""
-    shapes = prior.program.parameters
-    return np.repeat(list(shapes), list(map(math.prod, shapes.values())))
-
-
-def _named(prior: Prior, entries: np.ndarray) -> str:
-    """A mask over the entries, in words."""
-    sites = _entry_sites(prior)
+def _named(sites: np.ndarray, entries: np.ndarray) -> str:
+    """A mask over the entries, in words. `sites` has the site of each."""
     parts = []
     for name in dict.fromkeys(sites[entries].tolist()):
         own = entries[sites == name]

@@ -1,4 +1,4 @@
-"""The risk of so many rows, measured: draw them from the program, fit them, and score the fit against the truth.
+"""The loss from so many rows, measured: draw them from the program, fit them, and score the fit against the truth.
 
 It sees what the large-sample formula leaves out: classes that separate, few rows for each parameter, and the prior's
 pull. Each fit starts at the truth, so it leaves misnamed clusters to `information/naming.py`.
@@ -6,31 +6,30 @@ pull. Each fit starts at the truth, so it leaves misnamed clusters to `informati
 
 import functools
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-import jax
 import numpy as np
-from jax import Array
 from scipy.sparse import issparse
 from scipy.special import log_softmax, logsumexp, softmax
 
 from ssl_prob.inference.objective import Objective, objective_of
+from ssl_prob.inference.predictive import new_labels
 from ssl_prob.inference.solvers.em import em
 from ssl_prob.inference.solvers.lbfgs import SMALL
 from ssl_prob.inference.solvers.map import full_batch
-from ssl_prob.information.dense import Parts, whitener
+from ssl_prob.information.dense import whitener
 from ssl_prob.information.naming import NOTHING_TO_NAME, Naming, naming_of
 from ssl_prob.information.nodes import priority_sample
-from ssl_prob.information.risk import Sample, expected_hessian
-from ssl_prob.information.scores import Nodes, Point, equally_weighted, log_joint
-from ssl_prob.labels.evidence import UNLABELED, Likelihoods
-from ssl_prob.program.draw import draw, draw_in_state
+from ssl_prob.information.planner import LABELED, UNLABELED, Kind, Plan, Quadratic
+from ssl_prob.information.quantities import Quantities
+from ssl_prob.information.scores import Nodes, Point, equally_weighted, log_joint, log_joint_of
+from ssl_prob.labels.evidence import Likelihoods
+from ssl_prob.program.draw import draw
 from ssl_prob.program.pool import Pool, WeightedPool
-from ssl_prob.program.prior import Prior, prior_of
-from ssl_prob.program.program import Program
+from ssl_prob.program.prior import Prior, prior_of, unconstrain
 from ssl_prob.program.rows import Rows
 from ssl_prob.program.trace import LABEL, Params
 from ssl_prob.runtime.blocks import Matrix, as_dense, chunked
-from ssl_prob.runtime.compiling import ONCE, jit_with
 from ssl_prob.runtime.progress import counting
 from ssl_prob.runtime.shards import Block
 
@@ -40,7 +39,15 @@ WORK = 2**26  # numbers in the rows of all runs, beyond which there are fewer
 MOST_ROWS, MOST_NUMBERS = 2**14, 2**24  # in one run, of each kind of row
 TEST_ROWS = 2048
 MAX_STEPS, TOL = 200, 1e-8
+SAME_DENSITY = 10.0  # nats, over `TEST_ROWS` rows
 WORST = 100.0  # nats: the loss of a fit that rules out what can happen
+
+
+class Quantity(NamedTuple):
+    """Its mean squared error is the loss, in place of the risk."""
+
+    among: Quantities
+    entries: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +55,11 @@ class SimulatedFits:
     point: Point
     x: Matrix  # equally likely rows: what the program conditions on, or all of x where that is not `drawn`
     drawn: bool
-    parts: Parts | None  # the information, where it is that of the simulated rows and is at hand as matrices
+    quadratic: Quadratic | None  # where it is that of the simulated rows, and is at hand as matrices
     seed: int
-    _known: dict[tuple[int, int], float] = field(default_factory=dict)
+    kinds: tuple[Kind, ...] = (LABELED, UNLABELED)
+    quantity: Quantity | None = None
+    _known: dict[Plan, float] = field(default_factory=dict)
 
     @property
     def most_rows(self) -> int:
@@ -65,54 +74,67 @@ class SimulatedFits:
         program = self.point.path.program
         if not program.generative:
             return NOTHING_TO_NAME
-        return naming_of(softmax(log_joint(self.point, self._many), axis=1), self._many.weight, program.n_classes)
+        rows = _as_kinds(self._many, self.kinds[:1], (len(self._many.weight),))
+        naming = naming_of(softmax(log_joint(self.point, rows), axis=1), rows.weight, program.n_classes)
+        if self.quantity is None and self.kinds[0].labeled:
+            return naming
+        losses = np.full(len(naming.swap_losses), self._loss_of_a_swap())
+        return replace(naming, swap_losses=losses, unlabeled_losses=np.zeros(len(naming.shares)))
 
-    def risk(self, n_labeled: int, n_unlabeled: int) -> float:
-        if (n_labeled, n_unlabeled) not in self._known:
-            self._known[n_labeled, n_unlabeled] = self._simulated(n_labeled, n_unlabeled)
-        return self._known[n_labeled, n_unlabeled]
+    def loss(self, plan: Plan) -> float:
+        if plan not in self._known:
+            self._known[plan] = self._simulated(plan)
+        return self._known[plan]
 
-    def _simulated(self, n_labeled: int, n_unlabeled: int) -> float:
-        work = (n_labeled + n_unlabeled) * self.point.path.row_cost
-        most = int(np.clip(WORK // work, FEWEST_RUNS, MOST_RUNS))
+    def _loss_of_a_swap(self) -> float:
+        """From a fit to labels that are all wrong. It is none if x tells two classes apart, as a known test does."""
+        point = self.point
+        n_classes = point.path.program.n_classes
+        rng = np.random.default_rng([self.seed, 0, 2])
+        rows = self._rows(TEST_ROWS, rng)
+        wrong = (new_labels(point.path, point.params, rows, rng) + 1) % n_classes
+        swapped = _fitted(self._objective(rows, wrong), point.params)
+        densities = [logsumexp(log_joint_of(point.path, each, rows), axis=1).sum() for each in (point.params, swapped)]
+        return 0.0 if n_classes == 2 and densities[0] - densities[1] > SAME_DENSITY else self._loss(swapped)
+
+    def _simulated(self, plan: Plan) -> float:
+        most = int(np.clip(WORK // (sum(plan) * self.point.path.row_cost), FEWEST_RUNS, MOST_RUNS))
         losses, scores = [], []
         with counting("Trying a plan", "fits") as advance:
             for run in range(1, most + 1):
-                objective = self._objective(n_labeled, n_unlabeled, np.random.default_rng([self.seed, run]))
+                objective = self._study(plan, np.random.default_rng([self.seed, run]))
                 losses.append(self._loss(_fitted(objective, self.point.params)))
-                if self.parts is not None:
+                if self.quadratic is not None:
                     scores.append(objective(self.point.u)[1])
                 advance()
                 if run % BATCH and run < most:
                     continue
-                steady = self._steadied(np.array(losses), np.array(scores), Sample(n_labeled, n_unlabeled))
+                steady = self._steadied(np.array(losses), np.array(scores), plan)
                 if steady.std() / run**0.5 <= PRECISION * steady.mean():
                     break
         return max(float(steady.mean()), 0.0)
 
-    def _steadied(self, losses: np.ndarray, scores: np.ndarray, sample: Sample) -> np.ndarray:
+    def _steadied(self, losses: np.ndarray, scores: np.ndarray, plan: Plan) -> np.ndarray:
         """The losses less their noise, as far as each run's first-order loss shows it, whose mean is the formula."""
-        if self.parts is None:
+        if self.quadratic is None:
             return losses
-        basis = whitener(expected_hessian(self.parts.marginal, self.parts.conditional, sample))
-        conditional = basis.T @ self.parts.conditional @ basis
+        basis = whitener(np.tensordot(plan, self.quadratic.informations, 1))
+        weight = basis.T @ self.quadratic.weight @ basis
         errors = (scores - scores.mean(0)) @ basis  # without their mean, which is the prior's gradient
-        first_order = np.sum(errors @ conditional * errors, axis=1) / 2 * len(losses) / (len(losses) - 1)
+        first_order = np.sum(errors @ weight * errors, axis=1) * len(losses) / (len(losses) - 1)
         if not first_order.var() > 0:
             return losses
         slope = np.clip(np.cov(losses, first_order)[0, 1] / first_order.var(ddof=1), 0, 1)
-        return losses - slope * (first_order - np.trace(conditional) / 2)
+        return losses - slope * (first_order - np.trace(weight))
 
-    def _objective(self, n_labeled: int, n_unlabeled: int, rng: np.random.Generator) -> Objective:
-        point, program = self.point, self.point.path.program
-        rows = self._rows(n_labeled + n_unlabeled, rng)
-        if program.regression:
-            y = _responses(point, rows.x, rng)
-        else:
-            logits = log_joint(point, rows)[:n_labeled]
-            states = np.argmax(logits + rng.gumbel(size=logits.shape), axis=1)
-            y = np.r_[states // (program.n_states // program.n_classes), np.full(n_unlabeled, UNLABELED)]
-        objective = objective_of(self._prior, Pool(point.path, rows.x), Likelihoods(y), np.ones(len(y)))
+    def _study(self, plan: Plan, rng: np.random.Generator) -> Objective:
+        rows = self._rows(sum(plan), rng)
+        labels = Likelihoods(new_labels(self.point.path, self.point.params, rows, rng))
+        blank = np.repeat([not kind.labeled for kind in self.kinds], plan)
+        return self._objective(_as_kinds(rows, self.kinds, plan), labels.without(blank).codes)
+
+    def _objective(self, rows: Nodes, y: np.ndarray) -> Objective:
+        objective = objective_of(self._prior, Pool(self.point.path, rows.x), Likelihoods(y), np.ones(len(y)))
         return replace(objective, rows=_WithValues(objective.pool, y, objective.weight, rows.values))
 
     def _rows(self, n: int, rng: np.random.Generator) -> Nodes:
@@ -122,7 +144,11 @@ class SimulatedFits:
         return equally_weighted(like)
 
     def _loss(self, params: Params) -> float:
-        """The mean divergence of the fit's p(y | x) from the true one."""
+        """The mean divergence of the fit's p(y | x) from the true one, or the quantity's squared error."""
+        if self.quantity is not None:
+            u = np.array([self.point.u, unconstrain(self.point.prior, params)])
+            truth, estimate = self.quantity.among.at(u)[:, self.quantity.entries]
+            return float(np.nan_to_num(np.mean(np.square(estimate - truth)), nan=1e100, posinf=1e100))
         rows, true = self._test
         ratio = np.nan_to_num(_log_predictions(self.point._replace(params=params), rows) - true, nan=-np.inf)
         if self.point.path.program.regression:  # on drawn responses. The first term has mean 0, and cancels the noise
@@ -148,7 +174,7 @@ class SimulatedFits:
         point, rng = self.point, np.random.default_rng([self.seed, 0, 1])
         if point.path.program.regression:
             x = self.x[np.resize(rng.permutation(self.x.shape[0]), 4 * TEST_ROWS)]
-            rows = equally_weighted(x, {LABEL: _responses(point, x, rng)[:, None]})
+            rows = equally_weighted(x, {LABEL: new_labels(point.path, point.params, equally_weighted(x), rng)[:, None]})
         else:
             doubt = np.sqrt(-np.expm1(_log_predictions(point, self._many).max(1))) + 1e-12
             kept, boost = priority_sample(doubt + doubt.mean(), TEST_ROWS, rng)
@@ -174,6 +200,19 @@ class _WithValues(WeightedPool):
         return [block._replace(data=self.pool.kept(rows, block)) for block in blocks] if self.values else blocks
 
 
+def _as_kinds(rows: Nodes, kinds: tuple[Kind, ...], plan: Plan) -> Nodes:
+    """So many rows of each kind in turn, with a gap for what it does not show."""
+    if not any(kind.sites for kind in kinds):
+        return rows
+    x = np.array(as_dense(rows.x), float)
+    values = {name: np.array(value) for name, value in rows.values.items()}
+    for kind, end, n_rows in zip(kinds, np.cumsum(plan), plan, strict=True):
+        x[end - n_rows : end, list(kind.columns)] = np.nan
+        for name in values.keys() & kind.sites:
+            values[name][end - n_rows : end] = np.nan
+    return Nodes(x, values, rows.weight)
+
+
 def _fitted(objective: Objective, truth: Params) -> Params:
     """Both solvers reach the same maximum. EM crawls when labels are few, and L-BFGS when parameters are many."""
     solver = em if objective.path.name == "exponential" and objective.prior.size > SMALL else full_batch
@@ -189,18 +228,3 @@ def _log_predictions(point: Point, rows: Nodes) -> np.ndarray:
         joint = logsumexp(joint.reshape(len(joint), program.n_classes, -1), axis=2)
     with np.errstate(invalid="ignore"):
         return log_softmax(joint, axis=1)
-
-
-def _responses(point: Point, x: Matrix, rng: np.random.Generator) -> np.ndarray:
-    """A regression's y for each row, in blocks of one shape."""
-    found = []
-    for start in range(0, x.shape[0], 256):
-        block = np.asarray(as_dense(x[np.arange(start, start + 256) % x.shape[0]]), float)
-        found.append(_draw_responses(point.path.program, point.params, block, rng.integers(2**31)))
-    return np.concatenate(found)[: x.shape[0]]
-
-
-@jit_with(small=ONCE, static=1)
-def _draw_responses(program: Program, params: Params, x: Array, seed: Array) -> Array:
-    keys = jax.random.split(jax.random.key(seed), len(x))
-    return jax.vmap(lambda row, key: draw_in_state(program, params, row, {}, key)[0][LABEL][0])(x, keys)

@@ -21,7 +21,7 @@ from ssl_prob.information.frame import Frame, frame_at
 from ssl_prob.information.scores import Point
 from ssl_prob.program.prior import Prior
 from ssl_prob.program.trace import Params
-from ssl_prob.runtime.compiling import ONCE, jit, jit_with
+from ssl_prob.runtime.compiling import ONCE, jit_with
 
 MAX_COUPLED = 512  # coordinates that the operator's P is written out for, to find its negative eigenvalues
 LANCZOS_STEPS = 32  # beyond that: enough for a scale over many weights, but not for a scale on each of them
@@ -106,17 +106,6 @@ def prior_curvature(point: Point) -> Curvature:
 def columns_of(linear: Callable[[Array], Array], size: int) -> Array:
     """The matrix of a linear map, built in bounded memory."""
     return jax.lax.map(linear, jnp.eye(size), batch_size=size if size <= 256 else None).T
-
-
-@jit
-def site_jacobian(prior: Prior, u: Array) -> Array:
-    """(entries of the sites, parameters): from unconstrained coordinates to each site's own scale."""
-
-    def flat(u: Array) -> Array:
-        params = prior.constrain(u)
-        return ravel_pytree([params[name] for name in prior.program.parameters])[0]
-
-    return columns_of(jax.linearize(flat, u)[1], len(u))
 
 
 def _decomposed(curvature: np.ndarray) -> tuple[np.ndarray, list[Block]]:

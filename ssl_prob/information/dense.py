@@ -54,14 +54,9 @@ class Dense:
         """R = ½ tr(H⁻¹ V H⁻¹ I_conditional), which is ½ tr(A⁻¹ I_conditional) when λ = 1."""
         precision, marginal, conditional = self._whitened(parts, sample.prior)
         hessian = precision + expected_hessian(marginal, conditional, sample)
-        if sample.n_labeled > 0 and len(hessian):
-            inverse = np.linalg.inv(hessian)
-        else:
-            values, vectors = np.linalg.eigh(hessian)
-            known = values > 1e-10 * values.max(initial=0)
-            if np.vdot(vectors[:, ~known], conditional @ vectors[:, ~known]) > 1e-6:
-                return np.inf
-            inverse = vectors[:, known] / values[known] @ vectors[:, known].T
+        inverse = np.linalg.inv(hessian) if sample.n_labeled > 0 else inverse_for(hessian, conditional)
+        if inverse is None:
+            return np.inf
         spread = inverse if sample.weight == 1 else covariance(inverse, marginal, sample)
         return max(float(excess_risk(spread, conditional)), 0.0)
 
@@ -91,6 +86,15 @@ class Dense:
     def _basis(self) -> np.ndarray:
         assert self.complete is not None
         return whitener(self.complete)
+
+
+def inverse_for(hessian: np.ndarray, weight: np.ndarray) -> np.ndarray | None:
+    """A pseudo-inverse; None if it would leave out a direction that has any weight. Both matrices are whitened."""
+    values, vectors = np.linalg.eigh(hessian)
+    known = values > 1e-10 * values.max(initial=0)
+    if np.vdot(vectors[:, ~known], weight @ vectors[:, ~known]) > 1e-6:
+        return None
+    return vectors[:, known] / values[known] @ vectors[:, known].T
 
 
 def _symmetric(matrix: np.ndarray) -> np.ndarray:

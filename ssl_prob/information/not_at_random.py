@@ -103,7 +103,12 @@ class InformationNotAtRandom(Information):
     ) -> NoReturn:
         self._refuse_to_plan()
 
-    def __repr__(self) -> str:
+    @property
+    def _example_rows(self) -> tuple[int, int]:
+        n_labeled = max(round(1000 * self.labeled_share), 1)
+        return n_labeled, 1000 - n_labeled
+
+    def _head(self) -> str:
         prior = self._point.prior
         lines = [
             f"Fisher information of {prior.size:,} parameters in the sites {', '.join(prior.program.parameters)} "

@@ -60,11 +60,16 @@ def equally_weighted(x: Matrix, values: dict[str, np.ndarray] | None = None) -> 
 
 def log_joint(point: Point, nodes: Nodes) -> np.ndarray:
     """log p(x, state) at each node."""
-    size, fixed = chunk_size(point.path, nodes.x), coefficients(point.path, point.params)
+    return log_joint_of(point.path, point.params, nodes)
+
+
+def log_joint_of(path: General, params: Params, nodes: Nodes) -> np.ndarray:
+    size = chunk_size(path, nodes.x)
+    fixed = coefficients(path, params)
     values = {name: np.asarray(chunked(v, size)) for name, v in nodes.values.items()}
     parts = [
-        np.asarray(_log_joint(point.path, fixed, x, {name: v[i] for name, v in values.items()}))[:n]
-        for i, (x, n) in enumerate(each_chunk(point.path, nodes.x, size))
+        np.asarray(_log_joint(path, fixed, x, {name: v[i] for name, v in values.items()}))[:n]
+        for i, (x, n) in enumerate(each_chunk(path, nodes.x, size))
     ]
     return np.concatenate(parts)
 

@@ -9,13 +9,14 @@ import pandas as pd
 from scipy.linalg import qr
 
 from ssl_prob.arguments import fraction, non_negative, positive
+from ssl_prob.display import MOST_ROWS, Displayed, Table
 from ssl_prob.information import plans
-from ssl_prob.information.curvature import site_jacobian
 from ssl_prob.information.dense import Dense, scaled_eigen, whitener
 from ssl_prob.information.diagonal import diagonal_information
 from ssl_prob.information.expectation import dense_information
 from ssl_prob.information.nodes import MAX_CONDITIONS
-from ssl_prob.information.plans import Planner, Simulator, require_plannable
+from ssl_prob.information.planner import Planner, Quadratic, Simulator, require_plannable
+from ssl_prob.information.quantities import entries, parameters_of
 from ssl_prob.information.risk import Sample
 from ssl_prob.information.scores import Point
 from ssl_prob.information.wide import wide_information
@@ -32,7 +33,7 @@ ASSUMED = "risks and errors assume that the model is right, and that labels are 
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Information:
+class Information(Displayed):
     """Fisher information for one row. Nothing is computed until it is asked for.
 
     Every formula assumes that the model is right, and that labels are missing completely at random, unless
@@ -70,7 +71,7 @@ class Information:
     @property
     def names(self) -> list[str]:
         """The unconstrained coordinates, in the order of the matrices' axes."""
-        return entries(self._point.prior.shape_of)
+        return list(entries(self._point.prior.shape_of))
 
     @property
     def method(self) -> str:
@@ -153,7 +154,8 @@ class Information:
         checked_sample(n_labeled, n_unlabeled, 1, prior)
         point = self._point
         known = self._dense.precision if prior else 0
-        jacobian, errors = np.asarray(site_jacobian(point.prior, point.u)), {}
+        jacobian = parameters_of(point.prior).jacobian(point.u)
+        errors = {}
         for name, precision in {
             "labeled_only": known + self._information_in(n_labeled, 0),
             "with_unlabeled": known + self._information_in(n_labeled, n_unlabeled),
@@ -164,7 +166,7 @@ class Information:
             errors[name] = np.where(free, np.inf, np.sqrt(along[:, values > 0] @ (1 / values[values > 0])))
         shapes = point.prior.program.parameters
         sites = [site for site, shape in shapes.items() for _ in np.ndindex(shape)]
-        index = pd.MultiIndex.from_arrays([sites, entries(shapes)], names=["site", "entry"])
+        index = pd.MultiIndex.from_arrays([sites, list(entries(shapes))], names=["site", "entry"])
         return pd.DataFrame({"value": np.concatenate([np.ravel(point.params[s]) for s in shapes]), **errors}, index)
 
     def risk_grid(
@@ -181,17 +183,39 @@ class Information:
         It allows for classes that swap names or get no label, and is checked by fits to simulated rows, which takes
         seconds. So it is never below what the method `risk` suggests, and is infinite if no number will do.
         """
-        return self._planner(risk, prior).labels_needed(non_negative("n_unlabeled", n_unlabeled))
+        others = round(non_negative("n_unlabeled", n_unlabeled))
+        plan = self._planner(prior).completed(positive("risk", risk), (others,))
+        return np.inf if plan is None else plan[0]
 
     @in_float64
     def cheapest_mix(
         self, risk: float, labeled_price: float, unlabeled_price: float, *, prior: bool = False
     ) -> dict[str, float]:
-        """`n_labeled`, `n_unlabeled` and `cost` of the cheapest whole rows that reach `risk`, as in `labels_needed`."""
-        prices = positive("labeled_price", labeled_price), positive("unlabeled_price", unlabeled_price)
-        return self._planner(risk, prior).cheapest_mix(*prices)
+        """`n_labeled`, `n_unlabeled` and `cost` of the cheapest whole rows that reach `risk`, as in `labels_needed`.
 
-    def __repr__(self) -> str:
+        It is `sp.design` for these two kinds of rows.
+        """
+        prices = np.array([positive("labeled_price", labeled_price), positive("unlabeled_price", unlabeled_price)])
+        plan = self._planner(prior).cheapest(positive("risk", risk), prices)
+        if plan is None:
+            raise ValueError(f"No feasible number of rows reaches a risk of {risk:g}. Aim for a higher one.")
+        return {"n_labeled": plan[0], "n_unlabeled": plan[1], "cost": float(prices @ plan)}
+
+    def _shown(self) -> tuple[str, Table]:
+        if self._wide:
+            return self._head(), Table([], [])
+        n_labeled, n_unlabeled = self._example_rows
+        errors = self.standard_errors(n_labeled, n_unlabeled)
+        header = ["", "value", f"error with {n_labeled:,} labels", f"and {n_unlabeled:,} unlabeled rows"]
+        lines = [[entry, *(f"{v:.3g}" for v in values)] for (_, entry), *values in errors[:MOST_ROWS].itertuples()]
+        n_columns = 4 if self._uses(Sample(n_labeled, n_unlabeled)) else 3
+        return self._head(), Table(header[:n_columns], [line[:n_columns] for line in lines], len(errors))
+
+    @property
+    def _example_rows(self) -> tuple[int, int]:
+        return 100, 1000
+
+    def _head(self) -> str:
         program, size = self._point.prior.program, self._point.prior.size
         lines = [f"Fisher information of {size:,} parameters in the sites {', '.join(program.parameters)}"]
         lines += [f"  {caveat}" for caveat in of_the_bound(self._point.prior)]
@@ -213,11 +237,16 @@ class Information:
             )
         return "\n".join([*lines, f"  {ASSUMED}"])
 
-    def _planner(self, risk: float, prior: bool) -> Planner:
-        target = positive("risk", risk)
-        require_unchanged(self._point.path.program)
-        require_plannable(self._point.path.program)
-        return Planner(self._engine, self._simulator, target, bool(prior))
+    def _planner(self, prior: bool) -> Planner:
+        program = self._point.path.program
+        require_unchanged(program)
+        require_plannable(program)
+
+        def risk(counts: np.ndarray) -> float:
+            return self._engine.risk(Sample(counts[0], counts[1], 1.0, bool(prior)))
+
+        informative = np.array([True, program.generative])
+        return Planner(risk, self._simulator, informative, program.n_classes, plans.tolerance(self._engine))
 
     def _information_in(self, n_labeled: float, n_unlabeled: float) -> np.ndarray:
         return n_labeled * self.joint + n_unlabeled * self.marginal
@@ -256,9 +285,11 @@ class Information:
         assert self._simulate is not None
         generative = self._point.prior.program.generative
         resampled = generative and self._observed
-        parts = None if self._wide or resampled else self._dense.parts
+        quadratic = None
+        if not (self._wide or resampled):
+            quadratic = Quadratic(np.array([self.joint, self.marginal]), self.conditional / 2)
         x = representative(self._x, self._frequency, MAX_CONDITIONS)
-        return self._simulate(self._point, x, generative and not resampled, parts, self._seed)
+        return self._simulate(self._point, x, generative and not resampled, quadratic, self._seed)
 
     @functools.cached_property
     def _spectrum(self) -> tuple[np.ndarray, np.ndarray]:
@@ -277,14 +308,6 @@ def of_the_bound(prior: Prior) -> list[str]:
     if prior.program.call.guide is None:
         return []
     return [BY_THE_BOUND, diagonal] if by_diagonals(prior) else [BY_THE_BOUND]
-
-
-def entries(shapes: dict[str, tuple[int, ...]]) -> list[str]:
-    return [
-        f"{site}[{','.join(map(str, index))}]" if index else site
-        for site, shape in shapes.items()
-        for index in np.ndindex(shape)
-    ]
 
 
 def _echelon(directions: np.ndarray, scale: np.ndarray) -> np.ndarray:

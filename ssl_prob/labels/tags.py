@@ -31,7 +31,10 @@ def is_tags(y: Targets) -> bool:
     y = y.to_list() if hasattr(y, "to_list") and not isinstance(y, pd.Series) else y  # Polars' cells are series
     if isinstance(y, Sequence) and all(is_list(entry) and len(entry) == 1 for entry in y):
         return False
-    return any(map(is_collection, y))
+    kinds = set(map(type, y))  # looking at each entry would cost a large loop more than its fit
+    return any(issubclass(kind, list | tuple | np.ndarray | Set | Mapping) for kind in kinds) and any(
+        map(is_collection, y)
+    )
 
 
 def refuse_placeholder_tags(y: Targets, tags: Tags) -> None:

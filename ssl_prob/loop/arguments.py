@@ -9,6 +9,7 @@ from scipy import sparse
 
 from ssl_prob.arguments import fraction, one_of
 from ssl_prob.features.cells import listed, resembles
+from ssl_prob.features.groups import Groups, groups_of, names_a_column, read_groups
 from ssl_prob.features.lists import is_list
 from ssl_prob.features.matrix import Positions, Rows, is_dict, row_mask
 from ssl_prob.features.sources import is_table
@@ -95,6 +96,29 @@ def costing(history: History, frame: Any) -> list[Event]:
     costs = [[names[i], names[j], float(matrix[i, j])] for i, j in np.argwhere(is_error & (matrix != 1))]
     events = history.setting({"error_costs": costs})
     return [ClassesSet(history.type.extended(history.classes, unknown)), *events] if unknown else events
+
+
+def grouping(history: History, X: Rows, ids: Sequence[Id], groups: Any) -> list[Event]:
+    """The log keeps a column's name, or else the ids in each group. `X` and `ids` are the rows that are new to it."""
+    if groups is None:
+        return []
+    found = read_groups(X, groups)
+    if names_a_column(groups):
+        return [OptionSet("groups", groups)]
+    members = {name: list(rows) for name, rows in history.options.get("groups", ())}
+    for name, rows in zip(found.names, found.rows(), strict=True):
+        plain = name if isinstance(name, str | int | float) else str(name)
+        members.setdefault(plain, []).extend(ids[row] for row in rows.tolist())
+    return [OptionSet("groups", list(map(list, members.items())))]
+
+
+def groups_in(history: History, X: Rows, ids: Sequence[Id]) -> Groups | None:
+    kept = history.options.get("groups")
+    if not isinstance(kept, list):
+        return None if kept is None else read_groups(X, kept)
+    code = {id_: k for k, (_, rows) in enumerate(kept) for id_ in rows}
+    names = pd.Index([name for name, _ in kept], dtype=object)
+    return groups_of(pd.Series(pd.Categorical.from_codes([code.get(id_, -1) for id_ in ids], names, ordered=True)))
 
 
 def telling(history: History, index: RowIndex, rows: Any, given: Any, by: Any) -> list[Event]:

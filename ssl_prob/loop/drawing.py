@@ -10,6 +10,7 @@ from ssl_prob.loop.pool import Pool
 from ssl_prob.loop.sample import Design
 
 UNIFORM = 0.5  # of the probability; it bounds the weight of a row on which the model is confidently wrong
+UNAIMED = 0.2  # of it, which takes no notice of groups, for the sake of the counts of all rows
 Chances = Callable[[np.ndarray], np.ndarray]  # the q of the rows at these positions
 
 
@@ -37,6 +38,13 @@ def for_counting(p: np.ndarray, aim: np.ndarray) -> np.ndarray:
     """The q that minimises Σ aim · (variance of a class's total) if p is right, mixed with a uniform part."""
     spread = np.sqrt(p * (1 - p) @ aim) + 1e-12
     return UNIFORM / len(p) + (1 - UNIFORM) * spread / spread.sum()
+
+
+def by_group(q: np.ndarray, codes: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """`q`, with most of it moved between the groups until they have these shares."""
+    mass = np.bincount(codes, q, len(shares))
+    aimed = q * shares[codes] / mass[codes] / shares[mass > 0].sum()
+    return UNAIMED * q + (1 - UNAIMED) * aimed
 
 
 def draw(q: np.ndarray, n: int, rng: np.random.Generator) -> Drawn:

@@ -181,6 +181,8 @@ def with_ids(event: Event, id_of: Callable[[Any], Id]) -> Event:
         changes["draws"] = [draw._replace(row=id_of(draw.row)) for draw in event.draws]
     if isinstance(event, OptionSet) and event.name == "random_rows":
         changes["value"] = list(map(id_of, event.value))
+    if isinstance(event, OptionSet) and event.name == "groups" and isinstance(event.value, list):
+        changes["value"] = [[name, list(map(id_of, rows))] for name, rows in event.value]
     return replace(event, **changes)
 
 

@@ -10,6 +10,7 @@ from ssl_prob.api.fit import fit as fit_model
 from ssl_prob.api.fit import takes_partial_labels
 from ssl_prob.api.grades import require_known_order
 from ssl_prob.estimation.trial import Trial, trial_of
+from ssl_prob.features.groups import Groups
 from ssl_prob.features.matrix import Matrix, Rows
 from ssl_prob.features.pretrained.model import Pretrained
 from ssl_prob.inference.protocol import Encoded
@@ -32,6 +33,7 @@ class Data:
     seed: int
     encoder: Pretrained | None = None
     spelling: dict[Name, Name] = field(default_factory=dict)  # of the classes in fits, where it differs
+    groups: Groups | None = None  # whose counts the job is about
     shifts: dict[bytes, Shift] = field(default_factory=dict, repr=False)  # by which rows are new
 
     @cached_property
@@ -138,11 +140,7 @@ class Learned:
     @in_float64
     def p(self) -> np.ndarray:
         """(rows, classes). A row is predicted without what is known of its label, as an unlabeled one is."""
-        p = self.fitted_p.copy()
-        trial = self.trial
-        if np.sum(trial.copies.once(trial.labels.codes) != UNLABELED) >= 2:
-            p[trial.rows[trial.labels.known]] = trial.held_out()
-        return p
+        return self.trial.predictions(self.fitted_p)
 
     @cached_property
     @in_float64

@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ssl_prob.api.estimate_tables import Answer, asked_for, table_of
 from ssl_prob.arguments import fraction, one_of, whole
+from ssl_prob.display import Displayed, Table
+from ssl_prob.features.groups import read_groups
 from ssl_prob.features.matrix import Positions, Rows, count_rows, row_mask
 from ssl_prob.features.pretrained.model import EncoderName, Pretrained, pretrained
 from ssl_prob.labels.evidence import Name
@@ -21,17 +24,18 @@ from ssl_prob.loop.history import History
 from ssl_prob.loop.identity import digests, originals
 from ssl_prob.loop.learned import Data
 from ssl_prob.loop.pool import RowIndex
-from ssl_prob.loop.state import state_of
+from ssl_prob.loop.state import QuestionState, state_of
 from ssl_prob.loop.status import Status, value_of
 from ssl_prob.program.reading.read import require_program
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.files import write_atomically
+from ssl_prob.runtime.precision import in_float64
 from ssl_prob.selection.strategies import STRATEGIES
 
 _AS_SAVED: Any = object()
 
 
-class Loop:
+class Loop(Displayed):
     """Ask for rows, tell their labels, and see how things stand, until a goal is met.
 
     The model decides what to ask. The figures rest on rows that were drawn with known probabilities, so they hold
@@ -49,6 +53,8 @@ class Loop:
         assumed: `random_rows` are only presumed to be random. The figures use them, but the stop does not.
         error_costs: what each error costs, true class by predicted class. Any other costs 1. The costs decide the
             predictions, which of them are safe to accept, and the rows that "classify" chooses.
+        groups: for the goal "count", a column's name or a value for each row. The draws then aim at the groups
+            whose ranges are widest, and the stop waits for them all. Dates are grouped by month.
 
     Example:
         >>> import numpy as np
@@ -83,6 +89,7 @@ class Loop:
         ids: Sequence[Id] | None = None,
         assumed: bool = False,
         error_costs: pd.DataFrame | None = None,
+        groups: Any = None,
     ) -> None:
         n_rows = count_rows(X)
         if not n_rows:
@@ -101,6 +108,9 @@ class Loop:
         history = history.after(arguments.starting(ids, labels, random_rows, seed))
         history = history.after(arguments.costing(history, error_costs))
         history = history.after(arguments.aiming(history, goal, positive, recall))
+        if groups is not None and goal != "count":
+            raise ValueError('Only the goal "count" aims at groups. With any goal, call loop.estimate(groups=...).')
+        history = history.after(arguments.grouping(history, X, ids, groups))
         self._open(history, X, ids, digests(X), model, None if encoder is None else pretrained(encoder))
 
     def _open(
@@ -109,7 +119,8 @@ class Loop:
         if not (isinstance(model, str) and model == "auto"):
             require_program(model)
         index = RowIndex(ids, originals(X, digest))
-        self._state = state_of(history, Data(X, index, model, history.options["seed"], encoder))
+        groups = arguments.groups_in(history, X, ids)
+        self._state = state_of(history, Data(X, index, model, history.options["seed"], encoder, groups=groups))
         self._digests = digest
 
     @property
@@ -201,7 +212,7 @@ class Loop:
         history = self._state.history
         self._state = self._state.after(revising.undoing(history, revising.last_revision(history)))
 
-    def add_rows(self, X: Rows, ids: Sequence[Id] | None = None) -> np.ndarray:
+    def add_rows(self, X: Rows, ids: Sequence[Id] | None = None, *, groups: Any = None) -> np.ndarray:
         """Append unlabeled rows to those of the loop, and return their positions.
 
         The earlier draws still count for the earlier rows, and the next draws go to the new ones.
@@ -209,6 +220,7 @@ class Loop:
 
         Args:
             ids: a name for each new row, if the loop was made with `ids`.
+            groups: the group of each new row, if the loop was given one for each of its own.
         """
         data = self._state.data
         old = data.index.ids
@@ -216,18 +228,43 @@ class Loop:
         if (ids is None) != isinstance(old, range):
             have = "has no ids, so leave them out" if ids is not None else "knows its rows by ids, so pass those of X"
             raise ValueError(f"This Loop {have}.")
+        if (groups is None) == isinstance(self._state.history.options.get("groups"), list) or isinstance(groups, str):
+            raise ValueError("Give the new rows' groups if the Loop was made with a group for each row, and only then.")
         every = range(len(old) + n_new) if ids is None else [*old, *arguments.checked_ids(ids, n_new)]
         if taken := [id_ for id_ in every[len(old) :] if id_ in data.index.position]:
             raise ValueError(f"The Loop already has a row with the id {taken[0]!r}. Give each new row its own.")
         if n_new:
             rows = arguments.appended(data.X, X)
             history = self._state.history.after([RowsChanged(every[len(old) :])])
+            history = history.after(arguments.grouping(history, X, every[len(old) :], groups))
             self._open(history, rows, every, digests(rows), data.model, data.encoder)
         return np.arange(len(old), len(every))
 
     def status(self) -> Status:
         """Whether to stop, and the figures with their 90% ranges."""
         return Status(self._state)
+
+    @in_float64
+    def estimate(
+        self, of: Model | None = None, groups: Any = None, versus: Any = None, level: float = 0.9
+    ) -> pd.DataFrame:
+        """What labeling every row would give, from the rows that were drawn. The arguments are those of `sp.estimate`.
+
+        `groups` need not have been named before. By default they are the loop's own; False gives all rows as one.
+        """
+        state = self._state
+        data = state.data
+        kind = state.history.type
+        found = data.groups if groups is None else None if groups is False else read_groups(data.X, groups)
+        asked = asked_for(of, found, versus, level, bool(kind.separator))
+        if not state.history.classes:
+            raise ValueError("No row is labeled yet, so there is nothing to estimate. Call ask and tell first.")
+
+        def answer(own: QuestionState) -> Answer:
+            shown = slice(*own.question.shown.indices(len(own.question.values)))
+            return Answer(own.known, own.question.names[shown], shown)
+
+        return table_of(asked, state.each(answer), kind.noun, data.X, data.seed)
 
     def value(self) -> Any:
         """`sp.value` of the fit, with the accuracy of `status`; None without a fit."""
@@ -305,8 +342,9 @@ class Loop:
         ids = None if isinstance(data.index.ids, range) else data.index.ids
         return _restored, (data.X, self.to_record(), data.model, ids, data.encoder)
 
-    def __repr__(self) -> str:
-        return f"Loop to {self._state.goal}: {self.status().n_labeled:,} of {len(self._digests):,} rows labeled"
+    def _shown(self) -> tuple[str, Table]:
+        head, table = self.status()._shown()  # noqa: SLF001
+        return f"Loop to {self._state.goal}: {head}", table
 
 
 def _restored(X: Rows, record: dict[str, Any], model: Model | str, ids: Any, encoder: Pretrained | None) -> Loop:

@@ -9,7 +9,8 @@ import numpy as np
 from scipy.stats import hypergeom
 
 from ssl_prob.ensemble.tags import TagsFit, for_each
-from ssl_prob.estimation.draws import Range, Sample, class_totals
+from ssl_prob.estimation.draws import Range, Sample
+from ssl_prob.estimation.totals import Known, Totals, class_totals, group_totals, known_of
 from ssl_prob.inference.calibration import Calibration, calibration_of, decided
 from ssl_prob.inference.protocol import Fitted
 from ssl_prob.labels.evidence import Name
@@ -127,16 +128,21 @@ class QuestionState:
         return found
 
     @cached_property
-    def counts(self) -> Range:
-        """While only one class is named, a second stands in for those that the unlabeled rows may have."""
+    def known(self) -> Known:
         likelihood = self.learned.likelihood[self.source]
         for k, early in self.overlooked.items():
             likelihood[early, k] = 1.0
-        n_classes = likelihood.shape[1]
-        if n_classes >= 2:
-            return class_totals(self.sample, likelihood, self.p)
-        counts = class_totals(self.sample, np.c_[likelihood, self.pool.unlabeled], np.c_[self.p, 1 - self.p.sum(1)])
-        return Range(*np.array(counts)[:, :n_classes])
+        return known_of(self.sample, likelihood, self.p, self.pool.unlabeled)
+
+    @cached_property
+    def counts(self) -> Range:
+        return Range(*np.array(class_totals(*self.known))[:, : len(self.question.values)])
+
+    @cached_property
+    def group_counts(self) -> list[Totals]:
+        """For each of the job's groups. They have a class too many while only one is named."""
+        groups = self.learned.data.groups
+        return [] if groups is None else group_totals(self.known, groups.rows())
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,7 +214,7 @@ class State:
 
     def by_class(self, work: Callable[[QuestionState], Any], shape: tuple[int, ...]) -> np.ndarray:
         """Arrays whose last axis is a question's classes, as one whose last axis is the loop's classes or tags."""
-        parts = self.each(lambda own: np.asarray(work(own))[..., own.question.shown])
+        parts = self.each(lambda own: np.asarray(work(own))[..., : len(own.question.values)][..., own.question.shown])
         return np.concatenate([np.zeros((*shape, 0)), *parts], axis=-1)
 
     @property

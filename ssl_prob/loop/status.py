@@ -11,12 +11,14 @@ import pandas as pd
 
 from ssl_prob.api.value import Value, spelled, tags_value, value_in
 from ssl_prob.api.value_input import value_input
+from ssl_prob.display import Displayed, Table
 from ssl_prob.ensemble.tags import with_their_tags
 from ssl_prob.errors import note, topic_of
 from ssl_prob.estimation import baseline
 from ssl_prob.estimation.accuracy import Accuracy
-from ssl_prob.estimation.draws import Range, worth
+from ssl_prob.estimation.draws import Range
 from ssl_prob.estimation.stopping import ALL_LABELED, Verdict, stopping
+from ssl_prob.estimation.totals import worth
 from ssl_prob.features.cells import listed
 from ssl_prob.labels.evidence import Name
 from ssl_prob.labels.types import CLASS
@@ -30,7 +32,7 @@ from ssl_prob.runtime.precision import in_float64
 NOTICEABLE = 0.005  # of all rows, from which those that the draws say nothing about get a note
 
 
-class Status:
+class Status(Displayed):
     """What `loop.status()` returns. Each figure is worked out on first use, and later answers do not change it."""
 
     def __init__(self, state: State) -> None:
@@ -148,7 +150,7 @@ class Status:
     def notes(self) -> tuple[str, ...]:
         return tuple(self._notes())
 
-    def __repr__(self) -> str:
+    def _shown(self) -> tuple[str, Table]:
         lines = [("labeling", f"{'stop' if self.stop else 'go on'}. {self.reason}")]
         if self.accuracy:
             estimate, (low, high), _ = self.accuracy
@@ -156,12 +158,13 @@ class Status:
         elif self.precision is not None and self.recall is not None:
             for name, shares in (("precision", self.precision), ("recall", self.recall)):
                 lines += [(name, f"{tag!r}: {text}") for tag, text in spelled(shares).items()]
-        for name, estimate, low, high in self.counts.itertuples():
-            lines.append(("count", f"{name!r}: {estimate:,.0f} (90%: {low:,.0f} to {high:,.0f})"))
         lines += [("note", text) for text in self.notes]
         head = f"{self.n_labeled:,} of {len(self._state.data.index):,} rows are labeled, {self.n_drawn:,} of them drawn"
         wrapped = (textwrap.fill(f"  {name:9} {text}", 110, subsequent_indent=" " * 12) for name, text in lines)
-        return "\n".join([head, *wrapped])
+        counts = [
+            [str(name), f"{n:,.0f}", f"{low:,.0f} to {high:,.0f}"] for name, n, low, high in self.counts.itertuples()
+        ]
+        return "\n".join([head, *wrapped]), Table([self._state.history.type.noun, "rows", "90% range"], counts)
 
     @cached_property
     def _verdict(self) -> Verdict:

@@ -4,6 +4,7 @@ They are no part of a program's fingerprint, so they are traced anew each time a
 """
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
@@ -17,7 +18,7 @@ from ssl_prob.program.program import Program
 from ssl_prob.program.trace import LABEL, Message, Params, feasible_value, in_numpyro, run
 from ssl_prob.runtime.arrays import AnyArray
 from ssl_prob.runtime.blocks import Matrix, as_dense
-from ssl_prob.runtime.compiling import ONCE, jit_with
+from ssl_prob.runtime.compiling import ONCE, jit, jit_with
 from ssl_prob.runtime.internals.jaxprs import Graph, dependencies
 from ssl_prob.runtime.internals.splitting import at_statistics
 
@@ -26,6 +27,7 @@ class Deterministic(NamedTuple):
     shape: tuple[int, ...]  # with ROWS for the number of rows
     reads_x: bool
     reads_latent: bool  # y, or a site that is summed or integrated out, so it has no one value
+    continuous: bool  # it holds floats
 
     @property
     def of_parameters(self) -> bool:
@@ -35,16 +37,28 @@ class Deterministic(NamedTuple):
         return int(np.prod([n_rows if size == ROWS else size for size in self.shape]))
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Derived:
+    """Some deterministic sites on given rows, as a function of the parameters."""
+
+    graph: Graph | None = field(metadata={"static": True})
+    statistics: list[Array]
+
+    def __call__(self, params: Params) -> list[Array]:
+        return [] if self.graph is None else self.graph(*self.statistics, *jax.tree.leaves(params))
+
+
 def deterministic_sites(program: Program) -> dict[str, Deterministic]:
     """In program order."""
     if program.call.built_in:
         return {}
-    shapes: dict[str, tuple[int, ...]] = {}
+    types: dict[str, tuple[tuple[int, ...], bool]] = {}
     hidden: set[str] = {LABEL, *program.inner}
 
     def survey(params: Params, x: Array) -> None:
         sites = _trace(program, params, x)
-        shapes.update({name: value.shape for name, value in _values(sites).items()})
+        types.update({name: (value.shape, value.dtype.kind == "f") for name, value in _values(sites).items()})
         hidden.update(name for name, site in sites.items() if site["type"] == "sample" and not site["is_observed"])
 
     def values(params: Params, x: Array, latent: Array) -> dict[str, Array]:
@@ -52,8 +66,11 @@ def deterministic_sites(program: Program) -> dict[str, Deterministic]:
 
     params, x = program.zeros(), jax.ShapeDtypeStruct((ROWS, program.n_columns), float)
     jax.eval_shape(survey, params, x)
-    reads = dependencies(values, params=params, x=x, latent=np.zeros((), int))[0] if shapes else {}
-    return {name: Deterministic(shape, "x" in reads[name], "latent" in reads[name]) for name, shape in shapes.items()}
+    reads = dependencies(values, params=params, x=x, latent=np.zeros((), int))[0] if types else {}
+    return {
+        name: Deterministic(shape, "x" in reads[name], "latent" in reads[name], continuous)
+        for name, (shape, continuous) in types.items()
+    }
 
 
 def at_estimate(program: Program, params: Params, n_rows: int) -> dict[str, np.ndarray]:
@@ -65,9 +82,17 @@ def at_estimate(program: Program, params: Params, n_rows: int) -> dict[str, np.n
 
 
 def at_draws(program: Program, names: Sequence[str], draws: Params, n_draws: int, x: Matrix) -> dict[str, np.ndarray]:
-    """These sites, with a first axis for the draws. `x` is made dense only if one of them reads it."""
+    """These sites, with a first axis for the draws."""
     if not names:
         return {}
+    found = _for_each_draw(n_draws, derived_on(program, names, x), {name: draws[name] for name in program.parameters})
+    return {name: np.array(value) for name, value in zip(names, found, strict=True)}
+
+
+def derived_on(program: Program, names: Sequence[str], x: Matrix) -> Derived:
+    """`x` is made dense only if one of these sites reads it."""
+    if not names:
+        return Derived(None, [])
 
     def values(params: Params, x: Array) -> list[Array]:
         found = _values(_trace(program, params, x))
@@ -75,17 +100,15 @@ def at_draws(program: Program, names: Sequence[str], draws: Params, n_draws: int
 
     split = at_statistics(values, program.zeros(), jax.ShapeDtypeStruct(x.shape, float))
     rows = as_dense(x) if any(split.statistics.outputs_reading(slice(-1, None))) else np.zeros(())
-    leaves = [draws[name] for name in sorted(program.parameters)]
-    found = _for_each_draw(split.statistics, split.rest, n_draws, split.constants, rows, leaves)
-    return {name: np.array(value) for name, value in zip(names, found, strict=True)}
+    return Derived(split.rest, _evaluate(split.statistics, *split.constants, rows))
 
 
-@jit_with(small=ONCE, static=3)
-def _for_each_draw(
-    statistics: Graph, rest: Graph, n_draws: int, constants: list[AnyArray], x: Array, draws: list[Array]
-) -> list[Array]:
-    fixed = statistics(*constants, x)
-    return jax.lax.scan(lambda _, params: (None, rest(*fixed, *params)), None, draws, n_draws)[1]
+_evaluate = jit(Graph.__call__, ONCE, static=1)
+
+
+@jit_with(small=ONCE, static=1)
+def _for_each_draw(n_draws: int, derived: Derived, draws: Params) -> list[Array]:
+    return jax.lax.scan(lambda _, params: (None, derived(params)), None, draws, n_draws)[1]
 
 
 def _trace(

@@ -100,7 +100,7 @@ def _block(path: General, params: Params, x: np.ndarray, size: int, rng: np.rand
     else:
         padded = np.resize(x if path.program.hidden else np.nan_to_num(x), (size, x.shape[1]))
         try:
-            drawn, moved = jax.device_get(_ancestral(path.program, params, padded, rng.integers(2**31)))
+            drawn, moved = jax.device_get(ancestral(path.program, params, padded, rng.integers(2**31)))
         except NotImplementedError as error:
             raise ProgramError(
                 f"A distribution at one of the sites {list(like)} has no `sample` method, so x cannot be drawn. "
@@ -134,7 +134,7 @@ def _sparse_rows(path: Exponential, params: Params, like: csr_array, rng: np.ran
 
 
 @jit_with(small=ONCE, static=1)
-def _ancestral(program: Program, params: Params, x: Array, seed: Array) -> tuple[SiteValues, SiteValues]:
+def ancestral(program: Program, params: Params, x: Array, seed: Array) -> tuple[SiteValues, SiteValues]:
     """Run the program with fixed keys, writing each draw back into x and y, until nothing changes.
 
     One run is not enough, because a site may read the argument `x[:, 0]` and not the site's value. Gaps and

@@ -1,6 +1,7 @@
 """Equation (4) with a prior: choose the labels that most lower R = ½ tr(A⁻¹ I_p).
 
 A = Λ + n I_marginal + Σ labeled I_conditional(x), and I_p is the mean I_conditional of the pool or of a target.
+For a quantity with the slopes J, I_p = 2 JᵀJ, so that R is its variance.
 The greedy search picks the row that most lowers R, adds its information to A, and goes on.
 """
 
@@ -9,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ssl_prob.information.nodes import priority_sample
-from ssl_prob.selection.factors import Design, Factors, Posterior, joined
+from ssl_prob.selection.factors import Design, Factors, Posterior, explicit, joined
 from ssl_prob.selection.request import Choice, Request, shortlist
 from ssl_prob.selection.task import Population, Task, informative
 
@@ -71,18 +72,25 @@ def design(request: Request, task: Task, candidates: np.ndarray, pending: np.nda
         slopes, odds = _contrasts(population, task, rows, discount)
         return informative(slopes, odds), trust(posterior, slopes) if discount and odds.size else np.ones(len(rows))
 
-    # The candidates are part of the pool, so only the rest of it needs to be sampled.
-    unlabeled, rest = ~task.labeled[candidates], np.ones(len(target.pool), bool)
-    if task.target is None:
-        rest[candidates[unlabeled]] = False
-    counts = target.pool.counts
-    kept, boost = priority_sample((counts * target.impurity)[rest], space.capacity, request.rng, target.pool.group)
-    if len(kept) < rest.sum():
-        request.note(f"I_p was estimated from a weighted sample of the {len(rest):,} rows.")
     own, own_trust = factors(task.rows, candidates)
-    others, trusted = factors(target, np.flatnonzero(rest)[kept])
-    own_counts = counts[candidates] if task.target is None else 0.0
-    weight = np.r_[own_trust * own_counts, trusted * boost * counts[rest][kept]] * task.weight / counts.sum()
+    unlabeled = ~task.labeled[candidates]
+    if task.quantity is not None:
+        slopes = np.zeros((len(task.quantity), *own.e.shape[1:]))
+        slopes[:, 0] = task.quantity
+        others = explicit(slopes)
+        weight = np.r_[np.zeros(len(candidates)), np.full(len(slopes), 2.0)]
+    else:
+        # The candidates are part of the pool, so only the rest of it needs to be sampled.
+        rest = np.ones(len(target.pool), bool)
+        if task.target is None:
+            rest[candidates[unlabeled]] = False
+        counts = target.pool.counts
+        kept, boost = priority_sample((counts * target.impurity)[rest], space.capacity, request.rng, target.pool.group)
+        if len(kept) < rest.sum():
+            request.note(f"I_p was estimated from a weighted sample of the {len(rest):,} rows.")
+        others, trusted = factors(target, np.flatnonzero(rest)[kept])
+        own_counts = counts[candidates] if task.target is None else 0.0
+        weight = np.r_[own_trust * own_counts, trusted * boost * counts[rest][kept]] * task.weight / counts.sum()
     pending = pending[~task.labeled[pending]]
     if len(pending):
         posterior = space.posterior(joined(labeled, informative(*_contrasts(task.rows, task, pending, discount))))

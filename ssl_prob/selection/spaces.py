@@ -45,9 +45,7 @@ class Space(NamedTuple):
 def space_at(point: Point, x: Matrix, n: float, n_rows: int, marginal: Callable[[], np.ndarray]) -> Space:
     """`n` rows like `x` have given their `marginal` information, and a design may hold `n_rows`."""
     prior, program = point.prior, point.prior.program
-    rank = program.n_classes - 1
-    if program.regression:
-        rank = 3 if has_polynomial_score(program) or point.path.name == "linear" else RESPONSE_DRAWS
+    rank = _rank(point)
     if program.indicator and prior.size > MAX_PRIMAL:
         raise ProgramError(
             f"With a site 'labeled', this strategy needs a matrix over all {prior.size:,} parameters, and the limit is "
@@ -67,10 +65,24 @@ def space_at(point: Point, x: Matrix, n: float, n_rows: int, marginal: Callable[
             notes = () if exact else ("The prior's precision was replaced by a diagonal one.",)
             return _dual(linear.factors, kernel.between, rank, n_rows, DUAL_RANK, notes)
     if prior.size <= MAX_PRIMAL:
-        base = prior_precision(point) + (n * marginal() if program.uses_unlabeled else 0.0)
-        posterior = functools.partial(Primal, base, None)
-        return Space(_written_out, posterior, _capacity(n_rows, rank, rank * prior.size), rank)
+        return written_out_space(point, n, n_rows, marginal)
     return _approximate(point, x, n, n_rows, rank)
+
+
+def written_out_space(point: Point, n: float, n_rows: int, marginal: Callable[[], np.ndarray]) -> Space:
+    """Its factors are scores in u."""
+    rank = _rank(point)
+    base = prior_precision(point) + (n * marginal() if point.prior.program.uses_unlabeled else 0.0)
+    return Space(
+        _written_out, functools.partial(Primal, base, None), _capacity(n_rows, rank, rank * point.prior.size), rank
+    )
+
+
+def _rank(point: Point) -> int:
+    program = point.prior.program
+    if not program.regression:
+        return program.n_classes - 1
+    return 3 if has_polynomial_score(program) or point.path.name == "linear" else RESPONSE_DRAWS
 
 
 def member_space(scale: float, n_columns: int, n_classes: int, n_rows: int) -> Space:

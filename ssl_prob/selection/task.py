@@ -19,7 +19,7 @@ from ssl_prob.program.draw import has_polynomial_score, responses
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.site_density import IMPOSSIBLE
 from ssl_prob.selection.factors import Factors
-from ssl_prob.selection.spaces import Space, member_space, space_at
+from ssl_prob.selection.spaces import Space, member_space, space_at, written_out_space
 
 TABLE = 2**21  # log probabilities that are held at once
 NEAR = 0.3  # of the mean squared distance from the centre; within it, rows are not told apart by their distance
@@ -160,12 +160,15 @@ class Task:
     weight: float = 1.0
     asker: int = 0  # which of the fits that share the batch it belongs to; a blend has several tasks
     rough: bool = False  # a member of a blend may be held in less detail
+    quantity: np.ndarray | None = None  # (entries, parameters): the slopes of what is to be known, in place of I_p
 
     @functools.cached_property
     def space(self) -> Space:
         x, counts = self.rows.pool.x, self.rows.pool.counts
         n = counts[self.labeled].sum() + self.rows.fit.settings.unlabeled_weight * counts[~self.labeled].sum()
         n_rows = max(x.shape[0], len(self.target.pool) if self.target else 0)
+        if self.quantity is not None:
+            return written_out_space(self.rows.point, n, n_rows, self.marginal)
         if self.rough and self.rows.scale:
             return member_space(self.rows.scale, x.shape[1], self.rows.fit.program.n_classes, n_rows)
         return space_at(self.rows.point, x, n, n_rows, self.marginal)

@@ -12,6 +12,7 @@ import pytest
 import rispy
 from PIL import Image
 
+from tests.app.test_groups import monthly
 from tests.browsing import WATCH, Server, chromium, moved_on, press, settle, shown, tap
 from tests.labeling import Job, answers_in, history_in, read_csv
 from tests.serving import opened
@@ -224,6 +225,18 @@ def test_a_bounce_or_a_double_click_is_one_act(tmp_path, visit):
         last = press(tab, "1")
         assert not page.state["skipped"]
     assert answers_in(history_in(job.out)) == {ids[0]: "cat", ids[1]: "cat", ids[2]: "dog", last: "cat"}
+
+
+def test_groups_have_a_view_with_a_chart_and_a_table(tmp_path, visit):
+    job, _ = monthly(tmp_path, labeled=120)
+    with visited(visit, job, group="seen", first_labels="random", positive="dog") as (page, tab):
+        page.refit()
+        expect(tab.get_by_role("link", name="By group")).to_be_visible()
+        go(tab, "b", "groups")
+        expect(tab.locator("#groups-answer")).to_contain_text("From 2024-02 to 2024-03, the share of 'dog'")
+        expect(tab.locator("#groups-figures tbody th")).to_have_text(["2024-01", "2024-02", "2024-03"])
+        heights = [circle.bounding_box()["y"] for circle in tab.locator("#groups-figures circle").all()]
+        assert heights[2] < min(heights[:2])
 
 
 def test_a_search_among_77_classes(tmp_path, visit):

@@ -1,5 +1,7 @@
 """Plans against closed forms, enumeration and simulation."""
 
+import copy
+import functools
 import itertools
 from types import SimpleNamespace
 
@@ -14,8 +16,6 @@ from scipy.stats import binom, norm
 import ssl_prob as sp
 from ssl_prob.information import krylov
 from ssl_prob.information.naming import naming_of
-from ssl_prob.information.plans import Planner
-from ssl_prob.runtime.precision import in_float64
 from tests import programs
 from tests.information.test_fisher import ONE_COLUMN, reference
 
@@ -50,15 +50,20 @@ def test_each_component_needs_labels_of_its_own():
 def planner(info, target, excess, most_rows=10**12):
     """With fits whose risk is the formula's times `excess(n_labeled)`."""
     simulator = SimpleNamespace(
-        most_rows=most_rows, naming=naming([0, 3], 2), risk=lambda n_l, n_u: excess(n_l) * info.risk(n_l, n_u)
+        most_rows=most_rows, naming=naming([0, 3], 2), loss=lambda plan: excess(plan[0]) * info.risk(*plan)
     )
-    return Planner(info._engine, simulator, target, False)
+    found = copy.copy(info)
+    vars(found)["_simulator"] = simulator
+    return SimpleNamespace(
+        labels_needed=functools.partial(found.labels_needed, target),
+        cheapest_mix=functools.partial(found.cheapest_mix, target),
+    )
 
 
 @pytest.mark.parametrize("price", [0.001, 0.2, 0.3, 2.0])
 def test_the_cheapest_mix_is_found_by_search_too(price):
     info, misnamed = reference(3.0), naming([0, 3], 2)
-    mix = in_float64(planner(info, 0.005, lambda n: 1).cheapest_mix)(1.0, price)
+    mix = planner(info, 0.005, lambda n: 1).cheapest_mix(1.0, price)
 
     def holds(n_l, n_u):
         return info.risk(n_l, n_u) + misnamed.risk(n_l) <= 0.005 and misnamed.risk(n_l) <= 0.0005
@@ -73,22 +78,22 @@ def test_the_cheapest_mix_is_found_by_search_too(price):
 def test_a_plan_grows_until_the_fits_hold_and_no_further(excess):
     info = reference(3.0)
     fewest = next(n for n in itertools.count(2) if max(excess(n), 1) * info.risk(n) <= 0.02)
-    assert in_float64(planner(info, 0.02, excess).labels_needed)(0) == pytest.approx(fewest, rel=0.08)
+    assert planner(info, 0.02, excess).labels_needed(0) == pytest.approx(fewest, rel=0.08)
 
 
 def test_a_risk_that_no_fit_reaches_is_refused():
     hopeless = planner(reference(3.0), 0.02, lambda n: n)
-    assert in_float64(hopeless.labels_needed)(0) == np.inf
+    assert hopeless.labels_needed(0) == np.inf
     with pytest.raises(ValueError, match="No feasible number"):
-        in_float64(hopeless.cheapest_mix)(1, 1)
+        hopeless.cheapest_mix(1, 1)
 
 
 def test_a_plan_too_large_to_simulate_keeps_a_small_excess_and_refuses_a_large_one():
     info = reference(3.0)
-    labels = in_float64(planner(info, 1e-4, lambda n: 1.5, most_rows=100).labels_needed)(0)
+    labels = planner(info, 1e-4, lambda n: 1.5, most_rows=100).labels_needed(0)
     assert 1.5 * info.risk(labels) == pytest.approx(1e-4, rel=0.08)
     with pytest.raises(ValueError, match="the 100 that can be simulated.*higher risk"):
-        in_float64(planner(info, 1e-4, lambda n: 10, most_rows=100).labels_needed)(0)
+        planner(info, 1e-4, lambda n: 10, most_rows=100).labels_needed(0)
 
 
 def test_cheap_rows_do_not_replace_the_labels_that_name_the_classes():

@@ -11,8 +11,9 @@ from scipy.special import softmax
 import ssl_prob as sp
 from ssl_prob.estimation.acceptance import draws_needed, least_confidence
 from ssl_prob.estimation.accuracy import ratio
-from ssl_prob.estimation.draws import Range, class_totals, random_width, worth
+from ssl_prob.estimation.draws import Range
 from ssl_prob.estimation.remaining import draws_of, most_remaining
+from ssl_prob.estimation.totals import class_totals, random_width, worth
 from ssl_prob.inference.calibration import calibration_of
 from ssl_prob.labels.types import CLASS
 from ssl_prob.loop.drawing import draw, for_counting

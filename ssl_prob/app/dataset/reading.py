@@ -17,6 +17,7 @@ from ssl_prob.app.options import Options
 from ssl_prob.app.programs import named_columns
 from ssl_prob.errors import routine
 from ssl_prob.features.cells import Names, fold, listed, resembles
+from ssl_prob.features.groups import Groups, groups_of
 from ssl_prob.loop.identity import digests, originals
 from ssl_prob.loop.pool import RowIndex
 from ssl_prob.storage.annotations import read_annotations
@@ -30,6 +31,7 @@ SUBFOLDERS = "subfolders"  # what --ignore calls them
 UNLABELED = "unlabeled", "unlabelled"  # a subfolder that names no class
 PIXELS = " (the image itself)"
 POSITIONS, RANKS = "positions", "ranks"  # rows with no id are numbered with the blank rows, or in old folders without
+MOST_GROUPS = 100
 UTF_8 = "utf-8-sig"
 
 
@@ -59,6 +61,7 @@ class Dataset:
     root: Path = Path()  # the folder from which those names start
     places: Places = field(default_factory=dict)  # if the input is a folder
     version: tuple[int, int] | None = None  # of the input, when it was read
+    groups: Groups | None = None
 
     @property
     def id_column(self) -> str:
@@ -94,7 +97,8 @@ class Dataset:
     def without(self, ids: Collection[str]) -> "Dataset":
         labels = {id_: label for id_, label in self.labels.items() if id_ not in ids}
         rows, content, X = (table.drop(list(ids)) for table in (self.rows, self.content, self.X))
-        return replace(self, rows=rows, labels=labels, content=content, X=X)
+        groups = self.groups and groups_of(content[self.groups.title], self.groups.title)
+        return replace(self, rows=rows, labels=labels, content=content, X=X, groups=groups)
 
 
 def read_dataset(
@@ -177,7 +181,23 @@ def read_dataset(
         root,
         places,
         version,
+        _groups(content, options.group, label, path),
     )
+
+
+def _groups(content: pd.DataFrame, name: str | None, label: str, path: Path) -> Groups | None:
+    if name is None:
+        return None
+    if fold(name) == fold(label):
+        raise ValueError("--group names the column of labels. Name one that is filled in for every row.")
+    column = require_column(content, name, path, "To go on without groups, say --group ''.")
+    groups = groups_of(content[column], column)
+    if len(groups.names) > MOST_GROUPS:
+        raise ValueError(
+            f"Column {column!r} makes {len(groups.names):,} groups, and the limit is {MOST_GROUPS}. Add a column with "
+            "fewer values, such as the year, and name that with --group."
+        )
+    return groups
 
 
 def version_of(path: Path) -> tuple[int, int] | None:
@@ -285,7 +305,7 @@ def _of_references(file: Table, label: str, named: Sequence[str]) -> Table:
 def _file(path: Path, options: Options, layout: Layout | None, places: Places) -> Listing:
     """A folder has a label column of its subfolders' names. A table has no places."""
     label = options.label or "label"
-    named = [*options.text, *options.ignore, *options.use]
+    named = [*options.text, *options.ignore, *options.use, *filter(None, [options.group])]
     if not path.is_dir():
         id_ = options.id or (layout.id_column if layout else "id")
         file = read_cases(path, [label, id_, *named], options.encoding or UTF_8, label)

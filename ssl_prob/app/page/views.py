@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 from ssl_prob.app.dataset.reading import Dataset
 from ssl_prob.app.page.keys import Keys
 from ssl_prob.app.page.session import Session
-from ssl_prob.app.report import answers, charts, terminal
+from ssl_prob.app.report import answers, charts, groups, terminal
 from ssl_prob.app.report.answers import Advice
 from ssl_prob.loop.class_changes import described
 from ssl_prob.loop.events import Answered, Renamed, Skipped
@@ -89,6 +89,7 @@ def progress(advice: Advice, keys: Keys) -> Json:
         "table": table,
         "legend": answers.table_legend(advice),
         "counts": [[name, counts[name]] for name in keys if name in counts],
+        "groups": _by_group(advice),
         "stop": advice["recommendation"] == "stop",
         "met": advice["goal_met"],
         "more": advice["more_labels"],
@@ -96,6 +97,14 @@ def progress(advice: Advice, keys: Keys) -> Json:
         "warnings": terminal.warnings(advice),
         "notes": advice["routine"],
     }
+
+
+def _by_group(advice: Advice) -> Json | None:
+    answer = groups.answer(advice)
+    if answer is None:
+        return None
+    breakdowns = [breakdown._asdict() for breakdown in groups.breakdowns(advice)]
+    return {"answer": answer._asdict(), "breakdowns": breakdowns, "legend": groups.LEGEND}
 
 
 def image_sources(data: Dataset, id_: str) -> dict[str, str]:

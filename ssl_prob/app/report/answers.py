@@ -56,11 +56,11 @@ def class_table(advice: Advice) -> list[list[str]]:
     classes = advice["classes"]
     if advice["goal"] == "classify" and any(entry["recall"] for entry in classes):
         header = ["Precision", "Recall"]
-        lines = [[_shares(entry["precision"]), _shares(entry["recall"])] for entry in classes]
+        lines = [[shares_of(entry["precision"]), shares_of(entry["recall"])] for entry in classes]
     elif advice["goal"] == "count" and advice["drawn"] and classes:
         header = ["Rows", "Share", "Worth"]
         lines = [
-            [_rows(count), _shares(count, advice["rows"], 1), f"{count['worth']:,.0f}" if count["worth"] else ""]
+            [rows_of(count), shares_of(count, advice["rows"], 1), f"{count['worth']:,.0f}" if count["worth"] else ""]
             for count in (entry["count"] for entry in classes)
         ]
     else:
@@ -307,7 +307,7 @@ def _whole(count: dict[str, Any]) -> tuple[int, int]:
     return round(count["interval"][0]), round(count["interval"][1])
 
 
-def _rows(count: dict[str, Any]) -> str:
+def rows_of(count: dict[str, Any]) -> str:
     return "{:,.0f} ({:,} to {:,})".format(count["estimate"], *_whole(count))
 
 
@@ -319,7 +319,7 @@ def _is_unknown(figure: dict[str, Any]) -> bool:
     return figure["estimate"] is None or figure["interval"] == [0, 1]
 
 
-def _shares(figure: dict[str, Any], total: float = 1, digits: int = 0) -> str:
+def shares_of(figure: dict[str, Any], total: float = 1, digits: int = 0) -> str:
     if _is_unknown(figure):
         return "unknown"
     return f"{figure['estimate'] / total:.{digits}%} ({between(figure, total, digits)})"

@@ -72,13 +72,13 @@ def curve_chart(past: list[dict[str, float]], forecast: list[dict[str, float]]) 
     def line(points: list[dict[str, float]], key: str = "accuracy") -> list[tuple[float, float]]:
         return [at(point["labels"], point[key]) for point in points if key in point]
 
-    percents = range(100, round(100 * floor) - 1, -_step(100 * (1 - floor)))
+    percents = range(100, round(100 * floor) - 1, -tick_step(100 * (1 - floor)))
     return {
         "past": line(past),
         "forecast": line(forecast),
         "band": line(forecast, "low") + line(forecast, "high")[::-1],
         "now": line(forecast or past[-1:])[0],
-        "x_ticks": [(at(n, 1)[0], f"{n:,}") for n in range(0, int(most) + 1, _step(most))],
+        "x_ticks": [(at(n, 1)[0], f"{n:,}") for n in range(0, int(most) + 1, tick_step(most))],
         "y_ticks": [(at(0, percent / 100)[1], f"{percent}%") for percent in percents],
     }
 
@@ -95,8 +95,8 @@ def search_chart(hits: list[bool]) -> dict[str, Any] | None:
 
     return {
         "past": [at(n, found[n]) for n in np.unique(np.linspace(0, len(hits), WIDTH).astype(int))],
-        "x_ticks": [(at(n, 0)[0], f"{n:,}") for n in range(0, len(hits) + 1, _step(len(hits)))],
-        "y_ticks": [(at(0, n)[1], f"{n:,}") for n in range(0, found[-1] + 1, _step(found[-1]))],
+        "x_ticks": [(at(n, 0)[0], f"{n:,}") for n in range(0, len(hits) + 1, tick_step(len(hits)))],
+        "y_ticks": [(at(0, n)[1], f"{n:,}") for n in range(0, found[-1] + 1, tick_step(found[-1]))],
     }
 
 
@@ -137,6 +137,6 @@ def _components(x: Matrix) -> np.ndarray:
     return np.pad(scores, ((0, 0), (0, 2 - scores.shape[1])))
 
 
-def _step(span: float) -> int:
+def tick_step(span: float) -> int:
     """A round distance between ticks."""
     return next(step * 10**power for power in range(9) for step in (1, 2, 5) if span <= 7 * step * 10**power)

@@ -6,7 +6,7 @@ import jinja2
 import numpy as np
 
 from ssl_prob.app.dataset.reading import Dataset
-from ssl_prob.app.report import answers, charts, second_look, terminal
+from ssl_prob.app.report import answers, charts, groups, second_look, terminal
 from ssl_prob.loop.history import History
 
 # Okabe and Ito's colours, which most colour-blind readers tell apart. Rarer classes share grey.
@@ -39,6 +39,9 @@ def report_html(
         gauge=charts.gauge(advice),
         table=answers.class_table(advice),
         legend=answers.table_legend(advice),
+        by_group=groups.answer(advice),
+        breakdowns=groups.breakdowns(advice),
+        group_legend=groups.LEGEND,
         promise=answers.promise(advice),
         warnings=terminal.warnings(advice),
         doubts=second_look.queries_of(advice)[:SHOWN_ROWS],

@@ -8,11 +8,12 @@ from pathlib import Path
 import pandas as pd
 
 from ssl_prob.app.export import usual_suffix
+from ssl_prob.app.report import groups
 from ssl_prob.app.report.answers import Advice, Answer, answers, class_table, further_answers, promise
 from ssl_prob.errors import ROUTINE, Note, note, topic_of
 from ssl_prob.features.cells import listed
 
-SHOWN_CLASSES = 12
+SHOWN_CLASSES, SHOWN_BREAKDOWNS = 12, 3
 
 # The library's remedies name Python arguments.
 _REMEDIES = {
@@ -75,7 +76,12 @@ def terminal_text(advice: Advice) -> str:
         return ["", title, *(line for item in items for line in wrapped(item, "- "))] * bool(items)
 
     goal, step = answers(advice)
-    lines = [f"{advice['file']}: {headline(advice)}", *told(goal), *_aligned(class_table(advice)), *told(step)]
+    lines = [f"{advice['file']}: {headline(advice)}", *told(goal), *_aligned(class_table(advice), "classes")]
+    if by_group := groups.answer(advice):
+        lines += told(by_group)
+        for breakdown in groups.breakdowns(advice)[:SHOWN_BREAKDOWNS]:
+            lines += ["", f"  {breakdown.name!r}, with 90% ranges:", *_aligned(breakdown.table, "groups")[1:]]
+    lines += told(step)
     if advice["recommendation"] == "stop":
         lines += ["  To get your file back with its labels:", f"  {_export_command(advice)}"]
     lines += bullets("Warnings", warnings(advice))
@@ -90,9 +96,9 @@ def _export_command(advice: Advice) -> str:
     return shlex.join(["ssl-prob", "export", advice["folder"], "--out", f"{file.stem}_labeled{usual_suffix(file)}"])
 
 
-def _aligned(table: list[list[str]]) -> list[str]:
+def _aligned(table: list[list[str]], plural: str) -> list[str]:
     shown = [[" ".join(name.split())[:30], *figures] for name, *figures in table[: SHOWN_CLASSES + 1]]
     widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
     lines = ["  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in shown]
-    more = [f"  The report has all {len(table) - 1} classes."] * (len(table) > len(shown))
+    more = [f"  The report has all {len(table) - 1} {plural}."] * (len(table) > len(shown))
     return ["", *lines, *more] if table else []

@@ -18,6 +18,7 @@ TREES, LEAF = 64, 2
 COLUMNS = 0.75  # a split tries this power of the columns: more than the usual root, as few of them matter
 MOST_TRIED, MOST_DRAWN = 32, 1000  # columns for a split, and labels for a tree
 COARSEST = 64  # labels; with fewer, cells are rounded no more coarsely
+BLOCK_ROWS = 512  # whose ways through the trees fit in the cache
 NUDGE = 1e-6  # a whole number may lie just at a threshold, where rounding would decide its side
 
 
@@ -37,7 +38,8 @@ class Forest:
     shares: np.ndarray  # (nodes, classes)
 
     def __call__(self, x: Matrix) -> np.ndarray:
-        return self.votes(x, np.ones((x.shape[0], len(self.roots)), bool))
+        blocks = (x[start : start + BLOCK_ROWS] for start in range(0, max(x.shape[0], 1), BLOCK_ROWS))
+        return np.concatenate([self.votes(block, np.ones((block.shape[0], len(self.roots)), bool)) for block in blocks])
 
     def votes(self, x: Matrix, voting: np.ndarray) -> np.ndarray:
         """From the trees that `voting`, of shape (rows, trees), marks. One more vote is shared by all classes."""
@@ -48,6 +50,7 @@ class Forest:
         return np.log((reached @ self.shares + 1 / self.shares.shape[1]) / (voters[:, None] + 1))
 
     def _leaves(self, x: Matrix, rows: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+        x = np.ascontiguousarray(x) if isinstance(x, np.ndarray) else x
         children = self.children.ravel()
         leaves = nodes.copy()
         moving = np.arange(len(nodes))
@@ -58,7 +61,8 @@ class Forest:
                 return leaves
             if len(inner) < len(nodes):
                 moving, rows, nodes, columns = moving[inner], rows[inner], nodes[inner], columns[inner]
-            leaves[moving] = nodes = children[2 * nodes + (x[rows, columns] > self.thresholds[nodes])]
+            cells = x.take(rows * x.shape[1] + columns) if isinstance(x, np.ndarray) else x[rows, columns]
+            leaves[moving] = nodes = children[2 * nodes + (cells > self.thresholds[nodes])]
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 import * as classes from "./classes.js";
 import { $ } from "./dom.js";
 import "./export.js";
+import * as groups from "./groups.js";
 import * as labeling from "./labeling.js";
 import * as lists from "./lists.js";
 import "./progress.js";
@@ -21,6 +22,7 @@ function route() {
   labeling.enter(view, new URLSearchParams(query));
   lists.enter(view);
   classes.draw();
+  groups.draw();
   $(state.classes.length ? "#row" : "#first-names", shown)?.focus({ preventScroll: true });
 }
 
