@@ -51,7 +51,8 @@ def read_groups(X: Rows, groups: Any) -> Groups:
             raise ValueError(
                 f"groups must be a column's name, or hold one value for each of the {count_rows(X):,} rows."
             )
-        return groups_of(pd.Series(groups.to_list() if hasattr(groups, "null_count") else groups))
+        values = pd.Series(groups.to_list() if hasattr(groups, "null_count") else groups)  # as Polars' series have
+        return groups_of(values, str(getattr(groups, "name", None) or "group"))
     columns = dict(X) if is_dict(X) else columns_of(X) if hasattr(X, "columns") else {}
     if str(groups) not in columns:
         known = f"Its columns are {listed(columns)}" if columns else "It has no named columns"

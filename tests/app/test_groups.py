@@ -60,3 +60,10 @@ def test_a_groups_name_stays_text_and_an_ignored_column_is_followed(tmp_path):
     assert names == ["<script>", "(blank)"] and "<script>" not in (job.out / "report.html").read_text(encoding="utf-8")
     job.table["site"] = np.where(np.arange(120) % 3, "a", "b")
     assert [group["name"] for group in job.advise(4)["groups"]["groups"]] == ["a", "b"]
+
+
+def test_among_many_groups_chance_is_not_called_a_change(tmp_path):
+    job = Job(tmp_path, rows=2000, labeled=600, apart=0.0)
+    job.table["site"] = np.argsort(np.random.default_rng(0).permutation(1000)).repeat(2) % 40
+    groups = job.advise(0, "--group", "site", "--first-labels", "random")["groups"]["groups"]
+    assert len(groups) == 40 and "No clear change" in job.run("--next", 0).stdout

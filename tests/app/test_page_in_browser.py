@@ -231,7 +231,7 @@ def test_groups_have_a_view_with_a_chart_and_a_table(tmp_path, visit):
     job, _ = monthly(tmp_path, labeled=120)
     with visited(visit, job, group="seen", first_labels="random", positive="dog") as (page, tab):
         page.refit()
-        expect(tab.get_by_role("link", name="By group")).to_be_visible()
+        expect(tab.get_by_role("link", name="Groups")).to_be_visible()
         go(tab, "b", "groups")
         expect(tab.locator("#groups-answer")).to_contain_text("From 2024-02 to 2024-03, the share of 'dog'")
         expect(tab.locator("#groups-figures tbody th")).to_have_text(["2024-01", "2024-02", "2024-03"])

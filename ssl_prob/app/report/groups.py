@@ -1,6 +1,7 @@
 """The counts by group: an answer, a table and a chart, the same in the terminal, in the report and on the page."""
 
 import math
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 from ssl_prob.app.report.answers import Advice, Answer, counted, counted_class, has_main_class, rows_of, shares_of
@@ -11,6 +12,7 @@ LEGEND = (
     "Each figure has its 90% range. The change is that of the share, from the line above. A group with few drawn "
     "labels has a wide range."
 )
+TAIL = 0.05  # on each side of a range
 MOST_TICKS, SHOWN = 6, 3
 
 
@@ -43,20 +45,26 @@ def answer(advice: Advice) -> Answer | None:
         (name, before["name"], group["name"], change)
         for name in shown
         for before, group in zip(groups, groups[1:], strict=False)
-        if (change := group["classes"][name]["change"]) and change["interval"][0] * change["interval"][1] > 0
+        if (change := group["classes"][name]["change"])
     ]
+    changes = [found for found in changes if _is_clear(found[3], len(changes))]
     if not changes:
-        detail = "The range of each change includes zero. Groups that are further apart may still differ."
+        detail = "Among so many comparisons, chance could explain each change. Groups further apart may still differ."
         return Answer(question, "No clear change between neighbouring groups", detail)
     changes.sort(key=lambda found: -abs(found[3]["estimate"]))
     told = [
         f"From {before} to {after}, the share of {name!r} changes by {_points(change)} points."
         for name, before, after, change in changes[:SHOWN]
     ]
-    caveat = "Where nothing changes, about one range in ten excludes zero by chance."
-    return Answer(
-        question, f"{counted(len(changes), 'clear change')} between neighbouring groups", " ".join([*told, caveat])
-    )
+    return Answer(question, f"{counted(len(changes), 'clear change')} between neighbouring groups", " ".join(told))
+
+
+def _is_clear(change: dict[str, Any], n_changes: int) -> bool:
+    """One range in ten excludes zero by chance, so each is widened for their number, as by Bonferroni."""
+    estimate = change["estimate"]
+    nearest = change["interval"][estimate < 0]
+    widening = NormalDist().inv_cdf(TAIL / n_changes) / NormalDist().inv_cdf(TAIL)
+    return abs(estimate) > widening * abs(estimate - nearest)
 
 
 def _table(advice: Advice, name: str) -> list[list[str]]:

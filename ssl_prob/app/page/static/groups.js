@@ -28,8 +28,9 @@ function chart({ name, chart: { marks, x_ticks, y_ticks, frame } }) {
 }
 
 function table({ table: [headings, ...lines] }) {
+  const figure = (cell, i) => make("td", { "data-title": headings[i + 1] }, cell || "–");
   const line = ([name, ...cells]) =>
-    make("tr", {}, make("th", { scope: "row" }, make("bdi", {}, name)), cells.map((cell) => make("td", {}, cell)));
+    make("tr", {}, make("th", { scope: "row" }, make("bdi", {}, name)), cells.map(figure));
   const head = make("tr", {}, headings.map((title) => make("th", { scope: "col" }, title)));
   return make("div.scroll", { tabindex: 0 }, make("table", {}, make("thead", {}, head), make("tbody", {}, lines.map(line))));
 }
