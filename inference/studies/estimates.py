@@ -189,7 +189,7 @@ def summarised(runs: pd.DataFrame) -> pd.DataFrame:
     found["median"] = of_alone.groupby("figure").median()
     found["at most"] = of_alone.groupby("figure").max()
     if "ppi" in runs:
-        of_ppi = (widths["own"] / widths["ppi"])[held["ppi held"] >= 0.88]
+        of_ppi = (widths["own"] / widths["ppi"])[(held["ppi held"] >= 0.88) & (widths["ppi"] > 0)]
         found["of ppi, where it holds"] = of_ppi.groupby("figure").mean()
     return found
 
