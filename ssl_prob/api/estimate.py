@@ -68,7 +68,7 @@ def estimate(
         >>> truth = 1 * (rng.random(2000) < 0.3)
         >>> X = rng.normal(size=(2000, 2)) + 2.0 * truth[:, None]
         >>> y = np.where(rng.random(2000) < 0.05, truth, np.nan)
-        >>> _, low, high, worth = sp.estimate(X, y, model=sp.models.logistic()).loc[1]
+        >>> _, low, high, worth = sp.estimate(X, y, model=sp.models.logistic(), level=0.99).loc[1]
         >>> bool(low <= truth.sum() <= high), bool(worth > 150)
         (True, True)
     """

@@ -25,6 +25,7 @@ from ssl_prob.app.workspace.log import Log
 from ssl_prob.labels.types import CLASS
 from ssl_prob.loop import revising
 from ssl_prob.loop.events import Answered, Asked, Draw
+from ssl_prob.loop.pool import Pool
 from tests.labeling import Job, Project, history_in, read_csv, run
 
 ADDED = ["label_source", "label_probability"]
@@ -38,6 +39,7 @@ def exported(path, suffix=None, events=lambda history: (), ids=None, label="pet"
     p = np.tile(guess, (len(index), 1))
     predictions = pd.DataFrame(p, index, [f"p_{name}" for name in log.history.classes])
     predictions.insert(0, "prediction", history.type.predicted(p, log.history.classes))
+    predictions[Pool(history, work.data.index, history.needed).withheld] = np.nan  # as `shown_predictions` has them
     predictions.insert(0, "id", index)
     return export_bytes(work.job, work.data, history, predictions, suffix or usual_suffix(path), ids)
 

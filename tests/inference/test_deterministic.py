@@ -33,7 +33,7 @@ def logistic(power):
 def test_a_fit_reports_the_sites_that_its_parameters_decide(tmp_path):
     for power in (1, 2):  # the two programs share their compiled code
         fit = sp.fit(program := logistic(power), X, Y)
-        assert list(fit.params) == ["w_decentered"] and repr(fit).endswith("derived  w[2], odds[2], total")
+        assert list(fit.params) == ["w_decentered"] and "derived  w[2], odds[2], total\n" in repr(fit)
         fit.save(tmp_path / "fit")
         w = 1 + 2 * fit.params["w_decentered"]
         for found in (fit.deterministic, sp.load(tmp_path / "fit", model=program).deterministic):

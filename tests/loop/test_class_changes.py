@@ -207,7 +207,7 @@ def test_the_files_tags_follow_each_change(tmp_path):
 def test_undo_on_the_page_takes_back_a_change_of_the_classes(tmp_path):
     with opened(job := Job(tmp_path)) as page:
         [answered] = page.answer()
-        session = page.parts.refitter._session
+        session = page.parts.updater._session
         with session.lock:
             before = dict(session.history.labels)
             session.rename("cat", "Cat")
