@@ -228,7 +228,7 @@ def _by_group(state: State) -> dict[str, Any] | None:
         totals = own.group_counts
         return [difference(totals[i], totals[i - 1]) for i in range(n_groups)]
 
-    counts = state.by_class(lambda own: [totals.counts for totals in own.group_counts], (n_groups, 3))
+    counts = state.group_counts
     moves = state.by_class(changes, (n_groups, 3))
     n_drawn = drawn_by_group(state)
     lines = []

@@ -232,14 +232,15 @@ def _ranges(
     undetermined = ~(along[:, values == 0].sum(1) <= 1e-8 * along.sum(1)) | quantities.steps(u, jacobian)
     basis = whitener(around.hessian)
     inverse = basis @ basis.T
-    influence = around.scores @ np.nan_to_num(jacobian @ inverse).T
+    responses = np.nan_to_num(jacobian @ inverse)
+    influence = around.scores @ responses.T
     actual = np.einsum("nk,nkm->nm", known.expected, influence)
     predicted = scale * np.einsum("nk,nkm->nm", known.p, influence)
     believed = (1 - DOUBT) * (scale * known.p + (1 - scale) * around.p) + DOUBT / known.p.shape[1]
     residuals = influence - predicted[:, None]
     margins = np.array([_margin(known, weights, stands_for, sign * residuals, believed, tail) for sign in (-1, 1)])
     if not known.sure.any(1).all():
-        undetermined |= _unchecked(around.scores, known, np.nan_to_num(jacobian @ inverse))
+        undetermined |= _unchecked(around.scores, known, responses)
     low, high = quantities.intervals(u, inverse, np.where(undetermined, np.inf, margins))
     spread = len(equation.pool) * np.sqrt(np.average(np.square(actual - np.average(actual, 0, weights)), 0, weights))
     return Solution(quantities.names, Range(quantities.at(u[None])[0], low, high), spread)

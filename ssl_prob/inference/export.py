@@ -133,7 +133,7 @@ def _predictive(
     axes |= observed.axes
     blank = ~Likelihoods(observed.values[LABEL]).known & (not program.indicator)
     for name, source in sources.items():
-        values = predictive.replicated_sites(pool.take(checked), source, next(seeds)) if seen else {}
+        values = predictive.replicated_sites(pool.take(checked), seen, source, next(seeds)) if seen else {}
         if (y := predictive.replicated_labels(scored, source, next(seeds))) is not None:
             values = {LABEL: np.where(blank, observed.values[LABEL], y)} | values
         if values:

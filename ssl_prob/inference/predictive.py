@@ -94,8 +94,8 @@ def observed_sites(pool: Pool) -> dict[str, np.ndarray]:
     return {name: values[name].reshape(len(pool), *shape) for name, shape in _shapes(pool.path.program).items()}
 
 
-def replicated_sites(pool: Pool, draws: Params, seed: int) -> dict[str, np.ndarray]:
-    """The same for each draw, with the gaps of x; or nothing if they cannot be drawn."""
+def replicated_sites(pool: Pool, seen: dict[str, np.ndarray], draws: Params, seed: int) -> dict[str, np.ndarray]:
+    """What was `seen`, anew for each draw and with its gaps; or nothing if they cannot be drawn."""
     program = pool.path.program
     x = np.asarray(as_dense(pool.x), float)
     try:
@@ -104,7 +104,6 @@ def replicated_sites(pool: Pool, draws: Params, seed: int) -> dict[str, np.ndarr
         return {}
     if any(rows.any() for rows in moved.values()):
         return {}
-    seen = observed_sites(pool)
     return {
         name: np.where(np.isnan(like), np.nan, values[name].reshape(-1, *like.shape)) for name, like in seen.items()
     }

@@ -53,7 +53,7 @@ class ClassType:
     separator = ""
 
     def questions(self, classes: Sequence[Name]) -> list[Question]:
-        return [Question(CLASS, tuple(classes), tuple(classes), slice(None))]
+        return [Question(CLASS, tuple(classes), tuple(classes), slice(len(classes)))]
 
     def keys(self, classes: Sequence[Name]) -> tuple[Name, ...]:
         return (CLASS,)

@@ -261,7 +261,7 @@ class Loop(Displayed):
             raise ValueError("No row is labeled yet, so there is nothing to estimate. Call ask and tell first.")
 
         def answer(own: QuestionState) -> Answer:
-            shown = slice(*own.question.shown.indices(len(own.question.values)))
+            shown = own.question.shown
             return Answer(own.known, own.question.names[shown], shown)
 
         return table_of(asked, state.each(answer), kind.noun, data.X, data.seed)

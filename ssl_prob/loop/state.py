@@ -214,7 +214,7 @@ class State:
 
     def by_class(self, work: Callable[[QuestionState], Any], shape: tuple[int, ...]) -> np.ndarray:
         """Arrays whose last axis is a question's classes, as one whose last axis is the loop's classes or tags."""
-        parts = self.each(lambda own: np.asarray(work(own))[..., : len(own.question.values)][..., own.question.shown])
+        parts = self.each(lambda own: np.asarray(work(own))[..., own.question.shown])
         return np.concatenate([np.zeros((*shape, 0)), *parts], axis=-1)
 
     @property
@@ -238,6 +238,13 @@ class State:
     def p(self) -> np.ndarray:
         """(rows, classes or tags), held out and calibrated."""
         return self.by_class(lambda own: own.p, (len(self.data.index),))
+
+    @cached_property
+    def group_counts(self) -> np.ndarray:
+        """(groups, 3, classes or tags): the estimate, low and high in each of the job's groups."""
+        assert self.data.groups is not None
+        shape = len(self.data.groups.names), 3
+        return self.by_class(lambda own: [totals.counts for totals in own.group_counts], shape)
 
     @property
     def n_drawn(self) -> int:

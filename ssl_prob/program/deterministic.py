@@ -14,11 +14,12 @@ from jax import Array
 from numpyro import handlers
 
 from ssl_prob.program.explain import ROWS
+from ssl_prob.program.prior import evaluate
 from ssl_prob.program.program import Program
 from ssl_prob.program.trace import LABEL, Message, Params, feasible_value, in_numpyro, run
 from ssl_prob.runtime.arrays import AnyArray
 from ssl_prob.runtime.blocks import Matrix, as_dense
-from ssl_prob.runtime.compiling import ONCE, jit, jit_with
+from ssl_prob.runtime.compiling import ONCE, jit_with
 from ssl_prob.runtime.internals.jaxprs import Graph, dependencies
 from ssl_prob.runtime.internals.splitting import at_statistics
 
@@ -100,10 +101,7 @@ def derived_on(program: Program, names: Sequence[str], x: Matrix) -> Derived:
 
     split = at_statistics(values, program.zeros(), jax.ShapeDtypeStruct(x.shape, float))
     rows = as_dense(x) if any(split.statistics.outputs_reading(slice(-1, None))) else np.zeros(())
-    return Derived(split.rest, _evaluate(split.statistics, *split.constants, rows))
-
-
-_evaluate = jit(Graph.__call__, ONCE, static=1)
+    return Derived(split.rest, evaluate(split.statistics, *split.constants, rows))
 
 
 @jit_with(small=ONCE, static=1)

@@ -190,7 +190,7 @@ def restored_prior(program: Program, n_rows: int, saved: Sequence[AnyArray]) -> 
     return None if statistics is None else build(program, statistics)
 
 
-_evaluate = jit(Graph.__call__, ONCE, static=1)
+evaluate = jit(Graph.__call__, ONCE, static=1)
 
 
 def _statistics(graph: Graph, constants: list[AnyArray], x: Matrix) -> list[Array]:
@@ -201,7 +201,7 @@ def _statistics(graph: Graph, constants: list[AnyArray], x: Matrix) -> list[Arra
     if not issparse(x) and x.size > RESIDENT_NUMBERS:
         with contextlib.suppress(NeedsAllRows):
             return evaluate_in_blocks(graph, constants, x)
-    return _evaluate(graph, *constants, as_dense(x))
+    return evaluate(graph, *constants, as_dense(x))
 
 
 def _weighted_statistics(program: Program, split: AtStatistics, x: Matrix, frequency: np.ndarray) -> list[Array]:

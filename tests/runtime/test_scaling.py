@@ -57,7 +57,7 @@ def test_a_prior_from_blocks_of_rows_is_the_prior_from_all(model, passes, stream
     expected = prior.prior_of(program, x).statistics
     streamed()
     if passes:
-        monkeypatch.delattr(prior, "_evaluate")
+        monkeypatch.delattr(prior, "evaluate")
     for ours, whole in zip(prior.prior_of(program, x).statistics, expected, strict=True):
         np.testing.assert_allclose(ours, whole, rtol=1e-12)
 

@@ -86,8 +86,7 @@ def _widths(state: State) -> Widths:
         n_drawn = np.array([min((own.n_drawn for own in state.aimed), default=0)])
     else:
         n_rows = groups.sizes
-        counts = state.by_class(lambda own: [totals.counts for totals in own.group_counts], (len(n_rows), 3))
-        _, low, high = counts.swapaxes(0, 1)
+        _, low, high = state.group_counts.swapaxes(0, 1)
         margin = np.broadcast_to(np.maximum(GROUP_MARGIN * n_rows, 1)[:, None], low.shape)
         n_drawn = drawn_by_group(state)
     return Widths(low, high, margin, _wanted(state) * (high - low) / 2 / margin, n_drawn, n_rows)
