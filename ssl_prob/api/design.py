@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ssl_prob.api.fisher import point_on, require_informative
-from ssl_prob.api.fit import features_for
+from ssl_prob.api.fit_program import features_for
 from ssl_prob.arguments import positive, whole
 from ssl_prob.display import Displayed, Table
 from ssl_prob.errors import ProgramError

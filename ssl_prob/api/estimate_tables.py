@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from ssl_prob.api.fit import program_on
+from ssl_prob.api.fit_program import program_on
 from ssl_prob.arguments import confidence
 from ssl_prob.errors import ProgramError
 from ssl_prob.estimation.draws import Range

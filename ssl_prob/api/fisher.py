@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ssl_prob.api.fit import features_for
+from ssl_prob.api.fit_program import features_for
 from ssl_prob.api.log_loss import log_losses
 from ssl_prob.api.missing import warn_of_suspected_indicator
 from ssl_prob.arguments import whole

@@ -31,6 +31,7 @@ class Options(NamedTuple):
     unlabeled_weight: float | str
     class_shares: Sequence[float] | Mapping[Any, float] | str | None
     classes: Any
+    descriptions: dict[Any, str]  # of those classes or tags that have one
     missing_label: Any
     max_steps: int
     tol: float
@@ -48,6 +49,16 @@ class Options(NamedTuple):
     @property
     def searches_weight(self) -> bool:
         return isinstance(self.unlabeled_weight, str) and self.unlabeled_weight == "auto"
+
+
+def described(classes: Any) -> tuple[Any, dict[Any, str]]:
+    """The classes as a user gave them, in order, and the descriptions that a dict of them holds."""
+    if not isinstance(classes, Mapping):
+        return classes, {}
+    for name, text in classes.items():
+        if not (text is None or isinstance(text, str)):
+            raise ValueError(f"The description of the class {name!r} must be text, or None for its name, not {text!r}.")
+    return list(classes), {name: text for name, text in classes.items() if text and text.strip()}
 
 
 def settings_for(options: Options, program: Program, pool: Pool, classes: Any) -> Settings:

@@ -13,7 +13,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ssl_prob.api.fisher import require_informative
-from ssl_prob.api.fit import features_for
+from ssl_prob.api.fit_program import features_for
 from ssl_prob.api.pure_input import checked_params, for_unseen_rows, on_device, traced_matrix
 from ssl_prob.arguments import non_negative, whole
 from ssl_prob.ensemble.tags import TagsFit

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ssl_prob.api.fit import binary_on, fit
+from ssl_prob.api.fit import fit
+from ssl_prob.api.fit_program import binary_on
 from ssl_prob.api.grades import require_known_order
 from ssl_prob.api.select import OwnStrategy, select
 from ssl_prob.api.select_input import by_column

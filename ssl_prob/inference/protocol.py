@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ssl_prob.features.matrix import FeatureMap, Matrix, Rows
-from ssl_prob.inference.learner import Refitter
+from ssl_prob.inference.learner import Folds, Refitter
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.labels.reading import Targets
 from ssl_prob.labels.weights import Weighted
@@ -113,6 +113,32 @@ class Fitted(Protocol):
         self, encoded: Encoded, labels: Likelihoods, chosen: np.ndarray, thinned: float, frequency: Frequency = None
     ) -> Recipe:
         """`chosen` are the labeled rows that were not drawn at random. Each unlabeled row stands for `thinned`."""
+
+
+class Predicted(NamedTuple):
+    """What a regression says of y given x, for each row."""
+
+    mean: np.ndarray  # NaN if y has none
+    variance: np.ndarray  # infinite if y has none
+    log_density: np.ndarray | None = None  # of the row's own label, where that was held out
+
+
+class Regression(Fitted, Protocol):
+    """A fit whose y is a number: its `classes` are None. Only `predict_interval` is public."""
+
+    def predict_interval(self, X: Rows, level: float = 0.9) -> np.ndarray: ...
+
+    def predicted(self, encoded: Encoded) -> Predicted: ...
+
+    def cross_validated(
+        self, encoded: Encoded, labels: Likelihoods, folds: Folds, frequency: Frequency = None, alone: bool = False
+    ) -> Predicted:
+        """For the folds' rows in turn, each from a fit without its fold's labels; if `alone`, nor unlabeled rows."""
+
+    def refitted(
+        self, encoded: Encoded, labelings: Sequence[Likelihoods], frequency: Frequency = None, alone: bool = False
+    ) -> Predicted:
+        """(labelings, rows), each from a fit to those labels."""
 
 
 def is_fitted(value: object) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ssl_prob.api.fit import fit as fit_model
-from ssl_prob.api.fit import takes_partial_labels
+from ssl_prob.api.fit_program import takes_partial_labels
 from ssl_prob.api.grades import require_known_order
 from ssl_prob.estimation.trial import Trial, trial_of
 from ssl_prob.features.groups import Groups

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from scipy.special import expit
 
 import ssl_prob as sp
-from ssl_prob.api.fit import features_for
+from ssl_prob.api.fit_program import features_for
 from ssl_prob.features.matrix import take_rows
 from ssl_prob.features.named import with_new_categories
 from tests import programs

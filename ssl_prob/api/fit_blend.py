@@ -1,0 +1,73 @@
+"""Fit "auto" to classes."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ssl_prob.api.fit_options import Options, members_of
+from ssl_prob.api.fit_program import binary_on, check_classes, labeled
+from ssl_prob.api.grades import require_known_order
+from ssl_prob.arguments import whole
+from ssl_prob.ensemble.fitted import AutoFit
+from ssl_prob.ensemble.search import fit_auto
+from ssl_prob.features.embedded import learn_blended
+from ssl_prob.features.matrix import Rows, take_rows
+from ssl_prob.features.pretrained.model import Pretrained
+from ssl_prob.inference.fitted import Fit, name_of
+from ssl_prob.labels.reading import Targets, check_pairing
+from ssl_prob.program.pool import Pool
+from ssl_prob.program.signature import INDICATOR
+from ssl_prob.program.trace import Model
+from ssl_prob.runtime.frequency import Frequency
+from ssl_prob.runtime.reuse import Reusable, applied
+
+
+def fit_blend(
+    X: Reusable[Rows], y: Targets, frequency: Frequency, options: Options, fit: Callable[..., Fit]
+) -> AutoFit:
+    """`fit` is `sp.fit`, for the user's own members."""
+    check_pairing(X.value, y)
+    features = learn_blended(X, options.encoder, frequency)
+    matrix = applied(features, X)
+    classes, labels = labeled(y, matrix.value.shape[0], options.classes, options.missing_label)
+    check_classes(classes, labels)
+    seed = whole("seed", options.seed)
+    common = {"classes": classes, "missing_label": options.missing_label, "seed": seed}
+    own = {
+        name: partial(_member, fit, program, X, y, options.encoder, common)
+        for name, program in members_of(options.members).items()
+    }
+    blend = fit_auto(features, matrix, classes, labels, options.missing_label, seed, own, frequency)
+    if options.classes is None:
+        require_known_order(blend, X.value, y)
+    return blend
+
+
+def _member(
+    fit: Callable[..., Fit],
+    model: Model,
+    X: Reusable[Rows],
+    y: Targets,
+    encoder: Pretrained | None,
+    options: dict[str, Any],
+    rows: np.ndarray,
+    frequency: Frequency,
+) -> tuple[Fit, Pool]:
+    """The user's program sees X as it would on its own."""
+    if not np.array_equal(rows, np.arange(len(y))):
+        X, y = Reusable(take_rows(X.value, rows)), take_rows(y, rows)
+    binary = binary_on(model, X, encoder)
+    if binary and binary.regression:
+        raise ValueError(f'{name_of(model)} is a regression, and "auto" blends classifiers. Leave it out of members.')
+    if binary and INDICATOR in binary.latents:
+        raise ValueError(
+            f"{name_of(model)} has a site 'labeled', and \"auto\" takes labels as random. Fit it by itself."
+        )
+    member = fit(model, X, y, sample_weight=frequency, encoder=encoder, integrate=[], **options)
+    if member.unmasked(X.value, y) is not y:
+        raise ValueError(
+            f'{name_of(model)} masks some labels, and the members of "auto" share theirs. Make those blanks in y.'
+        )
+    return member, member.pool(X).with_frequency(frequency)
