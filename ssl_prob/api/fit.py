@@ -10,6 +10,7 @@ import optax
 from numpy.typing import ArrayLike
 
 from ssl_prob.api.fit_blend import fit_blend
+from ssl_prob.api.fit_numbers import fit_numbers
 from ssl_prob.api.fit_options import Options, described
 from ssl_prob.api.fit_program import fit_program
 from ssl_prob.ensemble.tags import fit_tags
@@ -26,7 +27,7 @@ from ssl_prob.program.trace import Model
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.runtime.reuse import Reusable, reusable
 
-_TAKEN_BY_AUTO = ("sample_weight", "classes", "missing_label", "seed", "members", "encoder")
+_TAKEN_BY_AUTO = ("sample_weight", "classes", "missing_label", "seed", "members", "encoder", "numeric")
 
 
 @in_float64
@@ -54,6 +55,7 @@ def fit(
     guide: Model | None = None,
     encoder: EncoderName | None = None,
     members: Sequence[Model] | Mapping[str, Model] = (),
+    numeric: bool = False,
 ) -> Any:
     """Maximise log p(α) + Σ labeled log p(x, y | α) + λ Σ unlabeled log p(x | α).
 
@@ -88,6 +90,7 @@ def fit(
         encoder: turns the texts or images in X into vectors: "english", "multilingual", "image", a name on the
             Hugging Face hub, a folder, or a function from a list of items to an array.
         members: your own programs for "auto" to weigh beside its own, as a list or by name.
+        numeric: y holds numbers, and not classes. "auto" must be told; a program says it by its site y.
 
     Example:
         >>> import ssl_prob as sp
@@ -120,6 +123,7 @@ def fit(
         guide=guide,
         encoder=None if encoder is None else pretrained(encoder),
         members=members,
+        numeric=bool(numeric),
     )
     if not is_tags(y):
         return _fit(model, shared, y, options)
@@ -137,6 +141,8 @@ def _fit(model: Model | str, X: Reusable[Rows], y: Targets, options: Options) ->
     weighted_rows = 0 if given.frequency is None and given.positions is None else count_rows(X.value)
     if isinstance(model, str) and model == "auto":
         _refuse_beside_auto(options)
+        if options.numeric:
+            return fit_numbers(rows, given.y, given.frequency, weighted_rows, options, fit)
         blend = fit_blend(rows, given.y, given.frequency, options, fit)
         return replace(blend, members=tuple(replace(member, weighted_rows=weighted_rows) for member in blend.members))
     fitted = fit_program(cast(Model, model), rows, given.y, given.frequency, options)

@@ -71,3 +71,6 @@ def _member(
             f'{name_of(model)} masks some labels, and the members of "auto" share theirs. Make those blanks in y.'
         )
     return member, member.pool(X).with_frequency(frequency)
+
+
+RECORDS: tuple[Any, ...] = ()

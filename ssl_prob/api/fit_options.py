@@ -45,6 +45,7 @@ class Options(NamedTuple):
     guide: Model | None
     encoder: Pretrained | None
     members: Sequence[Model] | Mapping[str, Model]
+    numeric: bool
 
     @property
     def searches_weight(self) -> bool:
