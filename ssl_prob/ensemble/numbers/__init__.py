@@ -1,0 +1,1 @@
+"""The model "auto" for labels that are numbers."""
