@@ -31,7 +31,7 @@ from ssl_prob.program.checks.bind import bind, likely_cause
 from ssl_prob.program.checks.masks import hidden_labels, require_present_rows
 from ssl_prob.program.checks.verify import verify
 from ssl_prob.program.densities.guide import with_guide
-from ssl_prob.program.draw import draw, has_censored_response, require_drawable, require_uncensored_response
+from ssl_prob.program.draw import draw, require_drawable, require_uncensored_response
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import constrain, prior_of
 from ssl_prob.program.program import Program
@@ -101,7 +101,7 @@ def fisher(
     point = point_on(pool.with_frequency(frequency), params)
     if y is None or program.indicator:
         return _kind(point)(point, x, observed, draws, seed, matrix_free, frequency)
-    if has_censored_response(program):
+    if program.censored:
         return _of_outcomes(point, pool.with_frequency(frequency), read_responses(y, len(pool)))
     codes = read_responses(y, len(pool)) if program.regression else read_labels(y, len(pool)).codes
     if not program.regression and codes.max() >= program.n_classes:
@@ -230,7 +230,7 @@ def compare(
     if any(fit.settings.integrate for fit in fits.values()):
         rows = {name: row | {"conditional_on": ", ".join(fits[name].settings.integrate)} for name, row in rows.items()}
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
-    if y is None or not fits or any(has_censored_response(fit.program) for fit in fits.values()):
+    if y is None or not fits or any(fit.program.censored for fit in fits.values()):
         return table
     return table.assign(**log_losses(fits, X, y, random_rows, sample_weight))
 
@@ -238,7 +238,7 @@ def compare(
 def _information_to_compare(fit: Fit, X: Any, y: Targets, sample_weight: ArrayLike | None) -> Information:
     given = fit.apply_weights(X, y, sample_weight)
     pool = fit.pool(given.X).with_frequency(given.frequency)
-    if y is None or not has_censored_response(fit.program):
+    if y is None or not fit.program.censored:
         return information_of(fit, pool)
     return _of_outcomes(point_at(fit.prior_on(pool), pool.path, fit.leaves), pool, fit.labels(given.y, len(pool)).codes)
 

@@ -46,9 +46,7 @@ def fit_program(model: Model, X: Reusable[Rows], y: Targets, frequency: Frequenc
     features = features_for(model, X, frequency, options.encoder)
     check_pairing(X.value, y)
     x = applied(features, X).value
-    program, classes, labels = _read_with_labels(
-        specialised(model, features.levels), features, y, x.shape[0], options.classes, options.missing_label
-    )
+    program, classes, labels = _read_with_labels(specialised(model, features.levels), features, y, x.shape[0], options)
     pool = bind(program, x, training=True, names=column_names(features)).with_frequency(frequency)
     verify(pool)
     labels = missing.without_hidden_labels(pool, labels, classes, options.classes is not None)
@@ -120,10 +118,12 @@ def takes_partial_labels(model: Model | str, X: Rows, n_classes: int, encoder: P
 
 
 def _read_with_labels(
-    model: Model, features: Features, y: Targets, n_rows: int, declared: Any, missing_label: Any
+    model: Model, features: Features, y: Targets, n_rows: int, options: Options
 ) -> tuple[Program, Any, Likelihoods]:
     """The program, the classes and the coded labels. Only the program knows whether y is a class at all."""
     binary = as_binary(model, len(features.names), features.layout, features.integer)
+    declared = options.classes
+    missing_label = options.missing_label
 
     def program_for(n_classes: int) -> Program:
         return read(model, len(features.names), max(n_classes, 2), features.integer, binary, features.layout)
@@ -131,8 +131,14 @@ def _read_with_labels(
     if binary and binary.regression:
         responses = read_responses(y, n_rows, missing_label=missing_label)
         if np.isnan(responses).all():
-            raise ValueError("No row has a response, and a regression learns nothing from x alone.")
+            raise ValueError("No row has a response, and a regression needs some. Give y its number in a few rows.")
         return program_for(2), None, Likelihoods(responses)
+    if options.numeric:
+        program_for(2)  # a program that cannot be read has a fault of its own
+        raise ValueError(
+            "numeric=True says that y holds numbers, but the program's site 'y' has a fixed set of values, so it is a "
+            "class. Leave numeric out, or give 'y' a distribution such as Normal or Poisson."
+        )
     classes, labels = labeled(y, n_rows, declared, missing_label)
     program = program_for(len(classes))
     states = np.arange(program.n_classes)

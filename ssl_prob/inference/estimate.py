@@ -117,7 +117,7 @@ def _roughly(settings: Settings, objective: Objective, params: Params) -> Params
 def _relabeled_start(objective: Objective, run: Estimate[Params], rough: RoughFit) -> Params | None:
     """A new start, if the labeled rows agree better with the fitted classes under other names."""
     program, labels = objective.prior.program, objective.labels
-    if not program.generative or not program.x_reads_label or not np.isfinite(run.history[-1]):
+    if program.regression or not (program.generative and program.x_reads_label and np.isfinite(run.history[-1])):
         return None
     if not objective.weight[~labels.sure].any():
         return None

@@ -20,9 +20,11 @@ from ssl_prob.inference.calibration import Calibration, corrected, decided
 from ssl_prob.inference.disclosure import prior_holds_rows, require_no_lone_class
 from ssl_prob.inference.estimate import Settings, require_unscaled, weighted
 from ssl_prob.inference.export import Sampling, to_arviz
-from ssl_prob.inference.learner import Learner
+from ssl_prob.inference.grades import has_grades
+from ssl_prob.inference.learner import Folds, Learner
 from ssl_prob.inference.predictive import new_rows
-from ssl_prob.inference.protocol import Encoded, Part, Recipe
+from ssl_prob.inference.protocol import Encoded, Part, Predicted, Recipe
+from ssl_prob.inference.regression import cross_validated, predicted_at, refitted, require_mean
 from ssl_prob.inference.sandwich import Sandwich, sandwich_errors, sandwich_of
 from ssl_prob.inference.solvers.variational import class_bounds
 from ssl_prob.inference.summary import covariance_of, summary_of
@@ -35,11 +37,12 @@ from ssl_prob.program.checks.bind import bind, require_finite
 from ssl_prob.program.checks.masks import hidden_labels, masks_labels
 from ssl_prob.program.checks.reread import densities, reread
 from ssl_prob.program.deterministic import at_estimate
-from ssl_prob.program.draw import mean_responses, require_uncensored_response
+from ssl_prob.program.draw import require_uncensored_response
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, log_prior, prior_of, restored_prior
 from ssl_prob.program.program import Program
 from ssl_prob.program.reading.read import require_unchanged
+from ssl_prob.program.responses import response_quantiles
 from ssl_prob.program.site_density import IMPOSSIBLE
 from ssl_prob.program.trace import LABEL, Model
 from ssl_prob.runtime.frequency import Frequency
@@ -100,8 +103,40 @@ class Fit(Displayed):
         """The most probable class of each row; for a regression, the mean of y."""
         if not self.program.regression:
             return self.classes[decided(self.calibration, self.predict_proba(X))]
-        pool = self.bound(self.features.for_prediction(X))
-        return require_finite(mean_responses(pool, self.leaves), pool) if len(pool) else np.zeros(0)
+        x = self.features.for_prediction(X)
+        return require_mean(self.predicted((Reusable(x),)).mean, self.program, x, column_names(self.features))
+
+    @in_float64
+    def predict_interval(self, X: Rows, level: float = 0.9) -> np.ndarray:
+        """(rows, 2): where y lies with this probability, if the program and its `params` are right.
+
+        Each tail leaves out the same probability, or for counts and grades at most that. A censored y is predicted as
+        it is before it is cut off.
+
+        Example:
+            >>> import numpy as np, numpyro, numpyro.distributions as dist, ssl_prob as sp
+            >>> def model(x, y=None):
+            ...     w = numpyro.sample("w", dist.Normal(0.0, 100.0))
+            ...     with numpyro.plate("rows", x.shape[0]):
+            ...         numpyro.sample("y", dist.Normal(w * x[:, 0], 1.0), obs=y)
+            >>> sp.fit(model, [[1.0], [2.0]], [2.0, 4.0]).predict_interval([[3.0]]).round(2).tolist()
+            [[4.36, 7.64]]
+        """
+        tail = (1 - confidence("level", level)) / 2
+        shares = np.array([tail, 1 - tail])
+        x = self.features.for_prediction(X)
+        if self.program.regression:
+            return self._quantiles(x, shares) if x.shape[0] else np.zeros((0, 2))
+        if not has_grades(self.program, self.prior_on, self.bound(x)):
+            raise ValueError("This program's y is a class with no order, so it has no interval. Use predict_proba.")
+        below = self.probabilities((Reusable(x),)).cumsum(1)[:, :-1]
+        return self.classes[(below[:, None] < shares[:, None]).sum(2)]
+
+    def _quantiles(self, x: Matrix, shares: np.ndarray) -> np.ndarray:
+        pool = self.bound(x)
+        found = response_quantiles(pool, self.leaves, shares)
+        require_finite(found.max(1), pool)
+        return found
 
     @in_float64
     def predict_proba(self, X: Rows) -> np.ndarray:
@@ -325,6 +360,26 @@ class Fit(Displayed):
 
     def probabilities(self, encoded: Encoded) -> np.ndarray:
         return corrected(self.calibration, softmax(self.logits(self.bound(encoded[0].value)), axis=1))
+
+    @in_float64
+    def predicted(self, encoded: Encoded) -> Predicted:
+        return predicted_at(self.bound(encoded[0].value), self.leaves)
+
+    @in_float64
+    def cross_validated(
+        self, encoded: Encoded, labels: Likelihoods, folds: Folds, frequency: Frequency = None, alone: bool = False
+    ) -> Predicted:
+        return cross_validated(self._refitter(encoded, frequency, alone), labels, folds)
+
+    @in_float64
+    def refitted(
+        self, encoded: Encoded, labelings: Sequence[Likelihoods], frequency: Frequency = None, alone: bool = False
+    ) -> Predicted:
+        return refitted(self._refitter(encoded, frequency, alone), labelings)
+
+    def _refitter(self, encoded: Encoded, frequency: Frequency, alone: bool) -> Learner:
+        learner = self.learner(self.bound(encoded[0].value).with_frequency(frequency))
+        return learner.weighted(0.0) if alone else learner
 
     def learner(self, pool: Pool) -> Learner:
         if self.program.call.guide is not None:  # a network can go on improving, so a refit gets this fit's passes

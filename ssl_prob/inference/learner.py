@@ -51,12 +51,16 @@ class Learner(NamedTuple):
     settings: Settings
     ignored: np.ndarray = np.zeros(0, int)  # rows whose labels it never sees
 
-    def refit(self, labels: Likelihoods) -> np.ndarray:
-        """log p(y | x) on every row, after a fit to `labels`. It starts afresh: a warm start recalls hidden labels."""
+    def estimate(self, labels: Likelihoods) -> Params:
+        """It starts afresh: a warm start recalls hidden labels."""
         loose = min(TOL, 0.01 / max(self.prior.size, 1))  # the prior's constant swells a wide model's objective
         settings = replace(self.settings, tol=self.settings.tol and max(self.settings.tol, loose))
+        return estimate(self.prior, self.pool, labels, settings).params
+
+    def refit(self, labels: Likelihoods) -> np.ndarray:
+        """log p(y | x) on every row, after a fit to `labels`."""
         labels = labels.without(self.ignored)
-        logits = self._logits(estimate(self.prior, self.pool, labels, settings).params, labels)
+        logits = self._logits(self.estimate(labels), labels)
         # A refit that failed on a row has no opinion about it.
         logits = np.where(np.isfinite(logits.max(1, keepdims=True)), logits, 0.0)
         return np.maximum(log_softmax(logits, axis=1), -1e12)

@@ -160,6 +160,8 @@ def _pointwise(prior: Prior, path: General, rows: Rows, tilt: Tilt, u: Array, co
             term = row_log_likelihood(log_joint, chunk.label, tilt)
             if not prior.program.generative:
                 return term
+            if prior.program.regression:
+                return term - conditional * jax.nn.logsumexp(path.log_joint(coefficients, chunk.x, {}), 1)
             blank = jnp.full_like(chunk.label, UNLABELED)
             return term - conditional * row_log_likelihood(log_joint, blank, tilt._replace(labeled=None))
 

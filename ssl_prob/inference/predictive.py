@@ -10,9 +10,10 @@ from ssl_prob.errors import ProgramError
 from ssl_prob.information.scores import Nodes, equally_weighted, log_joint_of
 from ssl_prob.labels.evidence import UNLABELED
 from ssl_prob.program.densities.paths import General
-from ssl_prob.program.draw import ancestral, draw, draw_in_state, has_censored_response, require_drawable
+from ssl_prob.program.draw import ancestral, draw, require_drawable
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.program import Program
+from ssl_prob.program.responses import responses_given_x
 from ssl_prob.program.site_density import unwrapped
 from ssl_prob.program.trace import LABEL, Message, Params, feasible_value, observation, run
 from ssl_prob.runtime.blocks import Matrix, as_dense
@@ -20,6 +21,7 @@ from ssl_prob.runtime.compiling import ONCE, jit_with
 
 BLOCK = 256  # rows
 MOST_DRAWN = 2**20  # values of x, over all draws
+MOST_SEARCHED = 2**25  # numbers in the densities of y given x, over all draws, where each needs a grid
 FEWEST_ROWS = 16  # of x, in a check
 MOST_DENSE = 2**24  # numbers in an x that a prior may read
 
@@ -35,16 +37,19 @@ def new_rows(path: General, params: Params, x: Matrix, rng: np.random.Generator)
 
 
 def new_labels(path: General, params: Params, rows: Nodes, rng: np.random.Generator) -> np.ndarray:
-    """y given each row."""
+    """y given each row. Rows that were drawn from a regression bring their own."""
     program = path.program
     n_rows = len(rows.weight)
     if not program.regression:
         logits = log_joint_of(path, params, rows)
         return np.argmax(logits + rng.gumbel(size=logits.shape), axis=1) // (program.n_states // program.n_classes)
+    if LABEL in rows.values:
+        return rows.values[LABEL][:, 0]
     found = []
+    general = General(program, path.gaps, path.origin)
     for start in range(0, n_rows, BLOCK):
         block = np.asarray(as_dense(rows.x[np.arange(start, start + BLOCK) % n_rows]), float)
-        found.append(_responses(program, params, block, rng.integers(2**31)))
+        found.append(_responses(general, params, block, rng.integers(2**31)))
     return np.concatenate(found)[:n_rows]
 
 
@@ -60,7 +65,11 @@ def prior_draws(program: Program, x: Matrix, n_draws: int, seed: int) -> Params 
 
 def replicated_labels(pool: Pool, draws: Params, seed: int) -> np.ndarray | None:
     """(draws, rows): y given each row's x. If the program says which rows get a label, a blank is an outcome too."""
-    if has_censored_response(pool.path.program):
+    program = pool.path.program
+    searched = program.regression and program.generative and not program.states_y_given_x
+    if program.censored or (
+        searched and len(pool) * len(jax.tree.leaves(draws)[0]) * pool.path.row_cost > MOST_SEARCHED
+    ):
         return None
     path = pool.unlowered.path if pool.path.program.regression else pool.path
     size = min(len(pool), BLOCK)
@@ -134,12 +143,7 @@ def _shapes(program: Program) -> dict[str, tuple[int, ...]]:
 
 
 _observations = jit_with(small=ONCE)(General.observations)
-
-
-@jit_with(small=ONCE, static=1)
-def _responses(program: Program, params: Params, x: Array, seed: Array) -> Array:
-    keys = jax.random.split(jax.random.key(seed), len(x))
-    return jax.vmap(lambda row, key: draw_in_state(program, params, row, {}, key)[0][LABEL][0])(x, keys)
+_responses = jit_with(small=ONCE)(responses_given_x)
 
 
 @jit_with(small=0)
@@ -149,7 +153,7 @@ def _labels(path: General, draws: Params, x: Array, seed: Array) -> Array:
     def of_draw(given: tuple[Params, Array]) -> Array:
         params, own_seed = given
         if program.regression:
-            return _responses(program, params, x, own_seed)
+            return responses_given_x(path, params, x, own_seed)
         state = jax.random.categorical(jax.random.key(own_seed), path.log_joint(path.coefficients(params), x, {}))
         label = state // (program.n_states // program.n_classes)
         return jnp.where(state % 2, label, UNLABELED) if program.indicator else label

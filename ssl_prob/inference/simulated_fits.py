@@ -72,7 +72,7 @@ class SimulatedFits:
     @functools.cached_property
     def naming(self) -> Naming:
         program = self.point.path.program
-        if not program.generative:
+        if program.regression or not program.generative:
             return NOTHING_TO_NAME
         rows = _as_kinds(self._many, self.kinds[:1], (len(self._many.weight),))
         naming = naming_of(softmax(log_joint(self.point, rows), axis=1), rows.weight, program.n_classes)
@@ -135,7 +135,7 @@ class SimulatedFits:
 
     def _objective(self, rows: Nodes, y: np.ndarray) -> Objective:
         objective = objective_of(self._prior, Pool(self.point.path, rows.x), Likelihoods(y), np.ones(len(y)))
-        return replace(objective, rows=_WithValues(objective.pool, y, objective.weight, rows.values))
+        return replace(objective, rows=_WithValues(objective.pool, y, objective.weight, rows.unlabeled.values))
 
     def _rows(self, n: int, rng: np.random.Generator) -> Nodes:
         like = self.x[rng.integers(self.x.shape[0], size=n)]
@@ -173,8 +173,9 @@ class SimulatedFits:
         """Rows to score a fit on, and the true log p(y | x) there. Doubtful rows carry most of a loss."""
         point, rng = self.point, np.random.default_rng([self.seed, 0, 1])
         if point.path.program.regression:
-            x = self.x[np.resize(rng.permutation(self.x.shape[0]), 4 * TEST_ROWS)]
-            rows = equally_weighted(x, {LABEL: new_labels(point.path, point.params, equally_weighted(x), rng)[:, None]})
+            rows = self._many.take(np.resize(rng.permutation(len(self._many.weight)), 4 * TEST_ROWS))
+            y = new_labels(point.path, point.params, rows, rng)
+            rows = equally_weighted(rows.x, rows.values | {LABEL: y[:, None]})
         else:
             doubt = np.sqrt(-np.expm1(_log_predictions(point, self._many).max(1))) + 1e-12
             kept, boost = priority_sample(doubt + doubt.mean(), TEST_ROWS, rng)
@@ -194,7 +195,7 @@ class _WithValues(WeightedPool):
             plain = block.data()
             own = {name: v[block.part] for name, v in self.values.items()}
             values = {name: chunked(v, self.pool.size, least=plain.weight.size) for name, v in own.items()}
-            return plain._replace(values=values)
+            return plain._replace(values=plain.values | values)
 
         blocks = WeightedPool(self.pool, self.y, self.weight).blocks
         return [block._replace(data=self.pool.kept(rows, block)) for block in blocks] if self.values else blocks
@@ -221,9 +222,10 @@ def _fitted(objective: Objective, truth: Params) -> Params:
 
 def _log_predictions(point: Point, rows: Nodes) -> np.ndarray:
     """(rows, classes): log p(y | x); for a regression, (rows, 1), at the responses in `rows.values`."""
-    program, joint = point.path.program, log_joint(point, rows)
+    program = point.path.program
     if program.regression:
-        return joint
+        return logsumexp(log_joint(point.given_x, rows), axis=1, keepdims=True)
+    joint = log_joint(point, rows)
     if program.n_states > program.n_classes:
         joint = logsumexp(joint.reshape(len(joint), program.n_classes, -1), axis=2)
     with np.errstate(invalid="ignore"):

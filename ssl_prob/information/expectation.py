@@ -17,12 +17,14 @@ from ssl_prob.information.scores import (
     outcome_directions,
     scores,
 )
-from ssl_prob.program.draw import has_polynomial_score
+from ssl_prob.program.program import Program
+from ssl_prob.program.responses import has_polynomial_score, needs_draws, response_nodes_for
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.runtime.frequency import Frequency, or_ones, representative
 from ssl_prob.runtime.progress import with_progress
 
 MAX_PARAMETERS = 6000
+CHEAP = 8  # runs of a program for one row
 TASK = "Fisher information"
 
 
@@ -54,17 +56,19 @@ def dense_information(
     like = representative(x, frequency, MAX_CONDITIONS)
     jacobian, complete = complete_information(point, like) if point.path.name == "exponential" else (None, None)
     if observed or not program.generative:
-        sampled = program.regression and not has_polynomial_score(program)
-        step = max(1, 2**22 // (program.n_states * program.n_classes + program.n_columns * program.n_classes))
+        sampled = program.regression and needs_draws(point.path, point.params, x)
         groups = [np.zeros((2 + program.indicator, size, size)) for _ in range(n_groups if sampled else 1)]
         weight = or_ones(frequency, x.shape[0])
         rows = Nodes(x, {}, weight / weight.sum())
-        for group, start in with_progress(list(itertools.product(groups, range(0, x.shape[0], step))), TASK):
-            group += _sums(point, rows.take(slice(start, start + step)), jacobian, rng)
-        return Dense(point, "Monte Carlo" if sampled else "observed" if observed else "exact sum", groups)
-    if draws is None and (exact := grids(point, like, rng)):
-        groups = [_sums(point, nodes, jacobian, rng) for nodes in exact]
-        return Dense(point, "quadrature" if len(exact) > 1 else "exact sum", groups)
+        for group, part in with_progress(list(itertools.product(groups, _parts(point, rows))), TASK):
+            group += _sums(point, rows.take(part), jacobian, rng)
+        return Dense(point, "Monte Carlo" if sampled else "observed" if observed else sum_over_y(program), groups)
+    if draws is None and _takes_a_grid(point) and (exact := grids(point, like, rng)):
+        groups = [
+            np.sum([_sums(point, nodes.take(part), jacobian, rng) for part in _parts(point, nodes)], 0)
+            for nodes in exact
+        ]
+        return Dense(point, "quadrature" if len(exact) > 1 else sum_over_y(program), groups)
     # Off the exponential path, a draw runs JAX's slow samplers, and with inner latents an integral too.
     most = 2**17 if jacobian is not None else 2**14 if rough else 2**15 if program.inner else 2**16
     draws = draws or int(np.clip(2**32 // size**2, max(8 * size, 2**13), most))
@@ -73,6 +77,30 @@ def dense_information(
         for _ in with_progress(range(n_groups), TASK)
     ]
     return Dense(point, "Monte Carlo", groups, None if program.indicator else complete)
+
+
+def sum_over_y(program: Program) -> str:
+    """The method's name, where the sum over x is exact."""
+    exact = not program.regression or program.counts_y or has_polynomial_score(program)
+    return "exact sum" if exact else "quadrature"
+
+
+def _takes_a_grid(point: Point) -> bool:
+    """A regression has a grid over y at each node of x, so that x must be small, or cheap to evaluate."""
+    program = point.path.program
+    if not program.regression or has_polynomial_score(program):
+        return True
+    size = sum(site.size for site in program.observed.values())
+    cheap = point.path.row_cost <= CHEAP * program.n_columns
+    return size <= (2 if cheap else 1) and all(site.columns is not None for site in program.observed.values())
+
+
+def _parts(point: Point, nodes: Nodes) -> list[slice]:
+    """Few enough nodes at a time that their directions fit in memory."""
+    program = point.path.program
+    directions = response_nodes_for(program) if program.regression else program.n_classes
+    step = max(1, 2**22 // (directions * (program.n_states + program.n_columns)))
+    return [slice(start, start + step) for start in range(0, len(nodes.weight), step)]
 
 
 def _sums(
@@ -84,17 +112,19 @@ def _sums(
     """
     program, size, n = point.path.program, point.prior.size, len(nodes.weight)
 
-    def squares(nodes: Nodes, directions: np.ndarray) -> np.ndarray:
+    def squares(nodes: Nodes, directions: np.ndarray, at: Point = point) -> np.ndarray:
         directions = directions * np.sqrt(nodes.weight)[:, None]
         mass = np.square(directions).sum(1)
         # Most classes are out of the question for most rows.
         kept, boost = np.flatnonzero(~(mass <= 1e-18 * mass.sum())), np.ones(1)
         if sampled and len(kept) > n:
             kept, boost = priority_sample(mass, n, rng)
-        blocks = scores(point, nodes.take(kept), directions[kept] * np.sqrt(boost)[:, None], jacobian)
+        blocks = scores(at, nodes.take(kept), directions[kept] * np.sqrt(boost)[:, None], jacobian)
         return sum((block.T @ block for block in blocks), np.zeros((size, size)))
 
-    sums = [np.zeros((size, size)), squares(*conditional_directions(point, nodes, int(rng.integers(2**31))))]
+    of_label = conditional_directions(point, nodes, int(rng.integers(2**31)))
+    sums = [np.zeros((size, size)), squares(*of_label, point.given_x)]
+    nodes = nodes.unlabeled
     if program.generative:
         posterior = softmax(log_joint(point, nodes), axis=1)
         sums[0] = squares(nodes, posterior)

@@ -18,7 +18,6 @@ from scipy.optimize import minimize_scalar
 from ssl_prob.errors import ProgramError
 from ssl_prob.information.naming import Naming
 from ssl_prob.information.plans import rows_for
-from ssl_prob.program.draw import has_censored_response
 from ssl_prob.program.program import Program
 
 MANY = 1e12  # rows
@@ -246,7 +245,7 @@ def _whole(counts: np.ndarray) -> Plan:
 def require_plannable(program: Program) -> None:
     if program.call.guide is not None:
         obstacle = "a program with a guide is too slow for that"
-    elif has_censored_response(program):
+    elif program.censored:
         obstacle = "the program does not say where their responses would be censored"
     else:
         return

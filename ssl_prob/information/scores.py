@@ -14,18 +14,18 @@ from jax.flatten_util import ravel_pytree
 from scipy.special import softmax
 
 from ssl_prob.program.densities.paths import Exponential, General, PathCoefficients
-from ssl_prob.program.draw import responses
 from ssl_prob.program.families import Values
 from ssl_prob.program.pool import coefficients
 from ssl_prob.program.prior import Prior, unconstrain
 from ssl_prob.program.program import Program
+from ssl_prob.program.responses import responses
 from ssl_prob.program.rows import chunk_size, each_chunk
 from ssl_prob.program.site_density import IMPOSSIBLE
 from ssl_prob.program.trace import LABEL, Params, SiteValues
 from ssl_prob.runtime.blocks import BLOCK_NUMBERS, Matrix, as_dense, chunked
 from ssl_prob.runtime.compiling import jit
 
-RESPONSE_DRAWS = 16  # for each row of a regression that has no exact nodes
+NEGLIGIBLE = 1e-16  # the weight of a value of y
 NOT_FINITE = "The program's score is not finite at these parameters. Check that they lie inside their supports."
 
 
@@ -36,6 +36,11 @@ class Point(NamedTuple):
     path: General
     params: Params
     u: np.ndarray  # (parameters,): `params` in unconstrained coordinates
+
+    @property
+    def given_x(self) -> "Point":
+        """Where the scores of `conditional_directions` are taken. A regression's are those of p(y | x)."""
+        return self._replace(path=self.path.given_x) if self.path.program.regression else self
 
 
 def point_at(prior: Prior, path: General, params: Params) -> Point:
@@ -52,6 +57,11 @@ class Nodes(NamedTuple):
 
     def take(self, rows: np.ndarray | slice) -> "Nodes":
         return Nodes(self.x[rows], {name: v[rows] for name, v in self.values.items()}, self.weight[rows])
+
+    @property
+    def unlabeled(self) -> "Nodes":
+        """Without a regression's y."""
+        return self._replace(values={name: value for name, value in self.values.items() if name != LABEL})
 
 
 def equally_weighted(x: Matrix, values: dict[str, np.ndarray] | None = None) -> Nodes:
@@ -106,11 +116,20 @@ def conditional_directions(point: Point, nodes: Nodes, seed: int = 0) -> tuple[N
     """Each node repeated once for each of its directions, and those directions."""
     program, n = point.path.program, len(nodes.weight)
     if program.regression:
-        y, weight = responses(point.path, point.params, nodes.x, RESPONSE_DRAWS, seed)
-        repeated = nodes.take(np.repeat(np.arange(n), y.shape[1]))._replace(values={LABEL: y.reshape(-1, 1)})
-        return repeated, np.sqrt(weight).reshape(-1, 1)
+        if LABEL in nodes.values:  # it was drawn with x
+            return nodes, response_directions(program, np.ones(n))
+        y, weight = responses(point.path, point.params, nodes.x, seed)
+        rows, columns = np.nonzero(weight > NEGLIGIBLE)
+        repeated = nodes.take(rows)
+        repeated = repeated._replace(values=repeated.values | {LABEL: y[rows, columns, None]})
+        return repeated, response_directions(program, weight[rows, columns])
     directions = label_directions(softmax(log_joint(point, nodes), axis=1), program.n_classes)
     return nodes.take(np.repeat(np.arange(n), program.n_classes - 1)), directions.reshape(-1, program.n_states)
+
+
+def response_directions(program: Program, weight: np.ndarray) -> np.ndarray:
+    """(..., states), for values of y with these weights."""
+    return np.repeat(np.sqrt(weight)[..., None] / program.n_states, program.n_states, -1)
 
 
 def outcome_directions(point: Point, nodes: Nodes) -> tuple[Nodes, np.ndarray]:

@@ -262,7 +262,10 @@ class Information(Displayed):
 
     @property
     def _wide(self) -> bool:
-        return self._point.prior.size > WIDE if self._matrix_free is None else self._matrix_free
+        program = self._point.prior.program
+        if self._matrix_free is not None:
+            return self._matrix_free
+        return self._point.prior.size > WIDE and not (program.regression and program.generative)
 
     @functools.cached_property
     @in_float64

@@ -145,6 +145,10 @@ def _sums(expectation: Expectation, u: Array, nodes: TracedNodes) -> Array:
 
     p, scores = jax.vmap(scored)(jnp.eye(program.n_classes, dtype=bool).repeat(terms.shape[1] // program.n_classes, 1))
     mean = (p[..., None] * scores).sum(0, keepdims=True) * program.generative  # or else its expectation is 0
+    if program.regression and program.generative:  # each node has its own y
+        of_x = {name: value for name, value in nodes.values.items() if name != LABEL}
+        states = jax.nn.softmax(log_joint(path, prior.constrain(u), nodes.x, of_x))
+        mean = traced_scores(prior, path, u, nodes.x, of_x, states)[None]
     sums = [squares(jnp.ones((1, 1)), mean), squares(p, scores - mean)]
     if program.indicator:
         sums.append(squares(*jax.vmap(scored)(jnp.asarray(outcomes_of(program)))))

@@ -15,6 +15,7 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.lax import stop_gradient
 
+from ssl_prob.information.expectation import sum_over_y
 from ssl_prob.information.nodes import MAX_CONDITIONS, MAX_VALUES, distinct_conditions, sinh_nodes
 from ssl_prob.information.scores import traced_scores, whole_log_joint
 from ssl_prob.program.densities.paths import General
@@ -22,14 +23,13 @@ from ssl_prob.program.draw import (
     draw,
     draw_in_state,
     drawn_distributions,
-    exact_responses,
     feeds_back,
-    has_polynomial_score,
 )
 from ssl_prob.program.families import FAMILIES, Values
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, constrain
 from ssl_prob.program.program import Observed
+from ssl_prob.program.responses import needs_draws, response_nodes, response_nodes_for
 from ssl_prob.program.site_density import IMPOSSIBLE
 from ssl_prob.program.trace import LABEL, Params, SiteValues
 from ssl_prob.runtime.blocks import Matrix, as_dense
@@ -69,15 +69,16 @@ def expectation_for(prior: Prior, pool: Pool, observed: bool, draws: int | None,
     def over(x: Matrix, weight: np.ndarray, method: str) -> Expectation:
         return Expectation(prior, path, as_dense(x), weight / weight.sum(), method, seed)
 
-    if program.regression and not has_polynomial_score(program):
+    centre = jax.device_get(constrain(prior, np.zeros(prior.size)))
+    if program.regression and not program.generative and (draws or needs_draws(path, centre, pool.x)):
         rows = np.tile(np.arange(len(pool)), -(-(draws or DRAWS) // len(pool)))
         return over(pool.x[rows], counts[rows], "Monte Carlo")
     if observed or not program.generative:
-        return over(pool.x, counts, "observed" if observed else "exact sum")
+        return over(pool.x, counts, "observed" if observed else sum_over_y(program))
     x, rng = representative(pool.x, pool.frequency, MAX_CONDITIONS), np.random.default_rng(seed)
     rows = rng.permutation(x.shape[0])
     if path.name != "exponential":  # this refuses what cannot be drawn
-        draw(path, jax.device_get(constrain(prior, np.zeros(prior.size))), x[rows[:PILOT]], rng)
+        draw(path, centre, x[rows[:PILOT]], rng)
     if draws is None and (grid := _planned_grid(prior, path, x, seed)):
         return grid
     n = -(-(draws or DRAWS // (4 if program.inner else 1)) // program.n_states)  # an inner latent costs an integral
@@ -89,12 +90,12 @@ def nodes_at(expectation: Expectation, u: Array) -> TracedNodes:
     x, share = jnp.asarray(expectation.rows), jnp.asarray(expectation.share)
     if expectation.method == "Monte Carlo":
         return _draws(expectation, u)
-    if expectation.points:
-        return _grid(expectation, params)
+    nodes = _grid(expectation, params) if expectation.points else TracedNodes(x, {}, share)
     if not path.program.regression:
-        return TracedNodes(x, {}, share)
-    y, weight = exact_responses(path, params, x).swapaxes(0, 1)
-    return TracedNodes(x.repeat(y.shape[1], 0), {LABEL: y.reshape(-1, 1)}, (share[:, None] * weight).ravel())
+        return nodes
+    y, weight = response_nodes(path, params, nodes.x).swapaxes(0, 1)
+    x, values, share = jax.tree.map(lambda part: part.repeat(y.shape[1], 0), nodes)
+    return TracedNodes(x, values | {LABEL: y.reshape(-1, 1)}, share * weight.ravel())
 
 
 def log_joint(path: General, params: Params, x: Values, values: SiteValues) -> Array:
@@ -117,7 +118,7 @@ def _in_each_state(expectation: Expectation, params: Params, rows: Array) -> tup
 def _written(path: General, rows: Array, drawn: SiteValues) -> tuple[Array, SiteValues]:
     """The rows with these values in them, and their gaps kept."""
     like = path.observations(rows)
-    values = {LABEL: drawn[LABEL]} if path.program.regression else {}
+    values = {LABEL: drawn[LABEL]} if LABEL in drawn else {}
     for name, site in path.program.observed.items():
         value = jnp.where(jnp.isnan(like[name]), jnp.nan, drawn[name])
         if site.columns is None:
@@ -171,6 +172,8 @@ def _planned_grid(prior: Prior, path: General, x: Matrix, seed: int) -> Expectat
     unbounded = sum(not _is_finite(site) for site in sites)
     if len(sites) > MAX_VALUES or unbounded > max(CONTINUOUS) or any(site.masked for site in sites):
         return None
+    if program.regression and any(site.columns is None for site in sites):
+        return None  # y given x is computed from the columns
     drawn = drawn_distributions(program)
     if any(vector and kind not in FAMILIES for kind, vector in map(drawn.__getitem__, program.observed)):
         return None  # a simplex, say, has no volume on a grid
@@ -184,7 +187,7 @@ def _planned_grid(prior: Prior, path: General, x: Matrix, seed: int) -> Expectat
         return COUNTS[unbounded] if site.discrete else CONTINUOUS[unbounded][0]
 
     counts = tuple(map(points, sites))
-    runs = 1 if program.integral is None else 8
+    runs = (1 if program.integral is None else 8) * (response_nodes_for(program) if program.regression else 1)
     fractional = any(site.has_total for site in sites) and (np.nan_to_num(x) % 1).any()
     if fractional or runs * math.prod(counts) * len(first) * (program.n_states if unbounded else 1) > MAX_NODES:
         return None

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.sparse import issparse
 from scipy.special import softmax
 
+from ssl_prob.errors import ProgramError
 from ssl_prob.information import krylov
 from ssl_prob.information.complete import Amounts, amounts_in
 from ssl_prob.information.nodes import MAX_CONDITIONS, drawn, priority_sample
@@ -24,6 +25,7 @@ from ssl_prob.runtime.frequency import Frequency, or_ones, representative
 from ssl_prob.runtime.progress import with_progress
 
 MAX_ROWS = 2**14  # of a type 2 pool, in one group
+MAX_RESPONSES = 16 * MAX_ROWS  # values of y
 
 
 class Group(NamedTuple):
@@ -128,7 +130,11 @@ def wide_information(
     point: Point, x: Matrix, observed: bool, draws: int | None, seed: int, frequency: Frequency = None
 ) -> Wide:
     program = point.path.program
-    space = space_at(point)
+    if program.regression and program.generative:
+        raise ProgramError(
+            "The risk of a regression that describes x needs dense matrices. Leave matrix_free out, or make it False."
+        )
+    space = space_at(point.given_x)
     rng = np.random.default_rng(seed)
     size, sampled = len(space.zero), program.generative and not observed
     x = representative(x, frequency, MAX_CONDITIONS) if sampled else x
@@ -148,8 +154,10 @@ def wide_information(
             nodes = Nodes(x[kept], {}, weight / weight.sum())
         if program.regression:
             nodes, root = conditional_directions(point, nodes, int(rng.integers(2**31)))
-            nodes = nodes._replace(weight=nodes.weight * root[:, 0] ** 2)
-            noise = rng.choice([-1.0, 1.0], (batch, len(root), 1))
+            nodes = nodes._replace(weight=nodes.weight * root.sum(1) ** 2)
+            kept, boost = priority_sample(nodes.weight, MAX_RESPONSES, rng)
+            nodes = nodes.take(kept)._replace(weight=nodes.weight[kept] * boost)
+            noise = rng.choice([-1.0, 1.0], (batch, len(kept), 1)) / program.n_states
         else:
             posterior = softmax(log_joint(point, nodes), axis=1)
             if exact:

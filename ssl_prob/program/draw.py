@@ -13,34 +13,27 @@ from scipy.sparse import csr_array, issparse, vstack
 from scipy.special import softmax
 
 from ssl_prob.errors import ProgramError
-from ssl_prob.program.densities.continuous import Continuous, from_prior
 from ssl_prob.program.densities.paths import Exponential, General
-from ssl_prob.program.families import FAMILIES, Values, family_of
+from ssl_prob.program.families import Values, family_of
 from ssl_prob.program.families.base import sample_like
 from ssl_prob.program.pool import Pool
-from ssl_prob.program.program import Integrand, Program
-from ssl_prob.program.site_density import site_log_density, unwrapped
-from ssl_prob.program.trace import LABEL, Message, Params, SiteValues, Supplier, core, observation, possible_values, run
+from ssl_prob.program.program import Program
+from ssl_prob.program.site_density import CENSORED, site_log_density, unwrapped
+from ssl_prob.program.trace import LABEL, Message, Params, SiteValues, core, observation, possible_values, run
 from ssl_prob.runtime.blocks import BLOCK_NUMBERS, Matrix
 from ssl_prob.runtime.compiling import ONCE, jit, jit_with
 from ssl_prob.runtime.internals.scans import step_of
 from ssl_prob.runtime.sparse import dense
 
-CENSORED = dist.LeftCensoredDistribution, dist.RightCensoredDistribution, dist.IntervalCensoredDistribution
-
 
 class Drawn(NamedTuple):
     x: Matrix
-    values: dict[str, np.ndarray]  # of the sites that observe a function of x, not its columns
-
-
-def has_censored_response(program: Program) -> bool:
-    return program.response is not None and issubclass(program.response.distribution, CENSORED)
+    values: dict[str, np.ndarray]  # of the sites that observe a function of x, not its columns; and a regression's y
 
 
 def require_uncensored_response(program: Program) -> None:
     """NumPyro draws the uncensored value, and a flag in x would stay as it is, although it is part of the outcome."""
-    if has_censored_response(program):
+    if program.censored:
         raise ProgramError(
             "Site 'y' is censored. Whether a response is cut off is an outcome, which the program cannot draw, so its "
             "information comes from the responses that were seen. Pass them as y=y to sp.fisher or sp.compare. To "
@@ -111,7 +104,7 @@ def _block(path: General, params: Params, x: np.ndarray, size: int, rng: np.rand
                 f"The mask of site '{changed[0]}' depends on what is drawn, so x cannot be drawn. Take it from the "
                 "lengths or the gaps alone, or use the rows themselves with observed=True."
             )
-    values = {}
+    values = {LABEL: drawn[LABEL][: len(x)]} if path.program.regression else {}
     for name, site in path.program.observed.items():
         value = np.where(np.isnan(like[name]), np.nan, drawn[name][: len(x)])
         if site.columns is None:
@@ -155,8 +148,9 @@ def ancestral(program: Program, params: Params, x: Array, seed: Array) -> tuple[
                 return _sample(site, jax.random.fold_in(key, names.index(name))) if name in names else params.get(name)
 
             sites = program.call(row[None], y, fill)
-            values = {name: observation(sites[name]).reshape(-1) for name in program.observed}
-            row, label = _written(program, row, like, values), sites[LABEL]["value"].reshape(1).astype(int)
+            values = _drawn_values(program, sites)
+            row = _written(program, row, like, values)
+            label = sites[LABEL]["value"].reshape(1).astype(y.dtype)
             settled = jnp.array_equal(row, before, equal_nan=True) & (label == y).all()
             if not program.hidden:  # the same distributions would give the same draws, and those are the dear part
                 known = params | {name: sites[name]["value"] for name in names}
@@ -169,7 +163,8 @@ def ancestral(program: Program, params: Params, x: Array, seed: Array) -> tuple[
 
         given = masks(run(program.call, params, like[None], program.first_state())) if program.hidden else {}
         empty = {name: jnp.zeros(site.size) for name, site in program.observed.items()}
-        start = 0, False, like, jnp.zeros(1, int), empty, dict.fromkeys(given, jnp.asarray(False))
+        empty |= {LABEL: jnp.ones(1)} if program.regression else {}
+        start = 0, False, like, empty.get(LABEL, jnp.zeros(1, int)), empty, dict.fromkeys(given, jnp.asarray(False))
         most = len(names) + program.n_columns  # each run settles at least one more column
         return jax.lax.while_loop(lambda carry: ~carry[1] & (carry[0] < most), once, start)[-2:]
 
@@ -184,15 +179,12 @@ def draw_in_state(
     Weighted by that probability, the draws of all states follow p(x). A regression draws its y. It can be
     differentiated unless the program `feeds_back`.
     """
-    names = [name for name in _drawn_sites(program) if name != LABEL]
+    names = _drawn_sites(program)
     suppliers = {name: functools.partial(_sample, key=jax.random.fold_in(key, i)) for i, name in enumerate(names)}
-    if program.regression:
-        y = run(program.call, params, like[None], state, suppliers)[LABEL]["fn"].sample(jax.random.fold_in(key, 2**30))
-        return {LABEL: y.astype(float).reshape(-1)}, jnp.zeros(())
 
     def once(row: Array) -> tuple[Array, tuple[dict[str, Array], Array]]:
         sites = run(program.call, params, row[None], state, suppliers)
-        values = {name: observation(sites[name]).reshape(-1) for name in program.observed}
+        values = _drawn_values(program, sites)
         log_state = sum((site_log_density(sites[name], latent=True) for name in state), jnp.zeros(()))
         return _written(program, row, like, values), (values, log_state)
 
@@ -204,6 +196,14 @@ def draw_in_state(
         return once(like)[1]
     start = 0, jnp.full_like(like, jnp.inf), like, jax.tree.map(jnp.zeros_like, jax.eval_shape(once, like)[1])
     return jax.lax.while_loop(unsettled, lambda carry: (carry[0] + 1, carry[2], *once(carry[2])), start)[3]
+
+
+def draw_response(program: Program, params: Params, row: Array, key: Array) -> Array:
+    """A regression's y, uncensored, with the latents drawn before it. That is y given x unless x tells of them."""
+    names = [*program.latents, *program.inner]
+    suppliers = {name: functools.partial(_sample, key=jax.random.fold_in(key, i)) for i, name in enumerate(names)}
+    distribution = program.uncensored.on_row(params, row, {}, suppliers)[LABEL]["fn"]
+    return distribution.sample(jax.random.fold_in(key, len(names))).astype(float).reshape(())
 
 
 def feeds_back(program: Program) -> bool:
@@ -225,7 +225,12 @@ def drawn_distributions(program: Program) -> dict[str, tuple[type, bool]]:
 
 
 def _drawn_sites(program: Program) -> list[str]:
-    return [name for name in program.row_sites if name not in program.latents]
+    return [name for name in program.row_sites if name not in (*program.latents, *program.censoring)]
+
+
+def _drawn_values(program: Program, sites: dict[str, Message]) -> SiteValues:
+    names = [*program.observed, LABEL] if program.regression else list(program.observed)
+    return {name: observation(sites[name]).reshape(-1) for name in names}
 
 
 def _written(program: Program, row: Array, like: Array, values: SiteValues) -> Array:
@@ -253,51 +258,3 @@ def _sample(site: Message, key: Array) -> Array:
 @functools.cache
 def _observed(name: str) -> Callable[[General, Values], Array]:
     return lambda path, x: path.observations(dense(x))[name]
-
-
-def responses(path: General, params: Params, x: Matrix, draws: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Values of a regression's y and their weights, each (rows, nodes): exact, or else `draws` samples."""
-    require_uncensored_response(path.program)
-    pool = Pool(path, x).unlowered
-    if has_polynomial_score(path.program):
-        both = pool.map(exact_responses, params)
-        return both[:, 0], both[:, 1]
-    keys = jax.random.key_data(jax.random.split(jax.random.key(seed), draws))
-    return pool.map(_sampled, params, keys), np.full((len(pool), draws), 1 / draws)
-
-
-def mean_responses(pool: Pool, params: Params) -> np.ndarray:
-    return pool.unlowered.map(mean_response, params)
-
-
-def has_polynomial_score(program: Program) -> bool:
-    """Then a few nodes that match y's moments give E[score²] exactly."""
-    family = program.response and FAMILIES.get(program.response.distribution)
-    return bool(family and family.has_response_nodes and not program.inner)
-
-
-def _response(path: General, params: Params, x: Array, inner: dict[str, Supplier] | None = None) -> dist.Distribution:
-    return run(path.program.call, params, x, {}, inner)[LABEL]["fn"]
-
-
-def mean_response(path: General, params: Params, x: Values) -> Array:
-    def of_row(row: Array) -> Array:
-        if isinstance(path.program.integral, Continuous):
-            return path.program.integral.mean_response(Integrand(path.program, params, row, {}, {}, False, False))
-        return _response(path, params, row[None]).mean.reshape(())
-
-    return jax.vmap(of_row)(dense(x))
-
-
-def exact_responses(path: General, params: Params, x: Values) -> Array:
-    """(rows, 2, nodes): the values and their weights."""
-    assert path.program.response is not None
-    family = FAMILIES[path.program.response.distribution]
-    return jnp.stack(family.response_nodes(_response(path, params, dense(x))), axis=1)
-
-
-def _sampled(path: General, params: Params, keys: Array, x: Values) -> Array:
-    def response(key: Array) -> Array:
-        return _response(path, params, dense(x), from_prior(path.program.inner, key)).sample(key).reshape(-1)
-
-    return jax.vmap(response, out_axes=1)(jax.random.wrap_key_data(keys)).astype(float)

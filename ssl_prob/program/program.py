@@ -6,7 +6,7 @@ Its inner latents are summed or integrated out inside `Program.log_joint`, so th
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from jax import Array
 
 from ssl_prob.program.families import Family, family_of
 from ssl_prob.program.signature import INDICATOR
-from ssl_prob.program.site_density import site_terms
+from ssl_prob.program.site_density import CENSORED, before_censoring, site_terms, typical_value
 from ssl_prob.program.trace import LABEL, Call, Message, Params, SiteValues, Supplier, observation, run
 from ssl_prob.program.trees import NO_TREES, Trees
 from ssl_prob.runtime.arrays import Tree
@@ -38,6 +38,17 @@ class Integrand(NamedTuple):
     def terms(self, sites: dict[str, Message]) -> dict[str, Array]:
         """Each site's log density, not yet summed over its axes."""
         return self.program.log_terms(sites, self.gaps, self.bounded)
+
+    def log_joint(self) -> Array:
+        """log p(row, state), with the inner latents removed."""
+        if self.program.integral is not None:
+            return self.program.integral(self)
+        return sum(self.program.log_density(self.sites({}), self.gaps, self.bounded).values(), jnp.zeros(()))
+
+    def held(self) -> "Integrand":
+        """The same, without derivatives."""
+        params, row, values = jax.lax.stop_gradient((self.params, self.row, self.values))
+        return self._replace(params=params, row=row, values=values)
 
 
 class Integral(Protocol):
@@ -100,7 +111,7 @@ class Program:
     likelihood: str  # a digest of the sites in the plate
     hazards: frozenset[str]  # the kinds of step at which JAX may make up a value
     objection: str | None  # why a fit would be of another model
-    latents_read_x: bool = False
+    latents_read_x: bool = False  # y counts as one, as it may be blank
     x_reads_label: bool = False  # False if classes share their components
     y_reads_row: bool = True  # x, or another latent
     response: Observed | None = None  # the site y
@@ -109,13 +120,16 @@ class Program:
     inner: dict[str, tuple[int, ...]] = field(default_factory=dict)  # the row's other latents; shapes for one row
     integral: Integral | None = None  # what removes those
     hidden: dict[str, int] = field(default_factory=dict)  # the discrete ones among them, and their sizes
+    marginal: Integral | None = None  # what removes a regression's y as well, where it is not known
+    censoring: tuple[str, ...] = ()  # sites that stand in for a regression's y on the rows where that is masked
+    view: Literal["joint", "without label", "given x", "uncensored"] = "joint"  # see the properties of these names
 
     def __repr__(self) -> str:
         """The same in every process, so that compiled code can be kept under it."""
-        return f"Program({self.fingerprint}, {self.weighs})"
+        return f"Program({self.fingerprint}, {self.weighs}, {self.view})"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Program) and (self.fingerprint, self.weighs) == (other.fingerprint, other.weighs)
+        return isinstance(other, Program) and repr(self) == repr(other)
 
     def __hash__(self) -> int:
         return hash(self.fingerprint)
@@ -123,7 +137,8 @@ class Program:
     @property
     def has_weights(self) -> bool:
         """A scale or mask on the y of a discriminative program says how much a label counts, and not what it is."""
-        return not self.generative and self.response is not None and (self.response.scaled or self.response.masked)
+        masked = self.response is not None and self.response.masked and not self.censoring
+        return self.scales_labels or (masked and not self.generative)
 
     @property
     def scales_labels(self) -> bool:
@@ -152,6 +167,34 @@ class Program:
         return LABEL not in self.latents
 
     @property
+    def counts_y(self) -> bool:
+        return self.response is not None and self.response.discrete
+
+    @property
+    def censored(self) -> bool:
+        return bool(self.censoring) or (self.response is not None and issubclass(self.response.distribution, CENSORED))
+
+    @property
+    def states_y_given_x(self) -> bool:
+        """The distribution at a regression's site y is p(y | x) itself."""
+        return not (self.latents or self.inner or self.x_reads_label)
+
+    @property
+    def without_label(self) -> "Program":
+        """A regression whose `log_joint` is log p(x, state). A y that no other site reads simply drops out."""
+        return replace(self, view="without label", integral=self.marginal)
+
+    @property
+    def given_x(self) -> "Program":
+        """A regression whose `log_joint` shares p(y | x) equally between the states, so each has its score."""
+        return replace(self, view="given x") if self.generative or self.latents else self
+
+    @property
+    def uncensored(self) -> "Program":
+        """A regression whose y is never cut off."""
+        return replace(self, view="uncensored") if self.censored else self
+
+    @property
     def n_classes(self) -> int:
         return self.latents.get(LABEL, 1)
 
@@ -167,7 +210,7 @@ class Program:
 
     @property
     def row_sites(self) -> list[str]:
-        return list(dict.fromkeys([LABEL, *self.latents, *self.inner, *self.observed]))
+        return list(dict.fromkeys([LABEL, *self.latents, *self.inner, *self.observed, *self.censoring]))
 
     @property
     def trees(self) -> Trees:
@@ -189,6 +232,8 @@ class Program:
                 value = observation(sites[name])
                 restored = jnp.where(jnp.isnan(row[facts.columns]).reshape(value.shape), jnp.nan, value)
                 sites[name] = sites[name] | {"value": restored, "dtype": int}
+        if self.censored and self.view in ("uncensored", "without label"):
+            sites[LABEL] = before_censoring(sites[LABEL])
         return sites
 
     def log_density(self, sites: dict[str, Message], gaps: bool = False, bounded: bool = True) -> dict[str, Array]:
@@ -199,23 +244,45 @@ class Program:
         return {name: self.terms_of(name, sites[name], gaps, bounded) for name in self.row_sites}
 
     def terms_of(self, name: str, site: Message, gaps: bool, bounded: bool) -> Array:
-        return site_terms(
+        terms = site_terms(
             site,
             latent=name in self.latents or name in self.hidden,
             gaps=gaps and name in self.observed,
             weighted=name != LABEL or self.weighs or not self.has_weights,
             bounded=bounded,
         )
+        if name == LABEL and self.view == "without label" and not self.x_reads_label:
+            return jnp.zeros_like(terms)
+        return (
+            jnp.zeros_like(terms) if name in self.censoring and self.view in ("uncensored", "without label") else terms
+        )
 
     def log_joint(self, params: Params, row: Array, values: SiteValues, gaps: bool, bounded: bool = True) -> Array:
         """log p(row, state) for every state, by running the program on that one row.
 
+        The y of a generative regression is integrated out if it is NaN, or is not among the `values`.
         Under `vmap`, whatever depends on the state alone is still computed once for all rows.
         """
 
-        def in_state(state: dict[str, Array]) -> Array:
-            if self.integral is not None:
-                return self.integral(Integrand(self, params, row, state, values, gaps, bounded))
-            return sum(self.log_density(self.on_row(params, row, state, values), gaps, bounded).values(), jnp.zeros(()))
+        def by_state(program: Program, values: SiteValues) -> Array:
+            def in_state(state: dict[str, Array]) -> Array:
+                return Integrand(program, params, row, state, values, gaps, bounded).log_joint()
 
-        return jax.vmap(in_state, axis_size=self.n_states)(self.states)
+            return jax.vmap(in_state, axis_size=self.n_states)(self.states)
+
+        def marginal() -> Array:
+            return by_state(self.without_label, {name: value for name, value in values.items() if name != LABEL})
+
+        if self.view == "given x":
+            log_x = jax.nn.logsumexp(marginal()) if self.generative else 0.0
+            return jnp.full(self.n_states, jax.nn.logsumexp(by_state(self, values)) - log_x - math.log(self.n_states))
+        if not (self.regression and self.generative):
+            return by_state(self, values)
+        if LABEL not in values:
+            return marginal()
+        blank = jnp.isnan(values[LABEL])
+        stand_in = typical_value(
+            self.on_row(params, row, self.first_state(), {})[LABEL]
+        )  # NaN would spoil the gradient
+        joint = by_state(self, values | {LABEL: jnp.where(blank, stand_in.reshape(blank.shape), values[LABEL])})
+        return jnp.where(blank, marginal(), joint)

@@ -1,5 +1,6 @@
 """The log density of one site, with missing values integrated out."""
 
+import contextlib
 import copy
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from ssl_prob.runtime.internals.hazards import TRUSTED
 MULTINOMIAL = (dist.MultinomialProbs, dist.MultinomialLogits)
 CATEGORICAL = (dist.CategoricalProbs, dist.CategoricalLogits)
 KINKED = (dist.BernoulliLogits, dist.BinomialLogits, dist.GeometricLogits)
+CENSORED = (dist.LeftCensoredDistribution, dist.RightCensoredDistribution, dist.IntervalCensoredDistribution)
 MIXTURES = (dist.MixtureGeneral, dist.MixtureSameFamily)
 
 # The log probability of a state that the program rules out. Finite, so that 0 * it is 0.
@@ -160,6 +162,34 @@ def _interior(distribution: dist.Distribution, like: Array) -> Array:
     if support.is_discrete or distribution.event_shape:
         return jnp.asarray(support.feasible_like(like), float)
     return jax.lax.stop_gradient(bijection_of(distribution)(jnp.zeros_like(like)))
+
+
+def limits_of(distribution: dist.Distribution) -> tuple[Array, Array]:
+    """The ends of the support of a site that has one value."""
+    support = core_support(distribution)
+    low = jnp.asarray(getattr(support, "lower_bound", -jnp.inf), float)
+    high = jnp.asarray(getattr(support, "upper_bound", jnp.inf), float)
+    return low.reshape(()), high.reshape(())
+
+
+def typical_value(site: Message) -> Array:
+    """Where a site with one value has a density, and no derivatives. A count is above its least, if it can be."""
+    distribution = site["fn"]
+    value = _interior(distribution, jnp.zeros(distribution.shape()))
+    with in_numpyro(), contextlib.suppress(NotImplementedError):
+        value = jnp.where(jnp.isfinite(distribution.mean), distribution.mean, value)
+    if distribution.support.is_discrete:
+        low, high = limits_of(distribution)
+        value = jnp.clip(jnp.round(value), low + 1, high)
+    return jax.lax.stop_gradient(value)
+
+
+def before_censoring(site: Message) -> Message:
+    """The site without its mask or its censoring."""
+    distribution = unwrapped(site).distribution
+    with in_numpyro():
+        whole = distribution.base_dist if isinstance(distribution, CENSORED) else distribution
+        return site | {"fn": whole.expand(site["fn"].batch_shape)}
 
 
 def has_loose_support(distribution: dist.Distribution) -> bool:

@@ -53,6 +53,7 @@ class Call:
     layout: Layout = ()  # in place of those two, where there are named arguments or several axes
     trees: Trees | None = NO_TREES  # None runs it as NumPyro would, with whole trees as sites
     label_terms: tuple[str, ...] = ()  # sites that a guided program has only for labeled rows
+    keeps_mask: bool = False  # the mask of y says that it is censored, and not that it is blank
 
     @property
     def guide(self) -> Model | None:
@@ -83,7 +84,7 @@ class Call:
             return fill(site) if site["type"] in ("sample", "param") else None
 
         with in_numpyro(), stepping():
-            model: Model = LabelSites(self.model, LABEL, INDICATOR)
+            model: Model = LabelSites(self.model, LABEL, INDICATOR, self.keeps_mask)
             model = handlers.block(model, hide=list(self.label_terms)) if self.label_terms else model
             filled = handlers.substitute(self.trees.around(model) if self.trees else model, substitute_fn=substitute)
             sites = handlers.trace(filled).get_trace(*args, **kwargs)
@@ -103,7 +104,15 @@ def run(
     `values` replaces what the program observes at the named sites. Any other latent takes some feasible value.
     """
     values = values or {}
+    if callable(values.get(LABEL)):  # a program may read its argument y, and not the site's value
+        values = {**values, LABEL: call(x, jnp.ones(len(x)), _filler(params, state, values))[LABEL]["value"]}
+    y = jnp.ravel(cast(Array, values[LABEL])) if LABEL in values else jnp.full(len(x), state.get(LABEL, 0))
+    return call(x, y, _filler(params, state, values), labeled)
 
+
+def _filler(
+    params: Params, state: Mapping[str, Array], values: Mapping[str, Array | Supplier]
+) -> Callable[[Message], Array | None]:
     def fill(site: Message) -> Array | None:
         name = site["name"]
         if name in state:
@@ -118,8 +127,7 @@ def run(
             return feasible_value(site["fn"])
         return None
 
-    y = jnp.ravel(cast(Array, values[LABEL])) if LABEL in values else jnp.full(len(x), state.get(LABEL, 0))
-    return call(x, y, fill, labeled)
+    return fill
 
 
 def feasible_value(distribution: dist.Distribution, sample_shape: tuple[int, ...] = ()) -> Array:

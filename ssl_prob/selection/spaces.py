@@ -10,10 +10,10 @@ from scipy.special import softmax
 
 from ssl_prob.errors import ProgramError
 from ssl_prob.information.curvature import prior_curvature, prior_precision
-from ssl_prob.information.scores import RESPONSE_DRAWS, Point, equally_weighted, log_joint, scores
+from ssl_prob.information.scores import Point, equally_weighted, log_joint, scores
 from ssl_prob.program.densities.paths import Exponential
-from ssl_prob.program.draw import has_polynomial_score
 from ssl_prob.program.families.kernels import Pairing
+from ssl_prob.program.responses import has_polynomial_score
 from ssl_prob.program.trace import LABEL
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.selection import linear, mixture
@@ -27,6 +27,7 @@ MAX_HEAD = 1024  # parameters beside a wide linear predictor
 PRIMAL_DIRECTIONS, PRIMAL_NUMBERS = 2**13, 2**22  # in a shortlist's factors; a pool of twice the size is taken whole
 DUAL_DIRECTIONS, DUAL_WHOLE = 768, 2560  # in a shortlist, and in a pool that is taken whole
 DUAL_RANK = 3  # directions a row
+RESPONSE_RANK = 12  # the same, for what the many values of a regression's y span
 MEMBER_ROWS, FEW_CLASSES = 400, 10  # in a shortlist for a blend; with more classes, a row has two directions
 MAX_OFFSET = 2.5e5  # of a column, in units of its range: the gains then keep about four digits
 SKETCH = 2048  # coordinates that stand for those of a wide program with no structure
@@ -82,7 +83,7 @@ def _rank(point: Point) -> int:
     program = point.prior.program
     if not program.regression:
         return program.n_classes - 1
-    return 3 if has_polynomial_score(program) or point.path.name == "linear" else RESPONSE_DRAWS
+    return 3 if has_polynomial_score(program) or point.path.name == "linear" else min(RESPONSE_RANK, point.prior.size)
 
 
 def member_space(scale: float, n_columns: int, n_classes: int, n_rows: int) -> Space:
@@ -157,6 +158,26 @@ def _approximate(point: Point, x: Matrix, n: float, n_rows: int, rank: int) -> S
 def _written_out(
     point: Point, x: Matrix, directions: np.ndarray, responses: np.ndarray, sketch: Matrix | None = None
 ) -> Factors:
+    if point.prior.program.regression and directions.shape[1] > RESPONSE_RANK:
+        starts = range(0, max(len(directions), 1), 64)
+        parts = [slice(start, start + 64) for start in starts]
+        spans = [
+            _leading(_scores(point, x[part], directions[part], responses[part], sketch), _rank(point)) for part in parts
+        ]
+        return explicit(np.concatenate(spans))
+    return explicit(_scores(point, x, directions, responses, sketch))
+
+
+def _leading(g: np.ndarray, rank: int) -> np.ndarray:
+    """For each row, the `rank` directions that keep most of GᵀG."""
+    _, values, vectors = np.linalg.svd(g, full_matrices=False)
+    return values[:, :rank, None] * vectors[:, :rank]
+
+
+def _scores(
+    point: Point, x: Matrix, directions: np.ndarray, responses: np.ndarray, sketch: Matrix | None
+) -> np.ndarray:
+    """(rows, directions, coordinates)."""
     n, r, states = directions.shape
     g = np.empty((n * r, point.prior.size if sketch is None else sketch.shape[1]))
     if n:
@@ -167,4 +188,4 @@ def _written_out(
         for block in scores(point, nodes, directions.reshape(-1, states)):
             g[done : done + len(block)] = block if sketch is None else block @ sketch
             done += len(block)
-    return explicit(g.reshape(n, r, g.shape[1]))
+    return g.reshape(n, r, g.shape[1])

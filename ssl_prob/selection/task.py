@@ -12,11 +12,11 @@ from scipy.sparse import issparse
 from scipy.special import logsumexp, softmax
 
 from ssl_prob.inference.fitted import Fit
-from ssl_prob.information.scores import RESPONSE_DRAWS, Point, label_factor, point_at
+from ssl_prob.information.scores import Point, label_factor, point_at, response_directions
 from ssl_prob.program.checks.bind import require_finite
 from ssl_prob.program.densities.guide import BY_THE_BOUND
-from ssl_prob.program.draw import has_polynomial_score, responses
 from ssl_prob.program.pool import Pool
+from ssl_prob.program.responses import responses
 from ssl_prob.program.site_density import IMPOSSIBLE
 from ssl_prob.selection.factors import Factors
 from ssl_prob.selection.spaces import Space, member_space, space_at, written_out_space
@@ -96,8 +96,10 @@ class Population:
         x = self.pool.x[rows]
         if program.regression:
             some = x if n else self.pool.x[:1]
-            y, weight = responses(self.pool.path, self.fit.leaves, some, RESPONSE_DRAWS, 0)
-            return space.factors(self.point, x, np.sqrt(weight)[:n, :, None], y[:n]), np.zeros((n, 0))
+            y, weight = responses(self.pool.path, self.fit.leaves, some, 0)
+            return space.factors(self.point.given_x, x, response_directions(program, weight[:n]), y[:n]), np.zeros(
+                (n, 0)
+            )
         log_joint = self._log_joint(rows)
         size = program.n_states // program.n_classes
         by_class = logsumexp(log_joint.reshape(n, program.n_classes, size), axis=2)
@@ -178,8 +180,6 @@ class Task:
         program = self.rows.fit.program
         notes = [] if program.call.guide is None else [BY_THE_BOUND]
         notes += self.space.notes
-        if program.regression and not has_polynomial_score(program):
-            notes.append(f"Each row's information is a mean over {RESPONSE_DRAWS} draws of y.")
         return tuple(notes)
 
     @functools.cached_property
@@ -190,8 +190,8 @@ class Task:
             return self.rows.impurity * ~self.labeled
         if issparse(x):
             return self.rows.by_block(lambda rows: (x[rows] * x[rows]).sum(1) + 1e-300, TABLE) * ~self.labeled
-        sample = np.asarray(x[:: max(1, len(x) // 4096)], float)
+        sample = np.ma.masked_invalid(np.asarray(x[:: max(1, len(x) // 4096)], float))
         size = TABLE // x.shape[1]
-        mean = sample.mean(0)
-        sd = np.where(np.ptp(sample, 0) > 0, sample.std(0), 1.0)
-        return self.rows.by_block(lambda rows: 1 + np.square((x[rows] - mean) / sd).sum(1), size) * ~self.labeled
+        mean = sample.mean(0).filled(0.0)
+        sd = np.where(sample.ptp(0).filled(0.0) > 0, sample.std(0).filled(1.0), 1.0)
+        return self.rows.by_block(lambda rows: 1 + np.nansum(np.square((x[rows] - mean) / sd), 1), size) * ~self.labeled

@@ -19,11 +19,13 @@ from ssl_prob.inference.effects.groups import Effects, Grouping, unlabeled_reads
 from ssl_prob.inference.effects.joint import Sites, log_joints, prior_change, rows_of
 from ssl_prob.inference.effects.mode import mode, prior_problem
 from ssl_prob.program.densities.paths import General
-from ssl_prob.program.draw import mean_response, mean_responses
+from ssl_prob.program.families import Values
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, unconstrain
+from ssl_prob.program.responses import moments
 from ssl_prob.program.rows import Rows
-from ssl_prob.program.trace import Params
+from ssl_prob.program.trace import LABEL, Params
+from ssl_prob.runtime.blocks import chunked
 from ssl_prob.runtime.compiling import jit, jit_with
 
 GRIDS = {1: np.linspace(-8, 8, 255), 2: np.linspace(-7, 7, 63)}  # by the number of effects that a row lacks
@@ -35,14 +37,36 @@ TRIED_CODES = 64
 
 
 def predictions(
-    effects: Effects, prior: Prior, pool: Pool, params: Params, new: np.ndarray | None = None
+    effects: Effects,
+    prior: Prior,
+    pool: Pool,
+    params: Params,
+    new: np.ndarray | None = None,
+    y: np.ndarray | None = None,
 ) -> np.ndarray:
-    """(rows, states): log p(x, state), up to a term for each row. For a regression, (rows, 1): the mean of y.
+    """(rows, states): log p(x, state), up to a term for each row. For a regression, (rows, 2): y's mean and variance.
 
     Args:
         new: (rows, groupings), true where the row's code only stands in for that of a new group.
+        y: (rows, values). A regression then gives log p(y | x) at each of these.
     """
-    found = mean_responses(pool, params)[:, None] if prior.program.regression else pool.log_joint(params)
+    if not prior.program.regression:
+        return _predictions(effects, prior, pool, params, new, pool.log_joint(params))
+    at_modes = _at_nodes(prior, pool.unlowered.path, unconstrain(prior, params)[None], _rows(pool.unlowered, y))
+    found = _predictions(effects, prior, pool, params, new, np.array(at_modes[0, : len(pool)]), y)
+    return found[:, :2] if y is None else found[:, :-1] - found[:, -1:]
+
+
+def _predictions(
+    effects: Effects,
+    prior: Prior,
+    pool: Pool,
+    params: Params,
+    new: np.ndarray | None,
+    found: np.ndarray,
+    y: np.ndarray | None = None,
+) -> np.ndarray:
+    """`found` is what `_at_nodes` gives at the modes."""
     new = np.zeros((len(pool), 0), bool) if new is None else new
     if effects.seen.all() and not new.any():
         return found
@@ -54,7 +78,8 @@ def predictions(
         alike = np.flatnonzero(kind.ravel() == i)
         for rows in np.split(alike, range(BLOCK, len(alike), BLOCK)) if free.any() else ():
             part, origins = _with_other_codes(pool.take(rows), groupings)
-            values, tolerance = _averaged(effects.sites, prior, part.unlowered, params, u, free, found[rows][origins])
+            given = found[rows][origins], None if y is None else y[rows][origins]
+            values, tolerance = _averaged(effects.sites, prior, part.unlowered, params, u, free, *given)
             found[rows] = values[: len(rows)]
             if not np.allclose(values, values[origins], tolerance, tolerance, equal_nan=True):
                 raise ValueError(_not_exchangeable(effects, pool, groupings, rows[0]))
@@ -82,7 +107,14 @@ def _not_exchangeable(effects: Effects, pool: Pool, groupings: list[Grouping], r
 
 
 def _averaged(
-    sites: Sites, prior: Prior, pool: Pool, params: Params, u: np.ndarray, free: np.ndarray, at_modes: np.ndarray
+    sites: Sites,
+    prior: Prior,
+    pool: Pool,
+    params: Params,
+    u: np.ndarray,
+    free: np.ndarray,
+    at_modes: np.ndarray,
+    y: np.ndarray | None,
 ) -> tuple[np.ndarray, float]:
     """Over the prior of the `free` effects, given the rest. Also about how close two such averages come."""
     read = csr_array(unlabeled_reads(sites, prior, pool, params).multiply(free))
@@ -99,7 +131,7 @@ def _averaged(
     axes, colour = np.zeros(arrow.empty.size, int), sparsity.colours(blocks @ members.T)
     axes[arrow.row[which]] = colour[which]
     points = 0 if sparsity.has_normal_prior(sites, prior, u) else PRIOR_POINTS
-    rows = rows_of(pool, np.zeros(len(pool), int), np.ones(len(pool)), BATCH)
+    rows = _rows(pool, y)
 
     def batches() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for z, log_weight in _nodes(int(colour.max()) + 1):
@@ -108,7 +140,7 @@ def _averaged(
             yield values, log_weight[:, None] + (blocks @ np.nan_to_num(tilts, nan=-1e300).T.clip(-1e30)).T
 
     on_grid = colour.max() + 1 in GRIDS
-    found, carrying = (_mean if prior.program.regression else _log_mean)(batches())
+    found, carrying = _moments(batches(), at_modes) if prior.program.regression and y is None else _log_mean(batches())
     lacking = np.diff(read.indptr) > 0
     if (carrying[lacking] < (FEWEST_ON_GRID if on_grid else FEWEST_OF_SOBOL)).any():
         raise ValueError(
@@ -134,14 +166,20 @@ def _nodes(n_axes: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     return zip(z.reshape(-1, BATCH, n_axes), log_weight.reshape(-1, BATCH), strict=True)
 
 
-def _mean(batches: Iterator[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
-    total: np.ndarray | float = 0.0
-    mass: np.ndarray | float = 0.0
+def _rows(pool: Pool, y: np.ndarray | None) -> Rows:
+    rows = rows_of(pool, np.zeros(len(pool), int), np.ones(len(pool)), BATCH * (1 if y is None else y.shape[1]))
+    return rows._replace(values={} if y is None else {LABEL: chunked(y, rows.weight.shape[1], least=rows.weight.size)})
+
+
+def _moments(batches: Iterator[tuple[np.ndarray, np.ndarray]], at_modes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of a regression's y. A node weighs as much as it makes x probable."""
+    sums = np.zeros((3, len(at_modes)))
     for values, log_weight in batches:
-        weight = np.exp(log_weight)[..., None]
-        total, mass = total + (weight * np.where(weight > 0, values, 0.0)).sum(0), mass + weight.sum(0)
-    mean = np.divide(total, mass)
-    return mean, np.full(len(mean), np.inf)
+        shift, _, log_x = np.moveaxis(values - at_modes, 2, 0)
+        weight = np.exp((log_weight + log_x).clip(max=600))
+        sums += (weight * np.where(weight > 0, [np.ones_like(shift), shift, values[..., 1] + shift**2], 0.0)).sum(1)
+    shift, squares = sums[1:] / sums[0]
+    return np.column_stack([at_modes[:, 0] + shift, squares - shift**2, 0 * shift]), np.full(len(shift), np.inf)
 
 
 def _log_mean(batches: Iterator[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
@@ -172,11 +210,19 @@ def _placed(sites: Sites, points: int, prior: Prior, factor: Cholesky, u: Array,
 
 @jit
 def _at_nodes(prior: Prior, path: General, nodes: Array, rows: Rows) -> Array:
-    """(nodes, rows, states)."""
+    """(nodes, rows, states). For a regression: y's moments, or log p(x, y) at each of its values; and last log p(x)."""
+
+    def of_regression(params: Params, x: Values, y: Array | None) -> Array:
+        def log_joint(values: dict[str, Array]) -> Array:
+            return jax.nn.logsumexp(path.log_joint(params, x, values), 1)
+
+        log_x = log_joint({}) if path.program.generative else jnp.zeros(x.shape[0])
+        found = moments(path, params, x) if y is None else jax.vmap(lambda y: log_joint({LABEL: y[:, None]}), 1, 1)(y)
+        return jnp.column_stack([found, log_x])
 
     def of_node(u: Array, chunk: Rows) -> Array:
         if path.program.regression:
-            return mean_response(path, prior.constrain(u), chunk.x)[:, None]
+            return of_regression(prior.constrain(u), chunk.x, chunk.values.get(LABEL))
         return log_joints(prior, path, u, chunk)
 
     found = jax.lax.map(lambda chunk: jax.vmap(of_node, (0, None), 1)(nodes, chunk), rows)

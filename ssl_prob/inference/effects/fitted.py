@@ -15,12 +15,20 @@ from ssl_prob.features.named import with_new_categories
 from ssl_prob.inference import fitted
 from ssl_prob.inference.calibration import corrected
 from ssl_prob.inference.effects.average import predictions
-from ssl_prob.inference.effects.groups import Effects, effects_of, new_groups, with_spare_codes, with_stand_ins
+from ssl_prob.inference.effects.groups import (
+    Effects,
+    effects_of,
+    new_groups,
+    unlabeled_reads,
+    with_spare_codes,
+    with_stand_ins,
+)
 from ssl_prob.inference.effects.marginal import marginal_log_likelihood, marginal_of
 from ssl_prob.inference.effects.maximise import edges
 from ssl_prob.inference.estimate import Settings, weighted
 from ssl_prob.inference.fitted import Fit, column_names
-from ssl_prob.inference.protocol import Encoded
+from ssl_prob.inference.protocol import Encoded, Predicted
+from ssl_prob.inference.regression import averaged_quantiles, predicted_from
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.labels.reading import Targets
 from ssl_prob.program.checks.bind import require_finite
@@ -40,11 +48,6 @@ class MixedFit(Fit):
     effects: Effects = field(kw_only=True)
 
     @in_float64
-    def predict(self, X: Rows) -> np.ndarray:
-        """The most probable class of each row; for a regression, the mean of y."""
-        return self._predicted(self.features.for_prediction(X))[:, 0] if self.program.regression else super().predict(X)
-
-    @in_float64
     def log_likelihood(self, X: Rows, y: Targets = None, *, sample_weight: ArrayLike | None = None) -> float:
         """Of these rows together, with the effects integrated over their prior and the other parameters as fitted."""
         X, y, frequency, _ = self.apply_weights(reusable(X).value, y, sample_weight, new_rows=True)
@@ -62,6 +65,10 @@ class MixedFit(Fit):
     def probabilities(self, encoded: Encoded) -> np.ndarray:
         return corrected(self.calibration, softmax(self._predicted(encoded[0].value), axis=1))
 
+    @in_float64
+    def predicted(self, encoded: Encoded) -> Predicted:
+        return predicted_from(self._predicted(encoded[0].value))
+
     def log_joint(self, pool: Pool) -> np.ndarray:
         return predictions(self.effects, self.prior_on(pool), pool, self.leaves)
 
@@ -75,6 +82,19 @@ class MixedFit(Fit):
             )
         return super().bound(x)
 
+    def _quantiles(self, x: Matrix, shares: np.ndarray) -> np.ndarray:
+        """A row of a new group has a grid around its mean over the effects."""
+        new = self._new_groups(x)
+        x = with_stand_ins(self.effects, x, new)
+        found = super()._quantiles(x, shares)
+        pool = super().bound(x)
+        prior = self.prior_on(pool)
+        unseen = unlabeled_reads(self.effects.sites, prior, pool, self.leaves) @ ~self.effects.seen
+        rows = np.flatnonzero(new.any(1) | unseen)
+        if len(rows):
+            found[rows] = averaged_quantiles(self.effects, prior, pool.take(rows), self.leaves, new[rows], shares)
+        return found
+
     def _record(self) -> dict[str, Any]:
         return super()._record() | {"effects": self.effects}
 
@@ -87,12 +107,14 @@ class MixedFit(Fit):
         return new_groups(self.effects, self.prior_on(pool), pool, self.leaves)
 
     def _predicted(self, x: Matrix) -> np.ndarray:
-        """(rows, classes): logits. For a regression, (rows, 1): means."""
+        """(rows, classes): logits. For a regression, (rows, 2): the mean and the variance of y."""
         if not x.shape[0]:
-            return np.zeros((0, self.program.n_classes))
+            return np.zeros((0, 2 if self.program.regression else self.program.n_classes))
         new = self._new_groups(x)
         pool = super().bound(with_stand_ins(self.effects, x, new))
         found = predictions(self.effects, self.prior_on(pool), pool, self.leaves, new)
+        if self.program.regression:
+            return found
         require_finite(found.max(1), pool)
         return logsumexp(found.reshape(len(pool), self.program.n_classes, -1), axis=2)
 

@@ -10,9 +10,9 @@ from ssl_prob.inference.effects import sparsity
 from ssl_prob.inference.effects.joint import Sites, rows_of
 from ssl_prob.inference.objective import Objective
 from ssl_prob.program.checks.unsound import unsound_rows
-from ssl_prob.program.draw import mean_responses
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior, unconstrain
+from ssl_prob.program.responses import mean_responses
 from ssl_prob.program.trace import Params
 from ssl_prob.runtime.blocks import Matrix, thinned
 
@@ -61,9 +61,9 @@ def reads_of(sites: Sites, prior: Prior, pool: Pool, u: np.ndarray, y: np.ndarra
 def unlabeled_reads(sites: Sites, prior: Prior, pool: Pool, params: Params) -> csr_array:
     """A regression's density is taken near each row's mean."""
     program, y = pool.path.program, np.zeros(len(pool), int)
-    if program.regression and program.response is not None:
-        y = mean_responses(pool, params)
-        y = np.round(y) if program.response.discrete else y
+    if program.regression:
+        y = np.nan_to_num(mean_responses(pool, params), nan=1.0, posinf=1.0)
+        y = np.round(y) if program.counts_y else y
     return reads_of(sites, prior, pool, np.asarray(unconstrain(prior, params)), y, np.ones(len(pool)))
 
 

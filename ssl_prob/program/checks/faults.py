@@ -11,7 +11,8 @@ from numpyro.distributions import constraints
 
 from ssl_prob.program.prior import Prior, centre, spread
 from ssl_prob.program.program import Program
-from ssl_prob.program.trace import Params, core, enumerated, run
+from ssl_prob.program.site_density import typical_value
+from ssl_prob.program.trace import LABEL, Params, core, enumerated, run
 from ssl_prob.runtime.blocks import Matrix, as_dense, thinned
 from ssl_prob.runtime.compiling import jit_with
 from ssl_prob.runtime.internals.distributions import given_arguments
@@ -43,7 +44,8 @@ def misuses(program: Program, params: Params, x: Matrix) -> Iterator[str]:
 def _misuses(program: Program, params: Params, rows: Array) -> tuple[dict[tuple[str, str, str], Array], Array]:
     def arguments(row: Array, state: dict[str, Array]) -> dict[tuple[str, str, str], Array]:
         last = {name: enumerated(np.full(program.inner[name], size - 1)) for name, size in program.hidden.items()}
-        sites, found = run(program.call, params, row[None], state, last), {}
+        response = {LABEL: typical_value} if program.regression else {}
+        sites, found = run(program.call, params, row[None], state, last | response), {}
         distributions = {name: core(site["fn"]) for name, site in sites.items() if site["type"] == "sample"}
         for name, distribution in distributions.items():
             for argument, constraint, value in given_arguments(distribution):

@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy.special import logsumexp
 
@@ -11,7 +12,7 @@ from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.checks.masks import hidden_labels
 from ssl_prob.program.program import Program
 from ssl_prob.program.reading.read import read, require_program, specialised
-from ssl_prob.program.trace import Model, Params
+from ssl_prob.program.trace import LABEL, Model, Params
 from ssl_prob.runtime.compiling import ONCE, jit_with
 from ssl_prob.runtime.layout import Layout
 
@@ -72,4 +73,5 @@ def _unmasked_rows(program: Program, origin: np.ndarray) -> np.ndarray:
 
 @jit_with(small=ONCE, static=1)
 def _log_joint(program: Program, params: Params, rows: jax.Array) -> jax.Array:
-    return jax.vmap(lambda row: program.weighted.log_joint(params, row, {}, False, bounded=False))(rows)
+    values = {LABEL: jnp.ones(1)} if program.regression and program.generative else {}
+    return jax.vmap(lambda row: program.weighted.log_joint(params, row, values, False, bounded=False))(rows)

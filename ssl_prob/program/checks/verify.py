@@ -83,8 +83,7 @@ def _labels(program: Program, states: np.ndarray, rng: np.random.Generator) -> t
     if not program.regression:
         codes = program.states[LABEL][states]
         return codes, [codes, codes + 1, 2 * codes - 1]
-    counts = program.response is not None and program.response.discrete
-    responses = rng.permutation(ROWS) + 1.0 if counts else rng.uniform(0.1, 0.9, ROWS)
+    responses = rng.permutation(ROWS) + 1.0 if program.counts_y else rng.uniform(0.1, 0.9, ROWS)
     return responses, [responses]
 
 

@@ -80,7 +80,7 @@ class Continuous:
 
     def __call__(self, integrand: Integrand) -> Array:
         whole = self._by_block(integrand)
-        fixed = self._by_block(_held(integrand))
+        fixed = self._by_block(integrand.held())
         shape = self.coordinates.shape
         f, constant = _latent_part(whole), _latent_part(fixed)
         if self.gaussian:
@@ -97,14 +97,14 @@ class Continuous:
             return blocks[0]
         return blocks.sum() + whole(around.mean)[-1] + jnp.where(_tied(fixed, around.mean), jnp.nan, 0.0)
 
-    def mean_response(self, integrand: Integrand) -> Array:
-        """E[y | x] of a regression."""
+    def around_label(self, integrand: Integrand, function: Callable[[dict], Array]) -> tuple[Array, Array]:
+        """Weights, and a function of the sites, at nodes over the latents that the site y reads."""
         shape = self.coordinates.shape
-        f = _latent_part(self._by_block(integrand, self.shapes))
+        f = _latent_part(self._by_block(integrand))
         nodes = quadrature.rule(shape[1]) if shape[1] <= quadrature.MAX_DIM else _sobol(shape[1])
         u, log_w = quadrature.weighted_nodes(f, f, quadrature.at_mode(f, shape), nodes)
-        means = jax.vmap(lambda u: terms_at(integrand, self.shapes, self._listed(u))[1][LABEL]["fn"].mean.reshape(()))
-        return jax.nn.softmax(log_w[:, min(self.owners[LABEL][0], shape[0] - 1)]) @ means(u)
+        values = jax.vmap(lambda u: function(terms_at(integrand, self.shapes, self._listed(u))[1]))(u)
+        return jax.nn.softmax(log_w[:, min(self.owners[LABEL][0], shape[0] - 1)]), values
 
     def importance(self, integrand: Integrand, key: Array, draws: int) -> tuple[Array, Array]:
         """log p(row, state) by importance sampling, and the share of the prior's draws that have no density.
@@ -162,11 +162,6 @@ def _summed(terms: Array, owners: np.ndarray, blocks: int) -> Array:
 
 def _latent_part(sums: Callable[[Array], Array]) -> LogDensity:
     return lambda u: sums(u)[:-1]
-
-
-def _held(integrand: Integrand) -> Integrand:
-    params, row, values = jax.lax.stop_gradient((integrand.params, integrand.row, integrand.values))
-    return integrand._replace(params=params, row=row, values=values)
 
 
 def _tied(sums: Callable[[Array], Array], u: Array) -> Array:

@@ -5,7 +5,7 @@ runs on every chunk. `General` is the oracle that the other two are tested again
 """
 
 import functools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -49,13 +49,18 @@ class General:
         """About how many numbers one dense row takes while it is computed."""
         d = self.program.n_columns
         correlated = self.gaps and any(site.correlated for site in self.program.observed.values())
-        runs = 1 if self.program.integral is None else self.program.integral.cost
+        runs = max(1, sum(integral.cost for integral in (self.program.integral, self.program.marginal) if integral))
         return runs * self.program.n_states * (d * d if correlated else d)
 
     @property
     def work(self) -> int:
         """For `jit`: the forward algorithm pays for optimised code on fewer rows than other densities do."""
         return max(1, self.program.integral.cost // 4) if self.program.hidden and self.program.integral else 1
+
+    @property
+    def given_x(self) -> "General":
+        """Of a regression: see `Program.given_x`."""
+        return replace(self, program=self.program.given_x)
 
     def coefficients(self, params: Params) -> PathCoefficients:
         return params
@@ -237,7 +242,7 @@ def lower(program: Program, origin: Any, gaps: np.ndarray | None = None) -> Gene
             return family is not None
         return not (any_gaps if columns is None else gaps[columns].any())
 
-    if program.inner:
+    if program.inner or (program.regression and (program.generative or program.latents)):
         return General(program, any_gaps, origin)
     path = General
     if not program.generative:

@@ -1,6 +1,7 @@
 """Find how a row's continuous latents hang together, and whether they are Gaussian given the row."""
 
 import math
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +12,9 @@ from scipy.sparse.csgraph import connected_components
 
 from ssl_prob.errors import ProgramError
 from ssl_prob.program.densities.continuous import Continuous, terms_at, unconstrained_shape
+from ssl_prob.program.densities.grid import OnGrid
 from ssl_prob.program.prior import generic_params
-from ssl_prob.program.program import Integrand, Program
+from ssl_prob.program.program import Integral, Integrand, Program
 from ssl_prob.program.trace import LABEL
 from ssl_prob.runtime.compiling import ONCE, jit_with
 
@@ -41,6 +43,21 @@ def continuous_integral(program: Program) -> Continuous:
             f"{program.n_states:,} states and for {d:,} columns. That is too many to integrate out. {REMEDY}"
         )
     return integral
+
+
+def marginal_integral(program: Program) -> Integral | None:
+    """What leaves a regression's p(x, state). A y that other sites read is one more latent."""
+    if not program.x_reads_label:
+        continuous = isinstance(program.integral, Continuous) and program.generative
+        return continuous_integral(program.without_label) if continuous else program.integral
+    if program.censored:
+        raise ProgramError(
+            "Site 'y' is censored and other sites depend on it, but they would get the limit and not the true value. "
+            "Let y depend on x, or let both depend on a latent."
+        )
+    if program.counts_y or program.hidden:
+        return OnGrid(program.integral)
+    return continuous_integral(replace(program.without_label, inner=program.inner | {LABEL: (1,)}))
 
 
 def _unconstrained_shapes(program: Program) -> dict[str, tuple[int, ...]]:

@@ -14,7 +14,7 @@ from jax import Array
 from ssl_prob.errors import ProgramError
 from ssl_prob.program.families import FAMILIES, family_of
 from ssl_prob.program.program import Observed, Program
-from ssl_prob.program.reading.coupling import continuous_integral
+from ssl_prob.program.reading.coupling import continuous_integral, marginal_integral
 from ssl_prob.program.reading.elimination import eliminated, require_summable
 from ssl_prob.program.reading.matching import refuse_autoguide, with_bound
 from ssl_prob.program.reading.seeding import declared
@@ -154,13 +154,14 @@ def _read(found: Structure) -> Program:
     placeholder: Any = dict.fromkeys(found.observed)
     shape = found.fingerprint, found.call, found.n_columns, found.parameters, found.penalties, found.latents
     draft = Program(*shape, placeholder, found.likelihood, found.hazards, found.objection, inner=found.inner)
-    draft = dataclasses.replace(draft, hidden=found.hidden)
+    draft = dataclasses.replace(draft, hidden=found.hidden, censoring=found.censoring)
     require_summable(draft)
     facts: dict[str, Observed] = {}
 
     def ingredients(params: Params, x: Array, label: dict, components: dict) -> dict:
-        state = {name: index for name, index in (label | components).items() if name not in found.inner}
-        sites = run(draft.call, params, x, state, {name: components[name] for name in found.inner})
+        given = label | components
+        state = {name: index for name, index in given.items() if name in found.latents}
+        sites = run(draft.call, params, x, state, {name: given[name] for name in given if name not in state})
         parts: dict[tuple[str, str], Tree] = {}
         for name, site in sites.items():
             if site["type"] == "param":
@@ -176,11 +177,12 @@ def _read(found: Structure) -> Program:
         return parts
 
     state = draft.first_state()
+    response = {LABEL: np.zeros(1)} if found.regression and (found.observed or found.latents or found.inner) else {}
     reads, products = dependencies(
         ingredients,
         params=draft.zeros(),
         x=jax.ShapeDtypeStruct((1, found.n_columns), float),
-        label={name: index for name, index in state.items() if name == LABEL},
+        label={name: index for name, index in state.items() if name == LABEL} | response,
         components={name: index for name, index in state.items() if name != LABEL}
         | {name: np.zeros(shape, int if name in found.hidden else float) for name, shape in found.inner.items()},
     )
@@ -205,13 +207,16 @@ def _read(found: Structure) -> Program:
         draft,
         multiplies="params" in products,
         y_reads_row=bool(reads[LABEL, "parameters"] & {"x", "components"}),
-        latents_read_x=any("x" in reads[name, "parameters"] for name in [*found.latents, *found.inner]),
+        latents_read_x=any("x" in reads[name, "parameters"] for name in [LABEL, *found.latents, *found.inner]),
         x_reads_label=any(
             "label" in reads[name, "parameters"]
-            for name in {*found.observed, *found.latents, *found.inner} - {INDICATOR}
+            for name in {*found.observed, *found.latents, *found.inner} - {INDICATOR, LABEL}
         ),
     )
-    return program if found.objection else eliminated(program)
+    if found.objection:
+        return program
+    program = eliminated(program)
+    return dataclasses.replace(program, marginal=marginal_integral(program)) if program.regression else program
 
 
 def _facts(site: Message) -> Observed:
@@ -238,6 +243,12 @@ def _require_proper_dependence(found: Structure, reads: dict[tuple[str, str], se
             raise ProgramError(
                 f"Site '{name}' is outside the plate over rows but depends on a site inside it, "
                 "which ties the rows together. Move it into the plate, or remove the dependence."
+            )
+    for name in found.censoring:
+        if reads[name, "value"]:
+            raise ProgramError(
+                f"Site '{name}' seems to give the chance that y is censored, as both are masked. If so, let it observe "
+                "the constant 1, or use dist.RightCensoredDistribution. If not, take the mask off y and leave it blank."
             )
     for name in found.observed:
         if reads[name, "value"] - {"x"}:

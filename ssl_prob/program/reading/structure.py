@@ -1,12 +1,14 @@
 """A first, abstract run of a program: sort its sites by role and refuse what cannot be read."""
 
+import contextlib
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import jax
 import jax.numpy as jnp
 import numpyro
+import numpyro.distributions as dist
 from jax import Array
 
 from ssl_prob.errors import ProgramError
@@ -19,6 +21,7 @@ from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.internals.distributions import in_scan, ordered_leaves
 from ssl_prob.runtime.internals.fingerprints import fingerprints
 from ssl_prob.runtime.internals.jaxprs import digest
+from ssl_prob.runtime.internals.label_sites import MASKED
 from ssl_prob.runtime.internals.scans import step_of
 
 
@@ -40,6 +43,7 @@ class Structure:
     inner: dict[str, tuple[int, ...]] = field(compare=False)
     hidden: dict[str, int] = field(compare=False)  # the discrete ones among those, and their sizes
     integral: Integral | None = field(default=None, compare=False)  # if the user gave one, as a guide
+    censoring: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def regression(self) -> bool:
@@ -54,6 +58,7 @@ def structure_of(call: Call, n_columns: int) -> Structure:
     others: dict[str, bool] = {}  # observed site -> whether it is in the row plate
     forms: dict[str, tuple[str, str]] = {}  # the types of each site's distribution and support
     objections: list[str] = []
+    censoring: list[str] = []
 
     def fill(site: Message) -> Array | None:
         name = site["name"]
@@ -74,9 +79,9 @@ def structure_of(call: Call, n_columns: int) -> Structure:
                 return jnp.full(site["fn"].shape(), mark)
         if name == LABEL or _is_row_latent(site):
             _require_one_per_row(site)
-            if not site["fn"].has_enumerate_support:
+            if (size := _number_of_values(site)) is None:
                 return jnp.full(site["fn"].shape(), float(mark))
-            latents[name] = len(site["fn"].enumerate_support(expand=False))
+            latents[name] = size
             return jnp.full(site["fn"].shape(), mark)
         if site["type"] == "sample" and site["is_observed"]:
             others[name] = _in_rows(site)
@@ -94,7 +99,10 @@ def structure_of(call: Call, n_columns: int) -> Structure:
         summaries = {name: _summary(site) for name, site in sites.items()}
         samples = {name: site for name, site in sites.items() if site["type"] == "sample"}
         forms.update({name: _form(site) for name, site in samples.items()})
-        objections.extend(_objections(samples, parameters, latents | hidden, any(others.values())))
+        if LABEL not in latents:
+            censoring.extend(_censoring_sites(samples, call.keeps_mask))
+        generative = any(in_rows for name, in_rows in others.items() if name not in censoring)
+        objections.extend(_objections(samples, parameters, latents | hidden, generative))
         objections.extend(_objections_to_integrating(samples, inner))
         in_rows = [summaries.pop(name) for name, site in samples.items() if _in_rows(site)]
         return in_rows, list(summaries.values())
@@ -111,14 +119,50 @@ def structure_of(call: Call, n_columns: int) -> Structure:
     except Exception as error:
         raise explained(error, call, [*parameters, *latents, *inner, *others], n_columns) from error
 
-    observed = tuple(name for name, in_rows in others.items() if in_rows)
-    penalties = tuple(name for name in others if name not in observed)
+    if censoring and not call.keeps_mask:
+        return structure_of(replace(call, keeps_mask=True), n_columns)
+    observed = tuple(name for name, in_rows in others.items() if in_rows and name not in censoring)
+    penalties = tuple(name for name, in_rows in others.items() if not in_rows)
     latents = dict(sorted(latents.items(), key=lambda item: (item[0] != LABEL, item[0] == INDICATOR)))
-    _require_tractable(latents | hidden, observed)
+    _require_usable_indicator(latents | hidden)
     shape = n_columns, parameters, penalties, latents, observed
     fingerprint = digest(traced.whole, shape, forms, inner, hidden) + traced.unique_suffix()
     objection = next(iter(objections), None)
-    return Structure(fingerprint, call, *shape, traced.likelihood, traced.hazards, objection, inner, hidden)
+    facts = traced.likelihood, traced.hazards, objection, inner, hidden
+    return Structure(fingerprint, call, *shape, *facts, censoring=tuple(censoring))
+
+
+def _number_of_values(site: Message) -> int | None:
+    """None for a y that is a number, as it is if x says how many values it has."""
+    if not site["fn"].has_enumerate_support:
+        return None
+    with contextlib.suppress(jax.errors.JAXTypeError):
+        return len(site["fn"].enumerate_support(expand=False))
+    if site["name"] == LABEL:
+        return None
+    raise ProgramError(
+        f"Site '{site['name']}' is summed out, so it needs the same values in every row, but they are computed. Give "
+        "it a plain number as its total, or a Categorical up to some bound."
+    )
+
+
+def _censoring_sites(sites: dict[str, Message], masked: bool) -> list[str]:
+    """Censoring by hand: y is masked where it is cut off, and a factor or a masked Bernoulli gives that chance."""
+    found = []
+    for name, site in sites.items():
+        if name == LABEL or not (_in_rows(site) and site["is_observed"]):
+            continue
+        distribution, mask, _ = unwrapped(site)
+        is_flag = mask is not None and isinstance(distribution, dist.BernoulliProbs | dist.BernoulliLogits)
+        if (masked or sites[LABEL].get(MASKED)) and (is_flag or isinstance(distribution, dist.Unit)):
+            found.append(name)
+        elif isinstance(distribution, dist.Unit):
+            raise ProgramError(
+                f"Site '{name}' is a factor in the plate of a regression, and it is not known whether that describes y "
+                "or x. Write it as a distribution, such as dist.TruncatedDistribution. If it gives the chance of a "
+                "censored y, mask the site y on those rows."
+            )
+    return found
 
 
 def _any_value(site: Message) -> Array | None:
@@ -227,7 +271,7 @@ def _objections(sites: dict[str, Message], parameters: dict, latents: dict, gene
                 f"Site '{name}' is sampled inside scan, where only a row's observations and hidden states can be. "
                 "Sample all its steps at once, before the scan."
             )
-        elif name in latents and unwrapped(site).scale is not None and (generative or len(latents) > 1):
+        elif name in {*latents, LABEL} and unwrapped(site).scale is not None and (generative or {*latents} - {LABEL}):
             yield (
                 f"Site '{name}' is scaled, but it is summed out, and a sum of scaled terms is no weighted likelihood. "
                 "To weigh rows, pass sample_weight. To temper the model of x, scale only the sites that observe x."
@@ -249,14 +293,9 @@ def _objections_to_integrating(sites: dict[str, Message], inner: dict[str, tuple
             )
 
 
-def _require_tractable(latents: dict[str, int], observed: tuple[str, ...]) -> None:
+def _require_usable_indicator(latents: dict[str, int]) -> None:
     if INDICATOR in latents and (latents[INDICATOR] != 2 or LABEL not in latents):
         raise ProgramError(
             "Site 'labeled' says whether a row has its label, so it must be a Bernoulli, and 'y' must be a class. "
             "If it means something else, rename it."
-        )
-    if LABEL not in latents and (latents or observed):
-        raise ProgramError(
-            f"Site 'y' is not a class label, so this is a regression, which cannot have the sites "
-            f"{[*latents, *observed]} in its plate. Remove them, or make 'y' Categorical or Bernoulli."
         )

@@ -22,9 +22,10 @@ MASKED = "masked"  # whether that was by a mask, and not by an obs_mask
 class LabelSites(Messenger):
     """Make `label` one plain site, and the rows' site `indicator` a latent, whatever it was given to observe."""
 
-    def __init__(self, model: Callable[..., object], label: str, indicator: str) -> None:
+    def __init__(self, model: Callable[..., object], label: str, indicator: str, keeps_mask: bool = False) -> None:
         super().__init__(model)
         self.label, self.indicator = label, indicator
+        self.keeps_mask = keeps_mask
         self.joined: dict[str, Any] | None = None
         self.seen = False
 
@@ -36,7 +37,7 @@ class LabelSites(Messenger):
             site.update(value=self.joined["value"], stop=True)
         elif name == self.label:
             self.seen = True
-            if site["type"] == "sample":
+            if site["type"] == "sample" and not self.keeps_mask:
                 _take_masks_off(site)
                 site[MASKED] = STATED in site
         elif name == f"{self.label}_observed" and isinstance(innermost, handlers.mask) and not self.seen:

@@ -1,0 +1,132 @@
+"""What a regression predicts, at its estimate or when it is fitted again to other labels."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.special import logsumexp
+
+from ssl_prob.inference.effects.average import predictions
+from ssl_prob.inference.effects.groups import Effects, effects_of
+from ssl_prob.inference.estimate import weighted
+from ssl_prob.inference.learner import Folds, Learner
+from ssl_prob.inference.protocol import Predicted
+from ssl_prob.information.scores import equally_weighted, log_joint_of
+from ssl_prob.labels.evidence import Likelihoods
+from ssl_prob.program.checks.bind import bind, likely_cause
+from ssl_prob.program.densities.grid import Grid, Size, nodes_for, quantiles
+from ssl_prob.program.densities.paths import General
+from ssl_prob.program.pool import Pool
+from ssl_prob.program.prior import Prior
+from ssl_prob.program.program import Program
+from ssl_prob.program.responses import MISSED_MASS, moments
+from ssl_prob.program.trace import LABEL, Params
+from ssl_prob.runtime.blocks import Matrix, as_dense
+from ssl_prob.runtime.compiling import jit, jit_with
+from ssl_prob.runtime.threads import together
+
+
+def predicted_from(table: np.ndarray, log_density: np.ndarray | None = None) -> Predicted:
+    """From (..., 2): the mean and the variance as the program gave them."""
+    mean = np.where(np.isfinite(table[..., 0]), table[..., 0], np.nan)
+    return Predicted(mean, np.where(np.isnan(mean + table[..., 1]), np.inf, table[..., 1]), log_density)
+
+
+def predicted_at(pool: Pool, params: Params) -> Predicted:
+    return predicted_from(pool.unlowered.map(moments, params) if len(pool) else np.zeros((0, 2)))
+
+
+def require_mean(mean: np.ndarray, program: Program, x: Matrix, names: tuple[str, ...]) -> np.ndarray:
+    lacking = np.flatnonzero(np.isnan(mean))
+    if not len(lacking):
+        return mean
+    if np.isnan(x[lacking[:1]].sum()):
+        cause = likely_cause(bind(program, x[lacking[:1]], names=names))
+        raise ValueError(f"The program gives row {lacking[0]} no mean. {cause}")
+    response = program.response
+    assert response is not None
+    raise ValueError(
+        f"Site 'y' ({response.distribution.__name__}) has no finite mean in row {lacking[0]}: its tail is too heavy, "
+        "or an argument is out of range there. Use predict_interval, which at a level near 0 gives the median."
+    )
+
+
+def averaged_quantiles(
+    effects: Effects, prior: Prior, pool: Pool, params: Params, new: np.ndarray, shares: np.ndarray
+) -> np.ndarray:
+    """(rows, shares), over the prior of the effects that the fit has not seen."""
+    program = pool.path.program.uncensored
+    pool = Pool(replace(pool.unlowered.path, program=program), pool.x, names=pool.names)
+    spread = predictions(effects, prior, pool, params, new)
+    y, volume = map(np.asarray, _around(pool.path, params, as_dense(pool.x), spread))
+    grid = Grid(y, predictions(effects, prior, pool, params, new, y), volume)
+    missed = ~(np.abs(logsumexp(grid.log_mass, axis=1)) < MISSED_MASS)
+    if missed.any():
+        raise ValueError(
+            f"For some rows of new groups, y is too widely spread over the sites {list(effects.sites)} to give an "
+            "interval. Leave those rows out, or fit again with some labeled rows of their groups."
+        )
+    return np.asarray(_quantiles(program.counts_y, grid, shares))
+
+
+@jit
+def _around(path: General, params: Params, x: Array, spread: Array) -> tuple[Array, Array]:
+    """Each row's nodes and their volumes, for a y with about this mean and variance."""
+
+    def of_row(row: Array, spread: Array) -> tuple[Array, Array]:
+        like = path.program.on_row(params, row, path.program.first_state(), {})[LABEL]["fn"]
+        return nodes_for(lambda y: -jnp.abs(y - spread[0]) / jnp.sqrt(spread[1]), like, Size(128, 7.0, 256))
+
+    return jax.vmap(of_row)(x, spread)
+
+
+@jit_with(static=1)
+def _quantiles(discrete: bool, grid: Grid, shares: Array) -> Array:
+    return jax.vmap(lambda own: quantiles(own, discrete, shares))(jax.tree.map(lambda part: part[:, None], grid))
+
+
+def cross_validated(learner: Learner, labels: Likelihoods, folds: Folds) -> Predicted:
+    """For the folds' rows in turn, each from a fit without its fold's labels."""
+    pairs = zip(folds.labelings(labels), folds.scored, strict=True)
+    jobs = [partial(_held_out, learner, kept, rows, labels.codes[rows]) for kept, rows in pairs]
+    table = np.concatenate([np.zeros((0, 3)), *together(jobs, "Fitting with labels held out")])
+    return predicted_from(table, table[:, 2])
+
+
+def refitted(learner: Learner, labelings: Sequence[Likelihoods]) -> Predicted:
+    """(labelings, rows)."""
+
+    def on_every_row(labels: Likelihoods) -> np.ndarray:
+        params, effects = _refit(learner, labels)
+        return _moments(learner, learner.pool, params, effects)
+
+    tables = together([partial(on_every_row, labels) for labels in labelings], "Fitting with labels held out")
+    return predicted_from(np.reshape(tables, (len(labelings), len(learner.pool), 2)))
+
+
+def _held_out(learner: Learner, labels: Likelihoods, rows: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """(rows, 3): the mean, the variance, and the log density of y."""
+    params, effects = _refit(learner, labels)
+    pool = learner.pool.take(rows).unlowered
+    if effects is None:
+        log_density = log_joint_of(pool.path.given_x, params, equally_weighted(pool.x, {LABEL: y[:, None]}))
+    else:
+        log_density = predictions(effects, learner.prior, pool, params, y=y[:, None])
+    return np.column_stack([_moments(learner, pool, params, effects), logsumexp(log_density, axis=1)])
+
+
+def _refit(learner: Learner, labels: Likelihoods) -> tuple[Params, Effects | None]:
+    """A group whose rows were all hidden is new to the refit."""
+    params = learner.estimate(labels)
+    sites = learner.settings.integrate
+    if not sites:
+        return params, None
+    return params, effects_of(sites, weighted(learner.prior, learner.pool, labels, learner.settings), params)
+
+
+def _moments(learner: Learner, pool: Pool, params: Params, effects: Effects | None) -> np.ndarray:
+    return pool.unlowered.map(moments, params) if effects is None else predictions(effects, learner.prior, pool, params)
