@@ -26,7 +26,7 @@ import ssl_prob as sp
 from inference import common
 from inference.studies import loop_cases as cases
 from inference.studies import table_suite
-from ssl_prob.api.estimate import answer_of
+from ssl_prob.api.estimate import Case, class_answer
 from ssl_prob.api.estimate_tables import asked_for, table_of
 from ssl_prob.features.groups import read_groups
 from ssl_prob.labels.evidence import Likelihoods
@@ -79,7 +79,7 @@ def estimator(X: pd.DataFrame, truth: np.ndarray, groups: np.ndarray, case: str,
     noise = rng.dirichlet([1, 1], len(X)) if case == "useless" else None
     model = "auto" if case == "random" else sp.models.logistic()
     labels = Likelihoods(np.nan_to_num(y, nan=-1).astype(int))
-    answer = answer_of(Reusable(X), model, {"seed": seed}, None, None, y, np.arange(2), labels, None, noise)
+    answer = class_answer(Case(Reusable(X), model, {"seed": seed}, None, None), y, np.arange(2), labels, None, noise)
 
     @in_float64
     def estimate(of=None, groups=None, versus=None):

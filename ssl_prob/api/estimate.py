@@ -1,7 +1,7 @@
 """`sp.estimate`."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,11 +9,14 @@ from numpy.typing import ArrayLike
 
 from ssl_prob.api.estimate_tables import Answer, asked_for, table_of
 from ssl_prob.api.fit import fit
+from ssl_prob.api.numeric import is_regression
 from ssl_prob.arguments import whole
 from ssl_prob.ensemble.tags import for_each
 from ssl_prob.errors import ignoring_warning
-from ssl_prob.estimation.balance import MATERIAL, Statistics, imbalance, statistics_of
-from ssl_prob.estimation.draws import sample_by_chance
+from ssl_prob.estimation.balance import MATERIAL, Statistics, imbalance, of_classes, of_columns, of_numbers
+from ssl_prob.estimation.draws import Sample, sample_by_chance
+from ssl_prob.estimation.means import KnownNumbers, unpredicted
+from ssl_prob.estimation.numbers import number_trial_of, with_a_mean
 from ssl_prob.estimation.totals import known_of
 from ssl_prob.estimation.trial import trial_of
 from ssl_prob.features.groups import Groups, read_groups
@@ -21,12 +24,22 @@ from ssl_prob.features.indexes import check_indexes
 from ssl_prob.features.matrix import Rows, count_rows
 from ssl_prob.features.pretrained.model import EncoderName, pretrained
 from ssl_prob.labels.evidence import Likelihoods
-from ssl_prob.labels.reading import Targets, check_pairing, read_likelihoods
+from ssl_prob.labels.reading import Targets, check_pairing, read_likelihoods, read_responses
 from ssl_prob.labels.tags import is_tags, read_tags, refuse_placeholder_tags
-from ssl_prob.labels.types import BINARY
+from ssl_prob.labels.types import BINARY, NumberType, type_of
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.runtime.reuse import Reusable, reusable
+
+
+class Case(NamedTuple):
+    """What is the same for every question."""
+
+    X: Reusable[Rows]
+    model: Model | str
+    options: dict[str, Any]  # of its fit
+    chance: np.ndarray | None
+    groups: Groups | None
 
 
 @in_float64
@@ -45,6 +58,7 @@ def estimate(
     missing_label: Any = None,
     encoder: EncoderName | None = None,
     seed: int = 0,
+    numeric: bool = False,
 ) -> pd.DataFrame:
     """What labeling every row would give, from a sample of labels and a model's predictions for the rest.
 
@@ -52,15 +66,16 @@ def estimate(
     narrow a range. The ranges hold when the model is wrong. Labels that plainly are no such sample are refused.
 
     Args:
-        X, y, classes, missing_label, encoder: as in `sp.fit`.
-        of: None for the rows of each class or tag; or a NumPyro program, for its parameters and deterministic sites.
-            It takes the columns that it names, while `model` sees all of X.
+        X, y, classes, missing_label, encoder, numeric: as in `sp.fit`.
+        of: None for the rows of each class or tag, or the mean of a numeric label; or a NumPyro program, for its
+            parameters and deterministic sites. It takes the columns that it names, while `model` sees all of X.
         groups: a column's name, or a value for each row. Dates are grouped by month.
-        versus: a group. Each other group then gets its difference from that one, in share or in the parameters.
+        versus: a group. Each other group then gets its difference from that one, in share, mean or parameters.
         chance: each row's probability of getting a label. None means a plain random sample, of all the rows or of
             each group.
         model: what predicts the labels.
-        predictions: in place of a model, each row's class probabilities, from anything that has not seen these labels.
+        predictions: in place of a model, each row's class probabilities or predicted number, from anything that
+            has not seen these labels.
 
     Example:
         >>> import numpy as np, ssl_prob as sp
@@ -82,7 +97,13 @@ def estimate(
     asked = asked_for(of, None if groups is None else read_groups(X, groups), versus, level, is_tags(y))
     chances = None if chance is None else _checked_chances(chance, n_rows)
     options = {"seed": seed, "encoder": None if encoder is None else pretrained(encoder)}
-    answer = partial(answer_of, shared, model, options, chances, asked.groups)
+    case = Case(shared, model, options, chances, asked.groups)
+    answer = partial(class_answer, case)
+    if type_of(y, numeric or _is_numeric(case, of, classes, predictions)).numeric:
+        check_pairing(X, y)
+        NumberType().extended((), () if classes is None else classes)
+        numbers = read_responses(y, n_rows, missing_label=missing_label)
+        return table_of(asked, [number_answer(case, numbers, predictions)], NumberType.noun, X, seed)
     if not is_tags(y):
         check_pairing(X, y)
         names, labels = read_likelihoods(y, n_rows, classes=classes, missing_label=missing_label)
@@ -103,44 +124,78 @@ def estimate(
     return table_of(asked, list(by_tag.values()), "tag", X, seed)
 
 
-def answer_of(
-    X: Reusable[Rows],
-    model: Model | str,
-    options: dict[str, Any],
-    chance: np.ndarray | None,
-    groups: Groups | None,
-    y: Targets,
-    classes: np.ndarray,
-    labels: Likelihoods,
-    missing_label: Any,
-    p: np.ndarray | None,
+def _is_numeric(case: Case, of: Model | None, classes: Any, predictions: Any) -> bool:
+    """A program says it by its site y. A regression `of` may also be about classes that `model` predicts."""
+    if not isinstance(case.model, str):
+        return is_regression(case.model, case.X, case.options["encoder"])
+    return of is not None and classes is None and np.ndim(predictions) < 2 and is_regression(of, case.X)
+
+
+def class_answer(
+    case: Case, y: Targets, classes: np.ndarray, labels: Likelihoods, missing_label: Any, p: np.ndarray | None
 ) -> Answer:
     labeled = labels.known
-    if not labeled.any():
-        raise ValueError("No row is labeled. Label a random sample of the rows, or let sp.Loop draw them.")
-    stated = chance is not None
-    chance = _plain_chances(labeled, groups) if chance is None else chance
-    if (impossible := np.where(labeled, chance == 0, chance == 1)).any():
-        row = impossible.argmax()
-        has = "has a label" if labeled[row] else "has no label"
-        raise ValueError(f"Row {row} {has}, but its chance is {chance[row]:g}. Give the chances that were really used.")
+    chance = _chances_of(case, labeled)
     tally = labels.tally(len(classes))
-    statistics = [Statistics(["their chances"], chance[:, None])] if stated else []
+    statistics = []
     if p is not None:
         statistics.append(Statistics(["their predicted classes"] * p.shape[1], p, MATERIAL))
     elif np.count_nonzero(tally) < 2 or labeled.all():
         p = np.tile(tally / tally.sum(), (len(labels), 1))
     else:
         with ignoring_warning("No row is labeled"):  # the ranges allow for it
-            fitted = fit(model, X, y, classes=classes, missing_label=missing_label, **options)
-        if fitted.classes is None or fitted.models_missing_labels:
-            raise ValueError(
-                "`model` must predict a class from x alone. To get a regression's parameters, pass it as `of`."
-            )
-        encoded = fitted.encode(X)
+            fitted = _predictor(case, y, classes=classes, missing_label=missing_label)
+        encoded = fitted.encode(case.X)
         fitted_p = fitted.probabilities(encoded)
-        p = trial_of(fitted, encoded, labels, options["seed"]).predictions(fitted_p)
-        statistics += statistics_of(encoded[0].value, fitted.features.names, p, fitted_p)
+        p = trial_of(fitted, encoded, labels, case.options["seed"]).predictions(fitted_p)
+        statistics += [*of_classes(p, fitted_p), of_columns(encoded[0].value, fitted.features.names)]
+    sample = _checked_sample(case, statistics, labeled, chance)
+    known = known_of(sample, np.exp(labels.log(len(classes))), p, ~labeled)
+    return Answer(known, classes.tolist(), slice(len(classes)))
+
+
+def number_answer(case: Case, y: np.ndarray, predictions: Any) -> Answer:
+    labeled = ~np.isnan(y)
+    chance = _chances_of(case, labeled)
+    known = unpredicted(None, y)
+    statistics = []
+    if predictions is not None:
+        mean = np.asarray(predictions)
+        if mean.dtype.kind not in "biuf" or mean.shape != y.shape or not np.isfinite(mean).all():
+            raise ValueError(f"predictions must hold a finite number for each of the {len(y):,} rows.")
+        known = known._replace(mean=1.0 * mean, variance=np.full(len(y), np.var((y - mean)[labeled])))
+        statistics.append(of_numbers(known.mean))
+    elif labeled.sum() >= 2 and not labeled.all():
+        fitted = _predictor(case, y, numeric=True)
+        encoded = fitted.encode(case.X)
+        trial = number_trial_of(fitted, encoded, Likelihoods(y), case.options["seed"])
+        known = KnownNumbers(None, y, *trial.predictions(with_a_mean(fitted.predicted(encoded)))[:2])
+        statistics += [of_numbers(known.mean), of_columns(encoded[0].value, fitted.features.names)]
+    return Answer(known._replace(sample=_checked_sample(case, statistics, labeled, chance)))
+
+
+def _predictor(case: Case, y: Targets, **options: Any) -> Any:
+    fitted = fit(case.model, case.X, y, **options, **case.options)
+    if fitted.models_missing_labels:
+        raise ValueError("`model` must predict a label from x alone, so it cannot have a site 'labeled'. Remove that.")
+    return fitted
+
+
+def _chances_of(case: Case, labeled: np.ndarray) -> np.ndarray:
+    if not labeled.any():
+        raise ValueError("No row is labeled. Label a random sample of the rows, or let sp.Loop draw them.")
+    chance = _plain_chances(labeled, case.groups) if case.chance is None else case.chance
+    if (impossible := np.where(labeled, chance == 0, chance == 1)).any():
+        row = impossible.argmax()
+        has = "has a label" if labeled[row] else "has no label"
+        raise ValueError(f"Row {row} {has}, but its chance is {chance[row]:g}. Give the chances that were really used.")
+    return chance
+
+
+def _checked_sample(case: Case, statistics: list[Statistics], labeled: np.ndarray, chance: np.ndarray) -> Sample | None:
+    stated = case.chance is not None
+    if stated:
+        statistics = [Statistics(["their chances"], chance[:, None]), *statistics]
     if not labeled.all() and (sign := imbalance(statistics, labeled, chance)):
         described = "the sample that `chance` describes" if stated else "a plain random sample"
         raise ValueError(
@@ -148,9 +203,7 @@ def answer_of(
             "row's probability of getting a label as `chance`, with 1 for a row that was picked by hand; or give these "
             'labels to sp.Loop(X, y, goal="count"), which draws a sample beside them.'
         )
-    sample = sample_by_chance(labeled, chance)
-    known = known_of(sample, np.exp(labels.log(len(classes))), p, ~labeled)
-    return Answer(known, classes.tolist(), slice(len(classes)))
+    return sample_by_chance(labeled, chance)
 
 
 def _plain_chances(labeled: np.ndarray, groups: Groups | None) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The frames that `sp.estimate` and `loop.estimate` return."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,8 +11,10 @@ from scipy.special import ndtri
 from ssl_prob.api.fit_program import program_on
 from ssl_prob.arguments import confidence
 from ssl_prob.errors import ProgramError
+from ssl_prob.estimation import means
 from ssl_prob.estimation.draws import Range
-from ssl_prob.estimation.equation import Solution, solution_of
+from ssl_prob.estimation.equation import Responses, Solution, solution_of
+from ssl_prob.estimation.means import KnownNumbers
 from ssl_prob.estimation.totals import (
     Known,
     Totals,
@@ -21,11 +23,11 @@ from ssl_prob.estimation.totals import (
     group_totals,
     labels_for,
     random_width,
-    worth,
 )
 from ssl_prob.features.groups import Groups
 from ssl_prob.features.matrix import Rows
 from ssl_prob.labels.evidence import Name
+from ssl_prob.labels.types import NumberType
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.reading.read import require_program
 from ssl_prob.program.trace import Model
@@ -43,11 +45,19 @@ class Asked(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """What is known of one question: that of the class, or that of a tag."""
+    """What is known of one question: that of the class, of a tag, or of the number."""
 
-    known: Known
-    classes: Sequence[Name]  # those that have a line
-    shown: slice  # and where they are among the question's
+    known: Known | KnownNumbers
+    classes: Sequence[Name] = ("mean",)  # those that have a line
+    shown: slice = slice(1)  # and where they are among the question's
+
+
+class Figure(NamedTuple):
+    """Of one group, or of all rows."""
+
+    totals: Totals
+    unit: int  # by which a total is divided to be shown
+    plain_width: Callable[[np.ndarray], np.ndarray]  # of its share or mean, from so many plain labels of all the rows
 
 
 class Lines(NamedTuple):
@@ -70,7 +80,8 @@ def asked_for(of: Model | None, groups: Groups | None, versus: Any, level: float
 
 def table_of(asked: Asked, answers: Sequence[Answer], noun: str, X: Rows, seed: int) -> pd.DataFrame:
     if asked.of is None:
-        parts = [lines for answer in answers for lines in _counts(asked, answer)]
+        noun = "statistic" if noun == NumberType.noun else noun
+        parts = [lines for answer in answers for lines in _figures(asked, answer)]
     else:
         noun = "parameter"
         parts = list(_parameters(asked, answers[0], X, seed))
@@ -88,40 +99,67 @@ def table_of(asked: Asked, answers: Sequence[Answer], noun: str, X: Rows, seed: 
     return pd.DataFrame(values.T, index, COLUMNS).astype({"worth": int})
 
 
-def _counts(asked: Asked, answer: Answer) -> Iterator[Lines]:
+def _figures(asked: Asked, answer: Answer) -> Iterator[Lines]:
+    """Each class's rows, or the label's mean."""
     known, classes, shown = answer
-    n_rows = len(known.p)
+    groups = None if asked.groups is None else asked.groups.rows()
+    if isinstance(known, KnownNumbers):
+        by_group = _means(known, groups, asked.tail)
+    else:
+        by_group = _counts(known, groups, asked.tail)
+    n_rows = sum(each.totals.n_rows for each in by_group)
 
-    def lines(group: int | None, values: Range, labels: np.ndarray) -> Lines:
+    def lines(group: int | None, values: Range, width: np.ndarray, plain: Sequence[Figure]) -> Lines:
+        labels = labels_for(width, lambda n: np.linalg.norm([each.plain_width(n) for each in plain], axis=0), n_rows)
         return Lines(group, classes, Range(*np.array(values)[:, shown]), labels[shown])
 
-    def share_width(totals: Totals, n: np.ndarray) -> np.ndarray:
-        """From so many plain labels of all the rows."""
-        size = totals.n_rows
-        return random_width(totals.counts.estimate / size, n * size / n_rows, size, asked.tail) / size
-
-    def difference_width(one: Totals, other: Totals, n: np.ndarray) -> np.ndarray:
-        return np.hypot(share_width(one, n), share_width(other, n))
-
-    if asked.groups is None:
-        counts = class_totals(*known, asked.tail)
-        yield lines(None, counts, worth(counts, n_rows, asked.tail))
-        return
-    by_group = group_totals(known, asked.groups.rows(), asked.tail)
-    for group, totals in enumerate(by_group):
+    for group, figure in enumerate(by_group):
         if asked.versus is None:
-            width = (totals.counts.high - totals.counts.low) / totals.n_rows
-            yield lines(group, totals.counts, labels_for(width, partial(share_width, totals), n_rows))
+            counts, _, size = figure.totals
+            values = Range(*np.array(counts) / figure.unit)
+            yield lines(None if groups is None else group, values, (counts.high - counts.low) / size, [figure])
         elif group != asked.versus:
-            found = difference(totals, by_group[asked.versus])
-            plain = partial(difference_width, totals, by_group[asked.versus])
-            yield lines(group, found, labels_for(found.high - found.low, plain, n_rows))
+            other = by_group[asked.versus]
+            found = difference(figure.totals, other.totals)
+            yield lines(group, found, found.high - found.low, [figure, other])
+
+
+def _counts(known: Known, groups: list[np.ndarray] | None, tail: float) -> list[Figure]:
+    n_rows = len(known.p)
+
+    def plain_width(totals: Totals, n: np.ndarray) -> np.ndarray:
+        size = totals.n_rows
+        return random_width(totals.counts.estimate / size, n * size / n_rows, size, tail) / size
+
+    if groups is None:
+        found = [Totals(class_totals(*known, tail), np.zeros(0), n_rows)]
+    else:
+        found = group_totals(known, groups, tail)
+    return [Figure(totals, 1, partial(plain_width, totals)) for totals in found]
+
+
+def _means(known: KnownNumbers, groups: list[np.ndarray] | None, tail: float) -> list[Figure]:
+    n_rows = len(known.y)
+
+    def plain_width(spread: float, size: int, n: np.ndarray) -> np.ndarray:
+        return means.plain_width(spread, n * size / n_rows, size, tail)
+
+    spreads = map(means.spread_of, [known] if groups is None else map(known.within, groups))
+    found = zip(means.group_totals(known, groups, tail), spreads, strict=True)
+    return [Figure(totals, totals.n_rows, partial(plain_width, spread, totals.n_rows)) for totals, spread in found]
 
 
 def _parameters(asked: Asked, answer: Answer, X: Rows, seed: int) -> Iterator[Lines]:
     assert asked.of is not None
-    known = answer.known
-    pool, responses = _bound(asked.of, X, answer.classes)
+    if isinstance(answer.known, KnownNumbers):
+        if not means.spread_of(answer.known):
+            raise ValueError("A program's parameters need labels that differ. Label more rows.")
+        known, grid = means.on_grid(answer.known)
+        pool = _bound_regression(asked.of, X)
+        responses: Responses | None = Responses(grid, answer.known.y)
+    else:
+        known = answer.known
+        pool, responses = _bound_classifier(asked.of, X, answer.classes)
     n_rows = len(pool)
 
     def lines(group: int | None, names: list[str], values: Range, variance: np.ndarray) -> Lines:
@@ -135,7 +173,8 @@ def _parameters(asked: Asked, answer: Answer, X: Rows, seed: int) -> Iterator[Li
         yield lines(None, found.names, found.values, found.spread**2)
         return
     by_group = [
-        solution_of(pool.take(rows), known.within(rows), responses, asked.tail, seed) for rows in asked.groups.rows()
+        solution_of(pool.take(rows), known.within(rows), responses and responses.within(rows), asked.tail, seed)
+        for rows in asked.groups.rows()
     ]
     variances = [found.spread**2 * n_rows / size for found, size in zip(by_group, asked.groups.sizes, strict=True)]
     for group, found in enumerate(by_group):
@@ -153,15 +192,29 @@ def _apart(one: Solution, other: Solution) -> Range:
     return difference(totals(one), totals(other))
 
 
-def _bound(model: Model, X: Rows, classes: Sequence[Name]) -> tuple[Pool, np.ndarray | None]:
-    """The program on all the rows. A regression takes classes that are numbers for its responses."""
-    if len(classes) < 2:
-        raise ValueError("A program's parameters need labels of two classes. Label more rows, or pass classes=[...].")
-    pool = program_on(model, X, len(classes))
+def _bound(model: Model, X: Rows, n_classes: int) -> Pool:
+    """The program on all the rows."""
+    pool = program_on(model, X, n_classes)
     program = pool.path.program
     if program.indicator or program.call.guide is not None:
         what = "a site 'labeled'" if program.indicator else "a guide"
         raise ProgramError(f"`of` is a model of rows that all have their label, so it cannot have {what}. Remove that.")
+    return pool
+
+
+def _bound_regression(model: Model, X: Rows) -> Pool:
+    pool = _bound(model, X, 2)
+    if not pool.path.program.regression:
+        raise ValueError("The y of this program is a class, but the labels are numbers. Give y a numeric distribution.")
+    return pool
+
+
+def _bound_classifier(model: Model, X: Rows, classes: Sequence[Name]) -> tuple[Pool, Responses | None]:
+    """A regression takes classes that are numbers for its responses."""
+    if len(classes) < 2:
+        raise ValueError("A program's parameters need labels of two classes. Label more rows, or pass classes=[...].")
+    pool = _bound(model, X, len(classes))
+    program = pool.path.program
     if not program.regression:
         if program.n_classes != len(classes):
             raise ValueError(
@@ -173,4 +226,4 @@ def _bound(model: Model, X: Rows, classes: Sequence[Name]) -> tuple[Pool, np.nda
         raise ValueError(
             "The y of this program is a number, but the labels are text. Make it Categorical or Bernoulli."
         )
-    return pool, np.array(classes, float)
+    return pool, Responses(np.array(classes, float))

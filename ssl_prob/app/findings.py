@@ -29,12 +29,14 @@ from ssl_prob.inference.disclosure import require_no_lone_class
 from ssl_prob.labels.types import CLASS
 from ssl_prob.loop import figures
 from ssl_prob.loop.asking import Batch, Proposal, ask, proposal
-from ssl_prob.loop.goals.count import drawn_by_group
+from ssl_prob.loop.goals.widths import drawn_by_group
 from ssl_prob.loop.history import History
 from ssl_prob.loop.learned import Data
 from ssl_prob.loop.pool import Pool
-from ssl_prob.loop.state import QuestionState, State, state_of
-from ssl_prob.loop.status import Status, value_of
+from ssl_prob.loop.questions import QuestionState
+from ssl_prob.loop.state import State, state_of
+from ssl_prob.loop.statuses import value_of
+from ssl_prob.loop.statuses.classes import Status
 from ssl_prob.runtime.progress import reported_to
 from ssl_prob.storage import archive
 
@@ -109,7 +111,7 @@ class Adviser:
             notes += suggestion(X)
         spelling = _whole_numbers(history.classes)
         if old and old.data.spelling == spelling and old.data.X.columns.equals(X.columns):
-            return state_of(history, old.data, old.learned)
+            return state_of(history, old.data, old)
         model = named_model(job.model)
         return state_of(history, Data(X, data.index, model, history.options["seed"], encoder, spelling, data.groups))
 

@@ -25,19 +25,21 @@ class Statistics(NamedTuple):
     one_sided: bool = False  # only a rise counts
 
 
-def statistics_of(
-    x: Matrix, columns: tuple[str, ...], p: np.ndarray, fitted_p: np.ndarray | None
-) -> Iterator[Statistics]:
-    """Rows that were picked differ in a column, in their class, or in how unsure the fit is of them."""
+def of_classes(p: np.ndarray, fitted_p: np.ndarray) -> Iterator[Statistics]:
+    """Rows that were picked may differ in their class, or in how unsure the fit is of them."""
     yield Statistics(["their predicted classes"] * p.shape[1], p, MATERIAL)
-    if fitted_p is not None:  # their own labels make a fit surer
-        yield Statistics(
-            ["how unsure the model is of them"], 1 - np.vecdot(fitted_p, fitted_p)[:, None], MATERIAL, True
-        )
+    # Their own labels make a fit surer.
+    yield Statistics(["how unsure the model is of them"], 1 - np.vecdot(fitted_p, fitted_p)[:, None], MATERIAL, True)
+
+
+def of_numbers(mean: np.ndarray) -> Statistics:
+    return Statistics(["their predicted values"], mean[:, None], 2 * MATERIAL * float(mean.std()))
+
+
+def of_columns(x: Matrix, columns: tuple[str, ...]) -> Statistics:
     if issparse(x):
-        yield Statistics(["their length"], np.log1p(np.diff(x.indptr))[:, None])
-    else:
-        yield Statistics([f"column {name!r}" for name in columns[:MOST_COLUMNS]], x[:, :MOST_COLUMNS])
+        return Statistics(["their length"], np.log1p(np.diff(x.indptr))[:, None])
+    return Statistics([f"column {name!r}" for name in columns[:MOST_COLUMNS]], x[:, :MOST_COLUMNS])
 
 
 def imbalance(statistics: list[Statistics], labeled: np.ndarray, chance: np.ndarray) -> str | None:

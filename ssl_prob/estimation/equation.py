@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy.special import logsumexp
 from scipy.optimize import minimize
 from scipy.special import log_softmax, ndtri, softmax
 
@@ -48,10 +49,35 @@ MET = 3  # draws, which can be expected among the rows whose predictions are tap
 SETTLED = 0.1  # a change of λ that is not worth solving again for
 
 
+class Responses(NamedTuple):
+    """The number that each class stands for, where the program is a regression."""
+
+    shared: np.ndarray  # rising, if there is an `own`
+    own: np.ndarray | None = None  # (rows,): that of a last class, which is the row's label
+
+    def of(self, rows: np.ndarray) -> np.ndarray:
+        """(rows, classes)."""
+        shared = np.broadcast_to(self.shared, (len(rows), len(self.shared)))
+        return shared if self.own is None else np.c_[shared, np.nan_to_num(self.own[rows], nan=self.shared[0])]
+
+    def log_widths(self) -> np.ndarray:
+        """(classes,): what turns a density at each into a probability."""
+        if self.own is None:
+            return np.zeros(len(self.shared))
+        return np.r_[np.log(np.gradient(self.shared)), -np.inf]
+
+    def within(self, rows: np.ndarray) -> "Responses":
+        return self if self.own is None else self._replace(own=self.own[rows])
+
+
 class Equation(NamedTuple):
     prior: Prior
     pool: Pool
-    responses: np.ndarray | None  # (classes,): the number that each stands for, if the program is a regression
+    responses: Responses | None
+
+    @property
+    def log_widths(self) -> np.ndarray | float:
+        return 0.0 if self.responses is None else self.responses.log_widths()
 
 
 class Solution(NamedTuple):
@@ -68,7 +94,7 @@ class Expansion(NamedTuple):
     p: np.ndarray  # (rows, classes): the program's own p(y | x)
 
 
-def solution_of(pool: Pool, known: Known, responses: np.ndarray | None, tail: float, seed: int) -> Solution:
+def solution_of(pool: Pool, known: Known, responses: Responses | None, tail: float, seed: int) -> Solution:
     """With no label that stands for any row, the estimate is the predictions' and every range is all of the line."""
     equation = Equation(prior_of(pool.path.program, pool.x), pool.weighted, responses)
     equation.prior.require_parameters()
@@ -129,7 +155,7 @@ def _start(equation: Equation, known: Known, weights: np.ndarray, seed: int) -> 
     with np.errstate(divide="ignore"):
         logits = np.log(Known(None, known.likelihood[rows], known.p[rows]).expected)
     codes = np.argmax(logits + rng.gumbel(size=logits.shape), axis=1)
-    labels = Likelihoods(codes if responses is None else responses[codes])
+    labels = Likelihoods(codes if responses is None else responses.of(rows)[np.arange(len(rows)), codes])
     own = pool.take(rows).with_frequency(weights[rows])
     settings = Settings("em" if pool.path.name == "exponential" else "map", tol=1e-7, seed=seed)
     found = estimate(prior, own, labels, settings)
@@ -148,8 +174,10 @@ def _tapered(equation: Equation, known: Known, u: np.ndarray) -> np.ndarray:
     prior, pool, responses = equation
     if known.sample is None:
         return known.p
-    logits = pool.map(_log_densities, coefficients(pool.path, constrain(prior, u)), responses)
-    log_own = np.maximum(log_softmax(logits, axis=1), -1e6)
+    # A row's own label has no probability, so any row's will do.
+    shared = None if responses is None else responses.of(np.arange(1))
+    logits = pool.map(_log_densities, coefficients(pool.path, constrain(prior, u)), shared)
+    log_own = np.maximum(log_softmax(logits + equation.log_widths, axis=1), -1e6)
     divergence = np.maximum(np.vecdot(known.p, np.log(known.p + 1e-300) - log_own), 1e-300)
     most = np.quantile(divergence, max(1 - MET / len(known.sample.rows), 0.5))
     kept = np.minimum(most / divergence, 1)[:, None]
@@ -160,16 +188,23 @@ def _maximum(equation: Equation, weights: np.ndarray, u: np.ndarray, hessian: np
     """In the units of a Hessian from nearby, BFGS takes few passes over the rows."""
     prior, pool, responses = equation
     pool = pool.plain
-    values, vectors, unit = scaled_eigen(hessian)
-    root = vectors / np.sqrt(np.maximum(values, 1e-8)) / unit[:, None]
+    curvatures, vectors, unit = scaled_eigen(hessian)
+    root = vectors / np.sqrt(np.maximum(curvatures, 1e-8)) / unit[:, None]
     length = pool.blocks[0].part.stop  # that of every block, with its padding
-    blocks = [(block.data, chunked(weights[block.part], pool.size, 0.0, float, length)) for block in pool.blocks]
+    values = None if responses is None else responses.of(np.arange(len(pool)))
+
+    def in_chunks(by_row: np.ndarray | None, part: slice, padding: float) -> Array | None:
+        return None if by_row is None else chunked(by_row[part], pool.size, padding, float, length)
+
+    padding = 0.0 if responses is None else responses.shared[0]
+    blocks = [
+        (block.data, in_chunks(values, block.part, padding), in_chunks(weights, block.part, 0.0))
+        for block in pool.blocks
+    ]
 
     def loss(z: np.ndarray) -> tuple[float, np.ndarray]:
         point = u + root @ z
-        parts = [
-            _slope(prior, pool.path, responses, point, x(), own, float(not i)) for i, (x, own) in enumerate(blocks)
-        ]
+        parts = [_slope(prior, pool.path, y, point, x(), own, float(not i)) for i, (x, y, own) in enumerate(blocks)]
         value, slope = (-np.sum(each, axis=0) for each in zip(*parts, strict=True))
         return float(np.nan_to_num(value, nan=np.inf)), np.nan_to_num(slope) @ root
 
@@ -187,13 +222,13 @@ def _expansion(equation: Equation, rows: np.ndarray, weights: np.ndarray, u: np.
     logits = []
     for i, (chunk, n_rows) in enumerate(each_chunk(pool.path, x, size)):
         own = np.pad(weights[i * size : (i + 1) * size], ((0, size - n_rows), (0, 0)))
-        terms, curvature, slopes = jax.device_get(
-            _derivatives(prior, pool.path, responses, u, chunk, own, float(not i))
-        )
+        y = None if responses is None else responses.of(np.resize(rows[i * size : (i + 1) * size], size))
+        terms, curvature, slopes = jax.device_get(_derivatives(prior, pool.path, y, u, chunk, own, float(not i)))
         hessian -= curvature
         scores.append(np.moveaxis(np.where(terms < IMPOSSIBLE / 2, 0.0, slopes), 0, -1)[:n_rows])
         logits.append(terms[:n_rows])
-    found = Expansion((hessian + hessian.T) / 2, np.concatenate(scores), softmax(np.concatenate(logits), axis=1))
+    p = softmax(np.concatenate(logits) + equation.log_widths, axis=1)
+    found = Expansion((hessian + hessian.T) / 2, np.concatenate(scores), p)
     if not (np.isfinite(found.hessian).all() and np.isfinite(found.scores).all()):
         raise ValueError(f"The program's score is not finite on some row. {likely_cause(pool)}")
     return found
@@ -285,11 +320,14 @@ def _margin(
 
 
 def _log_densities(path: General, fixed: PathCoefficients, responses: Array | None, x: Values) -> Array:
-    """(rows, classes)."""
+    """(rows, classes). `responses` has that shape too, or one row for all."""
     if responses is None:
         return by_class(path.log_joint(fixed, x, {}), path.program.n_classes)
-    ones = jnp.ones((x.shape[0], 1))
-    return jnp.hstack([path.log_joint(fixed, x, {LABEL: ones * value}) for value in responses])
+
+    def at(y: Array) -> Array:
+        return logsumexp(path.log_joint(fixed, x, {LABEL: jnp.broadcast_to(y, x.shape[:1])[:, None]}), axis=1)
+
+    return jax.vmap(at, 1, 1)(responses)
 
 
 def _weighed(weights: Array, terms: Array) -> Array:
@@ -303,15 +341,16 @@ def _slope(
 ) -> tuple[Array, Array]:
     """The objective and its gradient, for a block of chunks and so much of the prior."""
 
-    def of_chunk(fixed: PathCoefficients, chunk: tuple[Values, Array]) -> Array:
-        return _weighed(chunk[1], _log_densities(path, fixed, responses, chunk[0]))
+    def of_chunk(fixed: PathCoefficients, chunk: tuple[Values, Array | None, Array]) -> Array:
+        x, responses, weights = chunk
+        return _weighed(weights, _log_densities(path, fixed, responses, x))
 
     def prepared(u: Array) -> tuple[Array, Array]:
         params = prior.constrain(u)
         return of_prior * prior.log_prob(params), path.coefficients(params)
 
     (log_prior, fixed), back = jax.vjp(prepared, u)
-    value, gradient = total(lambda chunk: jax.value_and_grad(of_chunk)(fixed, chunk), (x, weights))
+    value, gradient = total(lambda chunk: jax.value_and_grad(of_chunk)(fixed, chunk), (x, responses, weights))
     return value + log_prior, back((1.0, gradient))[0]
 
 

@@ -67,6 +67,12 @@ def number_trial_of(fit: Regression, encoded: Encoded, labels: Likelihoods, seed
     return NumberTrial(fit, encoded, rows, labels[rows], copies_of(encoded[0].value, labels[rows]), seed)
 
 
+def with_a_mean(predicted: Predicted) -> Predicted:
+    if not np.isfinite(predicted.mean).all():
+        raise ValueError('This program gives y no finite mean, so it cannot predict a number. Use another, or "auto".')
+    return predicted
+
+
 def number_folds(labels: Likelihoods, copies: Copies, seed: int) -> Folds:
     return Folds(folds_of(copies.once(_as_one_class(labels)), seed), copies.representative)
 

@@ -1,5 +1,6 @@
 """A partly filled `y`, in the user's own spelling, as classes and codes."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
@@ -11,9 +12,13 @@ from ssl_prob.errors import warn
 from ssl_prob.features.cells import number
 from ssl_prob.features.indexes import check_indexes
 from ssl_prob.labels.evidence import UNLABELED, Likelihoods, OneOf, with_partial_labels
-from ssl_prob.labels.suspicious import placeholders, suspicious_labels
+from ssl_prob.labels.suspicious import Suspicion, placeholders, suspicious_labels
 
 Targets: TypeAlias = Any  # a user's y: a list, an array or a series with one entry a row, blank where it is unlabeled
+AS_NUMBERS = (
+    'If they are numbers, pass numeric=True beside "auto", or give the program a numeric site y. If they are classes, '
+    "list them in `classes`."
+)
 
 
 class Labels(NamedTuple):
@@ -41,8 +46,8 @@ def read_likelihoods(
 ) -> tuple[np.ndarray, Likelihoods]:
     """The classes, and what `y` says of each row. None, NaN, `pd.NA`, a blank string and `missing_label` say nothing.
 
-    A label that may mean "no label" is refused, and others that are probably no classes get a warning. Neither happens
-    if `classes` declares them, or the call is `quiet`.
+    A label that may mean "no label" is refused, as are quantities. Others that are probably no classes get a warning.
+    Neither happens if `classes` declares them, or the call is `quiet`.
     """
     values, known = _entries(y, n_rows, missing_label)
     partial = _one_ofs(values, known)
@@ -72,20 +77,36 @@ def _coded(
     codes[known] = inverse
     if classes is not None:
         return _recode(Labels(found, codes), rows, classes, missing_label)
-    if found.dtype.kind == "f" and (odd := ~np.isfinite(found) | (found != np.round(found))).any():
-        raise ValueError(
-            f"y holds continuous values such as {found[odd][0]:g}, but labels must be classes: whole numbers or text. "
-            "If these really are the classes, list them in `classes`."
-        )
+    _refuse_fractions(found)
     if not quiet:
         has_blanks = not np.bincount(rows, known).all() or missing_label is not None
         _check_placeholders(found.tolist(), has_blanks)
         counts = dict(zip(map(str, found.tolist()), np.bincount(inverse).tolist(), strict=True))
         for suspicion in suspicious_labels(counts, str(getattr(y, "name", ""))):
+            _refuse_if_quantities(suspicion)
             warn(f"{suspicion.finding} If they are classes, list them in `classes`.")
     if (order := stated_order(y)) is not None:
         return _recode(Labels(found, codes), rows, order[order.isin(found)].tolist(), missing_label)
     return Labels(found, codes)
+
+
+def refuse_quantities(labels: Sequence[Any]) -> None:
+    """For labels that would become classes."""
+    _refuse_fractions(np.array(labels))
+    for suspicion in suspicious_labels(Counter(map(str, labels))):
+        _refuse_if_quantities(suspicion)
+
+
+def _refuse_fractions(labels: np.ndarray) -> None:
+    if labels.dtype.kind == "f" and (odd := ~np.isfinite(labels) | (labels != np.round(labels))).any():
+        raise ValueError(
+            f"y holds continuous values such as {labels[odd][0]:g}, but classes are whole numbers or text. {AS_NUMBERS}"
+        )
+
+
+def _refuse_if_quantities(suspicion: Suspicion) -> None:
+    if suspicion.quantities:
+        raise ValueError(f"{suspicion.finding} {AS_NUMBERS}")
 
 
 def stated_order(y: Targets) -> pd.Index | None:

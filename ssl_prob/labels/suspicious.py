@@ -27,6 +27,7 @@ MANY_CLASSES = 20
 class Suspicion(NamedTuple):
     finding: str  # with what to do if it is true
     labels: list[str]
+    quantities: bool = False  # such labels are refused, as no figure about them would be of use
 
 
 def placeholders(labels: Collection[str]) -> list[str]:
@@ -56,9 +57,9 @@ def suspicious_labels(counts: Mapping[str, int], column: str = "") -> Iterator[S
         )
     elif _are_quantities(counts, column):
         yield Suspicion(
-            f"The labels look like quantities ({listed(counts, 4)}), but they are read as {len(counts)} classes with "
-            "no order. Group them into a few ranges, or fit a regression.",
+            f"The labels look like quantities ({listed(counts, 4)}), and not like {len(counts)} classes with no order.",
             list(counts),
+            quantities=True,
         )
     elif len(counts) >= MANY_CLASSES and len(counts) > 0.9 * sum(counts.values()):
         yield Suspicion(

@@ -1,9 +1,10 @@
 """A label type reads, merges and prints its values, so that code above it need not ask which type it has.
 
 A label answers questions, each of which has classes. A class answers the one question `CLASS`. A tag is a question of
-its own, with the classes 0 and 1.
+its own, with the classes 0 and 1. A number stands where the class would, and has none.
 """
 
+import statistics
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from numbers import Real
@@ -16,9 +17,17 @@ from ssl_prob.features.cells import Names, listed
 from ssl_prob.features.indexes import check_indexes
 from ssl_prob.features.lists import is_list
 from ssl_prob.features.matrix import Rows, count_rows
-from ssl_prob.labels import tag_cells
-from ssl_prob.labels.evidence import Name, OneOf, likelihoods_of, simplest
-from ssl_prob.labels.reading import Targets, check_pairing, read_labels, refuse_placeholders
+from ssl_prob.labels import number_cells, tag_cells
+from ssl_prob.labels.evidence import Name, OneOf, likelihoods_of, majority, simplest
+from ssl_prob.labels.number_cells import NumberStyle
+from ssl_prob.labels.reading import (
+    Targets,
+    check_pairing,
+    read_labels,
+    read_responses,
+    refuse_placeholders,
+    refuse_quantities,
+)
 from ssl_prob.labels.tags import MOST_TAGS, has_columns, is_collection, is_tags, read_tags, refuse_placeholder_tags
 
 CLASS = ""  # no tag has this name
@@ -51,6 +60,8 @@ class ClassType:
     plural = "classes"
     needs = "labels of two classes"  # to fit
     separator = ""
+    numeric = False
+    merged = staticmethod(majority)  # several people's answers to a question, as one
 
     def questions(self, classes: Sequence[Name]) -> list[Question]:
         return [Question(CLASS, tuple(classes), tuple(classes), slice(len(classes)))]
@@ -94,6 +105,8 @@ class ClassType:
         if new and len(established) >= 2:
             raise not_one_of(self.plural, new[0], classes)
         refuse_placeholders(new, classes)
+        if new:
+            refuse_quantities([value for value in values if value in new])
 
         def label(value: Name | OneOf) -> Label:
             return {CLASS: simplest({own.get(name, name): each for name, each in likelihoods_of(value).items()})}
@@ -150,6 +163,8 @@ class TagType:
     noun = "tag"
     plural = "tags"
     needs = "a row with a tag, and a row without it"
+    numeric = False
+    merged = staticmethod(majority)
 
     def questions(self, classes: Sequence[Name]) -> list[Question]:
         return [Question(tag, BINARY, (f"not {tag}", tag), slice(1, 2), 1, True) for tag in classes]
@@ -238,15 +253,95 @@ class TagType:
         return 1 - p[:, k]
 
 
-LabelType: TypeAlias = ClassType | TagType
+@dataclass(frozen=True)
+class NumberType:
+    """A row has one number."""
+
+    style: NumberStyle = NumberStyle()
+    noun = "number"
+    plural = "numbers"
+    needs = "two labels"
+    separator = ""
+    numeric = True
+
+    def merged(self, values: Sequence[float]) -> float:
+        """The median, which is the majority's answer if there is one."""
+        return float(statistics.median(values))
+
+    def questions(self, classes: Sequence[Name]) -> list[Question]:
+        """Those that have classes."""
+        return []
+
+    def keys(self, classes: Sequence[Name]) -> tuple[Name, ...]:
+        return (CLASS,)
+
+    def key_of(self, name: Name) -> Name:
+        return CLASS
+
+    def extended(self, classes: Sequence[Name], new: Iterable[Name]) -> tuple[Name, ...]:
+        for name in new:
+            raise ValueError(f"The labels are numbers, so there is no class {name!r}. Leave it out.")
+        return ()
+
+    def first_labels(self, X: Rows, y: Targets, classes: Any) -> Read:
+        check_pairing(X, y)
+        return self._read(read_responses(y, count_rows(X)), () if classes is None else classes)
+
+    def answers(self, given: Any, classes: Sequence[Name], established: Sequence[Name]) -> Read:
+        entries = entries_of(given)
+        return self._read(read_responses(entries, len(entries)), ())
+
+    def _read(self, values: np.ndarray, classes: Iterable[Name]) -> Read:
+        labels = [None if value != value else {CLASS: value} for value in values.tolist()]
+        return Read(list(self.extended((), classes)), labels)
+
+    def column(self, columns: Sequence[np.ndarray], n_rows: int) -> np.ndarray:
+        return columns[0].copy()
+
+    def names_in(self, label: Label) -> list[Name]:
+        return []
+
+    def public(self, label: Label) -> Any:
+        return label[CLASS]
+
+    def of_public(self, value: Any, classes: Sequence[Name]) -> Label:
+        return {CLASS: float(value)}
+
+    def of_names(self, names: Sequence[Name], classes: Sequence[Name]) -> Label | None:
+        return None
+
+    def named_in(self, cell: str) -> list[str]:
+        return []
+
+    def parsed(self, cell: str, classes: Sequence[str], names: Names) -> Label | None:
+        """`number_cells.read` says why a cell means none."""
+        try:
+            return {CLASS: number_cells.read(cell, self.style)}
+        except ValueError:
+            return None
+
+    def spelled(self, label: Label, classes: Sequence[Name]) -> str:
+        return number_cells.written(label[CLASS], self.style)
 
 
-def label_type(separator: str) -> LabelType:
+LabelType: TypeAlias = ClassType | TagType | NumberType
+
+
+def label_type(separator: str, numeric: Sequence[str] | None = None) -> LabelType:
+    """From a job's options "tags" and "numeric". The second holds a `NumberStyle`."""
+    if numeric is not None:
+        return NumberType(NumberStyle(*numeric))
     return TagType(separator) if separator else ClassType()
 
 
-def type_of(y: Targets) -> LabelType:
-    return TagType() if is_tags(y) else ClassType()
+def options_of(kind: LabelType) -> dict[str, Any]:
+    return {"tags": kind.separator, "numeric": list(kind.style) if isinstance(kind, NumberType) else None}
+
+
+def type_of(y: Targets, numeric: bool = False) -> LabelType:
+    if numeric and is_tags(y):
+        raise ValueError("y holds tags, but a numeric label is one number a row. Give it that, or leave out numeric.")
+    return NumberType() if numeric else TagType() if is_tags(y) else ClassType()
 
 
 def type_of_answers(given: Any) -> LabelType:

@@ -14,7 +14,7 @@ from ssl_prob.features.lists import is_list
 from ssl_prob.features.matrix import Positions, Rows, is_dict, row_mask
 from ssl_prob.features.sources import is_table
 from ssl_prob.labels.evidence import Name, likelihoods_of
-from ssl_prob.labels.types import CLASS, Label, entries_of, name_of, type_of_answers
+from ssl_prob.labels.types import CLASS, ClassType, Label, entries_of, name_of, type_of_answers
 from ssl_prob.loop.costs import NO_TAGS
 from ssl_prob.loop.events import (
     FILE,
@@ -28,7 +28,7 @@ from ssl_prob.loop.events import (
     RowsChanged,
     Started,
 )
-from ssl_prob.loop.goals import GOALS
+from ssl_prob.loop.goals import FOR_NUMBERS, GOALS
 from ssl_prob.loop.history import History, shuffled
 from ssl_prob.loop.pool import RowIndex
 
@@ -47,8 +47,19 @@ def starting(
     ]
 
 
+def goal_of(history: History, given: str) -> str:
+    goal = one_of("goal", given, GOALS)
+    if not history.type.numeric:
+        if goal in FOR_NUMBERS.values():
+            raise ValueError(f'The goal {goal!r} needs numeric=True. Classes take "classify" or "count".')
+        return goal
+    if goal == "find":
+        raise ValueError('The goal "find" is for classes, and these labels are numbers. Use "predict" or "estimate".')
+    return FOR_NUMBERS.get(goal, goal)
+
+
 def aiming(history: History, goal: str, positive: Name, recall: float) -> list[Event]:
-    goal = one_of("goal", goal, GOALS)
+    goal = goal_of(history, goal)
     positive = name_of(positive)
     if goal == "find" and positive is None:
         raise ValueError('The goal "find" needs the class to look for. Name it with positive=...')
@@ -70,6 +81,8 @@ def costing(history: History, frame: Any) -> list[Event]:
     """Until there are two classes, the frame may bring its own."""
     if frame is None:
         return []
+    if history.type.numeric:
+        raise ValueError("error_costs are those of confusing classes, and these labels are numbers. Leave them out.")
     if history.type.separator:
         raise ValueError(f"{NO_TAGS} Leave out error_costs, and set a threshold on each tag's predict_proba.")
     form = "error_costs must be a pandas DataFrame of numbers, with true classes as rows and predicted ones as columns"
@@ -125,7 +138,7 @@ def telling(history: History, index: RowIndex, rows: Any, given: Any, by: Any) -
     positions = positions_of(rows, len(index))
     if isinstance(given, Mapping | Set) or (not np.iterable(rows) and is_list(given) and len(given) != 1):
         given = [given]  # the tags of a single row
-    kind = history.type if history.answers or history.type.separator else type_of_answers(given)
+    kind = history.type if history.answers or history.type != ClassType() else type_of_answers(given)
     if kind.separator and history.options.get("error_costs"):
         raise ValueError(f"{NO_TAGS} Tell one class for each row, or make a Loop without error_costs.")
     positive = history.options.get("positive")

@@ -9,9 +9,11 @@ from ssl_prob.estimation.stopping import LEAST_A_CLASS, LEAST_RARE
 from ssl_prob.features.cells import fold
 from ssl_prob.labels.types import CLASS
 from ssl_prob.loop.history import last_words
-from ssl_prob.loop.state import QuestionState, State
+from ssl_prob.loop.questions import QuestionState
+from ssl_prob.loop.state import State
 
 REVIEW = 0.2  # a label that the model finds less likely than this, as a share of its own choice, is worth a second look
+FAR = 5.0  # standard deviations from its prediction, at which a number is
 
 
 class _Judged(NamedTuple):
@@ -47,6 +49,22 @@ def doubts_of(state: State) -> pd.DataFrame:
     return table.drop(columns="tag") if CLASS in state.questions else table
 
 
+def number_doubts_of(state: State) -> pd.DataFrame:
+    """A distance is in the spread that the fit gives the row, scaled to the labels' usual distance."""
+    own = state.number
+    rows = own.learned.labeled
+    y = own.known.y[rows]
+    mean = own.known.mean[rows]
+    variance = own.known.variance[rows]
+    usable = (np.isfinite(variance) & (variance > 0)).all()
+    distance = np.abs(y - mean) / (np.sqrt(variance) if usable else 1.0)
+    if distance.any():
+        distance /= 1.4826 * np.median(distance) or distance.mean()  # a standard deviation that slips do not swell
+    review = (distance > FAR) & (len(rows) >= LEAST_RARE)
+    columns = {"label": y, "suggested": mean, "distance": distance, "review": review}
+    return pd.DataFrame(columns, pd.Index(rows, name="row")).iloc[np.argsort(-distance, kind="stable")]
+
+
 def disagreements_of(state: State) -> pd.DataFrame:
     """Each person's last answer, on the rows where those differ. The answers with no name are by None."""
     history = state.history
@@ -60,7 +78,7 @@ def disagreements_of(state: State) -> pd.DataFrame:
             ]
     table = pd.DataFrame(sorted(lines, key=lambda line: line[0]), columns=["row", "tag", "label", "by"], dtype=object)
     table = table.astype({"row": int})
-    return table.drop(columns="tag") if CLASS in state.questions else table
+    return table if history.type.separator else table.drop(columns="tag")
 
 
 def _judged(own: QuestionState, rows: np.ndarray) -> _Judged:

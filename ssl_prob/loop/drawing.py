@@ -36,8 +36,13 @@ def uniformly(rows: np.ndarray) -> np.ndarray:
 
 def for_counting(p: np.ndarray, aim: np.ndarray) -> np.ndarray:
     """The q that minimises Σ aim · (variance of a class's total) if p is right, mixed with a uniform part."""
-    spread = np.sqrt(p * (1 - p) @ aim) + 1e-12
-    return UNIFORM / len(p) + (1 - UNIFORM) * spread / spread.sum()
+    return by_spread(np.sqrt(p * (1 - p) @ aim))
+
+
+def by_spread(spread: np.ndarray) -> np.ndarray:
+    """Neyman's q for scores with these standard deviations, mixed with a uniform part."""
+    spread = spread + 1e-12 * (spread.max() or 1.0)
+    return UNIFORM / len(spread) + (1 - UNIFORM) * spread / spread.sum()
 
 
 def by_group(q: np.ndarray, codes: np.ndarray, shares: np.ndarray) -> np.ndarray:

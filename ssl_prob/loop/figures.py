@@ -13,12 +13,12 @@ from ssl_prob.estimation.accuracy import Accuracy, Weighted
 from ssl_prob.estimation.draws import Range, most_unseen
 from ssl_prob.estimation.stopping import Performance, rarest
 from ssl_prob.inference.calibration import decided
-from ssl_prob.labels.types import CLASS
+from ssl_prob.labels.types import CLASS, NumberType
+from ssl_prob.loop.questions import QuestionState
 from ssl_prob.loop.sample import n_labeled, sample_of
-from ssl_prob.loop.state import QuestionState, State
+from ssl_prob.loop.state import State
 
 LOST = 0.1  # of a rare class's rows, which accepted predictions of other classes may be expected to hold
-FEW_NEW = 0.02  # of all rows: more new ones than that must be drawn from before the classifier has figures
 
 
 def rare_class(own: QuestionState) -> int | None:
@@ -28,17 +28,8 @@ def rare_class(own: QuestionState) -> int | None:
     return rarest(own.learned.tally, own.learned.tally + own.p[own.learned.codes < 0].sum(0))
 
 
-def n_untried(own: QuestionState) -> int:
-    """The unlabeled rows that joined later, and among which no drawn row has a label yet."""
-    if own.sample is None:
-        return 0
-    tried = own.sample.used & own.sample.drawn(~own.pool.unlabeled)
-    cohorts = [rows for rows, _ in own.design.cohorts if not (tried & own.sample.drawn(rows)).any()]
-    return sum(int(np.sum(rows & own.pool.unlabeled)) for rows in cohorts)
-
-
 def is_measured(own: QuestionState) -> bool:
-    return own.learned.can_fit and own.sample is not None and n_untried(own) <= FEW_NEW * len(own.pool.index)
+    return own.learned.can_fit and own.sample is not None and own.is_tried
 
 
 def performance(own: QuestionState) -> Performance | None:
@@ -109,8 +100,10 @@ def accepted(state: State, wanted: float) -> np.ndarray:
 
 def _confidence_and_loss(state: State, costs: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """Of each row's prediction. A row with no label is taken to be as wrong as it can be."""
+    kind = state.history.type
+    assert not isinstance(kind, NumberType)
     if costs is None:
-        return state.history.type.confidence(state.p), np.any(state.each(lambda own: own.said != own.codes), axis=0)
+        return kind.confidence(state.p), np.any(state.each(lambda own: own.said != own.codes), axis=0)
     own = state.questions[CLASS]
     return 1 - own.expected_cost, np.where(own.codes < 0, costs.max(0)[own.said], costs[own.codes, own.said])
 

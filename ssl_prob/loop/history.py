@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, assert_never
 import numpy as np
 
 from ssl_prob.features.cells import fold
-from ssl_prob.labels.evidence import Name, OneOf, likelihoods_of, majority
+from ssl_prob.labels.evidence import Name, OneOf, likelihoods_of
 from ssl_prob.labels.types import CLASS, EITHER, Label, LabelType, label_type
 from ssl_prob.loop.class_changes import ClassChange, changed_label, changed_names
 from ssl_prob.loop.costs import changed_costs
@@ -81,7 +81,7 @@ class History:
 
     @property
     def type(self) -> LabelType:
-        return label_type(self.options.get("tags", ""))
+        return label_type(self.options.get("tags", ""), self.options.get("numeric"))
 
     @property
     def needed(self) -> tuple[Name, ...]:
@@ -209,7 +209,7 @@ def last_words(answers: Answers, key: Name) -> dict[str, Any]:
     return words
 
 
-def resolved(answers: Answers, keys: Sequence[Name]) -> Label:
+def resolved(answers: Answers, keys: Sequence[Name], kind: LabelType) -> Label:
     """The one rule: each person's last answer, and then the majority. A second look overrules both."""
     if len(answers) == 1:
         [only] = answers.values()
@@ -219,7 +219,7 @@ def resolved(answers: Answers, keys: Sequence[Name]) -> Label:
         looks = [answer.label[key] for answer in answers.values() if answer.second_look and key in answer.label]
         values = looks[-1:] or list(last_words(answers, key).values())
         if values and values != [None]:
-            label[key] = majority(values)
+            label[key] = kind.merged(values)
     return label
 
 
@@ -272,7 +272,7 @@ def apply(history: History, event: Event) -> None:
 
 def _answer(history: History, row: Id, answers: Answers) -> None:
     keys = history.type.keys(history.classes)
-    label = resolved(answers, keys)
+    label = resolved(answers, keys, history.type)
     history.answers[row] = answers
     if label or (answers and not keys):  # before there is any tag, a label says "none"
         history.labels[row] = label

@@ -9,12 +9,13 @@ import numpy as np
 from ssl_prob.api.fit import fit as fit_model
 from ssl_prob.api.fit_program import takes_partial_labels
 from ssl_prob.api.grades import require_known_order
+from ssl_prob.estimation.numbers import NumberTrial, number_trial_of, room, with_a_mean
 from ssl_prob.estimation.trial import Trial, trial_of
 from ssl_prob.features.groups import Groups
 from ssl_prob.features.matrix import Matrix, Rows
 from ssl_prob.features.pretrained.model import Pretrained
-from ssl_prob.inference.protocol import Encoded
-from ssl_prob.labels.evidence import UNLABELED, Name, OneOf, likelihood_matrix
+from ssl_prob.inference.protocol import Encoded, Predicted
+from ssl_prob.labels.evidence import UNLABELED, Likelihoods, Name, OneOf, likelihood_matrix
 from ssl_prob.loop.pool import RowIndex
 from ssl_prob.loop.search import neighbour_features_of, search_features_of
 from ssl_prob.loop.shift import Shift
@@ -107,7 +108,7 @@ class Learned:
         classes = [data.spelling.get(name, name) for name in self.classes]
         fit = fit_model(data.model, data.shared, self.targets, classes=classes, seed=data.seed, encoder=data.encoder)
         if fit.classes is None:
-            raise ValueError("This program is a regression, but a Loop works with classes. Use sp.fit and sp.select.")
+            raise ValueError("This program is a regression, but the labels are classes. Start a job of numbers.")
         if not self.ordered:
             require_known_order(fit, data.X, None)
         return fit
@@ -146,6 +147,52 @@ class Learned:
     @in_float64
     def from_halves(self) -> list[np.ndarray]:
         return self.trial.from_halves()
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedNumbers:
+    data: Data
+    values: dict[int, float]  # by position
+
+    @cached_property
+    def y(self) -> np.ndarray:
+        y = np.full(len(self.data.index), np.nan)
+        y[list(self.values)] = list(self.values.values())
+        return y
+
+    @cached_property
+    def labeled(self) -> np.ndarray:
+        return np.flatnonzero(~np.isnan(self.y))
+
+    @property
+    def can_fit(self) -> bool:
+        return len(self.values) >= 2
+
+    @cached_property
+    def fit(self) -> Any:
+        data = self.data
+        return fit_model(data.model, data.shared, self.y, numeric=True, seed=data.seed, encoder=data.encoder)
+
+    @cached_property
+    @in_float64
+    def trial(self) -> NumberTrial:
+        return number_trial_of(self.fit, self.fit.encode(self.data.shared), Likelihoods(self.y), self.data.seed)
+
+    @cached_property
+    @in_float64
+    def fitted(self) -> Predicted:
+        return with_a_mean(self.fit.predicted(self.fit.encode(self.data.shared)))
+
+    @cached_property
+    @in_float64
+    def held_out(self) -> Predicted:
+        """A row is predicted without its label, as an unlabeled one is."""
+        return self.trial.predictions(self.fitted)
+
+    @cached_property
+    @in_float64
+    def room(self) -> float:
+        return room(self.fitted.mean[self.trial.rows], self.trial.from_halves())
 
 
 def _spelled(value: Name | OneOf, spelling: dict[Name, Name]) -> Name | OneOf:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ssl_prob.api.estimate_tables import Answer, asked_for, table_of
+from ssl_prob.api.numeric import is_regression
 from ssl_prob.arguments import fraction, one_of, whole
 from ssl_prob.display import Displayed, Table
 from ssl_prob.features.groups import read_groups
@@ -16,7 +17,7 @@ from ssl_prob.features.matrix import Positions, Rows, count_rows, row_mask
 from ssl_prob.features.pretrained.model import EncoderName, Pretrained, pretrained
 from ssl_prob.labels.evidence import Name
 from ssl_prob.labels.reading import Targets, stated_order
-from ssl_prob.labels.types import name_of, type_of
+from ssl_prob.labels.types import name_of, options_of, type_of
 from ssl_prob.loop import arguments, figures, records, revising
 from ssl_prob.loop.asking import Batch, ask
 from ssl_prob.loop.events import ClassesSet, Id, RowsChanged, Skipped
@@ -24,8 +25,9 @@ from ssl_prob.loop.history import History
 from ssl_prob.loop.identity import digests, originals
 from ssl_prob.loop.learned import Data
 from ssl_prob.loop.pool import RowIndex
-from ssl_prob.loop.state import QuestionState, state_of
-from ssl_prob.loop.status import Status, value_of
+from ssl_prob.loop.questions import QuestionState
+from ssl_prob.loop.state import state_of
+from ssl_prob.loop.statuses import status_of, value_of
 from ssl_prob.program.reading.read import require_program
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.files import write_atomically
@@ -44,7 +46,8 @@ class Loop(Displayed):
     Args:
         X, y: the rows, and any first labels or tags, as in `sp.fit`. `y` may be None.
         goal: "classify" for the best classifier, "count" for the rows of each class, or "find" to label the rows
-            of the class `positive` until a share `recall` of them is found.
+            of the class `positive` until a share `recall` of them is found. For numbers, "predict" and "estimate" (of
+            the mean and total) are the first two.
         positive: with the other two goals, the class that matters most.
         random_rows: the first labels that are a plain random sample. The others are taken to be hand-picked.
         encoder: a pretrained model or a function for the texts or images of X, as in `sp.fit`.
@@ -53,8 +56,9 @@ class Loop(Displayed):
         assumed: `random_rows` are only presumed to be random. The figures use them, but the stop does not.
         error_costs: what each error costs, true class by predicted class. Any other costs 1. The costs decide the
             predictions, which of them are safe to accept, and the rows that "classify" chooses.
-        groups: for the goal "count", a column's name or a value for each row. The draws then aim at the groups
+        groups: for "count" and "estimate", a column's name or a value for each row. The draws then aim at the groups
             whose ranges are widest, and the stop waits for them all. Dates are grouped by month.
+        numeric: the labels are numbers. A program says that by its site y.
 
     Example:
         >>> import numpy as np
@@ -90,15 +94,17 @@ class Loop(Displayed):
         assumed: bool = False,
         error_costs: pd.DataFrame | None = None,
         groups: Any = None,
+        numeric: bool = False,
     ) -> None:
         n_rows = count_rows(X)
         if not n_rows:
             raise ValueError("X has no rows, so there is nothing to label.")
-        kind = type_of(y)
+        encoder = None if encoder is None else pretrained(encoder)
+        kind = type_of(y, numeric or is_regression(model, X, encoder))
         names, labels = kind.first_labels(X, y, classes)
         ids = range(n_rows) if ids is None else arguments.checked_ids(ids, n_rows)
         options = {
-            "tags": kind.separator,
+            **options_of(kind),
             "seed": whole("seed", seed),
             "assumed": bool(assumed),
             "ordered": classes is not None or stated_order(y) is not None,
@@ -108,10 +114,12 @@ class Loop(Displayed):
         history = history.after(arguments.starting(ids, labels, random_rows, seed))
         history = history.after(arguments.costing(history, error_costs))
         history = history.after(arguments.aiming(history, goal, positive, recall))
-        if groups is not None and goal != "count":
-            raise ValueError('Only the goal "count" aims at groups. With any goal, call loop.estimate(groups=...).')
+        if groups is not None and goal not in ("count", "estimate"):
+            raise ValueError(
+                'Only the goals "count" and "estimate" aim at groups. With any goal, call loop.estimate(groups=...).'
+            )
         history = history.after(arguments.grouping(history, X, ids, groups))
-        self._open(history, X, ids, digests(X), model, None if encoder is None else pretrained(encoder))
+        self._open(history, X, ids, digests(X), model, encoder)
 
     def _open(
         self, history: History, X: Rows, ids: Sequence[Id], digest: np.ndarray, model: Any, encoder: Pretrained | None
@@ -240,9 +248,9 @@ class Loop(Displayed):
             self._open(history, rows, every, digests(rows), data.model, data.encoder)
         return np.arange(len(old), len(every))
 
-    def status(self) -> Status:
+    def status(self) -> Any:
         """Whether to stop, and the figures with their 90% ranges."""
-        return Status(self._state)
+        return status_of(self._state)
 
     @in_float64
     def estimate(
@@ -257,14 +265,15 @@ class Loop(Displayed):
         kind = state.history.type
         found = data.groups if groups is None else None if groups is False else read_groups(data.X, groups)
         asked = asked_for(of, found, versus, level, bool(kind.separator))
-        if not state.history.classes:
+        if not (state.numbers.values if state.numbers else state.history.classes):
             raise ValueError("No row is labeled yet, so there is nothing to estimate. Call ask and tell first.")
 
         def answer(own: QuestionState) -> Answer:
             shown = own.question.shown
             return Answer(own.known, own.question.names[shown], shown)
 
-        return table_of(asked, state.each(answer), kind.noun, data.X, data.seed)
+        answers = [Answer(state.number.known)] if state.numbers else state.each(answer)
+        return table_of(asked, answers, kind.noun, data.X, data.seed)
 
     def value(self) -> Any:
         """`sp.value` of the fit, with the accuracy of `status`; None without a fit."""
@@ -278,6 +287,8 @@ class Loop(Displayed):
         """
         if not 0 < fraction("precision", precision) < 1:
             raise ValueError(f"precision must lie between 0 and 1, such as 0.95, not {precision!r}.")
+        if self._state.numbers:
+            raise ValueError("A predicted number is never quite right. Use loop.fit.predict_interval to see how near.")
         return figures.accepted(self._state.proven, float(precision))
 
     def save(self, path: str | Path) -> None:

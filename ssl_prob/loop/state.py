@@ -1,148 +1,24 @@
 """A loop at one moment. Nothing in it changes, so whatever is worked out is kept."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy.stats import hypergeom
 
 from ssl_prob.ensemble.tags import TagsFit, for_each
-from ssl_prob.estimation.draws import Range, Sample
-from ssl_prob.estimation.totals import Known, Totals, class_totals, group_totals, known_of
-from ssl_prob.inference.calibration import Calibration, calibration_of, decided
-from ssl_prob.inference.protocol import Fitted
 from ssl_prob.labels.evidence import Name
-from ssl_prob.labels.types import CLASS, Question
-from ssl_prob.loop.costs import cost_matrix
+from ssl_prob.labels.types import CLASS
 from ssl_prob.loop.events import Event, OptionSet
 from ssl_prob.loop.history import History
-from ssl_prob.loop.learned import Data, Learned
+from ssl_prob.loop.learned import Data, Learned, LearnedNumbers
 from ssl_prob.loop.new_rows import NewRows, new_rows_of
 from ssl_prob.loop.pool import Pool
-from ssl_prob.loop.sample import Design, design_of, n_labeled, sample_of
+from ssl_prob.loop.questions import NumberState, QuestionState, Sampled
+from ssl_prob.loop.sample import Design, design_of
 
 T = TypeVar("T")
-OVERLOOKED = 0.05  # the chance below which it is no accident that no earlier draw had a class
-
-
-@dataclass(frozen=True, eq=False)
-class QuestionState:
-    """How one question stands: that of the class, or that of a tag."""
-
-    question: Question
-    pool: Pool
-    design: Design
-    learned: Learned
-
-    @property
-    def named(self) -> int | None:
-        """The class that the user says matters most, if it is one of this question's."""
-        names = self.question.names
-        positive = self.pool.history.options.get("positive")
-        return names.index(positive) if positive in names[self.question.shown] else None
-
-    @cached_property
-    def source(self) -> np.ndarray:
-        """For each row, the one whose label and prediction it has: a labeled copy, or itself."""
-        return np.where(self.pool.unlabeled, np.arange(len(self.pool.index)), self.pool.source)
-
-    @cached_property
-    def codes(self) -> np.ndarray:
-        return self.learned.codes[self.source]
-
-    @cached_property
-    def picked(self) -> np.ndarray:
-        """A mask of the rows that nobody asked for or drew. They may have been picked for their class."""
-        history = self.pool.history
-        asked = [row for batch, _ in history.rounds for row in batch.rows]
-        return ~self.pool.index.mask([*asked, *history.options.get("random_rows", ())])
-
-    @cached_property
-    def costs(self) -> np.ndarray | None:
-        """Of errors, true class by predicted class; None if they are equal."""
-        return cost_matrix(self.pool.history.options.get("error_costs", ()), self.question.values)
-
-    @cached_property
-    def calibration(self) -> Calibration:
-        rows = self.learned.labeled
-        found = calibration_of(self.learned.p[rows], self.learned.codes[rows], self.picked[rows], self.learned.p)
-        return replace(found, costs=self.costs)
-
-    @cached_property
-    def fit(self) -> Fitted:
-        """Until two classes have labels, nothing tells the rows apart, and all get the labels' shares."""
-        if not self.learned.can_fit:
-            return replace(self.learned.fit, calibration=Calibration(0.0, np.log(self.learned.tally + 0.5)))
-        # Unequal costs make the size of a probability matter, and not only which is largest.
-        if self.costs is not None or self.picked[self.learned.labeled].any():
-            return replace(self.learned.fit, calibration=self.calibration)
-        return self.learned.fit
-
-    @cached_property
-    def p(self) -> np.ndarray:
-        """Held out and calibrated. Without a fit, every row gets the labels' shares."""
-        if self.learned.can_fit:
-            return self.calibration(self.learned.p)[self.source]
-        return np.tile(self.learned.tally / max(self.learned.tally.sum(), 1), (len(self.pool.index), 1))
-
-    @cached_property
-    def said(self) -> np.ndarray:
-        """The class that each row is predicted to have, by `p`."""
-        return decided(self.calibration if self.learned.can_fit else None, self.p)
-
-    @cached_property
-    def expected_cost(self) -> np.ndarray:
-        """Of each row's prediction, where errors differ in cost."""
-        assert self.costs is not None
-        return (self.p @ self.costs).min(1)
-
-    @cached_property
-    def sample(self) -> Sample | None:
-        return sample_of(self.design, self.pool)
-
-    @cached_property
-    def n_drawn(self) -> int:
-        return n_labeled(self.sample, self.pool)
-
-    @cached_property
-    def unaccounted(self) -> np.ndarray:
-        """For each row with no sure class, the rows that it stands for. The draws say nothing about those."""
-        return (self.sample.row_weights()[0] if self.sample else 0.0) * (self.codes < 0)
-
-    @cached_property
-    def overlooked(self) -> dict[int, np.ndarray]:
-        """For each late class that earlier draws must have met: the rows that were answered without it."""
-        history, index = self.pool.history, self.pool.index
-        rows = self.design.sample.rows
-        rows = np.unique(rows[self.design.sample.drawn(self.codes >= 0)])
-        found = {}
-        for k, name in enumerate(self.question.values if self.question.key == CLASS else ()):
-            if not (came := history.added_at.get(name)):
-                continue
-            early = index.mask(row for row, number in history.acted.items() if number < came)[self.source]
-            n_hits = np.sum(self.codes[rows] == k)
-            if n_hits and hypergeom.pmf(0, len(rows), n_hits, early[rows].sum()) < OVERLOOKED:
-                found[k] = early
-        return found
-
-    @cached_property
-    def known(self) -> Known:
-        likelihood = self.learned.likelihood[self.source]
-        for k, early in self.overlooked.items():
-            likelihood[early, k] = 1.0
-        return known_of(self.sample, likelihood, self.p, self.pool.unlabeled)
-
-    @cached_property
-    def counts(self) -> Range:
-        return Range(*np.array(class_totals(*self.known))[:, : len(self.question.values)])
-
-    @cached_property
-    def group_counts(self) -> list[Totals]:
-        """For each of the job's groups. They have a class too many while only one is named."""
-        groups = self.learned.data.groups
-        return [] if groups is None else group_totals(self.known, groups.rows())
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,11 +26,12 @@ class State:
     history: History
     data: Data
     learned: dict[Name, Learned]  # by question
+    numbers: LearnedNumbers | None = None  # in their place, if the label is a number
 
     def after(self, events: Iterable[Event]) -> "State":
         """A question's fit is kept unless one of its labels or classes has changed."""
         history = self.history.after(events)
-        return self if history is self.history else state_of(history, self.data, self.learned)
+        return self if history is self.history else state_of(history, self.data, self)
 
     @property
     def goal(self) -> str:
@@ -193,8 +70,18 @@ class State:
         found = {}
         for question in self.history.type.questions(self.history.classes):
             pool = self.pool if self.pool.keys == (question.key,) else replace(self.pool, keys=(question.key,))
-            found[question.key] = QuestionState(question, pool, self.design, self.learned[question.key])
+            found[question.key] = QuestionState(pool, self.design, question, self.learned[question.key])
         return found
+
+    @cached_property
+    def number(self) -> NumberState:
+        assert self.numbers is not None
+        return NumberState(self.pool, self.design, self.numbers)
+
+    @property
+    def sampled(self) -> Sequence[Sampled]:
+        """Of the questions that the stop waits for, of any type."""
+        return [self.number] if self.numbers else self.aimed
 
     @property
     def main(self) -> QuestionState | None:
@@ -219,16 +106,19 @@ class State:
 
     @property
     def can_fit(self) -> bool:
-        return any(own.can_fit for own in self.learned.values())
+        return self.numbers.can_fit if self.numbers else any(own.can_fit for own in self.learned.values())
 
     @cached_property
     def y(self) -> np.ndarray:
-        return self.history.type.column([own.y for own in self.learned.values()], len(self.data.index))
+        columns = [self.numbers.y] if self.numbers else [own.y for own in self.learned.values()]
+        return self.history.type.column(columns, len(self.data.index))
 
     @cached_property
     def fit(self) -> Any:
         if not self.can_fit:
             return None
+        if self.numbers:
+            return self.numbers.fit
         fits = self.each(lambda own: own.fit)
         if CLASS in self.questions:
             return fits[0]
@@ -249,16 +139,21 @@ class State:
     @property
     def n_drawn(self) -> int:
         """Of the question that has most."""
-        return max((own.n_drawn for own in self.questions.values()), default=0)
+        return self.number.n_drawn if self.numbers else max((own.n_drawn for own in self.questions.values()), default=0)
 
 
-def state_of(history: History, data: Data, before: dict[Name, Learned] | None = None) -> State:
+def state_of(history: History, data: Data, before: State | None = None) -> State:
+    """What `before` has learned on the same `data` is kept, where its labels are the same."""
     position = data.index.position
     labels = [(position[row], label) for row, label in history.labels.items() if row in position]
+    if history.type.numeric:
+        numbers = {row: label[CLASS] for row, label in labels}
+        kept = before.numbers if before and before.numbers and before.numbers.values == numbers else None
+        return State(history, data, {}, kept or LearnedNumbers(data, numbers))
     learned = {}
     for question in history.type.questions(history.classes):
         values = {row: label[question.key] for row, label in labels if question.key in label}
-        old = (before or {}).get(question.key)
+        old = before.learned.get(question.key) if before else None
         same = old and old.classes == question.values and old.values == values
         fresh = Learned(data, values, question.values, bool(history.options.get("ordered")))
         learned[question.key] = old if old and same else fresh

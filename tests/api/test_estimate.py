@@ -9,7 +9,7 @@ import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from scipy.optimize import root
-from scipy.special import expit
+from scipy.special import expit, rel_entr
 from scipy.stats import binomtest
 
 import ssl_prob as sp
@@ -70,16 +70,17 @@ def test_a_programs_parameters_solve_the_estimating_equation():
     table = sp.estimate(X, Y, of=odds, predictions=P)
     x, weight = np.c_[np.ones(N), X["dose"]], KNOWN / KNOWN.mean()
 
-    def equation(w, scale):
-        predicted = scale * (P - expit(x @ w))
+    def equation(w, scale, p):
+        predicted = scale * (p - expit(x @ w))
         return x.T @ (predicted + weight * (np.nan_to_num(Y) - expit(x @ w) - predicted)) - w / 100**2
 
-    # The few predictions that contradict the program most are tapered, which moves the solution a little.
-    solutions = np.array([root(equation, np.zeros(2), (scale,)).x for scale in np.linspace(0.7, 1, 301)])
-    assert (
-        np.abs(solutions - table["estimate"][:2].to_numpy()).max(1).min()
-        < 0.1 * (table["high"] - table["low"])[:2].min() / 3.29
-    )
+    # The predictions that contradict the labels' own fit most are drawn towards it, in as many rows as 3 draws meet.
+    own = expit(x @ root(equation, np.zeros(2), (0.0, P)).x)
+    divergence = rel_entr(P, own) + rel_entr(1 - P, 1 - own)
+    kept = np.minimum(np.quantile(divergence, 1 - 3 / KNOWN.sum()) / divergence, 1)
+    tapered = kept * P + (1 - kept) * own
+    solutions = np.array([root(equation, np.zeros(2), (scale, tapered)).x for scale in np.linspace(0.7, 1, 301)])
+    assert np.abs(solutions - table["estimate"][:2].to_numpy()).max(1).min() < 2e-4
     assert list(table.index) == ["w[0]", "w[1]", "ratio"] and (table["worth"] > 1.5 * KNOWN.sum()).all()
     assert table.loc["ratio"][:3].tolist() == pytest.approx(np.exp(table.loc["w[1]"][:3]))
 

@@ -68,7 +68,8 @@ def test_a_placeholder_beside_blanks(labels):
 def test_labels_that_are_not_one_class(labels, cause):
     [note] = notes_on(labels)
     assert cause in note and notes_on(labels, declared=shlex.split(note.rpartition("--class=")[2][:-1])) == []
-    with pytest.warns(sp.FitWarning, match=cause):
+    refused = pytest.raises(ValueError, match="quantities.*numeric=True")
+    with refused if cause == "quantities" else pytest.warns(sp.FitWarning, match=cause):
         read(labels)
     assert len(read(labels, classes=list(labels)).classes) == len(labels)
 

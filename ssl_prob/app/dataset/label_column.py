@@ -50,7 +50,7 @@ def on_placeholder(mark: str, noun: str) -> str:
 
 def on_unlikely_classes(counts: Mapping[str, int], declared: Collection[str], column: str) -> Iterator[str]:
     """A warning for each kind of label that is probably no class, unless --class has named one of that kind."""
-    for finding, labels in suspicious_labels(counts, column):
+    for finding, labels, _ in suspicious_labels(counts, column):
         if set(labels).isdisjoint(declared):
             marks = [mark for mark in ";|,/+" if mark in labels[0] and "several" in finding]
             tags = f" For several tags a row, add --tags {shlex.quote(marks[0])}." if marks else ""

@@ -224,7 +224,7 @@ def _with_file_labels(history: History, data: Dataset) -> tuple[History, list[st
             if each.source == FILE or (each.second_look and old and not contradicts(each.label, old))
         ]
         rest = {n: answer for n, answer in answers.items() if n not in stale}
-        if new and (old is None or contradicts(new, old)) and contradicts(new, resolved(rest, keys)):
+        if new and (old is None or contradicts(new, old)) and contradicts(new, resolved(rest, keys, history.type)):
             conflicts.append(id_)
             continue
         retracted += stale if not (new and old) or contradicts(new, old) else set(answers) - set(given(answers))

@@ -12,7 +12,8 @@ from ssl_prob.features.matrix import take_rows
 from ssl_prob.loop import figures
 from ssl_prob.loop.events import OptionSet
 from ssl_prob.loop.goals.base import Chosen, Order, Plan, by_strategy, highest
-from ssl_prob.loop.state import QuestionState, State
+from ssl_prob.loop.questions import QuestionState
+from ssl_prob.loop.state import State
 
 DRAWN_SHARE = 1 / 3
 RISKIEST = 0.2  # of all rows

@@ -14,7 +14,8 @@ from ssl_prob.estimation.remaining import Draws, draws_of, most_remaining, share
 from ssl_prob.estimation.stopping import Verdict
 from ssl_prob.loop.goals.base import Chosen, Order, Plan, by_strategy, highest
 from ssl_prob.loop.history import Round
-from ssl_prob.loop.state import QuestionState, State
+from ssl_prob.loop.questions import QuestionState
+from ssl_prob.loop.state import State
 from ssl_prob.selection.ranking import scores
 
 STRETCH = 0.2  # of the rows: the ranking has dried up if the last so many that were read brought
