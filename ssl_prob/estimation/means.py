@@ -54,15 +54,23 @@ def group_totals(known: KnownNumbers, groups: list[np.ndarray] | None, tail: flo
         return [
             Totals(Range(*np.array([[np.nan], [-np.inf], [np.inf]])), np.zeros((2, 1)), len(rows)) for rows in every
         ]
-    extremes = np.array([known.y[labeled].min(), known.y[labeled].max()])
-    mean = known.mean.clip(*extremes)  # a wild prediction would move the total, and the draws might not meet it
+    # A wild prediction would move the total, and the draws might not meet it.
+    mean = known.mean.clip(known.y[labeled].min(), known.y[labeled].max())
     centres = np.zeros(len(mean))
     for rows in every:
         centres[rows] = mean[rows].mean()
     known = known._replace(mean=centres + _slope(known, mean - centres, centres) * (mean - centres))
     surprises = _surprises(known)
     parts = [known] if groups is None else map(known.within, groups)
-    return [_totals(part, extremes, surprises, tail) for part in parts]
+    return [_totals(part, plausible(known.y), surprises, tail) for part in parts]
+
+
+def plausible(y: np.ndarray) -> np.ndarray:
+    """The least and the most that a skipped row is taken to have. It may have been skipped for being extreme."""
+    least = np.nanmin(y)
+    most = np.nanmax(y)
+    beyond = (most - least) / 2
+    return np.array([least - beyond if least < 0 else max(least - beyond, 0), most + beyond])
 
 
 def spread_of(known: KnownNumbers) -> float:

@@ -81,7 +81,7 @@ def error_of(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> Error
     """From labels that each stand for `weights` rows.
 
     Squared errors are skewed, so the range is made for the logarithm of their mean. A sample that has missed the large
-    ones shows too little spread as well, so one more row is made up, as bad as the worst (and no better than normal).
+    ones shows too little spread as well, so one more row is made up, with twice the square of the worst.
     """
     shares = weights / weights.sum()
     squares = np.square(y - predicted)
@@ -94,7 +94,7 @@ def error_of(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> Error
     variance = max(shares**2 @ relative**2, 2 / n_effective)
     critical = stdtrit(max(n_effective - 1, 1), 1 - TAIL)
     below = critical * np.sqrt(variance)
-    above = critical * np.sqrt(variance + (relative.max() / n_effective) ** 2) + variance / 2
+    above = critical * np.sqrt(variance + (2 * relative.max() / n_effective) ** 2) + variance / 2
     low, high = np.sqrt(mean * np.exp([-below, above])).tolist()
     return Error(float(np.sqrt(mean)), (low, high), len(y), baseline)
 

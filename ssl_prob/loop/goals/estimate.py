@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ssl_prob.estimation.means import spread_of
+from ssl_prob.estimation.means import plausible, spread_of
 from ssl_prob.estimation.stopping import Verdict, few_drawn
 from ssl_prob.loop.drawing import by_spread, uniformly
 from ssl_prob.loop.goals.base import Plan, by_strategy
@@ -49,7 +49,7 @@ def is_barred(state: State) -> bool:
         return False
     own = state.number
     widths = _widths(state)
-    undecided = by_group_of(state, own.unaccounted * own.pool.declined) * np.ptp(own.known.y[own.sure])
+    undecided = by_group_of(state, own.unaccounted * own.pool.declined) * np.ptp(plausible(own.known.y))
     return bool((undecided / widths.n_rows > widths.margin[:, 0]).any())
 
 

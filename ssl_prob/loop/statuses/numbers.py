@@ -13,7 +13,7 @@ from ssl_prob.api.value_input import value_input
 from ssl_prob.display import Table
 from ssl_prob.errors import note
 from ssl_prob.estimation.draws import Range
-from ssl_prob.estimation.means import plain_width, spread_of
+from ssl_prob.estimation.means import plain_width, plausible, spread_of
 from ssl_prob.estimation.numbers import Error
 from ssl_prob.estimation.stopping import ALL_LABELED
 from ssl_prob.estimation.totals import labels_for
@@ -70,7 +70,8 @@ class NumberStatus(Standing):
         if own.sample is None:
             yield note("no draws", "No drawn row has a label yet, so the mean is the model's guess.")
         else:
-            yield from on_rows_without_labels(own, "allows for any value from the least label to the greatest")
+            least, most = plausible(own.known.y)
+            yield from on_rows_without_labels(own, f"allows for any value from {least:,.4g} to {most:,.4g}")
         if disputed := self.disagreements["row"].nunique():
             yield note("disagreements", f"People differ on {disputed:,} of the rows. The median answer is used.")
 
