@@ -131,9 +131,8 @@ def _counted_labels(pool: Pool, codes: np.ndarray) -> np.ndarray:
 
 
 def _of_outcomes(point: Point, pool: Pool, responses: np.ndarray) -> Information:
-    rows = np.flatnonzero(_counted_labels(pool, responses))
-    seen = pool.take(rows)
-    return InformationOfOutcomes(point, seen.x, True, _frequency=seen.frequency, _responses=responses[rows])
+    responses = np.where(_counted_labels(pool, responses), responses, np.nan)
+    return InformationOfOutcomes(point, pool.x, True, _frequency=pool.frequency, _responses=responses)
 
 
 def require_informative(pool: Pool, observed: bool, has_y: bool = False) -> None:
@@ -230,7 +229,7 @@ def compare(
     if any(fit.settings.integrate for fit in fits.values()):
         rows = {name: row | {"conditional_on": ", ".join(fits[name].settings.integrate)} for name, row in rows.items()}
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
-    if y is None or not fits or any(fit.program.censored for fit in fits.values()):
+    if y is None or not fits:
         return table
     return table.assign(**log_losses(fits, X, y, random_rows, sample_weight))
 

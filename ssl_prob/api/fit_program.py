@@ -12,6 +12,7 @@ from ssl_prob.api.fit_options import Options, members_of, require_compatible, se
 from ssl_prob.api.grades import require_known_order
 from ssl_prob.ensemble.search import WEIGHTS, best_weight
 from ssl_prob.errors import ProgramError, warn
+from ssl_prob.estimation.response_weight import best_response_weight
 from ssl_prob.features.embedded import learn_embedded
 from ssl_prob.features.matrix import Features, Rows
 from ssl_prob.features.named import learn_flat, learn_named, names_in
@@ -26,6 +27,7 @@ from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.labels.reading import Targets, check_pairing, read_likelihoods, read_responses
 from ssl_prob.program.checks.bind import bind
 from ssl_prob.program.checks.faults import misuses
+from ssl_prob.program.checks.responses import require_possible_responses
 from ssl_prob.program.checks.verify import verify
 from ssl_prob.program.densities.guide import with_guide
 from ssl_prob.program.pool import Pool
@@ -50,10 +52,13 @@ def fit_program(model: Model, X: Reusable[Rows], y: Targets, frequency: Frequenc
     pool = bind(program, x, training=True, names=column_names(features)).with_frequency(frequency)
     verify(pool)
     labels = missing.without_hidden_labels(pool, labels, classes, options.classes is not None)
+    if program.regression:
+        require_possible_responses(pool, labels.codes)
     settings = settings_for(options, program, pool, classes)
     missing.check_before_fitting(X.value, pool, labels.known, settings, options.searches_weight)
     if options.searches_weight and program.generative:
-        settings = replace(settings, unlabeled_weight=best_weight(pool, labels, settings), weights_tried=WEIGHTS)
+        search = partial(best_response_weight, weights=WEIGHTS) if program.regression else best_weight
+        settings = replace(settings, unlabeled_weight=search(pool, labels, settings), weights_tried=WEIGHTS)
     warm = warm_start(options.start, program)
     fit_with = partial(
         fit_pool, pool, labels, features=features, classes=classes, missing_label=options.missing_label, warm=warm
@@ -129,6 +134,10 @@ def _read_with_labels(
         return read(model, len(features.names), max(n_classes, 2), features.integer, binary, features.layout)
 
     if binary and binary.regression:
+        if options.class_shares is not None or options.hard or np.any(options.anneal):
+            raise ValueError(
+                "class_shares, hard and anneal act on classes, and this program's y is a number. Leave them out."
+            )
         responses = read_responses(y, n_rows, missing_label=missing_label)
         if np.isnan(responses).all():
             raise ValueError("No row has a response, and a regression needs some. Give y its number in a few rows.")

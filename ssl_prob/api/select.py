@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ssl_prob.api.select_input import Asker, aimed_at, as_tasks, costs_of, labels_of, request_of, weighed
+from ssl_prob.api.select_numbers import number_request
 from ssl_prob.arguments import fraction, one_of, whole
+from ssl_prob.ensemble.numbers.fitted import NumberFit
 from ssl_prob.features.embedded import vectors_of
 from ssl_prob.features.indexes import check_indexes
 from ssl_prob.features.matrix import Positions, Rows, count_rows, row_index, row_mask
@@ -126,9 +128,16 @@ def select(
     check_indexes(X, y=y, sample_weight=sample_weight, cost=cost, candidates=candidates)
     fits, labels = as_tasks(fit, X, y)
     if not callable(strategy):
-        rows = shared if encoder is None else vectors_of(X, pretrained(encoder))
-        request, positions = request_of(fits, rows, labels, seed, candidates, cost, target, n, sample_weight)
-        batch = _built_in(name, fits, aimed_at(request, fits, quantity), positions, n, random_share)
+        if isinstance(fit, NumberFit) and quantity is None:
+            request, positions, chosen = number_request(
+                fit, shared, y, name, n, seed, candidates, cost, target, sample_weight
+            )
+        else:
+            rows = shared if encoder is None else vectors_of(X, pretrained(encoder))
+            request, positions = request_of(fits, rows, labels, seed, candidates, cost, target, n, sample_weight)
+            request = aimed_at(request, fits, quantity)
+            name, chosen = _resolved(name, fits, request)
+        batch = _built_in(name, chosen, request, positions, n, random_share)
         return replace(batch, index=_names(X, batch.indices))
     given = weighed(fits, X, labels, sample_weight)
     free = np.flatnonzero((~labels_of(fits, given.X, given.y)[2]).any(axis=0).ravel())
@@ -141,8 +150,9 @@ def select(
 
 
 @in_float64
-def _built_in(name: str, fit: Asker, request: Request, positions: np.ndarray, n: int, random_share: float) -> Batch:
-    name, strategy = _resolved(name, fit, request)
+def _built_in(
+    name: str, strategy: Strategy, request: Request, positions: np.ndarray, n: int, random_share: float
+) -> Batch:
     drawn, free, n = _draw(request.free, n, random_share, request.rng, request.frequency)
     request = replace(request, first=drawn, free=free, n=n)
     indices, gains = strategy.choose(request) if n + len(drawn) else Choice(drawn, np.zeros(0))

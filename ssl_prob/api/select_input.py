@@ -12,6 +12,7 @@ from scipy.sparse import issparse
 
 from ssl_prob.api.fisher import information_of
 from ssl_prob.api.missing import ASKED
+from ssl_prob.ensemble.numbers.fitted import NumberFit
 from ssl_prob.ensemble.tags import TagsFit
 from ssl_prob.features.matrix import Positions, Rows, count_rows, row_mask, take_rows
 from ssl_prob.features.named import learn_flat
@@ -170,6 +171,11 @@ def _has_one_class(fit: Fitted, labels: Likelihoods) -> bool:
 def _tasks(
     fit: Fitted, X: Reusable, labeled: np.ndarray, codes: np.ndarray, target: Reusable, asker: int, frequency: Frequency
 ) -> list[Task]:
+    if isinstance(fit, NumberFit):
+        raise ValueError(
+            'A fit of "auto" to numbers chooses rows by itself, with sp.select: not in a list of fits, for a quantity, '
+            "or by resampling."
+        )
     if target.value is not None and not count_rows(target.value):
         raise ValueError("target has no rows. Give rows like those to be predicted, or leave it out.")
     parts = fit.parts

@@ -14,6 +14,7 @@ from ssl_prob.inference.solver import Estimate, Stop, solve
 from ssl_prob.inference.solvers.em import em
 from ssl_prob.inference.solvers.kinks import prior_kinks
 from ssl_prob.inference.solvers.map import Minibatch, full_batch
+from ssl_prob.inference.solvers.regression_start import regression_start
 from ssl_prob.inference.solvers.start import RoughFit, fit_to, start
 from ssl_prob.inference.solvers.variational import maximise_bound
 from ssl_prob.labels.evidence import Likelihoods
@@ -75,12 +76,13 @@ def estimate(
     if not prior.size:
         return Estimate({}, [objective.expect({})[0]], True, Stop.NO_PARAMETERS)
     runs, rough = [], partial(_roughly, settings)
+    begin = regression_start if prior.program.regression else start
     for restart in range(settings.restarts):
         if prior.program.call.guide is not None:
             options = settings.optimizer, settings.batch_size, settings.max_steps, settings.tol
             runs.append(maximise_bound(objective, None if restart else warm, *options, rng))
             continue
-        params = warm if warm is not None and not restart else start(objective, rng, restart > 0, rough)
+        params = warm if warm is not None and not restart else begin(objective, rng, restart > 0, rough)
         for beta in settings.anneal:
             params = _maximise(objective.tempered(beta), params, settings, rng, max_steps=20, tol=1e-6).params
         runs.append(_maximise(objective, params, settings, rng, settings.max_steps, settings.tol))

@@ -1,5 +1,6 @@
 """Say how a fit's latents were integrated out, and check an approximate integral by importance sampling."""
 
+from dataclasses import replace
 from typing import cast
 
 import jax
@@ -26,15 +27,32 @@ NO_DENSITY = 0.01  # of the prior's draws
 def checked_integral(pool: Pool, params: Params, y: np.ndarray | None = None) -> str:
     """How the inner latents were removed, in words. A poor integral is refused. `y` is a regression's."""
     program = pool.path.program
-    if (integral := program.integral) is None:
+    every = np.arange(len(pool))
+    if not program.regression:
+        return _checked(pool, params, every, None)
+    of_labeled = "" if program.integral is None else program.integral.method
+    if y is not None:
+        of_labeled = _checked(pool, params, np.flatnonzero(~np.isnan(y)), y)
+    if not (program.x_reads_label or (program.generative and y is None)):
+        return of_labeled
+    of_blanks = _checked(replace(pool, path=replace(pool.path, program=program.without_label)), params, every, None)
+    return (
+        "; ".join(filter(None, [of_labeled, f"where y is blank, {of_blanks}"])) if program.x_reads_label else of_blanks
+    )
+
+
+def _checked(pool: Pool, params: Params, among: np.ndarray, y: np.ndarray | None) -> str:
+    """On a few of the rows `among`."""
+    integral = pool.path.program.integral
+    if integral is None:
         return ""
-    method, names = integral.method, ", ".join(f"'{name}'" for name in program.inner)
-    if not isinstance(integral, Continuous) or (program.regression and y is None):
+    method = integral.method
+    if not isinstance(integral, Continuous):
         return method
-    known = np.flatnonzero(~np.isnan(y)) if program.regression and y is not None else np.arange(len(pool))
-    rows = np.resize(np.random.default_rng(0).permutation(known)[:ROWS], ROWS)
+    names = ", ".join(f"'{name}'" for name in integral.shapes)
+    rows = np.resize(np.random.default_rng(0).permutation(among)[:ROWS], ROWS)
     x = as_dense(pool.x[rows])
-    values = {LABEL: y[rows, None]} if program.regression and y is not None else {}
+    values = {} if y is None else {LABEL: y[rows, None]}
     try:
         ours, sampled, undefined = jax.device_get(_both(pool.path, params, x, values))
     except NotImplementedError:

@@ -1,8 +1,9 @@
 """What a regression predicts, at its estimate or when it is fitted again to other labels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +29,15 @@ from ssl_prob.program.trace import LABEL, Params
 from ssl_prob.runtime.blocks import Matrix, as_dense
 from ssl_prob.runtime.compiling import jit, jit_with
 from ssl_prob.runtime.threads import together
+
+
+class Refit(NamedTuple):
+    prior: Prior
+    params: Params
+    effects: Effects | None
+
+
+Measure = Callable[[Refit, Pool, np.ndarray], np.ndarray]  # on these rows, given their responses
 
 
 def predicted_from(table: np.ndarray, log_density: np.ndarray | None = None) -> Predicted:
@@ -91,42 +101,57 @@ def _quantiles(discrete: bool, grid: Grid, shares: Array) -> Array:
 
 def cross_validated(learner: Learner, labels: Likelihoods, folds: Folds) -> Predicted:
     """For the folds' rows in turn, each from a fit without its fold's labels."""
-    pairs = zip(folds.labelings(labels), folds.scored, strict=True)
-    jobs = [partial(_held_out, learner, kept, rows, labels.codes[rows]) for kept, rows in pairs]
-    table = np.concatenate([np.zeros((0, 3)), *together(jobs, "Fitting with labels held out")])
-    return predicted_from(table, table[:, 2])
+    table = _by_fold(learner, labels, folds, (_log_densities, _moments)).reshape(-1, 3)
+    return predicted_from(table[:, 1:], table[:, 0])
+
+
+def held_out_densities(learner: Learner, labels: Likelihoods, folds: Folds) -> np.ndarray:
+    """The `log_density` of `cross_validated`, by itself."""
+    return _by_fold(learner, labels, folds, (_log_densities,)).ravel()
 
 
 def refitted(learner: Learner, labelings: Sequence[Likelihoods]) -> Predicted:
     """(labelings, rows)."""
 
     def on_every_row(labels: Likelihoods) -> np.ndarray:
-        params, effects = _refit(learner, labels)
-        return _moments(learner, learner.pool, params, effects)
+        return _moments(_refit(learner, labels), learner.pool, labels.codes)
 
     tables = together([partial(on_every_row, labels) for labels in labelings], "Fitting with labels held out")
     return predicted_from(np.reshape(tables, (len(labelings), len(learner.pool), 2)))
 
 
-def _held_out(learner: Learner, labels: Likelihoods, rows: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """(rows, 3): the mean, the variance, and the log density of y."""
-    params, effects = _refit(learner, labels)
-    pool = learner.pool.take(rows).unlowered
-    if effects is None:
-        log_density = log_joint_of(pool.path.given_x, params, equally_weighted(pool.x, {LABEL: y[:, None]}))
-    else:
-        log_density = predictions(effects, learner.prior, pool, params, y=y[:, None])
-    return np.column_stack([_moments(learner, pool, params, effects), logsumexp(log_density, axis=1)])
+def _by_fold(learner: Learner, labels: Likelihoods, folds: Folds, measures: Sequence[Measure]) -> np.ndarray:
+    """(rows, columns): what the measures give, side by side."""
+
+    def of_fold(kept: Likelihoods, rows: np.ndarray) -> np.ndarray:
+        refit = _refit(learner, kept)
+        pool = learner.pool.take(rows).unlowered
+        return np.column_stack([measure(refit, pool, labels.codes[rows]) for measure in measures])
+
+    jobs = [partial(of_fold, *fold) for fold in zip(folds.labelings(labels), folds.scored, strict=True)]
+    return np.concatenate(together(jobs, "Fitting with labels held out")) if jobs else np.zeros(0)
 
 
-def _refit(learner: Learner, labels: Likelihoods) -> tuple[Params, Effects | None]:
+def _refit(learner: Learner, labels: Likelihoods) -> Refit:
     """A group whose rows were all hidden is new to the refit."""
     params = learner.estimate(labels)
     sites = learner.settings.integrate
     if not sites:
-        return params, None
-    return params, effects_of(sites, weighted(learner.prior, learner.pool, labels, learner.settings), params)
+        return Refit(learner.prior, params, None)
+    objective = weighted(learner.prior, learner.pool, labels, learner.settings)
+    return Refit(learner.prior, params, effects_of(sites, objective, params))
 
 
-def _moments(learner: Learner, pool: Pool, params: Params, effects: Effects | None) -> np.ndarray:
-    return pool.unlowered.map(moments, params) if effects is None else predictions(effects, learner.prior, pool, params)
+def _moments(refit: Refit, pool: Pool, y: np.ndarray) -> np.ndarray:
+    prior, params, effects = refit
+    return pool.unlowered.map(moments, params) if effects is None else predictions(effects, prior, pool, params)
+
+
+def _log_densities(refit: Refit, pool: Pool, y: np.ndarray) -> np.ndarray:
+    """A refit that failed on a row gives its response next to no density."""
+    prior, params, effects = refit
+    if effects is None:
+        found = log_joint_of(pool.path.given_x, params, equally_weighted(pool.x, {LABEL: y[:, None]}))
+    else:
+        found = predictions(effects, prior, pool, params, y=y[:, None])
+    return np.fmax(logsumexp(found, axis=1), -1e12)

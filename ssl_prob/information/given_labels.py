@@ -7,13 +7,14 @@ from typing import ClassVar
 import jax
 import numpy as np
 from jax import Array
+from scipy.special import softmax
 
 from ssl_prob.information.curvature import columns_of
-from ssl_prob.information.dense import Dense, inverse_root
+from ssl_prob.information.dense import Dense, inverse_root, whitener
 from ssl_prob.information.expectation import dense_information, require_dense
 from ssl_prob.information.not_at_random import InformationNotAtRandom, Mechanism
 from ssl_prob.information.risk import Sample
-from ssl_prob.information.scores import Nodes, Point, scores
+from ssl_prob.information.scores import Nodes, Point, log_joint, response_directions, scores
 from ssl_prob.information.summary import Information
 from ssl_prob.program.densities.paths import General
 from ssl_prob.program.families import Values
@@ -87,7 +88,7 @@ class InformationOfOutcomes(Information):
     been cut off.
     """
 
-    _responses: np.ndarray = field(kw_only=True)
+    _responses: np.ndarray = field(kw_only=True)  # NaN where there is none
 
     @property
     def _wide(self) -> bool:
@@ -96,18 +97,37 @@ class InformationOfOutcomes(Information):
     @functools.cached_property
     @in_float64
     def _dense(self) -> Dense:
-        size = require_dense(self._point)
+        require_dense(self._point)
         weight = or_ones(self._frequency, len(self._responses))
-        nodes = Nodes(self._x, {LABEL: self._responses[:, None]}, weight / weight.sum())
-        squares = np.zeros((size, size))
-        for block in scores(self._point, nodes, np.sqrt(nodes.weight)[:, None]):
-            squares += block.T @ block
+        rows = np.flatnonzero(~np.isnan(self._responses))
+        nodes = Nodes(self._x[rows], {LABEL: self._responses[rows, None]}, weight[rows] / weight[rows].sum())
+        point = self._point.given_x
+        squares = _squares(point, nodes, response_directions(point.path.program, nodes.weight))
         if not np.isfinite(squares).all():
             raise ValueError("The score of some response is not finite. Check that y lies where its site allows.")
-        curvature = _curvature(self._point, nodes)
+        marginal = np.zeros_like(squares)
+        if point.path.program.generative:
+            every = Nodes(self._x, {}, weight / weight.sum())
+            states = softmax(log_joint(self._point, every), axis=1)
+            marginal = _squares(self._point, every, np.sqrt(every.weight)[:, None] * states)
+        curvature = _curvature(point, nodes)
         # Squared scores have the same mean and more noise, but they also hold at a corner or along a symmetry.
-        smooth = (curvature.diagonal() > squares.diagonal() / 4).all() and inverse_root(curvature)[1] > 1e-3
-        return Dense(self._point, "observed", [np.array([np.zeros_like(squares), curvature if smooth else squares])])
+        smooth = (curvature.diagonal() >= squares.diagonal() / 4).all() and inverse_root(marginal + curvature)[1] > 1e-3
+        return Dense(
+            self._point, "observed", [np.array([marginal, _non_negative(curvature, marginal) if smooth else squares])]
+        )
+
+
+def _squares(point: Point, nodes: Nodes, directions: np.ndarray) -> np.ndarray:
+    return sum((block.T @ block for block in scores(point, nodes, directions)), np.zeros((len(point.u),) * 2))
+
+
+def _non_negative(curvature: np.ndarray, marginal: np.ndarray) -> np.ndarray:
+    """Along what only x informs, the curvature of y given x is noise around zero."""
+    basis = whitener(marginal + curvature)
+    values, vectors = np.linalg.eigh(basis.T @ curvature @ basis)
+    root = (marginal + curvature) @ basis @ vectors * np.sqrt(np.maximum(values, 0))
+    return root @ root.T
 
 
 def _curvature(point: Point, nodes: Nodes) -> np.ndarray:
@@ -122,6 +142,6 @@ def _curvature(point: Point, nodes: Nodes) -> np.ndarray:
 @jit
 def _hessian(prior: Prior, path: General, u: Array, x: Values, responses: Array, weight: Array) -> Array:
     def log_likelihood(u: Array) -> Array:
-        return weight @ path.log_joint(path.coefficients(prior.constrain(u)), x, {LABEL: responses})[:, 0]
+        return weight @ path.log_joint(path.coefficients(prior.constrain(u)), x, {LABEL: responses}).mean(1)
 
     return columns_of(jax.linearize(jax.grad(log_likelihood), u)[1], len(u))

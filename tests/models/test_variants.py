@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[2]
 FILES = sorted((ROOT / "models").glob("*.py"))
 # These run through every verb in tests of their own.
 OWN_DATA = {"annotators", "positive_unlabeled", "random_effects", "semi_supervised_vae", "zero_inflated"}
+OWN_DATA |= {"calibration", "mixture_of_regressions", "weibull_survival"}
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)

@@ -47,9 +47,9 @@ def start(
     prior, pool, y, program = objective.prior, objective.pool, objective.y, objective.prior.program
     if program.hidden:
         return hidden_start(objective, rng)
-    params, rough = _centre(objective, rng), rough or fit_to
+    params, rough = centre_of(objective, rng), rough or fit_to
     if not program.generative:
-        return _jittered(prior, params, rng) if resample and not program.trees.seeded else params
+        return jittered(prior, params, rng) if resample and not program.trees.seeded else params
     if pool.frequency is not None and (cases := repeats_of(pool.x, pool.frequency)) is not None:
         # The random draws below are then those of the repeated rows, and so is the optimum that they lead to.
         weight = (objective.weight / pool.frequency)[cases]
@@ -67,7 +67,7 @@ def start(
         guess[~labeled], weight[~labeled] = rng.choice(never, np.sum(~labeled)), objective.weight[~labeled]
     if _components(program) == 1:
         fitted = rough(objective_of(prior, pool, replace(labels, codes=guess), weight), params)
-        return _off_the_centre(prior, fitted, rng) if program.inner else fitted
+        return off_the_centre(prior, fitted, rng) if program.inner else fitted
 
     rows = np.flatnonzero(labeled)
     rows = np.r_[rows, rng.permutation(np.flatnonzero(~labeled & (objective.weight > 0)))[:MAX_CLUSTERED]]
@@ -95,34 +95,35 @@ def seeded(prior: Prior, pool: Pool, rng: np.random.Generator) -> Params:
     rows = np.asarray(as_dense(representative(pool.x, pool.frequency, SEEDING_ROWS)), float)
     own = jax.device_get(initial_values(prior.program, rows, rng.integers(2**31)))
     sd = jax.device_get(spread(prior, params | own))
-    return _jittered(prior, params, rng, [name for name in params if not np.isnan(sd[name]).all()]) | own
+    return jittered(prior, params, rng, [name for name in params if not np.isnan(sd[name]).all()]) | own
 
 
-def _centre(objective: Objective, rng: np.random.Generator) -> Params:
+def centre_of(objective: Objective, rng: np.random.Generator) -> Params:
     """The prior's centre, moved off any symmetry that a gradient could never leave."""
     prior, program = objective.prior, objective.prior.program
     params = jax.device_get(centre(prior))
     if program.trees.seeded:
         return seeded(prior, objective.pool, rng)
-    if objective.path.name == "exponential" or program.n_states > program.n_classes or program.inner:
-        return _jittered(prior, params, rng)
+    components = program.n_states > program.n_classes and not program.regression  # which parts its own later
+    if objective.path.name == "exponential" or components or program.inner:
+        return jittered(prior, params, rng)
     u, scale = jax.device_get(coordinates(prior, params))
     for _ in range(2):  # equal class counts give an intercept no gradient either, but only until the rest moves
         gradient = objective(u)[1]
         if not (stuck := [name for name, g in prior.split(gradient).items() if g.size > 1 and not g.any()]):
             return params
         u = u + 1e-3 * scale * np.sign(gradient)
-    return _jittered(prior, params, rng, stuck)
+    return jittered(prior, params, rng, stuck)
 
 
-def _off_the_centre(prior: Prior, params: Params, rng: np.random.Generator) -> Params:
+def off_the_centre(prior: Prior, params: Params, rng: np.random.Generator) -> Params:
     """A few labels may leave a factor's loadings at zero, where no number of rows gives them a gradient."""
     middle, sd = jax.device_get([centre(prior), spread(prior, params)])
     near = [name for name in params if np.all(np.abs(params[name] - middle[name]) < 1e-3 * np.fmin(sd[name], 1.0))]
-    return _jittered(prior, params, rng, near)
+    return jittered(prior, params, rng, near)
 
 
-def _jittered(prior: Prior, params: Params, rng: np.random.Generator, names: list[str] | None = None) -> Params:
+def jittered(prior: Prior, params: Params, rng: np.random.Generator, names: list[str] | None = None) -> Params:
     sd = jax.device_get(spread(prior, params))
     moved = dict(params)
     for name in prior.sites_in(constraints.real):
