@@ -10,6 +10,7 @@ import optax
 from numpy.typing import ArrayLike
 
 from ssl_prob.api.fit_blend import fit_blend
+from ssl_prob.api.fit_guesses import fit_guesses, guess_columns
 from ssl_prob.api.fit_numbers import fit_numbers
 from ssl_prob.api.fit_options import Options, described
 from ssl_prob.api.fit_program import fit_program
@@ -56,12 +57,13 @@ def fit(
     encoder: EncoderName | None = None,
     members: Sequence[Model] | Mapping[str, Model] = (),
     numeric: bool = False,
+    guesses: Any = None,
 ) -> Any:
     """Maximise log p(α) + Σ labeled log p(x, y | α) + λ Σ unlabeled log p(x | α).
 
     Args:
         model: a NumPyro program `model(x, y=None)`, or "auto", which takes only `sample_weight`, `members`,
-            `encoder`, `classes`, `missing_label` and `seed`.
+            `encoder`, `classes`, `missing_label`, `numeric`, `guesses` and `seed`.
         X: an array, a sparse matrix, a data frame, a list of documents, or a dict of those. An argument of the
             program that has no default takes the column or entry of its name.
         y: one entry a row; None, NaN, `pd.NA`, "" and `missing_label` mean unlabeled, and `sp.OneOf` is a label
@@ -91,6 +93,8 @@ def fit(
             Hugging Face hub, a folder, or a function from a list of items to an array.
         members: your own programs for "auto" to weigh beside its own, as a list or by name.
         numeric: y holds numbers, and not classes. "auto" must be told; a program says it by its site y.
+        guesses: the names of columns of X that hold guesses of the label, such as a language model's, a rule's or a
+            crowd worker's. A blank is no answer. The fit learns how each errs, and needs no true label.
 
     Example:
         >>> import ssl_prob as sp
@@ -125,6 +129,8 @@ def fit(
         members=members,
         numeric=bool(numeric),
     )
+    if columns := guess_columns(guesses, shared.value):
+        return fit_guesses(model, shared, y, options, columns, _fit)
     if not is_tags(y):
         return _fit(model, shared, y, options)
 
@@ -151,7 +157,7 @@ def _fit(model: Model | str, X: Reusable[Rows], y: Targets, options: Options) ->
 
 def _refuse_beside_auto(options: Options) -> None:
     for name, default in inspect.unwrap(fit).__kwdefaults__.items():
-        given = getattr(options, name)
+        given = getattr(options, name, default)
         chosen = given.item() if isinstance(given, np.generic) else given
         if name in _TAKEN_BY_AUTO or (name == "integrate" and not np.size(chosen)):
             continue

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ssl_prob import models
-from ssl_prob.api import fit_blend, fit_numbers
+from ssl_prob.api import fit_blend, fit_guesses, fit_numbers
 from ssl_prob.ensemble.fitted import AutoFit
 from ssl_prob.ensemble.new_texts import Abstention, Novelty
 from ssl_prob.ensemble.solvers.forest import Forest
@@ -45,6 +45,7 @@ from ssl_prob.storage import archive
 
 RECORDS: tuple[Any, ...] = (
     *fit_blend.RECORDS,
+    *fit_guesses.RECORDS,
     *fit_numbers.RECORDS,
     *(AutoFit, Calibration, Column, Features, Settings, View),
     *(Argument, Entry, NamedFeatures),
