@@ -1,6 +1,6 @@
 """`sp.estimate`."""
 
-from functools import partial
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from ssl_prob.api.estimate_tables import Answer, asked_for, table_of
 from ssl_prob.api.fit import fit
+from ssl_prob.api.fit_guesses import guess_columns
 from ssl_prob.api.numeric import is_regression
 from ssl_prob.arguments import whole
 from ssl_prob.ensemble.tags import for_each
@@ -30,6 +31,7 @@ from ssl_prob.labels.types import BINARY, NumberType, type_of
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.runtime.reuse import Reusable, reusable
+from ssl_prob.sources.fitted import has_others
 
 
 class Case(NamedTuple):
@@ -59,6 +61,7 @@ def estimate(
     encoder: EncoderName | None = None,
     seed: int = 0,
     numeric: bool = False,
+    guesses: Any = None,
 ) -> pd.DataFrame:
     """What labeling every row would give, from a sample of labels and a model's predictions for the rest.
 
@@ -66,7 +69,7 @@ def estimate(
     narrow a range. The ranges hold when the model is wrong. Labels that plainly are no such sample are refused.
 
     Args:
-        X, y, classes, missing_label, encoder, numeric: as in `sp.fit`.
+        X, y, classes, missing_label, encoder, numeric, guesses: as in `sp.fit`.
         of: None for the rows of each class or tag, or the mean of a numeric label; or a NumPyro program, for its
             parameters and deterministic sites. It takes the columns that it names, while `model` sees all of X.
         groups: a column's name, or a value for each row. Dates are grouped by month.
@@ -96,9 +99,14 @@ def estimate(
     seed = whole("seed", seed)
     asked = asked_for(of, None if groups is None else read_groups(X, groups), versus, level, is_tags(y))
     chances = None if chance is None else _checked_chances(chance, n_rows)
-    options = {"seed": seed, "encoder": None if encoder is None else pretrained(encoder)}
+    options: dict[str, Any] = {"seed": seed, "encoder": None if encoder is None else pretrained(encoder)}
+    columns = guess_columns(guesses, X)
+    if columns and predictions is not None:
+        raise ValueError("guesses are for `model` to predict from, so they are of no use beside predictions. Give one.")
+    if columns:
+        options["guesses"] = columns
+        X = columns.others(X) if has_others(X, columns) else np.zeros((n_rows, 1))
     case = Case(shared, model, options, chances, asked.groups)
-    answer = partial(class_answer, case)
     if type_of(y, numeric or _is_numeric(case, of, classes, predictions)).numeric:
         check_pairing(X, y)
         NumberType().extended((), () if classes is None else classes)
@@ -108,7 +116,7 @@ def estimate(
         check_pairing(X, y)
         names, labels = read_likelihoods(y, n_rows, classes=classes, missing_label=missing_label)
         given = _checked_predictions(predictions, n_rows, names, exclusive=True)
-        return table_of(asked, [answer(y, names, labels, missing_label, given)], "class", X, seed)
+        return table_of(asked, [class_answer(case, y, names, labels, missing_label, given)], "class", X, seed)
     tags = read_tags(y, n_rows, names=classes, missing_label=missing_label)
     if classes is None:
         refuse_placeholder_tags(y, tags)
@@ -118,7 +126,9 @@ def estimate(
         column = tags.matrix[:, k]
         labels = read_likelihoods(column, n_rows, classes=BINARY)[1]
         own = None if given is None else np.c_[1 - given[:, k], given[:, k]]
-        return Answer(answer(column, np.array(BINARY), labels, None, own).known, [tag], slice(1, 2))
+        asking = {"guesses": replace(columns, tag=tag, tags=tuple(tags.names.tolist()))} if columns else {}
+        found = class_answer(case._replace(options=options | asking), column, np.array(BINARY), labels, None, own)
+        return Answer(found.known, [tag], slice(1, 2))
 
     by_tag = for_each({tag: k for k, tag in enumerate(tags.names.tolist())}, of_tag)
     return table_of(asked, list(by_tag.values()), "tag", X, seed)
@@ -126,6 +136,8 @@ def estimate(
 
 def _is_numeric(case: Case, of: Model | None, classes: Any, predictions: Any) -> bool:
     """A program says it by its site y. A regression `of` may also be about classes that `model` predicts."""
+    if "guesses" in case.options:
+        return False
     if not isinstance(case.model, str):
         return is_regression(case.model, case.X, case.options["encoder"])
     return of is not None and classes is None and np.ndim(predictions) < 2 and is_regression(of, case.X)

@@ -15,10 +15,11 @@ from ssl_prob.estimation import means
 from ssl_prob.estimation.draws import Range
 from ssl_prob.estimation.equation import Responses, Solution, solution_of
 from ssl_prob.estimation.means import KnownNumbers
+from ssl_prob.estimation.people import Fallibility, allowing
 from ssl_prob.estimation.totals import (
     Known,
     Totals,
-    class_totals,
+    all_totals,
     difference,
     group_totals,
     labels_for,
@@ -50,6 +51,7 @@ class Answer(NamedTuple):
     known: Known | KnownNumbers
     classes: Sequence[Name] = ("mean",)  # those that have a line
     shown: slice = slice(1)  # and where they are among the question's
+    fallibility: Fallibility | None = None  # of the people who gave the labels
 
 
 class Figure(NamedTuple):
@@ -101,12 +103,12 @@ def table_of(asked: Asked, answers: Sequence[Answer], noun: str, X: Rows, seed: 
 
 def _figures(asked: Asked, answer: Answer) -> Iterator[Lines]:
     """Each class's rows, or the label's mean."""
-    known, classes, shown = answer
+    known, classes, shown, fallibility = answer
     groups = None if asked.groups is None else asked.groups.rows()
     if isinstance(known, KnownNumbers):
         by_group = _means(known, groups, asked.tail)
     else:
-        by_group = _counts(known, groups, asked.tail)
+        by_group = _counts(known, groups, fallibility, asked.tail)
     n_rows = sum(each.totals.n_rows for each in by_group)
 
     def lines(group: int | None, values: Range, width: np.ndarray, plain: Sequence[Figure]) -> Lines:
@@ -124,17 +126,17 @@ def _figures(asked: Asked, answer: Answer) -> Iterator[Lines]:
             yield lines(group, found, found.high - found.low, [figure, other])
 
 
-def _counts(known: Known, groups: list[np.ndarray] | None, tail: float) -> list[Figure]:
+def _counts(
+    known: Known, groups: list[np.ndarray] | None, fallibility: Fallibility | None, tail: float
+) -> list[Figure]:
     n_rows = len(known.p)
 
     def plain_width(totals: Totals, n: np.ndarray) -> np.ndarray:
         size = totals.n_rows
         return random_width(totals.counts.estimate / size, n * size / n_rows, size, tail) / size
 
-    if groups is None:
-        found = [Totals(class_totals(*known, tail), np.zeros(0), n_rows)]
-    else:
-        found = group_totals(known, groups, tail)
+    as_given = [all_totals(known, tail)] if groups is None else group_totals(known, groups, tail)
+    found = allowing(as_given, known, groups, fallibility, tail)
     return [Figure(totals, 1, partial(plain_width, totals)) for totals in found]
 
 

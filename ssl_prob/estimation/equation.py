@@ -98,7 +98,7 @@ def solution_of(pool: Pool, known: Known, responses: Responses | None, tail: flo
     """With no label that stands for any row, the estimate is the predictions' and every range is all of the line."""
     equation = Equation(prior_of(pool.path.program, pool.x), pool.weighted, responses)
     equation.prior.require_parameters()
-    weights = np.ones(len(pool)) if known.sample is None else known.sample.row_weights()[0]
+    weights = known.weights
     expected = known.expected
     u = _start(equation, known, weights, seed)
     known = known._replace(p=_tapered(equation, known, u))

@@ -22,6 +22,11 @@ class Known(NamedTuple):
         return Known(self.sample and self.sample.within(rows), self.likelihood[rows], self.p[rows])
 
     @property
+    def weights(self) -> np.ndarray:
+        """The rows that each row stands for."""
+        return np.ones(len(self.p)) if self.sample is None else self.sample.row_weights()[0]
+
+    @property
     def expected(self) -> np.ndarray:
         """p(class | x, label)."""
         expected = self.likelihood * (self.p + 1e-12)
@@ -52,9 +57,12 @@ def class_totals(sample: Sample | None, likelihood: np.ndarray, p: np.ndarray, t
     A drawn or closed row whose class is not sure may be of any that its label allows, so each end of the range takes
     the worst case for it.
     """
-    known = Known(sample, likelihood, p)
-    mean = _summed(p) / len(p)
-    return _totals(known, mean + _slope(known, mean) * (p - mean), tail).counts
+    return all_totals(Known(sample, likelihood, p), tail).counts
+
+
+def all_totals(known: Known, tail: float = TAIL) -> Totals:
+    mean = _summed(known.p) / len(known.p)
+    return _totals(known, mean + _slope(known, mean) * (known.p - mean), tail)
 
 
 def group_totals(known: Known, groups: list[np.ndarray], tail: float = TAIL) -> list[Totals]:

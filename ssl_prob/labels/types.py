@@ -184,6 +184,8 @@ class TagType:
 
     def first_labels(self, X: Rows, y: Targets, classes: Any) -> Read:
         check_indexes(X, y=y)
+        if not is_tags(y):  # only guesses have shown that there are tags
+            y = [None] * count_rows(X)
         names, matrix = _tags_of(y, count_rows(X), classes)
         if not names:  # [] says that a row has no tag, whichever may come
             return Read([], [{} if is_list(entry) or isinstance(entry, Set) else None for entry in y])

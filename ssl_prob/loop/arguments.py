@@ -1,5 +1,6 @@
 """The arguments of a `Loop` and its methods as events, checked before anything changes."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
@@ -7,14 +8,29 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ssl_prob.api.fit_guesses import ENOUGH_LABELS, MOST_CLASSES
+from ssl_prob.api.numeric import is_regression
 from ssl_prob.arguments import fraction, one_of
 from ssl_prob.features.cells import listed, resembles
 from ssl_prob.features.groups import Groups, groups_of, names_a_column, read_groups
 from ssl_prob.features.lists import is_list
-from ssl_prob.features.matrix import Positions, Rows, is_dict, row_mask
+from ssl_prob.features.matrix import Positions, Rows, count_rows, is_dict, row_mask
+from ssl_prob.features.pretrained.model import Pretrained
 from ssl_prob.features.sources import is_table
 from ssl_prob.labels.evidence import Name, likelihoods_of
-from ssl_prob.labels.types import CLASS, ClassType, Label, entries_of, name_of, type_of_answers
+from ssl_prob.labels.reading import Targets, is_known
+from ssl_prob.labels.tags import is_tags
+from ssl_prob.labels.types import (
+    CLASS,
+    ClassType,
+    Label,
+    LabelType,
+    TagType,
+    entries_of,
+    name_of,
+    type_of,
+    type_of_answers,
+)
 from ssl_prob.loop.costs import NO_TAGS
 from ssl_prob.loop.events import (
     FILE,
@@ -31,6 +47,21 @@ from ssl_prob.loop.events import (
 from ssl_prob.loop.goals import FOR_NUMBERS, GOALS
 from ssl_prob.loop.history import History, shuffled
 from ssl_prob.loop.pool import RowIndex
+from ssl_prob.sources.reading import GuessColumns, classes_named, lists_tags, tags_named
+
+
+def kind_of(
+    X: Rows, y: Targets, model: Any, encoder: Pretrained | None, numeric: bool, guesses: GuessColumns | None
+) -> LabelType:
+    """A program says that its label is a number. With no label, guesses that are lists say that it is tags."""
+    if guesses is None:
+        return type_of(y, numeric or is_regression(model, X, encoder))
+    if numeric:
+        raise ValueError(
+            "guesses name classes or tags. A guessed number is simply a column of X, so leave them out."
+        )
+    is_blank = not is_tags(y) and not is_known(y, count_rows(X)).any()
+    return TagType() if is_blank and lists_tags(guesses.columns(X)) else type_of(y)
 
 
 def starting(
@@ -109,6 +140,24 @@ def costing(history: History, frame: Any) -> list[Event]:
     costs = [[names[i], names[j], float(matrix[i, j])] for i, j in np.argwhere(is_error & (matrix != 1))]
     events = history.setting({"error_costs": costs})
     return [ClassesSet(history.type.extended(history.classes, unknown)), *events] if unknown else events
+
+
+def classes_from_guesses(history: History, X: Rows) -> list[Event]:
+    """The classes or tags that the guesses add, while the labels may not have met them all and none were declared."""
+    columns = GuessColumns(tuple(history.options.get("guesses") or ())).columns(X)
+    tally = Counter(name for row in history.labels for name in history.names(row))
+    has_all = len(tally) >= 2 and all(tally[name] >= ENOUGH_LABELS for name in history.classes)
+    if not columns or has_all or history.options.get("ordered") or history.options.get("classes"):
+        return []
+    former = [name for revision in history.revisions for name in revision.classes]
+    known = list(dict.fromkeys([*history.classes, *former]))
+    new = (tags_named if history.type.separator else classes_named)(columns, known)
+    if len(new) > MOST_CLASSES:
+        raise ValueError(
+            f"The guesses name {len(new):,} {history.type.plural}, such as {listed(new[:3])}. Check that these columns "
+            "hold guesses of the label."
+        )
+    return [ClassesSet(history.type.extended(history.classes, new), absent=True)] if new else []
 
 
 def grouping(history: History, X: Rows, ids: Sequence[Id], groups: Any) -> list[Event]:

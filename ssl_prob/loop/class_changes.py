@@ -35,6 +35,15 @@ def changed_label(change: ClassChange, label: Label, classes: Sequence[Name]) ->
     return {CLASS: simplest(merged)} if merged else {}
 
 
+def changed_descriptions(change: ClassChange, pairs: Iterable[Sequence[Name]]) -> list[list[Name]]:
+    """A merged class has those of its parts, and the part that is split off has none."""
+    texts: dict[Name, list[str]] = {}
+    for old, text in pairs:
+        for new in changed_names(change, [old])[:1]:
+            texts.setdefault(new, []).append(text)
+    return [[name, "; ".join(parts)] for name, parts in texts.items()]
+
+
 def described(change: ClassChange) -> str:
     if isinstance(change, Split):
         return f"split {change.new!r} off {change.old!r}"

@@ -11,6 +11,7 @@ from ssl_prob.estimation import accuracy as shares
 from ssl_prob.estimation.acceptance import draws_needed, least_confidence
 from ssl_prob.estimation.accuracy import Accuracy, Weighted
 from ssl_prob.estimation.draws import Range, most_unseen
+from ssl_prob.estimation.people import against_truth, wrong_shares
 from ssl_prob.estimation.stopping import Performance, rarest
 from ssl_prob.inference.calibration import decided
 from ssl_prob.labels.types import CLASS, NumberType
@@ -23,7 +24,7 @@ LOST = 0.1  # of a rare class's rows, which accepted predictions of other classe
 
 def rare_class(own: QuestionState) -> int | None:
     """The class that was named, or else the smallest if it is rare."""
-    if own.named is not None or not own.learned.can_fit:
+    if own.named is not None or not own.learned.has_two_classes:
         return own.named
     return rarest(own.learned.tally, own.learned.tally + own.p[own.learned.codes < 0].sum(0))
 
@@ -36,10 +37,28 @@ def performance(own: QuestionState) -> Performance | None:
     if not (is_measured(own) and own.sample):
         return None
     estimate, low, high = map(float, _bracketed(shares.accuracy, own))
-    labels = _weighted(own)
+    labels = own.weighted
     drawn = own.sample.rows[own.sample.used & own.sample.drawn(own.codes >= 0)]
     accuracy = Accuracy(estimate, (low, high), len(np.unique(labels.case[drawn])))
     return Performance(accuracy, shares.baseline(labels), recall(own).estimate)
+
+
+def measured_accuracy(own: QuestionState) -> Accuracy | None:
+    """With a range that allows for the people's errors."""
+    measured = performance(own)
+    found = measured.accuracy if measured else None
+    if found is None or own.fallibility is None:
+        return found
+    wrong, _ = wrong_shares(own.fallibility, own.known.weights)
+    _, low, high = against_truth(Range(found.estimate, *found.interval), wrong)
+    return found._replace(interval=(float(low), float(high)))
+
+
+def true_shares(own: QuestionState, found: Range) -> Range:
+    """Likewise, of each class's precision or recall."""
+    if own.fallibility is None:
+        return found
+    return against_truth(found, wrong_shares(own.fallibility, own.known.weights)[1])
 
 
 def precision(own: QuestionState) -> Range:
@@ -132,12 +151,7 @@ def _bracketed(figure: Callable[[Weighted, np.ndarray], Range], own: QuestionSta
     held_out = own.said
     drawn = own.pool.index.with_copies(own.pool.index.mask(draw.row for draw in own.design.draws))
     fitted = np.where(drawn, held_out, decided(own.calibration, own.calibration(own.learned.fitted_p)))
-    labels = _weighted(own)
+    labels = own.weighted
     one = figure(labels, held_out)
     other = figure(labels, fitted)
     return Range(one.estimate, np.minimum(one.low, other.low), np.maximum(one.high, other.high))
-
-
-def _weighted(own: QuestionState) -> Weighted:
-    assert own.sample is not None
-    return Weighted(own.codes, *own.sample.row_weights(), own.learned.case[own.source])

@@ -10,7 +10,7 @@ import numpy as np
 from ssl_prob.features.cells import fold
 from ssl_prob.labels.evidence import Name, OneOf, likelihoods_of
 from ssl_prob.labels.types import CLASS, EITHER, Label, LabelType, label_type
-from ssl_prob.loop.class_changes import ClassChange, changed_label, changed_names
+from ssl_prob.loop.class_changes import ClassChange, changed_descriptions, changed_label, changed_names
 from ssl_prob.loop.costs import changed_costs
 from ssl_prob.loop.events import (
     FILE,
@@ -82,6 +82,11 @@ class History:
     @property
     def type(self) -> LabelType:
         return label_type(self.options.get("tags", ""), self.options.get("numeric"))
+
+    @property
+    def descriptions(self) -> dict[Name, str]:
+        """Of the classes or tags that have one."""
+        return {name: text for name, text in self.options.get("descriptions", ()) if name in self.classes}
 
     @property
     def needed(self) -> tuple[Name, ...]:
@@ -333,6 +338,8 @@ def _revise(history: History, change: ClassChange) -> None:
     if "classes" in history.options:  # those that a command was told of
         split = [change.old] if isinstance(change, Split) else []
         history.options["classes"] = list(changed_names(change, [*history.options["classes"], *split]))
+    if "descriptions" in history.options:
+        history.options["descriptions"] = changed_descriptions(change, history.options["descriptions"])
     if history.options.get("error_costs"):
         history.options["error_costs"] = changed_costs(change, history.options["error_costs"], before)
     old_labels = dict(history.labels)

@@ -1,7 +1,7 @@
 """What tells the rows of X apart: a digest of each, and which are exact copies of another."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,8 @@ from ssl_prob.features.columns import is_prose
 from ssl_prob.features.matrix import Rows, count_rows, is_dict, take_rows
 from ssl_prob.features.pretrained.items import are_images, content_key, is_blank, is_image
 from ssl_prob.features.sources import is_table, parts_of
+from ssl_prob.sources.fitted import has_others
+from ssl_prob.sources.reading import GuessColumns
 
 BLOCK = 2**22  # cells that are hashed at a time
 SAMPLE = 2000  # rows, from which it is judged whether equal rows can be chance
@@ -61,6 +63,17 @@ def originals(X: Rows, digest: np.ndarray) -> np.ndarray:
     empty = np.zeros(len(first), bool)
     empty[repeated] = _are_empty(take_rows(X, first[repeated]))
     return np.where(empty[which], own, first[which])
+
+
+def originals_beside(X: Rows, digest: np.ndarray, guesses: Sequence[str]) -> np.ndarray:
+    """Equal guesses make no two rows one case, and different ones do not part two copies of a text."""
+    if not guesses:
+        return originals(X, digest)
+    columns = GuessColumns(tuple(guesses))
+    if not has_others(X, columns):
+        return np.arange(len(digest))
+    others = columns.others(X)
+    return originals(others, digests(others))
 
 
 def image_key(item: Any) -> str:

@@ -1,12 +1,13 @@
 """What a model learns from the labels of one question. It does not depend on how they came."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ssl_prob.api.fit import fit as fit_model
+from ssl_prob.api.fit_blend import starts_from_names
 from ssl_prob.api.fit_program import takes_partial_labels
 from ssl_prob.api.grades import require_known_order
 from ssl_prob.estimation.numbers import NumberTrial, number_trial_of, room, with_a_mean
@@ -22,6 +23,8 @@ from ssl_prob.loop.shift import Shift
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.runtime.reuse import Reusable
+from ssl_prob.sources.fitted import has_others, others_of
+from ssl_prob.sources.reading import GuessColumns
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +38,7 @@ class Data:
     encoder: Pretrained | None = None
     spelling: dict[Name, Name] = field(default_factory=dict)  # of the classes in fits, where it differs
     groups: Groups | None = None  # whose counts the job is about
+    guesses: tuple[str, ...] = ()  # the columns of X that guess the label
     shifts: dict[bytes, Shift] = field(default_factory=dict, repr=False)  # by which rows are new
 
     @cached_property
@@ -43,12 +47,28 @@ class Data:
         return Reusable(self.X)
 
     @cached_property
+    def described(self) -> Reusable[Rows]:
+        """X without the guesses."""
+        if not self.guesses:
+            return self.shared
+        columns = GuessColumns(self.guesses)
+        return others_of(self.shared, columns, has_others(self.X, columns))
+
+    @cached_property
     def search_features(self) -> Matrix:
-        return search_features_of(self.shared, self.encoder, self.seed)
+        return search_features_of(self.described, self.encoder, self.seed)
 
     @cached_property
     def neighbour_features(self) -> Matrix:
-        return neighbour_features_of(self.shared, self.encoder, self.seed)
+        return neighbour_features_of(self.described, self.encoder, self.seed)
+
+
+class Hints(NamedTuple):
+    """What is known of a question's classes beside the labels."""
+
+    ordered: bool  # the user has put them in order
+    descriptions: dict[Name, str]
+    guesses: GuessColumns | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +76,7 @@ class Learned:
     data: Data
     values: dict[int, Any]  # by position: a class or a `OneOf`
     classes: tuple[Name, ...]
-    ordered: bool  # the user has put the classes in order
+    hints: Hints
 
     @cached_property
     def y(self) -> np.ndarray:
@@ -88,8 +108,17 @@ class Learned:
         return np.bincount(self.codes[self.labeled], minlength=len(self.classes))
 
     @property
-    def can_fit(self) -> bool:
+    def has_two_classes(self) -> bool:
         return bool(np.count_nonzero(self.tally) >= 2)
+
+    @cached_property
+    def can_fit(self) -> bool:
+        """Guesses need no label, and nor do names that an encoder reads."""
+        data = self.data
+        if self.has_two_classes or len(self.classes) < 2:
+            return self.has_two_classes
+        named = partial(starts_from_names, data.model, data.shared, data.encoder, list(self.classes))
+        return self.hints.guesses is not None or named(self.hints.descriptions)
 
     @cached_property
     def targets(self) -> np.ndarray:
@@ -97,20 +126,21 @@ class Learned:
         data = self.data
         targets = np.full(len(self.y), None, object)
         targets[list(self.values)] = [_spelled(value, data.spelling) for value in self.values.values()]
-        partial = [row for row, value in self.values.items() if isinstance(value, OneOf)]
-        if partial and not takes_partial_labels(data.model, data.shared, len(self.classes), data.encoder):
-            targets[partial] = None
+        vague = [row for row, value in self.values.items() if isinstance(value, OneOf)]
+        if vague and not takes_partial_labels(data.model, data.described, len(self.classes), data.encoder):
+            targets[vague] = None
         return targets
 
     @cached_property
     def fit(self) -> Any:
         data = self.data
-        classes = [data.spelling.get(name, name) for name in self.classes]
-        fit = fit_model(data.model, data.shared, self.targets, classes=classes, seed=data.seed, encoder=data.encoder)
+        classes = {data.spelling.get(name, name): self.hints.descriptions.get(name) for name in self.classes}
+        options: dict[str, Any] = {"seed": data.seed, "encoder": data.encoder, "guesses": self.hints.guesses}
+        fit = fit_model(data.model, data.shared, self.targets, classes=classes, **options)
         if fit.classes is None:
             raise ValueError("This program is a regression, but the labels are classes. Start a job of numbers.")
-        if not self.ordered:
-            require_known_order(fit, data.X, None)
+        if not self.hints.ordered:
+            require_known_order(fit, data.described.value, None)
         return fit
 
     @cached_property

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from ssl_prob.api.estimate_tables import Answer, asked_for, table_of
-from ssl_prob.api.numeric import is_regression
+from ssl_prob.api.fit_guesses import guess_columns
+from ssl_prob.api.fit_options import described
 from ssl_prob.arguments import fraction, one_of, whole
 from ssl_prob.display import Displayed, Table
 from ssl_prob.features.groups import read_groups
@@ -17,13 +18,14 @@ from ssl_prob.features.matrix import Positions, Rows, count_rows, row_mask
 from ssl_prob.features.pretrained.model import EncoderName, Pretrained, pretrained
 from ssl_prob.labels.evidence import Name
 from ssl_prob.labels.reading import Targets, stated_order
-from ssl_prob.labels.types import name_of, options_of, type_of
+from ssl_prob.labels.types import name_of, options_of
 from ssl_prob.loop import arguments, figures, records, revising
 from ssl_prob.loop.asking import Batch, ask
 from ssl_prob.loop.events import ClassesSet, Id, RowsChanged, Skipped
 from ssl_prob.loop.history import History
-from ssl_prob.loop.identity import digests, originals
+from ssl_prob.loop.identity import digests, originals_beside
 from ssl_prob.loop.learned import Data
+from ssl_prob.loop.people import second_opinions
 from ssl_prob.loop.pool import RowIndex
 from ssl_prob.loop.questions import QuestionState
 from ssl_prob.loop.state import state_of
@@ -51,7 +53,8 @@ class Loop(Displayed):
         positive: with the other two goals, the class that matters most.
         random_rows: the first labels that are a plain random sample. The others are taken to be hand-picked.
         encoder: a pretrained model or a function for the texts or images of X, as in `sp.fit`.
-        classes: the classes or tags in order, including any that has no label yet.
+        classes: the classes or tags in order, including any that has no label yet. A dict describes each, and
+            with a text encoder the names and descriptions start the model before any label.
         ids: a name for each row, so that a saved loop can follow rows that are added, removed or reordered.
         assumed: `random_rows` are only presumed to be random. The figures use them, but the stop does not.
         error_costs: what each error costs, true class by predicted class. Any other costs 1. The costs decide the
@@ -59,6 +62,7 @@ class Loop(Displayed):
         groups: for "count" and "estimate", a column's name or a value for each row. The draws then aim at the groups
             whose ranges are widest, and the stop waits for them all. Dates are grouped by month.
         numeric: the labels are numbers. A program says that by its site y.
+        guesses: the columns of X that guess the label, as in `sp.fit`. Never show them beside a row that is asked for.
 
     Example:
         >>> import numpy as np
@@ -95,16 +99,21 @@ class Loop(Displayed):
         error_costs: pd.DataFrame | None = None,
         groups: Any = None,
         numeric: bool = False,
+        guesses: Any = None,
     ) -> None:
         n_rows = count_rows(X)
         if not n_rows:
             raise ValueError("X has no rows, so there is nothing to label.")
         encoder = None if encoder is None else pretrained(encoder)
-        kind = type_of(y, numeric or is_regression(model, X, encoder))
+        columns = guess_columns(guesses, X)
+        kind = arguments.kind_of(X, y, model, encoder, numeric, columns)
+        classes, descriptions = described(classes)
         names, labels = kind.first_labels(X, y, classes)
         ids = range(n_rows) if ids is None else arguments.checked_ids(ids, n_rows)
         options = {
             **options_of(kind),
+            "descriptions": [[name_of(name), text] for name, text in descriptions.items()] or None,
+            "guesses": columns and list(columns.names),
             "seed": whole("seed", seed),
             "assumed": bool(assumed),
             "ordered": classes is not None or stated_order(y) is not None,
@@ -112,6 +121,7 @@ class Loop(Displayed):
         history = History()
         history = history.after([*history.setting(options), ClassesSet(names)])
         history = history.after(arguments.starting(ids, labels, random_rows, seed))
+        history = history.after(arguments.classes_from_guesses(history, X))
         history = history.after(arguments.costing(history, error_costs))
         history = history.after(arguments.aiming(history, goal, positive, recall))
         if groups is not None and goal not in ("count", "estimate"):
@@ -126,16 +136,20 @@ class Loop(Displayed):
     ) -> None:
         if not (isinstance(model, str) and model == "auto"):
             require_program(model)
-        index = RowIndex(ids, originals(X, digest))
+        guesses = tuple(history.options.get("guesses", ()))
+        guess_columns(guesses, X)
+        index = RowIndex(ids, originals_beside(X, digest, guesses))
         groups = arguments.groups_in(history, X, ids)
-        self._state = state_of(history, Data(X, index, model, history.options["seed"], encoder, groups=groups))
+        data = Data(X, index, model, history.options["seed"], encoder, groups=groups, guesses=guesses)
+        self._state = state_of(history, data)
         self._digests = digest
 
     @property
     def fit(self) -> Any:
-        """The fit to the labels so far, with its class shares corrected; None until two classes have labels.
+        """The fit to the labels so far, with its class shares corrected.
 
-        With tags, it is None until some tag is known to be on one row and not on another.
+        Without guesses or names to go by, it is None until two classes have labels, or until some tag is known to be
+        on one row and not on another.
         """
         return self._state.fit
 
@@ -180,6 +194,15 @@ class Loop(Displayed):
         """
         state = self._state
         self._state = state.after(arguments.telling(state.history, state.data.index, rows, labels, by))
+
+    def ask_again(self, share: float = 0.2, *, by: str | None = None) -> np.ndarray:
+        """The positions of the labeled rows that a second person should answer, without seeing the first answer.
+
+        They are a random `share` of the labeled rows, less those that have two answers or that `by` has answered. Once
+        20 rows have two, `status().people` shows each person's accuracy, and the ranges allow for their errors.
+        """
+        rows = self._state.data.index.at(second_opinions(self._state.history, fraction("share", share), by or ""))
+        return rows[rows >= 0]
 
     def skip(self, rows: Any) -> None:
         """Leave these rows unlabeled. If they were drawn, the ranges widen to allow for any label.
@@ -270,10 +293,10 @@ class Loop(Displayed):
 
         def answer(own: QuestionState) -> Answer:
             shown = own.question.shown
-            return Answer(own.known, own.question.names[shown], shown)
+            return Answer(own.known, own.question.names[shown], shown, own.fallibility)
 
         answers = [Answer(state.number.known)] if state.numbers else state.each(answer)
-        return table_of(asked, answers, kind.noun, data.X, data.seed)
+        return table_of(asked, answers, kind.noun, data.described.value, data.seed)
 
     def value(self) -> Any:
         """`sp.value` of the fit, with the accuracy of `status`; None without a fit."""

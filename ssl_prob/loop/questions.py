@@ -2,22 +2,28 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 from scipy.stats import hypergeom
 
 from ssl_prob.estimation import means
+from ssl_prob.estimation.accuracy import Weighted, accuracy
 from ssl_prob.estimation.draws import Range, Sample
 from ssl_prob.estimation.means import KnownNumbers
 from ssl_prob.estimation.numbers import Error, error_of
-from ssl_prob.estimation.totals import Known, Totals, class_totals, group_totals, known_of
+from ssl_prob.estimation.people import Fallibility, against_truth, allowing, wrong_shares
+from ssl_prob.estimation.totals import Known, Totals, all_totals, group_totals, known_of
 from ssl_prob.inference.calibration import Calibration, calibration_of, decided
 from ssl_prob.inference.protocol import Fitted
 from ssl_prob.labels.types import CLASS, Question
 from ssl_prob.loop.costs import cost_matrix
 from ssl_prob.loop.learned import Learned, LearnedNumbers
+from ssl_prob.loop.people import Shared, fallibility, shared_answers
 from ssl_prob.loop.pool import Pool
 from ssl_prob.loop.sample import Design, n_labeled, sample_of
+from ssl_prob.sources.accuracy import source_table
+from ssl_prob.sources.fitted import GuessFit
 
 FEW_NEW = 0.02  # of all rows: more new ones than that must be drawn from before a fit has figures
 OVERLOOKED = 0.05  # the chance below which it is no accident that no earlier draw had a class
@@ -111,12 +117,31 @@ class QuestionState(Sampled):
     @cached_property
     def fit(self) -> Fitted:
         """Until two classes have labels, nothing tells the rows apart, and all get the labels' shares."""
+        fit = self.learned.fit
         if not self.learned.can_fit:
-            return replace(self.learned.fit, calibration=Calibration(0.0, np.log(self.learned.tally + 0.5)))
+            return replace(fit, calibration=Calibration(0.0, np.log(self.learned.tally + 0.5)))
         # Unequal costs make the size of a probability matter, and not only which is largest.
         if self.costs is not None or self.picked[self.learned.labeled].any():
-            return replace(self.learned.fit, calibration=self.calibration)
-        return self.learned.fit
+            fit = replace(fit, calibration=self.calibration)
+        return self._verified(fit) if self.learned.hints.guesses else fit
+
+    def _verified(self, fit: GuessFit) -> GuessFit:
+        """With the sources measured on the drawn rows. Chosen ones are those on which the sources fail."""
+        measured = self.weighted if self.sample and self.is_tried else None
+        codes = self.learned.encoded[-1].value
+        table = source_table(fit.guesses, codes, measured, fit.label_model, np.mean(codes >= 0, axis=0))
+        if self.fallibility:
+            wrong, _ = wrong_shares(self.fallibility, self.known.weights)
+            _, table["low"], table["high"] = against_truth(Range(None, table["low"], table["high"]), wrong)
+        checked = None if measured is None else (*map(float, accuracy(measured, self.said)), self.n_drawn)
+        return replace(
+            fit, figures=table.to_numpy(), checked=cast(Any, checked), picked=bool(fit.n_labeled) and not checked
+        )
+
+    @cached_property
+    def weighted(self) -> Weighted:
+        assert self.sample is not None
+        return Weighted(self.codes, *self.sample.row_weights(), self.learned.case[self.source])
 
     @cached_property
     def p(self) -> np.ndarray:
@@ -164,14 +189,42 @@ class QuestionState(Sampled):
         return known_of(self.sample, likelihood, self.p, self.pool.unlabeled)
 
     @cached_property
-    def counts(self) -> Range:
-        return Range(*np.array(class_totals(*self.known))[:, : len(self.question.values)])
+    def shared(self) -> Shared:
+        return shared_answers(self.pool.history, self.question.key, self.question.values)
 
     @cached_property
-    def group_counts(self) -> list[Totals]:
+    def fallibility(self) -> Fallibility | None:
+        """Of the people who answered, if their answers show it."""
+        found = fallibility(self.pool.history, self.pool.index, self.shared, self.learned.codes >= 0)
+        return found and found.within(self.source)
+
+    @cached_property
+    def totals_as_given(self) -> Totals:
+        return all_totals(self.known)
+
+    @cached_property
+    def counts_as_given(self) -> Range:
+        """Of the labels that people would give. More draws narrow these, and leave the people's errors."""
+        return Range(*np.array(self.totals_as_given.counts)[:, : len(self.question.values)])
+
+    @cached_property
+    def group_counts_as_given(self) -> list[Totals]:
         """For each of the job's groups. They have a class too many while only one is named."""
         groups = self.learned.data.groups
         return [] if groups is None else group_totals(self.known, groups.rows())
+
+    @cached_property
+    def counts(self) -> Range:
+        if self.fallibility is None:
+            return self.counts_as_given
+        return allowing([self.totals_as_given], self.known, None, self.fallibility)[0].counts
+
+    @cached_property
+    def group_counts(self) -> list[Totals]:
+        groups = self.learned.data.groups
+        return (
+            [] if groups is None else allowing(self.group_counts_as_given, self.known, groups.rows(), self.fallibility)
+        )
 
 
 @dataclass(frozen=True, eq=False)

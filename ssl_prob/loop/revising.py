@@ -6,7 +6,7 @@ from ssl_prob.features.cells import listed
 from ssl_prob.labels.evidence import Name, likelihoods_of
 from ssl_prob.labels.types import CLASS, distinct, name_of
 from ssl_prob.loop.class_changes import changed_names, described
-from ssl_prob.loop.events import FILE, SHEET, Answered, ClassesSet, Event, Removed, Renamed, Retracted, Split
+from ssl_prob.loop.events import FILE, SHEET, Answered, ClassesSet, Event, OptionSet, Removed, Renamed, Retracted, Split
 from ssl_prob.loop.history import History, Revision
 
 
@@ -28,6 +28,12 @@ def removing(history: History, name: Name, by: str = "", source: str = SHEET) ->
     if _known(history, name) == history.options.get("positive"):
         raise ValueError(f"The goal is about {name!r}, so it cannot be removed. Rename it, or aim at another first.")
     return Removed(_known(history, name), by, source)
+
+
+def describing(history: History, name: Name, text: str | None) -> OptionSet:
+    """A blank text takes the description away."""
+    descriptions = history.descriptions | {_known(history, name): (text or "").strip()}
+    return OptionSet("descriptions", [[each, own] for each, own in descriptions.items() if own])
 
 
 def last_revision(history: History) -> Revision | None:

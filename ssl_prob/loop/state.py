@@ -12,11 +12,13 @@ from ssl_prob.labels.evidence import Name
 from ssl_prob.labels.types import CLASS
 from ssl_prob.loop.events import Event, OptionSet
 from ssl_prob.loop.history import History
-from ssl_prob.loop.learned import Data, Learned, LearnedNumbers
+from ssl_prob.loop.learned import Data, Hints, Learned, LearnedNumbers
 from ssl_prob.loop.new_rows import NewRows, new_rows_of
 from ssl_prob.loop.pool import Pool
 from ssl_prob.loop.questions import NumberState, QuestionState, Sampled
 from ssl_prob.loop.sample import Design, design_of
+from ssl_prob.sources.fitted import GuessTagsFit
+from ssl_prob.sources.reading import SEPARATORS, GuessColumns
 
 T = TypeVar("T")
 
@@ -119,10 +121,11 @@ class State:
             return None
         if self.numbers:
             return self.numbers.fit
-        fits = self.each(lambda own: own.fit)
+        fits: list[Any] = self.each(lambda own: own.fit)
         if CLASS in self.questions:
             return fits[0]
-        return TagsFit(np.array([self.data.spelling.get(tag, tag) for tag in self.history.classes]), tuple(fits))
+        of_tags = GuessTagsFit if self.data.guesses else TagsFit
+        return of_tags(np.array([self.data.spelling.get(tag, tag) for tag in self.history.classes]), tuple(fits))
 
     @cached_property
     def p(self) -> np.ndarray:
@@ -154,7 +157,22 @@ def state_of(history: History, data: Data, before: State | None = None) -> State
     for question in history.type.questions(history.classes):
         values = {row: label[question.key] for row, label in labels if question.key in label}
         old = before.learned.get(question.key) if before else None
-        same = old and old.classes == question.values and old.values == values
-        fresh = Learned(data, values, question.values, bool(history.options.get("ordered")))
-        learned[question.key] = old if old and same else fresh
+        hints = _hints(history, data, question.key)
+        same = old and (old.classes, old.values, old.hints) == (question.values, values, hints)
+        learned[question.key] = old if old and same else Learned(data, values, question.values, hints)
     return State(history, data, learned)
+
+
+def _hints(history: History, data: Data, key: Name) -> Hints:
+    """A guess of a class that has been renamed since still counts."""
+    ordered = bool(history.options.get("ordered"))
+    descriptions = history.descriptions if key == CLASS else {}
+    if not data.guesses:
+        return Hints(ordered, descriptions, None)
+    former = dict.fromkeys(name for revision in history.revisions for name in revision.classes)
+    aliases = [(old, new) for old in former if old not in history.classes for new in history.descendants(old)[:1]]
+    if key == CLASS:
+        spelled = tuple((old, data.spelling.get(new, new)) for old, new in aliases)
+        return Hints(ordered, descriptions, GuessColumns(data.guesses, aliases=spelled))
+    separators = "".join(dict.fromkeys(history.type.separator + SEPARATORS))
+    return Hints(ordered, descriptions, GuessColumns(data.guesses, key, history.classes, separators, tuple(aliases)))

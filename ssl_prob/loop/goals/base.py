@@ -54,7 +54,8 @@ def by_strategy(state: State, order: Order, target: Rows = None) -> Chosen:
     y = state.learned[CLASS].targets if CLASS in state.learned else state.y
     options = {"strategy": order.strategy, "seed": order.seed, "candidates": order.candidates}
     encoder = data.encoder if state.fit is None else None
-    batch = select(state.fit, data.shared, y if y.size else None, order.n, encoder=encoder, target=target, **options)
+    rows = data.described if state.fit is None else data.shared
+    batch = select(state.fit, rows, y if y.size else None, order.n, encoder=encoder, target=target, **options)
     return Chosen(batch.indices, batch.gains, batch.notes)
 
 

@@ -32,6 +32,8 @@ def verdict(state: State) -> Verdict:
     widest = f"{state.history.type.noun} {state.history.classes[k]!r} has {low[at]:,.0f} to {high[at]:,.0f} rows"
     if state.data.groups is not None:
         widest += f" in the group {state.data.groups.names[group]!r}"
+    if any(own.fallibility for own in state.aimed):
+        widest += " as people label them"
     if excess[at] > 1:
         return Verdict(False, f"The {widest}. The goal is to know that within {margin[at]:,.0f} rows either way.")
     return Verdict(True, f"The counts are narrow enough: the {widest}, within {margin[at]:,.0f} either way.")
@@ -52,10 +54,12 @@ def is_barred(state: State) -> bool:
 def _widths(state: State) -> Widths:
     groups = state.data.groups
     if groups is None:
-        estimate, low, high = state.by_class(lambda own: own.counts, (3,))[:, None]
+        estimate, low, high = state.by_class(lambda own: own.counts_as_given, (3,))[:, None]
         margin = _margin(state, estimate)
     else:
-        _, low, high = state.group_counts.swapaxes(0, 1)
+        shape = len(groups.names), 3
+        counts = state.by_class(lambda own: [totals.counts for totals in own.group_counts_as_given], shape)
+        _, low, high = counts.swapaxes(0, 1)
         margin = np.broadcast_to(np.maximum(GROUP_MARGIN / 2 * groups.sizes, 1)[:, None], low.shape)
     return Widths(low, high, margin, _wanted(state) * (high - low) / 2 / margin, *sizes(state))
 

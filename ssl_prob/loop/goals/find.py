@@ -53,7 +53,7 @@ def search_of(state: State) -> Search:
 def plan(state: State, n: int) -> Plan:
     own, k = _sought(state)
     found = int(np.sum(own.codes == k))
-    if not found:
+    if not (found or _has_leads(state)):
         return Plan(1.0, by_strategy, stratified=False)
     rounds = _since_last_rows(state)
     rows = state.data.index.at(dict.fromkeys(row for batch, _ in rounds for row in batch.rows))
@@ -118,9 +118,14 @@ def _sought(state: State) -> tuple[QuestionState, int]:
 def _likeliest(state: State, order: Order) -> Chosen:
     own, k = _sought(state)
     learned = own.learned
-    if state.data.model != "auto" and learned.can_fit:
+    if (state.data.model != "auto" or state.data.guesses) and learned.can_fit:
         return highest(learned.fitted_p[:, k], order)
     return highest(scores(state.data.search_features, learned.labeled, learned.codes[learned.labeled] == k), order)
+
+
+def _has_leads(state: State) -> bool:
+    """Guesses rank the rows before the first find."""
+    return bool(state.data.guesses) and state.can_fit
 
 
 def _has_dried_up(hits: np.ndarray, n_rows: int, found: int, recall: float) -> bool:

@@ -11,7 +11,7 @@ def status_of(state: State) -> classes.Status | numbers.NumberStatus:
 
 
 def value_of(state: State) -> Any:
-    """`sp.value` of the fit, with the loop's own figures; None without a fit."""
-    if not state.can_fit:
+    """`sp.value` of the fit, with the loop's own figures; None without a fit and a label."""
+    if not (state.can_fit and state.history.labels):
         return None
     return numbers.value_of(state) if state.numbers else classes.value_of(state)

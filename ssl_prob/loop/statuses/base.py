@@ -86,6 +86,11 @@ class Standing(Displayed):
     def disagreements(self) -> pd.DataFrame:
         return disagreements_of(self._state)
 
+    @property
+    def reliability(self) -> str:
+        """Whether the figures allow for wrong labels, in a sentence."""
+        return "The figures describe the labels as given."
+
     @cached_property
     def notes(self) -> tuple[str, ...]:
         return tuple(self._notes())
@@ -93,10 +98,19 @@ class Standing(Displayed):
     def _shown(self) -> tuple[str, Table]:
         figures, table = self._figures()
         advice = "labeling", f"{'stop' if self.stop else 'go on'}. {self.reason}"
-        lines = [advice, *figures, *(("note", text) for text in self.notes)]
+        lines = [
+            *self._leading(),
+            advice,
+            *figures,
+            ("labels", self.reliability),
+            *(("note", text) for text in self.notes),
+        ]
         head = f"{self.n_labeled:,} of {len(self._state.data.index):,} rows are labeled, {self.n_drawn:,} of them drawn"
         wrapped = (textwrap.fill(f"  {name:9} {text}", 110, subsequent_indent=" " * 12) for name, text in lines)
         return "\n".join([head, *wrapped]), table
+
+    def _leading(self) -> list[tuple[str, str]]:
+        return []
 
     def _figures(self) -> tuple[list[tuple[str, str]], Table]:
         """Named lines, and a table."""

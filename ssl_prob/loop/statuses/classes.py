@@ -16,6 +16,7 @@ from ssl_prob.errors import note, topic_of
 from ssl_prob.estimation import baseline
 from ssl_prob.estimation.accuracy import Accuracy
 from ssl_prob.estimation.draws import Range
+from ssl_prob.estimation.people import agreement_of
 from ssl_prob.estimation.stopping import ALL_LABELED, Verdict, stopping
 from ssl_prob.estimation.totals import worth
 from ssl_prob.features.cells import listed
@@ -27,6 +28,7 @@ from ssl_prob.loop.goals import classify, find
 from ssl_prob.loop.questions import QuestionState
 from ssl_prob.loop.state import State
 from ssl_prob.loop.statuses.base import Standing, on_rows_without_labels
+from ssl_prob.loop.statuses.sources import comparison_of, confusions_of, people_of
 from ssl_prob.runtime.precision import in_float64
 
 
@@ -37,8 +39,7 @@ class Status(Standing):
     def accuracy(self) -> Accuracy | None:
         """On new rows like those of X. None until there is a fit and a drawn row has a label, and with tags."""
         own = self._state.questions.get(CLASS)
-        found = own and figures.performance(own)
-        return found.accuracy if found else None
+        return figures.measured_accuracy(own) if own else None
 
     @cached_property
     def precision(self) -> pd.DataFrame | None:
@@ -86,6 +87,45 @@ class Status(Standing):
     def doubts(self) -> pd.DataFrame:
         """For the `doubtful`: each row's label, its probability and the likeliest one, from a fit without it."""
         return doubts_of(self._state)
+
+    @cached_property
+    def sources(self) -> pd.DataFrame | None:
+        """As `fit.sources`, measured on the drawn rows; None without guesses."""
+        return self._state.fit.sources if self._state.data.guesses and self._state.can_fit else None
+
+    @cached_property
+    def confusions(self) -> pd.DataFrame:
+        """Each `source`, a `true` class, the `guess` that it often gives for that, and the `share` of such rows."""
+        return confusions_of(self._state)
+
+    @cached_property
+    def comparison(self) -> str | None:
+        """The best source alone, and the guesses with your labels, in a sentence or two; None without guesses."""
+        if self.sources is None:
+            return None
+        found = self._state.each(figures.measured_accuracy)
+        measured = [(each.estimate, *each.interval) for each in found if each]
+        return comparison_of(self.sources, Range(*np.mean(measured, axis=0)) if measured else None, self.n_labeled)
+
+    @cached_property
+    def people(self) -> pd.DataFrame | None:
+        """By person, on the rows that others answered too: `answers`, `agreement`, and `accuracy` with a range."""
+        return people_of(self._state)
+
+    @cached_property
+    def agreement(self) -> float | None:
+        """The chance that two people give a row the same answer; None if no row has several."""
+        tallies = [own.shared.tallies for own in self._state.questions.values() if own.shared.rows]
+        return agreement_of(np.concatenate(tallies)) if tallies else None
+
+    @property
+    def reliability(self) -> str:
+        if self.agreement is None or not any(own.fallibility for own in self._state.questions.values()):
+            return super().reliability
+        return f"Two people agree {self.agreement:.0%} of the time, and the ranges allow for their errors."
+
+    def _leading(self) -> list[tuple[str, str]]:
+        return [("guesses", self.comparison)] if self.comparison else []
 
     def _figures(self) -> tuple[list[tuple[str, str]], Table]:
         lines = []
@@ -139,7 +179,9 @@ class Status(Standing):
         return np.array([counts[0], counts.min(0), counts.max(0)])
 
     def _shares(self, figure: Callable[[QuestionState], Range]) -> pd.DataFrame | None:
-        return self._frame(figure) if any(map(figures.is_measured, self._state.questions.values())) else None
+        if not any(map(figures.is_measured, self._state.questions.values())):
+            return None
+        return self._frame(lambda own: figures.true_shares(own, figure(own)))
 
     def _frame(self, figure: Callable[[QuestionState], Any]) -> pd.DataFrame:
         history = self._state.history
@@ -174,9 +216,10 @@ def _value(own: QuestionState, proven: QuestionState) -> Value:
         lines = zip(own.fit.classes.tolist(), np.transpose(shares).tolist(), sizes, strict=True)
         return {name: Accuracy(estimate, (low, high), n) for name, (estimate, low, high), n in lines if n}
 
-    precision = by_class(figures.precision(own), own.said)
-    recall = by_class(figures.recall(own), own.codes)
-    return replace(found, accuracy=measured.accuracy, baseline=measured.baseline, precision=precision, recall=recall)
+    precision = by_class(figures.true_shares(own, figures.precision(own)), own.said)
+    recall = by_class(figures.true_shares(own, figures.recall(own)), own.codes)
+    accuracy = figures.measured_accuracy(own)
+    return replace(found, accuracy=accuracy, baseline=measured.baseline, precision=precision, recall=recall)
 
 
 def _on_the_draws(own: QuestionState) -> Iterator[str]:
