@@ -57,9 +57,7 @@ def kind_of(
     if guesses is None:
         return type_of(y, numeric or is_regression(model, X, encoder))
     if numeric:
-        raise ValueError(
-            "guesses name classes or tags. A guessed number is simply a column of X, so leave them out."
-        )
+        raise ValueError("guesses name classes or tags. A guessed number is simply a column of X, so leave them out.")
     is_blank = not is_tags(y) and not is_known(y, count_rows(X)).any()
     return TagType() if is_blank and lists_tags(guesses.columns(X)) else type_of(y)
 
