@@ -1,18 +1,15 @@
-"""How often the ranges for the mean of a numeric label hold, and how wide they are.
-
-python -m inference.studies.means --data FOLDER [--runs 300]
-"""
-
-import argparse
-from pathlib import Path
+"""How often the ranges for the mean of a numeric label hold, and how wide they are."""
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 import ssl_prob as sp
+from inference import common
+from inference.studies import table_suite
 
 TABLES = ("concrete", "diamonds", "wage", "carseats", "sacramento", "schools")
+SIMULATED = ("log-normal 1", "log-normal 1.5")  # with the standard deviation of the logarithm
 ROWS, LABELS = 1500, 60
 
 
@@ -23,7 +20,7 @@ def simulated(sigma, rng):
 
 
 def pool_of(name, folder, rng):
-    if name.startswith("log-normal"):
+    if name in SIMULATED:
         return simulated(float(name.split()[1]), rng)
     table = pd.read_csv(folder / f"{name}.csv")
     table = table.iloc[rng.permutation(len(table))[:ROWS]].reset_index(drop=True)
@@ -34,7 +31,7 @@ def run(X, truth, seed):
     """Even seeds label a plain random sample, and odd ones let a loop draw in three batches."""
     rng = np.random.default_rng(seed)
     plain = rng.permutation(len(X))[:LABELS]
-    groups = rng.integers(3, size=len(X)) if seed % 4 < 2 else pd.qcut(np.arange(len(X)), 3, labels=False)
+    groups = rng.integers(3, size=len(X))
     loop = sp.Loop(X, None, numeric=True, goal="estimate", seed=seed)
     if seed % 2:
         for _ in range(3):
@@ -56,22 +53,20 @@ def run(X, truth, seed):
     }
 
 
-def main(argv=None):
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data", type=Path, help="the folder of the number suite; without it, only simulations")
-    parser.add_argument("--runs", type=int, default=300)
-    args = parser.parse_args(argv)
+def main():
+    args = table_suite.options(__doc__, 300, TABLES + SIMULATED).parse_args()
     lines = []
-    for name in (*(TABLES if args.data else ()), "log-normal 1", "log-normal 1.5"):
-        for seed in range(args.runs):
-            X, truth = pool_of(name, args.data, np.random.default_rng([seed, 1]))
-            lines.append({"case": name, "draws": "adaptive" if seed % 2 else "plain"} | run(X, truth, seed))
+    for name in common.progress(args.names, "Tables"):
+        for seed in table_suite.seeds(args):
+            X, truth = pool_of(name, args.tables, np.random.default_rng([seed, 1]))
+            lines.append({"table": name, "draws": "adaptive" if seed % 2 else "plain"} | run(X, truth, seed))
     runs = pd.DataFrame(lines)
-    for by in ("case", "draws"):
+    common.save(args.out, "means", runs)
+    for by in ("table", "draws"):
         table = runs.groupby(by, sort=False).mean(numeric_only=True)
         table.loc["all"] = runs.mean(numeric_only=True)
         table["width"] /= table.pop("Student width")
-        print(table.round(3).to_string())
+        common.show(table.round(3), "90% ranges, with widths as a share of Student's from as many plain labels")
 
 
 if __name__ == "__main__":

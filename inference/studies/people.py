@@ -1,14 +1,10 @@
-"""How often a loop's ranges hold for the true classes when people err, and some rows are answered twice.
-
-python -m inference.studies.people [--runs 300]
-"""
-
-import argparse
+"""How often a loop's ranges hold for the true classes when people err, and some rows are answered twice."""
 
 import numpy as np
 import pandas as pd
 
 import ssl_prob as sp
+from inference import common
 
 ROWS, LABELS, AGAIN = 2000, 300, 0.3
 SHARES = [0.6, 0.3, 0.1]
@@ -47,17 +43,19 @@ def run(people, seed):
         "width as given": np.mean(as_given["high"] - as_given["low"]) / ROWS,
         "width": np.mean(status.counts["high"] - status.counts["low"]) / ROWS,
         "accuracy": low <= np.mean(loop.fit.predict(X) == truth) <= high,
-        "people": held(status.people, [np.mean(own == truth) for own in answers]),
-        "people's width": np.mean(status.people["high"] - status.people["low"]),
+        "each person": held(status.people, [np.mean(own == truth) for own in answers]),
+        "its width": np.mean(status.people["high"] - status.people["low"]),
     }
 
 
-def main(argv=None):
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--runs", type=int, default=300)
-    runs = range(parser.parse_args(argv).runs)
-    table = {name: pd.DataFrame(run(people, seed) for seed in runs).mean() for name, people in CASES.items()}
-    print(pd.DataFrame(table).T.round(3).to_string())
+def main():
+    args = common.options(__doc__, seeds=300, archive=False).parse_args()
+    cases = common.progress(CASES, "Cases")
+    runs = pd.DataFrame({"people": name} | run(CASES[name], seed) for name in cases for seed in range(args.seeds))
+    common.save(args.out, "people", runs)
+    common.show(
+        runs.groupby("people", sort=False).mean().round(3), "The share of 90% ranges that hold, and their widths"
+    )
 
 
 if __name__ == "__main__":

@@ -1,13 +1,12 @@
 """What a model learns from the labels of one question. It does not depend on how they came."""
 
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ssl_prob.api.fit import fit as fit_model
-from ssl_prob.api.fit_blend import starts_from_names
 from ssl_prob.api.fit_program import takes_partial_labels
 from ssl_prob.api.grades import require_known_order
 from ssl_prob.estimation.numbers import NumberTrial, number_trial_of, room, with_a_mean
@@ -114,11 +113,9 @@ class Learned:
     @cached_property
     def can_fit(self) -> bool:
         """Guesses need no label, and nor do names that an encoder reads."""
-        data = self.data
         if self.has_two_classes or len(self.classes) < 2:
             return self.has_two_classes
-        named = partial(starts_from_names, data.model, data.shared, data.encoder, list(self.classes))
-        return self.hints.guesses is not None or named(self.hints.descriptions)
+        return self.hints.guesses is not None
 
     @cached_property
     def targets(self) -> np.ndarray:
