@@ -22,8 +22,17 @@ class Fallibility(NamedTuple):
 
     disputed: np.ndarray  # (classes,): d
     error: np.ndarray  # (classes,): its standard error
-    rates: np.ndarray  # (2, classes): e
+    given: np.ndarray  # (classes,): the share of the answers
     lead: np.ndarray  # (rows,): the votes by which the row's label leads; 0 if it has none, or none that is in doubt
+
+    @property
+    def rates(self) -> np.ndarray:
+        """e. Beyond a half, people would be worse than chance."""
+        return np.minimum(self.disputed / np.maximum([1 - self.given, self.given], 1e-300), 0.5)
+
+    def bias(self, weights: np.ndarray) -> np.ndarray:
+        """The most rows by which a count can be off."""
+        return self.exposure(weights) * self.disputed / (1 - self.rates)
 
     def within(self, rows: np.ndarray) -> "Fallibility":
         return self._replace(lead=self.lead[rows])
@@ -61,8 +70,8 @@ def fallibility_of(tallies: np.ndarray, lead: np.ndarray) -> Fallibility:
     disputes = _disputes(tallies)
     disputed = disputes.mean(0)
     given = (tallies / tallies.sum(1, keepdims=True)).mean(0)
-    rates = np.minimum(disputed / np.maximum([1 - given, given], 1e-300), 0.5)
-    return Fallibility(disputed, disputes.std(0) / np.sqrt(len(disputes)), rates, lead)
+    error = np.sqrt(disputes.var(0) * len(disputes) + 0.25) / len(disputes)  # with one more row in dispute
+    return Fallibility(disputed, error, given, lead)
 
 
 def allowing(
@@ -83,10 +92,10 @@ def allowing(
 
 def _widened(totals: Totals, fallibility: Fallibility, weights: np.ndarray, tail: float) -> Totals:
     estimate, low, high = totals.counts
-    scale = fallibility.exposure(weights) / (1 - fallibility.rates)
-    bias = scale * fallibility.disputed
+    bias = fallibility.bias(weights)
+    at_most = fallibility._replace(disputed=fallibility.disputed - ndtri(tail) * fallibility.error).bias(weights)
     undecided = np.minimum(totals.undecided, [estimate - low, high - estimate])
-    chance = np.hypot([estimate - low, high - estimate] - undecided, ndtri(tail) * scale * fallibility.error)
+    chance = np.hypot([estimate - low, high - estimate] - undecided, at_most - bias)
     below, above = bias + undecided + chance
     low = np.maximum(np.floor(estimate - below + 1e-6), 0)
     high = np.minimum(np.ceil(estimate + above - 1e-6), totals.n_rows)
@@ -95,8 +104,8 @@ def _widened(totals: Totals, fallibility: Fallibility, weights: np.ndarray, tail
 
 def wrong_shares(fallibility: Fallibility, weights: np.ndarray) -> tuple[float, np.ndarray]:
     """At most: the share of all labels that are wrong, and that of each class's."""
-    scale = fallibility.exposure(weights)[1] / max(weights.sum(), 1e-300) / (1 - fallibility.rates[1])
-    return min(float(scale @ fallibility.disputed), 1.0), scale * fallibility.rates[1]
+    missed = fallibility.bias(weights)[1] / max(weights.sum(), 1e-300)
+    return min(float(missed.sum()), 1.0), np.minimum(missed / np.maximum(fallibility.given, 1e-300), 1)
 
 
 def against_truth(share: Range, wrong: np.ndarray | float) -> Range:
