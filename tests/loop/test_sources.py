@@ -18,7 +18,7 @@ TRUTH = NAMES[CODES]
 
 
 def answers(accuracy, seed):
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng([seed, 1])
     return NAMES[np.where(rng.random(N) < accuracy, CODES, (CODES + rng.integers(1, 3, N)) % 3)]
 
 
@@ -134,7 +134,7 @@ def test_each_persons_accuracy():
 
 def test_counts_allow_for_people_who_miss_a_class():
     def missing(seed):
-        return np.where((TRUTH == "refund") & (np.random.default_rng(seed).random(N) < 0.4), "bug", TRUTH)
+        return np.where((TRUTH == "refund") & (np.random.default_rng([seed, 1]).random(N) < 0.4), "bug", TRUTH)
 
     alone = labeled_by({"Ann": missing(0)}, 0.3, 600)[0].status().counts
     loops = [labeled_by({"Ann": missing(seed), "Bo": missing(seed + 1)}, 0.3, 600)[0] for seed in range(10)]
