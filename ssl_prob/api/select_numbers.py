@@ -10,12 +10,12 @@ from ssl_prob.ensemble.numbers.fitted import NumberFit
 from ssl_prob.features.matrix import Positions, Rows, count_rows, row_mask
 from ssl_prob.labels.reading import Targets, check_pairing
 from ssl_prob.runtime.frequency import or_ones, taken
-from ssl_prob.runtime.reuse import Reusable, rows_at
+from ssl_prob.runtime.reuse import Reusable
 from ssl_prob.selection.numbers import Design, least_variance, most_unsure
 from ssl_prob.selection.request import Request
 from ssl_prob.selection.strategies import STRATEGIES, Strategy
 
-MOST_ROWS = 2**13  # that stand for the pool, and as many that may be chosen
+MOST_ROWS = 2**13  # that stand for the pool
 BY_DESIGN = {
     "auto": (least_variance, "fall in the predictions' variance, over that of the noise"),
     "fisher": (least_variance, "fall in the predictions' variance, over that of the noise"),
@@ -45,8 +45,9 @@ def number_request(
         raise ValueError("target has no rows. Give rows like those to be predicted, or leave it out.")
     check_pairing(X.value, y)
     given = fit.apply_weights(X.value, y, sample_weight)
-    x = fit.encode(X.replaced_by(given.X))[0]
-    positions = given.in_x(np.arange(x.value.shape[0]))
+    encoded = fit.encode(X.replaced_by(given.X))
+    x = encoded[0].value
+    positions = given.in_x(np.arange(x.shape[0]))
     labeled = fit.labels(given.y, len(positions)).known
     free = row_mask("candidates", candidates, count_rows(X.value))[positions] & ~labeled
     costs = costs_of(cost, count_rows(X.value))[positions]
@@ -55,37 +56,39 @@ def number_request(
     strategy = STRATEGIES[name]
     notes: dict[str, None] = {}
     if name in BY_DESIGN:
-        rows = np.union1d(np.flatnonzero(labeled), _some(np.flatnonzero(free), max(MOST_ROWS, 2 * n), rng))
+        rows, fair = _sampled(labeled, free, n, rng)
+        x = x[rows]
         if free[rows].sum() < free.sum():
             notes[f"The rows come from a sample of {free[rows].sum():,} of the {free.sum():,} candidates."] = None
-        weights = or_ones(given.frequency, len(positions))
-        aimed = (x, weights) if target is None else (fit.encode(target)[0], np.ones(count_rows(target)))
-        design = Design(fit.coordinates(x, rows)[0], weights[rows], _aim(fit, *aimed, rng))
+        weights = or_ones(given.frequency, len(positions))[rows]
+        z, importance = fit.coordinates(encoded, rows)
+        aim = _aim(z, importance * weights * fair) if target is None else _aim_at(fit, target, rng)
         choose, gain = BY_DESIGN[name]
-        strategy = Strategy(partial(choose, design), gain)
+        strategy = Strategy(partial(choose, Design(z, weights, aim)), gain)
     known = np.flatnonzero(labeled[rows])
+    open_rows = np.flatnonzero(free[rows])
     frequency = taken(given.frequency, rows)
-    request = Request(
-        [],
-        rows_at(x, rows).value,
-        known,
-        np.flatnonzero(free[rows]),
-        known[:0],
-        0,
-        costs[rows],
-        rng,
-        False,
-        notes,
-        frequency,
-    )
+    request = Request([], x, known, open_rows, known[:0], 0, costs[rows], rng, notes=notes, frequency=frequency)
     return request, positions[rows], strategy
 
 
-def _aim(fit: NumberFit, x: Reusable, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    rows = _some(np.arange(len(weights)), MOST_ROWS, rng)
-    z, importance = fit.coordinates(x, rows)
-    importance = importance * weights[rows]
-    return (z.T * (importance / importance.sum())) @ z
+def _sampled(labeled: np.ndarray, free: np.ndarray, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Return the labeled rows, a sample of all, and enough candidates; and which of those are that sample."""
+    fair = _some(np.arange(len(free)), MOST_ROWS, rng)
+    rows = np.union1d(np.flatnonzero(labeled), fair)
+    wanted = max(2 * n, MOST_ROWS // 4)
+    if free[rows].sum() < wanted:
+        rows = np.union1d(rows, _some(np.flatnonzero(free), wanted, rng))
+    return rows, np.isin(rows, fair)
+
+
+def _aim_at(fit: NumberFit, target: Rows, rng: np.random.Generator) -> np.ndarray:
+    return _aim(*fit.coordinates(fit.encode(target), _some(np.arange(count_rows(target)), MOST_ROWS, rng)))
+
+
+def _aim(z: np.ndarray, importance: np.ndarray) -> np.ndarray:
+    weighted = z * np.sqrt(importance / importance.sum())[:, None]
+    return weighted.T @ weighted
 
 
 def _some(rows: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:

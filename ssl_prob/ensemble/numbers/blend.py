@@ -12,13 +12,15 @@ from scipy.optimize import nnls
 from scipy.special import logsumexp
 
 from ssl_prob.ensemble.numbers.members import Member
-from ssl_prob.ensemble.numbers.ridge import spectrum_of
-from ssl_prob.ensemble.numbers.scales import Scale, mean_on, scales_for
+from ssl_prob.ensemble.numbers.ridge import solutions, spectrum_of, tuning_rows
+from ssl_prob.ensemble.numbers.scales import Mean, Scale, mean_on, scales_for, spread_of
 from ssl_prob.ensemble.numbers.spread import Spread, spread_from
 from ssl_prob.features.matrix import Matrix
 from ssl_prob.features.transforms import Transform, through
 
-PRIOR_LABELS = 5.0  # what equal weights are worth
+LEAST_VALUES = 5  # distinct labels, to choose a scale
+PRIOR_LABELS = 20.0  # what the members' prior weights are worth
+SIGNALS = 1.0, 100.0  # over the noise: selection assumes that something, and not all, is left to learn
 TO_BEND = 1.0  # log evidence by which a bent scale must beat the straight one
 
 
@@ -38,17 +40,52 @@ def cases_of(y: np.ndarray, weights: np.ndarray, representative: np.ndarray) -> 
 
 
 @dataclass(frozen=True, eq=False)
+class Head:
+    """A built-in member, fitted on each scale of the labels."""
+
+    saved_as = "NumberHead"
+
+    steps: tuple[Transform, ...]  # from its view to its features
+    slopes: np.ndarray  # (features, scales)
+    intercepts: np.ndarray
+    means: tuple[Mean, ...]
+    penalty: float  # on the last scale
+
+    def features(self, z: Matrix) -> Matrix:
+        return through(z, (self.steps,))[0]
+
+    def predictions(self, z: Matrix) -> np.ndarray:
+        """Return (scales, rows): the means of y."""
+        scores = self.features(z) @ self.slopes + self.intercepts
+        return np.array([mean(t) for mean, t in zip(self.means, scores.T, strict=True)])
+
+
+@dataclass(frozen=True, eq=False)
 class NumberBlend:
     saved_as = "NumberBlend"
 
-    heads: tuple[tuple[Transform, ...], ...]  # from each built-in member's features to its mean of y
-    weights: np.ndarray  # of those members, and then of the user's own
+    heads: tuple[Head, ...]
+    shares: np.ndarray  # (heads, scales)
+    own_shares: np.ndarray  # of the user's members
     spread: Spread
 
     def mean(self, seen: Sequence[Matrix], own: Sequence[np.ndarray]) -> np.ndarray:
-        """`seen` are the built-in members' features of some rows, and `own` the means that the user's members give."""
-        means = [through(z, (head,))[0][:, 0] for z, head in zip(seen, self.heads, strict=True)]
-        return np.maximum(self.weights @ np.array([*means, *own]), self.spread.floor)
+        """`seen` are the built-in members' views of some rows, and `own` the means that the user's members give."""
+        total = np.zeros(seen[0].shape[0])
+        for head, shares, z in zip(self.heads, self.shares, seen, strict=True):
+            if shares.any():
+                total += shares @ head.predictions(z)
+        for share, mean in zip(self.own_shares, own, strict=True):
+            total += share * mean
+        return np.maximum(total, self.spread.floor)
+
+    def coordinates(self, members: Sequence[Member], seen: Sequence[Matrix]) -> np.ndarray:
+        """Return features whose slopes are standard normal before any label, beside noise of variance 1."""
+        selecting = [i for i, member in enumerate(members) if member.selects]
+        parts = [np.full((seen[0].shape[0], 1), np.sqrt(SIGNALS[1]))]
+        for head, z in ((self.heads[i], seen[i]) for i in selecting):
+            parts.append(np.sqrt(np.clip(1 / head.penalty, *SIGNALS) / len(selecting)) * head.features(z))
+        return np.hstack(parts)
 
 
 def learn_blend(
@@ -56,39 +93,56 @@ def learn_blend(
 ) -> NumberBlend:
     """`own` are the user's members' held-out predictions of the cases."""
     rows, y, weights = cases
-    scale = _best_scale(seen[0][rows], y, weights)
-    t = scale(y)
+    seen = [z[rows] for z in seen]
+    some = tuning_rows(len(y))
+    scales = _scales(seen[0][some], y[some], weights[some], scales_for(y))
+    t = scales[-1](y)
+    views = {member.effects: z for member, z in zip(members, seen, strict=True)}
+    relevance = {effects: effects.relevance(z[some], t[some], weights[some]) for effects, z in views.items() if effects}
     heads = []
     held_out = []
     for member, z in zip(members, seen, strict=True):
-        learned = member.learner.fit(z[rows], t, weights)
-        mean = mean_on(scale, t, learned.held_out, weights)
-        heads.append((*learned.steps, mean))
-        held_out.append(mean(learned.held_out))
+        head, predictions = _head(member.steps(relevance[member.effects]) if member.effects else (), z, scales, cases)
+        heads.append(head)
+        held_out += predictions
     predictions = np.array([*held_out, *own])
-    shares = _stacked(scale(predictions) - t, weights)
-    return NumberBlend(tuple(heads), shares, spread_from(scale, y, shares @ predictions, weights))
+    prior = np.r_[np.repeat([member.prior for member in members], len(scales)), np.ones(len(own))]
+    shares = _stacked((predictions - y) / spread_of(y), weights, prior)
+    built_in, own_shares = np.split(shares, [len(held_out)])
+    spread = spread_from(scales[-1], y, shares @ predictions, weights)
+    return NumberBlend(tuple(heads), built_in.reshape(len(heads), -1), own_shares, spread)
 
 
-def _best_scale(z: Matrix, y: np.ndarray, weights: np.ndarray) -> Scale:
-    """Return the scale on which ridge regression makes the labels likeliest, as Box and Cox choose theirs."""
-    scales = scales_for(y)
-    if len(np.unique(y)) < 5:
-        return scales[0]
-    spectrum = spectrum_of(z, weights)
-    evidence = np.array(
-        [logsumexp(spectrum.log_evidence(s(y))) - (len(y) - 1) * np.log(s.stretch(y)).mean() for s in scales]
+def _head(steps: tuple[Transform, ...], z: Matrix, scales: list[Scale], cases: Cases) -> tuple[Head, list[np.ndarray]]:
+    """With its held-out predictions of y, on each scale."""
+    targets = [scale(cases.y) for scale in scales]
+    slopes, intercepts, held_out, penalties = zip(
+        *solutions(through(z, (steps,))[0], targets, cases.weights), strict=True
     )
-    evidence[0] += TO_BEND
-    return scales[evidence.argmax()]
+    means = tuple(mean_on(*parts, cases.weights) for parts in zip(scales, targets, held_out, strict=True))
+    head = Head(steps, np.array(slopes).T, np.array(intercepts), means, float(penalties[-1]))
+    return head, [mean(t) for mean, t in zip(means, held_out, strict=True)]
 
 
-def _stacked(errors: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return the weights of least squared error, which are positive, add up to 1, and are drawn towards equal ones."""
+def _scales(z: Matrix, y: np.ndarray, weights: np.ndarray, tried: list[Scale]) -> list[Scale]:
+    """Return the straight scale, and then any on which ridge regression makes the labels likelier, as in Box and Cox.
+
+    The straight one stays, since the likeliest scale need not give the best mean.
+    """
+    if len(np.unique(y)) < LEAST_VALUES:
+        return tried[:1]
+    spectrum = spectrum_of(z, weights)
+    evidence = [logsumexp(spectrum.log_evidence(s(y))) - (len(y) - 1) * np.log(s.stretch(y)).mean() for s in tried]
+    best = int(np.argmax(evidence))
+    return [tried[0], tried[best]] if evidence[best] > evidence[0] + TO_BEND else tried[:1]
+
+
+def _stacked(errors: np.ndarray, weights: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """Return the weights of least squared error, which are positive, add up to 1, and are drawn towards `prior`."""
     products = (errors * weights) @ errors.T
     if not products.any():
-        return np.full(len(errors), 1 / len(errors))
+        return prior / prior.sum()
     least = max(products.diagonal().min(), 1e-12 * products.max())
-    root = np.linalg.cholesky(products / least * len(weights) + PRIOR_LABELS * np.eye(len(errors)))
+    root = np.linalg.cholesky(products / least * len(weights) + np.diag(PRIOR_LABELS / prior))
     shares = nnls(root.T, np.linalg.solve(root, np.ones(len(errors))))[0]
     return shares / shares.sum()

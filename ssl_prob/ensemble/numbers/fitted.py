@@ -61,7 +61,7 @@ class NumberFit(Displayed):
     @property
     def weights(self) -> np.ndarray:
         """Of the members, in the order of `names`."""
-        return self.blend.weights
+        return np.r_[self.blend.shares.sum(1), self.blend.own_shares]
 
     @property
     def classes(self) -> None:
@@ -208,12 +208,13 @@ class NumberFit(Displayed):
         labeled = np.any([labels.known for labels in labelings], axis=0)
         return self._problem(encoded, representatives(encoded[0].value, labeled), frequency, alone).refitted(labelings)
 
-    def coordinates(self, x: Reusable[Matrix], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def coordinates(self, encoded: Encoded, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For selection: these rows' features in a linear model like the blend, and what an error at each costs."""
-        seen = seen_by(self.built_in, x if x.value.shape[0] <= KEPT_ROWS else Reusable(x.value[rows]))
-        seen = [z[rows] if z.shape[0] > len(rows) else z for z in seen]
-        z = np.hstack([np.full((len(rows), 1), 10.0), *(z for z in seen if isinstance(z, np.ndarray))])
-        return z, np.ones(len(rows))
+        if encoded[0].value.shape[0] > max(KEPT_ROWS, len(rows)):
+            return self.coordinates([Reusable(x.value[rows]) for x in encoded], np.arange(len(rows)))
+        seen = [z[rows] for z in seen_by(self.built_in, encoded[0])]
+        mean = self.predicted(encoded).mean[rows]
+        return self.blend.coordinates(self.built_in, seen), self.blend.spread.scale.stretch(mean)
 
     def _problem(self, encoded: Encoded, representative: np.ndarray, frequency: Frequency, alone: bool) -> Problem:
         pairs = zip(self.built_in, seen_by(self.built_in, encoded[0]), strict=True)

@@ -6,14 +6,19 @@ import numpy as np
 from scipy.sparse import issparse
 from scipy.special import softmax
 
+from ssl_prob.features.summaries import rounded
+
 RATIOS = 2.0 ** np.arange(-6, 30)  # of the signal's variance to the noise's
 LOG_PRIOR = -0.25 * np.abs(np.log(RATIOS / 2))
+MOST_EXACT = 1000  # with more labels and more features than this, no matrix of them is decomposed
+TUNING_ROWS, LARGE_FOLDS = 500, 3
 
 
 class Solution(NamedTuple):
     slopes: np.ndarray
     intercept: float
     held_out: np.ndarray  # each label's prediction from the others
+    penalty: float  # the noise's variance over that of a slope
 
 
 class Spectrum(NamedTuple):
@@ -35,15 +40,17 @@ class Spectrum(NamedTuple):
         return LOG_PRIOR - np.log1p(signal).sum(1) / 2 - (len(t) - 1) / 2 * np.log(left)
 
     def solve(self, t: np.ndarray) -> Solution:
+        posterior = softmax(self.log_evidence(t))
         signal = RATIOS[:, None] * (self.values / self.variance)
-        kept = softmax(self.log_evidence(t)) @ (signal / (1 + signal))
+        kept = posterior @ (signal / (1 + signal))
         root = np.sqrt(self.weights)
         centred = self._centred(t)
         along = kept * (self.vectors.T @ centred)
         slopes = self.z.T @ (root * (self.vectors @ (along / self.values)))
         leverage = self.weights / len(t) + np.square(self.vectors) @ kept
         residuals = (centred - self.vectors @ along) / root / np.maximum(1 - leverage, 1e-12)
-        return Solution(slopes, float(np.average(t - self.z @ slopes, weights=self.weights)), t - residuals)
+        intercept = self.weights @ (t - self.z @ slopes) / len(t)
+        return Solution(slopes, intercept, t - residuals, self.variance / np.exp(posterior @ np.log(RATIOS)))
 
     def _centred(self, t: np.ndarray) -> np.ndarray:
         return np.sqrt(self.weights) * (t - self.weights @ t / len(t))
@@ -52,13 +59,13 @@ class Spectrum(NamedTuple):
 def spectrum_of(z: Any, weights: np.ndarray) -> Spectrum:
     """Work with the smaller of z zᵀ and zᵀ z."""
     n_rows, width = z.shape
+    weights = weights / weights.mean()
     root = np.sqrt(weights)
     if issparse(z) and width >= n_rows:
         inner = (z @ z.T).toarray()
         means = inner @ weights / n_rows
-        values, vectors = np.linalg.eigh(
-            (inner - means - means[:, None] + means @ weights / n_rows) * np.outer(root, root)
-        )
+        inner += means @ weights / n_rows - means - means[:, None]
+        values, vectors = np.linalg.eigh(inner * np.outer(root, root))
     else:
         dense = z.toarray() if issparse(z) else z
         centred = root[:, None] * (dense - weights @ dense / n_rows)
@@ -66,4 +73,47 @@ def spectrum_of(z: Any, weights: np.ndarray) -> Spectrum:
         if width < n_rows:
             vectors = centred @ vectors / np.sqrt(np.maximum(values, 1e-300))
     kept = values > 1e-11 * max(values[-1], 1e-3)
-    return Spectrum(z, weights, vectors[:, kept], values[kept], max(values[kept].sum() / n_rows, 1e-300))
+    return Spectrum(z, weights, vectors[:, kept], values[kept], values[kept].sum() / n_rows if kept.any() else 1.0)
+
+
+def tuning_rows(n_rows: int) -> slice:
+    """Return the labels on which the few settings of a member are chosen."""
+    return slice(None, None, -(-n_rows // TUNING_ROWS))
+
+
+def solutions(z: Any, targets: list[np.ndarray], weights: np.ndarray) -> list[Solution]:
+    """Return one for each of `targets`, rounded."""
+    if min(z.shape) <= MOST_EXACT:
+        found = list(map(spectrum_of(z, weights).solve, targets))
+    else:
+        some = tuning_rows(len(weights))
+        spectrum = spectrum_of(z[some], weights[some])
+        found = [_iterated(z, t, weights, spectrum.solve(t[some]).penalty) for t in targets]
+    return [_rounded(solution, z, t, weights) for solution, t in zip(found, targets, strict=True)]
+
+
+def _iterated(z: Any, t: np.ndarray, weights: np.ndarray, penalty: float) -> Solution:
+    from sklearn.linear_model import Ridge
+
+    ridge = Ridge(penalty, solver="lsqr", max_iter=100)
+    unit = t.std() or 1.0
+    fold = np.arange(len(t)) % LARGE_FOLDS
+    held_out = np.zeros(len(t))
+    for hidden in (fold == f for f in range(LARGE_FOLDS)):
+        held_out[hidden] = ridge.fit(z[~hidden], t[~hidden] / unit, weights[~hidden]).predict(z[hidden])
+    ridge.fit(z, t / unit, weights)
+    return Solution(unit * ridge.coef_, unit * ridge.intercept_, unit * held_out, penalty)
+
+
+def _rounded(solution: Solution, z: Any, t: np.ndarray, weights: np.ndarray) -> Solution:
+    """Round the slopes by about as much as one row moves them. Exact, they are a sum of rows that can be undone."""
+    residual = np.sqrt(np.mean(np.square(weights * (t - solution.held_out))))
+    slopes = rounded(solution.slopes, rounding_steps(z, residual, solution.penalty, weights))
+    return solution._replace(slopes=slopes, intercept=weights @ (t - z @ slopes) / len(t))
+
+
+def rounding_steps(z: Any, residual: float, precision: float, weights: np.ndarray) -> np.ndarray:
+    """Nearly one step serves all columns that only one row has, as one that followed a column's cell would show it."""
+    squares = z * z
+    cell = squares.sum(0) / np.maximum(abs(z).sum(0), 1e-300)  # a typical one, of those that are not about zero
+    return residual * np.median(cell[cell > 0] if cell.any() else 0.0) / (precision + weights @ squares)

@@ -7,6 +7,7 @@ import numpy as np
 from ssl_prob.features.summaries import rounded
 
 STRAIGHT = 2.0**14  # a unit of so many sd bends nothing
+REACH = 1.0  # beyond the labels: about twice the furthest on a bent scale, and no limit on the straight one
 UNITS = 2.0 ** np.arange(-3, 2)  # in sd
 
 
@@ -46,7 +47,8 @@ class Mean:
 
     def __call__(self, t: np.ndarray) -> np.ndarray:
         within = np.clip(t, self.low, self.high)
-        return self.scale.origin + self.scale.unit * self.smearing * (np.sinh(within) + np.cosh(within) * (t - within))
+        beyond = np.clip(t - within, -REACH, REACH)
+        return self.scale.origin + self.scale.unit * self.smearing * (np.sinh(within) + np.cosh(within) * beyond)
 
 
 def mean_on(scale: Scale, t: np.ndarray, held_out: np.ndarray, weights: np.ndarray) -> Mean:

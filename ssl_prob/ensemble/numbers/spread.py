@@ -22,6 +22,7 @@ class Spread:
     floor: float  # 0 if no label is negative
     centre: float  # of the errors: a skewed label's mean lies above its middle
     sd: float
+    error: float  # the root mean squared error in y, over that of the scale's stretch
     levels: np.ndarray  # rising
     sizes: np.ndarray  # a new error is within each with the chance of its level
     n_labels: int
@@ -36,8 +37,7 @@ class Spread:
         return np.maximum(self.scale.inverse(middle[:, None] + [-size, size]), self.floor)
 
     def variance(self, mean: np.ndarray) -> np.ndarray:
-        """To first order in the errors."""
-        return np.square(self.sd * self.scale.stretch(mean))
+        return np.square(self.error * self.scale.stretch(mean))
 
     def log_density(self, mean: np.ndarray, y: np.ndarray) -> np.ndarray:
         errors = self.scale(y) - self.scale(mean) - self.centre
@@ -59,4 +59,6 @@ def spread_from(scale: Scale, y: np.ndarray, held_out: np.ndarray, weights: np.n
     sd = max(np.sqrt(np.average(np.square(sizes), weights=weights)), 1e-14)
     sizes = rounded(sizes[order][kept], sizes[order][kept] / 32)
     floor = 0.0 if y.min() >= 0 else -np.inf
-    return Spread(scale, floor, float(centre), float(sd), np.r_[0, levels[kept]], np.r_[0, sizes], len(y))
+    root = np.sqrt(weights) / scale.unit
+    error = max(np.linalg.norm(root * (y - held_out)) / np.linalg.norm(root * scale.stretch(held_out)), 1e-14)
+    return Spread(scale, floor, float(centre), float(sd), float(error), np.r_[0, levels[kept]], np.r_[0, sizes], len(y))
