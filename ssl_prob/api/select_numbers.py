@@ -11,11 +11,11 @@ from ssl_prob.features.matrix import Positions, Rows, count_rows, row_mask
 from ssl_prob.labels.reading import Targets, check_pairing
 from ssl_prob.runtime.frequency import or_ones, taken
 from ssl_prob.runtime.reuse import Reusable
-from ssl_prob.selection.numbers import Design, least_variance, most_unsure
+from ssl_prob.selection.numbers import design_of, least_variance, most_unsure
 from ssl_prob.selection.request import Request
 from ssl_prob.selection.strategies import STRATEGIES, Strategy
 
-MOST_ROWS = 2**13  # that stand for the pool
+MOST_ROWS = 2**12  # that stand for the pool
 BY_DESIGN = {
     "auto": (least_variance, "fall in the predictions' variance, over that of the noise"),
     "fisher": (least_variance, "fall in the predictions' variance, over that of the noise"),
@@ -62,9 +62,9 @@ def number_request(
             notes[f"The rows come from a sample of {free[rows].sum():,} of the {free.sum():,} candidates."] = None
         weights = or_ones(given.frequency, len(positions))[rows]
         z, importance = fit.coordinates(encoded, rows)
-        aim = _aim(z, importance * weights * fair) if target is None else _aim_at(fit, target, rng)
+        aimed, importance = (z, importance * weights * fair) if target is None else _target(fit, target, rng)
         choose, gain = BY_DESIGN[name]
-        strategy = Strategy(partial(choose, Design(z, weights, aim)), gain)
+        strategy = Strategy(partial(choose, design_of(z, weights, aimed, importance)), gain)
     known = np.flatnonzero(labeled[rows])
     open_rows = np.flatnonzero(free[rows])
     frequency = taken(given.frequency, rows)
@@ -82,13 +82,8 @@ def _sampled(labeled: np.ndarray, free: np.ndarray, n: int, rng: np.random.Gener
     return rows, np.isin(rows, fair)
 
 
-def _aim_at(fit: NumberFit, target: Rows, rng: np.random.Generator) -> np.ndarray:
-    return _aim(*fit.coordinates(fit.encode(target), _some(np.arange(count_rows(target)), MOST_ROWS, rng)))
-
-
-def _aim(z: np.ndarray, importance: np.ndarray) -> np.ndarray:
-    weighted = z * np.sqrt(importance / importance.sum())[:, None]
-    return weighted.T @ weighted
+def _target(fit: NumberFit, target: Rows, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    return fit.coordinates(fit.encode(target), _some(np.arange(count_rows(target)), MOST_ROWS, rng))
 
 
 def _some(rows: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:

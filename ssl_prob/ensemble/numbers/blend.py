@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
-from scipy.special import logsumexp
 
 from ssl_prob.ensemble.numbers.members import Member
 from ssl_prob.ensemble.numbers.ridge import solutions, spectrum_of, tuning_rows
@@ -94,11 +93,11 @@ def learn_blend(
     """`own` are the user's members' held-out predictions of the cases."""
     rows, y, weights = cases
     seen = [z[rows] for z in seen]
-    some = tuning_rows(len(y))
+    some = tuning_rows(seen[0])
     scales = _scales(seen[0][some], y[some], weights[some], scales_for(y))
     t = scales[-1](y)
     views = {member.effects: z for member, z in zip(members, seen, strict=True)}
-    relevance = {effects: effects.relevance(z[some], t[some], weights[some]) for effects, z in views.items() if effects}
+    relevance = {effects: effects.relevance(z, t, weights) for effects, z in views.items() if effects}
     heads = []
     held_out = []
     for member, z in zip(members, seen, strict=True):
@@ -116,9 +115,8 @@ def learn_blend(
 def _head(steps: tuple[Transform, ...], z: Matrix, scales: list[Scale], cases: Cases) -> tuple[Head, list[np.ndarray]]:
     """With its held-out predictions of y, on each scale."""
     targets = [scale(cases.y) for scale in scales]
-    slopes, intercepts, held_out, penalties = zip(
-        *solutions(through(z, (steps,))[0], targets, cases.weights), strict=True
-    )
+    found = solutions(through(z, (steps,))[0], targets, cases.weights)
+    slopes, intercepts, held_out, penalties = zip(*found, strict=True)
     means = tuple(mean_on(*parts, cases.weights) for parts in zip(scales, targets, held_out, strict=True))
     head = Head(steps, np.array(slopes).T, np.array(intercepts), means, float(penalties[-1]))
     return head, [mean(t) for mean, t in zip(means, held_out, strict=True)]
@@ -131,8 +129,8 @@ def _scales(z: Matrix, y: np.ndarray, weights: np.ndarray, tried: list[Scale]) -
     """
     if len(np.unique(y)) < LEAST_VALUES:
         return tried[:1]
-    spectrum = spectrum_of(z, weights)
-    evidence = [logsumexp(spectrum.log_evidence(s(y))) - (len(y) - 1) * np.log(s.stretch(y)).mean() for s in tried]
+    evidence = np.logaddexp.reduce(spectrum_of(z, weights).log_evidence(np.array([s(y) for s in tried])), axis=1)
+    evidence -= (len(y) - 1) * np.log([s.stretch(y) for s in tried]).mean(1)
     best = int(np.argmax(evidence))
     return [tried[0], tried[best]] if evidence[best] > evidence[0] + TO_BEND else tried[:1]
 

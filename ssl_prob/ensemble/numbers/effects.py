@@ -1,10 +1,11 @@
-"""Each column's own effect on the label: its features, how much each column matters, and a kernel over those that do."""
+"""Each column's own effect on the label, how much each column matters, and a kernel over those that do."""
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dtrtri
 
+from ssl_prob.ensemble.numbers.ridge import tuning_rows
 from ssl_prob.features.effects import learn_curves
 from ssl_prob.features.summaries import GROUP, group_centres, rounded
 from ssl_prob.features.transforms import Affine, ColumnSubset, RankTransform, through
@@ -57,7 +58,10 @@ class Effects:
 
     def relevance(self, z: np.ndarray, t: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Return the prior variance of each column's slopes, by MacKay's updates, drawn towards their common level."""
-        weights = weights / weights.mean()
+        some = tuning_rows(z)
+        z = z[some]
+        t = t[some]
+        weights = weights[some] / weights[some].mean()
         root = np.sqrt(weights)
         z = root[:, None] * (z - weights @ z / len(t))
         t = root * (t - weights @ t / len(t))
@@ -78,8 +82,7 @@ class Effects:
         factors = np.sqrt(relevance / max(relevance @ self.variances[: len(relevance)], 1e-12)) / LENGTH
         scaled = self.landmarks * factors
         among = _matern(scaled, scaled)
-        identity = np.eye(len(among))
-        whitening = solve_triangular(np.linalg.cholesky(among + 1e-6 * identity), identity, lower=True).T
+        whitening = dtrtri(np.linalg.cholesky(among + 1e-6 * np.eye(len(among))).T)[0]
         return MaternFeatures(factors, self.landmarks, KERNEL / np.sqrt(max(1 - among.mean(), 0.1)) * whitening)
 
 
@@ -128,6 +131,8 @@ def _posterior(z: np.ndarray, products: np.ndarray | None, t: np.ndarray, prior:
 
 
 def _matern(x: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
-    squared = np.vecdot(x, x)[:, None] - 2 * x @ landmarks.T + np.vecdot(landmarks, landmarks)
-    distance = np.sqrt(3 * squared.clip(0, 1e4))
-    return (1 + distance) * np.exp(-distance)
+    distance = x @ (-6 * landmarks.T)
+    distance += 3 * np.vecdot(x, x)[:, None]
+    distance += 3 * np.vecdot(landmarks, landmarks)
+    np.sqrt(distance.clip(0, 1e4, out=distance), out=distance)
+    return (1 + distance) / np.exp(distance)

@@ -63,10 +63,9 @@ def _for_documents(views: Views, prefix: str) -> Iterator[Member]:
 
 
 def _for_vectors(x: Matrix, views: VectorViews, seed: int) -> Iterator[Member]:
+    smooth = kernel(views.vectors.leading, np.random.default_rng(seed))
     yield Member("ridge", views.plain.steps)
-    yield Member(
-        "kernel", kernel(views.vectors.leading, np.random.default_rng(seed)).steps, supervised=False, selects=True
-    )
+    yield Member("kernel", smooth.steps, supervised=False, selects=True)
     yield Member("neighbours", views.vectors.smoothed.steps, supervised=False)
     if views.table is not None:
         yield from _for_tables(x, views.table, "columns: ", seed)

@@ -10,8 +10,8 @@ from ssl_prob.features.summaries import rounded
 
 RATIOS = 2.0 ** np.arange(-6, 30)  # of the signal's variance to the noise's
 LOG_PRIOR = -0.25 * np.abs(np.log(RATIOS / 2))
-MOST_EXACT = 1000  # with more labels and more features than this, no matrix of them is decomposed
-TUNING_ROWS, LARGE_FOLDS = 500, 3
+MOST_EXACT = 400  # with more labels and more features than this, no matrix of them is decomposed
+LARGE_FOLDS = 4
 
 
 class Solution(NamedTuple):
@@ -31,13 +31,14 @@ class Spectrum(NamedTuple):
     variance: float  # of a row, summed over the columns
 
     def log_evidence(self, t: np.ndarray) -> np.ndarray:
-        """Return log p(t, ratio) up to a constant, for each of `RATIOS`. The noise's variance is integrated out."""
+        """Return log p(t, ratio) up to a constant, as (..., `RATIOS`). The noise's variance is integrated out."""
         centred = self._centred(t)
-        along = self.vectors.T @ centred
-        total = centred @ centred
+        along = np.square(centred @ self.vectors)
+        total = np.vecdot(centred, centred)
         signal = RATIOS[:, None] * (self.values / self.variance)
-        left = max(total - along @ along, 1e-13 * total, 1e-300) + (1 / (1 + signal)) @ np.square(along)
-        return LOG_PRIOR - np.log1p(signal).sum(1) / 2 - (len(t) - 1) / 2 * np.log(left)
+        outside = np.maximum(total - along.sum(-1), 1e-13 * total + 1e-300)
+        left = outside[..., None] + along @ (1 / (1 + signal.T))
+        return LOG_PRIOR - np.log1p(signal).sum(1) / 2 - (t.shape[-1] - 1) / 2 * np.log(left)
 
     def solve(self, t: np.ndarray) -> Solution:
         posterior = softmax(self.log_evidence(t))
@@ -53,7 +54,7 @@ class Spectrum(NamedTuple):
         return Solution(slopes, intercept, t - residuals, self.variance / np.exp(posterior @ np.log(RATIOS)))
 
     def _centred(self, t: np.ndarray) -> np.ndarray:
-        return np.sqrt(self.weights) * (t - self.weights @ t / len(t))
+        return np.sqrt(self.weights) * (t - (t @ self.weights)[..., None] / t.shape[-1])
 
 
 def spectrum_of(z: Any, weights: np.ndarray) -> Spectrum:
@@ -76,9 +77,10 @@ def spectrum_of(z: Any, weights: np.ndarray) -> Spectrum:
     return Spectrum(z, weights, vectors[:, kept], values[kept], values[kept].sum() / n_rows if kept.any() else 1.0)
 
 
-def tuning_rows(n_rows: int) -> slice:
-    """Return the labels on which the few settings of a member are chosen."""
-    return slice(None, None, -(-n_rows // TUNING_ROWS))
+def tuning_rows(z: Any) -> np.ndarray:
+    """Return the rows on which a member's few settings are chosen: all, unless the matrix is both long and wide."""
+    n_rows = z.shape[0]
+    return np.arange(n_rows) if min(z.shape) <= MOST_EXACT else np.linspace(0, n_rows - 1, MOST_EXACT).astype(int)
 
 
 def solutions(z: Any, targets: list[np.ndarray], weights: np.ndarray) -> list[Solution]:
@@ -86,7 +88,7 @@ def solutions(z: Any, targets: list[np.ndarray], weights: np.ndarray) -> list[So
     if min(z.shape) <= MOST_EXACT:
         found = list(map(spectrum_of(z, weights).solve, targets))
     else:
-        some = tuning_rows(len(weights))
+        some = tuning_rows(z)
         spectrum = spectrum_of(z[some], weights[some])
         found = [_iterated(z, t, weights, spectrum.solve(t[some]).penalty) for t in targets]
     return [_rounded(solution, z, t, weights) for solution, t in zip(found, targets, strict=True)]
