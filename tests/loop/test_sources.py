@@ -102,8 +102,8 @@ def test_guesses_of_numbers_are_refused():
         sp.Loop(X, None, numeric=True, guesses=["llm"])
 
 
-def labeled_by(people, share, n=400):
-    loop = sp.Loop(PLAIN, None, model=sp.models.logistic(), goal="count", classes=NAMES)
+def labeled_by(people, share, n=400, seed=0):
+    loop = sp.Loop(PLAIN, None, model=sp.models.logistic(), goal="count", classes=NAMES, seed=seed)
     rows = loop.ask(n)
     first, *others = people
     loop.tell(rows, people[first][rows], by=first)
@@ -126,8 +126,9 @@ def test_each_persons_accuracy():
     people = {name: answers(accuracy, seed) for seed, (name, accuracy) in enumerate(accuracies.items())}
     loop, _, again = labeled_by(people, 0.6)
     table = loop.status().people
-    assert table["accuracy"].to_dict() == pytest.approx(accuracies, abs=0.05) and (table["answers"] == len(again)).all()
-    assert holds(table, [np.mean((own == TRUTH)[again]) for own in people.values()]).all()
+    actual = [np.mean((own == TRUTH)[again]) for own in people.values()]
+    assert table["accuracy"].tolist() == pytest.approx(actual, abs=0.03) and (table["answers"] == len(again)).all()
+    assert holds(table, actual).all() and list(table.index) == list(people)
     pairs = [np.mean((people[a] == people[b])[again]) for a, b in (("Ann", "Bo"), ("Ann", "Cy"), ("Bo", "Cy"))]
     assert loop.status().agreement == pytest.approx(np.mean(pairs)) and not len(loop.ask_again(0.6))
 
@@ -137,7 +138,7 @@ def test_counts_allow_for_people_who_miss_a_class():
         return np.where((TRUTH == "refund") & (np.random.default_rng([seed, 1]).random(N) < 0.4), "bug", TRUTH)
 
     alone = labeled_by({"Ann": missing(0)}, 0.3, 600)[0].status().counts
-    loops = [labeled_by({"Ann": missing(seed), "Bo": missing(seed + 1)}, 0.3, 600)[0] for seed in range(10)]
+    loops = [labeled_by({"Ann": missing(seed), "Bo": missing(seed + 1)}, 0.3, 600, seed)[0] for seed in range(10)]
     assert not holds(alone, np.bincount(CODES))[2]
     assert np.mean([holds(loop.status().counts, np.bincount(CODES)) for loop in loops]) >= 0.9
     loop = loops[0]
