@@ -2,7 +2,7 @@
 
 Two people's answers cannot show which of them is right, nor whether a class is given too often or too seldom. But if
 people err independently, their disagreement bounds both: with d the chance that one says a class and another does not,
-single answers are off in that class's share by at most d / (1 − e), where e is the share of such answers in dispute.
+single answers miss that class in at most d / (1 − e) of all rows, where e is the share of its answers in dispute.
 """
 
 from typing import NamedTuple
@@ -18,31 +18,28 @@ LEAST_SHARED = 20  # rows with several answers. Fewer are mostly corrections, wh
 
 
 class Fallibility(NamedTuple):
-    """The arrays of two axes are for a class that is given too often, and then for one that is missed."""
-
     disputed: np.ndarray  # (classes,): d
     error: np.ndarray  # (classes,): its standard error
     given: np.ndarray  # (classes,): the share of the answers
+    rivals: np.ndarray  # (classes, classes): of a class's disputes, the share with each other class
     lead: np.ndarray  # (rows,): the votes by which the row's label leads; 0 if it has none, or none that is in doubt
-
-    @property
-    def rates(self) -> np.ndarray:
-        """e. Beyond a half, people would be worse than chance."""
-        return np.minimum(self.disputed / np.maximum([1 - self.given, self.given], 1e-300), 0.5)
-
-    def bias(self, weights: np.ndarray) -> np.ndarray:
-        """The most rows by which a count can be off."""
-        return self.exposure(weights) * self.disputed / (1 - self.rates)
 
     def within(self, rows: np.ndarray) -> "Fallibility":
         return self._replace(lead=self.lead[rows])
 
-    def exposure(self, weights: np.ndarray) -> np.ndarray:
-        """(2, classes): the rows that the labels stand for, each by its chance to be wrong beside a single answer's."""
+    def bias(self, weights: np.ndarray) -> np.ndarray:
+        """(2, classes): the most rows that a class can have too many, and too few. The first are its rivals' losses.
+
+        `weights` are the rows that each label stands for.
+        """
+        rates = np.minimum(self.disputed / np.maximum(self.given, 1e-300), 0.5)  # beyond, people do worse than chance
+        odds = (rates / (1 - rates))[:, None]
         sizes = np.bincount(self.lead, weights)[1:]
-        odds = (self.rates / (1 - self.rates))[..., None]
         more = np.arange(len(sizes))
-        return odds**more * (1 + odds) / (1 + odds ** (more + 1)) @ sizes
+        # Each label counts by its chance to be wrong, beside that of a single answer.
+        exposed = odds**more * (1 + odds) / (1 + odds ** (more + 1)) @ sizes
+        lost = exposed / (1 - rates)
+        return self.disputed * np.array([self.rivals @ lost, lost])
 
 
 class Judged(NamedTuple):
@@ -71,7 +68,9 @@ def fallibility_of(tallies: np.ndarray, lead: np.ndarray) -> Fallibility:
     disputed = disputes.mean(0)
     given = (tallies / tallies.sum(1, keepdims=True)).mean(0)
     error = np.sqrt(disputes.var(0) * len(disputes) + 0.25) / len(disputes)  # with one more row in dispute
-    return Fallibility(disputed, error, given, lead)
+    n = tallies.sum(1, keepdims=True)
+    pairs = ((tallies / (n * (n - 1))).T @ tallies + 1e-9) * (1 - np.eye(len(given)))
+    return Fallibility(disputed, error, given, pairs / pairs.sum(1, keepdims=True), lead)
 
 
 def allowing(
