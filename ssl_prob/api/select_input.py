@@ -184,7 +184,7 @@ def _tasks(
 
     def populations(X: Reusable, frequency: Frequency = None) -> list[Population]:
         encoded = fit.encode(X)
-        pools = fit.pools(encoded)
+        pools = [pool.uncensored for pool in fit.pools(encoded)]
         log_p = None if by_program else np.log(np.maximum(fit.probabilities(encoded), 1e-300))
         return [
             Population(parts[i].fit, pools[i].with_frequency(frequency), log_p, _scale(parts[i].fit)) for i in weights

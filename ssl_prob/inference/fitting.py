@@ -100,8 +100,9 @@ def _require_bounded(
         # A rate may rightly be zero, and then its size no longer matters.
         objective, doubled = weighted(prior, pool, labels, settings), params | {name: params[name] * (1 + tiny)}
         if not _value(objective, doubled, settings) > _value(objective, params, settings) - 0.1:
+            entry = f" at {np.argwhere(tiny)[0].tolist()}" if tiny.ndim else ""
             raise ProgramError(
-                f"Site '{name}' has run to zero at {np.argwhere(tiny)[0].tolist()}, as a scale does on a column "
+                f"Site '{name}' has run to zero{entry}, as a scale does on a column "
                 "that is constant within a class. Drop that column, or give the site a prior such as InverseGamma."
             )
     if result.reason is Stop.UNBOUNDED:

@@ -1,7 +1,6 @@
 """What a regression predicts, at its estimate or when it is fitted again to other labels."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -69,8 +68,7 @@ def averaged_quantiles(
     effects: Effects, prior: Prior, pool: Pool, params: Params, new: np.ndarray, shares: np.ndarray
 ) -> np.ndarray:
     """(rows, shares), over the prior of the effects that the fit has not seen."""
-    program = pool.path.program.uncensored
-    pool = Pool(replace(pool.unlowered.path, program=program), pool.x, names=pool.names)
+    pool = pool.uncensored
     spread = predictions(effects, prior, pool, params, new)
     y, volume = map(np.asarray, _around(pool.path, params, as_dense(pool.x), spread))
     grid = Grid(y, predictions(effects, prior, pool, params, new, y), volume)
@@ -80,7 +78,7 @@ def averaged_quantiles(
             f"For some rows of new groups, y is too widely spread over the sites {list(effects.sites)} to give an "
             "interval. Leave those rows out, or fit again with some labeled rows of their groups."
         )
-    return np.asarray(_quantiles(program.counts_y, grid, shares))
+    return np.asarray(_quantiles(prior.program.counts_y, grid, shares))
 
 
 @jit

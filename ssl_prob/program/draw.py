@@ -36,8 +36,7 @@ def require_uncensored_response(program: Program) -> None:
     if program.censored:
         raise ProgramError(
             "Site 'y' is censored. Whether a response is cut off is an outcome, which the program cannot draw, so its "
-            "information comes from the responses that were seen. Pass them as y=y to sp.fisher or sp.compare. To "
-            'choose rows, use strategy="varied" or "random".'
+            "information comes from the responses that were seen. Pass them as y=y to sp.fisher or sp.compare."
         )
 
 

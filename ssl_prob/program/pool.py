@@ -64,6 +64,16 @@ class Pool:
         """The same rows on the general path, for functions that run the program itself."""
         return replace(self, path=General(self.path.program, self.path.gaps, self.path.origin))
 
+    @property
+    def uncensored(self) -> "Pool":
+        """The same rows, for a regression whose y is never cut off."""
+        program = self.path.program
+        return (
+            replace(self, path=General(program.uncensored, self.path.gaps, self.path.origin))
+            if program.censored
+            else self
+        )
+
     def map(self, function: Callable[..., Array], *arguments: Tree) -> np.ndarray:
         """`function(path, *arguments, chunk of x)`, which gives one entry a row, on all rows, here and in float64."""
         return _map(self.plain if self.where.single else self, function, arguments)

@@ -266,6 +266,8 @@ def _moment(distribution: dist.Distribution, name: str) -> Array:
         return base.rate / (base.concentration + 1)
     if name == "mean" and isinstance(base, dist.InverseWishart):
         return base.mode
+    if name == "mean" and isinstance(base, dist.LogNormal):  # a vague one has its mean far out in its tail
+        return jnp.exp(base.loc + jnp.minimum(jnp.square(base.scale) / 2, 2.0))
     try:
         return jnp.asarray(getattr(base, name), float)
     except (NotImplementedError, ArithmeticError):  # the variance of InverseGamma(2.0, 1.0) divides by zero

@@ -122,11 +122,12 @@ class Program:
     hidden: dict[str, int] = field(default_factory=dict)  # the discrete ones among them, and their sizes
     marginal: Integral | None = None  # what removes a regression's y as well, where it is not known
     censoring: tuple[str, ...] = ()  # sites that stand in for a regression's y on the rows where that is masked
-    view: Literal["joint", "without label", "given x", "uncensored"] = "joint"  # see the properties of these names
+    view: Literal["joint", "without label", "given x"] = "joint"  # see the properties of these names
+    lifts_censoring: bool = False  # see `uncensored`
 
     def __repr__(self) -> str:
         """The same in every process, so that compiled code can be kept under it."""
-        return f"Program({self.fingerprint}, {self.weighs}, {self.view})"
+        return f"Program({self.fingerprint}, {self.weighs}, {self.view}, {self.lifts_censoring})"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Program) and repr(self) == repr(other)
@@ -172,7 +173,8 @@ class Program:
 
     @property
     def censored(self) -> bool:
-        return bool(self.censoring) or (self.response is not None and issubclass(self.response.distribution, CENSORED))
+        declared = self.response is not None and issubclass(self.response.distribution, CENSORED)
+        return (declared or bool(self.censoring)) and not self.lifts_censoring
 
     @property
     def states_y_given_x(self) -> bool:
@@ -182,7 +184,7 @@ class Program:
     @property
     def without_label(self) -> "Program":
         """A regression whose `log_joint` is log p(x, state). A y that no other site reads simply drops out."""
-        return replace(self, view="without label", integral=self.marginal)
+        return replace(self.uncensored, view="without label", integral=self.marginal)
 
     @property
     def given_x(self) -> "Program":
@@ -192,7 +194,7 @@ class Program:
     @property
     def uncensored(self) -> "Program":
         """A regression whose y is never cut off."""
-        return replace(self, view="uncensored") if self.censored else self
+        return replace(self, lifts_censoring=True) if self.censored else self
 
     @property
     def n_classes(self) -> int:
@@ -232,7 +234,7 @@ class Program:
                 value = observation(sites[name])
                 restored = jnp.where(jnp.isnan(row[facts.columns]).reshape(value.shape), jnp.nan, value)
                 sites[name] = sites[name] | {"value": restored, "dtype": int}
-        if self.censored and self.view in ("uncensored", "without label"):
+        if self.lifts_censoring:
             sites[LABEL] = before_censoring(sites[LABEL])
         return sites
 
@@ -251,11 +253,8 @@ class Program:
             weighted=name != LABEL or self.weighs or not self.has_weights,
             bounded=bounded,
         )
-        if name == LABEL and self.view == "without label" and not self.x_reads_label:
-            return jnp.zeros_like(terms)
-        return (
-            jnp.zeros_like(terms) if name in self.censoring and self.view in ("uncensored", "without label") else terms
-        )
+        drops_out = name == LABEL and self.view == "without label" and not self.x_reads_label
+        return jnp.zeros_like(terms) if drops_out or (name in self.censoring and self.lifts_censoring) else terms
 
     def log_joint(self, params: Params, row: Array, values: SiteValues, gaps: bool, bounded: bool = True) -> Array:
         """log p(row, state) for every state, by running the program on that one row.

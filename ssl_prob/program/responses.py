@@ -16,20 +16,21 @@ from jax import Array
 
 from ssl_prob.errors import ProgramError
 from ssl_prob.program.densities.continuous import Continuous
-from ssl_prob.program.densities.grid import COARSE, FINE, Grid, Size, grid_of, quantiles
+from ssl_prob.program.densities.grid import COARSE, FINE, Grid, Size, grid_of, inverse, quantiles
 from ssl_prob.program.densities.paths import General
 from ssl_prob.program.draw import draw_response, require_uncensored_response
 from ssl_prob.program.families import FAMILIES, Values
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.program import Integrand, Program
-from ssl_prob.program.site_density import IMPOSSIBLE
-from ssl_prob.program.trace import LABEL, Message, Params, run
+from ssl_prob.program.site_density import IMPOSSIBLE, limits_of
+from ssl_prob.program.trace import LABEL, Message, Params, core, in_numpyro, run
 from ssl_prob.runtime.arrays import Tree
 from ssl_prob.runtime.blocks import CHUNK_NUMBERS, Matrix, thinned
 from ssl_prob.runtime.sparse import dense
 
-MISSED_MASS = 0.01  # beyond which a grid has not found the distribution, as when that has an atom
+MISSED_MASS = 0.003  # beyond which a grid has not found the distribution, as when that has an atom
 DRAWS = 2**13  # of y, for the quantiles of such a row
+FARTHEST = 1e30  # of a quantile
 HEAVY_TAIL = 0.05  # of a moment; if the outermost quarter of the nodes gives more, the moment does not exist
 
 
@@ -153,11 +154,27 @@ def _one_if_whole(path: General, params: Params, row: Array, grid: Grid) -> Arra
 
 
 def _quantiles(path: General, params: Params, shares: Array, x: Values) -> Array:
+    program = path.program.uncensored
+
     def of_row(row: Array) -> Array:
+        if program.states_y_given_x and not program.counts_y:
+            with contextlib.suppress(NotImplementedError):
+                return _stated_quantiles(program.on_row(params, row, {}, {})[LABEL], shares)
         grid = _grids(path, params, row, FINE)
         return quantiles(grid, path.program.counts_y, shares) * _one_if_whole(path, params, row, grid)
 
     return _by_row(path, FINE, of_row, dense(x))
+
+
+def _stated_quantiles(site: Message, shares: Array) -> Array:
+    """From the site's own `cdf`. NaN where that jumps, or has no value."""
+
+    def cdf(y: Array) -> Array:
+        with in_numpyro():
+            return core(site["fn"]).cdf(y[None]).reshape(())
+
+    found = inverse(cdf, shares, *jnp.clip(jnp.stack(limits_of(site["fn"])), -FARTHEST, FARTHEST))
+    return jnp.where(jnp.abs(jax.vmap(cdf)(found) - shares) < 1e-6, found, jnp.nan)
 
 
 def _means(path: General, params: Params, x: Values) -> Array:

@@ -180,6 +180,8 @@ class Task:
         program = self.rows.fit.program
         notes = [] if program.call.guide is None else [BY_THE_BOUND]
         notes += self.space.notes
+        if program.censored:
+            notes.append("Each label counts for what it would say if it were not censored.")
         return tuple(notes)
 
     @functools.cached_property

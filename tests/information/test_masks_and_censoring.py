@@ -165,11 +165,11 @@ def test_no_verb_takes_a_censoring_flag_for_a_covariate():
     np.testing.assert_allclose([*errors["w"], errors["scale"]], tobit_errors(500), rtol=0.2)
     assert sp.compare({"tobit": fit}, x, y).loc["tobit", "risk"] == pytest.approx(3 / 2 / 500, rel=0.01)
     assert sp.value(fit, x, y).equivalent_labels == 500
-    assert len(sp.select(fit, x, y, 3, strategy="varied")) == 3
+    chosen = [sp.select(fit, np.c_[x[:, 0], np.where(np.isnan(y), flag, x[:, 1])], y, 3) for flag in (0, 1)]
+    assert chosen[0].indices.tolist() == chosen[1].indices.tolist() and "not censored" in chosen[0].notes[0]
     for verb in (
         lambda: sp.compare({"tobit": fit}, x),
         lambda: sp.pure(fit, x).information(fit.params),
-        lambda: sp.select(fit, x, y, 3),
     ):
         with pytest.raises(sp.ProgramError, match="'y' is censored"):
             verb()

@@ -141,16 +141,21 @@ def quantiles(grid: Grid, discrete: bool, shares: Array) -> Array:
             return jax.vmap(lambda *own: jnp.interp(jnp.floor(value), *own, left=0.0))(grid.y, below).sum()
         return jax.vmap(_hermite, (None, 0, 0, 0))(value, grid.y, below, density).sum()
 
+    found = inverse(cdf, shares, grid.y.min() - discrete, grid.y.max())
+    return jnp.where(total > IMPOSSIBLE / 2, jnp.round(found) + 0.0 if discrete else found, jnp.nan)
+
+
+def inverse(cdf: Callable[[Array], Array], shares: Array, low: Array, high: Array) -> Array:
+    """The least values between these two at which `cdf` reaches the shares, by bisection."""
+
     def quantile(share: Array) -> Array:
         def halved(_: Array, ends: Array) -> Array:
             middle = ends.mean()
             return ends.at[(cdf(jnp.sinh(middle)) >= share).astype(int)].set(middle)
 
-        ends = jnp.arcsinh(jnp.stack([grid.y.min() - discrete, grid.y.max()]))
-        return jnp.sinh(jax.lax.fori_loop(0, 80, halved, ends)[1])
+        return jnp.sinh(jax.lax.fori_loop(0, 80, halved, jnp.arcsinh(jnp.stack([low, high])))[1])
 
-    found = jax.vmap(quantile)(shares)
-    return jnp.where(total > IMPOSSIBLE / 2, jnp.round(found) + 0.0 if discrete else found, jnp.nan)
+    return jax.vmap(quantile)(shares)
 
 
 def _hermite(value: Array, y: Array, heights: Array, slopes: Array) -> Array:
