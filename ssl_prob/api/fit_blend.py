@@ -1,6 +1,6 @@
 """Fit "auto" to classes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -11,17 +11,21 @@ from ssl_prob.api.fit_program import binary_on, check_classes, labeled
 from ssl_prob.api.grades import require_known_order
 from ssl_prob.arguments import whole
 from ssl_prob.ensemble.fitted import AutoFit
+from ssl_prob.ensemble.names import are_refuted
 from ssl_prob.ensemble.search import fit_auto
-from ssl_prob.features.embedded import learn_blended
-from ssl_prob.features.matrix import Rows, take_rows
-from ssl_prob.features.pretrained.model import Pretrained
+from ssl_prob.ensemble.solvers.centres import Centres, ClassNames
+from ssl_prob.features.class_names import name_vectors
+from ssl_prob.features.embedded import EmbeddedFeatures, embedding_for, learn_blended
+from ssl_prob.features.matrix import Features, Matrix, Rows, take_rows
+from ssl_prob.features.pretrained.model import EncoderName, Pretrained, pretrained
 from ssl_prob.inference.fitted import Fit, name_of
+from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.labels.reading import Targets, check_pairing
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.signature import INDICATOR
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.frequency import Frequency
-from ssl_prob.runtime.reuse import Reusable, applied
+from ssl_prob.runtime.reuse import Reusable, applied, reusable
 
 
 def fit_blend(
@@ -32,17 +36,40 @@ def fit_blend(
     features = learn_blended(X, options.encoder, frequency)
     matrix = applied(features, X)
     classes, labels = labeled(y, matrix.value.shape[0], options.classes, options.missing_label)
-    check_classes(classes, labels)
+    names = _names_for(features, X.value, matrix.value, classes, labels, options.descriptions)
+    check_classes(classes, labels, False if names is None else names.any(1))
     seed = whole("seed", options.seed)
     common = {"classes": classes, "missing_label": options.missing_label, "seed": seed}
     own = {
         name: partial(_member, fit, program, X, y, options.encoder, common)
         for name, program in members_of(options.members).items()
     }
-    blend = fit_auto(features, matrix, classes, labels, options.missing_label, seed, own, frequency)
+    blend = fit_auto(features, matrix, classes, labels, options.missing_label, seed, own, frequency, names)
     if options.classes is None:
         require_known_order(blend, X.value, y)
     return blend
+
+
+def starts_from_names(
+    model: Model | str, X: Rows, encoder: EncoderName | None, classes: Any, descriptions: Mapping[Any, str]
+) -> bool:
+    """Whether a fit with no label would tell classes apart by their names. No row of X is embedded."""
+    if not (isinstance(model, str) and model == "auto") or encoder is None or classes is None:
+        return False
+    rows = reusable(X).value
+    embedding = embedding_for(rows, pretrained(encoder), ())
+    names = name_vectors(embedding, rows, list(classes), descriptions)
+    return names is not None and bool(names.any(1).sum() >= 2)
+
+
+def _names_for(
+    features: Features, X: Rows, x: Matrix, classes: np.ndarray, labels: Likelihoods, descriptions: Mapping[Any, str]
+) -> np.ndarray | None:
+    """The vectors of the classes' names, unless they cannot be read or the labels refute them."""
+    if not isinstance(features, EmbeddedFeatures):
+        return None
+    names = name_vectors(features.embedding, X, classes.tolist(), descriptions)
+    return None if names is None or are_refuted(names, features, x, labels) else names
 
 
 def _member(
@@ -73,4 +100,4 @@ def _member(
     return member, member.pool(X).with_frequency(frequency)
 
 
-RECORDS: tuple[Any, ...] = ()
+RECORDS: tuple[Any, ...] = (Centres, ClassNames)

@@ -6,6 +6,7 @@ The first is always plain logistic regression, to which the blend leans. The nex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,8 @@ from scipy.sparse import issparse
 from scipy.special import softmax
 
 from ssl_prob import models
-from ssl_prob.ensemble.solvers.base import MemberSolver
+from ssl_prob.ensemble.names import beside_neighbours, beside_rows
+from ssl_prob.ensemble.solvers.base import MemberSolver, shrunk_shares
 from ssl_prob.ensemble.solvers.members import logits_of, solver_for
 from ssl_prob.estimation.gain import Predictions
 from ssl_prob.features.effects import learn_curves
@@ -48,15 +50,19 @@ class Candidate(NamedTuple):
     supervised: bool = False
     worded: bool = False  # it needs the words of a text that also has a vector
     prior: float = 1.0  # its share of the weight before any label, relative to the others'
+    named: bool = False  # it starts from the classes' names
 
     def solver(self, frequency: Frequency, n_classes: int) -> MemberSolver:
         return solver_for(self.model, self.seen.steps, self.settings, self.seen.z, frequency, n_classes)
 
 
-def candidates(features: Features, x: Reusable[Matrix], counts: np.ndarray, seed: int) -> list[Candidate]:
-    """`counts` are the labels of each class."""
+def candidates(
+    features: Features, x: Reusable[Matrix], counts: np.ndarray, seed: int, names: np.ndarray | None = None
+) -> list[Candidate]:
+    """`counts` are the labels of each class, and `names` the vectors of the classes' names."""
     if isinstance(features, EmbeddedFeatures):
-        return _seeded(_for_vectors(x.result(learn_vector_views, features, len(counts), seed), counts), seed)
+        views = x.result(learn_vector_views, features, len(counts), seed)
+        return _seeded(chain(_for_vectors(views, counts), () if names is None else _for_names(views, names)), seed)
     return on_views(x.result(learn_views, len(counts), seed, features.kind == "text"), counts, seed)
 
 
@@ -138,6 +144,11 @@ def _for_vectors(views: VectorViews, counts: np.ndarray) -> Iterator[Candidate]:
     yield from (candidate._replace(worded=True) for candidate in worded)
 
 
+def _for_names(views: VectorViews, names: np.ndarray) -> Iterator[Candidate]:
+    yield Candidate("names", log_odds(), beside_rows(views, names), MAP, supervised=True, prior=2.0, named=True)
+    yield Candidate("names, neighbours", log_odds(), beside_neighbours(views, names), MAP, prior=4.0, named=True)
+
+
 def _first(seen: Transformed, width: int) -> Transformed:
     return seen.then(ColumnSubset(np.arange(min(width, seen.z.shape[1])), True))
 
@@ -153,14 +164,6 @@ def _logistic(name: str, seen: Transformed, logit_variance: float, supervised: b
 
 def _scaled(seen: Transformed, logit_variance: float) -> Transformed:
     return seen.spread(logit_variance / SCALE**2).then(ZeroPadding(WIDTH))
-
-
-def shrunk_shares(counts: np.ndarray) -> np.ndarray:
-    """The labels' class shares, drawn towards equal ones by as much of their spread as chance explains."""
-    k, expected = len(counts), counts.mean()
-    chi_square = np.square(counts - expected).sum() / max(expected, 1e-9)
-    chance = (k - 1) / max(chi_square, k - 1)
-    return chance / k + (1 - chance) * (counts + 0.5) / (counts.sum() + k / 2)
 
 
 def judges(views: Views, labels: Likelihoods, n_classes: int, seed: int, folds: Folds) -> list[Predictions]:

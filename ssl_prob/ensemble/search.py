@@ -47,6 +47,7 @@ def fit_auto(
     seed: int,
     own: Mapping[str, OwnMember],
     frequency: Frequency = None,
+    name_vectors: np.ndarray | None = None,
 ) -> AutoFit:
     n_unlabeled = cases(frequency, ~labels.known)
     rows, frequency = stand_ins(labels.known, frequency, seed)
@@ -54,7 +55,8 @@ def fit_auto(
     x = matrix.value
     labels = labels[rows]
     added = [fit_on(rows, frequency) for fit_on in own.values()]  # first, as a user's program may be refused
-    tried = candidates(features, matrix, labels.tally(len(classes)), seed)
+    tally = labels.tally(len(classes))
+    tried = candidates(features, matrix, tally, seed, name_vectors)
 
     folds, copies = _folds(x, labels, seed)
     built_in = partial(
@@ -70,7 +72,12 @@ def fit_auto(
         log_p[len(tried) :] = held_out([member.learner(pool) for member, pool in added], labels, folds, copies)
     prior = np.r_[[c.prior for c in tried], np.ones(len(added))]
     prior *= PRIOR_LABELS / prior.sum()
-    blend = Stack(prior, POWER)(log_p, truth)
+    named = np.r_[[c.named for c in tried], np.zeros(len(added))] * prior
+    if name_vectors is not None:
+        # Only the names can predict a class that has no label, so each such class counts as a label in their favour.
+        prior += np.sum(name_vectors.any(1) & (tally == 0)) * named / named.sum()
+    # Until a label can be held out, nothing speaks for the other members.
+    blend = Stack(named if named.any() and not folds else prior, POWER)(log_p, truth)
     # A mixture of calibrated members is too unsure, but it takes many labels to see by how much.
     temperature = 1.0
     if len(truth) >= TO_SHARPEN:
@@ -79,7 +86,9 @@ def fit_auto(
     weighing = blend.temperatures, temperature, supervised, log_p, digest(x, labels.codes, labels.table, frequency)
     names = (*(c.name for c in tried), *own)
     worded = tuple(i for i, c in enumerate(tried) if c.worded)
-    abstention = abstention_of(worded, cast(EmbeddedFeatures, features), x[labels.known]) if worded else None
+    abstention = None
+    if worded and labels.known.any():
+        abstention = abstention_of(worded, cast(EmbeddedFeatures, features), x[labels.known])
     novelty = None
     for i, (_, model, seen, *_) in enumerate(tried):
         if isinstance(model, multinomial):

@@ -77,9 +77,12 @@ class Embedding:
         images = ([item for item in items if not is_blank(item)] for items in self._by_source(X).values())
         return replace(self, scales=tuple(map(scale_of, images)))
 
+    def items(self, X: Rows) -> list[Any]:
+        """Each row's texts as one; or, of a list, its items."""
+        return joined([self._parts(X)[name] for name in self.texts]) if self.sources else self._items(X)
+
     def documents(self, X: Rows) -> list[str]:
-        items = joined([self._parts(X)[name] for name in self.texts]) if self.sources else self._items(X)
-        return ["" if is_blank(item) else str(item) for item in items]
+        return ["" if is_blank(item) else str(item) for item in self.items(X)]
 
     def _by_source(self, X: Rows) -> dict[str, list[Any]]:
         if not self.sources:
@@ -169,7 +172,7 @@ def learn_embedded(
     beside_words: bool = False,
 ) -> EmbeddedFeatures:
     """`learn` gets the embedded rows. A column that the program has `named` is embedded by itself."""
-    embedding = _embedding_for(X, model, named)
+    embedding = embedding_for(X, model, named)
     unread = [name for name in embedding.texts if not model.reads_texts]
     if unread and not beside_words:
         raise ValueError(
@@ -206,7 +209,7 @@ def _learn_blended(X: Rows, model: Pretrained | None, frequency: Frequency) -> F
 
 def vectors_of(X: Rows, model: Pretrained) -> np.ndarray:
     """The vectors alone, side by side."""
-    return np.hstack(list(_embedding_for(X, model, ()).vectors(X).values()))
+    return np.hstack(list(embedding_for(X, model, ()).vectors(X).values()))
 
 
 def _counts(words: Features, documents: list[str]) -> sparse.csr_array:
@@ -217,7 +220,7 @@ def _counts(words: Features, documents: list[str]) -> sparse.csr_array:
     return sparse.hstack([words(documents), sparse.csr_array(lengths[:, None])], format="csr")
 
 
-def _embedding_for(X: Rows, model: Pretrained, named: Collection[str]) -> Embedding:
+def embedding_for(X: Rows, model: Pretrained, named: Collection[str]) -> Embedding:
     if not is_table(X):
         return Embedding(model, ()).with_scales(X)
     parts = parts_of(X)

@@ -21,6 +21,7 @@ class Components(NamedTuple):
 class VectorViews(NamedTuple):
     plain: Transformed  # the vectors, beside a table's other columns
     vectors: Components
+    centred: Transformed  # the vectors alone
     table: Views | None = None  # of the other columns
     words: Views | None = None
     both: Components | None = None  # of the vectors beside the words' topics
@@ -37,7 +38,7 @@ def learn_vector_views(x: Matrix, features: EmbeddedFeatures, n_classes: int, se
 
     plain = Transformed(x).then(ColumnSubset(of_vectors, True)).spread()
     vectors = _components(plain, seed)
-    found = VectorViews(plain, vectors)
+    found = VectorViews(plain, vectors, plain)
     if len(of_columns):
         table = views_of(of_columns, False)
         found = found._replace(plain=side_by_side(plain, table.plain), table=table)

@@ -8,7 +8,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 from scipy.stats import binom, norm
 
-from ssl_prob.ensemble.members import shrunk_shares
+from ssl_prob.ensemble.solvers.base import shrunk_shares
 from ssl_prob.estimation import accuracy, blend, refits, stopping
 from ssl_prob.estimation.checks import looks_drawn
 from ssl_prob.estimation.copies import find_copies

@@ -50,3 +50,11 @@ def by_fold(refits: Callable[[Likelihoods, np.ndarray], np.ndarray], labels: Lik
         return np.zeros((0, 2))
     fold = np.repeat(np.arange(len(folds.scored)), list(map(len, folds.scored)))
     return refits(stacked(folds.labelings(labels)), np.concatenate(folds.scored))[fold, np.arange(len(fold))]
+
+
+def shrunk_shares(counts: np.ndarray) -> np.ndarray:
+    """The labels' class shares, drawn towards equal ones by as much of their spread as chance explains."""
+    k, expected = len(counts), counts.mean()
+    chi_square = np.square(counts - expected).sum() / max(expected, 1e-9)
+    chance = (k - 1) / max(chi_square, k - 1)
+    return chance / k + (1 - chance) * (counts + 0.5) / (counts.sum() + k / 2)

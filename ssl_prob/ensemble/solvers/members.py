@@ -9,6 +9,7 @@ import numpy as np
 from ssl_prob import models
 from ssl_prob.ensemble.solvers import families
 from ssl_prob.ensemble.solvers.base import MemberSolver
+from ssl_prob.ensemble.solvers.centres import Centres, ClassNames, NearestCentre
 from ssl_prob.ensemble.solvers.forest import Bagging, Forest
 from ssl_prob.ensemble.solvers.logistic import Logistic, SparseEffects, linear_logits
 from ssl_prob.ensemble.solvers.mixture import Mixture, mixture_logits
@@ -28,6 +29,8 @@ def solver_for(
 ) -> MemberSolver:
     """`z` are the rows after the steps that no label has shaped."""
     counts = or_ones(frequency, z.shape[0])
+    if names := [step for step in steps if isinstance(step, ClassNames)]:
+        return NearestCentre(z, counts, names[0])
     if isinstance(model, log_odds):
         return Bagging(z, counts, n_classes, settings.seed)
     if isinstance(model, models.logistic):
@@ -53,7 +56,7 @@ def logits_of(model: Any, params: Params, z: Matrix) -> np.ndarray:
 
 
 def without_labels(steps: tuple[Transform, ...]) -> tuple[Transform, ...]:
-    return tuple(step for step in steps if not isinstance(step, Forest | Relevance))
+    return tuple(step for step in steps if not isinstance(step, Centres | Forest | Relevance))
 
 
 def _family(model: Any, *columns: np.ndarray) -> Callable[[Any, np.ndarray], families.ClassDensity]:
