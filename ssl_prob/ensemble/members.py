@@ -14,7 +14,7 @@ from scipy.sparse import issparse
 from scipy.special import softmax
 
 from ssl_prob import models
-from ssl_prob.ensemble.names import beside_neighbours, beside_rows
+from ssl_prob.ensemble.names import named_views
 from ssl_prob.ensemble.solvers.base import MemberSolver, shrunk_shares
 from ssl_prob.ensemble.solvers.members import logits_of, solver_for
 from ssl_prob.estimation.gain import Predictions
@@ -145,8 +145,9 @@ def _for_vectors(views: VectorViews, counts: np.ndarray) -> Iterator[Candidate]:
 
 
 def _for_names(views: VectorViews, names: np.ndarray) -> Iterator[Candidate]:
-    yield Candidate("names", log_odds(), beside_rows(views, names), MAP, supervised=True, prior=2.0, named=True)
-    yield Candidate("names, neighbours", log_odds(), beside_neighbours(views, names), MAP, prior=4.0, named=True)
+    own, near = named_views(views, names)
+    yield Candidate("names", log_odds(), own, MAP, supervised=True, prior=2.0, named=True)
+    yield Candidate("names, neighbours", log_odds(), near, MAP, prior=4.0, named=True)
 
 
 def _first(seen: Transformed, width: int) -> Transformed:

@@ -33,6 +33,7 @@ from ssl_prob.runtime.threads import together
 
 WEIGHTS = (0.0, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)  # the values of λ that are tried
 TO_SHARPEN = 100  # labels
+UNTESTED = 1.5  # the temperature of names that no label has tested
 FINAL_TEMPERATURES = 2.0 ** (np.arange(-48, 49) / 24)  # finer than a member's, as no later step mends a near miss
 
 OwnMember = Callable[[np.ndarray, Frequency], tuple[Fit, Pool]]  # fits a user's program on the rows at these positions
@@ -76,10 +77,10 @@ def fit_auto(
     if name_vectors is not None:
         # Only the names can predict a class that has no label, so each such class counts as a label in their favour.
         prior += np.sum(name_vectors.any(1) & (tally == 0)) * named / named.sum()
-    # Until a label can be held out, nothing speaks for the other members.
-    blend = Stack(named if named.any() and not folds else prior, POWER)(log_p, truth)
+    untested = named.any() and not folds  # until a label can be held out, nothing speaks for the other members
+    blend = Stack(named if untested else prior, POWER)(log_p, truth)
     # A mixture of calibrated members is too unsure, but it takes many labels to see by how much.
-    temperature = 1.0
+    temperature = UNTESTED if untested else 1.0
     if len(truth) >= TO_SHARPEN:
         temperature = float(calibrated(np.log(blend(log_p)[None] + 1e-300), truth, FINAL_TEMPERATURES)[0])
     supervised = (*(c.supervised for c in tried), *(member.parts[0].supervised for member, _ in added))

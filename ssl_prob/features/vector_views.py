@@ -21,7 +21,7 @@ class Components(NamedTuple):
 class VectorViews(NamedTuple):
     plain: Transformed  # the vectors, beside a table's other columns
     vectors: Components
-    centred: Transformed  # the vectors alone
+    raw: Transformed  # the vectors as the encoder gave them
     table: Views | None = None  # of the other columns
     words: Views | None = None
     both: Components | None = None  # of the vectors beside the words' topics
@@ -36,9 +36,10 @@ def learn_vector_views(x: Matrix, features: EmbeddedFeatures, n_classes: int, se
         kept = Transformed(x).then(ColumnSubset(columns, not (words or many)))
         return learn_views(SparseTable(kept.z) if many else kept.z, n_classes, seed, words=words).after(kept)
 
-    plain = Transformed(x).then(ColumnSubset(of_vectors, True)).spread()
+    raw = Transformed(x).then(ColumnSubset(of_vectors, True))
+    plain = raw.spread()
     vectors = _components(plain, seed)
-    found = VectorViews(plain, vectors, plain)
+    found = VectorViews(plain, vectors, raw)
     if len(of_columns):
         table = views_of(of_columns, False)
         found = found._replace(plain=side_by_side(plain, table.plain), table=table)

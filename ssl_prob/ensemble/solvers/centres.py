@@ -15,7 +15,7 @@ from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.runtime.interrupts import checkpoint
 
 SHARPNESS = 20.0  # logits for each unit of cosine
-NAME_LABELS, POOL_LABELS = 1.5, 1.5  # what a class's name is worth, and all its unlabeled rows together
+NAME_LABELS, POOL_LABELS = 1.2, 1.2  # what a class's name is worth, and all its unlabeled rows together
 BALANCE, BALANCE_STEPS = 0.8, 8  # 1 would hold the pool to the class shares, and 0 leave it free
 
 unit_rows: Any = RowNormalizer()
@@ -28,6 +28,7 @@ class ClassNames:
     saved_as = "ClassNames"
 
     vectors: np.ndarray  # (classes, columns), of length 1; zeros for a class that has no name
+    claimed: np.ndarray  # for each class, the share of the pool that is clearly nearest to its name
     em_steps: int  # with none, the unlabeled rows are not used
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
@@ -64,7 +65,8 @@ class NearestCentre:
         return np.array([self._centres(labelings[f])(z) for f in range(len(labelings))])
 
     def _centres(self, labels: Likelihoods) -> Centres:
-        shares = shrunk_shares(labels.tally(len(self.names.vectors), self.counts))
+        claimed = self.names.claimed
+        shares = claimed + (1 - claimed.sum()) * shrunk_shares(labels.tally(len(claimed), self.counts))
         given = NAME_LABELS * self.names.vectors + self._label_sums(labels)
         centres = Centres(unit_rows(given), np.log(shares))
         if not self.names.em_steps or labels.known.all():
