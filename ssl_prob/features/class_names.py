@@ -31,6 +31,12 @@ def text_of(name: Any, descriptions: Mapping[Any, str]) -> str | None:
     return " ".join(words) if any(map(_has_meaning, words)) else None
 
 
+def tag_descriptions(tag: Any, descriptions: Mapping[Any, str]) -> dict[Any, str]:
+    """For the fit of one tag, whose classes are 0 and 1."""
+    text = text_of(tag, descriptions)
+    return {1: text} if text else {}
+
+
 def _has_meaning(word: str) -> bool:
     letters = "".join(filter(str.isalpha, word))
     if letters in EMPTY_WORDS or (word.isascii() and any(map(str.isdigit, word))):
@@ -59,7 +65,7 @@ def name_vectors(
     except Exception as error:  # a function that only looks up the vectors of X may raise anything
         if embedding.model.runner != FUNCTION:
             raise
-        if descriptions:
+        if len(descriptions) > 1:  # a tag's name comes as one description, which nobody wrote
             warn(f"The encoder {embedding.model.name!r} failed on the descriptions ({error!r:.200}), so none is used.")
         return None
     read = vectors[vectors.any(1)]

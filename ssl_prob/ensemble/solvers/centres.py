@@ -68,7 +68,7 @@ class NearestCentre:
         claimed = self.names.claimed
         shares = claimed + (1 - claimed.sum()) * shrunk_shares(labels.tally(len(claimed), self.counts))
         given = NAME_LABELS * self.names.vectors + self._label_sums(labels)
-        centres = Centres(unit_rows(given), np.log(shares))
+        centres = Centres(self._directions(given), np.log(shares))
         if not self.names.em_steps or labels.known.all():
             return centres
         pool = self.z[~labels.known]
@@ -80,9 +80,14 @@ class NearestCentre:
             r *= (counts / r.sum(1))[:, None]
             # A class that has next to no rows gets next to no pull from them.
             pull = unit_rows(r.T @ pool) * np.minimum(r.sum(0), POOL_LABELS)[:, None]
-            centres = Centres(unit_rows(given + pull), centres.offsets)
+            centres = Centres(self._directions(given + pull), centres.offsets)
         factors = _balancing(softmax(centres(pool), axis=1), counts, shares)
         return Centres(centres.directions, centres.offsets + np.log(factors))
+
+    def _directions(self, sums: np.ndarray) -> np.ndarray:
+        """If only one class has a name, as with a tag, the other rows are "all the rest" and have no direction."""
+        named = self.names.vectors.any(1, keepdims=True)
+        return unit_rows(sums) * (named if named.sum() == 1 else 1)
 
     def _label_sums(self, labels: Likelihoods) -> np.ndarray:
         """Of each class's rows. The names and the sure labels divide a partial label between its classes."""
@@ -90,7 +95,7 @@ class NearestCentre:
         sure = labels[labels.sure].shares(n_classes) * self.counts[labels.sure, None]
         sums = sure.T @ self.z[labels.sure]
         z = self.z[labels.partial]
-        first = Centres(unit_rows(NAME_LABELS * self.names.vectors + sums), np.zeros(n_classes))
+        first = Centres(self._directions(NAME_LABELS * self.names.vectors + sums), np.zeros(n_classes))
         partial = softmax(first(z) + labels[labels.partial].log(n_classes), axis=1) * self.counts[labels.partial, None]
         sums += partial.T @ z
         # The sum of one row is that row, so it is rounded by about as much as the rows differ.
