@@ -17,7 +17,7 @@ from ssl_prob.ensemble.solvers.centres import Centres, ClassNames
 from ssl_prob.features.class_names import name_vectors
 from ssl_prob.features.embedded import EmbeddedFeatures, embedding_for, learn_blended
 from ssl_prob.features.matrix import Features, Matrix, Rows, take_rows
-from ssl_prob.features.pretrained.model import EncoderName, Pretrained, pretrained
+from ssl_prob.features.pretrained.model import FUNCTION, EncoderName, Pretrained, pretrained
 from ssl_prob.inference.fitted import Fit, name_of
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.labels.reading import Targets, check_pairing
@@ -67,6 +67,9 @@ def _names_for(
 ) -> np.ndarray | None:
     """The vectors of the classes' names, unless they cannot be read or the labels refute them."""
     if not isinstance(features, EmbeddedFeatures):
+        return None
+    # A user's function may be made for the texts of X alone, so it gets no name that is neither asked for nor needed.
+    if features.embedding.model.runner == FUNCTION and not descriptions and labels.tally(len(classes)).all():
         return None
     names = name_vectors(features.embedding, X, classes.tolist(), descriptions)
     return None if names is None or are_refuted(names, features, x, labels) else names

@@ -10,7 +10,7 @@ import numpy as np
 from ssl_prob.errors import warn
 from ssl_prob.features.embedded import Embedding
 from ssl_prob.features.matrix import Rows
-from ssl_prob.features.pretrained.model import FUNCTION
+from ssl_prob.features.pretrained.model import FUNCTION, Pretrained
 from ssl_prob.features.sources import are_words
 
 # Words that number a class or answer a question, and say nothing of what a text is about.
@@ -31,9 +31,9 @@ def text_of(name: Any, descriptions: Mapping[Any, str]) -> str | None:
     return " ".join(words) if any(map(_has_meaning, words)) else None
 
 
-def tag_descriptions(tag: Any, descriptions: Mapping[Any, str]) -> dict[Any, str]:
-    """For the fit of one tag, whose classes are 0 and 1."""
-    text = text_of(tag, descriptions)
+def tag_descriptions(tag: Any, descriptions: Mapping[Any, str], encoder: Pretrained | None) -> dict[Any, str]:
+    """For the fit of one tag, whose classes are 0 and 1. A user's function gets only what the user wrote for it."""
+    text = descriptions.get(tag) if encoder is None or encoder.runner == FUNCTION else text_of(tag, descriptions)
     return {1: text} if text else {}
 
 
@@ -65,7 +65,7 @@ def name_vectors(
     except Exception as error:  # a function that only looks up the vectors of X may raise anything
         if embedding.model.runner != FUNCTION:
             raise
-        if len(descriptions) > 1:  # a tag's name comes as one description, which nobody wrote
+        if descriptions:
             warn(f"The encoder {embedding.model.name!r} failed on the descriptions ({error!r:.200}), so none is used.")
         return None
     read = vectors[vectors.any(1)]

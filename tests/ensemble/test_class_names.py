@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import ssl_prob as sp
 from ssl_prob.api.fit_blend import starts_from_names
@@ -14,7 +15,7 @@ from ssl_prob.api.select_input import request_of
 from ssl_prob.ensemble.solvers.centres import NAME_LABELS, ClassNames, NearestCentre
 from ssl_prob.estimation.trial import trial_of
 from ssl_prob.features.class_names import tag_descriptions, text_of
-from ssl_prob.features.pretrained.model import Pretrained
+from ssl_prob.features.pretrained.model import Pretrained, pretrained
 from ssl_prob.inference.learner import Folds
 from ssl_prob.labels.evidence import UNLABELED, Likelihoods
 from ssl_prob.selection.each_class import one_of_each
@@ -76,7 +77,8 @@ def unlabeled():
 def test_a_name_is_read_as_a_phrase_and_a_code_is_not(name, text):
     assert text_of(name, {}) == text
     assert text_of(name, {name: "As Written"}) == "As Written"
-    assert tag_descriptions(name, {}) == ({1: text} if text else {})
+    assert tag_descriptions(name, {}, Pretrained("any", "onnx")) == ({1: text} if text else {})
+    assert tag_descriptions(name, {}, pretrained(topical)) == {}
 
 
 def test_names_alone_classify(unlabeled):
@@ -120,7 +122,9 @@ def test_misleading_names_count_for_nothing():
     turned = dict(zip(CLASSES, np.roll(CLASSES, 1).tolist(), strict=True))
     codes = dict(zip(CLASSES, "ABC", strict=True))
     y = first(TRUTH, 30)
-    misled = sp.fit("auto", TEXTS, [turned.get(k) for k in y], encoder=topical, classes=list(turned.values()))
+    misled = sp.fit(
+        "auto", TEXTS, [turned.get(k) for k in y], encoder=topical, classes={name: name for name in turned.values()}
+    )
     coded = sp.fit("auto", TEXTS, [codes.get(k) for k in y], encoder=topical)
     assert misled.names == coded.names
     np.testing.assert_allclose(misled.predict_proba(NEW), coded.predict_proba(NEW))
@@ -129,7 +133,7 @@ def test_misleading_names_count_for_nothing():
 @pytest.mark.parametrize("n", [0, 12])
 def test_a_saved_fit_predicts_and_is_refitted_alike(tmp_path, n):
     y = first(TRUTH, n)
-    fit = sp.fit("auto", TEXTS, y, encoder=topical, classes=None if n else CLASSES)
+    fit = sp.fit("auto", TEXTS, y, encoder=topical, classes={name: name for name in CLASSES})
     assert fit.names[-2:] == NAMED
     fit.save(tmp_path / "model")
     loaded = sp.load(tmp_path / "model", encoder=topical)
@@ -171,6 +175,24 @@ def test_a_function_of_ids_or_images_is_given_no_name(item):
     fit = sp.fit("auto", [item(i) for i in range(40)], first(TRUTH[:40], 12), encoder=encoder)
     assert len(seen) == 40
     assert "names" not in fit.names
+
+
+@pytest.mark.slow
+def test_a_text_model_reads_the_names_that_come_with_the_labels():
+    texts = ["My dog barks at night.", "The interest on my loan went up.", "Walking a puppy", "Pay off the mortgage"]
+    fit = sp.fit("auto", texts, ["pet_care", "BankAccount", None, None], encoder="english")
+    assert fit.names[-2:] == NAMED
+    assert fit.predict(["The kitten will not eat.", "My card was charged twice."]).tolist() == [
+        "pet_care",
+        "BankAccount",
+    ]
+
+
+def test_the_description_of_one_class_finds_it_among_the_rest():
+    y = np.where((np.arange(150) < 12) & (TRUTH != "pets"), 0.0, np.nan)
+    fit = sp.fit("auto", TEXTS, y, encoder=topical, classes={0: None, 1: "dog cat vet"})
+    p = fit.predict_proba(NEW)[:, 1]
+    assert roc_auc_score(NEW_TRUTH == "pets", p) > 0.95
 
 
 def test_when_names_are_a_start():
