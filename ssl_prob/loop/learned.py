@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ssl_prob.api.fit import fit as fit_model
+from ssl_prob.api.fit_blend import starts_from_names
 from ssl_prob.api.fit_program import takes_partial_labels
 from ssl_prob.api.grades import require_known_order
 from ssl_prob.estimation.numbers import NumberTrial, number_trial_of, room, with_a_mean
@@ -113,9 +114,12 @@ class Learned:
     @cached_property
     def can_fit(self) -> bool:
         """Guesses need no label, and nor do names that an encoder reads."""
+        data = self.data
         if self.has_two_classes or len(self.classes) < 2:
             return self.has_two_classes
-        return self.hints.guesses is not None
+        if self.hints.guesses is not None:
+            return True
+        return starts_from_names(data.model, data.shared, data.encoder, list(self.classes), self.hints.descriptions)
 
     @cached_property
     def targets(self) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ssl_prob.ensemble.tags import TagsFit, for_each
+from ssl_prob.features.class_names import tag_descriptions
 from ssl_prob.labels.evidence import Name
 from ssl_prob.labels.types import CLASS
 from ssl_prob.loop.events import Event, OptionSet
@@ -166,7 +167,7 @@ def state_of(history: History, data: Data, before: State | None = None) -> State
 def _hints(history: History, data: Data, key: Name) -> Hints:
     """A guess of a class that has been renamed since still counts."""
     ordered = bool(history.options.get("ordered"))
-    descriptions = history.descriptions if key == CLASS else {}
+    descriptions = history.descriptions if key == CLASS else tag_descriptions(key, history.descriptions, data.encoder)
     if not data.guesses:
         return Hints(ordered, descriptions, None)
     former = dict.fromkeys(name for revision in history.revisions for name in revision.classes)

@@ -8,6 +8,7 @@ import ssl_prob as sp
 from ssl_prob.estimation.draws import Range
 from ssl_prob.estimation.people import allowing, fallibility_of, tallies_of
 from ssl_prob.estimation.totals import Known, Totals
+from tests.ensemble import test_class_names as named
 from tests.estimation.test_means import holds
 
 N = 1200
@@ -161,3 +162,16 @@ def test_the_bound_is_reached_when_people_err_one_way(missed, added):
     assert counts.low[1] <= truth.sum() <= counts.high[1]
     if not (missed and added):
         assert truth.sum() == pytest.approx(counts.high[1] if missed else counts.low[1], rel=0.02)
+
+
+@pytest.mark.parametrize("goal", ["classify", "count"])
+def test_names_start_a_loop(goal):
+    classes = {"a": "bank loan", "b": "dog cat", "c": "train hotel"}
+    truth = pd.Series(named.TRUTH).map(dict(zip(named.CLASSES, classes, strict=True))).to_numpy()
+    assert sp.Loop(named.TEXTS, None, encoder=named.topical, classes=list(classes)).fit is None
+    loop = sp.Loop(named.TEXTS, None, encoder=named.topical, classes=classes, goal=goal)
+    assert np.mean(loop.fit.predict(named.TEXTS) == truth) > 0.9 and "go on" in repr(loop) and loop.value() is None
+    for n in (1, 5, 20):
+        run(loop, 1, n, truth)
+        assert not loop.status().stop and loop.value().n_labeled == loop.status().n_labeled
+    assert np.mean(loop.fit.predict(named.TEXTS) == truth) > 0.9
