@@ -22,7 +22,6 @@ from ssl_prob.inference.estimate import MAX_STEPS, TOL
 from ssl_prob.inference.protocol import Fitted
 from ssl_prob.labels.reading import Targets
 from ssl_prob.labels.tags import is_tags
-from ssl_prob.labels.types import BINARY
 from ssl_prob.labels.weights import apply_weights
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.precision import in_float64
@@ -134,8 +133,8 @@ def fit(
     if not is_tags(y):
         return _fit(model, shared, y, options)
 
-    def fit_tag(column: np.ndarray, start: Any) -> Fitted:
-        return _fit(model, shared, column, options._replace(classes=BINARY, missing_label=None, start=start))
+    def fit_tag(tag: Any, column: np.ndarray, start: Any) -> Fitted:
+        return _fit(model, shared, column, options.of_tag(tag, start))
 
     return fit_tags(fit_tag, shared.value, y, classes, missing_label, start)
 

@@ -21,10 +21,9 @@ from ssl_prob.features.indexes import check_indexes
 from ssl_prob.features.matrix import Rows, count_rows, is_dict
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.protocol import Fitted
-from ssl_prob.labels.evidence import Likelihoods, Name
+from ssl_prob.labels.evidence import Name
 from ssl_prob.labels.reading import Targets, check_pairing, is_known, read_likelihoods, stated_order
 from ssl_prob.labels.tags import is_tags, read_tags, refuse_placeholder_tags
-from ssl_prob.labels.types import BINARY
 from ssl_prob.labels.weights import apply_weights
 from ssl_prob.program.checks.masks import masks_labels
 from ssl_prob.program.signature import INDICATOR
@@ -106,7 +105,7 @@ def fit_guesses(
     starts = getattr(options.start, "by_tag", None) or dict.fromkeys(names, options.start)
 
     def fit_tag(tag: Name, column: np.ndarray) -> GuessFit:
-        own = options._replace(classes=BINARY, missing_label=None, start=starts.get(tag))
+        own = options.of_tag(tag, starts.get(tag))
         return _fit(model, X, column, own, replace(columns, tag=tag, tags=tuple(names)), fit_base)
 
     fits = for_each(dict(zip(names, matrix.T, strict=True)), fit_tag)
@@ -146,7 +145,8 @@ def _fit(
         features = features_for(model, others, given.frequency, options.encoder)
     x = rows_at(applied(features, others), rows)
     teacher = teacher_of([x, codes], features if has_x else None, classes, frequency, seed, blended)
-    label_model, lesson = teacher.taught(sample)
+    taught = teacher.taught(sample)
+    label_model = taught.model
     if has_x and not blended:
         guessed = label_model.log_likelihood(guesses_in(X, columns, classes).codes)
         base = fitted(model, as_targets(with_guesses(labels, guessed), classes), options)
@@ -158,8 +158,7 @@ def _fit(
     thinned = (cases(given.frequency, ~own.known) or 1) / (cases(frequency, ~sample.known) or 1)
     recipe = base.recipe(encoded[:-1], sample, rows[:0], thinned, frequency)
     learner = learner_of(base, recipe, teacher, encoded, sample, thinned)
-    student = teacher.ridge.student(teacher.seen.steps, lesson) if blended else None  # type: ignore[union-attr,arg-type]
-    picked = _plainly_picked(learner, label_model)
+    picked = _plainly_picked(learner, label_model, np.unique(rows, return_index=True)[1])
     answered = np.average(guesses.codes >= 0, axis=0, weights=or_ones(given.frequency, len(own)))
     figures, checked = _measured(learner, label_model, columns, answered, picked)
     return GuessFit(
@@ -169,7 +168,7 @@ def _fit(
         n_unlabeled=cases(given.frequency, ~own.known),
         columns=columns,
         label_model=label_model,
-        student=student,
+        student=teacher.student(taught) if blended else None,
         pooling=learner.pooling(learner.belief),
         unguessed=learner.pooling(WITHOUT_GUESSES) if blended else None,
         has_x=has_x,
@@ -263,30 +262,30 @@ def _require_matches(
             )
 
 
-def _plainly_picked(learner: GuessLearner, model: LabelModel) -> bool:
+def _plainly_picked(learner: GuessLearner, model: LabelModel, distinct: np.ndarray) -> bool:
     """Whether the labeled rows differ from the others in x or in their guesses, as rows that were checked do."""
-    labels: Likelihoods = learner.labels
-    teacher = learner.teacher
-    if labels.known.all() or not labels.known.any():
+    labeled = learner.labels.known[distinct]
+    if labeled.all() or not labeled.any():
         return False
-    p = model.posterior(teacher.votes.codes)
-    of_guesses = np.c_[p.max(1), (teacher.votes.codes >= 0).sum(1), p]
-    z = p if teacher.seen is None else teacher.seen.z
-    rows = np.flatnonzero(labels.known)
-    return looks_drawn(of_guesses.round(9), z, p.round(9), rows, np.random.default_rng(0)) <= LEVEL
+    codes = learner.teacher.votes.codes[distinct]
+    p = model.posterior(codes).round(9)
+    of_guesses = np.c_[p.max(1), (codes >= 0).sum(1), p]
+    z = p if learner.teacher.seen is None else learner.teacher.seen.z[distinct]
+    return looks_drawn(of_guesses, z, p, np.flatnonzero(labeled), np.random.default_rng(0)) <= LEVEL
 
 
 def _measured(
     learner: GuessLearner, model: LabelModel, columns: GuessColumns, answered: np.ndarray, picked: bool
 ) -> tuple[np.ndarray, tuple[float, float, float, int] | None]:
-    """The figures of the sources and of the fit, on the same labels. Copies of a row count once."""
+    """The figures of the sources and of the fit, on the same labels. Copies of a row are one draw."""
     labels = learner.labels
-    rows = np.flatnonzero(labels.known & (learner.copies.representative == np.arange(len(labels))))
-    sample = accuracy.plain_sample(labels.sure_codes[rows])
-    usable = not picked and labels.sure.any()
-    codes = learner.teacher.votes.codes[rows]
-    table = source_table(columns.names, codes, sample if usable else None, model, answered)
-    if not (usable and learner.folds):
-        return table.to_numpy(), None
-    estimate, low, high = accuracy.accuracy(sample, learner.held_out_log_p[rows].argmax(1))
-    return table.to_numpy(), (float(estimate), float(low), float(high), int(labels.sure[rows].sum()))
+    codes = learner.teacher.votes.codes
+    if picked or not labels.sure.any():
+        return source_table(columns.names, codes, None, model, answered).to_numpy(), None
+    weights = learner.teacher.weights * labels.known
+    sample = accuracy.Weighted(labels.sure_codes, weights, weights.max(), learner.copies.representative)
+    figures = source_table(columns.names, codes, sample, model, answered).to_numpy()
+    if not learner.folds:
+        return figures, None
+    estimate, low, high = map(float, accuracy.accuracy(sample, learner.held_out_log_p.argmax(1)))
+    return figures, (estimate, low, high, int(labels.sure[learner.scored].sum()))

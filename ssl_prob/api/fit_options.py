@@ -9,11 +9,13 @@ from numpy.typing import ArrayLike
 
 from ssl_prob.arguments import non_negative, one_of, whole
 from ssl_prob.errors import warn
+from ssl_prob.features.class_names import tag_descriptions
 from ssl_prob.features.pretrained.model import Pretrained
 from ssl_prob.inference.effects.sites import integrated_sites
 from ssl_prob.inference.estimate import Settings
 from ssl_prob.inference.fitted import name_of
 from ssl_prob.inference.solvers.map import default_optimizer
+from ssl_prob.labels.types import BINARY
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.program import Program
 from ssl_prob.program.reading.read import require_program
@@ -50,6 +52,11 @@ class Options(NamedTuple):
     @property
     def searches_weight(self) -> bool:
         return isinstance(self.unlabeled_weight, str) and self.unlabeled_weight == "auto"
+
+    def of_tag(self, tag: Any, start: Any) -> "Options":
+        """For the yes-or-no fit of one tag."""
+        descriptions = tag_descriptions(tag, self.descriptions, self.encoder)
+        return self._replace(classes=BINARY, descriptions=descriptions, missing_label=None, start=start)
 
 
 def described(classes: Any) -> tuple[Any, dict[Any, str]]:

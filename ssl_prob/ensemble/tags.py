@@ -149,9 +149,9 @@ def _about(tags: list[Any], message: str) -> str:
 
 
 def fit_tags(
-    fit: Callable[[np.ndarray, Any], Fitted], X: Rows, y: Targets, classes: Any, missing_label: Any, start: Any
+    fit: Callable[[Any, np.ndarray, Any], Fitted], X: Rows, y: Targets, classes: Any, missing_label: Any, start: Any
 ) -> TagsFit:
-    """`fit` takes one tag's labels, and its start."""
+    """`fit` takes a tag, its labels and its start."""
     check_indexes(X, y=y)
     tags = read_tags(y, count_rows(X), names=classes, missing_label=missing_label)
     if classes is None:
@@ -173,7 +173,7 @@ def fit_tags(
             verb = "lacks" if 1 in column else "has"
             warn(f"No labeled row {verb} it, so what is predicted for it is a guess. Label one that {verb} it.")
         with ignoring_warning("No row is labeled"):
-            return fit(column, starts.get(tag))
+            return fit(tag, column, starts.get(tag))
 
     fits = for_each(columns, fitted)
     if fits[names[0]].classes is None:

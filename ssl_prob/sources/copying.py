@@ -7,7 +7,7 @@ from scipy.sparse import diags_array
 
 from ssl_prob.sources.votes import Votes
 
-ERRORS = 2.0  # standard errors of agreement that are put down to chance
+ERRORS = 2.0  # standard errors of agreement that are put down to chance; more, among many sources
 ONE_SIDED = 0.95  # of its answers; a source that gives so many to one class is a rule, which speaks by firing
 
 
@@ -50,7 +50,8 @@ def copied_shares(agreement: Agreement, table: np.ndarray, shares: np.ndarray, p
     trials = np.where(agreement.one_sided, own, agreement.both)
     expected = same_rate * np.where(agreement.one_sided, agreement.n_rows, agreement.both / both_rate)
     error = np.sqrt((agreement.same + 1) * (trials - agreement.same + 1) / (trials + 2))
-    excess = (agreement.same - expected - ERRORS * error) / np.maximum(trials - expected - ERRORS, 1e-9)
+    errors = max(ERRORS, np.sqrt(2 * np.log(len(said))))
+    excess = (agreement.same - expected - errors * error) / np.maximum(trials - expected - errors, 1e-9)
     copied = np.clip(excess, 0, 1) ** power * trials / own
     np.fill_diagonal(copied, 1)
     return copied

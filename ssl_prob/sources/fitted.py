@@ -8,18 +8,24 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from ssl_prob.arguments import confidence
 from ssl_prob.display import MOST_ROWS, Displayed, Table
 from ssl_prob.ensemble.fitted import digest
 from ssl_prob.ensemble.tags import TagsFit
 from ssl_prob.errors import note, warn
 from ssl_prob.estimation.accuracy import Accuracy
 from ssl_prob.estimation.copies import copies_of
+from ssl_prob.estimation.refits import stand_ins
 from ssl_prob.features.cells import listed
 from ssl_prob.features.matrix import FeatureMap, Features, Rows, count_rows, is_dict
 from ssl_prob.inference.calibration import Calibration, corrected, decided
 from ssl_prob.inference.disclosure import require_no_lone_class
 from ssl_prob.inference.fitted import Fit, name_of
 from ssl_prob.inference.protocol import Encoded, Fitted, Part, Recipe
+from ssl_prob.inference.sandwich import Sandwich
+from ssl_prob.inference.summary import covariance_of, summary_of
+from ssl_prob.information.quantities import Quantities
+from ssl_prob.information.scores import Point
 from ssl_prob.labels.evidence import FIRST_PARTIAL, Likelihoods, OneOf
 from ssl_prob.labels.reading import Targets
 from ssl_prob.labels.weights import Weighted
@@ -27,11 +33,12 @@ from ssl_prob.program.pool import Pool
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.frequency import Frequency, or_ones
 from ssl_prob.runtime.precision import in_float64
-from ssl_prob.runtime.reuse import Reusable, reusable
+from ssl_prob.runtime.reuse import Reusable, reusable, rows_at
 from ssl_prob.sources.accuracy import sources_frame
 from ssl_prob.sources.bases import BlendBase, NoBase, ProgramBase, with_guesses
 from ssl_prob.sources.label_model import LabelModel
 from ssl_prob.sources.learner import GuessLearner, Teacher, testimony_of
+from ssl_prob.sources.parameters import resampled_models, widened_sandwich
 from ssl_prob.sources.pooling import BESIDE_BLEND, BESIDE_PROGRAM, WITHOUT_X, Pooling, Testimony
 from ssl_prob.sources.reading import GuessColumns, Guesses
 from ssl_prob.sources.student import Student, student_view
@@ -135,27 +142,53 @@ class GuessFit(Displayed):
         terms = np.log(labels[labels.known].probability(p[labels.known]))
         return float(terms @ or_ones(given.frequency, len(p))[labels.known])
 
-    def summary(self, X: Rows, y: Targets, *arguments: Any, **options: Any) -> Any:
-        """As a program's. The sources' error rates are taken as known."""
-        return self._of_base("summary", X, y, *arguments, **options)
+    @in_float64
+    def summary(self, X: Rows, y: Targets, level: float = 0.95, *, sample_weight: ArrayLike | None = None) -> Any:
+        """As a program's. The errors allow for the sources' error rates being estimates."""
+        level = confidence("level", level)
+        return summary_of(*self._sandwich(X, y, sample_weight), level)
 
-    def covariance(self, X: Rows, y: Targets, **options: Any) -> Any:
-        return self._of_base("covariance", X, y, **options)
+    @in_float64
+    def covariance(self, X: Rows, y: Targets, *, sample_weight: ArrayLike | None = None) -> Any:
+        return covariance_of(*self._sandwich(X, y, sample_weight))
 
-    def standard_errors(self, X: Rows, y: Targets, **options: Any) -> Any:
-        return self._of_base("standard_errors", X, y, **options)
+    @in_float64
+    def standard_errors(self, X: Rows, y: Targets, *, sample_weight: ArrayLike | None = None) -> dict[str, Any]:
+        _, quantities, sandwich = self._sandwich(X, y, sample_weight)
+        program = quantities.prior.program
+        errors = {site: sandwich.errors[quantities.sites == site] for site in program.parameters}
+        return program.trees.nested({site: errors[site].reshape(shape) for site, shape in program.parameters.items()})
+
+    def _sandwich(self, X: Rows, y: Targets, sample_weight: ArrayLike | None) -> tuple[Point, Quantities, Sandwich]:
+        base = self._program
+        X, y, frequency, _ = self.apply_weights(X, y, sample_weight)
+        encoded = self.encode(X)
+        codes = encoded[-1].value
+        labels = self.labels(y, len(codes))
+        rows, left = stand_ins(labels.known, frequency, self.seed)
+        teacher = teacher_of([rows_at(x, rows) for x in encoded], self.features, self.classes, left, self.seed, False)
+        resampled = resampled_models(teacher, labels[rows], self.seed)
+        pool = base.bound(encoded[0].value).with_frequency(frequency)
+        return widened_sandwich(base, pool, labels, codes, self.label_model, resampled)
 
     def to_arviz(self, X: Rows, y: Targets, *arguments: Any, **options: Any) -> Any:
-        return self._of_base("to_arviz", X, y, *arguments, **options)
+        """The program's posterior, given the sources' error rates as estimated."""
+        guessed = self.label_model.log_likelihood(self._read(reusable(X)).codes)
+        y = as_targets(with_guesses(self.labels(y, count_rows(X)), guessed), self.classes)
+        return self._program.to_arviz(self.columns.others(X), y, *arguments, **options)
 
-    def _of_base(self, method: str, X: Rows, y: Targets, *arguments: Any, **options: Any) -> Any:
-        """Call it with the rows and labels as the base was fitted on them."""
-        if not self.has_x:
-            raise ValueError("This fit has only guesses to go by, so it has no program. See its sources and confusion.")
-        if isinstance(self.base, Fit):
-            guessed = self.label_model.log_likelihood(self.columns.read(X, self.classes.tolist()).codes)
-            y = as_targets(with_guesses(self.labels(y, count_rows(X)), guessed), self.classes)
-        return getattr(self.base, method)(self.columns.others(X), y, *arguments, **options)
+    def sample(self, X: Rows, seed: int = 0) -> dict[str, Any]:
+        """As a program's, which does not read the guesses."""
+        return self._program.sample(self.columns.others(X), seed)
+
+    @property
+    def _program(self) -> Fit:
+        if not (self.has_x and isinstance(self.base, Fit)):
+            raise ValueError(
+                'A fit of "auto" with guesses is no single program, so it has no parameters. Fit one program, or let '
+                "the guesses narrow the ranges of a program's parameters, with sp.estimate(X, y, of=program)."
+            )
+        return self.base
 
     def save(self, path: str | Path) -> None:
         """Write a file that `sp.load` opens."""
@@ -334,7 +367,7 @@ def learner_of(
     base: Fitted, recipe: Recipe, teacher: Teacher, encoded: Encoded, labels: Likelihoods, thinned: float
 ) -> GuessLearner:
     """`recipe` is that of the base."""
-    copies = copies_of(encoded[0].value, labels)
+    copies = copies_of(encoded[0].value if teacher.seen else encoded[-1].value, labels)
     first = recipe.learners[0]
     common = labels, copies, base.seed, first.prior, first.pool
     if teacher.seen is None:

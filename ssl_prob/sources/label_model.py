@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
@@ -9,16 +10,20 @@ from scipy.special import softmax
 from ssl_prob.labels.evidence import UNLABELED, Likelihoods
 from ssl_prob.runtime.frequency import Frequency, or_ones
 from ssl_prob.sources.copying import agreement_of, copied_shares
+from ssl_prob.sources.fixed_point import fixed_point
 from ssl_prob.sources.votes import Votes
 
 SKILL = 0.5  # before any evidence, a source is this far from chance towards being perfect
-SKILL_LABELS = 2.0  # what that belief is worth
+SKILL_LABELS = 5.0  # what that belief is worth
 ERROR_LABELS = 4.0  # for each class, the belief that a source's errors follow its habits and not the class
-SHARE_LABELS = 2.0  # for each class, the belief that all are equally common
-ROWS_A_CLASS = 50.0  # the most that a source's unlabeled rows count for, since sources are never quite independent
+CELL_LABELS = 1.0  # and its least for each answer, since many classes leave the tables much freedom
+SHARE_LABELS = 4.0  # for each class, the belief that the classes are as common as the majority says
+ROWS_A_CLASS = 50.0  # the most that unlabeled rows count for, since sources are never quite independent
 NEAR_COPIES = 4.0  # the power of Cohen's kappa that stands for copying until the sources' errors are known
-STEPS = 60
-TOL = 1e-3  # of any entry of the tables
+SHARPEST = 8.0  # logits for a unit of a witness's scores, for each class
+SILENCE_LABELS = 50.0  # with so many, a row with no answer counts half in the classes' shares
+DECISIVE = 4.0  # the power of the votes that makes a majority of them
+TOL = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +86,28 @@ def learn_label_model(
     return LabelProblem(Votes(codes, n_classes), labels, or_ones(frequency, len(codes))).solved()
 
 
+class Witness(NamedTuple):
+    """What x says of each row's class: p(class | x) ∝ exp(offsets + slope · scores)."""
+
+    scores: np.ndarray  # (rows, classes), about the size of probabilities
+    slope: float
+    offsets: np.ndarray
+
+    def logits(self) -> np.ndarray:
+        return self.offsets + self.slope * self.scores
+
+    def towards(self, classes: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> "Witness":
+        """One step of logistic regression to the rows' probabilities: Newton's for the slope, scaling for the rest."""
+        p = softmax(self.logits(), axis=1)
+        centred = self.scores - np.vecdot(p, self.scores)[:, None]
+        curvature = weights @ np.vecdot(p, np.square(centred))
+        step = np.clip(weights @ np.vecdot(classes, centred) / (curvature + 1e-9), -1 - self.slope, 1 + self.slope)
+        slope = np.clip(self.slope + step, 0, SHARPEST * len(self.offsets))
+        p = softmax(self.offsets + slope * self.scores, axis=1)
+        offsets = self.offsets + np.log(shares / (weights @ p + 1e-100))
+        return Witness(self.scores, float(slope), offsets - offsets.mean())
+
+
 @dataclass(frozen=True, eq=False)
 class LabelProblem:
     """The rows that a label model is learned from."""
@@ -88,29 +115,47 @@ class LabelProblem:
     votes: Votes
     labels: Likelihoods
     weights: np.ndarray  # the cases that each row stands for
-    rows_a_class: float = ROWS_A_CLASS
 
     def solved(self) -> LabelModel:
         """EM starts from the majority, in which near copies share a vote. Copies would else look perfect."""
         agreement = agreement_of(self.votes, self.weights)
-        shares = self._habits[:, :-1].sum(0) / self._habits[:, :-1].sum()
         by_chance = np.repeat(self._habits[..., None], self.votes.n_classes, axis=2)
-        copied = copied_shares(agreement, by_chance, shares, NEAR_COPIES)
-        ballots = np.eye(self.votes.n_classes + 1, self.votes.n_classes) / copied.sum(1)[:, None, None]
-        majority = np.log(np.maximum(self.votes.summed(ballots), 0) + 0.1 * shares)
-        model = self.improved(self._maximised(softmax(majority + self.given, axis=1), copied))
+        copied = copied_shares(agreement, by_chance, self._usual, NEAR_COPIES)
+        model = self.improved(self._maximised(self._majority(1 / copied.sum(1)), copied))
         return self.improved(replace(model, copied=copied_shares(agreement, model.table, model.shares)))
 
-    def improved(self, model: LabelModel, witness: np.ndarray | float = 0.0) -> LabelModel:
-        """EM from `model`. A `witness` is the log likelihood of whatever else is known of each row, such as its x."""
-        others = self.given + witness
-        for _ in range(STEPS):
-            last = model
-            logits = np.log(model.shares) + self.votes.summed(model.evidence) + others
-            model = self._maximised(softmax(logits, axis=1), model.copied)
-            if np.abs(model.table - last.table).max() < TOL:
-                break
-        return model
+    def improved(self, model: LabelModel) -> LabelModel:
+        """EM from `model`."""
+
+        def step(state: list[np.ndarray]) -> list[np.ndarray]:
+            current = _from_roots(*state, model.copied)
+            return _roots(self._maximised(self._expected(current, np.log(current.shares)), model.copied))
+
+        return _from_roots(*fixed_point(step, _roots(model), TOL), model.copied)
+
+    def witnessed(self, model: LabelModel, scores: np.ndarray) -> tuple[LabelModel, Witness]:
+        """EM from `model`, with x as one more source. How sure its `scores` should be is learned too."""
+
+        def step(state: list[np.ndarray]) -> list[np.ndarray]:
+            witness = Witness(scores, state[2] * unit, state[3])
+            classes = self._expected(_from_roots(*state[:2], model.copied), witness.logits())
+            witness = witness.towards(classes, self._share_weights, self._shares(classes))
+            return [*_roots(self._maximised(classes, model.copied)), np.array(witness.slope / unit), witness.offsets]
+
+        unit = 1 / (scores.std() + 1e-9)  # so that the slope moves as much as the logits do
+        start = Witness(scores, 0.0, np.log(model.shares))
+        classes = self._expected(model, start.offsets)
+        for _ in range(4):
+            start = start.towards(classes, self._share_weights, self._shares(classes))
+        *roots, slope, offsets = fixed_point(step, [*_roots(model), np.array(start.slope / unit), start.offsets], TOL)
+        return _from_roots(*roots, model.copied), Witness(scores, float(slope * unit), offsets)
+
+    def posterior(self, model: LabelModel) -> np.ndarray:
+        """(rows, classes), given each row's guesses and its label."""
+        return self._expected(model, np.log(model.shares))
+
+    def _expected(self, model: LabelModel, log_prior: np.ndarray) -> np.ndarray:
+        return softmax(log_prior + self.votes.summed(model.evidence) + self.given, axis=1)
 
     @cached_property
     def given(self) -> np.ndarray:
@@ -120,13 +165,39 @@ class LabelProblem:
     def _maximised(self, classes: np.ndarray, copied: np.ndarray) -> LabelModel:
         """The M-step, from each row's probabilities."""
         known = self.labels.known
-        shares = self._share_weights @ classes + SHARE_LABELS
-        shares /= shares.sum()
-        counts = self._discounts[:, None, None] * self.votes.counts(classes * self._unlabeled[:, None])
-        counts += self._known_votes.counts(classes[known] * self.weights[known, None])
-        answer_rates = self._habits[:, :-1].sum(1)
-        table = counts + (ERROR_LABELS / answer_rates)[:, None, None] * _prior_table(counts, self._habits, shares)
+        shares = self._shares(classes)
+        of_labels = self._known_votes.counts(classes[known] * self.weights[known, None])
+        of_others = self.votes.counts(classes * self._unlabeled[:, None])
+        answers = of_others[:, :-1].sum(1, keepdims=True)
+        evenly = _capped(answers.mean(2, keepdims=True))
+        prior = _prior_table(of_labels + evenly * of_others, self._habits, shares)
+        firmness = max(ERROR_LABELS, CELL_LABELS * self.votes.n_classes)
+        answer_rates = self._habits[:, :-1].sum(1)[:, None, None]
+        table = of_labels + _capped(answers) * of_others + firmness / answer_rates * prior
         return LabelModel(shares, table / table.sum(1, keepdims=True), copied)
+
+    def _shares(self, classes: np.ndarray) -> np.ndarray:
+        counts = self._share_weights @ classes + SHARE_LABELS * self.votes.n_classes * self._voted_shares
+        return counts / counts.sum()
+
+    @cached_property
+    def _voted_shares(self) -> np.ndarray:
+        """Of the classes, by the plain majority."""
+        counts = self._share_weights @ self._majority(np.ones(self.votes.n_sources), DECISIVE) + 0.5
+        return counts / counts.sum()
+
+    def _majority(self, weights: np.ndarray, power: float = 1.0) -> np.ndarray:
+        """(rows, classes): each class's share of the sources' weighted votes."""
+        ballots = weights[:, None, None] * np.eye(self.votes.n_classes + 1, self.votes.n_classes)
+        tally = self.votes.summed(ballots)
+        tally[np.ix_(self._silent, self._unnamed)] = 1
+        return softmax(power * np.log(tally + 0.1 * self._usual) + self.given, axis=1)
+
+    @cached_property
+    def _usual(self) -> np.ndarray:
+        """The share of all answers that name each class."""
+        said = self._habits[:, :-1].sum(0)
+        return said / said.sum()
 
     @cached_property
     def _habits(self) -> np.ndarray:
@@ -137,6 +208,16 @@ class LabelProblem:
         return counts / counts.sum(1, keepdims=True)
 
     @cached_property
+    def _silent(self) -> np.ndarray:
+        """A mask of the rows that no source answers."""
+        return (self.votes.codes < 0).all(1)
+
+    @cached_property
+    def _unnamed(self) -> np.ndarray:
+        """A mask of the classes that can only show as silence, as when every rule flags the other class."""
+        return ~self.votes.tally().any(0)
+
+    @cached_property
     def _known_votes(self) -> Votes:
         return self.votes[self.labels.known]
 
@@ -145,17 +226,17 @@ class LabelProblem:
         return self.weights * ~self.labels.known
 
     @cached_property
-    def _discounts(self) -> np.ndarray:
-        """For each source, the weight of an unlabeled row."""
-        return self._capped(self.votes.answered.T @ self._unlabeled)
-
-    @cached_property
     def _share_weights(self) -> np.ndarray:
-        unlabeled = self._unlabeled * (self.votes.codes >= 0).any(1)
-        return np.where(self.labels.known, self.weights, unlabeled * self._capped(unlabeled.sum()))
+        """Rows with no answer say little until labels show what silence means: EM would else make a class of them."""
+        n_labels = self.weights[self.labels.known].sum()
+        of_silence = 1.0 if self._unnamed.any() else n_labels / (n_labels + SILENCE_LABELS)
+        unlabeled = self._unlabeled * np.where(self._silent, of_silence, 1.0)
+        return np.where(self.labels.known, self.weights, unlabeled * _capped(unlabeled.sum() / self.votes.n_classes))
 
-    def _capped(self, n_rows: np.ndarray) -> np.ndarray:
-        return np.minimum(1, self.rows_a_class * self.votes.n_classes / np.maximum(n_rows, 1))
+
+def _capped(rows_a_class: np.ndarray) -> np.ndarray:
+    """The weight of each of so many unlabeled rows."""
+    return ROWS_A_CLASS / np.maximum(rows_a_class, ROWS_A_CLASS)
 
 
 def _prior_table(counts: np.ndarray, habits: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -168,3 +249,14 @@ def _prior_table(counts: np.ndarray, habits: np.ndarray, shares: np.ndarray) -> 
     table = np.repeat(habits[..., None], len(shares), axis=2)
     table[:, :-1] *= 1 - skill + skill * np.diag(1 / shares)
     return table / table.sum(1, keepdims=True)
+
+
+def _roots(model: LabelModel) -> list[np.ndarray]:
+    """Square roots: a step in them stays a probability, and entries that hardly matter hardly move."""
+    return [np.sqrt(model.shares), np.sqrt(model.table)]
+
+
+def _from_roots(shares: np.ndarray, table: np.ndarray, copied: np.ndarray) -> LabelModel:
+    shares = np.square(shares) + 1e-100
+    table = np.square(table) + 1e-100
+    return LabelModel(shares / shares.sum(), table / table.sum(1, keepdims=True), copied)

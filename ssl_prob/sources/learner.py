@@ -18,15 +18,18 @@ from ssl_prob.runtime.threads import together
 from ssl_prob.sources.bases import Base, can_hold_out
 from ssl_prob.sources.label_model import LabelModel, LabelProblem
 from ssl_prob.sources.pooling import Belief, Pooling, Testimony, joined, learn_pooling
-from ssl_prob.sources.student import Lesson, Ridge, basis_of, ridge_for
+from ssl_prob.sources.student import Lesson, Ridge, Student, basis_of, ridge_for
 from ssl_prob.sources.votes import Votes
 
+LESSONS = 2  # the second is from sources that the first has weighed
 FEW_SOURCES = 8  # each of so few has a weight of its own in the pooling
 
 
 class Taught(NamedTuple):
     model: LabelModel
-    lesson: Lesson | None  # None if there is no x
+    lesson: Lesson | None = None  # None if there is no x
+    slope: float = 0.0  # from its scores to log likelihoods
+    offsets: np.ndarray | float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,18 +49,21 @@ class Teacher:
         targets = np.where(n_votes, tally / np.maximum(n_votes, 1), tally.sum(0) / max(tally.sum(), 1))
         return ridge_for(basis_of(self.seen.z, self.weights), targets)
 
-    def taught(self, labels: Likelihoods) -> Taught:
+    def taught(self, labels: Likelihoods, weights: np.ndarray | None = None) -> Taught:
         """The sources teach the student, which then testifies about them on rows that it has not seen."""
-        problem = LabelProblem(self.votes, labels, self.weights)
+        problem = LabelProblem(self.votes, labels, self.weights if weights is None else weights)
         model = problem.solved()
         if (ridge := self.ridge) is None:
-            return Taught(model, None)
+            return Taught(model)
+        for _ in range(LESSONS):
+            lesson = ridge.regression(problem.posterior(model))
+            model, witness = problem.witnessed(model, lesson.left_out)
+        return Taught(model, lesson, witness.slope, witness.offsets - np.log(model.shares))
 
-        def lesson(model: LabelModel) -> Lesson:
-            return ridge.lesson(model.shares, self.votes.summed(model.evidence) + problem.given)
-
-        model = problem.improved(model, lesson(model).left_out)
-        return Taught(model, lesson(model))
+    def student(self, taught: Taught) -> Student:
+        assert self.seen and self.ridge and taught.lesson
+        weights = taught.slope * self.ridge.rounded_weights(taught.lesson)
+        return Student(self.seen.steps, weights, np.asarray(taught.offsets))
 
 
 def testimony_of(model: LabelModel, votes: Votes, student: np.ndarray | None, base: np.ndarray) -> Testimony:
@@ -134,7 +140,7 @@ class GuessLearner:
         return [partial(refit, labels) for labels in labelings]
 
     def _testimony(self, rows: np.ndarray, labels: Likelihoods, base: Callable[[np.ndarray], np.ndarray]) -> Testimony:
-        model, lesson = self.teacher.taught(labels)
+        model, lesson, slope, offsets = self.teacher.taught(labels)
         votes = self.teacher.votes
-        student = None if lesson is None else lesson.fitted[rows]
+        student = None if lesson is None else slope * lesson.fitted[rows] + offsets
         return testimony_of(model, votes[rows], student, base(votes.summed(model.evidence)))

@@ -5,9 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize_scalar
 from scipy.sparse import issparse
-from scipy.special import logsumexp, softmax
 
 from ssl_prob.features.embedded import EmbeddedFeatures
 from ssl_prob.features.matrix import FeatureMap, Matrix
@@ -19,8 +17,6 @@ from ssl_prob.runtime.reuse import Reusable
 
 PENALTIES = 2.0 ** np.arange(-4, 10)  # in units of the features' mean eigenvalue
 WIDEST = 1024  # columns of a table that it sees as they are
-SCORED = 1000  # rows that choose the penalty and the sharpness
-SHARPEST = 8.0  # logits for a unit of probability, for each class
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +25,7 @@ class Student:
 
     steps: tuple[Transform, ...]
     weights: np.ndarray  # (features, classes)
+    offsets: np.ndarray
 
     def log_likelihood(self, x: Reusable[Matrix]) -> np.ndarray:
         """(rows, classes): log p(x | class), up to a term for each row."""
@@ -39,7 +36,7 @@ def _projected(x: Matrix, student: Student) -> np.ndarray:
     """In blocks, as the features are far wider than the classes."""
     blocks = (x[start : start + 2**13] for start in range(0, x.shape[0], 2**13))
     scores = [through(block, (student.steps,))[0] @ student.weights for block in blocks]
-    return np.concatenate([student.weights[:0], *scores])
+    return np.concatenate([student.weights[:0], *scores]) + student.offsets
 
 
 def student_view(x: Reusable[Matrix], features: FeatureMap, n_classes: int, seed: int, blended: bool) -> Transformed:
@@ -77,7 +74,7 @@ def basis_of(z: np.ndarray, weights: np.ndarray) -> Basis:
 
 
 class Lesson(NamedTuple):
-    """A student's log likelihoods of the rows that it learned from."""
+    """A regression, and its scores of the rows that it learned from."""
 
     weights: np.ndarray  # (axes, classes)
     fitted: np.ndarray
@@ -89,18 +86,6 @@ class Ridge:
     basis: Basis
     penalty: float
 
-    def lesson(self, shares: np.ndarray, log_likelihood: np.ndarray) -> Lesson:
-        """Learn the classes of rows of which so much is known, and be as sure as makes that knowledge likeliest."""
-        found = self.regression(softmax(np.log(shares) + log_likelihood, axis=1))
-        some = slice(None, None, len(log_likelihood) // SCORED + 1)
-
-        def loss(sharpness: float) -> float:
-            logits = np.log(shares) + sharpness * found.left_out[some]
-            return self.basis.weights[some] @ (logsumexp(logits, 1) - logsumexp(logits + log_likelihood[some], 1))
-
-        sharpness = minimize_scalar(loss, bounds=(0, SHARPEST * len(shares)), options={"xatol": 0.05}).x
-        return Lesson(*(sharpness * part for part in found))
-
     def regression(self, targets: np.ndarray) -> Lesson:
         _, rows, _, weights, case = self.basis
         centred = weights[:, None] * (targets - np.average(targets, axis=0, weights=weights))
@@ -110,12 +95,11 @@ class Ridge:
         rest = 1 - self._leverage * np.bincount(case, weights)[case]
         return Lesson(coefficients, fitted, (fitted - self._leverage[:, None] * own) / rest[:, None])
 
-    def student(self, steps: tuple[Transform, ...], lesson: Lesson) -> Student:
-        """Its weights are rounded by about as much as one row moves them, so that they give no row away."""
-        axes, rows, eigenvalues, weights, _ = self.basis
+    def rounded_weights(self, lesson: Lesson) -> np.ndarray:
+        """Of the features. They are rounded by about as much as one row moves them, so that they give no row away."""
+        axes, _, eigenvalues, weights, _ = self.basis
         moves = np.sqrt(np.square(axes) @ (eigenvalues * self._inverse**2) / weights.sum())
-        scale = np.abs(lesson.fitted).max()
-        return Student(steps, rounded(axes @ lesson.weights, scale * moves[:, None]))
+        return rounded(axes @ lesson.weights, moves[:, None])
 
     @cached_property
     def _inverse(self) -> np.ndarray:
