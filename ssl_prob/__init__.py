@@ -1,4 +1,4 @@
-"""Fit a NumPyro classifier on few labels, value the unlabeled rows, and select what to label next."""
+"""Fit a NumPyro classifier or regression on few labels, value the unlabeled rows, and select what to label next."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from ssl_prob import models, plots
     from ssl_prob.api.design import design
     from ssl_prob.api.estimate import estimate
-    from ssl_prob.api.estimator import Classifier, LabeledKFold
+    from ssl_prob.api.estimator import Classifier, LabeledKFold, Regressor
     from ssl_prob.api.fisher import compare, fisher
     from ssl_prob.api.fit import fit
     from ssl_prob.api.load import load
@@ -29,6 +29,7 @@ _HOMES = {
     "Loop": "loop.loop",
     "OneOf": "labels.evidence",
     "ProgramError": "errors",
+    "Regressor": "api.estimator",
     "computing": "runtime.precision",
     "compare": "api.fisher",
     "design": "api.design",
@@ -49,6 +50,7 @@ __all__ = [
     "Loop",
     "OneOf",
     "ProgramError",
+    "Regressor",
     "compare",
     "computing",
     "design",

@@ -45,7 +45,8 @@ def fit_numbers(
     matrix = applied(features, X)
     labels = Likelihoods(read_responses(y, matrix.value.shape[0], missing_label=options.missing_label))
     if labels.known.sum() < 2:
-        raise ValueError(f"Numbers take at least two labeled rows, and y has {labels.known.sum()}. Label a few more.")
+        have = "one sample" if labels.known.any() else "none"
+        raise ValueError(f"It takes at least two labeled rows to fit numbers, and y has {have}. Label a few more.")
     own = {name: _member(fit, model, X, y, frequency, options) for name, model in members_of(options.members).items()}
 
     rows, left = stand_ins(labels.known, frequency, seed)

@@ -3,7 +3,7 @@
 import math
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NoReturn
 
@@ -16,13 +16,14 @@ from ssl_prob.api import missing, value_notes
 from ssl_prob.api.fisher import information_of, tempering
 from ssl_prob.api.missing import AS_PROMISE
 from ssl_prob.api.value_input import ValueInput, value_input
+from ssl_prob.api.value_numbers import number_value
+from ssl_prob.api.value_result import Value, unmeasured
 from ssl_prob.ensemble.members import judges
 from ssl_prob.ensemble.tags import TagsFit, for_each, with_their_tags
 from ssl_prob.errors import note
 from ssl_prob.estimation.accuracy import Accuracy
 from ssl_prob.estimation.checks import LEVEL, PICKED, looks_drawn
 from ssl_prob.estimation.evidence import evidence_of
-from ssl_prob.estimation.stopping import ALL_LABELED, Stopping, Verdict, stopping
 from ssl_prob.features.matrix import Positions, Rows
 from ssl_prob.features.transforms import as_coordinates
 from ssl_prob.features.views import learn_views
@@ -36,50 +37,6 @@ from ssl_prob.runtime.threads import together
 
 SIDE_BY_SIDE = 2**19  # numbers; with more, either half of the work fills the cores, and their memory would add up
 DRAWS = 2048  # for the promise
-
-
-@dataclass(frozen=True, repr=False)
-class Value:
-    """What the unlabeled rows are worth: the model's promise, and what held-out labels show."""
-
-    equivalent_labels: float  # labels alone that would give the same risk, if the model is right
-    equivalent_labels_error: float  # its numerical standard error
-    supported_labels: float  # labels alone that would give the accuracy that was measured
-    verdict: str  # "helps", "hurts" or "unclear"
-    gain: float  # in accuracy, as a fraction
-    interval: tuple[float, float]  # of the gain, 90%
-    accuracy: Accuracy | None  # None for a regression, or if no labels stand for the rows
-    stopping: Stopping
-    notes: tuple[str, ...]  # checks that failed, with what to try, and limits of the figures above
-    n_labeled: float  # an int, unless the rows' weights are fractions
-    n_unlabeled: float
-    baseline: float | None = None  # the accuracy of always guessing the commonest class, on the same labels
-    precision: dict[Any, Accuracy] = field(default_factory=dict)  # of each class that was predicted for one of them
-    recall: dict[Any, Accuracy] = field(default_factory=dict)  # of each class that one of them has
-    assumes_random: bool = False  # the figures take the labels for a random sample, though nobody said that they are
-    room: float = 0.0  # not public: the accuracy that unlimited labels would add
-
-    def __repr__(self) -> str:
-        low, high = (100 * end for end in self.interval)
-        error = f" ± {self.equivalent_labels_error:,.0f}" if self.equivalent_labels_error >= 0.5 else ""
-        verdict = f"probably {self.verdict}" if self.verdict != "unclear" and low <= 0 <= high else self.verdict
-        lines = {
-            "verdict": f"{verdict}: {100 * self.gain:+.1f} points of accuracy (90%: {low:+.1f} to {high:+.1f})",
-            "promise": f"as good as {self.equivalent_labels:,.0f}{error} labels, if the model is right",
-            "evidence": f"as good as {self.supported_labels:,.0f} labels",
-        }
-        if self.interval == (-1, 1):
-            lines = {"verdict": "unclear: it could not be measured", "promise": lines["promise"]}
-        if self.accuracy:
-            estimate, (low, high), n_rows = self.accuracy
-            lines["accuracy"] = f"{estimate:.1%} (90%: {low:.1%} to {high:.1%}), on {n_rows:,} held-out labels"
-            lines["baseline"] = f"{self.baseline:.1%}, by always guessing the commonest class"
-        if self.assumes_random:
-            lines["assumes"] = "that the labeled rows are a random sample, and were not picked by their class"
-        lines["labeling"] = f"{self.stopping.recommendation}. {self.stopping.reason}"
-        entries = [*lines.items(), *(("note", note) for note in self.notes)]
-        wrapped = (textwrap.fill(f"  {name:9} {text}", 110, subsequent_indent=" " * 12) for name, text in entries)
-        return "\n".join([f"Value of {self.n_unlabeled:,} unlabeled rows beside {self.n_labeled:,} labeled", *wrapped])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -147,6 +104,7 @@ def value(
 ) -> Any:
     """What the unlabeled rows of `X` are worth to `fit`, how accurate it is, and whether to label more.
 
+    For a regression the gain is in squared error, or in log loss if y is censored or has no mean.
     For a fit of tags it maps each tag to its value, and has frames of their `precision` and `recall`.
 
     Args:
@@ -187,21 +145,20 @@ def evidence(fit: Fitted, X: Rows, y: Targets, random_rows: Positions | None = N
 
 
 def _evidence(case: ValueInput) -> Value:
-    fit, rows, x, labels, random, n_l, n_u, comparison, frequency, assumed = case
+    fit, rows, x, labels, random, n_l, n_u, comparison, frequency, assumed, _ = case
     seed = fit.seed
     if comparison is None:
-        regression = _unmeasured(case, "A regression has no accuracy.")
-        return replace(regression, interval=(0.0, 0.0), notes=("A regression learns nothing from unlabeled rows.",))
+        return number_value(case)
     if fit.models_missing_labels:
-        return _unmeasured(case, missing.NO_ACCURACY)
+        return unmeasured(case, missing.NO_ACCURACY)
     of_one_of = " A OneOf cannot say if a prediction is right." if labels.partial.any() else ""
     distinct = comparison.copies.once(labels.sure_codes)
     if np.sum(distinct != UNLABELED) < 2:
-        return _unmeasured(case, "No accuracy can be measured on so few labels." + of_one_of)
+        return unmeasured(case, "No accuracy can be measured on so few labels." + of_one_of)
     random = np.isin(np.arange(len(labels)), comparison.copies.representative[random])
     if not np.any(random & labels.sure):
         finding = "No label was drawn at random, so none can measure the accuracy."
-        return _unmeasured(case, note("too few random", finding, "Label some rows at random." + of_one_of))
+        return unmeasured(case, note("too few random", finding, "Label some rows at random." + of_one_of))
     numbers = as_coordinates(x.value, fit.features.levels)
     views = comparison.views
     others = None
@@ -221,10 +178,10 @@ def _evidence(case: ValueInput) -> Value:
         *value_notes.on_the_rows(numbers, labels.sure_codes, rows),
     )
     if picked:
-        withheld = _unmeasured(case, value_notes.on_picked_labels(chance))
+        withheld = unmeasured(case, value_notes.on_picked_labels(chance))
         return replace(withheld, notes=(*withheld.notes, *notes))
     return replace(
-        _unmeasured(case, ""),
+        unmeasured(case, ""),
         supported_labels=found.supported_labels,
         verdict=verdict,
         gain=found.gain.estimate,
@@ -240,37 +197,27 @@ def _evidence(case: ValueInput) -> Value:
     )
 
 
-def _unmeasured(case: ValueInput, why: str) -> Value:
-    advice = Verdict(False, why) if case.n_u else ALL_LABELED
-    return Value(
-        equivalent_labels=float(case.n_l),
-        equivalent_labels_error=0.0,
-        supported_labels=float(case.n_l),
-        verdict="unclear",
-        gain=0.0,
-        interval=(-1.0, 1.0),
-        accuracy=None,
-        stopping=stopping(advice, None, 0.0, math.ceil(case.n_l), math.ceil(case.n_u)),
-        notes=(why,),
-        n_labeled=case.n_l,
-        n_unlabeled=case.n_u,
-    )
-
-
 def _promise(case: ValueInput) -> tuple[float, float, list[str]]:
     """Equivalent labels, their error, and the limits of that figure. For "auto", its first generative member's."""
     fit, comparison, n_l, n_u = case.fit, case.comparison, case.n_l, case.n_u
     members = [part.fit for part in fit.parts]
     i = next((i for i, member in enumerate(members) if member.program.uses_unlabeled), None)
-    if i is None or comparison is None or not (n_u and members[i].unlabeled_weight and members[i].params):
+    if i is None or not (n_u and members[i].unlabeled_weight and members[i].params):
         return float(n_l), 0.0, []
     name = fit.parts[i].name
     member = members[i]
+    learner = (
+        comparison.learners[i]
+        if comparison
+        else member.learner(fit.pools(case.encoded)[i].with_frequency(case.frequency))
+    )
     caveats = []
-    if len(members) > 1:
+    if getattr(fit, "guesses", ()):
+        caveats.append("The promise leaves the guesses out; the gain is that of the guesses and the unlabeled rows.")
+    if isinstance(fit.specification, str):
         n_u = min(n_u, member.n_unlabeled)
         caveats.append(f"The promise is that of the member {name!r}; the evidence is about the whole blend.")
-    size = comparison.learners[i].prior.size
+    size = learner.prior.size
     if n_l < size:
         caveats.append(
             f"The promise is a large-sample figure, and {n_l:,.0f} labels are few for {size:,} parameters. "
@@ -280,11 +227,9 @@ def _promise(case: ValueInput) -> tuple[float, float, list[str]]:
         caveats.append(AS_PROMISE)
     if caveat := tempering(member.program):
         return float(n_l), float(n_u), [note("promise", f"{caveat} The promise counts only the labels.")]
-    caveats += of_the_bound(comparison.learners[i].prior)
+    caveats += of_the_bound(learner.prior)
     # The promise is rough at best, so a few draws will do where an exact sum is out of reach.
-    information = information_of(
-        member, comparison.learners[i].pool, max(DRAWS, 6 * size) if 40 < size <= WIDE else None, rough=True
-    )
+    information = information_of(member, learner.pool, max(DRAWS, 6 * size) if 40 < size <= WIDE else None, rough=True)
     options: dict[str, Any] = {"unlabeled_weight": member.unlabeled_weight, "prior": True}
     try:
         promise = information.equivalent_labels(n_l, n_u, **options)

@@ -10,7 +10,7 @@ from ssl_prob.estimation.copies import copies_of
 from ssl_prob.estimation.refits import Comparison, comparison_of, stand_ins
 from ssl_prob.features.indexes import check_indexes
 from ssl_prob.features.matrix import Matrix, Positions, Rows, count_rows, row_mask
-from ssl_prob.inference.protocol import Fitted, is_fitted
+from ssl_prob.inference.protocol import Encoded, Fitted, is_fitted
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.labels.reading import Targets, check_pairing
 from ssl_prob.runtime.frequency import Frequency, cases
@@ -31,6 +31,7 @@ class ValueInput(NamedTuple):
     comparison: Comparison | None  # None for a regression
     frequency: Frequency  # what each of these rows still stands for
     assumed: bool  # nobody said which labels are random
+    encoded: Encoded  # these rows under each of the fit's feature maps
 
 
 @in_float64
@@ -67,6 +68,7 @@ def value_input(
         for learner in recipe.learners:
             require_no_indicator_as_data(learner.pool, labels.known)
         comparison = comparison_of(recipe, labels.codes, copies_of(encoded[0].value, labels))
+    assumed = random_rows is None
     return ValueInput(
-        fit, given.in_x(rows), encoded[0], labels, random[rows], n_l, n_u, comparison, frequency, random_rows is None
+        fit, given.in_x(rows), encoded[0], labels, random[rows], n_l, n_u, comparison, frequency, assumed, encoded
     )

@@ -16,18 +16,19 @@ from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.selection.coverage import unreached
 
 FEW_LABELS = 20
+UNSEEN_CLASS = "its class is a guess, and may be one not seen yet"
 
 
-def on_picked_labels(chance: float) -> str:
+def on_picked_labels(chance: float, figure: str = "accuracy") -> str:
     return note(
         "picked labels",
         f"The labeled rows do not look like a random draw from the pool (p = {chance:.3f}), so they cannot measure the "
-        "accuracy or the gain.",
+        f"{figure} or the gain.",
         "If some were drawn at random, pass those as random_rows; if none was, label some at random.",
     )
 
 
-def on_the_rows(x: Matrix, codes: np.ndarray, positions: np.ndarray) -> Iterator[str]:
+def on_the_rows(x: Matrix, codes: np.ndarray, positions: np.ndarray, so: str = UNSEEN_CLASS) -> Iterator[str]:
     """`positions` are the rows' own in the user's X."""
     rng = np.random.default_rng(0)
     free = np.flatnonzero(codes == UNLABELED)
@@ -38,7 +39,7 @@ def on_the_rows(x: Matrix, codes: np.ndarray, positions: np.ndarray) -> Iterator
     if centres := positions[unreached(x, known, free, 3, cost, rng)].tolist():
         yield note(
             "unreached cluster",
-            "A cluster of rows has no label, so its class is a guess, and may be one not seen yet.",
+            f"A cluster of rows has no label, so {so}.",
             f"Label the row at position {', '.join(map(str, centres))} of X.",
             centres,
         )
@@ -67,33 +68,42 @@ def on_partial_labels(n_partial: int, n_random: int) -> Iterator[str]:
         )
 
 
-def on_the_weights(frequency: Frequency) -> Iterator[str]:
+def on_the_weights(frequency: Frequency, figure: str = "accuracy") -> Iterator[str]:
     if frequency is not None:
         yield (
             "The weights are fractions, or too large to repeat the rows. Every refit and the promise use them in full, "
-            "but the accuracy and the gain are measured on rows repeated only roughly in proportion."
+            f"but the {figure} and the gain are measured on rows repeated only roughly in proportion."
         )
+
+
+def on_the_refits(fit: Fitted, codes: np.ndarray, figure: str = "accuracy") -> Iterator[str]:
+    n_labeled = np.sum(codes != UNLABELED)
+    if n_labeled < FEW_LABELS:
+        yield f"With {n_labeled} labels, every figure here is rough."
+    if isinstance(fit, Fit) and (sites := list(fit.settings.integrate)):
+        yield (
+            f"Each refit estimates the spread of the effects {sites} again. Rows are held out singly, so the {figure} "
+            "is for further rows of these groups, and the promise is conditional on their effects."
+        )
+
+
+def on_no_weight(fit: Fit) -> str:
+    chosen = ", as held-out labels favoured no other" if fit.settings.weights_tried else ""
+    return f"This fit gives the unlabeled rows weight 0{chosen}, so they change nothing."
 
 
 def on_the_model(fit: Fitted, learner: Refitter, codes: np.ndarray, n_unlabeled: int, verdict: str) -> Iterator[str]:
-    labeled = np.flatnonzero(codes != UNLABELED)
-    if len(labeled) < FEW_LABELS:
-        yield f"With {len(labeled)} labels, every figure here is rough."
+    yield from on_the_refits(fit, codes)
     if not isinstance(fit, Fit):  # a blend makes up for a member's faults
         return
-    if sites := list(fit.settings.integrate):
-        yield (
-            f"Each refit estimates the spread of the effects {sites} again. Rows are held out singly, so the accuracy "
-            "is for further rows of these groups, and the promise is conditional on their effects."
-        )
+    labeled = np.flatnonzero(codes != UNLABELED)
     if not fit.leaves:
         yield "The program has no parameters, so no row changes its predictions."
     elif not fit.program.generative:
         finding = "A discriminative program learns nothing from unlabeled rows."
         yield note("discriminative", finding, 'To use them, try the model "auto".')
     elif not fit.unlabeled_weight:
-        chosen = ", as held-out labels favoured no other" if fit.settings.weights_tried else ""
-        yield f"This fit gives the unlabeled rows weight 0{chosen}, so they change nothing."
+        yield on_no_weight(fit)
     elif n_unlabeled:
         point = point_at(learner.prior, learner.pool.path, fit.leaves)
         p = labels_agree(point, learner.pool.x[labeled], codes[labeled], np.random.default_rng(0))

@@ -216,6 +216,11 @@ class NumberFit(Displayed):
         mean = self.predicted(encoded).mean[rows]
         return self.blend.coordinates(self.built_in, seen), self.blend.spread.scale.stretch(mean)
 
+    def smooth_view(self, x: Reusable[Matrix]) -> np.ndarray:
+        """Dense features of the rows, which no label has shaped."""
+        seen = zip(self.built_in, seen_by(self.built_in, x), strict=True)
+        return next(z for member, z in seen if member.effects is None and isinstance(z, np.ndarray))
+
     def _problem(self, encoded: Encoded, representative: np.ndarray, frequency: Frequency, alone: bool) -> Problem:
         pairs = zip(self.built_in, seen_by(self.built_in, encoded[0]), strict=True)
         members, seen = zip(*((member, z) for member, z in pairs if member.supervised or not alone), strict=True)

@@ -39,7 +39,8 @@ class Member:
 
 
 def members_for(x: Matrix, features: Features, seed: int) -> tuple[Member, ...]:
-    """The labels' scale is chosen for the first."""
+    """The labels' scale is chosen for the first. The order of the rows changes none."""
+    x = x[np.argsort(x @ np.random.default_rng(0).random(x.shape[1]), kind="stable")]
     if isinstance(features, EmbeddedFeatures):
         return tuple(_for_vectors(x, learn_vector_views(x, features, CLUSTERS, seed), seed))
     views = learn_views(x, CLUSTERS, seed, features.kind == "text")
