@@ -93,7 +93,7 @@ def error_of(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> Error
     relative = squares / mean - 1
     variance = max(shares**2 @ relative**2, 2 / n_effective)
     critical = stdtrit(max(n_effective - 1, 1), 1 - TAIL)
-    below = critical * np.sqrt(variance)
+    below = critical * np.sqrt(shares**2 @ relative**2)
     above = critical * np.sqrt(variance + (2 * relative.max() / n_effective) ** 2) + variance / 2
     low, high = np.sqrt(mean * np.exp([-below, above])).tolist()
     return Error(float(np.sqrt(mean)), (low, high), len(y), baseline)

@@ -31,8 +31,14 @@ class Trial:
     def predictions(self, fitted_p: np.ndarray) -> np.ndarray:
         """For all rows of X, from the fit's own. A row is predicted without what is known of its label."""
         p = fitted_p.copy()
+        p[self.rows] = self.among_rows(fitted_p[self.rows])
+        return p
+
+    def among_rows(self, fitted_p: np.ndarray) -> np.ndarray:
+        """The same, for `rows` alone."""
+        p = fitted_p.copy()
         if np.sum(self.copies.once(self.labels.codes) != UNLABELED) >= 2:
-            p[self.rows[self.labels.known]] = self.held_out()
+            p[self.labels.known] = self.held_out()
         return p
 
     def from_halves(self) -> list[np.ndarray]:

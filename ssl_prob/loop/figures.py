@@ -26,7 +26,9 @@ def rare_class(own: QuestionState) -> int | None:
     """The class that was named, or else the smallest if it is rare."""
     if own.named is not None or not own.learned.has_two_classes:
         return own.named
-    return rarest(own.learned.tally, own.learned.tally + own.p[own.learned.codes < 0].sum(0))
+    unsure = own.learned.codes < 0
+    sampled = own.sampled_p[unsure[own.learned.trial.rows]]
+    return rarest(own.learned.tally, own.learned.tally + unsure.sum() * sampled.sum(0) / max(len(sampled), 1))
 
 
 def is_measured(own: QuestionState) -> bool:

@@ -22,7 +22,7 @@ from ssl_prob.loop.search import neighbour_features_of, search_features_of
 from ssl_prob.loop.shift import Shift
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.precision import in_float64
-from ssl_prob.runtime.reuse import Reusable
+from ssl_prob.runtime.reuse import Reusable, rows_at
 from ssl_prob.sources.fitted import has_others, others_of
 from ssl_prob.sources.reading import GuessColumns
 
@@ -172,7 +172,18 @@ class Learned:
     @in_float64
     def p(self) -> np.ndarray:
         """(rows, classes). A row is predicted without what is known of its label, as an unlabeled one is."""
-        return self.trial.predictions(self.fitted_p)
+        if len(self.trial.rows) == len(self.codes):
+            return self.sampled_p
+        p = self.fitted_p.copy()
+        p[self.trial.rows] = self.sampled_p
+        return p
+
+    @cached_property
+    @in_float64
+    def sampled_p(self) -> np.ndarray:
+        """`p` on the rows of the `trial`. Choosing a batch needs no more, however many rows there are."""
+        encoded = [rows_at(x, self.trial.rows) for x in self.encoded]
+        return self.trial.among_rows(self.fit.probabilities(encoded))
 
     @cached_property
     @in_float64

@@ -111,7 +111,9 @@ class QuestionState(Sampled):
     @cached_property
     def calibration(self) -> Calibration:
         rows = self.learned.labeled
-        found = calibration_of(self.learned.p[rows], self.learned.codes[rows], self.picked[rows], self.learned.p)
+        p = self.learned.sampled_p
+        held_out = p[np.searchsorted(self.learned.trial.rows, rows)]
+        found = calibration_of(held_out, self.learned.codes[rows], self.picked[rows], p)
         return replace(found, costs=self.costs)
 
     @cached_property
@@ -149,6 +151,11 @@ class QuestionState(Sampled):
         if self.learned.can_fit:
             return self.calibration(self.learned.p)[self.source]
         return np.tile(self.learned.tally / max(self.learned.tally.sum(), 1), (len(self.pool.index), 1))
+
+    @cached_property
+    def sampled_p(self) -> np.ndarray:
+        """`p` on the rows of the fit's trial."""
+        return self.calibration(self.learned.sampled_p)
 
     @cached_property
     def said(self) -> np.ndarray:

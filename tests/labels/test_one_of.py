@@ -22,7 +22,7 @@ from ssl_prob.inference.estimate import Settings
 from ssl_prob.inference.learner import Folds
 from ssl_prob.labels.evidence import likelihood_matrix, stacked
 from ssl_prob.labels.reading import read_likelihoods
-from ssl_prob.loop.learned import Data, Learned
+from ssl_prob.loop.learned import Data, Hints, Learned
 from ssl_prob.models.normal import isotropic
 from ssl_prob.runtime.precision import in_float64
 
@@ -359,7 +359,7 @@ def test_cross_validation_trains_on_partial_labels_and_scores_the_sure_ones():
 
 def learned(model, spelling):
     values = {row: label for row, label in enumerate(Y) if label is not None}
-    return Learned(Data(X, range(N), model, 0, spelling=spelling), values, tuple(CLASSES), True)
+    return Learned(Data(X, range(N), model, 0, spelling=spelling), values, tuple(CLASSES), Hints(True, {}, None))
 
 
 def test_a_loop_passes_partial_labels_on_in_the_fits_spelling():

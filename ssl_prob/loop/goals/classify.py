@@ -109,4 +109,4 @@ def _is_scarce(own: QuestionState) -> bool:
 
 def _room(own: QuestionState) -> float:
     halves = list(map(own.calibration, own.learned.from_halves))
-    return stopping.room(own.p[own.learned.trial.rows], halves, _focus(own))
+    return stopping.room(own.sampled_p, halves, _focus(own))
