@@ -3,9 +3,9 @@
 from ssl_prob.app import memo
 from ssl_prob.app.opening import Job, opened
 from ssl_prob.app.options import Progress
-from ssl_prob.app.report.answers import Advice
 from ssl_prob.app.report.outputs import advice_of, predictions_bytes, report_bytes
 from ssl_prob.app.report.second_look import queries_of, reviewed
+from ssl_prob.app.report.wording import Advice
 from ssl_prob.app.sheets.exchange import hand_out
 from ssl_prob.app.workspace.folder import MODEL, PREDICTIONS, REPORT, is_as_written, write_derived
 

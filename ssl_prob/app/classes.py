@@ -35,6 +35,8 @@ def change_classes(folder: Path, request: Request) -> dict[str, Any]:
         )
         raise ValueError(f"{folder} has no {LOG}. {remedy}")
     with locked(folder, folder / LOG), closing(Log(folder)) as log:
+        if log.history.type.numeric:
+            raise ValueError(f"The labels in {folder} are numbers, so there are no classes.")
         history, done = _changed(log.history, request)
         written = [*sheets_in(folder), *folder.glob(LABELS)]
         if done and (unread := [path for path in written if not is_as_written(log, path.name)]):

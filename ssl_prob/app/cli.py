@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 QUIET_SECONDS = 10  # a log shows the steps of a longer run; a terminal always does
 
 app = typer.Typer(
-    help="Fit a classifier on few labels, see what the unlabeled rows are worth, and choose what to label next.",
+    help="Fit a model on few labels, see what the unlabeled rows are worth, and choose what to label next.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -40,6 +40,8 @@ class Goal(StrEnum):
     classify = "classify"
     count_ = "count"  # a string has methods of both these names
     find_ = "find"
+    predict = "predict"
+    estimate = "estimate"
 
 
 class Origin(StrEnum):
@@ -82,7 +84,10 @@ AcceptChanges = Annotated[
 ]
 Aim = Annotated[
     Goal | None,
-    typer.Option(help="The best classifier, each class's size, or the rows of one class.  [default: classify]"),
+    typer.Option(
+        help="The best classifier, each class's size, or the rows of one class. For numbers: the best predictions, or "
+        "the mean and total.  [default: classify or predict]"
+    ),
 ]
 Positive = Annotated[str | None, typer.Option(metavar="CLASS", help="The class to find, or the one that matters most.")]
 Recall = Annotated[float | None, typer.Option(metavar="R", help="The share of that class to find.  [default: 0.95]")]
@@ -103,7 +108,10 @@ Tags = Annotated[
 ]
 Group = Annotated[
     str | None,
-    typer.Option(metavar="COL", help="Count each class in each group of this column. Dates are grouped by month."),
+    typer.Option(metavar="COL", help="Count or estimate in each group of this column. Dates are grouped by month."),
+]
+Numeric = Annotated[
+    bool | None, typer.Option("--numeric/--no-numeric", help="The labels are numbers, not classes.", show_default=False)
 ]
 ErrorCosts = Annotated[
     list[str] | None,
@@ -165,6 +173,7 @@ def advise(
     tags: Tags = None,
     error_costs: ErrorCosts = None,
     group: Group = None,
+    numeric: Numeric = None,
 ) -> None:
     """Say how near the goal is, and ask for more labels.
 
@@ -208,6 +217,7 @@ def label(
     tags: Tags = None,
     error_costs: ErrorCosts = None,
     group: Group = None,
+    numeric: Numeric = None,
     port: Annotated[
         int, typer.Option(metavar="N", min=0, max=65535, help="The port.  [default: a free one]", show_default=False)
     ] = 0,

@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ssl_prob.app.dataset.reading import Dataset, Layout, read_dataset
-from ssl_prob.app.encoders import NONE, is_file, is_function
-from ssl_prob.app.options import Options, Progress, in_force
+from ssl_prob.app.encoders import NONE, is_file, is_function, named_encoder
+from ssl_prob.app.options import Options, Progress, for_label_type, in_force
+from ssl_prob.app.programs import named_model
 from ssl_prob.app.sheets.exchange import Sheets, take_in
 from ssl_prob.app.workspace import formats
 from ssl_prob.app.workspace.folder import SOUND_IMAGES, locked
 from ssl_prob.app.workspace.following import check_costs, check_positive, established, follow_input, former_names
 from ssl_prob.app.workspace.log import LAST, PLACES, RUN, Log
-from ssl_prob.errors import routine
+from ssl_prob.errors import collected_warnings, routine
 from ssl_prob.features.cells import listed
 from ssl_prob.loop.history import History
 from ssl_prob.storage.images import unreadable_images
@@ -31,6 +32,7 @@ class Job(NamedTuple):
     n: int = 20  # rows to ask for
     accept_changes: bool = False
     by: str = ""
+    names_model: bool = True  # if not, `model` is what the folder remembers, and its code is not run
 
 
 class Work(NamedTuple):
@@ -50,10 +52,20 @@ def opened(job: Job, progress: Progress, on_page: bool = False) -> Iterator[tupl
     with locked(job.folder, job.path), closing(Log(job.folder)) as log:
         ledger = None if log.history.events else formats.read_ledger(job.folder)
         remembered = formats.options_of(ledger) if ledger else log.history.options
-        job = job._replace(options=in_force(remembered, job.options))
+        layout = _layout(remembered)
         places = ledger["places"] if ledger else log.records[PLACES]
-        reading = job.options._replace(classes=[*job.options.classes, *former_names(log.history)])
-        data = read_dataset(job.path, reading, job.model, _layout(remembered), places, on_page)
+        last_run = log.records[RUN]
+        program = job.model if job.names_model else "auto"
+        options = in_force(remembered, job.options)
+        if ":" in program and program != last_run.get("model") and job.options.numeric is None and not options.numeric:
+            rows = read_dataset(job.path, options, program, layout, places, on_page=True, labeled=False)
+            options = options._replace(numeric=_is_regression(program, rows, options))
+        job = job._replace(options=for_label_type(options, job.options))
+        reading = job.options._replace(
+            classes=[*job.options.classes, *former_names(log.history)],
+            use=job.options.use if job.names_model else last_run.get("used", job.options.use),
+        )
+        data = read_dataset(job.path, reading, program, layout, places, on_page)
         data = _without_damaged_images(data, job)
         if ledger:
             log.commit(*formats.migrated(ledger, data.rows.index.tolist()))
@@ -65,8 +77,17 @@ def opened(job: Job, progress: Progress, on_page: bool = False) -> Iterator[tupl
             notes.insert(0, routine(f"{data.name} has changed since the last round."))
         more_notes, sheets = take_in(log, history, data, job.accept_changes, job.by)
         _check_names(log.history, data)
-        log.commit(records={RUN: {"model": job.model, "paths": _paths(job)}})
+        log.commit(records={RUN: {"model": job.model, "paths": _paths(job), "used": list(data.used)}})
         yield log, Work(job, data, before, [*data.notes, *notes, *more_notes], sheets)
+
+
+def _is_regression(program: str, data: Dataset, options: Options) -> bool:
+    """Whether the program's y is a number. What is wrong with it is said later, once the answers are safe."""
+    from ssl_prob.api.numeric import is_regression  # only a program needs JAX here
+
+    with suppress(ValueError), collected_warnings():
+        return is_regression(named_model(program), data.X, named_encoder(options.encoder or ""))
+    return False
 
 
 def _paths(job: Job) -> list[str]:

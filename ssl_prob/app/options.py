@@ -9,6 +9,8 @@ from ssl_prob.app.encoders import NONE, is_function, lasting
 from ssl_prob.features.cells import fold, number
 
 Progress = Callable[[str], None]
+_FOR_NUMBERS = {"classify": "predict", "count": "estimate"}
+_FOR_CLASSES = {"predict": "classify", "estimate": "count"}
 
 
 class Options(NamedTuple):
@@ -31,6 +33,7 @@ class Options(NamedTuple):
     encoder: str | None = None
     error_costs: Sequence[Sequence[Any]] = ()  # true class, predicted class, cost. Of two for one error, the last holds
     group: str | None = None
+    numeric: bool | None = None  # the log has how the numbers are written instead
 
 
 def in_force(remembered: Mapping[str, Any], given: Options) -> Options:
@@ -66,7 +69,30 @@ def in_force(remembered: Mapping[str, Any], given: Options) -> Options:
         encoder=old.encoder if given.encoder is None else lasting(given.encoder.strip()),
         error_costs=[*old.error_costs, *given.error_costs],
         group=old.group if given.group is None else given.group.strip() or None,
+        numeric=bool(old.numeric) if given.numeric is None else given.numeric,
     )
+
+
+def for_label_type(options: Options, given: Options) -> Options:
+    """With the goal that suits the labels. What the folder remembers of classes is dropped if they are numbers."""
+    goal = options.goal or ""
+    if not options.numeric:
+        if given.goal in _FOR_CLASSES:
+            raise ValueError(
+                f"--goal {goal} is for labels that are numbers. Add --numeric, or say --goal {_FOR_CLASSES[goal]}."
+            )
+        return options._replace(goal=_FOR_CLASSES.get(goal, goal))
+    of_classes = {
+        "--goal find": goal == "find",
+        "--class": given.classes,
+        "--tags": given.tags,
+        "--positive": given.positive,
+        "--error-cost": given.error_costs,
+    }
+    if option := next((name for name, value in of_classes.items() if value), None):
+        remedy = "Say --goal predict or --goal estimate" if goal == "find" else "Leave it out"
+        raise ValueError(f"{option} is for classes, and these labels are numbers. {remedy}, or say --no-numeric.")
+    return options._replace(goal=_FOR_NUMBERS.get(goal, goal), classes=[], tags="", positive=None, error_costs=[])
 
 
 def error_costs_of(words: Sequence[str]) -> list[list[Any]]:

@@ -26,7 +26,8 @@ from ssl_prob.features.matrix import WORDLESS, Features
 from ssl_prob.features.parsing import parse_columns
 from ssl_prob.features.pretrained import store
 from ssl_prob.inference.calibration import decided
-from ssl_prob.labels.types import ClassType, LabelType, TagType
+from ssl_prob.labels.number_cells import rounded
+from ssl_prob.labels.types import ClassType, LabelType, NumberType, TagType
 from ssl_prob.runtime.files import write_atomically
 from ssl_prob.runtime.progress import reported_to
 from ssl_prob.runtime.reuse import Reusable, applied
@@ -36,7 +37,8 @@ from ssl_prob.storage.sheets import csv_bytes
 from ssl_prob.storage.tables import Table, find_column, require_column
 
 WARNING = "warning"
-_OWN_HEADER = re.compile(rb'[^,]+,prediction(,p_[^,]*|,"p_[^"]*")+(,warning)?\r\n')
+LOW, HIGH = "low", "high"  # the ends of a predicted number's 90% interval
+_OWN_HEADER = re.compile(rb'[^,]+,prediction(,p_[^,]*|,"p_[^"]*"|,low,high)+(,warning)?\r\n')
 _IN_PYTHON = re.compile(r"Open it in Python.*")  # the library's remedy for a function that is not at hand
 
 
@@ -69,7 +71,7 @@ def predict_file(request: Request, progress: Progress) -> tuple[pd.DataFrame, li
             raise EncoderError(_IN_PYTHON.sub("Name it with --encoder FILE.py:FUNCTION.", str(error))) from None
         X, ids, notes = _rows(request, fit.features.base, usual_id)
         kind = TagType(request.tags or _separator(saved.parent) or ";") if isinstance(fit, TagsFit) else ClassType()
-        predictions = predictions_of(fit, Reusable(X), ids, kind, notes)
+        predictions = predictions_of(fit, Reusable(X), ids, NumberType() if fit.classes is None else kind, notes)
     return predictions, notes + [warning for warning in dict.fromkeys(warnings) if topic_of(warning) != WORDLESS]
 
 
@@ -120,9 +122,10 @@ def _rows(request: Request, features: Features, usual_id: str | None) -> tuple[A
 
 
 def predictions_of(fit: Any, X: Reusable, ids: pd.Series | pd.Index, kind: LabelType, notes: list[str]) -> pd.DataFrame:
-    """The id, the prediction, a probability a class or tag, and a warning if a text has no known word."""
-    if fit.classes is None:
-        table = pd.DataFrame({"prediction": fit.predict(X)})
+    """The id, the prediction, its interval or its probabilities, and a warning if a text has no known word."""
+    if isinstance(kind, NumberType):
+        figures = np.column_stack([fit.predict(X), fit.predict_interval(X)]).astype(float)
+        table = pd.DataFrame(rounded(figures), columns=["prediction", LOW, HIGH])
     else:
         probabilities = fit.predict_proba(X)
         table = pd.DataFrame(probabilities, columns=[f"p_{name}" for name in fit.classes])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from ssl_prob.features.cells import Names, fold, guard, unguard
-from ssl_prob.storage.tables import WORKBOOKS, find_column, read_table, require_column
+from ssl_prob.storage.tables import DELIMITED, WORKBOOKS, find_column, read_table, require_column
 
 # A spreadsheet rounds long numbers and turns 3-4 or MARCH1 into dates. Such ids get a second, safe column.
 KEY = "id as text"
@@ -31,6 +31,7 @@ class Entry(NamedTuple):
     note: str = ""
     source: str = ""  # what labels.csv says of the label
     version: str = ""  # and of the moment at which it was written
+    typed: bool = False  # the file stores numbers as such, so a point in one is a decimal point
 
 
 def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[str]]) -> bytes:
@@ -60,6 +61,7 @@ def read_sheet(path: Path, id_column: str, label_column: str) -> list[Entry]:
             _unguarded(answer),
             bool(key[1:]),
             others[row],
+            typed=path.suffix.lower() not in DELIMITED,
         )
         for row, id_, answer, key in zip(table.index, ids, answers, keys, strict=True)
     ]

@@ -13,11 +13,12 @@ from ssl_prob.features.cells import listed
 from ssl_prob.features.columns import is_prose
 from ssl_prob.features.lists import number_lists, spread
 from ssl_prob.features.parsing import STYLES, Style, parse_columns
-from ssl_prob.storage.suspects import leaks, useless
+from ssl_prob.storage.suspects import FEW_ROWS, leaks, useless
 from ssl_prob.storage.tables import Table
 
 SURE_OF_A_LEAK = 30  # labels; fewer may follow an honest column by chance
 FEW_VALUES = 2  # for each class; a column with more is a measurement that tells the classes apart
+COPY = 1 - 1e-9  # the correlation of a column with a numeric label, beyond which it is the label
 LEAST_LABELS = 20
 FEWER = 0.6  # of the cases that the labels seem to be; two annotators leave half
 LEAST_CASES = 5  # with fewer, the other columns are only coarse, as a month is
@@ -62,6 +63,22 @@ def without_leaks(X: pd.DataFrame, labels: pd.Series, used: Collection[str], not
             remedy = f"It is left out. If it will be known for new rows too, add --use {name!r}."
         notes.append(f"Column {name!r} gives away the class of every labeled row, so it may leak the label. {remedy}")
     return X.drop(columns=sure)
+
+
+def without_copies_of(labels: pd.Series, X: pd.DataFrame, used: Collection[str], notes: list[str]) -> pd.DataFrame:
+    """Without the columns that are a numeric label again, if only in another unit. `labels` are by id."""
+    if labels.nunique() < FEW_ROWS:
+        return X
+    columns = X.loc[labels.index].select_dtypes("number").dropna(axis=1)
+    varying = [name for name in columns if name not in used and columns[name].nunique() > 1]
+    copies = [name for name in varying if abs(columns[name].corr(labels)) > COPY]
+    left_out = copies if len(copies) < X.shape[1] else []
+    notes += [
+        f"Column {name!r} gives away the number of every labeled row, so it may leak the label. It is left out. If it "
+        f"will be known for new rows too, add --use {name!r}."
+        for name in left_out
+    ]
+    return X.drop(columns=left_out)
 
 
 def on_hidden_copies(X: pd.DataFrame, labeled: np.ndarray) -> Iterator[str]:

@@ -7,6 +7,7 @@ import pandas as pd
 from ssl_prob.storage.tables import Table
 
 SOURCE, PROBABILITY, NOTE = "label_source", "label_probability", "label_note"
+LOW, HIGH = "label_low", "label_high"  # in place of the probability, if the label is a number
 
 
 class Source(StrEnum):
@@ -25,7 +26,7 @@ class Source(StrEnum):
 
 def is_export(cells: pd.DataFrame) -> bool:
     """The user may have columns of these names too, and may have written other words into ours."""
-    if PROBABILITY not in cells or SOURCE not in cells:
+    if SOURCE not in cells or not (PROBABILITY in cells or {LOW, HIGH} <= set(cells)):
         return False
     words = set(cells[SOURCE]) - {""}
     return not words or not words.isdisjoint(Source)
@@ -45,5 +46,5 @@ def without_predictions(file: Table, label: str | None) -> Table:
                 f"This file is an export. Its {unsure.sum():,} predicted or unsettled labels are read as unlabeled. "
                 f"Where you have checked one, write {Source.ANSWER} in column {SOURCE!r}."
             )
-    cells = cells.drop(columns=[SOURCE, PROBABILITY, NOTE], errors="ignore")
+    cells = cells.drop(columns=[SOURCE, PROBABILITY, LOW, HIGH, NOTE], errors="ignore")
     return file._replace(cells=cells, notes=file.notes + notes)

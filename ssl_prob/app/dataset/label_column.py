@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from ssl_prob.app.dataset.number_column import without_gaps
 from ssl_prob.app.options import Options
 from ssl_prob.errors import routine
 from ssl_prob.features.cells import GAPS, Names, fold, listed, number, resembles, usual_spellings
@@ -16,14 +17,17 @@ from ssl_prob.labels import tag_cells
 from ssl_prob.labels.suspicious import placeholders, suspicious_labels
 
 MAX_CLASSES = 100
+_AS_NUMBERS = " To predict them, or to estimate their mean, add --numeric."
 _TOO_MANY = {
-    "classes": "The label column must hold one class a row, not measurements or free text. For lists, add --tags.",
+    "classes": "The label column must hold one class a row. For numbers, add --numeric; for lists, add --tags.",
     "tags": "Check that --tags names the mark between a row's tags, and keep those that matter most.",
 }
 
 
 def read_label_column(cells: pd.Series, options: Options, notes: list[str]) -> pd.Series:
     """Each row's label as a cell, and NaN for an unlabeled row."""
+    if options.numeric:
+        return without_gaps(unlisted(cells), options.missing_label, notes).astype(object)
     labels = _tags(cells, options, options.tags, notes) if options.tags else _classes(unlisted(cells), options, notes)
     return labels.astype(object)
 
@@ -50,11 +54,19 @@ def on_placeholder(mark: str, noun: str) -> str:
 
 def on_unlikely_classes(counts: Mapping[str, int], declared: Collection[str], column: str) -> Iterator[str]:
     """A warning for each kind of label that is probably no class, unless --class has named one of that kind."""
-    for finding, labels, _ in suspicious_labels(counts, column):
+    for finding, labels, quantities in suspicious_labels(counts, column):
         if set(labels).isdisjoint(declared):
+            finding += _AS_NUMBERS if quantities else ""
             marks = [mark for mark in ";|,/+" if mark in labels[0] and "several" in finding]
             tags = f" For several tags a row, add --tags {shlex.quote(marks[0])}." if marks else ""
             yield f"{finding}{tags} If they are classes, confirm one with --class={shlex.quote(labels[0])}."
+
+
+def refuse_quantities(counts: Mapping[str, int], declared: Collection[str], column: str) -> None:
+    """No figure about them as classes would be of use."""
+    if any(suspicion.quantities for suspicion in suspicious_labels(counts, column)):
+        for message in on_unlikely_classes(counts, declared, column):
+            raise ValueError(message)
 
 
 def _classes(cells: pd.Series, options: Options, notes: list[str]) -> pd.Series:
@@ -70,6 +82,7 @@ def _classes(cells: pd.Series, options: Options, notes: list[str]) -> pd.Series:
     given = cells[~cells.isin(blank)]
     usual = _spellings(given, options.classes, "class", notes)
     sizes = given.map(usual).value_counts()
+    refuse_quantities(sizes.to_dict(), options.classes, str(cells.name))
     unlikely = list(on_unlikely_classes(sizes.to_dict(), options.classes, str(cells.name)))
     if mark := _placeholder(sizes, options.classes, "class"):
         if len(sizes) != 2 or len(given) == len(cells):  # beside blanks, two labels are two classes, as NA and EU are

@@ -12,12 +12,14 @@ import pandas as pd
 from ssl_prob.app.dataset.columns import features_of
 from ssl_prob.app.dataset.exported import without_predictions
 from ssl_prob.app.dataset.label_column import read_label_column
+from ssl_prob.app.dataset.number_column import read_numbers, usual_mark
 from ssl_prob.app.encoders import file_of, files_of, image_columns, is_file
 from ssl_prob.app.options import Options
 from ssl_prob.app.programs import named_columns
 from ssl_prob.errors import routine
 from ssl_prob.features.cells import Names, fold, listed, resembles
 from ssl_prob.features.groups import Groups, groups_of
+from ssl_prob.labels.number_cells import NumberStyle
 from ssl_prob.loop.identity import digests, originals
 from ssl_prob.loop.pool import RowIndex
 from ssl_prob.storage.annotations import read_annotations
@@ -62,6 +64,7 @@ class Dataset:
     places: Places = field(default_factory=dict)  # if the input is a folder
     version: tuple[int, int] | None = None  # of the input, when it was read
     groups: Groups | None = None
+    style: NumberStyle = NumberStyle()  # of the labels, if they are numbers or turn out to be
 
     @property
     def id_column(self) -> str:
@@ -108,10 +111,11 @@ def read_dataset(
     layout: Layout | None = None,
     places: Places | None = None,
     on_page: bool = False,
+    labeled: bool = True,
 ) -> Dataset:
     """`layout` and the `places` of a folder's files are those of earlier rounds. What `model` names is used.
 
-    The page can ask for the classes, so there a table needs no label column.
+    The page can ask for the classes, so there a table needs no label column. Unless `labeled`, none is read.
     """
     version = version_of(path)
     file, places = _file(path, options, layout, places or {})
@@ -123,7 +127,7 @@ def read_dataset(
     if is_bibliography(path) and not options.text:
         options = options._replace(text=[name for name in (TITLE, ABSTRACT) if name not in options.ignore])
     label = options.label or "label"
-    if (options.classes or on_page) and find_column(table, label) is None:
+    if (options.classes or options.numeric or on_page) and find_column(table, label) is None:
         notes.append(_on_no_labels(table, label, path, is_new=not (options.classes or layout)))
         table[label] = ""
     label = require_column(table, label, path, "With no labels yet, add it empty or name each class by --class.")
@@ -134,6 +138,8 @@ def read_dataset(
     )
     if ids.name == label or {ids.name, label} & set(text):
         raise ValueError("--label, --id and --text must name different columns.")
+    if not labeled:
+        table[label] = ""
     labels = read_label_column(table[label], options, notes)
     content = table.drop(columns=[label, ids.name], errors="ignore")
     has_images = places or IMAGE in table or image_columns(content)
@@ -160,6 +166,9 @@ def read_dataset(
         options.decimal,
         notes,
     )
+    style = NumberStyle(str(options.decimal or usual_mark(X)))
+    if options.numeric:
+        labels, style = read_numbers(labels, file, style.mark, notes)
     for name in [name for name in images if name in kept]:
         X[name] = files_of(content[name], root)
     if X.columns.empty:
@@ -182,6 +191,7 @@ def read_dataset(
         places,
         version,
         _groups(content, options.group, label, path),
+        style,
     )
 
 

@@ -99,7 +99,9 @@ def _job(request: Request) -> Job:
     if path is None:
         raise ValueError(f"Your file is no longer at {paths[-1]}. {remedy}")
     options = Options(encoder=request.encoder or encoder)
-    return Job(path, folder, options, request.model or run["model"], n=0, by=request.by)
+    return Job(
+        path, folder, options, request.model or run["model"], n=0, by=request.by, names_model=bool(request.model)
+    )
 
 
 def _require_idle(folder: Path) -> None:
@@ -128,6 +130,8 @@ def _require_free(out: Path, job: Job, log: Log) -> None:
 
 
 def _class(typed: str, history: History) -> str:
+    if history.type.numeric:
+        raise ValueError("--only names a class, and these labels are numbers. Leave it out.")
     name = Names(history.classes).find(typed)
     if name is None:
         raise ValueError(f"--only {typed!r} is not one of the {history.type.plural} ({listed(history.classes)}).")

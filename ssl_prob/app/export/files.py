@@ -1,7 +1,8 @@
 """The user's own rows, cells and order, with the labels filled in."""
 
+import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
@@ -9,11 +10,13 @@ from typing import Any
 
 import pandas as pd
 
-from ssl_prob.app.dataset.exported import NOTE, PROBABILITY, SOURCE, Source, is_export
+from ssl_prob.app.dataset.exported import HIGH, LOW, NOTE, PROBABILITY, SOURCE, Source, is_export
 from ssl_prob.app.dataset.reading import UTF_8, Dataset, version_of
 from ssl_prob.app.export.labels import RowLabel, row_labels
 from ssl_prob.app.opening import Job
 from ssl_prob.features.cells import guard, spell
+from ssl_prob.features.numbers import is_factor, read_number
+from ssl_prob.labels.number_cells import NumberStyle, written
 from ssl_prob.labels.tag_cells import NO_TAG
 from ssl_prob.loop.history import History
 from ssl_prob.storage import bibliographies
@@ -28,6 +31,7 @@ PLAIN_LABEL = "exported_label"  # the column of labels, where the file's own hol
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,14}")
 
 Labels = Mapping[int, RowLabel]  # by row number
+Figures = dict[str, dict[int, Any]]  # the cells of the columns that say how sure a prediction is
 
 
 def usual_suffix(path: Path) -> str:
@@ -59,8 +63,14 @@ def export_bytes(
         original = _for_references(original, table, column, data)
     else:
         in_file = {numbers[id_]: cell for id_, cell in data.labels.items()}
-        original = _with_labels(original, column, labels, in_file, history)
-        original = _with_sources(original, labels, table, suffix)
+        if history.type.numeric:
+            spelled = _number_cells(original, column, data.style, suffix)
+            original = _with_numbers(original, column, labels, spelled)
+            figures = _intervals(labels, spelled)
+        else:
+            original = _with_labels(original, column, labels, in_file, history)
+            figures = _probabilities(labels, table, suffix)
+        original = _with_sources(original, labels, figures, table, suffix)
     if ids is not None:
         original = original.only({numbers[id_] for id_ in ids})
     elif suffix not in GRIDS and job.path.suffix.lower() in (*DELIMITED, *WORKBOOKS):
@@ -139,7 +149,48 @@ def _values(cells: set[str], examples: list[Any], is_text: bool, history: Histor
     return {cell: value(cell) if cell else None for cell in cells}
 
 
-def _with_sources(original: Original, labels: Labels, table: Table, suffix: str) -> Original:
+def _number_cells(original: Original, column: str, style: NumberStyle, suffix: str) -> Callable[[float], Any]:
+    """How a number goes into the file, so that it is read back the same beside the labels that are there."""
+    cells = [cell for cell in original.column(column).values() if not is_blank(cell) and cell != ""]
+    is_delimited = suffix in (".csv", ".tsv") and bool(original.dialect.separator)
+    is_text = is_delimited or any(isinstance(cell, str) and read_number(cell) for cell in cells)
+    unit = style.unit if is_factor(style.unit) else ""  # beside 24%, a bare 12 would be on another scale
+
+    def spelled(number: float) -> Any:
+        if not math.isfinite(number):
+            return None
+        if is_text and (unit or style.mark == ","):
+            return written(number, style) + unit
+        return int(number) if number.is_integer() and abs(number) < 1e15 else Number(repr(number))
+
+    return spelled
+
+
+def _with_numbers(original: Original, column: str, labels: Labels, spelled: Callable[[float], Any]) -> Original:
+    """The file's own cells stay as they are written."""
+    numbers = {row: label.number for row, label in labels.items() if label.source != Source.FILE}
+    return original.with_cells(column, {row: spelled(number) for row, number in numbers.items() if number is not None})
+
+
+def _intervals(labels: Labels, spelled: Callable[[float], Any]) -> Figures:
+    return {
+        name: {row: label.interval and spelled(label.interval[k]) for row, label in labels.items()}
+        for k, name in enumerate([LOW, HIGH])
+    }
+
+
+def _probabilities(labels: Labels, table: Table, suffix: str) -> Figures:
+    has_commas = suffix == ".csv" and table.separator == ";" and _has_decimal_commas(table.cells)
+
+    def probability(p: float | None) -> Any:
+        if p is None:
+            return None
+        return f"{p:.4f}".replace(".", ",") if has_commas else Number(f"{p:.4f}")
+
+    return {PROBABILITY: {row: probability(label.probability) for row, label in labels.items()}}
+
+
+def _with_sources(original: Original, labels: Labels, figures: Figures, table: Table, suffix: str) -> Original:
     """The columns of an earlier export are filled in anew. The user's own columns of those names are not."""
 
     def free(name: str) -> str:
@@ -148,16 +199,9 @@ def _with_sources(original: Original, labels: Labels, table: Table, suffix: str)
         return name
 
     is_delimited = bool(original.dialect.separator)
-    has_commas = suffix == ".csv" and table.separator == ";" and _has_decimal_commas(table.cells)
-
-    def probability(p: float | None) -> Any:
-        if p is None:
-            return None
-        return f"{p:.4f}".replace(".", ",") if has_commas else Number(f"{p:.4f}")
-
     original = original.with_cells(free(SOURCE), {row: label.source.value or None for row, label in labels.items()})
-    probabilities = {row: probability(label.probability) for row, label in labels.items()}
-    original = original.with_cells(free(PROBABILITY), probabilities)
+    for name, cells in figures.items():
+        original = original.with_cells(free(name), cells)
     notes = {row: label.note for row, label in labels.items() if label.note}
     if is_delimited and suffix in (".csv", ".tsv"):  # whose writer leaves every cell as it is
         notes = {row: guard(note) for row, note in notes.items()}
@@ -172,8 +216,8 @@ def _for_references(original: Original, table: Table, column: str, data: Dataset
     """A table's rows with a title, and without what the decision says."""
     if original.references:
         return original
-    outdated = [column, *([SOURCE, PROBABILITY] if is_export(table.cells) else [])]
-    for name in outdated:
+    outdated = [column, *([SOURCE, PROBABILITY, LOW, HIGH] if is_export(table.cells) else [])]
+    for name in [name for name in outdated if name == column or name in original.names]:
         original = original.with_cells(name, dict.fromkeys(original.column(name)))
     if find_column(table.cells, bibliographies.TITLE):
         return original
@@ -187,6 +231,8 @@ def _decision(label: RowLabel, history: History) -> bibliographies.Decision:
     is_settled = label.source in (Source.FILE, Source.ANSWER, Source.COPY)
     start = bibliographies.DECIDED if is_settled else bibliographies.PREDICTED
     probability = "" if label.probability is None else f", probability {label.probability:.4f}"
+    if label.interval:
+        probability = ", 90% interval {:g} to {:g}".format(*label.interval)
     notes = [f"{bibliographies.SOURCE}{label.source}{probability}"] if label.source else []
     if label.note:
         notes.append(bibliographies.NOTE + " ".join(label.note.split()))

@@ -7,6 +7,7 @@ import pandas as pd
 
 from ssl_prob.app.dataset.exported import Source
 from ssl_prob.app.dataset.reading import Dataset
+from ssl_prob.app.predict import HIGH, LOW
 from ssl_prob.app.workspace.following import file_label
 from ssl_prob.labels.evidence import likelihoods_of
 from ssl_prob.labels.types import CLASS, Label
@@ -20,6 +21,8 @@ class RowLabel(NamedTuple):
     source: Source = Source.NONE
     probability: float | None = None  # that the model's part of it is right
     note: str = ""
+    number: float | None = None  # that the cell gives
+    interval: tuple[float, float] | None = None  # of a number that is predicted
 
 
 class Guess(NamedTuple):
@@ -30,13 +33,17 @@ class Guess(NamedTuple):
 def row_labels(data: Dataset, history: History, predictions: pd.DataFrame | None) -> dict[str, RowLabel]:
     """By id. `predictions` are those of `shown_predictions`."""
     pool = Pool(history, data.index, history.needed)
-    guesses = {} if predictions is None else _guesses(predictions, history)
+    kind = history.type
+    guesses = {} if predictions is None or kind.numeric else _guesses(predictions, history)
+    numbers = {} if predictions is None or not kind.numeric else _numbers(predictions, history)
     labels = {}
     for id_, position, withheld in zip(data.rows.index, pool.source.tolist(), pool.withheld.tolist(), strict=True):
         owner = id_ if position < 0 else str(data.index.ids[position])
         label = _given(history, owner, is_copy=owner != id_)
         if id_ in guesses:
             label = _completed(history, history.labels.get(owner), guesses[id_]) or label
+        elif id_ in numbers and owner not in history.labels:
+            label = numbers[id_]
         elif withheld and owner not in history.labels:
             label = RowLabel(source=Source.AWAITED)
         labels[id_] = label._replace(note=history.note(id_))
@@ -48,6 +55,15 @@ def _guesses(predictions: pd.DataFrame, history: History) -> dict[str, Guess]:
     probabilities = predictions.iloc[:, 2:][[f"p_{name}" for name in names]].to_numpy(float).tolist()
     rows = zip(predictions.index, predictions.iloc[:, 1], probabilities, strict=True)
     return {id_: Guess(str(cell), dict(zip(names, p, strict=True))) for id_, cell, p in rows if pd.notna(cell)}
+
+
+def _numbers(predictions: pd.DataFrame, history: History) -> dict[str, RowLabel]:
+    table = predictions.iloc[:, 1:][["prediction", LOW, HIGH]].dropna(subset="prediction")
+    kind = history.type
+    return {
+        id_: RowLabel(kind.spelled({CLASS: number}, ()), source=Source.MODEL, number=number, interval=(low, high))
+        for id_, number, low, high in table.itertuples()
+    }
 
 
 def _given(history: History, id_: str, is_copy: bool) -> RowLabel:
@@ -62,7 +78,8 @@ def _given(history: History, id_: str, is_copy: bool) -> RowLabel:
         source = Source.COPY
     else:
         source = Source.FILE if label == file_label(history, id_) else Source.ANSWER
-    return RowLabel(history.spelled(id_), tuple(history.names(id_)), source)
+    number = label[CLASS] if history.type.numeric else None
+    return RowLabel(history.spelled(id_), tuple(history.names(id_)), source, number=number)
 
 
 def _completed(history: History, given: Label | None, guess: Guess) -> RowLabel | None:

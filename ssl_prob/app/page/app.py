@@ -20,7 +20,7 @@ from ssl_prob.app.page.address import HOST
 from ssl_prob.app.page.lists import Filter
 from ssl_prob.app.page.refitting import LastFit, Updater
 from ssl_prob.app.page.saving import Saver
-from ssl_prob.app.page.session import Conflict, Session
+from ssl_prob.app.page.session import Conflict, Session, Unconfirmed
 from ssl_prob.app.page.views import Json
 from ssl_prob.app.page.worker import Worker
 from ssl_prob.app.report.outputs import advice_of, answers_digest, report_bytes, shown_predictions
@@ -112,6 +112,13 @@ def _add_acts(page: flask.Blueprint, session: Session, state: Callable[[], Json]
         with session.lock:
             return {"added": [session.add_class(str(name)) for name in names]} | state()
 
+    @page.post("/numeric")
+    def numeric() -> Json:
+        _body()
+        with session.lock:
+            session.use_numbers()
+            return state()
+
     @page.post("/<any(rename, merge, split):verb>")
     def change(verb: str) -> Json:
         body = _body()
@@ -197,7 +204,7 @@ def _add_results(page: flask.Blueprint, work: Work, session: Session, updater: U
     def guess() -> list[Json]:
         id_ = guessable()
         table = predictions(updater.last)
-        return abort(404, why_none()) if table is None else lists.guess(table, id_)
+        return abort(404, why_none()) if table is None else lists.guess(session, table, id_)
 
     @page.get("/doubts")
     def doubts() -> Json:
@@ -283,7 +290,8 @@ def _guarded(secret: str) -> flask.Flask:
         if isinstance(error, OSError):
             message = f"Not saved: {error.strerror}. Make room in the work folder, or mend it, and answer again."
             return flask.Response(message, 507, mimetype="text/plain")
-        return flask.Response(str(error), 409 if isinstance(error, Conflict) else 400, mimetype="text/plain")
+        status = 409 if isinstance(error, Conflict) else 428 if isinstance(error, Unconfirmed) else 400
+        return flask.Response(str(error), status, mimetype="text/plain")
 
     for kind in (HTTPException, ValueError, OSError):
         app.register_error_handler(kind, refuse)

@@ -9,13 +9,15 @@ import pandas as pd
 from ssl_prob.app.dataset.reading import Dataset
 from ssl_prob.app.page.reasons import Reasons
 from ssl_prob.app.page.session import Session
-from ssl_prob.app.page.views import Json, image_sources, said
-from ssl_prob.app.predict import WARNING
+from ssl_prob.app.page.views import Json, chips, image_sources, said
+from ssl_prob.app.predict import HIGH, LOW, WARNING
 from ssl_prob.app.report import second_look
-from ssl_prob.app.report.outputs import SAFE, UNLIKE
+from ssl_prob.app.report.outputs import SAFE, UNLIKE, YOURS
+from ssl_prob.app.report.wording import amount
 from ssl_prob.app.sheets.intake import SKIP
 from ssl_prob.app.workspace.following import given
 from ssl_prob.labels.evidence import likelihoods_of
+from ssl_prob.labels.types import NumberType
 from ssl_prob.loop.history import History
 from ssl_prob.loop.pool import Pool
 
@@ -27,7 +29,7 @@ class Filter(NamedTuple):
     text: str = ""  # to be found in the row as a list shows it, or in any cell
     name: str = ""  # a class, or SKIP
     only: str = ""  # of predictions: "unlabeled", "safe" or "unlike"
-    order: str = ""  # of predictions: "surest" or "unsure" first, or else as in the file
+    order: str = ""  # of predictions: "surest", "unsure", "highest" or "lowest" first, or else as in the file
 
 
 def previews(session: Session, ids: list[str]) -> list[Json]:
@@ -69,9 +71,10 @@ def predicted(session: Session, predictions: pd.DataFrame | None, wanted: Filter
     kept = np.array(kinds.get(wanted.only, np.ones(len(table), bool)))
     if wanted.name:
         kept &= _having(pool, table["prediction"], wanted.name)
-    found = table.loc[_containing(session, table.index[kept].tolist(), wanted.text), "probability"]
+    found = table.loc[_containing(session, table.index[kept].tolist(), wanted.text)]
     if wanted.order:
-        found = found.sort_values(ascending=wanted.order != "surest", kind="stable")
+        column = "value" if wanted.order in ("highest", "lowest") else "sureness"
+        found = found.sort_values(column, ascending=wanted.order in ("unsure", "lowest"), kind="stable")
     return found.index.tolist()
 
 
@@ -83,19 +86,32 @@ def with_predictions(session: Session, predictions: pd.DataFrame | None, ids: li
     figures = _figures(session, predictions).loc[ids].to_dict("records")
     for preview, row, position in zip(previews(session, ids), figures, pool.index.at(ids), strict=True):
         source = pool.source[position]
-        row["yours"] = history.names(pool.index.ids[source]) if source >= 0 else None
+        row["yours"] = chips(history, pool.index.ids[source]) if source >= 0 else None
         row["withheld"] = bool(pool.withheld[position])
-        if row["prediction"]:
+        sureness = row.pop("sureness")
+        del row["value"]
+        if row["prediction"] == "":
+            row |= dict.fromkeys(["prediction", "probability", "about"])
+        elif history.type.numeric:
+            assert predictions is not None
+            [found] = guess(session, predictions, preview["id"])
+            row |= {"prediction": [found["name"]], "interval": found["interval"], "about": session.data.label_column}
+        else:
+            row["probability"] = sureness
             row["prediction"] = history.type.named_in(row["prediction"])
             row["about"] = name if f"p_{name}" in getattr(predictions, "columns", ()) else row["about"]
-        else:
-            row |= dict.fromkeys(["prediction", "probability", "about"])
         rows.append(preview | row)
     return rows
 
 
-def guess(predictions: pd.DataFrame, id_: str) -> list[Json]:
-    """The likeliest classes first."""
+def guess(session: Session, predictions: pd.DataFrame, id_: str) -> list[Json]:
+    """The likeliest classes first; or the number, with its interval."""
+    kind = session.history.type
+    if isinstance(kind, NumberType):
+        number, low, high = predictions.loc[id_].iloc[1:4]
+        margin = (high - low) / 2 if np.isfinite(high - low) else 0.0
+        number, low, high = (_as_typed(amount(each, margin), kind) for each in (number, low, high))
+        return [{"name": number, "interval": f"{low} to {high}"}]
     p = _probabilities(predictions.loc[[id_]]).iloc[0].astype(float).nlargest(3)
     return [{"name": name, "probability": chance} for name, chance in p.items()]
 
@@ -111,25 +127,31 @@ def reasons(session: Session, id_: str, found: Reasons) -> Json:
 
 def _figures(session: Session, predictions: pd.DataFrame | None) -> pd.DataFrame:
     """For every row. One that has no prediction has an empty cell for it."""
-    columns: dict[str, Any] = {"prediction": "", "probability": np.nan, "about": "", "warning": ""}
+    columns: dict[str, Any] = {"prediction": "", "sureness": np.nan, "value": np.nan, "about": "", "warning": ""}
     columns |= {"safe": False, "unlike": False}
-    if predictions is not None:
+    if predictions is None:
+        return pd.DataFrame(columns, session.data.rows.index)
+    own = predictions.iloc[:, 1:]
+    kind = session.history.type
+    cells = own["prediction"].fillna("").map(str).astype(object)
+    columns |= {"prediction": cells, "warning": own.get(WARNING, "")}
+    columns |= {"safe": own.get(SAFE, "") == "yes", "unlike": own.get(UNLIKE, "") == "yes"}
+    if isinstance(kind, NumberType):
+        columns["sureness"] = own[LOW] - own[HIGH]
+        columns["value"] = own[YOURS].where(own[YOURS] != "", own["prediction"]).astype(float)
+    else:
         p = _probabilities(predictions)
-        own = predictions.iloc[:, 2:]
-        kind = session.history.type
-        cells = predictions.iloc[:, 1].fillna("").map(str).astype(object)
         chances = p.to_numpy(float)
         if not kind.separator:  # with unequal costs, the predicted class need not be the likeliest
             chances = chances * (p.columns.get_indexer(cells)[:, None] == np.arange(p.shape[1]))
-        columns = {
-            "prediction": cells,
-            "probability": kind.confidence(chances),
-            "about": p.columns[chances.argmax(1)].to_numpy(),
-            "warning": own.get(WARNING, ""),
-            "safe": own[SAFE] == "yes",
-            "unlike": own.get(UNLIKE, "") == "yes",
-        }
+        columns["sureness"] = kind.confidence(chances)
+        columns["about"] = p.columns[chances.argmax(1)].to_numpy()
     return pd.DataFrame(columns, session.data.rows.index)
+
+
+def _as_typed(text: str, kind: NumberType) -> str:
+    """Beside the user's own numbers, a comma for thousands might pass for a decimal mark."""
+    return text.replace(",", "").replace(".", kind.style.mark or ".")
 
 
 def _having(pool: Pool, cells: pd.Series, name: str) -> np.ndarray:

@@ -22,7 +22,7 @@ from ssl_prob.errors import collected_warnings
 from ssl_prob.features.lists import list_name
 from ssl_prob.features.pretrained import store
 from ssl_prob.features.pretrained.model import Pretrained
-from ssl_prob.labels.types import LabelType, label_type
+from ssl_prob.labels.types import LabelType, NumberType, label_type
 
 MOST_WORDS, MOST_EMBEDDED = 400, 60  # of a text, that are left out in turn; an encoder is slow
 MOST_LABELED, STAND_INS = 2000, 12
@@ -33,7 +33,7 @@ _WORD = regex.compile(r"\w+")
 
 class Reason(NamedTuple):
     name: str  # a word, or a column
-    effect: float  # what it adds to the log odds of the class
+    effect: float  # what it adds to the log odds of the class, or to a number in widths of its interval
 
 
 class Reasons(NamedTuple):
@@ -53,7 +53,7 @@ class Explainer:
         job = self.job
         path = job.folder / MODEL
         fit, encoder = _loaded(path, job.model, job.options.encoder or "", path.stat().st_mtime_ns)
-        kind = label_type(job.options.tags or "")
+        kind = NumberType() if fit.classes is None else label_type(job.options.tags or "")
         with collected_warnings():
             words, columns = _effects(fit, kind, self.data, id_, name, MOST_EMBEDDED if encoder else MOST_WORDS)
             with store.kept_in(job.folder):
@@ -63,23 +63,30 @@ class Explainer:
 def _effects(
     fit: Any, kind: LabelType, data: Dataset, id_: str, name: str, most_words: int
 ) -> tuple[list[Reason], list[Reason]]:
-    """How far the odds of `name` fall without each word, and with other rows' cells in each column."""
+    """How far the score of `name` falls without each word, and with other rows' cells in each column."""
     X = data.X
     texts = X.attrs["text"]
-    k = list(map(str, fit.classes)).index(name)
     row = X.loc[[id_]]
 
     def strongest(variants: dict[str, pd.DataFrame]) -> list[Reason]:
         if not variants:
             return []
-        p = fit.predict_proba(pd.concat([row, *variants.values()], ignore_index=True))
-        odds = np.log(p[:, k] + 1e-300) - np.log(kind.against(p, k) + 1e-300)
-        effects = odds[0] - odds[1:].reshape(len(variants), -1).mean(1)
+        scores = _scores(fit, kind, pd.concat([row, *variants.values()], ignore_index=True), name)
+        effects = scores[0] - scores[1:].reshape(len(variants), -1).mean(1)
         ranked = sorted(map(Reason, variants, effects.tolist()), key=lambda reason: -reason.effect)
         return [r for r in ranked[:FOR] if r.effect > LEAST] + [r for r in ranked[-AGAINST:] if r.effect < -LEAST]
 
     stand_ins = X.sample(min(STAND_INS, len(X)), random_state=0).drop(columns=[*texts, *data.images], errors="ignore")
     return strongest(_without_words(row, texts, most_words)), strongest(_with_other_cells(row, stand_ins))
+
+
+def _scores(fit: Any, kind: LabelType, X: pd.DataFrame, name: str) -> np.ndarray:
+    """The log odds of a class. A number is measured in widths of the first row's interval."""
+    if isinstance(kind, NumberType):
+        return fit.predict(X) / (np.ptp(fit.predict_interval(X.iloc[:1])) or 1.0)
+    k = list(map(str, fit.classes)).index(name)
+    p = fit.predict_proba(X)
+    return np.log(p[:, k] + 1e-300) - np.log(kind.against(p, k) + 1e-300)
 
 
 def _without_words(row: pd.DataFrame, texts: list[str], most: int) -> dict[str, pd.DataFrame]:

@@ -9,8 +9,8 @@ from ssl_prob.app.opening import Work
 from ssl_prob.app.options import Progress
 from ssl_prob.app.page.session import Session
 from ssl_prob.app.page.worker import Worker
-from ssl_prob.app.report.answers import Advice, counted
 from ssl_prob.app.report.outputs import Outcome, advice_of, answers_digest, predictions_bytes, report_bytes
+from ssl_prob.app.report.wording import Advice, counted
 from ssl_prob.app.workspace.folder import MODEL, PREDICTIONS, REPORT, write_derived
 from ssl_prob.loop.events import Asked, Id
 from ssl_prob.loop.history import History, Revision
@@ -77,7 +77,7 @@ class Updater:
         """None if its classes have been changed since, or all the labels that it learned from are gone."""
         last = self._last
         history = self._session.history
-        if last is None or last.revisions != history.revisions:
+        if last is None or last.revisions != history.revisions or last.advice["numeric"] != history.type.numeric:
             return None
         return last if history.labels or not last.advice["figures_from"] else None
 
@@ -148,8 +148,8 @@ class Updater:
         session = self._session
         with session.lock:
             history = session.history
-            if self._closed or history.revisions != fitted_to.revisions:  # the next fit will know the new classes
-                return []
+            if self._closed or (history.revisions, history.type) != (fitted_to.revisions, fitted_to.type):
+                return []  # the next fit will know the new classes
             session.commit(history.after(history.setting({"encoder": self._work.job.options.encoder})))
             if refit.batch:
                 session.take_batch(*refit.batch, since=len(fitted_to.events))

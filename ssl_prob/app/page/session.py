@@ -5,11 +5,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ssl_prob.app.dataset.number_column import CONFIRMED, on_far
 from ssl_prob.app.dataset.reading import Dataset
 from ssl_prob.app.page.keys import Keys, keys_of
-from ssl_prob.app.workspace.following import class_name, established, in_step, with_classes
+from ssl_prob.app.workspace.following import (
+    class_name,
+    established,
+    in_step,
+    numbers_besides,
+    with_classes,
+    with_numbers,
+)
 from ssl_prob.app.workspace.log import CELLS, Log
 from ssl_prob.features.cells import fold, listed, resembles, spell
+from ssl_prob.labels import number_cells
+from ssl_prob.labels.types import CLASS, Label, NumberType
 from ssl_prob.loop import revising
 from ssl_prob.loop.class_changes import ClassChange
 from ssl_prob.loop.events import FILE, PAGE, Answered, Asked, Event, Retracted, Skipped
@@ -20,6 +30,10 @@ from ssl_prob.loop.sample import uniform_draws
 
 class Conflict(ValueError):
     """The row is no longer as the page showed it."""
+
+
+class Unconfirmed(ValueError):
+    """The number may be a slip, and is saved only once it is confirmed."""
 
 
 class Session:
@@ -77,14 +91,12 @@ class Session:
         return self._on_screen
 
     def answer(self, id_: str, act: int, names: Sequence[str] | None, note: str = "") -> None:
-        """`names` are the row's class, or all its tags. None skips it."""
+        """`names` are the row's class, all its tags, or its number as it was typed. None skips it."""
         history = self.history
         labeled = history.is_labeled(id_)
         event: Event = Skipped(id_, self.by, PAGE, withdraws=labeled)
         if names is not None:
-            label = history.type.of_names(names, history.classes)
-            if label is None or not all(name in history.classes for name in names):
-                raise ValueError(f"{listed(names) or 'That'} is not one of the {history.type.plural}. Add it first.")
+            label = _label_of(history, names)
             known = history.labels.get(id_, {})
             corrects = history.is_settled(id_) if history.is_vague(id_) else not known.items() <= label.items()
             event = Answered(id_, label, self.by, PAGE, second_look=labeled or corrects, note=spell(note))
@@ -96,6 +108,8 @@ class Session:
             raise ValueError(f"This label is from {self.data.name}, so it cannot be skipped. Correct it instead.")
         if names is None and spell(note) not in ("", history.note(id_)):
             raise ValueError("A note is kept only with an answer. Give one, or empty the note and then skip.")
+        if names and isinstance(event, Answered):
+            _require_near(history, event, names[0])
         self.commit(history.after([event]), id_)
         if id_ == self._on_screen:
             self._on_screen = None
@@ -161,6 +175,10 @@ class Session:
         self.commit(with_classes(history.after(history.setting({"classes": declared})), self.data))
         return name
 
+    def use_numbers(self) -> None:
+        if not self.history.type.numeric:
+            self.commit(with_numbers(self.history, self.data))
+
     def take_batch(self, asked: Asked, closed: set[str | int], since: int) -> None:
         """Go on with a batch that was made from the first `since` events. The row on the screen leads it."""
         history = self.history
@@ -171,6 +189,28 @@ class Session:
     def commit(self, history: History, shown: str | None = None) -> None:
         self.log.commit(history, {CELLS: {shown: self.data.cells(shown)}} if shown else None)
         self.lock.notify_all()
+
+
+def _label_of(history: History, names: Sequence[str]) -> Label:
+    kind = history.type
+    if isinstance(kind, NumberType):
+        typed = " ".join(map(str, names)).strip()
+        if not typed:
+            raise ValueError("Type a number first, or skip the row.")
+        return {CLASS: number_cells.read(typed.removesuffix(CONFIRMED), kind.style)}
+    label = kind.of_names(names, history.classes)
+    if label is None or not all(name in history.classes for name in names):
+        raise ValueError(f"{listed(names) or 'That'} is not one of the {kind.plural}. Add it first.")
+    return label
+
+
+def _require_near(history: History, answer: Answered, typed: str) -> None:
+    kind = history.type
+    if not isinstance(kind, NumberType) or str(typed).strip().endswith(CONFIRMED):
+        return
+    others = numbers_besides(history, [str(answer.row)])
+    if answer.label != history.labels.get(answer.row) and number_cells.is_far(answer.label[CLASS], others):
+        raise Unconfirmed(on_far(answer.label[CLASS], others, kind.style))
 
 
 def _single_draw(pool: Pool) -> list[Event]:

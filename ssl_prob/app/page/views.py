@@ -8,9 +8,10 @@ from ssl_prob.app.dataset.reading import Dataset
 from ssl_prob.app.page.keys import Keys
 from ssl_prob.app.page.session import Session
 from ssl_prob.app.report import answers, charts, groups, terminal
-from ssl_prob.app.report.answers import Advice
+from ssl_prob.app.report.wording import Advice
 from ssl_prob.loop.class_changes import described
-from ssl_prob.loop.events import Answered, Renamed, Skipped
+from ssl_prob.loop.events import Answered, Id, Renamed, Skipped
+from ssl_prob.loop.history import History
 
 Json = dict[str, Any]
 
@@ -31,12 +32,17 @@ def said(session: Session, id_: str) -> Json:
     history = session.history
     return {
         "label": history.spelled(id_) if id_ in history.labels else None,
-        "names": history.names(id_),
+        "names": chips(history, id_),
         "skipped": id_ in history.skips and not history.is_labeled(id_),
         "whole": history.is_labeled(id_),
         "note": history.note(id_),
         "act": history.acted.get(id_, 0),
     }
+
+
+def chips(history: History, id_: Id) -> list[str]:
+    """The row's class, its tags or its number."""
+    return [history.spelled(id_)] if history.type.numeric and id_ in history.labels else history.names(id_)
 
 
 def labeling(session: Session) -> Json:
@@ -56,6 +62,8 @@ def labeling(session: Session) -> Json:
         "labeled": labels.total(),
         "skipped": sum(row in present and not history.is_labeled(row) for row in history.skips),
         "tags": bool(history.type.separator),
+        "numeric": history.type.numeric,
+        "asks": data.label_column + (f" ({data.style.unit})" if data.style.unit else ""),
         "noun": history.type.noun,
         "classes": [{"name": name, "key": key, "labeled": tally[name]} for name, key in session.keys.items()],
         "row": id_ and row(session, id_),
@@ -72,6 +80,8 @@ def act_in_words(session: Session, act: int) -> str:
         return f"you skipped row {event.row}."
     if isinstance(event, Answered):
         names = ", ".join(map(repr, history.type.names_in(event.label))) or "no tag"
+        if history.type.numeric:
+            names = f"the number {history.type.spelled(event.label, ())}"
         return f"you gave row {event.row} {names}{', with a note' if event.note else ''}."
     _, change, before = next(each for each in history.revisions if each.number == act)
     if isinstance(change, Renamed) and change.pairs[0][1] in before:
@@ -104,7 +114,12 @@ def _by_group(advice: Advice) -> Json | None:
     if answer is None:
         return None
     breakdowns = [breakdown._asdict() for breakdown in groups.breakdowns(advice)]
-    return {"answer": answer._asdict(), "breakdowns": breakdowns, "legend": groups.LEGEND}
+    return {
+        "answer": answer._asdict(),
+        "breakdowns": breakdowns,
+        "legend": groups.legend(advice),
+        "measure": groups.measure(advice),
+    }
 
 
 def image_sources(data: Dataset, id_: str) -> dict[str, str]:

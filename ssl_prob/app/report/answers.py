@@ -1,19 +1,20 @@
 """The advice as questions and answers in plain words, the same in the terminal and in the report."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
+from ssl_prob.app.report import numbers
 from ssl_prob.app.report.second_look import queries_of, said
-
-Advice = dict[str, Any]  # what --json prints
-FEW_TESTS, SHOWN = 20, 3
-
-
-class Answer(NamedTuple):
-    question: str
-    short: str
-    detail: str
-    tone: str = ""  # "good", "bad" or neither
+from ssl_prob.app.report.wording import (
+    FEW_TESTS,
+    SHOWN,
+    Advice,
+    Answer,
+    assumption,
+    counted,
+    drawn_next,
+    unsaid_origin,
+)
 
 
 def answers(advice: Advice) -> tuple[Answer, Answer]:
@@ -22,6 +23,8 @@ def answers(advice: Advice) -> tuple[Answer, Answer]:
         "classify": ("How good is the classifier?", _tagging if advice["tags"] else _accuracy),
         "count": (f"How many rows {'have each tag' if advice['tags'] else 'are in each class'}?", _counts),
         "find": (f"How many rows with the label {advice['positive']!r} have you found?", _found),
+        "predict": ("How good are the predictions?", numbers.error),
+        "estimate": (f"What is the mean of {advice['label']!r}?", numbers.mean),
     }[advice["goal"]]
     return Answer(question, *answer(advice)), Answer("What should you do next?", *_next(advice))
 
@@ -29,12 +32,15 @@ def answers(advice: Advice) -> tuple[Answer, Answer]:
 def further_answers(advice: Advice) -> dict[str, Answer]:
     """Those that apply, by topic."""
     fitted, goal = advice["model"] and advice["unlabeled"], advice["goal"]
-    doubted, valued = queries_of(advice) or advice["disagreements"], goal == "classify" and not advice["tags"]
+    doubted, valued = (
+        queries_of(advice) or advice["disagreements"],
+        goal in ("classify", "predict") and not advice["tags"],
+    )
     questions = {
         "accept": (goal == "classify" and fitted, "Which predictions are safe to accept?", _accepted),
         "doubts": (doubted, "Which labels deserve a second look?", _doubts),
         "value": (valued and fitted, "Do the unlabeled rows help?", _value),
-        "worth": (goal == "count" and fitted, "What is the model worth?", _worth),
+        "worth": (goal in ("count", "estimate") and fitted, "What is the model worth?", _worth),
     }
     return {topic: Answer(text, *answer(advice)) for topic, (due, text, answer) in questions.items() if due}
 
@@ -83,16 +89,12 @@ def table_legend(advice: Advice) -> str:
     )
 
 
-def counted(n: int, noun: str = "row") -> str:
-    return f"{n:,} {noun}{'s' * (n != 1)}"
-
-
 def _accuracy(advice: Advice) -> tuple[str, ...]:
     if advice["model"] is None:
         have = "Only one class has labels" if advice["labeled"] else "No row is labeled"
         return "Cannot tell yet", f"{have}. A classifier needs labeled rows of at least two classes."
     if (accuracy := advice["accuracy"]) is None:
-        return "Cannot tell yet", f"That takes labels of rows that were drawn at random. {_drawn_next(advice)}"
+        return "Cannot tell yet", f"That takes labels of rows that were drawn at random. {drawn_next(advice)}"
     estimate, (low, high), n = accuracy["estimate"], accuracy["interval"], accuracy["n_rows"]
     if n < FEW_TESTS or estimate >= 0.995:  # one figure would claim too much
         short, detail = f"{low:.0%} to {high:.0%} right", "That is a 90% range."
@@ -113,12 +115,8 @@ def _accuracy(advice: Advice) -> tuple[str, ...]:
     if accuracy["notes"]:
         short, detail = f"{short}: not good enough", " ".join([detail, *accuracy["notes"]])
     if advice["assumes_random"]:
-        short, detail = f"{short} (if your first labels are random)", f"{detail} {_assumption(advice)}"
+        short, detail = f"{short} (if your first labels are random)", f"{detail} {assumption(advice)}"
     return short, detail, "bad" * bool(accuracy["notes"])
-
-
-def _drawn_next(advice: Advice) -> str:
-    return "The new rows will be drawn first." if advice["drawn"] else "The next rows include some."
 
 
 def _tagging(advice: Advice) -> tuple[str, ...]:
@@ -129,20 +127,16 @@ def _tagging(advice: Advice) -> tuple[str, ...]:
     detail = f"That is the tag that it misses most, with a 90% range from {counted(advice['drawn'], 'random label')}."
     return (
         f"It finds {between(worst['recall'])} of the {worst['name']!r} rows",
-        f"{detail} {_assumption(advice) * advice['assumes_random']}".strip(),
-    )
-
-
-def _assumption(advice: Advice) -> str:
-    return (
-        f"These figures and the predictions assume that the {counted(advice['first_labels']['rows'], 'label')} in your "
-        "file were drawn at random. Say --first-labels random if so, or --first-labels chosen if someone picked them."
+        f"{detail} {assumption(advice) * advice['assumes_random']}".strip(),
     )
 
 
 def _value(advice: Advice) -> tuple[str, ...]:
     if (value := advice["value"]) is None:
-        return "Cannot tell yet", "That takes a classifier, and a few labels of each class to test it on."
+        need = (
+            "a few more labels" if advice["numeric"] else "a classifier, and a few labels of each class to test it on"
+        )
+        return "Cannot tell yet", f"That takes {need}."
     if value["gain"] is None:
         return "Cannot tell yet", "That takes labels of rows that were drawn at random."
     if advice["kind"] == "discriminative":
@@ -154,19 +148,16 @@ def _value(advice: Advice) -> tuple[str, ...]:
         "unclear": ("Unclear", ""),
     }[value["verdict"]]
     detail = f"They change accuracy by {100 * value['gain']:+z.1f} points (90% range {low:+z.1f} to {high:+z.1f})"
+    if advice["numeric"]:
+        detail = f"They take {100 * value['gain']:z.1f}% off the squared error (90% range {low:z.1f}% to {high:z.1f}%)"
     detail += ", on the same assumption." if advice["assumes_random"] else "."
-    if value["verdict"] == "hurts":
+    if value["verdict"] == "hurts" and not advice["numeric"]:
         detail += " To do without them, use --model logistic."
     return short, detail, tone
 
 
 def _counts(advice: Advice) -> tuple[str, ...]:
-    first, unsaid = advice["first_labels"], ""
-    if first["rows"] and not first["origin"]:
-        unsaid = (
-            f" This assumes that someone picked the {counted(first['rows'], 'label')} in your file, so they only teach "
-            "the model. If they were drawn at random, say --first-labels random, and they count too."
-        )
+    unsaid = unsaid_origin(advice)
     if not advice["unlabeled"]:
         return "They are all counted", ", ".join(f"{c['name']!r}: {c['labeled']:,}" for c in advice["classes"]) + "."
     if not advice["drawn"]:
@@ -185,10 +176,19 @@ def _counts(advice: Advice) -> tuple[str, ...]:
 
 
 def _worth(advice: Advice) -> tuple[str, ...]:
-    if not advice["drawn"] or not (worth := (entry := counted_class(advice))["count"]["worth"]):
-        return "Cannot tell yet", "That takes a count, and so more random labels."
+    worth = None
+    if advice["drawn"] and advice["numeric"]:
+        worth, task = advice["mean"]["worth"], "estimate the mean"
+    elif advice["drawn"]:
+        entry = counted_class(advice)
+        worth, task = entry["count"]["worth"], f"count {entry['name']!r}"
+    if not worth:
+        return (
+            "Cannot tell yet",
+            f"That takes {'a mean' if advice['numeric'] else 'a count'}, and so more random labels.",
+        )
     detail = (
-        f"With no model, it takes {worth:,.0f} labels of plain random rows to count {entry['name']!r} so closely. "
+        f"With no model, it takes {worth:,.0f} labels of plain random rows to {task} so closely. "
         f"You have {counted(advice['drawn'], 'random label')}, and {advice['labeled']:,} labels in all."
     )
     if round(worth) <= advice["drawn"]:
@@ -273,7 +273,9 @@ def _doubts(advice: Advice) -> tuple[str, ...]:
     if settled := len(disputed) - len(open_):
         parts += [f"A second look has settled {counted(settled, 'disagreement')}."]
     if sheet := sheet_named(advice, "second_look"):
-        parts.append(f"Write the right class in {sheet}, even if it is the same.")
+        parts.append(
+            f"Write the right {'number' if advice['numeric'] else 'class'} in {sheet}, even if it is the same."
+        )
         if n > n_listed:
             parts.append(f"That sheet has the first {n_listed}, and the next one will have more.")
     return counted(n, "label") if n else "None", " ".join(parts)

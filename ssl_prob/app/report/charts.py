@@ -8,7 +8,8 @@ import numpy as np
 from scipy.sparse import issparse
 
 from ssl_prob.app.dataset.reading import Dataset
-from ssl_prob.app.report.answers import Advice, between, counted_class, entry_of, has_main_class, most_missed
+from ssl_prob.app.report.answers import between, counted_class, entry_of, has_main_class, most_missed
+from ssl_prob.app.report.wording import Advice, amounts, is_bounded
 from ssl_prob.features.embedded import vectors_of
 from ssl_prob.features.matrix import Matrix, learn_features
 from ssl_prob.features.pretrained.model import Pretrained
@@ -42,6 +43,15 @@ def gauge(advice: Advice) -> Gauge | None:
             else gauge._replace(mark=mark, caption=f"{gauge.caption} The dotted line is {meaning}.")
         )
 
+    if advice["numeric"]:
+        error = advice["error"]
+        if advice["goal"] != "predict" or not is_bounded(error) or not error["baseline"]:
+            return None
+        low, high = error["interval"]
+        top = 1.1 * max(high, error["baseline"])
+        caption = "The typical error: {1} to {2}, with 90% confidence. Further left is better.".format(*amounts(error))
+        found = Gauge(error["estimate"] / top, low / top, high / top, None, caption)
+        return marked(found, error["baseline"] / top, "that of always guessing the mean")
     if advice["goal"] == "count":
         entry = counted_class(advice) if advice["drawn"] and advice["classes"] and has_main_class(advice) else None
         return of(entry["count"], f"The share of {entry['name']!r}", advice["rows"]) if entry else None
@@ -140,3 +150,12 @@ def _components(x: Matrix) -> np.ndarray:
 def tick_step(span: float) -> int:
     """A round distance between ticks."""
     return next(step * 10**power for power in range(9) for step in (1, 2, 5) if span <= 7 * step * 10**power)
+
+
+def ticks(low: float, high: float) -> list[float]:
+    """Round numbers at equal distances, from `low` or below to `high` or above."""
+    span = high - low or abs(high) or 1.0
+    unit = 10.0 ** math.floor(math.log10(span) - 1)
+    step = unit * tick_step(span / unit)
+    first = math.floor(low / step)
+    return [n * step for n in range(first, max(math.ceil(high / step), first + 1) + 1)]

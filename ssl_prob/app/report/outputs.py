@@ -12,13 +12,13 @@ from ssl_prob.app.dataset.reading import Dataset
 from ssl_prob.app.encoders import NONE
 from ssl_prob.app.opening import Work
 from ssl_prob.app.predict import WARNING, predictions_csv
-from ssl_prob.app.report.answers import Advice
 from ssl_prob.app.report.html import report_html
 from ssl_prob.app.report.second_look import reviewed
 from ssl_prob.app.report.terminal import is_routine
+from ssl_prob.app.report.wording import Advice
 from ssl_prob.app.workspace.folder import LABELS, REPORT
 from ssl_prob.app.workspace.following import answered_rows
-from ssl_prob.labels.types import contradicts
+from ssl_prob.labels.types import CLASS, contradicts
 from ssl_prob.loop.history import History
 from ssl_prob.loop.pool import Pool
 
@@ -45,8 +45,9 @@ def advice_of(
     n_labeled = sum(map(history.is_labeled, present))
     labeled = Counter(name for id_ in present for name in history.names(id_))
     predicted: Counter[str] = Counter()
-    for cell, n in () if outcome.predictions is None else outcome.predictions.iloc[:, 1].value_counts().items():
-        predicted.update(dict.fromkeys(history.type.named_in(str(cell)), n))
+    if outcome.predictions is not None and history.classes:
+        for cell, n in outcome.predictions.iloc[:, 1].value_counts().items():
+            predicted.update(dict.fromkeys(history.type.named_in(str(cell)), n))
     earlier = work.before.labels
     new = set(answered_rows(history)).difference(answered_rows(work.before)).intersection(history.labels)
     encoder = work.job.options.encoder
@@ -54,7 +55,10 @@ def advice_of(
         "file": data.name,
         "goal": options["goal"],
         "encoder": None if encoder in ("", NONE) else encoder,
+        "label": data.label_column,
         "tags": history.type.separator or None,
+        "numeric": history.type.numeric,
+        "unit": history.type.numeric and data.style.unit or None,
         "positive": options.get("positive"),
         "target_recall": options["recall"] if options["goal"] == "find" else None,
         "first_labels": {"origin": options.get("first_labels"), "rows": len(data.labels.keys() & history.start.rows)},
@@ -81,7 +85,8 @@ def advice_of(
 
 def answers_digest(history: History) -> int:
     """It changes with every answer, skip and undo."""
-    return zlib.crc32(repr([history.classes, list(history.acted.values()), len(history.labels)]).encode())
+    parts = [history.type.numeric, history.classes, list(history.acted.values()), len(history.labels)]
+    return zlib.crc32(repr(parts).encode())
 
 
 def shown_predictions(history: History, data: Dataset, outcome: Outcome, final: bool = False) -> pd.DataFrame | None:
@@ -95,18 +100,21 @@ def shown_predictions(history: History, data: Dataset, outcome: Outcome, final: 
     pool = Pool(history, data.index, history.needed)
     yours = np.full(len(table), "", object)
     rows = np.flatnonzero(data.index.mask(history.labels))
-    yours[rows] = [history.spelled(id_) for id_ in data.index.named(rows)]
+    ids = data.index.named(rows)
+    yours[rows] = [history.labels[id_][CLASS] if history.type.numeric else history.spelled(id_) for id_ in ids]
+    own = table.iloc[:, 1:]  # the column of ids may have any name
     added = {YOURS: np.where(pool.unlabeled, yours, yours[pool.source])}
-    added[SAFE] = np.where(pool.unlabeled, np.where(pool.withheld & (table[SAFE] == "yes"), "no", table[SAFE]), "")
-    if outcome.findings.get("new_rows"):  # its column is the last but one
-        added[UNLIKE] = np.where(pool.unlabeled, table.iloc[:, -2], "")
-        table = table.iloc[:, np.arange(table.shape[1]) != table.shape[1] - 2]
+    if SAFE in own:
+        added[SAFE] = np.where(pool.unlabeled, np.where(pool.withheld & (own[SAFE] == "yes"), "no", own[SAFE]), "")
+    if UNLIKE in own:
+        added[UNLIKE] = np.where(pool.unlabeled, own[UNLIKE], "")
     if data.places and list(data.rows) != list(data.rows.index):  # a file keeps its id when it moves
         added["path"] = data.rows.to_numpy()
-    n_own = table.shape[1] - 1 - (table.columns[-2] == WARNING)
-    hidden = pool.withheld & (not (final and outcome.findings["goal_met"]))
-    guesses = table.iloc[:, 1:n_own].astype({"prediction": object}).mask(pd.Series(hidden, table.index), axis=0)
-    return pd.concat([table.iloc[:, :1], guesses, pd.DataFrame(added, table.index), table.iloc[:, n_own:-1]], axis=1)
+    if WARNING in own:
+        added[WARNING] = own[WARNING].to_numpy()
+    hidden = pd.Series(pool.withheld & (not (final and outcome.findings["goal_met"])), table.index)
+    predicted = own.drop(columns=[SAFE, UNLIKE, WARNING], errors="ignore").astype({"prediction": object})
+    return pd.concat([table.iloc[:, :1], predicted.mask(hidden, axis=0), pd.DataFrame(added, table.index)], axis=1)
 
 
 def predictions_bytes(history: History, data: Dataset, outcome: Outcome) -> bytes | None:
@@ -118,5 +126,5 @@ def report_bytes(advice: Advice, history: History, data: Dataset, outcome: Outco
     predicted = None
     if outcome.predictions is not None:
         withheld = Pool(history, data.index, history.needed).withheld
-        predicted = np.where(withheld, "", outcome.predictions.iloc[:, 1].astype(str))
+        predicted = np.where(withheld, "", outcome.predictions.iloc[:, 1].to_numpy(object))
     return report_html(advice, data, history, predicted, outcome.map)

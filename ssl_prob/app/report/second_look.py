@@ -53,5 +53,7 @@ def said(disagreement: dict[str, Any]) -> str:
 
 
 def _improbable(doubt: dict[str, Any]) -> str:
+    if "distance" in doubt:
+        return f"The label is {doubt['distance']:,.0f} times as far from the model's prediction as is usual."
     chance = f"{doubt['probability']:.0%}" if doubt["probability"] >= 0.01 else "under 1%"
     return f"The model gives {doubt['label']!r} a chance of {chance}."

@@ -9,7 +9,8 @@ import pandas as pd
 
 from ssl_prob.app.export import usual_suffix
 from ssl_prob.app.report import groups
-from ssl_prob.app.report.answers import Advice, Answer, answers, class_table, further_answers, promise
+from ssl_prob.app.report.answers import answers, class_table, further_answers, promise
+from ssl_prob.app.report.wording import Advice, Answer
 from ssl_prob.errors import ROUTINE, Note, note, topic_of
 from ssl_prob.features.cells import listed
 

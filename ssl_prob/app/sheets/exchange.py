@@ -13,6 +13,7 @@ from ssl_prob.app.workspace import folder as files
 from ssl_prob.app.workspace.folder import ARCHIVE, LABELS, PREDICTIONS, SECOND_LOOK
 from ssl_prob.app.workspace.following import Intake, answered_rows, check_against_input
 from ssl_prob.app.workspace.log import CELLS, LAST, PLACES, QUERIED, WRITTEN, Log, Records
+from ssl_prob.labels.types import ClassType
 from ssl_prob.loop.history import History, history_of
 from ssl_prob.storage.tables import FORMATS
 
@@ -48,7 +49,7 @@ def take_in(log: Log, history: History, data: Dataset, accept: bool, by: str) ->
     _require_none(problems, f"Every other answer is safe in {log.folder / LABELS}, and the sheet was left as it is.")
     for path in _other_tables(log.folder, data):
         notes += misplaced.in_another_file(history, records, path, data)
-    if len(set(data.labels.values())) < 2 and not history.type.separator:  # the answers named the classes
+    if len(set(data.labels.values())) < 2 and history.type == ClassType():  # the answers named the classes
         tally = Counter(tables.spelled_labels(history, data).values())
         notes += [note for note in on_unlikely_classes(tally, history.options["classes"], "") if note not in data.notes]
     return notes, sheets

@@ -2,15 +2,17 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
-from ssl_prob.app.dataset.label_column import on_placeholder
+from ssl_prob.app.dataset.label_column import on_placeholder, refuse_quantities
 from ssl_prob.app.dataset.reading import Dataset
+from ssl_prob.app.sheets.numbers import held_back, is_rounded, number_of
 from ssl_prob.app.sheets.tables import LOOKED_AGAIN, number_in, resolve, version
 from ssl_prob.app.workspace.following import Intake, established, file_label, given, with_classes
 from ssl_prob.errors import routine
-from ssl_prob.features.cells import Names, fold, listed, loose, resembles, usual_spellings
+from ssl_prob.features.cells import Names, fold, listed, loose, number, resembles, usual_spellings
 from ssl_prob.labels.suspicious import placeholders
-from ssl_prob.labels.types import Label, contradicts
+from ssl_prob.labels.types import CLASS, Label, NumberType, contradicts
 from ssl_prob.loop.events import Answered, Retracted, Skipped
 from ssl_prob.loop.history import History, apply, last_words
 from ssl_prob.storage.sheets import Entry
@@ -34,14 +36,16 @@ def take_corrections(
     history = _with_brought_classes(history, [entry for entry, _ in edits], data).draft()
     names = Names(history.classes)
     withdrawn = []
-    for entry, id_ in edits:
+    sound, far = (edits, []) if restoring else held_back(history, edits)
+    problems += far
+    for entry, id_ in sound:
         label = _label(history, entry, names)
         current = history.labels.get(id_ or "")
         if id_ is None:
             problems.append(_unknown_id(entry, data))
         elif label is None and entry.answer:
             problems.append(_unknown_class(entry, history, names))
-        elif label == current:
+        elif label == current or is_rounded(label, current):
             continue
         elif not restoring and number_in(entry.version) not in (None, history.acted.get(id_, 0)):
             problems.append(
@@ -79,10 +83,10 @@ def take_answers(history: History, entries: Sequence[Entry], data: Dataset) -> I
         history, [entry for entry in entries if fold(entry.answer) not in marks], data
     ).draft()
     names = Names(history.classes)
-    problems = []
     origin: dict[str, str] = {}
-    for entry, id_ in resolve(entries, Names(asked_rows(history)), data):
-        label = _label(history, entry, names)
+    lines, problems = held_back(history, list(resolve(entries, Names(asked_rows(history)), data)))
+    for entry, id_ in lines:
+        label = None if history.type.numeric and fold(entry.answer) in marks else _label(history, entry, names)
         if id_ is None:
             problems.append(_unknown_id(entry, data))
             continue
@@ -126,14 +130,15 @@ def take_second_looks(history: History, entries: Sequence[Entry], data: Dataset,
     """A class confirms or corrects the row's label. A question mark leaves it, and ends the asking."""
     history = history.draft()
     names = Names(history.classes)
-    problems = []
     said: dict[str, tuple[Label, Entry]] = {}
-    for entry, id_ in resolve([entry for entry in entries if entry.answer], Names(queried), data):
+    answered = [entry for entry in entries if entry.answer]
+    lines, problems = held_back(history, list(resolve(answered, Names(queried), data)))
+    for entry, id_ in lines:
         current = history.labels.get(id_ or "")
         label = _label(history, entry, names)
         if label is None and entry.answer == SKIP:
             label = current
-        shown = _label(history, entry._replace(answer=queried.get(id_ or "", "")), names) or {}
+        shown = _label(history, entry._replace(answer=queried.get(id_ or "", ""), typed=False), names) or {}
         if id_ is None:
             problems.append(_unknown_id(entry, data))
         elif current is None:
@@ -184,7 +189,12 @@ def _is_skipped_in_this_round(history: History, id_: str) -> bool:
 
 
 def _label(history: History, entry: Entry, names: Names) -> Label | None:
-    return history.type.parsed(entry.answer, history.classes, names)
+    kind = history.type
+    if not isinstance(kind, NumberType):
+        return kind.parsed(entry.answer, history.classes, names)
+    with suppress(ValueError):
+        return {CLASS: number_of(entry, kind.style)}
+    return None
 
 
 def _with_brought_classes(history: History, entries: Sequence[Entry], data: Dataset) -> History:
@@ -192,8 +202,10 @@ def _with_brought_classes(history: History, entries: Sequence[Entry], data: Data
     known = sorted(established(history, data))
     if len(known) >= 2:
         return history
+    declared = history.options.get("classes", ())
     named = [name for entry in entries for name in history.type.named_in(entry.answer)]
     usual = usual_spellings(named)
+    refuse_quantities(Counter([*known, *map(usual.__getitem__, filter(None, named))]), declared, data.label_column)
     barred = {"", *placeholders([*known, *usual.values()])}
     brought: list[str] = []
     for name, count in Counter(usual[name] for name in named).most_common():
@@ -213,15 +225,23 @@ def _unknown_id(entry: Entry, data: Dataset) -> str:
 
 
 def _unknown_class(entry: Entry, history: History, names: Names) -> str:
+    kind = history.type
+    if isinstance(kind, NumberType):
+        try:
+            number_of(entry, kind.style)
+        except ValueError as error:
+            return f"{entry.where}: {error}"
     if "\ufffd" in entry.answer:
         return f'{entry.where}: {entry.answer!r} lost a letter when the sheet was saved. Save it as "CSV UTF-8".'
     name = next((name for name in history.type.named_in(entry.answer) if names.find(name) is None), entry.answer)
     if name in placeholders([*history.classes, name]):
         return f"{entry.where}: {on_placeholder(name, history.type.noun)} To skip a row, write {SKIP}."
     known = f" ({listed(history.classes)})" if history.classes else ""
+    are_numbers = all(number(each) is not None for each in (name, *history.classes))
     return (
         f"{entry.where}: {name!r} is not one of the {history.type.plural}{known}. "
         f"Correct it, or add --class {name!r} if it is a new one."
+        + (" If the labels are quantities, add --numeric." if are_numbers else "")
     )
 
 

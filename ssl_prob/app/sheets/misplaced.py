@@ -1,7 +1,9 @@
 """Answers that were written where they are not read: in another column, worksheet or file."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from pathlib import Path
 
 from ssl_prob.app.dataset.reading import Dataset
@@ -24,7 +26,9 @@ def in_other_columns(history: History, records: Records, entries: Sequence[Entry
     filled = [entry for entry in entries if any(entry.others.values())]
     for entry, id_ in resolve(filled, _handed_out(history, records), data):
         now = data.content.loc[id_].to_dict() if id_ in data.rows else {}
-        for column, cell, added in _typed(entry, now | records[CELLS].get(id_ or "", {})):
+        for column, cell, before in _typed(entry, now | records[CELLS].get(id_ or "", {})):
+            if history.type.numeric and before and _may_be_reformatted(cell, before):
+                continue
             label = history.type.parsed(cell, history.classes, names)
             if label and label == history.labels.get(id_ or ""):
                 continue
@@ -33,7 +37,7 @@ def in_other_columns(history: History, records: Records, entries: Sequence[Entry
                     f"{entry.where}: {cell!r} is in column {column!r}, where answers are not read. Move it to the "
                     f"column {data.label_column!r} of the sheet, or clear it if it is no answer."
                 )
-            elif label or (added and not entry.answer):
+            elif label or not (before or entry.answer):
                 doubtful[entry.where.rpartition(", row ")[0], column].append(cell)
     notes = [
         f"{place} had {listed(dict.fromkeys(cells), 3)} in column {column!r}. Only the column {data.label_column!r} is "
@@ -90,8 +94,8 @@ def _handed_out(history: History, records: Records) -> Names:
     return Names({*asked_rows(history), *records[QUERIED]})
 
 
-def _typed(entry: Entry, cells: dict[str, str]) -> Iterator[tuple[str, str, bool]]:
-    """What differs from the `cells` that were handed out: the column, the cell, and whether the column is new."""
+def _typed(entry: Entry, cells: dict[str, str]) -> Iterator[tuple[str, str, str | Decimal]]:
+    """What differs from the `cells` that were handed out: the column, the cell, and what it held, if anything."""
     shown = {fold(name): loose(cell) for name, cell in cells.items()}
     columns = set(map(fold, entry.others))
     renamed = [value for name, value in shown.items() if name not in columns]
@@ -99,4 +103,12 @@ def _typed(entry: Entry, cells: dict[str, str]) -> Iterator[tuple[str, str, bool
         if fold(column) not in shown and loose(cell) in renamed:
             renamed.remove(loose(cell))
         elif cell and loose(cell) != shown.get(fold(column)):
-            yield column, cell, not shown.get(fold(column))
+            yield column, cell, shown.get(fold(column)) or ""
+
+
+def _may_be_reformatted(cell: str, before: str | Decimal) -> bool:
+    """A spreadsheet rounds numbers and respells them, and any number could be an answer."""
+    now = loose(cell)
+    if not (isinstance(now, Decimal) and isinstance(before, Decimal)):
+        return True
+    return math.isclose(now, before, rel_tol=0.01, abs_tol=0.005)

@@ -1,16 +1,18 @@
 """Bring a history up to date with the options, and with the input as it is now. Nothing here touches a file."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
 from ssl_prob.app.dataset.label_column import MAX_CLASSES, sorted_classes
 from ssl_prob.app.dataset.reading import PIXELS, Dataset
-from ssl_prob.app.options import Options
+from ssl_prob.app.options import Options, for_label_type
 from ssl_prob.features.cells import GAPS, Names, fold, listed, number, resembles, spell
+from ssl_prob.labels.evidence import likelihoods_of
 from ssl_prob.labels.tag_cells import is_tag
-from ssl_prob.labels.types import CLASS, Label, contradicts
+from ssl_prob.labels.types import CLASS, EITHER, Label, LabelType, NumberType, contradicts, label_type, options_of
 from ssl_prob.loop.class_changes import successors
 from ssl_prob.loop.costs import NO_TAGS
 from ssl_prob.loop.events import FILE, Answered, ClassesSet, Event, Id, Renamed, Retracted, Started
@@ -29,16 +31,17 @@ def follow_input(history: History, data: Dataset, options: Options) -> Intake:
     label = history.options.get("label") or data.label_column
     if fold(label) != fold(data.label_column) and (history.answers or not data.labels):
         raise ValueError(f"This work folder was made with --label {label!r}. Use that, or another --out.")
-    history = history.after(_change_of_type(history, options.tags or ""))
+    kind = NumberType(data.style) if options.numeric else label_type(options.tags or "")
+    history = history.after(_change_of_type(history, kind))
     stored = options._replace(
         label=data.label_column,
         encoder=history.options.get("encoder"),
-        error_costs=history.options.get("error_costs", []),
+        error_costs=[] if kind.numeric else history.options.get("error_costs", []),
         classes=list(dict.fromkeys(_as_named_now(history, name) for name in options.classes)),
         positive=options.positive
         and _as_named_now(history, Names(history.classes).find(options.positive) or options.positive),
     )
-    history = history.after(history.setting(stored._asdict() | data.layout._asdict() | {"seed": 0}))
+    history = history.after(history.setting(stored._asdict() | options_of(kind) | data.layout._asdict() | {"seed": 0}))
     history = history.after(history.with_rows(data.rows.index.tolist()))
     history = with_classes(history, data)
     history = _with_costs(history, options.error_costs)
@@ -130,6 +133,19 @@ def file_label(history: History, id_: Id) -> Label | None:
     return next((answer.label for answer in history.answers.get(id_, {}).values() if answer.source == FILE), None)
 
 
+def with_numbers(history: History, data: Dataset) -> History:
+    """As a job whose labels are numbers. It has none yet."""
+    if history.labels or history.classes:
+        raise ValueError("This job has classes already. To label with numbers, start the command again with --numeric.")
+    goal = for_label_type(Options(goal=history.options["goal"], numeric=True), Options()).goal
+    return history.after(history.setting(options_of(NumberType(data.style)) | {"goal": goal, "error_costs": []}))
+
+
+def numbers_besides(history: History, ids: Collection[str]) -> list[float]:
+    """The labels of the other rows."""
+    return [label[CLASS] for id_, label in history.labels.items() if id_ not in ids]
+
+
 def in_step(history: History, data: Dataset) -> History:
     """With the classes and the file's labels as they are after a change of the classes, or its undoing."""
     return _with_file_labels(with_classes(history, data), data)[0]
@@ -137,6 +153,8 @@ def in_step(history: History, data: Dataset) -> History:
 
 def class_name(history: History, typed: str, besides: str | None = None) -> str:
     """The class that someone means, which may be a new one. It is not taken for the class `besides`."""
+    if history.type.numeric:
+        raise ValueError("The labels are numbers, so there are no classes.")
     name = spell(" ".join(typed.split()))
     separator = history.type.separator
     if known := Names(other for other in history.classes if other != besides).find(name):
@@ -177,15 +195,32 @@ def _named_in_file(history: History, data: Dataset) -> set[str]:
     return {name for old in _spelled_in_file(history, data) for name in history.descendants(old)}
 
 
-def _change_of_type(history: History, separator: str) -> list[Event]:
-    """Until there are answers, it can still be changed how the labels are read."""
-    before = history.type.separator
-    if separator == before or not history.answers:
+def _change_of_type(history: History, kind: LabelType) -> list[Event]:
+    """Until there are answers, it can still be changed how the labels are read. Classes such as 12 become numbers."""
+    before = history.type
+    if (kind.separator, kind.numeric) == (before.separator, before.numeric) or not history.answers:
         return []
-    if answered_rows(history):
-        was = f"--tags {before!r}" if before else "no --tags"
-        raise ValueError(f"The answers in this work folder were read with {was}. Keep to that, or use another --out.")
-    return [Retracted([number for answers in history.answers.values() for number in answers])]
+    every = {number: answer for answers in history.answers.values() for number, answer in answers.items()}
+    answers = [answer for _, answer in sorted(given(every).items())]
+    keep = "Keep to that, or use another --out."
+    if answers and before.numeric:
+        raise ValueError(f"The answers in this work folder are numbers. {keep}")
+    if answers and (before.separator or kind.separator):
+        was = f"--tags {before.separator!r}" if before.separator else "no --tags"
+        raise ValueError(f"The answers in this work folder were read with {was}. {keep}")
+    retold = [replace(answer, label=_as_number(answer, kind)) for answer in answers]
+    return [Retracted(list(every)), *history.setting(options_of(kind)), *retold]
+
+
+def _as_number(answer: Answered, kind: LabelType) -> Label:
+    cell = EITHER.join(map(str, likelihoods_of(answer.label[CLASS])))
+    label = kind.parsed(cell, (), Names(()))
+    if label is None:
+        raise ValueError(
+            f"The answers in this work folder are classes, and {cell!r} (id {answer.row}) cannot be read as a number. "
+            "Keep to classes, or use another --out."
+        )
+    return label
 
 
 def _with_file_labels(history: History, data: Dataset) -> tuple[History, list[str]]:
@@ -247,7 +282,7 @@ def _with_first_labels(history: History, data: Dataset, before: History) -> tupl
             f"The {len(late):,} labels that {data.name} gained teach the model, but are not taken to be random."
         )
     # A count or a search loses little by doing without labels of unknown origin, and would be far off if it were wrong.
-    assumed = not origin and history.options["goal"] == "classify"
+    assumed = not origin and history.options["goal"] in ("classify", "predict")
     random = history.start.rows if assumed or origin == "random" else []
     if set(random) != set(history.options.get("random_rows", ())):
         history = history.after(history.setting({"random_rows": shuffled(random, 0)}))

@@ -85,7 +85,8 @@ export function draw() {
 }
 
 for (const button of document.querySelectorAll("button.new")) button.onclick = () => state && add();
-onState(({ noun, tags }) => {
+onState(({ noun, tags, numeric }) => {
+  for (const element of document.querySelectorAll("[data-for]")) element.hidden = numeric !== (element.dataset.for === "numbers");
   for (const span of document.querySelectorAll(".noun")) redraw(span, noun, () => noun);
   redraw($("#classes-link"), tags, () => (tags ? "Tags" : "Classes"));
   draw();

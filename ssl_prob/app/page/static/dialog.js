@@ -1,6 +1,6 @@
 // The one dialog, which asks before an act.
 
-import { $, make } from "./dom.js";
+import { $, focusRow, make } from "./dom.js";
 
 const dialog = $("dialog");
 const accept = $("#dialog-accept");
@@ -23,7 +23,7 @@ export function ask(title, fields, verb, act) {
     try {
       await act(Object.fromEntries(new FormData(event.target)));
       dialog.close();
-      $("#row").focus({ preventScroll: true });
+      focusRow();
     } catch (error) {
       $("#dialog-problem").textContent = error.message;
     } finally {

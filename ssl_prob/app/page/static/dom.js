@@ -35,3 +35,11 @@ export function answerChips({ label, names, skipped, whole }) {
   const given = label === null ? [] : chips(whole || names.length ? names : [label]);
   return [...given, remark && make("span.chip.empty", {}, remark)].filter(Boolean);
 }
+
+/** The box for a number always has the focus. While it is empty, a letter is a key as anywhere else. */
+export const isShortcut = (target, key) => target.id === "number" && !target.value && /^([a-z]|Escape)$/i.test(key);
+
+export const focusRow = () => $($("#number").offsetParent ? "#number" : "#row").focus({ preventScroll: true });
+
+/** Of a predicted class or number. */
+export const sureness = ({ probability, interval }) => (interval ? `(90% interval: ${interval})` : percent(probability));

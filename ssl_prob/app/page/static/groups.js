@@ -1,4 +1,4 @@
-// The counts by group, for one class at a time: a chart and a table.
+// The counts or means by group, for one class at a time: a chart and a table.
 
 import { $, make, redraw } from "./dom.js";
 import { onState, state } from "./server.js";
@@ -10,11 +10,11 @@ function shape(tag, attributes, ...children) {
   return element;
 }
 
-function chart({ name, chart: { marks, x_ticks, y_ticks, frame } }) {
+function chart({ name, chart: { marks, x_ticks, y_ticks, frame } }, measure) {
   const [left, right, bottom] = frame;
   return shape(
     "svg",
-    { viewBox: `0 0 ${right + 20} ${bottom + 30}`, role: "img", "aria-label": `The share of ${name} in each group` },
+    { viewBox: `0 0 ${right + 20} ${bottom + 30}`, role: "img", "aria-label": `The ${measure} of ${name} in each group` },
     y_ticks.map(([y, text]) => [
       shape("line", { class: "grid", x1: left, x2: right, y1: y, y2: y }),
       shape("text", { x: left - 8, y: y + 4, "text-anchor": "end" }, text),
@@ -49,7 +49,8 @@ export function draw() {
   redraw(choice, all.map(({ name }) => name), (names) => names.map((name) => make("option", { value: name }, name)));
   choice.value = shown?.name;
   choice.parentElement.hidden = !shown;
-  redraw($("#groups-figures"), shown ?? null, () => shown && [chart(shown), table(shown), make("p.soft", {}, groups.legend)]);
+  $("#groups-measure").textContent = groups?.measure ?? "";
+  redraw($("#groups-figures"), shown ?? null, () => shown && [chart(shown, groups.measure), table(shown), make("p.soft", {}, groups.legend)]);
 }
 
 $("#groups-class").onchange = draw;

@@ -1,12 +1,15 @@
 // One row and its answer: the next in the queue, or one that a list has opened.
 
-import { $, answerChips, chips, counted, make, percent, redraw } from "./dom.js";
+import { ask } from "./dialog.js";
+import { $, answerChips, chips, counted, focusRow, make, redraw, sureness } from "./dom.js";
 import { save, screenChanged } from "./saving.js";
 import { get, onState, post, showAlerts, state, takeState } from "./server.js";
 
 const MOST_WITHOUT_SEARCH = 10;
 const search = $("#class-search");
 const note = $("#note");
+const box = $("#number");
+const CONFIRMED = "!"; // after a number that lies far outside the rest
 let opened = null; // what the address names: {id, from}, with its `row` once that has come
 let shownKey = null;
 let ticked = new Set();
@@ -68,19 +71,32 @@ function drawChoices(row) {
 
 function drawFirstClasses(row) {
   const form = $("#first-classes");
-  const due = !!row && state.classes.length < (state.tags ? 1 : 2);
+  const due = !!row && !state.numeric && state.classes.length < (state.tags ? 1 : 2);
   const which = state.tags ? "Which tags can a row have?" : `Which ${state.classes.length ? "other " : ""}classes are there?`;
   $("label", form).textContent = `${which} Write one on each line. You can change them later.`;
+  $("#use-numbers").hidden = state.tags || state.classes.length > 0;
   const appears = due && form.hidden;
   form.hidden = !due;
   if (appears && !state.classes.length) $("#first-names").focus();
 }
 
+function drawNumber(row, isNew) {
+  const form = $("#number-form");
+  form.hidden = !(state.numeric && row);
+  redraw($("label", form), state.asks, (text) => text);
+  if (isNew && box.offsetParent && !$("dialog[open]")) {
+    focusRow();
+    box.select();
+  }
+}
+
 function draw() {
   const row = shown();
   const key = JSON.stringify([row?.id, !!opened]);
-  if (key !== shownKey) {
+  const isNew = key !== shownKey;
+  if (isNew) {
     shownKey = key;
+    box.value = row?.said.label ?? "";
     ticked = new Set(row?.said.names);
     search.value = "";
     note.value = row?.said.note ?? "";
@@ -94,6 +110,7 @@ function draw() {
   $("#controls").hidden = !row && !opened;
   drawFirstClasses(row);
   drawChoices(row);
+  drawNumber(row, isNew);
   $("#confirm").textContent = ticked.size ? "Save these tags" : "Save with no tag";
   $("#confirm").hidden = !(state.tags && row && state.classes.length);
   $("#find-class").hidden = !row || state.classes.length <= MOST_WITHOUT_SEARCH;
@@ -102,18 +119,25 @@ function draw() {
   for (const source of state.upcoming) new Image().src = source;
 }
 
-const focusRow = () => $("#row").focus({ preventScroll: true });
-
 async function answer(given) {
   const { id, said } = shown();
   const from = opened;
   let saved = false;
-  await save("answer", { id, was: said, note: note.value, ...given }, () => {
+  const doubt = await save("answer", { id, was: said, note: note.value, ...given }, () => {
     saved = true;
     if (opened && opened === from) close();
   });
+  if (doubt) return confirmNumber(doubt, given.names[0]);
   if (!saved && opened && opened === from) await fetchOpened();
   if (!$("dialog[open]")) focusRow();
+}
+
+/** Enter goes back to the box, since a hand that has just pressed it may well do so again. */
+function confirmNumber(doubt, typed) {
+  const key = shownKey;
+  box.select();
+  ask("Is that number right?", [make("p", {}, doubt)], "Yes, save it", () => key === shownKey && answer({ names: [typed.trim() + CONFIRMED] }));
+  $("#dialog-cancel").focus();
 }
 
 function choose(name) {
@@ -138,19 +162,19 @@ function mark(index) {
 async function showGuess() {
   const key = shownKey;
   const line = await get("guess", { id: shown().id }).then(
-    (guesses) => ["The model guesses", guesses.flatMap(({ name, probability }) => [" ", ...chips([name]), ` ${percent(probability)}`])],
+    (guesses) => ["The model guesses", guesses.flatMap((each) => [" ", ...chips([each.name]), ` ${sureness(each)}`])],
     (error) => [error.message],
   );
   if (key === shownKey) $("#guess").replaceChildren(...line.flat());
+  if (state.numeric) focusRow();
 }
 
-async function addFirstClasses(event) {
-  event.preventDefault();
-  const box = $("#first-names");
+/** Say what the labels are. */
+async function start(path, body) {
   try {
-    const next = await post("classes", { names: box.value.split("\n").filter((name) => name.trim()) });
+    const next = await post(path, body);
     showAlerts("refused");
-    box.value = "";
+    $("#first-names").value = "";
     takeState(next);
     focusRow();
   } catch (error) {
@@ -189,7 +213,15 @@ $("#confirm").onclick = () => answer({ names: state.classes.map(({ name }) => na
 $("#skip").onclick = () => answer({ skip: true });
 $("#ask-guess").onclick = showGuess;
 $("#back").onclick = close;
-$("#first-classes").onsubmit = addFirstClasses;
+$("#first-classes").onsubmit = (event) => {
+  event.preventDefault();
+  start("classes", { names: $("#first-names").value.split("\n").filter((name) => name.trim()) });
+};
+$("#use-numbers").onclick = () => start("numeric", {});
+$("#number-form").onsubmit = (event) => {
+  event.preventDefault();
+  answer({ names: [box.value] });
+};
 $("#add-note").onclick = () => {
   $("#note-form").hidden = false;
   note.focus();

@@ -29,7 +29,7 @@ function effects(title, reasons, most) {
     make(
       effect > 0 ? "dd.for" : "dd.against",
       {},
-      make("span", {}, effect > 0 ? "for" : "against"),
+      make("span", {}, (state.numeric ? ["lowers", "raises"] : ["against", "for"])[+(effect > 0)]),
       make("i", { style: { width: `${(60 * Math.abs(effect)) / most}%` } }),
     ),
   ];
@@ -44,9 +44,10 @@ async function explain(box, id, name, model) {
     const { words, columns, similar } = await get("reasons", { id, name, model });
     const like = similar.map((row) => make("li", {}, answered(row)));
     const most = Math.max(...[...words, ...columns].map(({ effect }) => Math.abs(effect)));
+    const about = state.numeric ? "that move the prediction" : `for and against ${name}`;
     const parts = [
-      effects(`Words for and against ${name}`, words, most),
-      effects(`Columns for and against ${name}`, columns, most),
+      effects(`Words ${about}`, words, most),
+      effects(`Columns ${about}`, columns, most),
       like.length > 0 && make("div.similar", {}, make("h3", {}, "The most similar labeled rows"), make("ol", {}, like)),
     ].filter(Boolean);
     box.replaceChildren(...(parts.length ? parts : ["Nothing in this row sways the model."]));
@@ -56,7 +57,7 @@ async function explain(box, id, name, model) {
 }
 
 /** The user's label comes first, and the model's only where it differs. */
-function standing({ yours, prediction, probability, safe, warning, unlike, withheld }) {
+function standing({ yours, prediction, probability, interval, safe, warning, unlike, withheld }) {
   const soft = (text) => make("span.soft", {}, text);
   if (yours) {
     const differs = prediction && `${prediction.toSorted()}` !== `${yours.toSorted()}`;
@@ -64,7 +65,8 @@ function standing({ yours, prediction, probability, safe, warning, unlike, withh
   }
   const mark = unlike && make("span.soft.bad", {}, "unlike any labeled row");
   if (!prediction) return [soft(withheld ? "hidden until you label it" : "no prediction yet"), mark];
-  return [...chips(prediction), soft(warning || `${percent(probability)} sure${safe ? ", safe to accept" : ""}`), mark];
+  const sure = interval ? `90% interval: ${interval}` : `${percent(probability)} sure${safe ? ", safe to accept" : ""}`;
+  return [...chips(prediction), soft(warning || sure), mark];
 }
 
 function predicted(row, { model }) {

@@ -1,7 +1,7 @@
 // Which view is shown, and the keys. A key presses whichever visible control names it in `data-key`.
 
 import * as classes from "./classes.js";
-import { $ } from "./dom.js";
+import { $, isShortcut } from "./dom.js";
 import "./export.js";
 import * as groups from "./groups.js";
 import * as labeling from "./labeling.js";
@@ -23,7 +23,7 @@ function route() {
   lists.enter(view);
   classes.draw();
   groups.draw();
-  $(state.classes.length ? "#row" : "#first-names", shown)?.focus({ preventScroll: true });
+  $(state.numeric ? "#number" : state.classes.length ? "#row" : "#first-names", shown)?.focus({ preventScroll: true });
 }
 
 /** Where the layout gives no Latin letter or digit, as a Hebrew or a French one may not, the key's place counts. */
@@ -35,7 +35,7 @@ function keyOf({ key, code }) {
 function press(event) {
   const [key, target] = [keyOf(event), event.target];
   if (event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey || $("dialog[open]")) return;
-  if (target.matches("input, select, textarea")) {
+  if (target.matches("input, select, textarea") && !isShortcut(target, key)) {
     if (key === "Escape") target.blur();
     return;
   }

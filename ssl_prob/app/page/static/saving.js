@@ -1,6 +1,6 @@
 // Answers and undos, one at a time, and only those that were meant for what is on the screen.
 
-import { $ } from "./dom.js";
+import { $, isShortcut } from "./dom.js";
 import { onState, post, refresh, showAlerts, state, takeState } from "./server.js";
 
 const BOUNCE = 170; // milliseconds: longer than a worn key chatters, and too short to read a row
@@ -12,7 +12,7 @@ let undone = null; // the words for the last undo, until the next act
 function hearKey(event) {
   const again = event.repeat || (event.key === press.key && event.timeStamp - press.at < BOUNCE);
   const { key, target } = event;
-  const typed = target.matches(key === "Enter" ? "textarea" : "input, textarea, select");
+  const typed = target.matches(key === "Enter" ? "textarea" : "input, textarea, select") && !isShortcut(target, key);
   const moves = key === " " ? !target.matches("button") : key !== "Enter" && key?.length !== 1;
   press = { key, at: event.timeStamp };
   if (again && !typed && !moves && !event.ctrlKey && !event.metaKey) swallow(event);
@@ -35,7 +35,8 @@ export function screenChanged() {
   deafUntil = Math.max(deafUntil, performance.now());
 }
 
-/** The page moves on only once the act is on disk. `saved` runs before the new state is drawn. */
+/** The page moves on only once the act is on disk. `saved` runs before the new state is drawn.
+ * Gives the server's doubt, if it wants the act confirmed. */
 export async function save(path, body, saved = () => {}) {
   const { at } = press;
   if (at < deafUntil) return;
@@ -47,7 +48,8 @@ export async function save(path, body, saved = () => {}) {
     saved();
     takeState(next);
   } catch (error) {
-    showAlerts("refused", error.message);
+    showAlerts("refused", ...(error.unconfirmed ? [] : [error.message]));
+    if (error.unconfirmed) return error.message;
     await refresh();
   } finally {
     deafUntil = Math.max(at + BOUNCE, performance.now());

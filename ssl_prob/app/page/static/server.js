@@ -24,7 +24,8 @@ async function reply(path, options, read = (response) => response.json()) {
   }
   const stopped = !response || response.status === 403;
   showAlerts("stopped", ...(stopped ? [STOPPED] : []));
-  if (stopped || !response.ok) throw new Error(stopped ? "ssl-prob label has stopped." : content);
+  if (stopped) throw new Error("ssl-prob label has stopped.");
+  if (!response.ok) throw Object.assign(new Error(content), { unconfirmed: response.status === 428 });
   return content;
 }
 
