@@ -43,9 +43,10 @@ def read_numbers(cells: pd.Series, file: Table, decimal: str, notes: list[str]) 
     """
     given = cells.dropna().str.removesuffix(CONFIRMED)
     readable = given[given.map(read_number).notna()]
-    if readable.empty:
-        values, style, remarks = readable, NumberStyle(decimal), []
-    else:
+    values = readable
+    style = NumberStyle(decimal)
+    remarks: list[str] = []
+    if len(readable):
         table, styles, remarks = parse_columns(readable.to_frame(), decimal, (), file.typed, file.separator)
         found = styles[str(cells.name)]
         values = pd.to_numeric(table[cells.name], errors="coerce")

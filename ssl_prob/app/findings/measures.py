@@ -31,7 +31,7 @@ def measured(state: State, status: Standing, value: Any) -> dict[str, Any]:
     """Those that a type of label lacks are there too, and empty."""
     new = status.new_rows
     has_reason = value or state.goal != "classify" or CLASS not in state.questions
-    curves = {
+    curves: dict[str, Any] = {
         name: getattr(value.stopping, name) if value and not state.numbers else [] for name in ("curve", "forecast")
     }
     shared: dict[str, Any] = {

@@ -1,4 +1,4 @@
-"""The counts or means by group: an answer, a table and a chart, the same in the terminal, in the report and on the page."""
+"""The counts or means by group: an answer, a table and a chart, the same wherever they are shown."""
 
 import math
 from statistics import NormalDist
@@ -49,8 +49,8 @@ def measure(advice: Advice) -> str:
 
 def legend(advice: Advice) -> str:
     return (
-        f"Each figure has its 90% range. The change is that of the {measure(advice)}, from the line above. A group with "
-        "few drawn labels has a wide range."
+        f"Each figure has its 90% range. The change is that of the {measure(advice)}, from the line above. A group "
+        "with few drawn labels has a wide range."
     )
 
 
