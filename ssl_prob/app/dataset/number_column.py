@@ -10,7 +10,7 @@ import pandas as pd
 
 from ssl_prob.errors import routine
 from ssl_prob.features.cells import GAPS, fold, listed
-from ssl_prob.features.numbers import read_number
+from ssl_prob.features.numbers import is_factor, read_number
 from ssl_prob.features.parsing import STYLES, Style, parse_columns
 from ssl_prob.labels import number_cells
 from ssl_prob.labels.number_cells import NumberStyle
@@ -42,22 +42,17 @@ def read_numbers(cells: pd.Series, file: Table, decimal: str, notes: list[str]) 
     They are read as any column of numbers is, but a cell that would be a gap there is refused.
     """
     given = cells.dropna().str.removesuffix(CONFIRMED)
-    readable = given[given.map(read_number).notna()]
-    values = readable
-    style = NumberStyle(decimal)
-    remarks: list[str] = []
-    if len(readable):
-        table, styles, remarks = parse_columns(readable.to_frame(), decimal, (), file.typed, file.separator)
-        found = styles[str(cells.name)]
-        values = pd.to_numeric(table[cells.name], errors="coerce")
-        style = NumberStyle(found.mark or decimal, found.unit or "")
+    usual, style = _usual_numbers(given, file, decimal, notes)
+    numbers = {}
     for row, cell in given.drop_duplicates().items():
-        if fault := _fault(cell, style, pd.notna(values.get(row))):
+        try:
+            numbers[cell] = _number(cell, style, usual)
+        except ValueError as error:
             raise ValueError(
-                f"In row {row} of column {cells.name!r}, {fault} If it means that the row has no label, add "
+                f"In row {row} of column {cells.name!r}, {error} If it means that the row has no label, add "
                 f"--missing-label={shlex.quote(cell)}."
-            )
-    notes += remarks
+            ) from None
+    values = given.map(numbers).astype(float)
     unconfirmed = values[given == cells.dropna()]
     _refuse_codes(unconfirmed, given, has_blanks=len(given) < len(cells))
     if far := far_among(unconfirmed.to_dict(), []):
@@ -92,12 +87,26 @@ def on_far(value: float, others: Collection[float], style: NumberStyle) -> str:
     return f"{number} lies far outside the other labels, which go from {least} to {most}."
 
 
-def _fault(cell: str, style: NumberStyle, is_read: bool) -> str | None:
-    try:
-        number_cells.read(cell, style)
-    except ValueError as error:
-        return str(error)
-    return None if is_read else f"{cell!r} is not written like the other labels. Write them all in one unit."
+def _usual_numbers(
+    cells: pd.Series, file: Table, decimal: str, notes: list[str]
+) -> tuple[dict[str, float], NumberStyle]:
+    """What the cells in the commonest unit mean, and how they are written."""
+    units = cells.map({cell: found.unit for cell in cells.unique() if (found := read_number(cell))}).dropna()
+    if units.empty:
+        return {}, NumberStyle(decimal)
+    unit = units.value_counts().idxmax()
+    usual = cells[units.index[units == unit]]
+    table, styles, remarks = parse_columns(usual.to_frame(), decimal, (), file.typed, file.separator)
+    notes += remarks
+    values = pd.to_numeric(table[cells.name], errors="coerce").set_axis(usual).dropna()
+    return values.to_dict(), NumberStyle(styles[str(cells.name)].mark or decimal, unit)
+
+
+def _number(cell: str, style: NumberStyle, usual: Mapping[str, float]) -> float:
+    value = number_cells.read(cell, style)
+    if value and cell not in usual and is_factor(style.unit):  # 0.05 beside 4% is on another scale
+        raise ValueError(f"{cell!r} is not in {style.unit!r} like the other labels. Write them all in one unit.")
+    return usual.get(cell, value)
 
 
 def _refuse_codes(values: pd.Series, cells: pd.Series, has_blanks: bool) -> None:
