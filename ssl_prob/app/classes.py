@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ssl_prob.app.dataset.reading import LOG, OLD_STATE
 from ssl_prob.app.workspace.folder import LABELS, is_as_written, locked, sheets_in
-from ssl_prob.app.workspace.following import class_name
+from ssl_prob.app.workspace.following import class_name, description
 from ssl_prob.app.workspace.log import Log
 from ssl_prob.features.cells import Names
 from ssl_prob.loop import revising
@@ -23,6 +23,7 @@ class Request(NamedTuple):
     remove: str | None = None
     undo: bool = False
     by: str = ""
+    describe: tuple[str, str] | None = None
 
 
 def change_classes(folder: Path, request: Request) -> dict[str, Any]:
@@ -44,15 +45,26 @@ def change_classes(folder: Path, request: Request) -> dict[str, Any]:
                 f"{unread[0]} may hold answers with the old {history.type.plural}. Run ssl-prob advise first, to take "
                 "them in. Nothing was changed."
             )
+        if request.describe:
+            name = _known(history, request.describe[0])
+            history = history.after([revising.describing(history, name, description(request.describe[1]))])
+            done.append(
+                f"described {name!r}" if name in history.descriptions else f"took away the description of {name!r}"
+            )
         log.commit(history)
     tally = Counter(name for row in history.labels for name in history.names(row))
-    classes = [{"name": name, "labeled": tally[name]} for name in history.by_age]
+    classes = [
+        {"name": name, "labeled": tally[name], "description": history.descriptions.get(name)} for name in history.by_age
+    ]
     return {"done": done, "classes": classes, "to_answer_again": len(history.reopened)}
 
 
 def classes_text(outcome: dict[str, Any]) -> str:
     lines = [f"You {what}." for what in outcome["done"]]
-    lines += [f"{each['labeled']:>8,}  {each['name']}" for each in outcome["classes"]]
+    for each in outcome["classes"]:
+        lines.append(
+            f"{each['labeled']:>8,}  {each['name']}" + (f": {each['description']}" if each["description"] else "")
+        )
     if outcome["to_answer_again"]:
         lines.append(
             f"{outcome['to_answer_again']:,} rows need a new answer. Those that were drawn are asked for first."
@@ -64,23 +76,23 @@ def classes_text(outcome: dict[str, Any]) -> str:
 
 def _changed(history: History, request: Request) -> tuple[History, list[str]]:
     done = []
-
-    def known(name: str) -> str:
-        return Names(history.classes).find(name) or name
-
     if request.undo:
         revision = revising.last_revision(history)
         history = history.after(revising.undoing(history, revision, request.by))
         done += [f"took back your last change, which had {described(revision.change)}"] if revision else []
     n_before = len(history.revisions)
     if request.rename:
-        old = known(request.rename[0])
+        old = _known(history, request.rename[0])
         history = history.after(
             [revising.renaming(history, {old: class_name(history, request.rename[1], old)}, request.by)]
         )
     if request.split:
         new = class_name(history, request.split[1])
-        history = history.after([revising.splitting(history, known(request.split[0]), new, request.by)])
+        history = history.after([revising.splitting(history, _known(history, request.split[0]), new, request.by)])
     if request.remove:
-        history = history.after([revising.removing(history, known(request.remove), request.by)])
+        history = history.after([revising.removing(history, _known(history, request.remove), request.by)])
     return history, [*done, *(described(each.change) for each in history.revisions[n_before:])]
+
+
+def _known(history: History, typed: str) -> str:
+    return Names(history.classes).find(typed) or typed

@@ -110,6 +110,15 @@ Group = Annotated[
     str | None,
     typer.Option(metavar="COL", help="Count or estimate in each group of this column. Dates are grouped by month."),
 ]
+Guesses = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--guess", metavar="COL", help="A column that guesses the label, as a language model does. Repeatable."
+    ),
+]
+Twice = Annotated[
+    float | None, typer.Option(metavar="SHARE", help="The share of the labeled rows to put to a second person.")
+]
 Numeric = Annotated[
     bool | None, typer.Option("--numeric/--no-numeric", help="The labels are numbers, not classes.", show_default=False)
 ]
@@ -174,6 +183,8 @@ def advise(
     error_costs: ErrorCosts = None,
     group: Group = None,
     numeric: Numeric = None,
+    guesses: Guesses = None,
+    twice: Twice = None,
 ) -> None:
     """Say how near the goal is, and ask for more labels.
 
@@ -218,6 +229,8 @@ def label(
     error_costs: ErrorCosts = None,
     group: Group = None,
     numeric: Numeric = None,
+    guesses: Guesses = None,
+    twice: Twice = None,
     port: Annotated[
         int, typer.Option(metavar="N", min=0, max=65535, help="The port.  [default: a free one]", show_default=False)
     ] = 0,
@@ -331,6 +344,10 @@ def edit_classes(
         str | None, typer.Option(metavar="NAME", help="Remove a class, and withdraw its answers.")
     ] = None,
     undo: Annotated[bool, typer.Option("--undo", help="Take back the last of those changes.")] = False,
+    describe: Annotated[
+        tuple[str, str] | None,
+        typer.Option(metavar="NAME TEXT", help="Say what a class means, for the page and for an encoder."),
+    ] = None,
     by: By = "",
     as_json: Json = False,
 ) -> None:
@@ -338,7 +355,7 @@ def edit_classes(
     with _running(as_json):
         from ssl_prob.app.classes import Request, change_classes, classes_text
 
-        outcome = change_classes(folder, Request(rename, split, remove, undo, by.strip()))
+        outcome = change_classes(folder, Request(rename, split, remove, undo, by.strip(), describe))
     print(json.dumps(outcome) if as_json else classes_text(outcome))
 
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from itertools import combinations
 from typing import Any, NamedTuple
 
 from ssl_prob.app.encoders import NONE, is_function, lasting
@@ -34,6 +35,8 @@ class Options(NamedTuple):
     error_costs: Sequence[Sequence[Any]] = ()  # true class, predicted class, cost. Of two for one error, the last holds
     group: str | None = None
     numeric: bool | None = None  # the log has how the numbers are written instead
+    guesses: Sequence[str] = ()
+    twice: float | None = None
 
 
 def in_force(remembered: Mapping[str, Any], given: Options) -> Options:
@@ -49,14 +52,18 @@ def in_force(remembered: Mapping[str, Any], given: Options) -> Options:
             f"The last round used --encoder {old.encoder}, and code is run only when you name it. Give it again, "
             f"or say --encoder {NONE}."
         )
-    if both := set(given.ignore) & set(given.use):
-        raise ValueError(f"--ignore and --use both name {both.pop()!r}. Keep one.")
+    roles = {"--ignore": given.ignore, "--use": given.use, "--guess": given.guesses}
+    for one, other in combinations(roles, 2):
+        if both := set(roles[one]) & set(roles[other]):
+            raise ValueError(f"{one} and {other} both name {both.pop()!r}. Keep one.")
+    if given.twice is not None and not 0 <= given.twice <= 1:
+        raise ValueError(f"--twice is a share from 0 to 1, such as 0.2, not {given.twice:g}.")
     return Options(
         label=given.label or old.label,
         id=given.id or old.id,
-        text=_merged(given.text or old.text, (), given.ignore),
-        ignore=_merged(old.ignore, given.ignore, [*given.use, *given.text]),
-        use=_merged(old.use, given.use, given.ignore),
+        text=_merged(given.text or _merged(old.text, (), given.guesses), (), given.ignore),
+        ignore=_merged(old.ignore, given.ignore, [*given.use, *given.text, *given.guesses]),
+        use=_merged(old.use, given.use, [*given.ignore, *given.guesses]),
         classes=_declared(_merged(old.classes, (), given.missing_label), given.classes),
         missing_label=_merged(old.missing_label, given.missing_label, given.classes),
         encoding=given.encoding or old.encoding,
@@ -70,6 +77,8 @@ def in_force(remembered: Mapping[str, Any], given: Options) -> Options:
         error_costs=[*old.error_costs, *given.error_costs],
         group=old.group if given.group is None else given.group.strip() or None,
         numeric=bool(old.numeric) if given.numeric is None else given.numeric,
+        guesses=_merged(old.guesses or (), given.guesses, [*given.ignore, *given.use, *given.text]),
+        twice=old.twice if given.twice is None else given.twice,
     )
 
 
@@ -82,6 +91,11 @@ def for_label_type(options: Options, given: Options) -> Options:
                 f"--goal {goal} is for labels that are numbers. Add --numeric, or say --goal {_FOR_CLASSES[goal]}."
             )
         return options._replace(goal=_FOR_CLASSES.get(goal, goal))
+    if options.guesses:
+        raise ValueError(
+            "--guess is for guesses of a class, and these labels are numbers. A guessed number is learned from like "
+            f"any column: say --use {options.guesses[0]!r} instead."
+        )
     of_classes = {
         "--goal find": goal == "find",
         "--class": given.classes,

@@ -17,7 +17,7 @@ from ssl_prob.app.programs import named_model
 from ssl_prob.app.workspace.folder import MODEL
 from ssl_prob.app.workspace.formats import read_ledger
 from ssl_prob.app.workspace.log import Log
-from ssl_prob.errors import EncoderError, collected_warnings, topic_of
+from ssl_prob.errors import EncoderError, Note, collected_warnings, topic_of
 from ssl_prob.features.cells import listed
 from ssl_prob.features.columns import Column
 from ssl_prob.features.embedded import EmbeddedFeatures
@@ -31,6 +31,7 @@ from ssl_prob.labels.types import ClassType, LabelType, NumberType, TagType
 from ssl_prob.runtime.files import write_atomically
 from ssl_prob.runtime.progress import reported_to
 from ssl_prob.runtime.reuse import Reusable, applied
+from ssl_prob.sources.reading import GuessColumns
 from ssl_prob.storage.folders import TEXT
 from ssl_prob.storage.images import unreadable_images
 from ssl_prob.storage.sheets import csv_bytes
@@ -59,6 +60,7 @@ class Request(NamedTuple):
 def predict_file(request: Request, progress: Progress) -> tuple[pd.DataFrame, list[str]]:
     from ssl_prob.api.load import load_with_id_column
     from ssl_prob.ensemble.tags import TagsFit
+    from ssl_prob.sources.fitted import UNMATCHED
 
     saved = request.saved / MODEL if request.saved.is_dir() else request.saved
     has_vectors = (saved.parent / store.FILE).exists() and os.access(saved.parent, os.W_OK)
@@ -69,10 +71,13 @@ def predict_file(request: Request, progress: Progress) -> tuple[pd.DataFrame, li
             fit, usual_id = load_with_id_column(saved, program, named_encoder(request.encoder or ""))
         except EncoderError as error:
             raise EncoderError(_IN_PYTHON.sub("Name it with --encoder FILE.py:FUNCTION.", str(error))) from None
-        X, ids, notes = _rows(request, fit.features.base, usual_id)
+        X, ids, notes = _rows(request, fit.features.base, usual_id, getattr(fit, "guesses", ()))
         kind = TagType(request.tags or _separator(saved.parent) or ";") if isinstance(fit, TagsFit) else ClassType()
         predictions = predictions_of(fit, Reusable(X), ids, NumberType() if fit.classes is None else kind, notes)
-    return predictions, notes + [warning for warning in dict.fromkeys(warnings) if topic_of(warning) != WORDLESS]
+    worded = (
+        warning.finding if isinstance(warning, Note) and warning.topic == UNMATCHED else warning for warning in warnings
+    )
+    return predictions, notes + [warning for warning in dict.fromkeys(worded) if topic_of(warning) != WORDLESS]
 
 
 def _separator(folder: Path) -> str:
@@ -81,20 +86,28 @@ def _separator(folder: Path) -> str:
         return (log.history.options or read_ledger(folder) or {}).get("tags", "")
 
 
-def _rows(request: Request, features: Features, usual_id: str | None) -> tuple[Any, pd.Series, list[str]]:
-    """X, its ids, and notes."""
+def _rows(
+    request: Request, features: Features, usual_id: str | None, guesses: Sequence[str]
+) -> tuple[Any, pd.Series, list[str]]:
+    """X, its ids, and notes. It has those of the `guesses` that the file has."""
     path, id_, text = request.path, request.id, request.text
     names = dict.fromkeys(list_name(column.name) for column in features.columns)
     if path.is_dir():
         file, root = read_files(path, request.encoding or UTF_8, {}).table, path.absolute()
         text = TEXT if TEXT in file.cells else None
     else:
-        wanted = [id_ or usual_id or "id", *names, *([text] if text else [])]
+        wanted = [id_ or usual_id or "id", *names, *guesses, *([text] if text else [])]
         file, root = read_cases(path, wanted, request.encoding or UTF_8), path.absolute().parent
     ids = read_ids(file, id_ or (usual_id and find_column(file.cells, usual_id)), path)
     ids = numbers(file) if ids is None else ids
     cells = file.cells.drop(columns=list(file.index_columns), errors="ignore")
     images = image_columns(cells.drop(columns=ids.name, errors="ignore")) or image_columns(cells)
+    guessed = {name: file.cells[found] for name in guesses if (found := find_column(file.cells, name))}
+    notes = [*file.notes]
+    if absent := [name for name in guesses if name not in guessed]:
+        notes.append(f"{path.name} has no column {listed(absent)}, so its rows are predicted without those guesses.")
+    if guesses and not features.columns:
+        return pd.DataFrame(guessed, file.cells.index), ids, notes
     if not features.columns:  # fitted in Python on an array or a list, so the columns have no names
         if features.takes_list and images and text is None:
             return files_of(cells[images[0]], root).tolist(), ids, file.notes
@@ -107,6 +120,7 @@ def _rows(request: Request, features: Features, usual_id: str | None) -> tuple[A
         if len(own) == len(given) == 1 and not find_column(cells, own[0]):  # the only one may go by another name
             cells = cells.assign(**{own[0]: cells[require_column(cells, given[0], path)]})
     X, remarks = _named(file._replace(cells=cells), features.columns, path, request.decimal)
+    X = X.assign(**guessed)
     for name in pictures:
         X[name] = files_of(X[name], root)
         require_files(X[name].set_axis(ids))
@@ -118,7 +132,7 @@ def _rows(request: Request, features: Features, usual_id: str | None) -> tuple[A
             remarks.append(f"{finding}, so such rows are left out.")
             X = X.drop(list(causes))
             ids = ids.drop(list(causes))
-    return X, ids, file.notes + remarks
+    return X, ids, notes + remarks
 
 
 def predictions_of(fit: Any, X: Reusable, ids: pd.Series | pd.Index, kind: LabelType, notes: list[str]) -> pd.DataFrame:
@@ -134,12 +148,19 @@ def predictions_of(fit: Any, X: Reusable, ids: pd.Series | pd.Index, kind: Label
     table.insert(0, ids.name, list(ids), allow_duplicates=True)
     features = fit.features.base
     if features.kind == "text" or isinstance(features, EmbeddedFeatures):
-        wordless = features.wordless(applied(features, X).value)
+        wordless = features.wordless(applied(features, _without_guesses(fit, X)).value)
         if wordless.any():
             marks = np.where(wordless, f"{WORDLESS}: {features.without_words}", "")
             table.insert(table.shape[1], WARNING, marks, allow_duplicates=True)
             notes.append(features.about_wordless(f"id {listed(ids[wordless])}"))
     return table
+
+
+def _without_guesses(fit: Any, X: Reusable) -> Reusable:
+    from ssl_prob.sources.fitted import others_of  # which imports JAX, as a fit has done
+
+    guesses = getattr(fit, "guesses", ())
+    return others_of(X, GuessColumns(guesses), True) if guesses else X
 
 
 def predictions_csv(predictions: pd.DataFrame) -> bytes:

@@ -5,11 +5,13 @@ import re
 import pandas as pd
 
 from ssl_prob.errors import routine
+from ssl_prob.features.cells import fold, spell
 
 _ID_NAME = re.compile(r"(^|[\W_])(id|key|index|no|nr|number|uuid)$|(?-i:[a-z]I[dD])$|^(unnamed: |column )\d+$", re.I)
 _CODE = re.compile(r"[A-Za-z][\w-]*\d[\w-]*|[\da-fA-F-]{16,}")  # such as K-107, or a hash
 _AN_ID = routine("looks like an id; it is left out")
 FEW_ROWS = 10  # in fewer, any column may look like anything
+MOST_SPELLINGS = 500  # in a column of guesses
 
 
 def useless(name: str, values: pd.Series, labeled: pd.Series, unit: str | None = None) -> str | None:
@@ -42,3 +44,13 @@ def leaks(values: pd.Series, labels: pd.Series) -> bool:
     n_values, n_classes = pairs["value"].nunique(), pairs["label"].nunique()
     few = n_classes >= 2 and len(pairs) >= max(FEW_ROWS, 3 * n_values, 0.9 * labels.count())
     return few and len(pairs.drop_duplicates()) == n_values
+
+
+def is_nearly(values: pd.Series, labels: pd.Series) -> bool:
+    """Whether a column spells the label itself on most rows, as no column that is only like it would."""
+    given = values.notna()
+    if given.sum() < FEW_ROWS or labels.nunique() < 2 or values.nunique() > MOST_SPELLINGS:
+        return False
+    said, true = (cells[given].astype(object).map(lambda cell: fold(spell(cell))) for cells in (values, labels))
+    commonest = true.value_counts().iloc[0] / len(true)
+    return bool(true.nunique() > 1 and (said == true).mean() >= (1 + commonest) / 2)

@@ -13,7 +13,7 @@ from ssl_prob.features.cells import listed
 from ssl_prob.features.columns import is_prose
 from ssl_prob.features.lists import number_lists, spread
 from ssl_prob.features.parsing import STYLES, Style, parse_columns
-from ssl_prob.storage.suspects import FEW_ROWS, leaks, useless
+from ssl_prob.storage.suspects import FEW_ROWS, is_nearly, leaks, useless
 from ssl_prob.storage.tables import Table
 
 SURE_OF_A_LEAK = 30  # labels; fewer may follow an honest column by chance
@@ -52,7 +52,9 @@ def features_of(
 def without_leaks(X: pd.DataFrame, labels: pd.Series, used: Collection[str], notes: list[str]) -> pd.DataFrame:
     """Without the columns that give the label away. `labels` are those of the labeled rows, by id."""
     labeled = X.loc[labels.index]
-    leaking = [name for name in X if name not in used and name not in X.attrs["text"] and leaks(labeled[name], labels)]
+    plain = [name for name in X if name not in used and name not in X.attrs["text"]]
+    leaking = [name for name in plain if leaks(labeled[name], labels)]
+    guessing = [name for name in plain if is_nearly(labeled[name], labels)]
     few = FEW_VALUES * labels.nunique()
     sure = [name for name in leaking if len(labels) >= SURE_OF_A_LEAK and labeled[name].nunique() <= few]
     if len(sure) == X.shape[1]:
@@ -61,7 +63,15 @@ def without_leaks(X: pd.DataFrame, labels: pd.Series, used: Collection[str], not
         remedy = f"If it will not be known for new rows, add --ignore {name!r}."
         if name in sure:
             remedy = f"It is left out. If it will be known for new rows too, add --use {name!r}."
+        if name in guessing:
+            remedy += f" If it guesses the label, as a language model or a rule does, say --guess {name!r} instead."
         notes.append(f"Column {name!r} gives away the class of every labeled row, so it may leak the label. {remedy}")
+    notes += [
+        f"Column {name!r} is nearly the label. If it guesses it, as a language model or a rule does, add --guess "
+        f"{name!r}: its accuracy is then measured, and it is hidden while you label. If not, add --use {name!r}."
+        for name in guessing
+        if name not in leaking
+    ]
     return X.drop(columns=sure)
 
 

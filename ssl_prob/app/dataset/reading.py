@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from ssl_prob.app.dataset.columns import features_of
@@ -65,6 +66,7 @@ class Dataset:
     version: tuple[int, int] | None = None  # of the input, when it was read
     groups: Groups | None = None
     style: NumberStyle = NumberStyle()  # of the labels, if they are numbers or turn out to be
+    guesses: tuple[str, ...] = ()  # columns of X, as text. They are not in `content`, so nobody is ever shown one
 
     @property
     def id_column(self) -> str:
@@ -76,7 +78,13 @@ class Dataset:
 
     @cached_property
     def index(self) -> RowIndex:
-        return RowIndex(self.rows.index.tolist(), originals(self.X, digests(self.X)))
+        X = self.features
+        return RowIndex(self.rows.index.tolist(), originals(X, digests(X)) if X.shape[1] else np.arange(len(X)))
+
+    @cached_property
+    def features(self) -> pd.DataFrame:
+        """X without the guesses."""
+        return self.X.drop(columns=list(self.guesses)) if self.guesses else self.X
 
     @cached_property
     def ids(self) -> Names:
@@ -127,21 +135,27 @@ def read_dataset(
     if is_bibliography(path) and not options.text:
         options = options._replace(text=[name for name in (TITLE, ABSTRACT) if name not in options.ignore])
     label = options.label or "label"
-    if (options.classes or options.numeric or on_page) and find_column(table, label) is None:
+    if (options.classes or options.numeric or options.guesses or on_page) and find_column(table, label) is None:
         notes.append(_on_no_labels(table, label, path, is_new=not (options.classes or layout)))
         table[label] = ""
     label = require_column(table, label, path, "With no labels yet, add it empty or name each class by --class.")
     ids, numbering = _ids(file, options.id, layout, path, label, notes)
     earlier = pd.DataFrame(columns=list(layout.columns) if layout else [])
-    text, ignored, used = (
-        _columns(table, names, earlier, path) for names in (options.text, options.ignore, options.use)
+    text, ignored, used, guesses = (
+        _columns(table, names, earlier, path) for names in (options.text, options.ignore, options.use, options.guesses)
     )
+    guesses = list(dict.fromkeys(guesses))
+    if taken := set(guesses) & {ids.name, label, *text, find_column(table, options.group or label)}:
+        raise ValueError(
+            f"--guess names {taken.pop()!r}, which --label, --id, --text or --group names too. The guesses need a "
+            "column of their own, apart from the labels that you trust."
+        )
     if ids.name == label or {ids.name, label} & set(text):
         raise ValueError("--label, --id and --text must name different columns.")
     if not labeled:
         table[label] = ""
     labels = read_label_column(table[label], options, notes)
-    content = table.drop(columns=[label, ids.name], errors="ignore")
+    content = table.drop(columns=[label, ids.name, *guesses], errors="ignore")
     has_images = places or IMAGE in table or image_columns(content)
     if not has_images and ids.name not in ignored and image_columns(ids.to_frame()):
         content = content.assign(**{IMAGE: ids})
@@ -171,10 +185,14 @@ def read_dataset(
         labels, style = read_numbers(labels, file, style.mark, notes)
     for name in [name for name in images if name in kept]:
         X[name] = files_of(content[name], root)
+    if guesses:
+        attrs = X.attrs
+        X = pd.concat([X, table[guesses]], axis=1)
+        X.attrs = attrs
     if X.columns.empty:
         raise ValueError(" ".join([f"{path} has no column to learn from besides the label and the id.", *notes]))
     index = pd.Index(ids, dtype=object)
-    known = dict.fromkeys([*earlier, *(name for name in content if name not in new)])
+    known = dict.fromkeys([*earlier, *(name for name in content if name not in new), *guesses])
     return Dataset(
         root.resolve().name if places else path.name,
         Layout(ids.name, numbering, list(known)),
@@ -192,6 +210,7 @@ def read_dataset(
         version,
         _groups(content, options.group, label, path),
         style,
+        tuple(guesses),
     )
 
 
@@ -315,7 +334,7 @@ def _of_references(file: Table, label: str, named: Sequence[str]) -> Table:
 def _file(path: Path, options: Options, layout: Layout | None, places: Places) -> Listing:
     """A folder has a label column of its subfolders' names. A table has no places."""
     label = options.label or "label"
-    named = [*options.text, *options.ignore, *options.use, *filter(None, [options.group])]
+    named = [*options.text, *options.ignore, *options.use, *options.guesses, *filter(None, [options.group])]
     if not path.is_dir():
         id_ = options.id or (layout.id_column if layout else "id")
         file = read_cases(path, [label, id_, *named], options.encoding or UTF_8, label)

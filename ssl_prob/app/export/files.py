@@ -91,7 +91,7 @@ def _input(job: Job, data: Dataset) -> tuple[Original, Table]:
         rows = {row: [path] for row, path in enumerate(data.rows, 1)}
         return Original([PATH], rows), Table(pd.DataFrame(), [], pd.Series())
     options = job.options
-    wanted = [data.label_column, data.id_column, *options.text, *options.ignore, *options.use]
+    wanted = [data.label_column, data.id_column, *options.text, *options.ignore, *options.use, *options.guesses]
     table = read_file(job.path, wanted, encoding=options.encoding or UTF_8)
     original = read_original(job.path, table, wanted, options.encoding or UTF_8)
     if version_of(job.path) != data.version:  # the labels might land on other rows

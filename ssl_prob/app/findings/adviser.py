@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ssl_prob.api.value import Value
 from ssl_prob.app.dataset.columns import on_hidden_copies, without_copies_of, without_leaks
 from ssl_prob.app.encoders import NONE, named_encoder, readable, suggestion
 from ssl_prob.app.findings.measures import CAVEAT, PRECISION, accepted_rows, measured, plain
@@ -59,7 +60,7 @@ class Adviser:
             state = self._state = self._state_of(history, progress, notes)
             if state.can_fit:
                 progress(f"Fitting {job.model} on {len(data.rows):,} rows (a first run is the slowest)")
-                notes += on_hidden_copies(state.data.X, data.index.mask(history.labels))
+                notes += on_hidden_copies(_without_guesses(state), data.index.mask(history.labels))
             described = _described(state, job.model)
             progress("Working out how things stand")
             status, value = _standing(state, notes)
@@ -98,8 +99,9 @@ class Adviser:
         encoder = old.data.encoder if old else named_encoder(name)
         X = readable(data.X, [column for column in data.images if column in data.X], encoder, notes)
         labels = {id_: cell for id_, cell in spelled_labels(history, data).items() if id_ in data.index.position}
-        X = without_leaks(X, pd.Series(labels, dtype=object), data.used, notes)
-        if history.type.numeric:
+        if not history.type.numeric:
+            X = without_leaks(X, pd.Series(labels, dtype=object), [*data.used, *data.guesses], notes)
+        else:
             numbers = pd.Series({id_: history.labels[id_][CLASS] for id_ in labels}, dtype=float)
             X = without_copies_of(numbers, X, data.used, notes)
         if not name:
@@ -108,7 +110,12 @@ class Adviser:
         if old and old.data.spelling == spelling and old.data.X.columns.equals(X.columns):
             return state_of(history, old.data, old)
         model = named_model(job.model)
-        return state_of(history, Data(X, data.index, model, history.options["seed"], encoder, spelling, data.groups))
+        seed = history.options["seed"]
+        return state_of(history, Data(X, data.index, model, seed, encoder, spelling, data.groups, data.guesses))
+
+
+def _without_guesses(state: State) -> pd.DataFrame:
+    return state.data.X.drop(columns=list(state.data.guesses))
 
 
 def _saved(fit: Any, id_column: str | None, notes: list[str]) -> bytes | None:
@@ -126,7 +133,7 @@ def _whole_numbers(names: tuple[str, ...]) -> dict[str, int]:
     return {name: int(name) for name in names} if whole and all(str(int(name)) == name for name in names) else {}
 
 
-def _standing(state: State, notes: list[str]) -> tuple[Standing, Any]:
+def _standing(state: State, notes: list[str]) -> tuple[Standing, Value | None]:
     """First labels of unknown origin are not taken for random if they plainly are not."""
     value = value_of(state) if state.goal in ("classify", "predict") and not state.history.type.separator else None
     if value and state.proven is not state and any(topic_of(note) == "picked labels" for note in value.notes):
@@ -138,7 +145,7 @@ def _standing(state: State, notes: list[str]) -> tuple[Standing, Any]:
 
 
 def _next_batch(state: State, n: int, on_page: bool) -> tuple[History, Batch, Proposal | None]:
-    X = state.data.X
+    X = _without_guesses(state)
     filled = (X.notna() & (X != "")).sum(axis=1).to_numpy()
     legible = filled >= np.median(filled) / 2  # a nearly empty row puzzles a model, but a person cannot judge it
     if not on_page:
@@ -171,6 +178,8 @@ def _described(state: State, model: str) -> dict[str, Any]:
         listed = [{"name": name, "weight": weight, "uses_unlabeled": not alone} for name, weight, alone in lines]
         return {"model": model, "kind": "blend", "members": sorted(listed, key=lambda member: -member["weight"])}
     parts = fit.parts
+    if state.data.guesses:  # they have a say too, so the members' weights would mislead
+        return {"model": model, "kind": "guesses", "members": None}
     if state.numbers or len(parts) == len(state.questions):
         return {"model": model, "kind": parts[0].fit.kind, "members": None}
     members = {part.name: {"name": part.name, "weight": 0.0, "uses_unlabeled": not part.supervised} for part in parts}

@@ -27,7 +27,7 @@ PRECISION = 0.95  # of the predictions that are marked as safe to accept
 CAVEAT = "promise"  # such a note holds for nearly every fit, so it stands by the figure and is no warning
 
 
-def measured(state: State, status: Standing, value: Any) -> dict[str, Any]:
+def measured(state: State, status: Standing, value: Value | None) -> dict[str, Any]:
     """Those that a type of label lacks are there too, and empty."""
     new = status.new_rows
     has_reason = value or state.goal != "classify" or CLASS not in state.questions
@@ -40,6 +40,8 @@ def measured(state: State, status: Standing, value: Any) -> dict[str, Any]:
         "drawn": status.n_drawn,
         "assumes_random": status.assumed,
         **dict.fromkeys(["accuracy", "error", "mean", "total", "rare", "search", "error_costs"]),
+        **dict.fromkeys(["comparison", "sources", "people", "agreement"]),
+        "reliability": status.reliability,
         "by_class": {},
         "groups": _by_group(state),
         "new_rows": new and {"rows": len(new.rows), "differ": new.differ, "unlike": len(new.unlike)},
@@ -81,7 +83,46 @@ def _of_classes(state: State, status: Status, value: Value | None) -> dict[str, 
         "rare": status.rare,
         "search": search,
         "error_costs": state.history.options["error_costs"] if unequal else None,
+        "comparison": status.comparison,
+        "sources": _sources(status),
+        "people": _people(status),
+        "agreement": status.agreement,
     }
+
+
+def _sources(status: Status) -> list[dict[str, Any]] | None:
+    """With tags, there is a line for each column and tag."""
+    if status.sources is None:
+        return None
+    confusions = status.confusions.to_dict("records")
+    lines = []
+    for line in status.sources.reset_index().to_dict("records"):
+        tag = None if "tag" not in line else str(line["tag"])
+        own = [
+            each
+            for each in confusions
+            if each["source"] == line["source"] and tag in (None, each["true"], each["guess"])
+        ]
+        lines.append(
+            {
+                "name": line["source"],
+                "tag": tag,
+                "answered": line["answered"],
+                "accuracy": _range(line["accuracy"], line["low"], line["high"]),
+                "worth": line["worth"],
+                "confusions": [{name: each[name] for name in ("true", "guess", "share")} for each in own],
+            }
+        )
+    return lines
+
+
+def _people(status: Status) -> list[dict[str, Any]] | None:
+    if status.people is None:
+        return None
+    return [
+        {"name": name, "answers": answers, "agreement": agreement, "accuracy": _range(*accuracy)}
+        for name, answers, agreement, *accuracy in status.people.itertuples()
+    ]
 
 
 def _of_class(status: Status, name: str) -> dict[str, Any]:
@@ -129,10 +170,11 @@ def _group_means(state: State, follows: list[Any]) -> Iterator[dict[str, Any]]:
         yield {"mean": _range(*total / totals[i].n_rows), "total": _range(*total), "change": change}
 
 
-def _valued(value: Any) -> dict[str, Any]:
-    is_measured = (value.accuracy or getattr(value, "error", None)) and value.interval != (-1, 1)
+def _valued(value: Value) -> dict[str, Any]:
+    is_measured = (value.accuracy or value.error) and value.interval != (-1, 1)
     return {
         "verdict": value.verdict,
+        "measure": value.measure,
         **{name: getattr(value, name) if is_measured else None for name in ("gain", "interval", "supported_labels")},
         "equivalent_labels": value.equivalent_labels,
         "notes": [note for note in value.notes if topic_of(note) == CAVEAT],

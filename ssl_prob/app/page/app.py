@@ -47,7 +47,7 @@ REPORT_POLICY = (
 LONGEST_SIDE = 1600  # of an image, in pixels
 PAGE = 50  # rows of a list
 FORMATS = {".csv": "CSV", ".xlsx": "Excel", ".parquet": "Parquet", ".jsonl": "JSON Lines", ".ris": "RIS"}
-_WITHHELD = "This row was drawn at random to test the model, so the guess stays hidden until you have answered."
+_WITHHELD = "This row was drawn at random as a test, so the guess stays hidden until you have answered."
 _NEW_MODEL = "The model has just been fitted again, and the list has changed with it. Look at it, and ask once more."
 
 
@@ -136,6 +136,13 @@ def _add_acts(page: flask.Blueprint, session: Session, state: Callable[[], Json]
                 session.rename(old, new)
             return state()
 
+    @page.post("/describe")
+    def describe() -> Json:
+        body = _body()
+        with session.lock:
+            session.describe(str(body["old"]), str(body["text"]))
+            return state()
+
     @page.post("/remove")
     def remove() -> Json:
         old = str(_body()["old"])
@@ -184,7 +191,8 @@ def _add_results(page: flask.Blueprint, work: Work, session: Session, updater: U
         return last if request.args.get("model", number, int) == number else abort(409, _NEW_MODEL)
 
     def predictions(last: LastFit | None, final: bool = False) -> pd.DataFrame | None:
-        return shown_predictions(session.history, data, last.outcome, final) if last else None
+        unseen = None if final else session.hidden
+        return shown_predictions(session.history, data, last.outcome, final, unseen) if last else None
 
     def why_none() -> str:
         if updater.behind and session.history.labels:
@@ -195,7 +203,7 @@ def _add_results(page: flask.Blueprint, work: Work, session: Session, updater: U
 
     def guessable() -> str:
         id_ = _known(session, request.args["id"])
-        return abort(409, _WITHHELD) if session.pool.withheld[data.index.position[id_]] else id_
+        return abort(409, _WITHHELD) if session.hidden[data.index.position[id_]] else id_
 
     def doubted(last: LastFit | None) -> dict[str, str]:
         return lists.doubted(session, last.outcome.findings["doubtful"] if last else [])
@@ -228,7 +236,7 @@ def _add_results(page: flask.Blueprint, work: Work, session: Session, updater: U
             "total": len(ids),
             "rows": lists.with_predictions(session, table, _first(ids), wanted.name),
             "model": last.number if last else 0,
-            "withheld": int(session.pool.withheld[data.index.at(ids)].sum()),
+            "withheld": int(session.hidden[data.index.at(ids)].sum()),
             "lack": why_none() if table is None else None,
         }
 
@@ -238,7 +246,7 @@ def _add_results(page: flask.Blueprint, work: Work, session: Session, updater: U
         last = asked_for(updater.settled()) or abort(404, why_none())
         if MODEL not in last.outcome.findings["files"]:
             abort(404, "This takes a saved model, and there is none yet. The warnings say why.")
-        labeled = [row for row in session.history.labels if row in data.rows]
+        labeled = [row for row in session.history.labels if row in data.rows and row not in session.due]
         found = explain(id_, request.args["name"], labeled)
         return lists.reasons(session, id_, found) if updater.settled() is last else abort(409, _NEW_MODEL)
 

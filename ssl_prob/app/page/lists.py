@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ssl_prob.app.dataset.reading import Dataset
 from ssl_prob.app.page.reasons import Reasons
 from ssl_prob.app.page.session import Session
 from ssl_prob.app.page.views import Json, chips, image_sources, said
@@ -48,7 +47,11 @@ def previews(session: Session, ids: list[str]) -> list[Json]:
 def answered(session: Session, wanted: Filter) -> list[str]:
     """The latest first, and then the labels of the file."""
     history = session.history
-    ids = [str(id_) for id_ in {*history.labels, *history.skips} if id_ in session.data.index.position]
+    ids = [
+        str(id_)
+        for id_ in {*history.labels, *history.skips}.difference(session.due)
+        if id_ in session.data.index.position
+    ]
     ids.sort(key=lambda id_: (id_ not in history.skips and not given(history.answers[id_]), -history.acted[id_]))
     if wanted.name == SKIP:
         ids = [id_ for id_ in ids if id_ in history.skips and not history.is_labeled(id_)]
@@ -60,7 +63,11 @@ def answered(session: Session, wanted: Filter) -> list[str]:
 def doubted(session: Session, doubtful: list[Json]) -> dict[str, str]:
     """Each row's reason, by its id."""
     queries = second_look.queries_of(second_look.reviewed(doubtful, session.history, session.data, most=None))
-    return {each.id: each.why + (f" It suggests {each.suggested!r}." if each.suggested else "") for each in queries}
+    return {
+        each.id: each.why + (f" It suggests {each.suggested!r}." if each.suggested else "")
+        for each in queries
+        if each.id not in session.due
+    }
 
 
 def predicted(session: Session, predictions: pd.DataFrame | None, wanted: Filter) -> list[str]:
@@ -70,7 +77,7 @@ def predicted(session: Session, predictions: pd.DataFrame | None, wanted: Filter
     kinds = {"unlabeled": pool.unlabeled, "safe": table["safe"], "unlike": table["unlike"]}
     kept = np.array(kinds.get(wanted.only, np.ones(len(table), bool)))
     if wanted.name:
-        kept &= _having(pool, table["prediction"], wanted.name)
+        kept &= _having(pool, table["prediction"], wanted.name) & (pool.unlabeled | ~session.hidden)
     found = table.loc[_containing(session, table.index[kept].tolist(), wanted.text)]
     if wanted.order:
         column = "value" if wanted.order in ("highest", "lowest") else "sureness"
@@ -82,12 +89,13 @@ def with_predictions(session: Session, predictions: pd.DataFrame | None, ids: li
     """`about` is the class or tag that "Why?" explains: the one that the list is cut to, or else the predicted."""
     pool = session.pool
     history = pool.history
+    hidden = session.hidden
     rows = []
     figures = _figures(session, predictions).loc[ids].to_dict("records")
     for preview, row, position in zip(previews(session, ids), figures, pool.index.at(ids), strict=True):
         source = pool.source[position]
-        row["yours"] = chips(history, pool.index.ids[source]) if source >= 0 else None
-        row["withheld"] = bool(pool.withheld[position])
+        row["yours"] = chips(history, pool.index.ids[source]) if source >= 0 and not hidden[position] else None
+        row["withheld"] = bool(hidden[position])
         sureness = row.pop("sureness")
         del row["value"]
         if row["prediction"] == "":
@@ -138,7 +146,7 @@ def _figures(session: Session, predictions: pd.DataFrame | None) -> pd.DataFrame
     columns |= {"safe": own.get(SAFE, "") == "yes", "unlike": own.get(UNLIKE, "") == "yes"}
     if isinstance(kind, NumberType):
         columns["sureness"] = own[LOW] - own[HIGH]
-        columns["value"] = own[YOURS].where(own[YOURS] != "", own["prediction"]).astype(float)
+        columns["value"] = own[YOURS].where(own[YOURS] != "", own["prediction"]).astype(float).mask(session.hidden)
     else:
         p = _probabilities(predictions)
         chances = p.to_numpy(float)
@@ -179,15 +187,18 @@ def _containing(session: Session, ids: list[str], text: str) -> list[str]:
     for part in filter(str.strip, text.removesuffix("…").split(BETWEEN)):
         pattern = r"\s+".join(map(re.escape, part.split()))
         found = np.zeros(len(ids), bool)
-        for column in _searched(session.data, session.history, ids, named=":" in part, as_row=" " in part.strip()):
+        for column in _searched(session, ids, named=":" in part, as_row=" " in part.strip()):
             found |= column.str.contains(pattern, case=False).to_numpy(bool)
         ids = [id_ for id_, has in zip(ids, found, strict=True) if has]
     return ids
 
 
-def _searched(data: Dataset, history: History, ids: list[str], named: bool, as_row: bool) -> list[pd.Series]:
+def _searched(session: Session, ids: list[str], named: bool, as_row: bool) -> list[pd.Series]:
     """The words that a list puts before an id or a cell count only with what follows, or every row would match."""
+    data = session.data
+    history = session.history
+    noted = history.answers.keys() - set(session.due)
     shown_ids = pd.Series([f"Row {id_}" if as_row else id_ for id_ in ids], dtype=object)
-    notes = pd.Series([history.note(id_) if id_ in history.answers else "" for id_ in ids], dtype=object)
+    notes = pd.Series([history.note(id_) if id_ in noted else "" for id_ in ids], dtype=object)
     cells = [f"{name}: " + column if named else column for name, column in data.content.loc[ids].items()]
     return [shown_ids, notes, *(column.astype(object) for column in cells)]

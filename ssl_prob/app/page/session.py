@@ -1,7 +1,7 @@
 """One person at the page: the row to show, and their answers, skips and undos as events of the log."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from ssl_prob.app.dataset.reading import Dataset
 from ssl_prob.app.page.keys import Keys, keys_of
 from ssl_prob.app.workspace.following import (
     class_name,
+    description,
+    due_twice,
     established,
     in_step,
     numbers_besides,
@@ -51,6 +53,9 @@ class Session:
         self._on_screen: str | None = None  # it stays, whatever batch comes
         self._pool = Pool(log.history, data.index, log.history.needed)
         self._keys: tuple[object, Keys] = None, {}  # with what they were worked out from
+        # Nobody else answers while the page is open, so these can only get fewer.
+        self._twice = due_twice(log.history, data, by) if by else []
+        self._due: tuple[History | None, dict[str, None]] = None, {}
 
     @property
     def history(self) -> History:
@@ -73,6 +78,22 @@ class Session:
         return self._keys[1]
 
     @property
+    def due(self) -> Collection[str]:
+        """The rows that wait for this person's second opinion, in order. Their first answers are kept from them."""
+        history = self.history
+        basis, due = self._due
+        if basis is not history:
+            due = dict.fromkeys(id_ for id_ in self._twice if _lacks_opinion(history, id_, self.by))
+            self._due = history, due
+        return due
+
+    @property
+    def hidden(self) -> np.ndarray:
+        """A mask of the rows of which this person may see no label or prediction yet."""
+        index = self.data.index
+        return self.pool.withheld | index.with_copies(index.mask(self.due))
+
+    @property
     def queue(self) -> list[str]:
         """The rows of the last batch that wait. One that was skipped before that batch is being offered again."""
         history = self.history
@@ -85,6 +106,8 @@ class Session:
     def current(self) -> str | None:
         """The row to show, or None if all are done. Without a batch it is drawn at random, so that it counts."""
         if self._on_screen is None or self.history.is_labeled(self._on_screen):
+            if self.due:
+                return next(iter(self.due))
             if not self.queue:
                 self.commit(self.history.after(_single_draw(self.pool)))
             self._on_screen = next(iter(self.queue), None)
@@ -93,11 +116,12 @@ class Session:
     def answer(self, id_: str, act: int, names: Sequence[str] | None, note: str = "") -> None:
         """`names` are the row's class, all its tags, or its number as it was typed. None skips it."""
         history = self.history
-        labeled = history.is_labeled(id_)
+        is_second = id_ in self.due
+        labeled = history.is_labeled(id_) and not is_second
         event: Event = Skipped(id_, self.by, PAGE, withdraws=labeled)
         if names is not None:
             label = _label_of(history, names)
-            known = history.labels.get(id_, {})
+            known = {} if is_second else history.labels.get(id_, {})
             corrects = history.is_settled(id_) if history.is_vague(id_) else not known.items() <= label.items()
             event = Answered(id_, label, self.by, PAGE, second_look=labeled or corrects, note=spell(note))
         if act != (last := history.acted.get(id_, 0)):
@@ -143,6 +167,8 @@ class Session:
         self.commit(history.after([Retracted([act], self.by)]))
         if event.row not in self.history.skips and not self.history.is_labeled(event.row):
             self._on_screen = str(event.row)
+        elif event.row in self.due:
+            self._on_screen = None
 
     def rename(self, old: str, new: str) -> None:
         """To the name of another class is to merge them."""
@@ -175,6 +201,9 @@ class Session:
         self.commit(with_classes(history.after(history.setting({"classes": declared})), self.data))
         return name
 
+    def describe(self, name: str, typed: str) -> None:
+        self.commit(self.history.after([revising.describing(self.history, name, description(typed))]))
+
     def use_numbers(self) -> None:
         if not self.history.type.numeric:
             self.commit(with_numbers(self.history, self.data))
@@ -189,6 +218,12 @@ class Session:
     def commit(self, history: History, shown: str | None = None) -> None:
         self.log.commit(history, {CELLS: {shown: self.data.cells(shown)}} if shown else None)
         self.lock.notify_all()
+
+
+def _lacks_opinion(history: History, id_: str, by: str) -> bool:
+    if id_ in history.skips or id_ not in history.labels or id_ in history.reopened:
+        return False
+    return not any(answer.second_look or fold(answer.by) == fold(by) for answer in history.answers[id_].values())
 
 
 def _label_of(history: History, names: Sequence[str]) -> Label:

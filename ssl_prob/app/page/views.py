@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 from ssl_prob.app.dataset.reading import Dataset
 from ssl_prob.app.page.keys import Keys
 from ssl_prob.app.page.session import Session
-from ssl_prob.app.report import answers, charts, groups, terminal
+from ssl_prob.app.report import answers, charts, groups, terminal, trust
 from ssl_prob.app.report.wording import Advice
 from ssl_prob.loop.class_changes import described
 from ssl_prob.loop.events import Answered, Id, Renamed, Skipped
@@ -30,6 +30,9 @@ def row(session: Session, id_: str) -> Json:
 def said(session: Session, id_: str) -> Json:
     """A row has a label and is skipped too only if that label is not whole."""
     history = session.history
+    if id_ in session.due:
+        blank = {"label": None, "names": [], "skipped": False, "whole": False, "note": ""}
+        return blank | {"act": history.acted[id_], "second": True}
     return {
         "label": history.spelled(id_) if id_ in history.labels else None,
         "names": chips(history, id_),
@@ -52,6 +55,7 @@ def labeling(session: Session) -> Json:
     present = data.index.position
     vague = set(filter(history.is_vague, history.reopened))
     labels = Counter(tuple(each.items()) for row, each in history.labels.items() if row in present and row not in vague)
+    descriptions = history.descriptions
     tally: Counter[str] = Counter()
     for label, n in labels.items():
         tally.update(dict.fromkeys(history.type.names_in(dict(label)), n))
@@ -65,7 +69,10 @@ def labeling(session: Session) -> Json:
         "numeric": history.type.numeric,
         "asks": data.label_column + (f" ({data.style.unit})" if data.style.unit else ""),
         "noun": history.type.noun,
-        "classes": [{"name": name, "key": key, "labeled": tally[name]} for name, key in session.keys.items()],
+        "classes": [
+            {"name": name, "key": key, "labeled": tally[name], "description": descriptions.get(name, "")}
+            for name, key in session.keys.items()
+        ],
         "row": id_ and row(session, id_),
         "upcoming": [source for later in session.queue[1:3] for source in image_sources(data, later).values()],
         "last": _last(session),
@@ -95,6 +102,8 @@ def progress(advice: Advice, keys: Keys) -> Json:
     counts = {name: rows for name, _, rows, *_ in table[1:] if advice["goal"] == "count"}
     return {
         "answer": answers.answers(advice)[0]._asdict(),
+        "guesses": _section(trust.guesses(advice)),
+        "people": _section(trust.people(advice)),
         "gauge": gauge and gauge._asdict(),
         "table": table,
         "legend": answers.table_legend(advice),
@@ -107,6 +116,10 @@ def progress(advice: Advice, keys: Keys) -> Json:
         "warnings": terminal.warnings(advice),
         "notes": advice["routine"],
     }
+
+
+def _section(section: trust.Section | None) -> Json | None:
+    return None if section is None else section._asdict() | {"answer": section.answer._asdict()}
 
 
 def _by_group(advice: Advice) -> Json | None:

@@ -148,8 +148,11 @@ def _value(advice: Advice) -> tuple[str, ...]:
         "unclear": ("Unclear", ""),
     }[value["verdict"]]
     detail = f"They change accuracy by {100 * value['gain']:+z.1f} points (90% range {low:+z.1f} to {high:+z.1f})"
-    if advice["numeric"]:
-        detail = f"They take {100 * value['gain']:z.1f}% off the squared error (90% range {low:z.1f}% to {high:z.1f}%)"
+    if value["measure"] != "accuracy":
+        least, most = value["interval"]
+        form = "+z.1%" if value["measure"] == "squared error" else "+z.3f"
+        span = f"{-most:{form}} to {-least:{form}}"
+        detail = f"They change the {value['measure']} by {-value['gain']:{form}} (90% range {span})"
     detail += ", on the same assumption." if advice["assumes_random"] else "."
     if value["verdict"] == "hurts" and not advice["numeric"]:
         detail += " To do without them, use --model logistic."

@@ -126,7 +126,9 @@ def pool_map(
 
 def comparable(data: Dataset, ids: Sequence[str], encoder: Pretrained | None) -> Matrix:
     """These rows as points, of which the near ones are alike."""
-    X = data.X.loc[list(ids)]
+    X = data.features.loc[list(ids)]
+    if X.columns.empty:  # there are only guesses, and a row's place must not give its own away
+        return np.zeros((len(X), 1))
     if encoder:
         vectors = vectors_of(X, encoder)
         return vectors - vectors.mean(0)

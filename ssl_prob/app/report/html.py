@@ -7,7 +7,7 @@ import jinja2
 import numpy as np
 
 from ssl_prob.app.dataset.reading import Dataset
-from ssl_prob.app.report import answers, charts, groups, second_look, terminal
+from ssl_prob.app.report import answers, charts, groups, second_look, terminal, trust
 from ssl_prob.app.report.wording import amount
 from ssl_prob.labels.types import CLASS
 from ssl_prob.loop.history import History
@@ -47,6 +47,8 @@ def report_html(
         breakdowns=groups.breakdowns(advice),
         group_legend=groups.legend(advice),
         measure=groups.measure(advice),
+        guesses=trust.guesses(advice),
+        people=trust.people(advice),
         promise=answers.promise(advice),
         warnings=terminal.warnings(advice),
         doubts=second_look.queries_of(advice)[:SHOWN_ROWS],

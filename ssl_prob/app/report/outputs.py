@@ -17,7 +17,7 @@ from ssl_prob.app.report.second_look import reviewed
 from ssl_prob.app.report.terminal import is_routine
 from ssl_prob.app.report.wording import Advice
 from ssl_prob.app.workspace.folder import LABELS, REPORT
-from ssl_prob.app.workspace.following import answered_rows
+from ssl_prob.app.workspace.following import answered_rows, due_twice
 from ssl_prob.labels.types import CLASS, contradicts
 from ssl_prob.loop.history import History
 from ssl_prob.loop.pool import Pool
@@ -59,6 +59,8 @@ def advice_of(
         "tags": history.type.separator or None,
         "numeric": history.type.numeric,
         "unit": history.type.numeric and data.style.unit or None,
+        "guesses": list(data.guesses),
+        "twice": {"share": options["twice"], "due": len(due_twice(history, data))} if options.get("twice") else None,
         "positive": options.get("positive"),
         "target_recall": options["recall"] if options["goal"] == "find" else None,
         "first_labels": {"origin": options.get("first_labels"), "rows": len(data.labels.keys() & history.start.rows)},
@@ -84,15 +86,24 @@ def advice_of(
 
 
 def answers_digest(history: History) -> int:
-    """It changes with every answer, skip and undo."""
-    parts = [history.type.numeric, history.classes, list(history.acted.values()), len(history.labels)]
+    """It changes with every answer, skip and undo, and with whatever is said of the classes."""
+    parts = [
+        history.type.numeric,
+        history.classes,
+        history.descriptions,
+        list(history.acted.values()),
+        len(history.labels),
+    ]
     return zlib.crc32(repr(parts).encode())
 
 
-def shown_predictions(history: History, data: Dataset, outcome: Outcome, final: bool = False) -> pd.DataFrame | None:
+def shown_predictions(
+    history: History, data: Dataset, outcome: Outcome, final: bool = False, unseen: np.ndarray | None = None
+) -> pd.DataFrame | None:
     """By id, with the user's own labels. A drawn row that awaits its answer has no prediction.
 
     The `final` table, that of an export, has theirs too once the goal is met, as nobody need answer them then.
+    A mask of `unseen` rows takes the place of the drawn ones.
     """
     if outcome.predictions is None:
         return None
@@ -112,7 +123,9 @@ def shown_predictions(history: History, data: Dataset, outcome: Outcome, final: 
         added["path"] = data.rows.to_numpy()
     if WARNING in own:
         added[WARNING] = own[WARNING].to_numpy()
-    hidden = pd.Series(pool.withheld & (not (final and outcome.findings["goal_met"])), table.index)
+    hidden = pd.Series(
+        (pool.withheld if unseen is None else unseen) & (not (final and outcome.findings["goal_met"])), table.index
+    )
     predicted = own.drop(columns=[SAFE, UNLIKE, WARNING], errors="ignore").astype({"prediction": object})
     return pd.concat([table.iloc[:, :1], predicted.mask(hidden, axis=0), pd.DataFrame(added, table.index)], axis=1)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from ssl_prob.app.export import usual_suffix
-from ssl_prob.app.report import groups
+from ssl_prob.app.report import groups, trust
 from ssl_prob.app.report.answers import answers, class_table, further_answers, promise
 from ssl_prob.app.report.wording import Advice, Answer
 from ssl_prob.errors import ROUTINE, Note, note, topic_of
@@ -23,6 +23,7 @@ _REMEDIES = {
     "missed class": "Label more rows of a missed class, or sort predictions.csv by its probability and work down.",
     "picked labels": "If someone picked the labels in your file, say --first-labels chosen.",
     "skipped rows": "To narrow them, label the skipped rows: on the sheet, or under Answers on the page.",
+    "unmatched guesses": "They count as no guess. If one is a class, add it with --class NAME.",
     "unconverged": "If a scale is heading for zero or a weight for infinity, give that site a firmer prior.",
     "unlike rows": "Label the next batch. Once there are predictions, they mark these rows under unlike_labeled.",
     "unreached cluster": "Label id {ids} (add a line to the sheet if it is not there).",
@@ -71,13 +72,16 @@ def terminal_text(advice: Advice) -> str:
         return textwrap.wrap(text, width, initial_indent=first, subsequent_indent="  ", break_on_hyphens=False)
 
     def told(answer: Answer) -> list[str]:
-        return ["", f"{answer.question}  {answer.short}.", *wrapped(answer.detail)]
+        return ["", f"{answer.question}  {answer.short}." if answer.short else answer.question, *wrapped(answer.detail)]
 
     def bullets(title: str, items: list[str]) -> list[str]:
         return ["", title, *(line for item in items for line in wrapped(item, "- "))] * bool(items)
 
     goal, step = answers(advice)
-    lines = [f"{advice['file']}: {headline(advice)}", *told(goal), *_aligned(class_table(advice), "classes")]
+    lines = [f"{advice['file']}: {headline(advice)}"]
+    if guesses := trust.guesses(advice):
+        lines += [*told(guesses.answer), *_aligned(guesses.table, "lines")]
+    lines += [*told(goal), *_aligned(class_table(advice), "classes")]
     if by_group := groups.answer(advice):
         lines += told(by_group)
         for breakdown in groups.breakdowns(advice)[:SHOWN_BREAKDOWNS]:
@@ -87,6 +91,8 @@ def terminal_text(advice: Advice) -> str:
         lines += ["  To get your file back with its labels:", f"  {_export_command(advice)}"]
     lines += bullets("Warnings", warnings(advice))
     lines += [line for answer in further_answers(advice).values() for line in told(answer)]
+    if (people := trust.people(advice)) and (advice["people"] or advice["twice"]):
+        lines += [*told(people.answer), *_aligned(people.table, "people")]
     lines += bullets("Details", [*advice["routine"], *filter(None, [promise(advice), blend(advice)])])
     lines += ["", f"Written to {advice['folder']}: {', '.join(advice['files'])}"]
     return "\n".join(lines)

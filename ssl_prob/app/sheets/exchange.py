@@ -10,8 +10,8 @@ from ssl_prob.app.dataset.reading import PIXELS, SHEET, Dataset
 from ssl_prob.app.sheets import intake, misplaced, tables
 from ssl_prob.app.sheets.tables import Query
 from ssl_prob.app.workspace import folder as files
-from ssl_prob.app.workspace.folder import ARCHIVE, LABELS, PREDICTIONS, SECOND_LOOK
-from ssl_prob.app.workspace.following import Intake, answered_rows, check_against_input
+from ssl_prob.app.workspace.folder import ARCHIVE, LABELS, PREDICTIONS, SECOND_LOOK, SECOND_OPINION
+from ssl_prob.app.workspace.following import Intake, answered_rows, check_against_input, due_twice
 from ssl_prob.app.workspace.log import CELLS, LAST, PLACES, QUERIED, WRITTEN, Log, Records
 from ssl_prob.labels.types import ClassType
 from ssl_prob.loop.history import History, history_of
@@ -19,6 +19,7 @@ from ssl_prob.storage.tables import FORMATS
 
 Sheets = dict[Path, bytes]  # as they were read
 SHOWN = 20  # problems
+MOST_TWICE = 200  # rows on one sheet
 
 
 def take_in(log: Log, history: History, data: Dataset, accept: bool, by: str) -> tuple[list[str], Sheets]:
@@ -28,21 +29,22 @@ def take_in(log: Log, history: History, data: Dataset, accept: bool, by: str) ->
     _require_none(edits.problems, "Nothing was changed.")
     sheets = {path: path.read_bytes() for path in files.sheets_in(log.folder)}
     unread = [path for path, content in sheets.items() if files.digest(content) != records[WRITTEN].get(path.name)]
-    answers, looks = (
+    answers, looks, opinions = (
         [
             entry
             for path in unread
             if path.name.startswith(Path(name).stem)
             for entry in tables.read_entries(path, data, records[QUERIED], by)
         ]
-        for name in (SHEET, SECOND_LOOK)
+        for name in files.SHEETS
     )
     steps = [edits, intake.take_answers(edits.history, answers, data)]
+    steps.append(intake.take_second_opinions(steps[-1].history, opinions, data))
     steps.append(intake.take_second_looks(steps[-1].history, looks, data, records[QUERIED]))
     steps.append(check_against_input(steps[-1].history, data, records[CELLS], accept))
     history = steps[-1].history
     elsewhere = [entry for path in unread for entry in misplaced.on_other_worksheets(history, records, path, data)]
-    steps.append(misplaced.in_other_columns(history, records, answers + looks + elsewhere, data))
+    steps.append(misplaced.in_other_columns(history, records, answers + looks + opinions + elsewhere, data))
     log.commit(history, {CELLS: _cells(log, history, data, accept), PLACES: data.places, LAST: {"input": data.digest}})
     notes = [*write_labels(log, history, data), *(note for step in steps for note in step.notes)]
     problems = [problem for step in steps for problem in step.problems]
@@ -82,16 +84,19 @@ def hand_out(
 ) -> tuple[list[str], list[str]]:
     """Replace the sheets that were `read` by one that asks for `ids`, and one with the `queries` if there are any.
 
-    Gives the names of the new sheets, and warnings.
+    A third has the rows that are due a second person's answer. Gives the names of the new sheets, and warnings.
     """
     history = log.history
     contents = {SHEET: tables.to_label_bytes(history, data, ids)}
     if queries:
         contents[SECOND_LOOK] = tables.second_look_bytes(data, queries)
+    twice = due_twice(history, data)[:MOST_TWICE]
+    if twice:
+        contents[SECOND_OPINION] = tables.second_opinion_bytes(data, twice)
     shown = [*ids, *(query.id for query in queries)]
     log.commit(
         records={
-            CELLS: {id_: data.cells(id_) for id_ in shown},
+            CELLS: {id_: data.cells(id_) for id_ in (*shown, *twice)},
             QUERIED: {id_: history.spelled(id_) for id_ in shown if id_ in history.labels},
         }
     )

@@ -126,6 +126,30 @@ def take_answers(history: History, entries: Sequence[Entry], data: Dataset) -> I
     )
 
 
+def take_second_opinions(history: History, entries: Sequence[Entry], data: Dataset) -> Intake:
+    """They are answers like any other, if they name someone who did not give the first. A skip ends the asking."""
+    problems = []
+    named = []
+    skips = []
+    for entry, id_ in resolve([entry for entry in entries if entry.answer], Names(map(str, history.labels)), data):
+        people = {fold(answer.by) for answer in history.answers.get(id_ or "", {}).values()}
+        if id_ and entry.answer == SKIP:
+            skips += [] if id_ in history.skips else [Skipped(id_, entry.by)]
+        elif not entry.by:
+            problems.append(
+                f"{entry.where}: a second answer needs a name. Write it under 'answered by', or add --by NAME."
+            )
+        elif people == {fold(entry.by)}:
+            problems.append(
+                f"{entry.where}: {entry.by} gave the first answer too. Have someone else answer, and write their name "
+                "under 'answered by'."
+            )
+        else:
+            named.append(entry)
+    history, more_problems, notes = take_answers(history.after(skips), named, data)
+    return Intake(history, problems + more_problems, notes)
+
+
 def take_second_looks(history: History, entries: Sequence[Entry], data: Dataset, queried: Mapping[str, str]) -> Intake:
     """A class confirms or corrects the row's label. A question mark leaves it, and ends the asking."""
     history = history.draft()

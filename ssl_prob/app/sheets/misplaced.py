@@ -82,7 +82,7 @@ def in_another_file(history: History, records: Records, path: Path, data: Datase
     count = sum(bool(entry.answer) and not is_recorded(id_ or "", entry.answer) for entry, id_ in lines)
     count += len(in_other_columns(history, records, entries, data).problems)
     if count:
-        sheet = "second_look" if "second look" in stem else "to_label"
+        sheet = next((name for name in ("second_look", "second_opinion") if name.replace("_", " ") in stem), "to_label")
         yield (
             f"{path} holds {count:,} {'answer' if count == 1 else 'answers'} that this run did not read. To use them, "
             f"save it as {sheet}{path.suffix} in the work folder and run the command again; if not, move it out of the "

@@ -1,4 +1,4 @@
-"""The columns of the three tables that a user may write in: to_label.csv, second_look.csv and labels.csv."""
+"""The columns of the tables that a user may write in: the sheets, and labels.csv."""
 
 import re
 import zlib
@@ -46,6 +46,13 @@ def second_look_bytes(data: Dataset, queries: Sequence[Query]) -> bytes:
     header = [data.id_column, data.label_column, SO_FAR, SUGGESTED, WHY, *data.content]
     rows = [[id_, "", *remarks, *_cells(data, id_)] for id_, *remarks in queries]
     return sheet_bytes(header, rows, data.ids)
+
+
+def second_opinion_bytes(data: Dataset, ids: Sequence[str]) -> bytes:
+    """It shows neither the first answer nor the model's."""
+    who = [heading for heading in BY if heading not in map(fold, data.content)][:1]
+    header = [data.id_column, data.label_column, *who, *data.content]
+    return sheet_bytes(header, [[id_, "", *("" for _ in who), *_cells(data, id_)] for id_ in ids], data.ids)
 
 
 def labels_bytes(history: History, data: Dataset) -> bytes:

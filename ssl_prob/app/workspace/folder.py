@@ -15,6 +15,8 @@ from ssl_prob.runtime.files import write_atomically
 from ssl_prob.storage.tables import FORMATS
 
 LABELS, SECOND_LOOK, ARCHIVE = "labels.csv", "second_look.csv", "old_sheets"
+SECOND_OPINION = "second_opinion.csv"
+SHEETS = SHEET, SECOND_LOOK, SECOND_OPINION
 PREDICTIONS, REPORT, MODEL = "predictions.csv", "report.html", "model.sslprob"
 LOCK, LAST_ROUND, SOUND_IMAGES = ".lock", ".last_round", ".sound_images"
 OLD_SPARE = ".state.copy"
@@ -98,7 +100,7 @@ def is_as_written(log: Log, name: str, content: bytes | None = None) -> bool:
     return found is not None and content in (None, found) and digest(found) == log.records[WRITTEN].get(name)
 
 
-def sheets_in(folder: Path, names: Sequence[str] = (SHEET, SECOND_LOOK)) -> list[Path]:
+def sheets_in(folder: Path, names: Sequence[str] = SHEETS) -> list[Path]:
     """A spreadsheet program may have saved a sheet in its own format, or each person a copy: to_label.ann.xlsx."""
     found = [path for name in names for path in sorted(folder.glob(f"{Path(name).stem}.*"))]
     return [path for path in found if path.suffix.lower() in FORMATS and path.is_file()]

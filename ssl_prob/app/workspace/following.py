@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ssl_prob.app.dataset.label_column import MAX_CLASSES, sorted_classes
 from ssl_prob.app.dataset.reading import PIXELS, Dataset
 from ssl_prob.app.options import Options, for_label_type
+from ssl_prob.errors import routine
 from ssl_prob.features.cells import GAPS, Names, fold, listed, number, resembles, spell
 from ssl_prob.labels.evidence import likelihoods_of
 from ssl_prob.labels.tag_cells import is_tag
@@ -17,6 +18,9 @@ from ssl_prob.loop.class_changes import successors
 from ssl_prob.loop.costs import NO_TAGS
 from ssl_prob.loop.events import FILE, Answered, ClassesSet, Event, Id, Renamed, Retracted, Started
 from ssl_prob.loop.history import Answers, History, resolved, shuffled
+from ssl_prob.loop.people import second_opinions
+
+LONGEST_DESCRIPTION = 500
 
 
 class Intake(NamedTuple):
@@ -36,6 +40,7 @@ def follow_input(history: History, data: Dataset, options: Options) -> Intake:
     stored = options._replace(
         label=data.label_column,
         encoder=history.options.get("encoder"),
+        guesses=list(data.guesses),
         error_costs=[] if kind.numeric else history.options.get("error_costs", []),
         classes=list(dict.fromkeys(_as_named_now(history, name) for name in options.classes)),
         positive=options.positive
@@ -46,8 +51,9 @@ def follow_input(history: History, data: Dataset, options: Options) -> Intake:
     history = with_classes(history, data)
     history = _with_costs(history, options.error_costs)
     history, _ = _with_file_labels(history, data)
+    history, guessed = _with_guessed_classes(history, data)
     history, notes = _with_first_labels(history, data, before)
-    return Intake(history, [], [*notes, *_on_new_tags(before, history)])
+    return Intake(history, [], [*guessed, *notes, *_on_new_tags(before, history)])
 
 
 def with_classes(history: History, data: Dataset, brought: Iterable[str] = ()) -> History:
@@ -71,10 +77,12 @@ def with_classes(history: History, data: Dataset, brought: Iterable[str] = ()) -
 
 
 def established(history: History, data: Dataset) -> set[str]:
-    """The classes that are declared, or named by the file or an answer. --positive alone may be a slip."""
+    """The classes that are declared, or named by the file, its guesses or an answer. --positive alone may be a slip."""
     labels = {tuple(answer.label.items()) for answers in history.answers.values() for answer in given(answers).values()}
     answered = {name for label in labels for name in history.type.names_in(dict(label))}
-    return {*history.options.get("classes", []), *_named_in_file(history, data), *answered}
+    guessed = history.options.get("guessed_classes", []) if data.guesses else []
+    guessed = {name for old in guessed for name in history.descendants(old)}
+    return {*history.options.get("classes", []), *_named_in_file(history, data), *guessed, *answered}
 
 
 def check_positive(positive: str | None, known: set[str], plural: str) -> None:
@@ -129,13 +137,20 @@ def answered_rows(history: History) -> list[str]:
     return [str(id_) for id_, answers in history.answers.items() if given(answers)]
 
 
+def due_twice(history: History, data: Dataset, by: str = "") -> list[str]:
+    """The rows that wait for a second person's answer, less those that `by` has answered, or anyone has skipped."""
+    share = history.options.get("twice")
+    due = second_opinions(history, share, by) if share else []
+    return [str(id_) for id_ in due if id_ in data.index.position and id_ not in history.skips]
+
+
 def file_label(history: History, id_: Id) -> Label | None:
     return next((answer.label for answer in history.answers.get(id_, {}).values() if answer.source == FILE), None)
 
 
 def with_numbers(history: History, data: Dataset) -> History:
     """As a job whose labels are numbers. It has none yet."""
-    if history.labels or history.classes:
+    if history.labels or history.classes or data.guesses:
         raise ValueError("This job has classes already. To label with numbers, start the command again with --numeric.")
     goal = for_label_type(Options(goal=history.options["goal"], numeric=True), Options()).goal
     return history.after(history.setting(options_of(NumberType(data.style)) | {"goal": goal, "error_costs": []}))
@@ -168,9 +183,38 @@ def class_name(history: History, typed: str, besides: str | None = None) -> str:
     return name
 
 
+def description(typed: str) -> str:
+    """Of a class, on one line."""
+    text = spell(" ".join(typed.split()))
+    if len(text) > LONGEST_DESCRIPTION:
+        raise ValueError(f"A description has at most {LONGEST_DESCRIPTION} characters. Shorten it.")
+    return text
+
+
 def former_names(history: History) -> list[str]:
     """Those that the file may still use."""
     return [name for revision in history.revisions for name in successors(revision.change)]
+
+
+def _with_guessed_classes(history: History, data: Dataset) -> tuple[History, list[str]]:
+    """With the classes that only the guesses name. The log keeps those, as they stay when labels come."""
+    if not data.guesses:
+        return history, []
+    from ssl_prob.loop.arguments import classes_from_guesses
+
+    known = established(history, data)
+    unproven = [name for name in history.classes if name not in known]  # --positive, if the guesses have it too
+    named = history.after([ClassesSet(sorted(known))] if unproven and not history.labels else [])
+    new = [name for name in named.after(classes_from_guesses(named, data.X)).classes if name not in named.classes]
+    if not new:
+        return history, []
+    guessed = [*history.options.get("guessed_classes", []), *new]
+    history = with_classes(history.after(history.setting({"guessed_classes": guessed})), data, new)
+    note = (
+        f"The guesses name the {history.type.plural} {listed(sorted(new), 20)}. If one is no {history.type.noun}, "
+        "remove or merge it on the page, or with ssl-prob classes."
+    )
+    return history, [note if known else routine(note)]
 
 
 def _with_costs(history: History, given: Sequence[Sequence[Any]]) -> History:

@@ -51,7 +51,13 @@ function remove({ name: old, labeled }) {
   ask(`Remove ${quoted(old)}`, [explanation(text)], "Remove", () => change("remove", { old }));
 }
 
-const ACTS = { Rename: rename, Merge: merge, Split: split, Remove: remove };
+function describe({ name: old, description }) {
+  const box = make("input", { name: "text", value: description, dir: "auto", autocomplete: "off", maxlength: 500 });
+  const fields = [field("What does it mean?", box), explanation("This is shown on its button. With --encoder, the model reads it too.")];
+  ask(`Describe ${quoted(old)}`, fields, "Save", ({ text }) => change("describe", { old, text }));
+}
+
+const ACTS = { Describe: describe, Rename: rename, Merge: merge, Split: split, Remove: remove };
 
 function table(classes, figures) {
   const [headings = [], ...lines] = figures;
@@ -62,11 +68,12 @@ function table(classes, figures) {
     return make("button", { "aria-label": `${verb} ${each.name}`, disabled, onclick: () => onclick(each) }, verb);
   };
   const line = (each) => {
+    const help = each.description && make("p.soft", { dir: "auto" }, each.description);
     const cells = [number(each.labeled), ...(byName.get(each.name) ?? [])];
     return make(
       "tr",
       {},
-      make("th", { scope: "row" }, make("span", {}, each.key && make("kbd", {}, each.key), make("bdi", {}, each.name))),
+      make("th", { scope: "row" }, make("span", {}, each.key && make("kbd", {}, each.key), make("bdi", {}, each.name)), help),
       titles.map((title, i) => make("td", { "data-title": title }, cells[i] || "–")),
       make("td.acts", {}, make("div", {}, Object.entries(ACTS).map(act(each)))),
     );

@@ -43,3 +43,11 @@ export const focusRow = () => $($("#number").offsetParent ? "#number" : "#row").
 
 /** Of a predicted class or number. */
 export const sureness = ({ probability, interval }) => (interval ? `(90% interval: ${interval})` : percent(probability));
+
+/** From a header and lines of texts, of which the first names the line. */
+export function figureTable([headings, ...lines]) {
+  const figure = (cell, i) => make("td", { "data-title": headings[i + 1] }, cell || "–");
+  const line = ([name, ...cells]) => make("tr", {}, make("th", { scope: "row" }, make("bdi", {}, name)), cells.map(figure));
+  const head = make("tr", {}, headings.map((title) => make("th", { scope: "col" }, title)));
+  return make("div.scroll", { tabindex: 0 }, make("table", {}, make("thead", {}, head), make("tbody", {}, lines.map(line))));
+}

@@ -1,6 +1,6 @@
 // The counts or means by group, for one class at a time: a chart and a table.
 
-import { $, make, redraw } from "./dom.js";
+import { $, figureTable, make, redraw } from "./dom.js";
 import { onState, state } from "./server.js";
 
 function shape(tag, attributes, ...children) {
@@ -27,14 +27,6 @@ function chart({ name, chart: { marks, x_ticks, y_ticks, frame } }, measure) {
   );
 }
 
-function table({ table: [headings, ...lines] }) {
-  const figure = (cell, i) => make("td", { "data-title": headings[i + 1] }, cell || "–");
-  const line = ([name, ...cells]) =>
-    make("tr", {}, make("th", { scope: "row" }, make("bdi", {}, name)), cells.map(figure));
-  const head = make("tr", {}, headings.map((title) => make("th", { scope: "col" }, title)));
-  return make("div.scroll", { tabindex: 0 }, make("table", {}, make("thead", {}, head), make("tbody", {}, lines.map(line))));
-}
-
 export function draw() {
   const groups = state?.progress?.groups;
   $("#groups-link").hidden = !groups;
@@ -50,7 +42,7 @@ export function draw() {
   choice.value = shown?.name;
   choice.parentElement.hidden = !shown;
   $("#groups-measure").textContent = groups?.measure ?? "";
-  redraw($("#groups-figures"), shown ?? null, () => shown && [chart(shown, groups.measure), table(shown), make("p.soft", {}, groups.legend)]);
+  redraw($("#groups-figures"), shown ?? null, () => shown && [chart(shown, groups.measure), figureTable(shown.table), make("p.soft", {}, groups.legend)]);
 }
 
 $("#groups-class").onchange = draw;

@@ -41,10 +41,10 @@ function cellsOf({ id, cells }) {
 
 function title(row) {
   if (!row) return opened ? "Opening the row…" : "Nothing is left to ask";
-  const { label, whole, skipped } = row.said;
+  const { label, whole, skipped, second } = row.said;
   const why = state.tags ? "Your tags have changed since, so check it." : "That class was split since, so choose again.";
   const earlier = (label !== null || skipped) && [" · so far: ", ...answerChips(row.said)];
-  return [["Row ", make("bdi", {}, row.id)], earlier, label !== null && !whole && ` ${why}`];
+  return [["Row ", make("bdi", {}, row.id)], second && " · a second opinion: the first answer is hidden", earlier, label !== null && !whole && ` ${why}`];
 }
 
 function ending() {
@@ -57,12 +57,13 @@ function drawChoices(row) {
   const found = row ? matching() : [];
   const searching = document.activeElement === search;
   const focused = $("#choices :focus")?.textContent;
-  const choice = ({ name, key }, i) => {
+  const choice = ({ name, key, description }, i) => {
     const pressed = state.tags || opened ? ticked.has(name) : null;
     const attributes = { "data-key": key, "aria-keyshortcuts": key, "aria-pressed": pressed, onclick: () => choose(name) };
-    return make(searching && i === marked ? "button.marked" : "button", attributes, make("bdi", {}, name));
+    const help = description && state.classes.length <= MOST_WITHOUT_SEARCH && make("small", { dir: "auto" }, description);
+    return make(searching && i === marked ? "button.marked" : "button", { ...attributes, title: description || null }, make("span", {}, make("bdi", {}, name), help));
   };
-  const names = found.map(({ name, key }) => [name, key]);
+  const names = found.map(({ name, key, description }) => [name, key, description]);
   redraw($("#choices"), [names, [...ticked], !!opened, search.value, searching && marked], () =>
     found.length ? found.map(choice) : search.value && make("p.soft", {}, `No ${state.noun} has such a name.`),
   );
@@ -92,7 +93,7 @@ function drawNumber(row, isNew) {
 
 function draw() {
   const row = shown();
-  const key = JSON.stringify([row?.id, !!opened]);
+  const key = JSON.stringify([row?.id, !!opened, row?.said.second]);
   const isNew = key !== shownKey;
   if (isNew) {
     shownKey = key;

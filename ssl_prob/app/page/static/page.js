@@ -8,6 +8,7 @@ import * as labeling from "./labeling.js";
 import * as lists from "./lists.js";
 import "./progress.js";
 import { refresh, state } from "./server.js";
+import "./trust.js";
 
 const POLL = 1000; // milliseconds
 
