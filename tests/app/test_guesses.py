@@ -56,7 +56,7 @@ def test_from_guesses_alone_to_the_comparison(tmp_path):
     job.table.drop(columns="llm").to_csv(bare := tmp_path / "bare.csv", index=False)
     without = run("predict", job.out, bare)
     assert "without those guesses" in without.stderr
-    assert 0.8 < np.mean(read_csv(io.StringIO(without.stdout))["prediction"] == list(job.truth.values()))
+    assert np.mean(read_csv(io.StringIO(without.stdout))["prediction"] == list(job.truth.values())) > 0.8
     assert run("export", job.out, "--out", out := tmp_path / "done.csv").exit_code == 0
     assert read_csv(out)["llm"].equals(read_csv(job.path)["llm"])
 

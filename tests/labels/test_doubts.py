@@ -24,6 +24,12 @@ def notes_on(labels, missing_label=(), declared=(), column="label"):
     return notes
 
 
+def refusal_of(labels, **options):
+    with pytest.raises(ValueError, match="add --numeric") as refusal:
+        notes_on(labels, **options)
+    return str(refusal.value)
+
+
 def read(labels, **options):
     return read_labels([*labels] * 5 + [None] * 20, 5 * len(labels) + 20, **options)
 
@@ -66,7 +72,7 @@ def test_a_placeholder_beside_blanks(labels):
     ],
 )
 def test_labels_that_are_not_one_class(labels, cause):
-    [note] = notes_on(labels)
+    [note] = [refusal_of(labels)] if cause == "quantities" else notes_on(labels)
     assert cause in note and notes_on(labels, declared=shlex.split(note.rpartition("--class=")[2][:-1])) == []
     refused = pytest.raises(ValueError, match="quantities.*numeric=True")
     with refused if cause == "quantities" else pytest.warns(sp.FitWarning, match=cause):
@@ -102,7 +108,7 @@ def test_real_classes_get_no_message(labels):
 
 
 def test_the_name_of_the_column_tells_quantities_from_codes():
-    assert "quantities" in notes_on(range(11), column="Hours worked")[0]
+    assert "quantities" in refusal_of(range(11), column="Hours worked")
     assert notes_on(range(11), column="age_group") == notes_on(range(1, 6), column="days") == []
 
 

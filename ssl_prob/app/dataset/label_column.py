@@ -69,6 +69,18 @@ def refuse_quantities(counts: Mapping[str, int], declared: Collection[str], colu
             raise ValueError(message)
 
 
+def refuse_scores(guesses: pd.Series, classes: Collection[str]) -> None:
+    """A guess names a class. `classes` are those that are declared or have a label."""
+    counts = guesses[guesses != ""].value_counts().to_dict()
+    are_numbers = any(suspicion.quantities for suspicion in suspicious_labels(counts))
+    if are_numbers and set(map(fold, classes)).isdisjoint(map(fold, counts)):
+        raise ValueError(
+            f"The guesses in column {guesses.name!r} look like scores ({listed(counts, 3)}), but a guess names a "
+            "class. A score is learned from like any column, so leave out this --guess. If they are classes, name them "
+            "with --class."
+        )
+
+
 def _classes(cells: pd.Series, options: Options, notes: list[str]) -> pd.Series:
     counts = cells.value_counts()
     declared = set(map(fold, options.classes))

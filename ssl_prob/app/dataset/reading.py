@@ -12,7 +12,7 @@ import pandas as pd
 
 from ssl_prob.app.dataset.columns import features_of
 from ssl_prob.app.dataset.exported import without_predictions
-from ssl_prob.app.dataset.label_column import read_label_column
+from ssl_prob.app.dataset.label_column import read_label_column, refuse_scores
 from ssl_prob.app.dataset.number_column import read_numbers, usual_mark
 from ssl_prob.app.encoders import file_of, files_of, image_columns, is_file
 from ssl_prob.app.options import Options
@@ -155,6 +155,8 @@ def read_dataset(
     if not labeled:
         table[label] = ""
     labels = read_label_column(table[label], options, notes)
+    for name in guesses:
+        refuse_scores(table[name], [*options.classes, *labels.dropna().unique()])
     content = table.drop(columns=[label, ids.name, *guesses], errors="ignore")
     has_images = places or IMAGE in table or image_columns(content)
     if not has_images and ids.name not in ignored and image_columns(ids.to_frame()):
