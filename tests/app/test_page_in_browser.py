@@ -13,6 +13,8 @@ import rispy
 from PIL import Image
 
 from tests.app.test_groups import monthly
+from tests.app.test_guesses import guessed
+from tests.app.test_numbers import weighed
 from tests.browsing import WATCH, Server, chromium, moved_on, press, settle, shown, tap
 from tests.labeling import Job, answers_in, history_in, read_csv
 from tests.serving import opened
@@ -508,3 +510,87 @@ def test_tags_toggle(tmp_path, visit):
         server.process.terminate()
         assert server.process.wait() == 0
     assert [job.labels()[id_] for id_ in (both, none, new)] == ["dog", "none;?old", "cat;old"]
+
+
+def type_number(tab, text):
+    expect(tab.locator("#number")).to_be_focused()
+    tab.keyboard.type(text)
+    tap(tab, "Enter")
+
+
+def test_numbers_from_no_labels_to_an_export(tmp_path, visit):
+    """With a word, a slip, a far number that is meant, a skip, an undo and a correction on the way."""
+    job = weighed(tmp_path, labeled=0, rows=150)
+    job.table = job.table.drop(columns="pet")
+    with visited(visit, job, model="auto") as (page, tab):
+        click(tab, "My labels are numbers")
+        expect(tab.locator("#classes-link")).to_be_hidden()
+        given = {}
+        for _ in range(6):
+            id_ = shown(tab)
+            type_number(tab, given.setdefault(id_, job.truth[id_]))
+            moved_on(tab, id_)
+
+        far = shown(tab)
+        type_number(tab, "5o")
+        expect(tab.locator("#alerts")).to_contain_text("'5o' has the unit 'o'")
+        expect(tab.locator("#number")).to_have_value("5o")
+        tab.locator("#number").fill("")
+        type_number(tab, "5300")
+        expect(tab.locator("dialog")).to_contain_text("5300 lies far outside the other labels")
+        tap(tab, "Enter")  # from habit
+        expect(tab.locator("dialog")).to_be_hidden()
+        assert shown(tab) == far and answers_in(history_in(job.out)) == given
+        type_number(tab, "530")
+        accept(tab)
+        moved_on(tab, far)
+        assert answers_in(history_in(job.out)) == given | {far: "530"}
+
+        expect(tab.locator("#number")).to_be_focused()
+        skipped = press(tab, "s")
+        tap(tab, "u")
+        expect(tab.locator("#row-title bdi")).to_have_text(skipped)
+        go(tab, "a", "answers")
+        click(tab, f"Change row {far}", "link")
+        expect(tab.locator("#number")).to_have_value("530")
+        type_number(tab, given.setdefault(far, job.truth[far]))
+        expect(tab.locator("#answers-view .chip").first).to_have_text(job.truth[far])
+
+        given |= {id_: job.truth[id_] for id_ in page.answer(25)}
+        page.refit()
+        expect(tab.locator("#goal strong")).to_contain_text("Typically off by")
+        go(tab, "p", "predictions")
+        tab.get_by_role("combobox", name="Order").select_option("highest")
+        tab.get_by_role("combobox", name="Rows").select_option("unlabeled")
+        expect(tab.locator("#predictions-view li").first).to_contain_text("90% interval")
+        done = read_csv(export(tab, tmp_path, rows="all")).set_index("tag")
+    assert done.query("label_source == 'answer'")["pet"].to_dict() == given
+    predicted = done.query("label_source == 'model'")[["label_low", "pet", "label_high"]].astype(float)
+    truth = predicted.index.map(job.truth).astype(float)
+    assert len(predicted) > 100 and (np.diff(predicted) > 0).all() and np.abs(predicted["pet"] - truth).mean() < 4
+
+
+def test_guesses_lead_the_page_and_are_never_shown(tmp_path, visit):
+    job = guessed(tmp_path, rows=200)
+    job.table = job.table.rename(columns={"llm": MARKUP})
+    with visited(visit, job, model="auto", guesses=[MARKUP], goal="count") as (page, tab):
+        expect(tab.locator("#choices button")).to_have_text(["cat", "dog"])
+        expect(tab.locator("#cells dt")).to_have_text(["size", "mass"])
+        page.refit()
+        expect(tab.locator("aside > :first-child")).to_contain_text("Nothing is verified")
+        tap(tab, "g")
+        expect(tab.locator("#guess")).to_contain_text("stays hidden")
+
+        go(tab, "c", "classes")
+        click(tab, "Describe dog")
+        accept(tab, MARKUP)
+        go(tab, "l", "label")
+        expect(tab.locator("#choices small")).to_have_text(MARKUP)
+        press(tab, "1" if job.truth[shown(tab)] == "cat" else "2")
+        page.answer(40)
+        page.refit()
+        expect(tab.locator("#comparison")).to_contain_text("With your 41 labels")
+        click(tab, "What each column gets wrong", "link")
+        expect(tab.locator("#trust-view tbody th")).to_have_text(MARKUP)
+        expect(tab.locator("#trust-view")).to_contain_text("add --twice")
+        assert tab.title() != "ran"
