@@ -74,7 +74,7 @@ def test_a_file_of_nothing_but_guesses(tmp_path):
 def test_the_page_never_shows_a_guess(tmp_path):
     job = guessed(tmp_path, rows=140)
     job.table["llm"] = MARK + job.table["llm"].str.strip("*") + MARK
-    with opened(job, model="auto", guesses=["llm"]) as page:
+    with opened(job, model="auto", guesses=["llm"], classes=["cat", "dog"]) as page:
         assert "Nothing is verified" in page.refit()["comparison"]
         page.answer(25)
         page.refit()

@@ -72,8 +72,8 @@ def test_undo_says_what_it_undid(tmp_path):
             "you gave row 00150 'cat', with a note.",
         ]
         assert page.state["classes"] == [
-            {"name": "cat", "key": "1", "labeled": 6},
-            {"name": "dog", "key": "2", "labeled": 6},
+            {"name": "cat", "key": "1", "labeled": 6, "description": ""},
+            {"name": "dog", "key": "2", "labeled": 6, "description": ""},
         ]
 
 

@@ -129,6 +129,7 @@ def read_again(tmp_path, monkeypatch):
             return [0] * len(rows.value)
 
         fit = SimpleNamespace(features=features, classes=None, predict=predicted)
+        fit.predict_interval = lambda rows: np.zeros((len(rows.value), 2))
         monkeypatch.setattr("ssl_prob.api.load.load_with_id_column", lambda *_: (fit, None))
         (tmp_path / name).write_text(later, encoding="utf-8")
         notes = predict.predict_file(predict.Request(tmp_path / "model", tmp_path / name), print)[1]

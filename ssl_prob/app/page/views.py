@@ -31,7 +31,7 @@ def said(session: Session, id_: str) -> Json:
     """A row has a label and is skipped too only if that label is not whole."""
     history = session.history
     if id_ in session.due:
-        blank = {"label": None, "names": [], "skipped": False, "whole": False, "note": ""}
+        blank: Json = {"label": None, "names": [], "skipped": False, "whole": False, "note": ""}
         return blank | {"act": history.acted[id_], "second": True}
     return {
         "label": history.spelled(id_) if id_ in history.labels else None,
