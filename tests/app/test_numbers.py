@@ -46,7 +46,9 @@ def test_from_a_few_numbers_to_predictions_with_intervals(tmp_path):
     assert advice["new_answers"] == 20 and error["interval"][0] < 2.3 < error["interval"][1] < 5 < error["baseline"]
     assert sum(member["weight"] for member in advice["members"]) == pytest.approx(1)
     for text in (text_of(job.run("--next", 6)), (job.out / "report.html").read_text("utf-8")):
-        assert "Typically off by 2." in text and "accuracy" not in text and "classifier" not in text
+        assert (
+            f"Typically off by {error['estimate']:.2f}" in text and "accuracy" not in text and "classifier" not in text
+        )
 
     stored = pd.read_csv(job.out / "predictions.csv", dtype={"tag": str})
     assert list(stored) == ["tag", "prediction", "low", "high", "your_label"]
@@ -324,7 +326,7 @@ def test_the_pages_lists_have_numbers(tmp_path):
         reason = page.get("reasons", id=rows[0]["id"], name="pet").json["columns"][0]
         assert reason["name"] == "size" and reason["effect"] > 1
         json.dumps(page.get("predictions", n=300).json, allow_nan=False)
-        exported = pd.read_excel(io.BytesIO(page.get("export", suffix=".xlsx").data))
+        exported = pd.read_excel(io.BytesIO(page.get("export", suffix=".xlsx").data), engine="calamine")
         assert exported["label_low"].dtype == float and exported["label_low"].count() > 200
 
 
