@@ -52,7 +52,8 @@ from ssl_prob.sources.student import Student
 
 RECORDS: tuple[Any, ...] = (GuessColumns, GuessFit, GuessTagsFit, LabelModel, Pooling, Student)
 MOST_CLASSES = 1000  # that are taken from the guesses
-ENOUGH_LABELS = 3  # of every class; the labels have then met all the classes, most likely
+ENOUGH_LABELS = 3  # of every class
+ENOUGH_IN_ALL = 20
 _NO_NUMBERS = "guesses name classes or tags. A guess of a number is simply a column of X, so leave guesses out."
 
 FitBase = Callable[[Model | str, Reusable[Rows], Targets, Options], Fitted]
@@ -124,6 +125,8 @@ def _fit(
     guesses = guesses_in(kept, columns, classes)
     _require_matches(guesses.codes, guesses.unmatched, columns, classes)
     warn_of_unmatched(guesses.unmatched, columns)
+    if not (labels.known.any() or (guesses.codes >= 0).any()):
+        warn("No row has a label or a guess, so there is nothing to learn from. Label a few rows of each class.")
     has_x = has_others(X.value, columns)
     blended = has_x and isinstance(model, str)
     seed = whole("seed", options.seed)
@@ -211,7 +214,7 @@ def _classes(X: Rows, y: Targets, options: Options, columns: GuessColumns) -> np
         return classes
     if stated_order(y) is not None:
         return np.array(stated_order(y).tolist())  # type: ignore[union-attr]
-    if len(classes) >= 2 and labels.tally(len(classes)).min() >= ENOUGH_LABELS:
+    if len(classes) >= 2 and has_met_all(labels.tally(len(classes))):
         return classes
     names = _with_new(classes.tolist(), classes_named(columns.columns(X), classes.tolist()), options, "classes")
     if len(names) < 2:
@@ -228,12 +231,17 @@ def _tags(X: Rows, y: Targets, options: Options, columns: GuessColumns) -> tuple
         refuse_placeholder_tags(y, tags)
     names = tags.names.tolist()
     closed = options.classes is not None or len(getattr(y, "shape", ())) == 2
-    if closed or (names and np.sum(tags.matrix == 1, axis=0).min() >= ENOUGH_LABELS):
+    if closed or (names and has_met_all(np.sum(tags.matrix == 1, axis=0))):
         return names, tags.matrix
     names = _with_new(names, tags_named(columns.columns(X), names), options, "tags")
     if not names:
         raise ValueError("Neither the labels nor the guesses name a tag. Name the tags with classes=[...].")
     return names, read_tags(y, count_rows(X), names=names, missing_label=options.missing_label).matrix
+
+
+def has_met_all(tally: np.ndarray) -> bool:
+    """Whether labels with so many of each class have probably met every class."""
+    return bool(tally.min() >= ENOUGH_LABELS and tally.sum() >= ENOUGH_IN_ALL)
 
 
 def _with_new(known: list[Name], named: Sequence[Name], options: Options, plural: str) -> list[Name]:

@@ -45,6 +45,7 @@ from ssl_prob.sources.student import Student, student_view
 from ssl_prob.sources.votes import ABSENT, Votes
 from ssl_prob.storage import archive
 
+BLOCK_ROWS = 2**13
 UNMATCHED = "unmatched guesses"  # the topic of a warning
 
 
@@ -211,10 +212,10 @@ class GuessFit(Displayed):
         head = f"Fit of {model} with guesses ({len(self.classes)} classes; {rows})\n  {self._basis}"
         lines = []
         if self.checked:
-            lines.append(["this fit", "100%", *_spelled(*self.checked[:3]), ""])
+            lines.append(["this fit", "100.0%", *_spelled(*self.checked[:3]), ""])
         leading = self.sources.sort_values("answered", ascending=False, kind="stable")[:MOST_ROWS]
         for name, (answered, estimate, low, high, worth) in leading.iterrows():
-            lines.append([f"{name} alone", f"{answered:.0%}", *_spelled(estimate, low, high), f"{worth:.2f}"])
+            lines.append([f"{name} alone", f"{answered:.1%}", *_spelled(estimate, low, high), f"{worth:.2f}"])
         header = ["", "answers", "accuracy", "90% range", "a guess, in labels"]
         return head, Table(header, lines, len(self.guesses) + bool(self.checked))
 
@@ -275,10 +276,18 @@ class GuessFit(Displayed):
         codes = encoded[-1].value
         present = (codes != ABSENT).any(0)
         p = self.base.probabilities(encoded[:-1])
-        if pooling := self.pooling if present.any() else self.unguessed:
-            student = self.student.log_likelihood(encoded[0]) if self.student else None
-            votes = Votes(codes, len(self.classes))
-            p = np.exp(pooling(testimony_of(self.label_model.among(present), votes, student, np.log(p + 1e-300))))
+        pooling = self.pooling if present.any() else self.unguessed
+        if pooling is None or not len(p):
+            return corrected(self.calibration, p)
+        model = self.label_model.among(present)
+        student = self.student.log_likelihood(encoded[0]) if self.student else None
+
+        def of_block(rows: slice) -> np.ndarray:
+            votes = Votes(codes[rows], len(self.classes))
+            of_student = None if student is None else student[rows]
+            return np.exp(pooling(testimony_of(model, votes, of_student, np.log(p[rows] + 1e-300))))
+
+        p = np.concatenate([of_block(slice(start, start + BLOCK_ROWS)) for start in range(0, len(p), BLOCK_ROWS)])
         return corrected(self.calibration, p)
 
     def recipe(

@@ -23,6 +23,7 @@ from ssl_prob.sources.votes import ABSENT, ABSTAINED
 SEPARATORS = ";,|"  # between the tags of a guess
 MANY_GUESSES = 100  # among so many, a spelling that occurs once is a slip, and no class
 LISTING = 0.05  # of the guesses; if so many hold a semicolon, they are tags
+_DECORATION = " \"'`*“”‘’"
 
 Columns = Mapping[str, Any]  # each source's cells, by its name
 
@@ -159,7 +160,7 @@ def _new_names(counts: Counter, known: Sequence[Name]) -> list[Name]:
 def _typed(names: list[Name], known: Sequence[Name]) -> list[Name]:
     """As text or as numbers: whichever the known names are, or else the commonest."""
     if isinstance(next(iter([*known, *names]), None), str):
-        return [spell(name) for name in names]
+        return [_undecorated(spell(name)) for name in names]
     numbers = [name for name in names if not isinstance(name, str)]
     if fractions := [number for number in numbers if number % 1]:
         raise ValueError(
@@ -190,10 +191,12 @@ def _distinct(name: str, cells: Any) -> tuple[np.ndarray, list[Any], list[int]]:
     if getattr(cells, "ndim", 1) != 1:
         raise ValueError(f"The guesses in {name!r} must be one a row, but their shape is {cells.shape}.")
     series = pd.Series(cells.to_list() if hasattr(cells, "to_list") and not isinstance(cells, pd.Series) else cells)
-    if series.dtype == object:
-        series = series.map(_hashable)
-    which, distinct = pd.factorize(series)
-    return which, distinct.tolist(), np.bincount(which + 1, minlength=len(distinct) + 1)[1:].tolist()
+    try:
+        which, distinct = pd.factorize(series)
+    except TypeError:  # lists cannot be hashed
+        which, distinct = pd.factorize(series.map(_hashable))
+    sizes = np.bincount(which + 1, minlength=len(distinct) + 1)[1:]
+    return which, list(map(_hashable, distinct.tolist())), sizes.tolist()
 
 
 def _hashable(cell: Any) -> Any:
@@ -249,7 +252,14 @@ def _finder(classes: Iterable[Name], aliases: Mapping[Name, Name] | None) -> Cal
     return find
 
 
+def _undecorated(text: str) -> str:
+    """Without what a language model adds: quotes, emphasis, and a closing mark that is no part of the name."""
+    inner = text.strip(_DECORATION)
+    if inner.count(".") <= 1:
+        inner = inner.rstrip(".!" + _DECORATION)
+    return inner or text
+
+
 def _bare(text: str) -> str:
-    """Without what a language model adds or changes: quotes, emphasis, a closing mark, and what joins two words."""
-    stripped = fold(text).strip(" \"'`*“”‘’.!")
-    return re.sub(r"_|(?<=[^\W\d])-(?=[^\W\d])", " ", stripped) or text
+    """Also without letter case, and whatever joins two words."""
+    return re.sub(r"_|(?<=[^\W\d])-(?=[^\W\d])", " ", fold(_undecorated(text)))

@@ -7,6 +7,7 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+from scipy.stats import binomtest
 
 import ssl_prob as sp
 from ssl_prob.errors import FitWarning
@@ -40,16 +41,19 @@ def two_slopes(u, v, y=None):
         numpyro.sample("y", dist.Bernoulli(logits=w[0] * u + w[1] * v + w[2]), obs=y)
 
 
-def test_the_fit_beats_both_the_source_and_the_labels_alone(case):
-    fit, X, _, truth = case
-    alone = np.mean(fit.base.predict(X) == truth)
-    assert np.mean(fit.predict(X) == truth) > max(alone, np.mean(X["llm"] == truth)) + 0.04
-    assert np.mean(fit.predict(X.drop(columns="llm")) == truth) > alone - 0.01
+@pytest.mark.slow
+def test_the_fit_beats_both_the_source_and_the_labels_alone():
+    runs = []
+    for X, y, truth in map(table, range(4)):
+        fit = sp.fit("auto", X, y, guesses="llm")
+        said = [fit.predict(X), X["llm"], fit.predict(X.drop(columns="llm")), fit.base.predict(X)]
+        runs.append(np.mean(np.array(said) == truth, axis=1))
+    both, of_source, unguessed, of_labels = np.mean(runs, axis=0)
+    assert both > max(of_source, of_labels) + 0.04
+    assert unguessed > of_labels - 0.01
 
 
 def test_a_sources_range_is_clopper_and_pearsons(case):
-    from scipy.stats import binomtest
-
     fit, X, _, truth = case
     test = binomtest(int(np.sum(X["llm"][:30] == truth[:30])), 30)
     found = fit.sources.loc["llm", ["answered", "accuracy", "low", "high"]]

@@ -39,6 +39,7 @@ def test_classes_come_from_the_guesses_without_slips_and_marks():
     assert sorted(classes_named({"a": cells})) == ["normal", "spam"]
     assert classes_named({"a": cells}, ["Spam"]) == ["normal"]
     assert sorted(classes_named({"a": [0, 1, -1, 1, np.nan]})) == [0, 1]
+    assert classes_named({"a": ["**Cat**", '"dog."', "U.S."]}) == ["Cat", "dog", "U.S."]
     with pytest.raises(ValueError, match="simply a column of X"):
         classes_named({"a": [0.2, 0.9]})
 
