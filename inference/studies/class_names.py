@@ -56,7 +56,9 @@ def one_run(name: str, data: Path, seed: int) -> Iterator[tuple[int, str, float]
         for method in given if n else ["names"]:
             with ignoring_warning("No row is labeled"):
                 fit = sp.fit("auto", X, y, encoder=encoder, classes=dict(enumerate(given[method])))
-            yield n, method, np.mean(fit.predict(X_test) == y_test)
+            with ignoring_warning("The text or image of"):  # a few posts are blank
+                said = fit.predict(X_test)
+            yield n, method, np.mean(said == y_test)
         if not n:
             for method, strategy in {"covered": "auto", "covered, at random": "random"}.items():
                 batch = sp.select(fit, X, y, len(names), strategy=strategy, seed=seed)

@@ -13,11 +13,13 @@ from ssl_prob.arguments import whole
 from ssl_prob.ensemble.fitted import AutoFit
 from ssl_prob.ensemble.names import are_refuted
 from ssl_prob.ensemble.search import fit_auto
+from ssl_prob.ensemble.solvers.boosting import BoostedTrees
 from ssl_prob.ensemble.solvers.centres import Centres, ClassNames
 from ssl_prob.features.class_names import name_vectors
 from ssl_prob.features.embedded import EmbeddedFeatures, embedding_for, learn_blended
 from ssl_prob.features.matrix import Features, Matrix, Rows, take_rows
 from ssl_prob.features.pretrained.model import FUNCTION, EncoderName, Pretrained, pretrained
+from ssl_prob.features.products import Damped
 from ssl_prob.inference.fitted import Fit, name_of
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.labels.reading import Targets, check_pairing
@@ -37,7 +39,7 @@ def fit_blend(
     matrix = applied(features, X)
     classes, labels = labeled(y, matrix.value.shape[0], options.classes, options.missing_label)
     names = _names_for(features, X.value, matrix.value, classes, labels, options.descriptions)
-    check_classes(classes, labels, False if names is None else names.any(1))
+    check_classes(classes, labels, False if names is None else np.count_nonzero(names, axis=1) > 0)
     seed = whole("seed", options.seed)
     common = {"classes": classes, "missing_label": options.missing_label, "seed": seed}
     own = {
@@ -103,4 +105,4 @@ def _member(
     return member, member.pool(X).with_frequency(frequency)
 
 
-RECORDS: tuple[Any, ...] = (Centres, ClassNames)
+RECORDS: tuple[Any, ...] = (BoostedTrees, Centres, ClassNames, Damped)

@@ -21,6 +21,7 @@ from ssl_prob.estimation.gain import Predictions
 from ssl_prob.features.effects import learn_curves
 from ssl_prob.features.embedded import EmbeddedFeatures
 from ssl_prob.features.matrix import Features, Matrix
+from ssl_prob.features.products import Damped
 from ssl_prob.features.transforms import Affine, ColumnSubset, RowNormalizer, ZeroPadding
 from ssl_prob.features.vector_views import VectorViews, learn_vector_views
 from ssl_prob.features.views import WIDTH, Transformed, Views, compact, learn_views, whitened
@@ -64,6 +65,22 @@ def candidates(
         views = x.result(learn_vector_views, features, len(counts), seed)
         return _seeded(chain(_for_vectors(views, counts), () if names is None else _for_names(views, names)), seed)
     return on_views(x.result(learn_views, len(counts), seed, features.kind == "text"), counts, seed)
+
+
+def boosting_for(features: Features, x: Reusable[Matrix], n_classes: int, seed: int) -> Candidate | None:
+    """A member for tables. It is slow, so it is fitted only where the others leave it something to gain."""
+    if isinstance(features, EmbeddedFeatures):
+        return None
+    plain = x.result(learn_views, n_classes, seed, features.kind == "text").plain
+    if issparse(plain.z):
+        return None
+    return Candidate(
+        "boosting", log_odds(), plain.derived(_damped), replace(MAP, seed=seed), supervised=True, prior=2.0
+    )
+
+
+def _damped(plain: Transformed) -> Transformed:
+    return plain.then(Damped(0.5 / np.maximum(plain.z.std(0), 1e-9)))
 
 
 def on_views(views: Views, counts: np.ndarray, seed: int) -> list[Candidate]:

@@ -8,8 +8,9 @@ import numpy as np
 from scipy.special import log_softmax
 
 from ssl_prob.ensemble.fitted import AutoFit, digest
-from ssl_prob.ensemble.members import Candidate, candidates
+from ssl_prob.ensemble.members import Candidate, boosting_for, candidates
 from ssl_prob.ensemble.new_texts import abstention_of, novelty_of
+from ssl_prob.ensemble.pilot import has_enough_labels, pilot
 from ssl_prob.ensemble.rounding import rounded_params
 from ssl_prob.estimation.blend import POWER, PRIOR_LABELS, Stack, calibrated, choose
 from ssl_prob.estimation.copies import Copies, copies_of
@@ -60,25 +61,32 @@ def fit_auto(
     tried = candidates(features, matrix, tally, seed, name_vectors)
 
     folds, copies = _folds(x, labels, seed)
-    built_in = partial(
-        _member, features, classes, labels, missing_label, frequency, Folds(folds, copies.representative)
-    )
-    members, logits = zip(*together((partial(built_in, c) for c in tried), "Fitting the members"), strict=True)
-    members = (*members, *(member for member, _ in added))
+    split = Folds(folds, copies.representative)
+    built_in = partial(_member, features, classes, labels, missing_label, frequency)
+    members, logits = zip(*together((partial(built_in, split, c) for c in tried), "Fitting the members"), strict=True)
     truth = labels[np.concatenate([np.zeros(0, int), *folds])]
-    log_p = np.zeros((len(members), len(truth), len(classes)))
+    log_p = np.zeros((len(tried) + len(added), len(truth), len(classes)))
     if folds:
         log_p[: len(tried)] = log_softmax(np.array(logits), axis=2)
     if folds and added:
         log_p[len(tried) :] = held_out([member.learner(pool) for member, pool in added], labels, folds, copies)
-    prior = np.r_[[c.prior for c in tried], np.ones(len(added))]
-    prior *= PRIOR_LABELS / prior.sum()
-    named = np.r_[[c.named for c in tried], np.zeros(len(added))] * prior
-    if name_vectors is not None:
-        # Only the names can predict a class that has no label, so each such class counts as a label in their favour.
-        prior += np.sum(name_vectors.any(1) & (tally == 0)) * named / named.sum()
-    untested = named.any() and not folds  # until a label can be held out, nothing speaks for the other members
-    blend = Stack(named if untested else prior, POWER)(log_p, truth)
+    unseen = 0 if name_vectors is None else int(np.sum(name_vectors.any(1) & (tally == 0)))
+    untested = name_vectors is not None and not folds
+    prior = _prior(tried, len(added), unseen)
+    # Until a label can be held out, nothing speaks for any member but the names.
+    blend = Stack(prior * _named(tried, len(added)) if untested else prior, POWER)(log_p, truth)
+
+    slow = boosting_for(features, matrix, len(classes), seed) if has_enough_labels(truth, len(classes)) else None
+    first = slow and pilot(slow, labels, frequency, split, blend(log_p))
+    if slow and first is not None:
+        boosted, rest = built_in(split._replace(scored=folds[1:]), slow)
+        log_p = np.insert(log_p, len(tried), log_softmax(np.r_[first, rest], axis=1), axis=0)
+        members = (*members, boosted)
+        tried = [*tried, slow]
+        prior = _prior(tried, len(added), unseen)
+        blend = Stack(prior, POWER)(log_p, truth)
+
+    members = (*members, *(member for member, _ in added))
     # A mixture of calibrated members is too unsure, but it takes many labels to see by how much.
     temperature = UNTESTED if untested else 1.0
     if len(truth) >= TO_SHARPEN:
@@ -95,6 +103,18 @@ def fit_auto(
         if isinstance(model, multinomial):
             novelty = novelty_of(i, members[i].leaves, model.smoothing, seen.z, labels, blend.temperatures[i])
     return AutoFit(names, members, blend.weights, n_unlabeled, *weighing, None, abstention, prior, POWER, novelty)
+
+
+def _prior(tried: list[Candidate], n_own: int, n_unseen: int) -> np.ndarray:
+    """Made-up labels for each member. Only a name can predict a class that has no label, so each earns one more."""
+    prior = np.r_[[c.prior for c in tried], np.ones(n_own)]
+    prior *= PRIOR_LABELS / prior.sum()
+    named = prior * _named(tried, n_own)
+    return prior + n_unseen * named / (named.sum() or 1.0)
+
+
+def _named(tried: list[Candidate], n_own: int) -> np.ndarray:
+    return np.r_[[c.named for c in tried], np.zeros(n_own)]
 
 
 def _member(

@@ -37,11 +37,12 @@ class Evidence(NamedTuple):
 class _Side(NamedTuple):
     predictions: Predictions
     halves: list[np.ndarray]  # the predictions of fits to half of the labels
+    hidden_room: float  # of a blend; one program cannot learn what it does not model
 
     @property
     def room(self) -> float:
         """The accuracy that unlimited labels would add."""
-        return stopping.room(self.predictions.pool, self.halves)
+        return max(stopping.room(self.predictions.pool, self.halves), self.hidden_room)
 
 
 def evidence_of(
@@ -83,7 +84,8 @@ def evidence_of(
         reference = reference_model([alone.predictions, used.predictions, *outsiders], truth)
         gain = gain_of(used.predictions, alone.predictions, reference, truth, scored)
         wrong = np.mean(alone.predictions.held_out.argmax(1)[scored] != truth[scored])
-        supported = supported_labels(gain.shown, wrong, alone.room, n_labeled, n_unlabeled)
+        slope = stopping.room(alone.predictions.pool, alone.halves)
+        supported = supported_labels(gain.shown, wrong, slope, n_labeled, n_unlabeled)
     said = used.predictions.held_out.argmax(1)
     right = accuracy.accuracy(sample, of_sample)
     tested, found = recall_of(said, truth, scored, len(classes))
@@ -128,7 +130,7 @@ def _verdict(
     rate = np.sum(1 / (n_unlabeled + np.arange(1, measured.accuracy.n_rows + 1)))
     unseen = most_unseen(rate, n_unlabeled) / (n_labeled + n_unlabeled)
     measure = "accuracy" if rare is None else f"F1 for {stopping.named(classes[rare])}"
-    return stopping.verdict(stopping.room(p, fit.halves, rare), measure, unseen)
+    return stopping.verdict(fit.room if rare is None else stopping.room(p, fit.halves, rare), measure, unseen)
 
 
 def _by_class(shares: Range, among: np.ndarray, classes: np.ndarray) -> dict[Any, Accuracy]:
@@ -158,6 +160,7 @@ def _sides(comparison: Comparison, labels: Likelihoods, seed: int) -> tuple[list
         used = np.flatnonzero(weights)
         blend = Blend(weights[used], temperatures[used], power)
         whole, *rougher = (blend(members) for members in np.stack([refits(i) for i in used], axis=1))
-        return _Side(Predictions(whole, cross_blended(rule, log_p, labels[order], folds)), rougher)
+        hidden = stopping.hidden_room(whole, len(order)) if len(used) > 1 else 0.0
+        return _Side(Predictions(whole, cross_blended(rule, log_p, labels[order], folds)), rougher, hidden)
 
     return folds, side(comparison.rule), None if comparison.alone is None else side(comparison.alone)

@@ -15,6 +15,8 @@ WIDEST = 0.2  # of the accuracy's range: near chance, a few labels cannot show a
 MISSED, FOUND = 0.25, 0.8  # recall at which a class counts as missed, and as found
 RARE = 0.2  # of an equal share of the rows
 MOST_UNSEEN = 0.02  # of all rows, which a class that has no label yet may still have
+UNDECIDED = 0.5  # a row is undecided if its second class is at least this likely beside its first
+HIDING, MOST_HIDDEN = 60.0, 0.2  # of the errors on such rows, this many / labels may yet be learned, up to a share
 MULTIPLES = (1.0, 1.25, 1.5, 2.0, 3.0, 4.0)  # of the labels so far, at which accuracy is forecast
 
 
@@ -91,6 +93,17 @@ def room(p: np.ndarray, halves: list[np.ndarray], rare: int | None = None) -> fl
         return 2 * p[said == rare, rare].sum() / (np.sum(said == rare) + p[:, rare].sum())
 
     return max(score(p.argmax(1)) - float(np.mean([score(half.argmax(1)) for half in halves])), 0.0)
+
+
+def hidden_room(p: np.ndarray, n_labeled: int) -> float:
+    """The accuracy that a flexible model may gain from a pattern that its labels do not show yet.
+
+    Where an interaction decides the class, a few hundred labels look like noise. Every fit to them leaves those rows
+    undecided, so the halves agree and `room` sees nothing. Only more labels tell the two apart.
+    """
+    second, first = np.partition(p, -2, axis=1)[:, -2:].T
+    errors = np.mean((1 - first) * (second >= UNDECIDED * first))
+    return float(errors * min(HIDING / n_labeled, MOST_HIDDEN))
 
 
 def verdict(gain: float, measure: str, unseen: float) -> Verdict:

@@ -12,7 +12,7 @@ LEAD = 1.2  # how many times an equal share of the probability a row must give a
 
 def one_of_each(request: Request) -> Choice:
     """The surest row of each class, the largest class first, and then varied rows. A fit with no opinion gets those."""
-    log_p = request.tasks[0].rows.believed if len(request.tasks) == 1 else None
+    log_p = request.tasks[0].rows.believed if len({task.asker for task in request.tasks}) == 1 else None
     if log_p is None or len(request.labeled):
         return varied(request)
     said = log_p.argmax(1)

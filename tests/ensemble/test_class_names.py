@@ -2,7 +2,6 @@
 
 import warnings
 import zlib
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,14 +10,12 @@ from sklearn.metrics import roc_auc_score
 
 import ssl_prob as sp
 from ssl_prob.api.fit_blend import starts_from_names
-from ssl_prob.api.select_input import request_of
 from ssl_prob.ensemble.solvers.centres import NAME_LABELS, ClassNames, NearestCentre
 from ssl_prob.estimation.trial import trial_of
 from ssl_prob.features.class_names import tag_descriptions, text_of
 from ssl_prob.features.pretrained.model import Pretrained, pretrained
 from ssl_prob.inference.learner import Folds
 from ssl_prob.labels.evidence import UNLABELED, Likelihoods
-from ssl_prob.selection.each_class import one_of_each
 
 WORDS = {
     "money": ["bank", "loan", "credit", "card", "interest", "mortgage", "cash", "debt"],
@@ -146,10 +143,11 @@ def test_a_saved_fit_predicts_and_is_refitted_alike(tmp_path, n):
 def test_the_first_batch_has_every_class():
     texts, truth = corpus(shares=[0.9, 0.06, 0.04])
     fit = sp.fit("auto", texts, None, encoder=topical, classes=CLASSES)
-    request, _ = request_of(fit, texts, None, 0, None, None, None)
-    assert set(truth[one_of_each(replace(request, n=3)).indices]) == set(CLASSES)
-    assert len(set(one_of_each(replace(request, n=8)).indices)) == 8
-    assert set(truth[sp.select(fit, texts, None, 6).indices]) == set(CLASSES)
+    surest = fit.predict_proba(texts).argmax(0)
+    assert set(sp.select(fit, texts, None, 3).indices) == set(surest)
+    assert set(truth[surest]) == set(CLASSES)
+    assert len(set(sp.select(fit, texts, None, 8).indices)) == 8
+    assert truth[sp.select(fit, texts, None, 1).indices].tolist() == ["money"]
 
 
 def test_a_function_that_looks_vectors_up_still_works():

@@ -45,11 +45,12 @@ class Forest:
         """From the trees that `voting`, of shape (rows, trees), marks. One more vote is shared by all classes."""
         rows, trees = np.nonzero(voting)
         voters = voting.sum(1)
-        leaves = self._leaves(x, rows, self.roots[trees])
+        leaves = self.leaves(x, rows, self.roots[trees])
         reached = csr_array((np.ones(len(leaves)), leaves, np.r_[0, voters.cumsum()]), (x.shape[0], len(self.shares)))
         return np.log((reached @ self.shares + 1 / self.shares.shape[1]) / (voters[:, None] + 1))
 
-    def _leaves(self, x: Matrix, rows: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    def leaves(self, x: Matrix, rows: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+        """Where each of `rows` ends, from its node."""
         x = np.ascontiguousarray(x) if isinstance(x, np.ndarray) else x
         children = self.children.ravel()
         leaves = nodes.copy()
@@ -87,16 +88,6 @@ class Bagging:
     def _spreads(self) -> np.ndarray:
         return np.sqrt(np.maximum((self.z * self.z).mean(0) - np.square(self.z.mean(0)), 0))
 
-    def _coarse(self, rows: np.ndarray, n_cases: int) -> Any:
-        """A threshold lies midway between two cells, so three would give cells away. A step spans a few labels."""
-        steps = 12 * self._spreads / max(n_cases, COARSEST)
-        x = self.z[rows]
-        if isinstance(x, np.ndarray):
-            return rounded(x, steps).astype(np.float32)
-        x = x.tocoo()
-        cells = rounded(x.data, steps[x.col]).astype(np.float32)
-        return csc_array((cells, (x.row.astype(np.int32), x.col.astype(np.int32))), x.shape)
-
     def _grown(self, labels: Likelihoods, representative: np.ndarray) -> tuple[Forest, np.ndarray, np.ndarray]:
         """The forest, the labeled rows that represent their copies, and how often each tree drew each of those."""
         from sklearn import config_context
@@ -109,7 +100,7 @@ class Bagging:
             return Forest(*leaf, np.full((1, self.n_classes), 1 / self.n_classes)), rows, np.zeros((TREES, 0))
         cases, case = np.unique(representative[rows], return_inverse=True)
         drawn = rng.multinomial(min(len(cases), MOST_DRAWN), np.full(len(cases), 1 / len(cases)), TREES)
-        x = self._coarse(rows, len(cases))
+        x = coarse(self.z[rows], self._spreads, len(cases))
         tried = min(round(self.z.shape[1] ** COLUMNS), MOST_TRIED)
         # Indicators spare each tree a check of its classes, and their squared error is the Gini impurity.
         indicators = labels[rows].shares(self.n_classes)
@@ -130,3 +121,13 @@ class Bagging:
             np.concatenate([getattr(tree, name) for tree in trees]) for name in ("feature", "threshold", "value")
         )
         return Forest(roots, columns, thresholds + NUDGE, np.concatenate(children), shares[..., 0]), cases, drawn
+
+
+def coarse(x: Matrix, spreads: np.ndarray, n_cases: int) -> Any:
+    """A threshold lies midway between two cells, so three would give cells away. A step spans a few labels."""
+    steps = 12 * spreads / max(n_cases, COARSEST)
+    if isinstance(x, np.ndarray):
+        return rounded(x, steps).astype(np.float32)
+    entries = x.tocoo()
+    cells = rounded(entries.data, steps[entries.col]).astype(np.float32)
+    return csc_array((cells, (entries.row.astype(np.int32), entries.col.astype(np.int32))), x.shape)

@@ -9,12 +9,14 @@ import numpy as np
 from ssl_prob import models
 from ssl_prob.ensemble.solvers import families
 from ssl_prob.ensemble.solvers.base import MemberSolver
+from ssl_prob.ensemble.solvers.boosting import BoostedTrees, Boosting
 from ssl_prob.ensemble.solvers.centres import Centres, ClassNames, NearestCentre
 from ssl_prob.ensemble.solvers.forest import Bagging, Forest
 from ssl_prob.ensemble.solvers.logistic import Logistic, SparseEffects, linear_logits
 from ssl_prob.ensemble.solvers.mixture import Mixture, mixture_logits
 from ssl_prob.features.effects import ColumnCurves, Relevance
 from ssl_prob.features.matrix import Matrix
+from ssl_prob.features.products import Damped
 from ssl_prob.features.transforms import Transform
 from ssl_prob.inference.estimate import Settings
 from ssl_prob.models.linear import log_odds
@@ -31,6 +33,8 @@ def solver_for(
     counts = or_ones(frequency, z.shape[0])
     if names := [step for step in steps if isinstance(step, ClassNames)]:
         return NearestCentre(z, counts, names[0])
+    if any(isinstance(step, Damped) for step in steps):
+        return Boosting(z, counts, n_classes, settings.seed)
     if isinstance(model, log_odds):
         return Bagging(z, counts, n_classes, settings.seed)
     if isinstance(model, models.logistic):
@@ -56,7 +60,7 @@ def logits_of(model: Any, params: Params, z: Matrix) -> np.ndarray:
 
 
 def without_labels(steps: tuple[Transform, ...]) -> tuple[Transform, ...]:
-    return tuple(step for step in steps if not isinstance(step, Centres | Forest | Relevance))
+    return tuple(step for step in steps if not isinstance(step, BoostedTrees | Centres | Forest | Relevance))
 
 
 def _family(model: Any, *columns: np.ndarray) -> Callable[[Any, np.ndarray], families.ClassDensity]:
