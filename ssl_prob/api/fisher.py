@@ -204,6 +204,7 @@ def compare(
     for name, fit in fits.items():
         if not isinstance(fit, Fit):
             wanted = "one tag, fit.by_tag[tag]" if isinstance(fit, TagsFit) else "a program"
+            wanted += ", without guesses" if getattr(fit, "guesses", ()) else ""
             raise TypeError(f"{name!r} is not the fit of one program. Pass what sp.fit returned for {wanted}.")
         _require_unweighted(fit.program)
         if caveat := tempering(fit.program):

@@ -148,7 +148,12 @@ def _read_with_labels(
             "numeric=True says that y holds numbers, but the program's site 'y' has a fixed set of values, so it is a "
             "class. Leave numeric out, or give 'y' a distribution such as Normal or Poisson."
         )
-    classes, labels = labeled(y, n_rows, declared, missing_label)
+    try:
+        classes, labels = labeled(y, n_rows, declared, missing_label)
+    except ValueError:
+        if binary is None:  # it may be a regression that cannot be read, and then the labels are not at fault
+            program_for(2)
+        raise
     program = program_for(len(classes))
     states = np.arange(program.n_classes)
     if declared is None and len(classes) < len(states) and classes.dtype.kind in "biuf" and set(classes) < set(states):

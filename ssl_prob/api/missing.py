@@ -68,7 +68,7 @@ def require_no_indicator_as_data(pool: Pool, labeled: np.ndarray) -> None:
 
 
 def warn_of_suspected_indicator(program: Program) -> None:
-    if not program.call.built_in and (name := indicator.suspected_indicator(program)):
+    if not (program.call.built_in or program.regression) and (name := indicator.suspected_indicator(program)):
         warn(
             f"Site '{name}' is never 1 in some class. If it says whether a row has its label, this information is "
             f"wrong, as it takes labels to be missing completely at random. {_RENAME}"

@@ -90,6 +90,8 @@ def pure(
         features, pool = model.features, model.pool(X)
     elif isinstance(model, TagsFit):
         raise TypeError("sp.pure takes one program or its fit. Pass the fit of one tag, fit.by_tag[tag].")
+    elif getattr(model, "guesses", ()):
+        raise TypeError("sp.pure takes one program or its fit, and this fit also reads guesses. Pass the program.")
     elif is_fitted(model) or isinstance(model, str):
         raise TypeError(
             'sp.pure takes one program or its fit. "auto" is a blend, with no parameters of its own: pass a program '

@@ -21,6 +21,7 @@ from ssl_prob.runtime.frequency import Frequency
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.runtime.reuse import reusable
 from ssl_prob.runtime.tracing import with_numpy
+from ssl_prob.selection.each_class import one_of_each
 from ssl_prob.selection.request import Choice, Request, at_random, best
 from ssl_prob.selection.resampling import GAP, optimum
 from ssl_prob.selection.strategies import STRATEGIES, Strategy
@@ -191,7 +192,7 @@ def _resolved(name: str, fit: Asker, request: Request) -> tuple[str, Strategy]:
     if request.tasks and request.tasks[0].quantity is not None and name != "resample":
         return "fisher", STRATEGIES["fisher"]._replace(gain="fall in the quantity's variance")
     if name == "auto" and (fit is None or request.one_class):
-        name = "varied"
+        return "varied", STRATEGIES["varied"]._replace(choose=one_of_each)
     if name == "auto" and not any(task.rows.fit.params for task in request.tasks):  # no label can change such a fit
         name = "entropy"
     needs = STRATEGIES[name].needs

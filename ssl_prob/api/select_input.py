@@ -163,6 +163,8 @@ def _sampled(labeled: np.ndarray, allowed: np.ndarray, n: int, rng: np.random.Ge
 
 def _has_one_class(fit: Fitted, labels: Likelihoods) -> bool:
     """Classes that share components are an exception: the criterion itself then asks for each component's label."""
+    if getattr(fit, "guesses", ()):  # they tell the classes apart without a label
+        return False
     if fit.classes is None or all(p.fit.program.generative and not p.fit.program.x_reads_label for p in fit.parts):
         return False
     return len(np.unique(labels.codes[labels.known])) < 2 and not fit.models_missing_labels

@@ -18,7 +18,7 @@ from ssl_prob.inference.protocol import Predicted
 from ssl_prob.information.scores import equally_weighted, log_joint_of
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.checks.bind import bind, likely_cause
-from ssl_prob.program.densities.grid import Grid, Size, nodes_for, quantiles
+from ssl_prob.program.densities.grid import MEDIUM, Grid, nodes_for, quantiles
 from ssl_prob.program.densities.paths import General
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior
@@ -87,7 +87,7 @@ def _around(path: General, params: Params, x: Array, spread: Array) -> tuple[Arr
 
     def of_row(row: Array, spread: Array) -> tuple[Array, Array]:
         like = path.program.on_row(params, row, path.program.first_state(), {})[LABEL]["fn"]
-        return nodes_for(lambda y: -jnp.abs(y - spread[0]) / jnp.sqrt(spread[1]), like, Size(128, 7.0, 256))
+        return nodes_for(lambda y: -jnp.abs(y - spread[0]) / jnp.sqrt(spread[1]), like, MEDIUM)
 
     return jax.vmap(of_row)(x, spread)
 

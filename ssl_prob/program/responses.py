@@ -16,7 +16,7 @@ from jax import Array
 
 from ssl_prob.errors import ProgramError
 from ssl_prob.program.densities.continuous import Continuous
-from ssl_prob.program.densities.grid import COARSE, FINE, Grid, Size, grid_of, inverse, quantiles
+from ssl_prob.program.densities.grid import COARSE, FINE, MEDIUM, Grid, Size, grid_of, inverse, quantiles
 from ssl_prob.program.densities.paths import General
 from ssl_prob.program.draw import draw_response, require_uncensored_response
 from ssl_prob.program.families import FAMILIES, Values
@@ -155,15 +155,16 @@ def _one_if_whole(path: General, params: Params, row: Array, grid: Grid) -> Arra
 
 def _quantiles(path: General, params: Params, shares: Array, x: Values) -> Array:
     program = path.program.uncensored
+    size = MEDIUM if program.inner else FINE
 
     def of_row(row: Array) -> Array:
         if program.states_y_given_x and not program.counts_y:
             with contextlib.suppress(NotImplementedError):
                 return _stated_quantiles(program.on_row(params, row, {}, {})[LABEL], shares)
-        grid = _grids(path, params, row, FINE)
+        grid = _grids(path, params, row, size)
         return quantiles(grid, path.program.counts_y, shares) * _one_if_whole(path, params, row, grid)
 
-    return _by_row(path, FINE, of_row, dense(x))
+    return _by_row(path, size, of_row, dense(x))
 
 
 def _stated_quantiles(site: Message, shares: Array) -> Array:

@@ -28,6 +28,7 @@ PRIMAL_DIRECTIONS, PRIMAL_NUMBERS = 2**13, 2**22  # in a shortlist's factors; a 
 DUAL_DIRECTIONS, DUAL_WHOLE = 768, 2560  # in a shortlist, and in a pool that is taken whole
 DUAL_RANK = 3  # directions a row
 RESPONSE_RANK = 12  # the same, for what the many values of a regression's y span
+RARE = 1e-12  # the weight of a value of y that is passed over
 MEMBER_ROWS, FEW_CLASSES = 400, 10  # in a shortlist for a blend; with more classes, a row has two directions
 MAX_OFFSET = 2.5e5  # of a column, in units of its range: the gains then keep about four digits
 SKETCH = 2048  # coordinates that stand for those of a wide program with no structure
@@ -179,13 +180,16 @@ def _scores(
 ) -> np.ndarray:
     """(rows, directions, coordinates)."""
     n, r, states = directions.shape
-    g = np.empty((n * r, point.prior.size if sketch is None else sketch.shape[1]))
+    directions = directions.reshape(-1, states)
+    g = np.zeros((n * r, point.prior.size if sketch is None else sketch.shape[1]))
     if n:
         nodes = equally_weighted(x).take(np.repeat(np.arange(n), r))
-        done = 0
+        kept = np.arange(n * r)
         if point.prior.program.regression:
             nodes = nodes._replace(values={LABEL: responses.reshape(-1, 1)})
-        for block in scores(point, nodes, directions.reshape(-1, states)):
-            g[done : done + len(block)] = block if sketch is None else block @ sketch
+            kept = np.flatnonzero(directions.sum(1) > RARE**0.5)
+        done = 0
+        for block in scores(point, nodes.take(kept), directions[kept]):
+            g[kept[done : done + len(block)]] = block if sketch is None else block @ sketch
             done += len(block)
     return g.reshape(n, r, g.shape[1])

@@ -30,6 +30,7 @@ class Size(NamedTuple):
 
 COARSE = Size(64, 7.0, 128)  # for a sum over the nodes
 FINE = Size(256, 9.0, 1024)  # for what lies between them
+MEDIUM = Size(128, 7.0, 256)  # the same, where each node costs an integral
 
 
 class Grid(NamedTuple):
