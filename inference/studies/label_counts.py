@@ -45,11 +45,11 @@ def split_of(name: str, folder: Path | None, seed: int) -> table_suite.Split:
     return table_suite.Split(X.iloc[pool].reset_index(drop=True), labels[pool], pool[:0], X.iloc[test], labels[test])
 
 
-def one_run(split: table_suite.Split, seed: int) -> Iterator[dict]:
+def one_run(split: table_suite.Split, seed: int, sizes: list[int]) -> Iterator[dict]:
     x, x_test = table_suite.standardised(split)
     X = Reusable(split.X)
     X_test = Reusable(split.X_test)
-    for size in SIZES:
+    for size in sizes:
         n = min(size, len(x))
         if n < min(size, LEAST_WHOLE) or len(set(split.truth[:n])) < 2:
             continue
@@ -83,6 +83,7 @@ def report(runs: pd.DataFrame) -> None:
 
 def main() -> None:
     parser = table_suite.options(__doc__, seeds=1, names=(*SIMULATED, *table_suite.ALL))
+    parser.add_argument("--sizes", nargs="+", type=common.positive, default=SIZES, help="numbers of labels")
     parser.add_argument("--stops", action="store_true", help="test the advice to stop, and not the accuracy")
     args = parser.parse_args()
     if args.stops:
@@ -94,7 +95,7 @@ def main() -> None:
         {"case": name, "seed": seed} | found
         for name in common.progress(args.names, "Cases")
         for seed in table_suite.seeds(args)
-        for found in one_run(split_of(name, args.tables, seed), seed)
+        for found in one_run(split_of(name, args.tables, seed), seed, args.sizes)
     )
     report(runs)
     common.save(args.out, "label_counts", runs)

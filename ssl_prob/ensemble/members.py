@@ -39,6 +39,7 @@ SCALE = 2.0  # the features carry each member's prior variance, so that one comp
 MAP = Settings("map", tol=1e-7)
 # Few steps keep EM near the labels when the model is wrong, and a right model has most of its gain by then.
 EM = Settings("em", max_steps=15, tol=0)
+FOREST = "forest"
 LONG = 100.0  # the length of a document, beside which the intercept's 1 counts for nothing
 COMPONENTS_A_CLASS = 16  # of vectors, for the tied Gaussian, whose cost grows as their square
 
@@ -108,7 +109,7 @@ def _for_tables(views: Views, counts: np.ndarray, seed: int) -> Iterator[Candida
     yield _logistic("logistic, whitened", views.plain.derived(whitened, seed), 50)
     curved = views.plain.derived(_curved)
     yield Candidate("logistic, sparse effects", models.logistic(SCALE), curved, MAP, supervised=True)
-    yield Candidate("forest", log_odds(), views.wide or views.plain, MAP, supervised=True, prior=2.0)
+    yield Candidate(FOREST, log_odds(), views.wide or views.plain, MAP, supervised=True, prior=2.0)
 
 
 def _on_all_columns(name: str, views: Views, logit_variance: float) -> Candidate:

@@ -17,6 +17,7 @@ FOR_PRODUCTS, FOR_TREES = (
     100,
     1000,
 )  # sure labels, from which a product can show, and trees alone can lead
+FOR_RULES, FOREST_LEADS = 200, 0.75  # sure labels, and the forest's weight that shows the class to follow sharp rules
 A_CLASS, MOST_CLASSES = 25, 32  # a round grows a tree for each class
 LEAST_ERROR = 0.01  # below it, nothing is left to gain
 LEAST_WEIGHT = 0.25  # beside the blend of the others, on one fold
@@ -27,7 +28,7 @@ def has_enough_labels(truth: Likelihoods, n_classes: int) -> bool:
 
 
 def pilot(
-    candidate: Candidate, labels: Likelihoods, frequency: Frequency, folds: Folds, p: np.ndarray
+    candidate: Candidate, labels: Likelihoods, frequency: Frequency, folds: Folds, p: np.ndarray, forest_weight: float
 ) -> np.ndarray | None:
     """The first fold's held-out logits, or None if the other folds are not worth fitting.
 
@@ -38,11 +39,12 @@ def pilot(
     truth = labels.codes[scored[sure]]
     if np.mean(p[sure].argmax(1) != truth) < LEAST_ERROR:
         return None
-    missed = len(interactions(candidate.seen.z[scored[sure]], np.eye(p.shape[1])[truth] - p[sure]))
-    if not missed and len(truth) < FOR_TREES:
+    missed = interactions(candidate.seen.z[scored[sure]], np.eye(p.shape[1])[truth] - p[sure])
+    promising = len(missed) > 0 or (len(truth) >= FOR_RULES and forest_weight >= FOREST_LEADS)
+    if not promising and len(truth) < FOR_TREES:
         return None
     solver = cast(Boosting, candidate.solver(frequency, p.shape[1]))
     logits = solver.held_out(labels, folds._replace(scored=folds.scored[:1]))
     both = np.array([np.log(p[: len(logits)] + 1e-300), log_softmax(logits, axis=1)])
     weight = Stack(np.ones(2))(both, labels[folds.scored[0]]).weights[1]
-    return logits if missed or weight >= LEAST_WEIGHT else None
+    return logits if promising or weight >= LEAST_WEIGHT else None

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from ssl_prob.ensemble.fitted import AutoFit, digest
-from ssl_prob.ensemble.members import Candidate, boosting_for, candidates
+from ssl_prob.ensemble.members import FOREST, Candidate, boosting_for, candidates
 from ssl_prob.ensemble.new_texts import abstention_of, novelty_of
 from ssl_prob.ensemble.pilot import has_enough_labels, pilot
 from ssl_prob.ensemble.rounding import rounded_params
@@ -77,7 +77,8 @@ def fit_auto(
     blend = Stack(prior * _named(tried, len(added)) if untested else prior, POWER)(log_p, truth)
 
     slow = boosting_for(features, matrix, len(classes), seed) if has_enough_labels(truth, len(classes)) else None
-    first = slow and pilot(slow, labels, frequency, split, blend(log_p))
+    forest_weight = sum(weight for c, weight in zip(tried, blend.weights, strict=False) if c.name == FOREST)
+    first = slow and pilot(slow, labels, frequency, split, blend(log_p), forest_weight)
     if slow and first is not None:
         boosted, rest = built_in(split._replace(scored=folds[1:]), slow)
         log_p = np.insert(log_p, len(tried), log_softmax(np.r_[first, rest], axis=1), axis=0)

@@ -121,3 +121,10 @@ def test_only_undecided_rows_may_hide_a_pattern_and_less_so_with_more_labels():
     assert hidden_room(flipped, 300) == 0
     assert hidden_room(undecided, 300) == pytest.approx(0.15 * 0.2)
     assert hidden_room(undecided, 1000) < 0.01
+
+
+@pytest.mark.slow
+def test_it_is_fitted_where_the_forest_leads():
+    x = columns(400)
+    fit = sp.fit("auto", x, first((np.abs(x[:, 0]) < 0.3) | (np.abs(x[:, 0] - 1) < 0.2), 250))
+    assert fit.weights[fit.names.index("boosting")] > 0.2
