@@ -20,6 +20,11 @@ class Agreement(NamedTuple):
     n_rows: float
 
 
+def are_rules(votes: Votes, weights: np.ndarray) -> np.ndarray:
+    said = votes.counts(weights[:, None])[:, :-1, 0]
+    return said.max(1) >= ONE_SIDED * said.sum(1)
+
+
 def agreement_of(votes: Votes, weights: np.ndarray) -> Agreement:
     weighted = diags_array(weights)
     both = (votes.answered.T @ weighted @ votes.answered).toarray()
@@ -28,8 +33,7 @@ def agreement_of(votes: Votes, weights: np.ndarray) -> Agreement:
     second, said_second = np.divmod(pairs.col, votes.n_classes)
     same = np.zeros_like(both)
     np.add.at(same, (first, second), pairs.data * (said_first == said_second))
-    said = votes.counts(weights[:, None])[:, :-1, 0]
-    rule = said.max(1) >= ONE_SIDED * said.sum(1)
+    rule = are_rules(votes, weights)
     return Agreement(both, same, np.outer(rule, rule), float(weights.sum()))
 
 

@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from ssl_prob.labels.evidence import UNLABELED, Likelihoods
 from ssl_prob.runtime.frequency import Frequency, or_ones
-from ssl_prob.sources.copying import agreement_of, copied_shares
+from ssl_prob.sources.copying import agreement_of, are_rules, copied_shares
 from ssl_prob.sources.fixed_point import fixed_point
 from ssl_prob.sources.votes import Votes
 
@@ -23,6 +23,7 @@ NEAR_COPIES = 4.0  # the power of Cohen's kappa that stands for copying until th
 SHARPEST = 8.0  # logits for a unit of a witness's scores, for each class
 SILENCE_LABELS = 50.0  # with so many, a row with no answer counts half in the classes' shares
 DECISIVE = 4.0  # the power of the votes that makes a majority of them
+BY_CHANCE = 2.0  # times its mean; so much of a chi-square is put down to chance
 TOL = 1e-3
 
 
@@ -174,7 +175,9 @@ class LabelProblem:
         firmness = max(ERROR_LABELS, CELL_LABELS * self.votes.n_classes)
         answer_rates = self._habits[:, :-1].sum(1)[:, None, None]
         table = of_labels + _capped(answers) * of_others + firmness / answer_rates * prior
-        return LabelModel(shares, table / table.sum(1, keepdims=True), copied)
+        dependence = np.maximum(_dependence(of_labels), _dependence(of_labels + of_others))
+        kept = np.where(self._rules | self._unnamed.any(), 1.0, dependence)
+        return LabelModel(shares, _with_evener_rates(table / table.sum(1, keepdims=True), shares, kept), copied)
 
     def _shares(self, classes: np.ndarray) -> np.ndarray:
         counts = self._share_weights @ classes + SHARE_LABELS * self.votes.n_classes * self._voted_shares
@@ -208,6 +211,10 @@ class LabelProblem:
         return counts / counts.sum(1, keepdims=True)
 
     @cached_property
+    def _rules(self) -> np.ndarray:
+        return are_rules(self.votes, self.weights)
+
+    @cached_property
     def _silent(self) -> np.ndarray:
         """A mask of the rows that no source answers."""
         return (self.votes.codes < 0).all(1)
@@ -237,6 +244,24 @@ class LabelProblem:
 def _capped(rows_a_class: np.ndarray) -> np.ndarray:
     """The weight of each of so many unlabeled rows."""
     return ROWS_A_CLASS / np.maximum(rows_a_class, ROWS_A_CLASS)
+
+
+def _dependence(counts: np.ndarray) -> np.ndarray:
+    """For each source, the share of the differences between its answer rates by class that chance does not explain."""
+    seen = counts.sum(1)
+    answered = counts[:, :-1].sum(1)
+    rate = answered.sum(1, keepdims=True) / (seen.sum(1, keepdims=True) + 1e-9)
+    chi_square = np.sum(np.square(answered - rate * seen) / (seen * rate * (1 - rate) + 1e-6), axis=1)
+    by_chance = BY_CHANCE * (counts.shape[2] - 1)
+    return 1 - by_chance / np.maximum(chi_square, by_chance)
+
+
+def _with_evener_rates(table: np.ndarray, shares: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """Which rows a crowd worker happened to get says nothing, and many such accidents would add up."""
+    rates = table[:, :-1].sum(1, keepdims=True)
+    overall = (rates @ shares)[..., None]
+    evener = overall + kept[:, None, None] * (rates - overall)
+    return np.concatenate([table[:, :-1] * evener / rates, np.maximum(1 - evener, 1e-12)], axis=1)
 
 
 def _prior_table(counts: np.ndarray, habits: np.ndarray, shares: np.ndarray) -> np.ndarray:
