@@ -10,7 +10,7 @@ from scipy.special import softmax
 from ssl_prob.labels.evidence import UNLABELED, Likelihoods
 from ssl_prob.runtime.frequency import Frequency, or_ones
 from ssl_prob.sources.copying import agreement_of, are_rules, copied_shares
-from ssl_prob.sources.fixed_point import fixed_point
+from ssl_prob.sources.fixed_point import State, fixed_point
 from ssl_prob.sources.votes import Votes
 
 SKILL = 0.5  # before any evidence, a source is this far from chance towards being perfect
@@ -24,7 +24,7 @@ SHARPEST = 8.0  # logits for a unit of a witness's scores, for each class
 SILENCE_LABELS = 50.0  # with so many, a row with no answer counts half in the classes' shares
 DECISIVE = 4.0  # the power of the votes that makes a majority of them
 BY_CHANCE = 2.0  # times its mean; so much of a chi-square is put down to chance
-TOL = 1e-3
+TOL = 2e-3  # of the square root of a probability
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +106,7 @@ class Witness(NamedTuple):
         slope = np.clip(self.slope + step, 0, SHARPEST * len(self.offsets))
         p = softmax(self.offsets + slope * self.scores, axis=1)
         offsets = self.offsets + np.log(shares / (weights @ p + 1e-100))
-        return Witness(self.scores, float(slope), offsets - offsets.mean())
+        return Witness(self.scores, float(slope), offsets)
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,28 +128,37 @@ class LabelProblem:
     def improved(self, model: LabelModel) -> LabelModel:
         """EM from `model`."""
 
-        def step(state: list[np.ndarray]) -> list[np.ndarray]:
-            current = _from_roots(*state, model.copied)
+        def step(state: State) -> State:
+            current = _from_roots(state[0], state[1], model.copied)
             return _roots(self._maximised(self._expected(current, np.log(current.shares)), model.copied))
 
-        return _from_roots(*fixed_point(step, _roots(model), TOL), model.copied)
+        shares, table = fixed_point(step, _roots(model), TOL)
+        return _from_roots(shares, table, model.copied)
 
     def witnessed(self, model: LabelModel, scores: np.ndarray) -> tuple[LabelModel, Witness]:
         """EM from `model`, with x as one more source. How sure its `scores` should be is learned too."""
 
-        def step(state: list[np.ndarray]) -> list[np.ndarray]:
-            witness = Witness(scores, state[2] * unit, state[3])
-            classes = self._expected(_from_roots(*state[:2], model.copied), witness.logits())
-            witness = witness.towards(classes, self._share_weights, self._shares(classes))
-            return [*_roots(self._maximised(classes, model.copied)), np.array(witness.slope / unit), witness.offsets]
-
         unit = 1 / (scores.std() + 1e-9)  # so that the slope moves as much as the logits do
+
+        def packed(model: LabelModel, witness: Witness) -> State:
+            return [*_roots(model), np.array(witness.slope / unit), np.sqrt(softmax(witness.offsets))]
+
+        def unpacked(state: State) -> tuple[LabelModel, Witness]:
+            shares, table, slope, offsets = state
+            witness = Witness(scores, max(float(slope * unit), 0.0), np.log(np.square(offsets) + 1e-100))
+            return _from_roots(shares, table, model.copied), witness
+
+        def step(state: State) -> State:
+            current, witness = unpacked(state)
+            classes = self._expected(current, witness.logits())
+            witness = witness.towards(classes, self._share_weights, self._shares(classes))
+            return packed(self._maximised(classes, model.copied), witness)
+
         start = Witness(scores, 0.0, np.log(model.shares))
-        classes = self._expected(model, start.offsets)
-        for _ in range(4):
+        classes = self.posterior(model)
+        for _ in range(4):  # to the guesses as they stand, since a flat witness says nothing
             start = start.towards(classes, self._share_weights, self._shares(classes))
-        *roots, slope, offsets = fixed_point(step, [*_roots(model), np.array(start.slope / unit), start.offsets], TOL)
-        return _from_roots(*roots, model.copied), Witness(scores, float(slope * unit), offsets)
+        return unpacked(fixed_point(step, packed(model, start), TOL))
 
     def posterior(self, model: LabelModel) -> np.ndarray:
         """(rows, classes), given each row's guesses and its label."""
@@ -217,12 +226,12 @@ class LabelProblem:
     @cached_property
     def _silent(self) -> np.ndarray:
         """A mask of the rows that no source answers."""
-        return (self.votes.codes < 0).all(1)
+        return self.votes.answered.sum(1) == 0
 
     @cached_property
     def _unnamed(self) -> np.ndarray:
         """A mask of the classes that can only show as silence, as when every rule flags the other class."""
-        return ~self.votes.tally().any(0)
+        return self.votes.tally().sum(0) == 0
 
     @cached_property
     def _known_votes(self) -> Votes:
@@ -253,7 +262,7 @@ def _dependence(counts: np.ndarray) -> np.ndarray:
     rate = answered.sum(1, keepdims=True) / (seen.sum(1, keepdims=True) + 1e-9)
     chi_square = np.sum(np.square(answered - rate * seen) / (seen * rate * (1 - rate) + 1e-6), axis=1)
     by_chance = BY_CHANCE * (counts.shape[2] - 1)
-    return 1 - by_chance / np.maximum(chi_square, by_chance)
+    return 1 - np.square(by_chance / np.maximum(chi_square, by_chance))  # squared, as each EM step shrinks again
 
 
 def _with_evener_rates(table: np.ndarray, shares: np.ndarray, kept: np.ndarray) -> np.ndarray:
@@ -276,7 +285,7 @@ def _prior_table(counts: np.ndarray, habits: np.ndarray, shares: np.ndarray) -> 
     return table / table.sum(1, keepdims=True)
 
 
-def _roots(model: LabelModel) -> list[np.ndarray]:
+def _roots(model: LabelModel) -> State:
     """Square roots: a step in them stays a probability, and entries that hardly matter hardly move."""
     return [np.sqrt(model.shares), np.sqrt(model.table)]
 
