@@ -26,7 +26,7 @@ def best_response_weight(pool: Pool, labels: Likelihoods, settings: Settings, we
         return weights[0]
     learner = Learner(prior_of(pool.path.program, sample.x, frequency), sample, settings)
     log_p = np.array([held_out_densities(learner.weighted(thinned * weight), labels, folds) for weight in weights])
-    return weights[np.argmax(log_p @ or_ones(frequency, len(rows))[np.concatenate(folds.scored)])]
+    return weights[int(np.argmax(log_p @ or_ones(frequency, len(rows))[np.concatenate(folds.scored)]))]
 
 
 def ranks_of(labels: Likelihoods) -> np.ndarray:

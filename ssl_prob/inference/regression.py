@@ -70,9 +70,9 @@ def averaged_quantiles(
     """(rows, shares), over the prior of the effects that the fit has not seen."""
     pool = pool.uncensored
     spread = predictions(effects, prior, pool, params, new)
-    y, volume = map(np.asarray, _around(pool.path, params, as_dense(pool.x), spread))
-    grid = Grid(y, predictions(effects, prior, pool, params, new, y), volume)
-    missed = ~(np.abs(logsumexp(grid.log_mass, axis=1)) < MISSED_MASS)
+    y, volume = _around(pool.path, params, as_dense(pool.x), spread)
+    grid = Grid(y, jnp.asarray(predictions(effects, prior, pool, params, new, np.asarray(y))), volume)
+    missed = ~(np.abs(logsumexp(np.asarray(grid.log_mass), axis=1)) < MISSED_MASS)
     if missed.any():
         raise ValueError(
             f"For some rows of new groups, y is too widely spread over the sites {list(effects.sites)} to give an "

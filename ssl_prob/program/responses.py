@@ -31,7 +31,7 @@ from ssl_prob.runtime.sparse import dense
 MISSED_MASS = 0.003  # beyond which a grid has not found the distribution, as when that has an atom
 DRAWS = 2**13  # of y, for the quantiles of such a row
 FARTHEST = 1e30  # of a quantile
-HEAVY_TAIL = 0.05  # of a moment; if the outermost quarter of the nodes gives more, the moment does not exist
+HEAVY_TAIL = 0.05  # of a moment; if nodes 100 standard deviations out give more, it does not exist
 
 
 def has_polynomial_score(program: Program) -> bool:
@@ -195,7 +195,7 @@ def _moments(path: General, params: Params, row: Array) -> Array:
     weight = jax.nn.softmax(grid.log_mass, axis=None)
     mean = jnp.vdot(weight, grid.y)
     sizes = weight * jnp.abs(grid.y - mean) ** np.array([1, 2])[:, None, None]
-    outer = np.abs(np.linspace(-1, 1, weight.shape[1])) > 0.75
+    outer = np.abs(np.linspace(-1, 1, weight.shape[1])) > 0.85
     heavy = (sizes.sum(1) @ outer > HEAVY_TAIL * sizes.sum((1, 2))) & (not program.counts_y)
     found = jnp.where(heavy, np.array([np.nan, np.inf]), jnp.stack([mean, sizes[1].sum()]))
     return jnp.where(grid.log_mass.max() > IMPOSSIBLE / 2, found, jnp.nan) * _one_if_whole(path, params, row, grid)

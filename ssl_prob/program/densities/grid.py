@@ -24,13 +24,13 @@ BULK, ALL_COUNTS = 2.0, 25.0  # nats below the peak: two standard deviations of 
 
 class Size(NamedTuple):
     continuous: int
-    reach: float  # the nodes are sinh z standard deviations out, for |z| ≤ reach
+    growth: float  # of their spacing beyond the bulk; the last lies about e^growth / 200 standard deviations out
     discrete: int
 
 
-COARSE = Size(64, 7.0, 128)  # for a sum over the nodes
-FINE = Size(256, 9.0, 1024)  # for what lies between them
-MEDIUM = Size(128, 7.0, 256)  # the same, where each node costs an integral
+COARSE = Size(64, 11.6, 128)  # for a sum over the nodes
+FINE = Size(256, 13.6, 1024)  # for what lies between them
+MEDIUM = Size(128, 11.6, 256)  # the same, where each node costs an integral
 
 
 class Grid(NamedTuple):
@@ -71,10 +71,13 @@ def nodes_for(log_density: Callable[[Array], Array], like: Distribution, size: S
         return log_density(y) + log_slope
 
     low, high = _bracket(unconstrained, BULK)
-    z = np.linspace(-size.reach, size.reach, size.continuous)
     unit = (high - low) / 5
-    y, log_slope = placed((low + high) / 2 + unit * np.sinh(z))
-    volume = jnp.exp(log_slope) * unit * np.cosh(z) * (z[1] - z[0])
+    # Even steps for some five standard deviations, which a skewed density needs; then ever longer, for a heavy tail.
+    z = np.linspace(-1, 1, size.continuous)
+    offsets = 9.5 * z + np.sinh(size.growth * z) / 100
+    steps = (9.5 + size.growth * np.cosh(size.growth * z) / 100) * (z[1] - z[0])
+    y, log_slope = placed((low + high) / 2 + unit * offsets)
+    volume = jnp.exp(log_slope) * unit * steps
     largest = jnp.finfo(y.dtype).max ** 0.4  # its square is finite
     return jnp.clip(y, -largest, largest), jnp.where(jnp.abs(y) < largest, volume, 0.0)
 
@@ -135,11 +138,11 @@ def quantiles(grid: Grid, discrete: bool, shares: Array) -> Array:
         skipped = jnp.diff(grid.y, append=grid.y[:, -1:] + 1).at[:, 0].set(1) - 1
         below = mass.cumsum(1) - density * skipped / 2
     else:  # the trapezoid rule, with the first correction of Euler and Maclaurin
-        below = mass.cumsum(1) - mass / 2 - jnp.gradient(mass, axis=1) / 12
+        below = mass.cumsum(1) - mass / 2 - jnp.asarray(jnp.gradient(mass, axis=1)) / 12
 
     def cdf(value: Array) -> Array:
         if discrete:
-            return jax.vmap(lambda *own: jnp.interp(jnp.floor(value), *own, left=0.0))(grid.y, below).sum()
+            return jax.vmap(lambda y, own: jnp.interp(jnp.floor(value), y, own, left=0.0))(grid.y, below).sum()
         return jax.vmap(_hermite, (None, 0, 0, 0))(value, grid.y, below, density).sum()
 
     found = inverse(cdf, shares, grid.y.min() - discrete, grid.y.max())
