@@ -21,7 +21,8 @@ from ssl_prob.runtime.frequency import Frequency, or_ones
 
 SQUARED_ERROR, LOG_LOSS = "squared error", "log loss"
 ROUNDING = 1e-20  # of the labels' squares; a smaller squared error is none
-WIDENING = 1.5  # of the gain's variance; measured, as the folds' fits share their labels
+LEAST = 0.01  # nats; held-out labels get the sign of a smaller gain wrong as often as right
+WIDENING = 2.0  # of the gain's variance; measured, as the folds' fits share their labels
 
 
 class LogLoss(NamedTuple):
@@ -65,13 +66,16 @@ def number_evidence(
     used = _side(trial, frequency, measure, alone=False)
     gain = Gain(0.0, 0.0)
     supported = float(counts[0])
+    verdict = "unclear"
     if compared:
         # In nats, of which a small share of the squared error is worth half as many.
         alone = _side(trial, frequency, measure, alone=True)
         least = max(ROUNDING * np.nanmean(np.square(trial.labels.codes)), 1e-300)
         nat = 1.0 if measure == LOG_LOSS else 2 * max(np.average(alone.losses[scored], weights=weights), least)
         gain = _gain((alone.losses - used.losses)[scored] / nat, weights)
-        supported = supported_labels(2 * gain.shown, 1.0, 2 * alone.room / nat, *counts)
+        if abs(gain.estimate) >= LEAST:
+            verdict = gain.verdict
+            supported = supported_labels(2 * gain.shown, 1.0, 2 * alone.room / nat, *counts)
     loss: Error | LogLoss
     if measure == LOG_LOSS:
         loss = _log_loss(used.losses[scored], weights)
@@ -80,12 +84,12 @@ def number_evidence(
         loss = numbers.error_of(trial.labels.codes[order[scored]], used.held_out.mean[scored], weights)
         reason = numbers.shortfall(loss)
         advice = Verdict(False, reason) if reason else numbers.verdict(loss, used.room)
-    if advice.stop and gain.verdict == "hurts":
+    if advice.stop and verdict == "hurts":
         advice = OUTWEIGHED
     stopping = _stopping(advice if counts[1] else ALL_LABELED, loss, used.room, len(order), counts[1])
     estimate, error = gain if measure == LOG_LOSS else (2 * gain.estimate, 2 * gain.error)
     interval = estimate - Z * error, min(estimate + Z * error, np.inf if measure == LOG_LOSS else 1.0)
-    return NumberEvidence(gain.verdict, estimate, interval, supported, loss, stopping, used.room)
+    return NumberEvidence(verdict, estimate, interval, supported, loss, stopping, used.room)
 
 
 def _side(trial: NumberTrial, frequency: Frequency, measure: str, alone: bool) -> _Side:
