@@ -84,6 +84,8 @@ def _member(
     member = cast(Regression, fit(model, X, y, sample_weight=frequency, integrate=[], **shared))
     if member.unmasked(X.value, y) is not y:
         raise ValueError(f'{name} masks some labels, and the members of "auto" share theirs. Make those blanks in y.')
+    if member.parts[0].fit.program.censored:
+        raise ValueError(f'The y of {name} is censored, and "auto" takes every label as exact. Fit it by itself.')
     if not np.isfinite(member.predicted(member.encode(X)).mean).all():
         raise ValueError(f'The y of {name} has no mean, and "auto" blends means. Fit it by itself.')
     return member

@@ -103,6 +103,12 @@ def test_a_skewed_label_gets_its_mean_and_no_negative_end():
     assert fit.predict([[50.0]]) < 1000
 
 
+def test_one_wild_label_does_not_carry_every_prediction():
+    y = first(60, CURVED)
+    y[3] = 1e4  # the labels' mean is now 167
+    assert error(auto(X, y).predict(X), CURVED) < 1.5
+
+
 @pytest.mark.slow
 def test_intervals_hold_when_every_member_is_wrong():
     truth = np.sign(X[:, 0] * X[:, 1] * X[:, 2]) * 3 + np.random.default_rng(3).standard_t(2, N)

@@ -20,6 +20,7 @@ from ssl_prob.features.transforms import Transform, through
 LEAST_VALUES = 5  # distinct labels, to choose a scale
 PRIOR_LABELS = 20.0  # what the members' prior weights are worth
 SIGNALS = 1.0, 100.0  # over the noise: selection assumes that something, and not all, is left to learn
+FAR = 4.0  # times the error that nine labels in ten are within
 TO_BEND = 1.0  # log evidence by which a bent scale must beat the straight one
 
 
@@ -101,9 +102,9 @@ def learn_blend(
     heads = []
     held_out = []
     for member, z in zip(members, seen, strict=True):
-        head, predictions = _head(member.steps(relevance[member.effects]) if member.effects else (), z, scales, cases)
+        head, on_scales = _head(member.steps(relevance[member.effects]) if member.effects else (), z, scales, cases)
         heads.append(head)
-        held_out += predictions
+        held_out += on_scales
     predictions = np.array([*held_out, *own])
     prior = np.r_[np.repeat([member.prior for member in members], len(scales)), np.ones(len(own))]
     shares = _stacked((predictions - y) / spread_of(y), weights, prior)
@@ -137,10 +138,17 @@ def _scales(z: Matrix, y: np.ndarray, weights: np.ndarray, tried: list[Scale]) -
 
 def _stacked(errors: np.ndarray, weights: np.ndarray, prior: np.ndarray) -> np.ndarray:
     """Return the weights of least squared error, which are positive, add up to 1, and are drawn towards `prior`."""
-    products = (errors * weights) @ errors.T
+    products = (errors * weights * _trust(errors)) @ errors.T
     if not products.any():
         return prior / prior.sum()
     least = max(products.diagonal().min(), 1e-12 * products.max())
     root = np.linalg.cholesky(products / least * len(weights) + np.diag(PRIOR_LABELS / prior))
     shares = nnls(root.T, np.linalg.solve(root, np.ones(len(errors))))[0]
     return shares / shares.sum()
+
+
+def _trust(errors: np.ndarray) -> np.ndarray:
+    """Return each label's weight. One that every member misses by far would otherwise drown out all the others."""
+    least = np.abs(errors).min(0)
+    far = FAR * np.quantile(least, 0.9)
+    return np.square(far / np.maximum(least, far)) if far else np.ones(len(least))

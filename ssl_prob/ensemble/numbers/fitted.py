@@ -86,7 +86,10 @@ class NumberFit(Displayed):
         """The mean of y for each row."""
         shared = reusable(X)
         self.features.for_prediction(shared)  # for its warnings
-        return self.predicted(self.encode(shared)).mean
+        mean = self.predicted(self.encode(shared)).mean
+        for member in self.own if np.isnan(mean).any() else ():
+            member.predict(shared)  # which says why a row has no mean
+        return mean
 
     @with_numpy
     def predict_interval(self, X: Rows, level: float = 0.9) -> np.ndarray:
@@ -153,7 +156,7 @@ class NumberFit(Displayed):
     @property
     def supervised(self) -> list[bool]:
         """For each member, whether it takes no more from unlabeled rows than the columns' scales."""
-        return [member.supervised for member in (*self.built_in, *self.parts)]
+        return [member.supervised for member in self.built_in] + [part.supervised for part in self.parts]
 
     @property
     def parts(self) -> tuple[Part, ...]:

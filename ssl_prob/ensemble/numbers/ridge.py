@@ -110,12 +110,8 @@ def _iterated(z: Any, t: np.ndarray, weights: np.ndarray, penalty: float) -> Sol
 def _rounded(solution: Solution, z: Any, t: np.ndarray, weights: np.ndarray) -> Solution:
     """Round the slopes by about as much as one row moves them. Exact, they are a sum of rows that can be undone."""
     residual = np.sqrt(np.mean(np.square(weights * (t - solution.held_out))))
-    slopes = rounded(solution.slopes, rounding_steps(z, residual, solution.penalty, weights))
-    return solution._replace(slopes=slopes, intercept=weights @ (t - z @ slopes) / len(t))
-
-
-def rounding_steps(z: Any, residual: float, precision: float, weights: np.ndarray) -> np.ndarray:
-    """Nearly one step serves all columns that only one row has, as one that followed a column's cell would show it."""
     squares = z * z
-    cell = squares.sum(0) / np.maximum(abs(z).sum(0), 1e-300)  # a typical one, of those that are not about zero
-    return residual * np.median(cell[cell > 0] if cell.any() else 0.0) / (precision + weights @ squares)
+    cells = squares.sum(0) / np.maximum(abs(z).sum(0), 1e-300)  # a typical one of each column
+    cell = np.median(cells[cells > 0] if cells.any() else 0.0)  # a step that followed a column's own cell would show it
+    slopes = rounded(solution.slopes, residual * cell / (solution.penalty + weights @ squares))
+    return solution._replace(slopes=slopes, intercept=weights @ (t - z @ slopes) / len(t))

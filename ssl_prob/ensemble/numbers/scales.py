@@ -63,6 +63,10 @@ def scales_for(y: np.ndarray) -> list[Scale]:
     centre, low, high = rounded(np.array([y.mean(), y.min(), y.max()]), np.array(sd / 2)).tolist()
     origins = [0.0 if 0 <= y.min() < sd else low, high]
     bent = [Scale(origin, sd * unit) for origin in origins for unit in UNITS.tolist()]
+    first, median, third = np.quantile(y, [0.25, 0.5, 0.75])
+    if 1e-9 * sd < third - first < sd / 2:  # a few labels make the sd, so the others need a finer unit
+        middle, unit = rounded(np.array([median, third - first]), (third - first) / 2).tolist()
+        bent += [Scale(middle, unit), Scale(0.0 if 0 <= y.min() < unit else middle - 2 * unit, unit / 4)]
     return [Scale(centre, STRAIGHT * sd), *bent]
 
 

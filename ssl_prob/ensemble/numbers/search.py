@@ -39,17 +39,15 @@ class Problem:
         if not labels.known.any():
             raise ValueError("No label is left to fit to. Label more rows.")
         cases = cases_of(labels.codes, or_ones(self.frequency, len(labels)), self.representative)
-        own = [np.full(len(cases.rows), cases.y.mean())] * len(self.own)
+        own = np.full((len(self.own), len(cases.rows)), np.nan)
         if self.own and len(cases.rows) > 1:
-            folds = self.folds(labels)
-            folds = folds._replace(
-                scored=[
-                    np.concatenate(folds.scored[i::INNER_FOLDS]) for i in range(min(INNER_FOLDS, len(folds.scored)))
-                ]
-            )
-            order = np.argsort(np.concatenate(folds.scored))
-            own = [fit.cross_validated(x, labels, folds, self.frequency, self.alone).mean[order] for fit, x in self.own]
-        return learn_blend(self.members, self.seen, cases, own)
+            inner = self.folds(labels).scored
+            scored = [np.concatenate(inner[i::INNER_FOLDS]) for i in range(min(INNER_FOLDS, len(inner)))]
+            folds = Folds(scored, self.representative)
+            for means, (fit, x) in zip(own, self.own, strict=True):
+                held_out = fit.cross_validated(x, labels, folds, self.frequency, self.alone)
+                means[np.searchsorted(cases.rows, np.concatenate(scored))] = held_out.mean
+        return learn_blend(self.members, self.seen, cases, list(_or_mean(own, labels)))
 
     def calibrated(self, labels: Likelihoods) -> tuple[NumberBlend, Predicted]:
         """Return the blend with intervals from wholly held-out labels, and the predictions of those labels."""
@@ -77,10 +75,15 @@ class Problem:
 
         def of_labeling(i: int, rows: np.ndarray) -> np.ndarray:
             blend = self.blend(labelings[i])
-            mean = blend.mean([z[rows] for z in self.seen], [means[i, rows] for means in own])
+            mean = blend.mean([z[rows] for z in self.seen], [_or_mean(means[i, rows], labelings[i]) for means in own])
             return np.array([mean, blend.spread.variance(mean), blend.spread.log_density(mean, y[rows])])
 
         return together((partial(of_labeling, *job) for job in enumerate(scored)), "Fitting with labels held out")
+
+
+def _or_mean(means: np.ndarray, labels: Likelihoods) -> np.ndarray:
+    """A refit that failed on a row has no opinion about it."""
+    return np.where(np.isfinite(means), means, np.nanmean(labels.codes))
 
 
 def representatives(x: Matrix, labeled: np.ndarray) -> np.ndarray:

@@ -60,5 +60,14 @@ def spread_from(scale: Scale, y: np.ndarray, held_out: np.ndarray, weights: np.n
     sizes = rounded(sizes[order][kept], sizes[order][kept] / 32)
     floor = 0.0 if y.min() >= 0 else -np.inf
     root = np.sqrt(weights) / scale.unit
-    error = max(np.linalg.norm(root * (y - held_out)) / np.linalg.norm(root * scale.stretch(held_out)), 1e-14)
-    return Spread(scale, floor, float(centre), float(sd), float(error), np.r_[0, levels[kept]], np.r_[0, sizes], len(y))
+    error = np.linalg.norm(root * (y - held_out)) / np.linalg.norm(root * scale.stretch(held_out))
+    return Spread(
+        scale,
+        floor,
+        float(centre),
+        float(sd),
+        max(float(error), 1e-14),
+        np.r_[0, levels[kept]],
+        np.r_[0, sizes],
+        len(y),
+    )
