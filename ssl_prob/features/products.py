@@ -53,8 +53,12 @@ def _scored(z: np.ndarray, residuals: np.ndarray, third: int) -> tuple[np.ndarra
     """Each pair of columns, and the largest |Σ r a b| / √Σ (r a b)² that it has for a class."""
     first, second = np.triu_indices(z.shape[1], 1)
     squares = np.square(z)
-    scores = np.max([np.abs((z.T * r) @ z) / np.sqrt((squares.T * r**2) @ squares + 1e-12) for r in residuals.T], 0)
-    return np.c_[first, second, np.full(len(first), third)], scores[first, second]
+    scores = np.zeros(len(first))
+    for r in residuals.T:
+        # Without the floor, rows that are all predicted almost rightly would score by the sign of their tiny errors.
+        variance = (squares.T * np.maximum(r**2, r.var() / 4)) @ squares + 1e-12
+        scores = np.maximum(scores, (np.abs((z.T * r) @ z) / np.sqrt(variance))[first, second])
+    return np.c_[first, second, np.full(len(first), third)], scores
 
 
 def beyond_linear(z: np.ndarray, targets: np.ndarray) -> np.ndarray:
