@@ -1,5 +1,5 @@
 site_name: ssl_prob
-site_description: Classification with many rows and few labels
+site_description: Probabilistic models for many rows and few labels
 use_directory_urls: false # so that the site also opens from a folder
 exclude_docs: |
   *.py
@@ -24,6 +24,7 @@ nav:
       - Label a spreadsheet: tutorials/spreadsheet.md
       - Write a model: tutorials/own-model.md
       - tutorials/topic.md
+      - Check a language model: tutorials/check-a-model.md
       - Plan a study: tutorials/study.md
   - Guides:
       - guides/labeling.md
@@ -34,8 +35,11 @@ nav:
       - guides/auto.md
       - guides/encoders.md
       - guides/tags.md
+      - guides/numbers.md
+      - Guesses: guides/guesses.md
       - guides/built-in-models.md
       - guides/writing-models.md
+      - guides/regression.md
       - guides/named-data.md
       - guides/latents.md
       - guides/random-effects.md
@@ -73,6 +77,8 @@ nav:
       - Overview: results/index.md
       - results/auto.md
       - results/encoders.md
+      - results/numbers.md
+      - results/guesses.md
       - results/verdict.md
       - results/loop.md
       - results/estimates.md

@@ -1,6 +1,7 @@
-"""Whole jobs from a new process, beside the same jobs with an earlier commit of the package.
+"""Every verb, from Python and from the command line, beside the same work with an earlier commit of the package.
 
-Times are by the wall clock, and memory is the process's peak. Run it in a clone, on an idle Linux machine.
+Each job has a new process and an empty cache. Memory is the process's peak. Run it in a clone, on an idle Linux
+machine. `page_latency` times the page.
 """
 
 import os
@@ -18,8 +19,10 @@ import pandas as pd
 
 from inference import common
 
-ROOT, FIRST_RELEASE = Path(__file__).resolve().parents[2], "dd3985b"
-COMMAND, SCRIPT = ("-c", "from ssl_prob.app.cli import app; app()"), (str(Path(__file__).with_name("first_calls.py")),)
+ROOT = Path(__file__).resolve().parents[2]
+LAST_RELEASE = "7df8521"
+COMMAND = ("-c", "from ssl_prob.app.cli import app; app()")
+SCRIPT = str(Path(__file__).with_name("scripts.py"))
 ADVISE = (*COMMAND, "advise", "table.csv", "--label", "label", "--out", "out")
 
 
@@ -28,7 +31,11 @@ class Place(NamedTuple):
     folder: Path  # to work in, and for the cache
 
 
-def measured(arguments: tuple[str, ...], place: Place) -> dict[str, float]:
+Steps = list[dict]
+
+
+def measured(arguments: tuple[str, ...], place: Place, name: str = "the process") -> Steps:
+    """The times of a process, and of the steps that it reports."""
     settings = os.environ | {"PYTHONPATH": str(place.code), "XDG_CACHE_HOME": str(place.folder / "cache")}
     with (log := place.folder / "log").open("w") as output:
         started = time.perf_counter()
@@ -38,7 +45,14 @@ def measured(arguments: tuple[str, ...], place: Place) -> dict[str, float]:
         _, failed, usage = os.wait4(run.pid, 0)
     if failed:
         raise RuntimeError(log.read_text())
-    return {"s": time.perf_counter() - started, "CPU s": usage.ru_utime + usage.ru_stime, "MB": usage.ru_maxrss / 1024}
+    whole = {"step": name, "s": time.perf_counter() - started, "CPU s": usage.ru_utime + usage.ru_stime}
+    lines = [line.split("\t") for line in log.read_text().splitlines() if line.startswith("step\t")]
+    steps = [{"step": step, "s": float(wall), "CPU s": float(cpu)} for _, step, wall, cpu in lines]
+    return [*steps, whole | {"MB": usage.ru_maxrss / 1024}]
+
+
+def script(*arguments: object) -> Callable[[Place], Steps]:
+    return partial(measured, (SCRIPT, *map(str, arguments)))
 
 
 def write_table(columns: pd.DataFrame, truth: np.ndarray, place: Place) -> None:
@@ -46,45 +60,64 @@ def write_table(columns: pd.DataFrame, truth: np.ndarray, place: Place) -> None:
     columns.round(4).assign(label=labels).to_csv(place.folder / "table.csv", index=False)
 
 
-def new_answers(place: Place) -> dict[str, float]:
-    """The third run on 5,000 x 36, so that the cache holds all that a round needs."""
-    rng, truth = np.random.default_rng(0), np.arange(5000) % 6
+def new_answers(place: Place, *options: str) -> Steps:
+    """Three runs on 5,000 x 36. By the third the cache holds all that a round needs."""
+    rng = np.random.default_rng(0)
+    truth = np.arange(5000) % 6
     write_table(pd.DataFrame(rng.normal(size=(5000, 36)) + 0.5 * rng.normal(size=(6, 36))[truth]), truth, place)
-    for _ in range(2):
-        measured(ADVISE, place)
-        sheet = pd.read_csv(path := place.folder / "out" / "to_label.csv")
+    steps = []
+    for name in ("the first advise", "the second", "the third, with 20 new answers"):
+        steps += measured((*ADVISE, *options), place, name)
+        path = place.folder / "out" / "to_label.csv"
+        sheet = pd.read_csv(path)
         sheet.assign(label=truth[sheet.iloc[:, 0] - 1]).to_csv(path, index=False)
-    return measured(ADVISE, place)
+    return steps + measured((*COMMAND, "predict", "out", "table.csv", "--out", "predicted.csv"), place, "predict")
 
 
-def many_categories(place: Place) -> dict[str, float]:
-    """300,000 rows of eight numbers, a category of five and one of 10,000."""
-    rng, truth = np.random.default_rng(0), np.arange(300_000) % 2
-    columns = pd.DataFrame(rng.normal(size=(len(truth), 8)) + 0.5 * truth[:, None]).add_prefix("x")
-    for name, size in {"region": 5, "shop": 10_000}.items():
-        columns[name] = np.char.add(name, rng.integers(size, size=len(truth)).astype(str))
+def numbers_and_export(place: Place) -> Steps:
+    steps = new_answers(place, "--numeric")
+    return steps + measured((*COMMAND, "export", "out", "--out", "labeled.xlsx"), place, "export")
+
+
+def categories(n_rows: int, n_numbers: int, sizes: list[int], place: Place) -> Steps:
+    rng = np.random.default_rng(0)
+    truth = np.arange(n_rows) % 2
+    columns = pd.DataFrame(rng.normal(size=(n_rows, n_numbers)) + 0.5 * truth[:, None]).add_prefix("x")
+    for i, size in enumerate(sizes):
+        columns[f"kind{i}"] = np.char.add("kind", rng.integers(size, size=n_rows).astype(str))
     write_table(columns, truth, place)
     return measured(ADVISE, place)
 
 
-JOBS: dict[str, Callable[[Place], dict[str, float]]] = {
-    "first-prediction": partial(measured, (*SCRIPT, "auto")),
+JOBS: dict[str, Callable[[Place], Steps]] = {
+    "student-t": script("student_t", 600),
+    "student-t-large": script("student_t", 50_000),
+    "counts": script("counts"),
+    "first-prediction": script("auto"),
+    "classes": script("classes", 5000),
+    "classes-large": script("classes", 200_000),
+    "tags": script("tags"),
     "demo": partial(measured, (*COMMAND, "demo")),
-    "advise-new-answers": new_answers,
-    "advise-categories": many_categories,
-    "general-program": partial(measured, (*SCRIPT, "general")),
+    "advise": new_answers,
+    "advise-30-categories": partial(categories, 20_000, 0, [100] * 30),
+    "advise-large": partial(categories, 300_000, 8, [5, 10_000]),
 }
-# The first release takes many minutes and gigabytes for these.
-GROWTH = {
-    f"mixed-{rows}x{size}": partial(measured, (*SCRIPT, "categories", str(rows), str(size)))
-    for rows, size in ((30_000, 1000), (30_000, 10_000), (300_000, 10_000))
+# The last release cannot do these, or takes many minutes and gigabytes.
+NEW: dict[str, Callable[[Place], Steps]] = {
+    "other-verbs": script("other_verbs"),
+    "numbers": script("numbers", 5000),
+    "numbers-large": script("numbers", 200_000),
+    "guesses": script("guesses", 5000),
+    "guesses-large": script("guesses", 200_000),
+    "advise-numbers": numbers_and_export,
+    "mixed-large": script("categories", 300_000, 10_000),
 }
 
 
 def main() -> None:
     parser = common.options(__doc__, seeds=1, archive=False)
-    parser.add_argument("--names", nargs="+", choices=JOBS | GROWTH, default=[*JOBS, *GROWTH])
-    parser.add_argument("--against", default=FIRST_RELEASE, help="a commit, or '' for none")
+    parser.add_argument("--names", nargs="+", choices=JOBS | NEW, default=[*JOBS, *NEW])
+    parser.add_argument("--against", default=LAST_RELEASE, help="a commit, or '' for none")
     args, runs = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as earlier:
         versions = {"now": ROOT}
@@ -97,10 +130,14 @@ def main() -> None:
         for name in common.progress(args.names * args.seeds, "Jobs"):
             for version in versions if name in JOBS else ["now"]:
                 with tempfile.TemporaryDirectory() as folder:
-                    found = (JOBS | GROWTH)[name](Place(versions[version], Path(folder)))
-                runs.append({"job": name, "version": version} | found)
+                    steps = (JOBS | NEW)[name](Place(versions[version], Path(folder)))
+                runs += [{"job": name, "version": version} | step for step in steps]
             common.save(args.out, "whole_jobs", pd.DataFrame(runs))
-    common.show(pd.DataFrame(runs).groupby(["job", "version"], sort=False).median().round(1), "Medians")
+    medians = pd.DataFrame(runs).pivot_table(["s", "CPU s", "MB"], ["job", "step"], "version", "median", sort=False)
+    medians.columns = [f"{unit}, {version}" for unit, version in medians.columns]
+    if f"s, {args.against}" in medians:
+        medians["faster by"] = medians[f"s, {args.against}"] / medians["s, now"]
+    common.show(medians.round(2).astype(object).fillna(""), "Medians")
 
 
 if __name__ == "__main__":

@@ -13,13 +13,10 @@ from ssl_prob.arguments import whole
 from ssl_prob.ensemble.fitted import AutoFit
 from ssl_prob.ensemble.names import are_refuted
 from ssl_prob.ensemble.search import fit_auto
-from ssl_prob.ensemble.solvers.boosting import BoostedTrees
-from ssl_prob.ensemble.solvers.centres import Centres, ClassNames
 from ssl_prob.features.class_names import name_vectors
 from ssl_prob.features.embedded import EmbeddedFeatures, embedding_for, learn_blended
 from ssl_prob.features.matrix import Features, Matrix, Rows, take_rows
 from ssl_prob.features.pretrained.model import FUNCTION, EncoderName, Pretrained, pretrained
-from ssl_prob.features.products import Damped
 from ssl_prob.inference.fitted import Fit, name_of
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.labels.reading import Targets, check_pairing
@@ -103,6 +100,3 @@ def _member(
             f'{name_of(model)} masks some labels, and the members of "auto" share theirs. Make those blanks in y.'
         )
     return member, member.pool(X).with_frequency(frequency)
-
-
-RECORDS: tuple[Any, ...] = (BoostedTrees, Centres, ClassNames, Damped)

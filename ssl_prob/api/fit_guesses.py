@@ -46,11 +46,9 @@ from ssl_prob.sources.fitted import (
 )
 from ssl_prob.sources.label_model import LabelModel
 from ssl_prob.sources.learner import GuessLearner
-from ssl_prob.sources.pooling import WITHOUT_GUESSES, Pooling
+from ssl_prob.sources.pooling import WITHOUT_GUESSES
 from ssl_prob.sources.reading import GuessColumns, classes_named, lists_tags, tags_named
-from ssl_prob.sources.student import Student
 
-RECORDS: tuple[Any, ...] = (GuessColumns, GuessFit, GuessTagsFit, LabelModel, Pooling, Student)
 MOST_CLASSES = 1000  # that are taken from the guesses
 ENOUGH_LABELS = 3  # of every class
 ENOUGH_IN_ALL = 20

@@ -1,20 +1,16 @@
 """Fit "auto" to numbers."""
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
 from ssl_prob.api.fit_options import Options, members_of
 from ssl_prob.api.fit_program import binary_on
 from ssl_prob.arguments import whole
-from ssl_prob.ensemble.numbers.blend import Head, NumberBlend
-from ssl_prob.ensemble.numbers.effects import Effects, Logarithms, MaternFeatures
 from ssl_prob.ensemble.numbers.fitted import HeldOut, NumberFit, digest_of, seen_by
-from ssl_prob.ensemble.numbers.members import Member, members_for
-from ssl_prob.ensemble.numbers.scales import Mean, Scale
+from ssl_prob.ensemble.numbers.members import members_for
 from ssl_prob.ensemble.numbers.search import Problem, representatives
-from ssl_prob.ensemble.numbers.spread import Spread
 from ssl_prob.estimation.refits import stand_ins
 from ssl_prob.features.embedded import learn_blended
 from ssl_prob.features.matrix import Rows
@@ -26,11 +22,6 @@ from ssl_prob.program.signature import INDICATOR
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.frequency import Frequency, cases
 from ssl_prob.runtime.reuse import Reusable, applied, rows_at
-
-RECORDS: tuple[Any, ...] = (
-    *(NumberFit, NumberBlend, Member, Head, Mean, Scale, Spread),
-    *(Effects, Logarithms, MaternFeatures),
-)
 
 
 def fit_numbers(

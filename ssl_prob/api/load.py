@@ -6,9 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from ssl_prob import models
-from ssl_prob.api import fit_blend, fit_guesses, fit_numbers
 from ssl_prob.ensemble.fitted import AutoFit
 from ssl_prob.ensemble.new_texts import Abstention, Novelty
+from ssl_prob.ensemble.numbers import effects as number_effects
+from ssl_prob.ensemble.numbers.blend import Head, NumberBlend
+from ssl_prob.ensemble.numbers.fitted import NumberFit
+from ssl_prob.ensemble.numbers.members import Member
+from ssl_prob.ensemble.numbers.scales import Mean, Scale
+from ssl_prob.ensemble.numbers.spread import Spread
+from ssl_prob.ensemble.solvers.boosting import BoostedTrees
+from ssl_prob.ensemble.solvers.centres import Centres, ClassNames
 from ssl_prob.ensemble.solvers.forest import Forest
 from ssl_prob.ensemble.tags import TagsFit
 from ssl_prob.errors import warn
@@ -18,6 +25,7 @@ from ssl_prob.features.embedded import EmbeddedFeatures, Embedding
 from ssl_prob.features.matrix import Features
 from ssl_prob.features.named import Entry, NamedFeatures
 from ssl_prob.features.pretrained import model as encoders
+from ssl_prob.features.products import Damped
 from ssl_prob.features.transforms import (
     Affine,
     ColumnSubset,
@@ -41,18 +49,24 @@ from ssl_prob.models.normal import isotropic
 from ssl_prob.program.densities.guide import with_guide
 from ssl_prob.program.trace import Model
 from ssl_prob.runtime.layout import Argument
+from ssl_prob.sources.fitted import GuessFit, GuessTagsFit
+from ssl_prob.sources.label_model import LabelModel
+from ssl_prob.sources.pooling import Pooling
+from ssl_prob.sources.reading import GuessColumns
+from ssl_prob.sources.student import Student
 from ssl_prob.storage import archive
 
 RECORDS: tuple[Any, ...] = (
-    *fit_blend.RECORDS,
-    *fit_guesses.RECORDS,
-    *fit_numbers.RECORDS,
     *(AutoFit, Calibration, Column, Features, Settings, View),
     *(Argument, Entry, NamedFeatures),
     *(Effects, Grouping),
     *(ColumnCurves, Forest, Relevance, log_odds),
     *(Abstention, Novelty, EmbeddedFeatures, Embedding, SideBySide, TagsFit, isotropic),
     *(Affine, NeighbourAverage, RankTransform, RbfFeatures, ColumnSubset, RowNormalizer, ZeroPadding, TfIdf),
+    *(BoostedTrees, Centres, ClassNames, Damped),
+    *(GuessColumns, GuessFit, GuessTagsFit, LabelModel, Pooling, Student),
+    *(NumberFit, NumberBlend, Member, Head, Mean, Scale, Spread),
+    *(number_effects.Effects, number_effects.Logarithms, number_effects.MaternFeatures),
     *(getattr(models, name) for name in models.__all__),
 )
 

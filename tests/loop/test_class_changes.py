@@ -148,7 +148,7 @@ def labels_of(project):
 
 def test_the_files_labels_follow_a_rename_and_its_undoing(pets):
     before = labels_of(pets)
-    assert classes(pets, "--rename", "Cat", "lynx")["classes"][0] == {"name": "lynx", "labeled": 2}
+    assert classes(pets, "--rename", "Cat", "lynx")["classes"][0] == {"name": "lynx", "labeled": 2, "description": None}
     for _ in range(2):
         pets.round(positive="cat", classes=["cat"])  # the same command as before
         assert labels_of(pets) == {id_: name.replace("cat", "lynx") for id_, name in before.items()}

@@ -43,12 +43,14 @@ def test_with_no_label_it_predicts_and_says_that_nothing_is_verified():
 
 
 def test_a_source_is_measured_on_the_drawn_rows_and_not_on_the_chosen():
-    loop = run(sp.Loop(X, None, guesses="llm"), 4, 45)
+    right = X["llm"] == TRUTH
+    loops = [run(sp.Loop(X, None, guesses="llm", seed=seed), 4, 45) for seed in range(5)]
+    _, estimate, low, high, _ = np.transpose([loop.status().sources.loc["llm"] for loop in loops])
+    assert np.sum((low <= right.mean()) & (right.mean() <= high)) >= 4  # of five 90% ranges
+    assert (high - low < 0.2).all()
+    assert (np.array([right[pd.notna(loop.y)].mean() for loop in loops]) < estimate - 0.03).all()
+    loop = loops[0]
     status = loop.status()
-    labeled = pd.notna(loop.y)
-    _, estimate, low, high, _ = status.sources.loc["llm"]
-    assert low <= np.mean(X["llm"] == TRUTH) <= high and high - low < 0.2
-    assert np.mean((X["llm"] == TRUTH)[labeled]) < estimate - 0.03
     assert loop.fit.sources.equals(status.sources) and status.comparison.startswith("Alone, 'llm' is right on")
     assert loop.value().accuracy == status.accuracy
 

@@ -1,4 +1,4 @@
-"""One check for each thing in JAX and NumPyro that the package relies on and they do not promise to keep.
+"""One check for each thing in JAX, NumPyro and scikit-learn that the package relies on and they do not promise to keep.
 
 After an upgrade, run this file first. A failure names the thing and the file in ssl_prob/runtime/internals/ to mend.
 Each check imports that file itself, so that a failed import is reported in the same way.
@@ -17,6 +17,7 @@ import numpyro.distributions as dist
 import pytest
 from numpyro.contrib.control_flow import scan
 from scipy.sparse import csr_array
+from sklearn.ensemble import HistGradientBoostingClassifier
 
 PACKAGE = Path(__file__).parents[2] / "ssl_prob"
 INTERNALS = PACKAGE / "runtime" / "internals"
@@ -35,7 +36,7 @@ def run_check(file, thing, check):
             check(importlib.import_module(f"ssl_prob.runtime.internals.{file}"))
     except Exception as error:
         raise AssertionError(
-            f"JAX {jax.__version__} or NumPyro {numpyro.__version__} has changed {thing}. "
+            f"JAX {jax.__version__}, NumPyro {numpyro.__version__} or scikit-learn has changed {thing}. "
             f"Mend ssl_prob/runtime/internals/{file}.py."
         ) from error
 
@@ -353,6 +354,15 @@ def failing_site(distributions):
     with pytest.raises(Exception) as caught:  # noqa: B017, as it has no random key
         numpyro.sample("broken", dist.Normal())
     assert distributions.sites_being_sampled(frame for frame, _ in traceback.walk_tb(caught.tb)) == ["broken"]
+
+
+@relies_on("boosted_trees", "the _predictors or the _baseline_prediction of histogram boosting")
+def stump(boosted_trees):
+    model = HistGradientBoostingClassifier(max_iter=1, max_depth=1, min_samples_leaf=1).fit(X, [0, 0, 1, 0, 1])
+    ((root, left, right),) = boosted_trees.node_tables(model)
+    leaves = np.where(X[:, root["feature_idx"]] <= root["num_threshold"], left["value"], right["value"])
+    assert (root["is_leaf"], root["left"], root["right"]) == (0, 1, 2)
+    assert np.allclose(leaves + boosted_trees.starting_scores(model), model.decision_function(X))
 
 
 @pytest.mark.parametrize(("file", "thing", "check"), CHECKS)
