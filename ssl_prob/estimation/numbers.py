@@ -17,6 +17,8 @@ from ssl_prob.inference.protocol import Encoded, Predicted, Regression
 from ssl_prob.labels.evidence import UNLABELED, Likelihoods
 from ssl_prob.runtime.reuse import rows_at
 
+WIDENING = 1.5  # of the variance of a cross-validated loss; measured, as the folds' fits share their labels
+
 
 class Error(NamedTuple):
     """The root mean squared error on new rows like the pool's, judged on `n_rows` drawn labels that were held out."""
@@ -91,9 +93,9 @@ def error_of(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> Error
     if not mean:
         return Error(0.0, (0.0, 0.0), len(y), baseline)
     relative = squares / mean - 1
-    variance = max(shares**2 @ relative**2, 2 / n_effective)
+    variance = WIDENING * max(shares**2 @ relative**2, 2 / n_effective)
     critical = stdtrit(max(n_effective - 1, 1), 1 - TAIL)
-    below = critical * np.sqrt(shares**2 @ relative**2)
+    below = critical * np.sqrt(variance)
     above = critical * np.sqrt(variance + (2 * relative.max() / n_effective) ** 2) + variance / 2
     low, high = np.sqrt(mean * np.exp([-below, above])).tolist()
     return Error(float(np.sqrt(mean)), (low, high), len(y), baseline)
