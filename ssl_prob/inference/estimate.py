@@ -13,6 +13,7 @@ from ssl_prob.inference.objective import HARD, Objective, objective_of
 from ssl_prob.inference.solver import Estimate, Stop, solve
 from ssl_prob.inference.solvers.em import em
 from ssl_prob.inference.solvers.kinks import prior_kinks
+from ssl_prob.inference.solvers.lbfgs import Metric
 from ssl_prob.inference.solvers.map import Minibatch, full_batch
 from ssl_prob.inference.solvers.regression_start import regression_start
 from ssl_prob.inference.solvers.start import RoughFit, fit_to, start
@@ -69,13 +70,20 @@ def weighted(prior: Prior, pool: Pool, labels: Likelihoods, settings: Settings) 
 
 
 def estimate(
-    prior: Prior, pool: Pool, labels: Likelihoods, settings: Settings, warm: Params | None = None
+    prior: Prior,
+    pool: Pool,
+    labels: Likelihoods,
+    settings: Settings,
+    warm: Params | None = None,
+    metric: Metric | None = None,
 ) -> Estimate[Params]:
     """The best of the restarts. Convergence is reported, not warned about."""
     objective, rng = weighted(prior, pool, labels, settings), np.random.default_rng(settings.seed)
     if not prior.size:
         return Estimate({}, [objective.expect({})[0]], True, Stop.NO_PARAMETERS)
-    runs, rough = [], partial(_roughly, settings)
+    runs = []
+    rough = partial(_roughly, settings, metric)
+    maximise = partial(_maximise, settings=settings, rng=rng, metric=metric)
     begin = regression_start if prior.program.regression else start
     for restart in range(settings.restarts):
         if prior.program.call.guide is not None:
@@ -84,22 +92,28 @@ def estimate(
             continue
         params = warm if warm is not None and not restart else begin(objective, rng, restart > 0, rough)
         for beta in settings.anneal:
-            params = _maximise(objective.tempered(beta), params, settings, rng, max_steps=20, tol=1e-6).params
-        runs.append(_maximise(objective, params, settings, rng, settings.max_steps, settings.tol))
+            params = maximise(objective.tempered(beta), params, 20, 1e-6).params
+        runs.append(maximise(objective, params, settings.max_steps, settings.tol))
         if settings.tol > 0 and (swapped := _relabeled_start(objective, runs[-1], rough)) is not None:
-            runs.append(_maximise(objective, swapped, settings, rng, settings.max_steps, settings.tol))
+            runs.append(maximise(objective, swapped, settings.max_steps, settings.tol))
     return max(runs, key=lambda run: np.nan_to_num(np.max(run.history), nan=-np.inf))
 
 
 def _maximise(
-    objective: Objective, params: Params, settings: Settings, rng: np.random.Generator, max_steps: int, tol: float
+    objective: Objective,
+    params: Params,
+    max_steps: int,
+    tol: float,
+    settings: Settings,
+    rng: np.random.Generator,
+    metric: Metric | None,
 ) -> Estimate[Params]:
     if settings.integrate:
         return maximise_marginal(settings.integrate, objective, params, max_steps, tol)
     if settings.method == "em":
         return em(objective, params, max_steps, tol)
     if settings.optimizer is None:
-        return full_batch(objective, params, max_steps, tol)
+        return full_batch(objective, params, max_steps, tol, metric)
     batch_size = settings.batch_size or len(objective.y)
     found = solve(Minibatch(objective, settings.optimizer, batch_size, tol, rng), params, max_steps)
     if found.reason is not Stop.CONVERGED or np.isnan(prior_kinks(objective.prior, found.params)).all():
@@ -109,11 +123,11 @@ def _maximise(
     return exact._replace(history=found.history + exact.history[1:])
 
 
-def _roughly(settings: Settings, objective: Objective, params: Params) -> Params:
+def _roughly(settings: Settings, metric: Metric | None, objective: Objective, params: Params) -> Params:
     """Even a rough joint mode may put the scale of random effects at zero."""
     if settings.integrate:
         return maximise_marginal(settings.integrate, objective, params, 200, 1e-6).params
-    return fit_to(objective, params)
+    return fit_to(objective, params, metric)
 
 
 def _relabeled_start(objective: Objective, run: Estimate[Params], rough: RoughFit) -> Params | None:

@@ -384,7 +384,7 @@ class Fit(Displayed):
     def learner(self, pool: Pool) -> Learner:
         if self.program.call.guide is not None:  # a network can go on improving, so a refit gets this fit's passes
             return Learner(self.prior_on(pool), pool, replace(self.settings, max_steps=len(self.history)))
-        return Learner(self.prior_on(pool), pool, self.settings)
+        return Learner(self.prior_on(pool), pool, self.settings, fitted=self.leaves)
 
     def recipe(
         self, encoded: Encoded, labels: Likelihoods, chosen: np.ndarray, thinned: float, frequency: Frequency = None

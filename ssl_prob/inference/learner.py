@@ -5,12 +5,15 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, Protocol
 
+import jax
 import numpy as np
 from scipy.special import log_softmax, logsumexp
 
 from ssl_prob.inference.effects.average import predictions
 from ssl_prob.inference.effects.groups import effects_of
 from ssl_prob.inference.estimate import Settings, estimate, weighted
+from ssl_prob.inference.solvers.lbfgs import SMALL, Metric, measure
+from ssl_prob.inference.solvers.map import coordinates
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.program.pool import Pool
 from ssl_prob.program.prior import Prior
@@ -50,12 +53,28 @@ class Learner(NamedTuple):
     pool: Pool
     settings: Settings
     ignored: np.ndarray = np.zeros(0, int)  # rows whose labels it never sees
+    fitted: Params | None = None  # to all labels
+    metric: Metric | None = None
 
     def estimate(self, labels: Likelihoods) -> Params:
         """It starts afresh: a warm start recalls hidden labels."""
         loose = min(TOL, 0.01 / max(self.prior.size, 1))  # the prior's constant swells a wide model's objective
         settings = replace(self.settings, tol=self.settings.tol and max(self.settings.tol, loose))
-        return estimate(self.prior, self.pool, labels, settings).params
+        return estimate(self.prior, self.pool, labels, settings, metric=self.metric).params
+
+    def with_metric(self, labels: Likelihoods) -> "Learner":
+        """Refits end near the fit, so its curvature serves them all. Measuring their own would be most of their work.
+
+        Latents that can swap or rotate may end anywhere.
+        """
+        program, settings = self.prior.program, self.settings
+        plain = program.n_states == program.n_classes and not (program.inner or program.hidden or program.trees.seeded)
+        by_lbfgs = settings.method == "map" and settings.optimizer is None and not settings.integrate
+        if not (self.fitted and plain and by_lbfgs and self.prior.size <= SMALL) or self.pool.path.name == "linear":
+            return self
+        objective = weighted(self.prior, self.pool, labels.without(self.ignored), settings)
+        u, scale = jax.device_get(coordinates(self.prior, self.fitted))
+        return self._replace(metric=measure(objective, u, scale, True, objective.rounding))
 
     def refit(self, labels: Likelihoods) -> np.ndarray:
         """log p(y | x) on every row, after a fit to `labels`."""
@@ -66,11 +85,13 @@ class Learner(NamedTuple):
         return np.maximum(log_softmax(logits, axis=1), -1e12)
 
     def refit_jobs(self, labelings: list[Likelihoods]) -> list[Callable[[], np.ndarray]]:
-        return [partial(lambda labels: self.refit(labels)[None], labels) for labels in labelings]
+        learner = self.with_metric(labelings[0])
+        return [partial(lambda labels: learner.refit(labels)[None], labels) for labels in labelings]
 
     def held_out_jobs(self, labels: Likelihoods, folds: Folds) -> list[Callable[[], np.ndarray]]:
         pairs = zip(folds.labelings(labels), folds.scored, strict=True)
-        return [partial(lambda labels, rows: self.refit(labels)[rows], *pair) for pair in pairs]
+        learner = self.with_metric(labels)
+        return [partial(lambda labels, rows: learner.refit(labels)[rows], *pair) for pair in pairs]
 
     def _logits(self, params: Params, labels: Likelihoods) -> np.ndarray:
         """A group whose rows were all hidden is new to the refit."""

@@ -1,6 +1,8 @@
 """Expected squared scores: by a sum over the rows, an exact sum, a quadrature or Monte Carlo."""
 
 import itertools
+import math
+from functools import partial
 
 import numpy as np
 from scipy.special import softmax
@@ -8,6 +10,8 @@ from scipy.special import softmax
 from ssl_prob.information.complete import complete_information
 from ssl_prob.information.dense import Dense
 from ssl_prob.information.nodes import MAX_CONDITIONS, drawn, grids, priority_sample
+from ssl_prob.information.plans import risk_error
+from ssl_prob.information.risk import Sample
 from ssl_prob.information.scores import (
     NOT_FINITE,
     Nodes,
@@ -22,10 +26,13 @@ from ssl_prob.program.responses import has_polynomial_score, needs_draws, respon
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.runtime.frequency import Frequency, or_ones, representative
 from ssl_prob.runtime.progress import with_progress
+from ssl_prob.runtime.threads import together
 
 MAX_PARAMETERS = 6000
 CHEAP = 8  # runs of a program for one row
 TASK = "Fisher information"
+FIRST_DRAWS = 4096
+ERROR, ROUGH_ERROR = 0.015, 0.04  # the standard error of a risk, as a share of it
 
 
 def require_dense(point: Point) -> int:
@@ -48,7 +55,7 @@ def dense_information(
     frequency: Frequency = None,
     rough: bool = False,
 ) -> Dense:
-    """With `rough`, fewer draws will do where they are dear."""
+    """With `rough`, a larger error will do where draws are dear."""
     program = point.path.program
     size = require_dense(point)
     rng = np.random.default_rng(seed)
@@ -69,14 +76,49 @@ def dense_information(
             for nodes in exact
         ]
         return Dense(point, "quadrature" if len(exact) > 1 else sum_over_y(program), groups)
-    # Off the exponential path, a draw runs JAX's slow samplers, and with inner latents an integral too.
-    most = 2**17 if jacobian is not None else 2**14 if rough else 2**15 if program.inner else 2**16
-    draws = draws or int(np.clip(2**32 // size**2, max(8 * size, 2**13), most))
+    if jacobian is None:
+        return _to_the_wanted_error(point, like, draws, n_groups, rng, ROUGH_ERROR if rough else ERROR)
+    draws = draws or _affordable(size, 2**17)
     groups = [
         _sums(point, drawn(point, like, -(-draws // n_groups), rng), jacobian, rng, True)
         for _ in with_progress(range(n_groups), TASK)
     ]
     return Dense(point, "Monte Carlo", groups, None if program.indicator else complete)
+
+
+def _to_the_wanted_error(
+    point: Point, like: Matrix, draws: int | None, n_groups: int, rng: np.random.Generator, wanted: float
+) -> Dense:
+    """Off the exponential path a draw runs JAX's slow samplers, so a few draws first show how many are needed."""
+    size = point.prior.size
+
+    def sums(each: int) -> list[np.ndarray]:
+        def of_group(rng: np.random.Generator) -> np.ndarray:
+            return each * _sums(point, drawn(point, like, each, rng), None, rng, True)
+
+        return together((partial(of_group, own) for own in rng.spawn(n_groups)), TASK)
+
+    first = -(-(draws or max(FIRST_DRAWS, 8 * size)) // n_groups)
+    totals = sums(first)
+    pilot = Dense(point, "Monte Carlo", [total / first for total in totals])
+    if draws:
+        return pilot
+    most = _affordable(size, 2**14 if wanted > ERROR else 2**15 if point.path.program.inner else 2**16) // n_groups
+    needed = min(first * np.square(_relative_error(pilot) / wanted), most)
+    more = math.ceil(needed / first - 1) * first
+    if more <= 0:
+        return pilot
+    return Dense(point, "Monte Carlo", [(a + b) / (first + more) for a, b in zip(totals, sums(more), strict=True)])
+
+
+def _affordable(size: int, most: int) -> int:
+    return int(np.clip(2**32 // size**2, max(8 * size, 2**13), most))
+
+
+def _relative_error(dense: Dense) -> float:
+    """The larger of the risk's, with labels alone and beside ten times as many unlabeled rows."""
+    samples = Sample(1.0, 0.0), Sample(1.0, 10.0)
+    return max(risk_error(dense, sample) / max(dense.risk(sample), 1e-300) for sample in samples)
 
 
 def sum_over_y(program: Program) -> str:

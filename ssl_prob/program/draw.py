@@ -69,7 +69,7 @@ def draw(path: General, params: Params, like: Matrix, rng: np.random.Generator) 
     """A row from p(x | α) for each row of `like`."""
     if issparse(like) and isinstance(path, Exponential) and (x := _sparse_rows(path, params, like, rng)) is not None:
         return Drawn(x, {})
-    size = max(1, min(4096, BLOCK_NUMBERS // path.row_cost))
+    size = max(1, min(4096 if isinstance(path, Exponential) else 512, BLOCK_NUMBERS // path.row_cost))
     parts = []
     for start in range(0, like.shape[0], size):
         block = like[start : start + size]

@@ -88,9 +88,12 @@ class LBFGS:
     tol: float
     rounding: float = ROUNDING
     strongly_concave: bool = False  # by at least 1 / scale², so the gradient bounds what is left to gain
+    known: Metric | None = None  # measured at the maximum of a like function, so it too shows what is left to gain
 
     def init(self, u: np.ndarray) -> tuple[LBFGSState, float]:
-        metric = measure(self.function, u, self.scale, True, self.rounding) if len(u) <= SMALL else self.scale
+        metric = self.known
+        if metric is None:
+            metric = measure(self.function, u, self.scale, True, self.rounding) if len(u) <= SMALL else self.scale
         first = Round(self.function, metric, self.tol and max(self.tol, self.rounding))
         within, value = first.init(u)
         return LBFGSState(first, within), value
@@ -128,6 +131,8 @@ class LBFGS:
             return None
         slack = 100 * state.round.tol * max(abs(last), 1)
         bounded = self.strongly_concave and np.sum((self.scale * gradient) ** 2) / 2 < slack
+        if state.round.metric is self.known:
+            bounded |= np.sum(np.square(state.within.gradient)) / 2 < slack / 10
         return Stop.CONVERGED if bounded or (state.confirming and last - first <= slack) else None
 
 
@@ -139,9 +144,10 @@ def maximise(
     tol: float,
     rounding: float = ROUNDING,
     strongly_concave: bool = False,
+    metric: Metric | None = None,
 ) -> Estimate[np.ndarray]:
     """Run L-BFGS. It also stalls on a kink, which proves nothing, so from there `past_kinks` takes over."""
-    solver = LBFGS(remembering(function), scale, tol, rounding, strongly_concave)
+    solver = LBFGS(remembering(function), scale, tol, rounding, strongly_concave, metric)
     found = solve(solver, u, max_steps)
     if found.converged and on_a_kink(solver.function, found.params, scale, max(tol, rounding)):
         return past_kinks(function, found, scale, max_steps, max(tol, rounding))

@@ -15,7 +15,7 @@ from numpyro.distributions import constraints
 from ssl_prob.inference.objective import Objective, Tilt, log_likelihood
 from ssl_prob.inference.solver import Estimate, Step, Stop
 from ssl_prob.inference.solvers.kinks import prior_kinks
-from ssl_prob.inference.solvers.lbfgs import measure
+from ssl_prob.inference.solvers.lbfgs import Metric, measure
 from ssl_prob.inference.solvers.orthants import maximise
 from ssl_prob.program.densities.paths import General
 from ssl_prob.program.prior import Prior, constrain
@@ -36,11 +36,13 @@ def default_optimizer(program: Program) -> optax.GradientTransformation:
     return SLOW_ADAM if weights > NETWORK else ADAM
 
 
-def full_batch(objective: Objective, params: Params, max_steps: int, tol: float) -> Estimate[Params]:
+def full_batch(
+    objective: Objective, params: Params, max_steps: int, tol: float, metric: Metric | None = None
+) -> Estimate[Params]:
     u, scale, proper = jax.device_get(_coordinates(objective.prior, params))
     strongly_concave = bool(proper) and objective.path.name == "linear" and objective.tilt.partial is None
     kinks = prior_kinks(objective.prior, params)
-    found = maximise(objective, u, kinks, scale, max_steps, tol, objective.rounding, strongly_concave)
+    found = maximise(objective, u, kinks, scale, max_steps, tol, objective.rounding, strongly_concave, metric)
     return Estimate(jax.device_get(constrain(objective.prior, found.params)), *found[1:])
 
 

@@ -114,12 +114,13 @@ def maximise(
     tol: float,
     rounding: float = lbfgs.ROUNDING,
     strongly_concave: bool = False,
+    metric: lbfgs.Metric | None = None,
 ) -> Estimate[np.ndarray]:
     """`kinks` holds where each coordinate may have one, or NaN. If none has, this is L-BFGS."""
     if not np.isnan(kinks).all():
         kinks = np.where(scale * _jumps(function, u, kinks) < -1e-8, kinks, np.nan)
     if np.isnan(kinks).all():
-        return lbfgs.maximise(function, u, scale, max_steps, tol, rounding, strongly_concave)
+        return lbfgs.maximise(function, u, scale, max_steps, tol, rounding, strongly_concave, metric)
     tol = max(tol, rounding)
     found = solve(Orthants(lbfgs.remembering(function), kinks, scale, tol, rounding), u, max_steps)
     free = found.params != kinks

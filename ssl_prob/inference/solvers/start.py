@@ -16,7 +16,7 @@ from scipy.sparse import csr_array, issparse
 from ssl_prob.inference.objective import Objective, objective_of
 from ssl_prob.inference.solver import solve
 from ssl_prob.inference.solvers.em import em
-from ssl_prob.inference.solvers.lbfgs import Round, measure
+from ssl_prob.inference.solvers.lbfgs import Metric, Round, measure
 from ssl_prob.inference.solvers.map import coordinates, full_batch
 from ssl_prob.labels.evidence import UNLABELED, Likelihoods
 from ssl_prob.program.pool import Pool, WeightedPool
@@ -82,11 +82,11 @@ def start(
     return rough(objective_of(prior, pool, Likelihoods(states), weight, states=True), params)
 
 
-def fit_to(objective: Objective, params: Params) -> Params:
+def fit_to(objective: Objective, params: Params, metric: Metric | None = None) -> Params:
     """A rough fit to rows that all have a label."""
     if objective.path.name == "exponential":
         return em(objective, params, 5, 1e-6).params
-    return full_batch(objective, params, 200, 1e-6).params
+    return full_batch(objective, params, 200, 1e-6, metric).params
 
 
 def seeded(prior: Prior, pool: Pool, rng: np.random.Generator) -> Params:
