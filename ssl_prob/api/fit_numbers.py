@@ -11,7 +11,7 @@ from ssl_prob.arguments import whole
 from ssl_prob.ensemble.numbers.fitted import HeldOut, NumberFit, digest_of, seen_by
 from ssl_prob.ensemble.numbers.members import members_for
 from ssl_prob.ensemble.numbers.search import Problem, representatives
-from ssl_prob.estimation.refits import stand_ins
+from ssl_prob.estimation.refits import sample_for_features, stand_ins
 from ssl_prob.features.embedded import learn_blended
 from ssl_prob.features.matrix import Rows
 from ssl_prob.inference.fitted import Fit, name_of
@@ -42,7 +42,7 @@ def fit_numbers(
 
     rows, left = stand_ins(labels.known, frequency, seed)
     x = rows_at(matrix, rows)
-    members = x.result(members_for, features, seed)
+    members = sample_for_features(matrix, x, frequency, seed).result(members_for, features, seed)
     on_rows = [(member, [rows_at(member.encode(X)[0], rows)]) for member in own.values()]
     problem = Problem(members, seen_by(members, x), on_rows, representatives(x.value, labels.known[rows]), left, seed)
     blend, predicted = problem.calibrated(labels[rows])

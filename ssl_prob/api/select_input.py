@@ -34,7 +34,7 @@ from ssl_prob.selection.spaces import MAX_PRIMAL
 from ssl_prob.selection.task import Population, Task
 
 MEMBERS, ENOUGH_WEIGHT = 3, 0.75  # the members of a blend whose information is used
-BLEND_ROWS = 2**14  # a blend writes out its members' features, so a larger pool is sampled first
+BLEND_ROWS = 2**13  # a blend writes out its members' features, so these stand for a pool of over four times as many
 
 Asker: TypeAlias = Fitted | Sequence[Fitted] | TagsFit | Hyperplane | None  # what the rows are chosen for
 
@@ -85,7 +85,7 @@ def request_of(
             notes[ASKED] = None
         if any(len(f.parts) > 1 for f in fits):
             notes["The blend's probabilities were used with the information of its leading linear members."] = None
-            if n_rows > 2 * max(BLEND_ROWS, n):
+            if n_rows > max(4 * BLEND_ROWS, 2 * n):
                 kept = _sampled(labeled, allowed, n, rng)
                 X = take_rows(X, kept)
                 labeled = labeled[:, kept]

@@ -14,10 +14,11 @@ from ssl_prob.ensemble.pilot import has_enough_labels, pilot
 from ssl_prob.ensemble.rounding import rounded_params
 from ssl_prob.estimation.blend import POWER, PRIOR_LABELS, Stack, calibrated, choose
 from ssl_prob.estimation.copies import Copies, copies_of
-from ssl_prob.estimation.refits import folds_of, held_out, stand_ins
+from ssl_prob.estimation.refits import folds_of, held_out, sample_for_features, stand_ins
 from ssl_prob.features.embedded import EmbeddedFeatures
 from ssl_prob.features.matrix import Features, Matrix
-from ssl_prob.features.transforms import View
+from ssl_prob.features.transforms import View, through
+from ssl_prob.features.views import Transformed
 from ssl_prob.inference.estimate import Settings
 from ssl_prob.inference.fitted import Fit
 from ssl_prob.inference.fitting import fit_of
@@ -52,13 +53,15 @@ def fit_auto(
     name_vectors: np.ndarray | None = None,
 ) -> AutoFit:
     n_unlabeled = cases(frequency, ~labels.known)
-    rows, frequency = stand_ins(labels.known, frequency, seed)
-    matrix = rows_at(matrix, rows)
-    x = matrix.value
+    rows, left = stand_ins(labels.known, frequency, seed)
+    sampled = rows_at(matrix, rows)
+    learned_from = sample_for_features(matrix, sampled, frequency, seed)
+    frequency = left
+    x = sampled.value
     labels = labels[rows]
     added = [fit_on(rows, frequency) for fit_on in own.values()]  # first, as a user's program may be refused
     tally = labels.tally(len(classes))
-    tried = candidates(features, matrix, tally, seed, name_vectors)
+    tried = _on_rows(candidates(features, learned_from, tally, seed, name_vectors), learned_from, sampled)
 
     folds, copies = _folds(x, labels, seed)
     split = Folds(folds, copies.representative)
@@ -76,7 +79,8 @@ def fit_auto(
     # Until a label can be held out, nothing speaks for any member but the names.
     blend = Stack(prior * _named(tried, len(added)) if untested else prior, POWER)(log_p, truth)
 
-    slow = boosting_for(features, matrix, len(classes), seed) if has_enough_labels(truth, len(classes)) else None
+    slow = boosting_for(features, learned_from, len(classes), seed) if has_enough_labels(truth, len(classes)) else None
+    slow = slow and _on_rows([slow], learned_from, sampled)[0]
     forest_weight = sum(weight for c, weight in zip(tried, blend.weights, strict=False) if c.name == FOREST)
     first = slow and pilot(slow, labels, frequency, split, blend(log_p), forest_weight)
     if slow and first is not None:
@@ -104,6 +108,13 @@ def fit_auto(
         if isinstance(model, multinomial):
             novelty = novelty_of(i, members[i].leaves, model.smoothing, seen.z, labels, blend.temperatures[i])
     return AutoFit(names, members, blend.weights, n_unlabeled, *weighing, None, abstention, prior, POWER, novelty)
+
+
+def _on_rows(tried: list[Candidate], learned_from: Reusable[Matrix], x: Reusable[Matrix]) -> list[Candidate]:
+    if x is learned_from:
+        return tried
+    seen = x.result(through, tuple(c.seen.steps for c in tried), keep=3)
+    return [c._replace(seen=Transformed(z, c.seen.steps)) for c, z in zip(tried, seen, strict=True)]
 
 
 def _prior(tried: list[Candidate], n_own: int, n_unseen: int) -> np.ndarray:

@@ -7,10 +7,12 @@ import numpy as np
 
 from ssl_prob.estimation.blend import Rule, Stack, among, choose
 from ssl_prob.estimation.copies import Copies
+from ssl_prob.features.matrix import Matrix
 from ssl_prob.inference.learner import Folds, Refitter
 from ssl_prob.inference.protocol import Recipe
 from ssl_prob.labels.evidence import UNLABELED, Likelihoods
 from ssl_prob.runtime.frequency import Frequency, pieces
+from ssl_prob.runtime.reuse import Reusable
 from ssl_prob.runtime.threads import together
 
 FOLDS, FEWER_FOLDS, MANY_LABELS = 10, 5, 200
@@ -90,10 +92,21 @@ def halves(labels: Likelihoods, copies: Copies, times: int, seed: int = 0) -> It
 
 def subsample(labeled: np.ndarray, seed: int = 0) -> np.ndarray:
     """The positions of every labeled row, and of others at random up to a total that new labels do not change."""
-    others, room = np.flatnonzero(~labeled), max(MOST_ROWS - labeled.sum(), MOST_ROWS // 2)
-    if len(others) > room:
-        others = np.random.default_rng(seed).choice(others, room, replace=False)
-    return np.union1d(np.flatnonzero(labeled), others)
+    order = np.random.default_rng(seed).permutation(len(labeled))
+    kept = labeled.copy()
+    kept[order[~labeled[order]][: max(MOST_ROWS - labeled.sum(), MOST_ROWS // 2)]] = True
+    return np.flatnonzero(kept)
+
+
+def sample_for_features(matrix: Reusable, sampled: Reusable, frequency: Frequency, seed: int) -> Reusable:
+    """The rows to learn features from. In a large pool they are the same whatever is labeled, so rounds share them."""
+    if frequency is not None or sampled.value.shape[0] == matrix.value.shape[0]:
+        return sampled
+    return matrix.result(_fixed_sample, seed)
+
+
+def _fixed_sample(x: Matrix, seed: int) -> Reusable[Matrix]:
+    return Reusable(x[subsample(np.zeros(x.shape[0], bool), seed)])
 
 
 def stand_ins(labeled: np.ndarray, frequency: Frequency, seed: int = 0) -> tuple[np.ndarray, Frequency]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.sparse import csr_array, hstack, issparse, vstack
 
 from ssl_prob.features.matrix import Features, Kind, Matrix
 from ssl_prob.runtime.layout import Layout
+from ssl_prob.runtime.threads import together
 
 NEIGHBOURS = 24  # the furthest only sets the bandwidth
 BLOCK_ROWS = 2**12
@@ -188,7 +190,10 @@ def through(x: Matrix, series: tuple[tuple[Transform, ...], ...]) -> list[Matrix
     if x.shape[0] <= BLOCK_ROWS:
         return _of_block(series, x)
     # In blocks, as the rows after every step are held until the last series is done.
-    blocks = [_of_block(series, x[start : start + BLOCK_ROWS]) for start in range(0, x.shape[0], BLOCK_ROWS)]
+    starts = range(0, x.shape[0], BLOCK_ROWS)
+    blocks = together(
+        (partial(_of_block, series, x[start : start + BLOCK_ROWS]) for start in starts), "Making features"
+    )
     stacked = []
     for _ in series:
         own = [block.pop(0) for block in blocks]

@@ -175,7 +175,7 @@ def _entries(y: Targets, n_rows: int, missing_label: Any) -> tuple[np.ndarray, n
     if isinstance(y, np.ma.MaskedArray):
         known &= ~np.ma.getmaskarray(y).ravel()
     if values.dtype.kind in "OUT":
-        known &= np.array([not isinstance(v, str) or bool(v.strip()) for v in values.tolist()], dtype=bool)
+        known[known] = [not isinstance(v, str) or bool(v.strip()) for v in values[known].tolist()]
     if not pd.isna(missing_label):
         marks = {missing_label, str(missing_label)}  # NumPy turns ["cat", -1] into ["cat", "-1"]
         known &= ~pd.Series(values).isin(marks).to_numpy()

@@ -135,7 +135,9 @@ class QuestionState(Sampled):
         if self.fallibility:
             wrong, _ = wrong_shares(self.fallibility, self.known.weights)
             _, table["low"], table["high"] = against_truth(Range(None, table["low"], table["high"]), wrong)
-        checked = None if measured is None else (*map(float, accuracy(measured, self.said)), self.n_drawn)
+        said = np.zeros(len(codes), int)  # only labeled rows are scored, and to predict all would take long
+        said[self.learned.trial.rows] = decided(self.calibration, self.sampled_p)
+        checked = None if measured is None else (*map(float, accuracy(measured, said[self.source])), self.n_drawn)
         return replace(
             fit, figures=table.to_numpy(), checked=cast(Any, checked), picked=bool(fit.n_labeled) and not checked
         )

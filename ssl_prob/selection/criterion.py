@@ -6,6 +6,7 @@ The greedy search picks the row that most lowers R, adds its information to A, a
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,7 +28,9 @@ def minimise(request: Request, discount: bool = False, in_turn: bool = False) ->
     askers = sorted({task.asker for task in request.tasks if in_turn and not task.labeled[request.free].all()})
     turns = np.ones((1, len(request.tasks)))
     if len(askers) > 1:
-        turns = 1.0 * (request.rng.permutation(askers)[:, None] == [task.asker for task in request.tasks])
+        order = request.rng.permutation(askers)[: max(len(request.first) + request.n, 2)]  # the others get no turn
+        request = replace(request, tasks=[task for task in request.tasks if task.asker in order])
+        turns = 1.0 * (order[:, None] == [task.asker for task in request.tasks])
     capacity = min(task.space.capacity for task in request.tasks)
     indices, gains = np.zeros(0, int), np.zeros(0)
     free, wanted = request.free, len(request.first) + request.n

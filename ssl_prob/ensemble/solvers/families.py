@@ -161,7 +161,12 @@ class Full(Gaussian):
     def _products(self) -> np.ndarray:
         """The columns, and then the product of each pair."""
         columns = np.ascontiguousarray(self.z.T)
-        return np.vstack([columns, *(column * columns[i:] for i, column in enumerate(columns))]).T
+        products = np.empty((len(columns) + len(self._pairs[0]), len(self.z)))
+        first, *blocks = np.split(products, np.cumsum([len(columns), *range(len(columns), 1, -1)]))
+        first[:] = columns
+        for i, block in enumerate(blocks):
+            np.multiply(columns[i], columns[i:], out=block)
+        return products.T
 
 
 def _by_class(natural: np.ndarray, z: Any) -> np.ndarray:
