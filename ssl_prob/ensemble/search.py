@@ -111,9 +111,10 @@ def fit_auto(
 
 
 def _on_rows(tried: list[Candidate], learned_from: Reusable[Matrix], x: Reusable[Matrix]) -> list[Candidate]:
-    if x is learned_from:
-        return tried
-    seen = x.result(through, tuple(c.seen.steps for c in tried), keep=3)
+    """The verbs that follow a fit ask x for the same features, and so get these and no second copy."""
+    series = tuple(c.seen.steps for c in tried)
+    work = (lambda: [c.seen.z for c in tried]) if x is learned_from else partial(through, x.value, series)
+    seen = x.remembered(through, (series,), work, keep=3)
     return [c._replace(seen=Transformed(z, c.seen.steps)) for c, z in zip(tried, seen, strict=True)]
 
 

@@ -109,10 +109,19 @@ class Prior:
     def replaced(self, params: Params, unconstrained: Params) -> Params:
         """`params` with some sites set from unconstrained values, in order: a support may depend on earlier sites."""
         params = dict(params)
+        bijection = None
         for name in self.program.parameters:
             if name in unconstrained:
-                params[name] = self.terms(params).bijection[name](unconstrained[name])
+                if bijection is None or self._has_moving_supports:
+                    bijection = self.terms(params).bijection
+                params[name] = bijection[name](unconstrained[name])
         return params
+
+    @property
+    def _has_moving_supports(self) -> bool:
+        moved = self.graph.outputs_reading(slice(len(self.statistics), None))
+        before, of_bijections, *_ = (part.num_leaves for part in self.structure.children())
+        return any(moved[before : before + of_bijections])
 
     def positions(self, sites: Iterable[str]) -> np.ndarray:
         """Where these sites lie in u."""
