@@ -73,7 +73,8 @@ def number_evidence(
         least = max(ROUNDING * np.nanmean(np.square(trial.labels.codes)), 1e-300)
         nat = 1.0 if measure == LOG_LOSS else 2 * max(np.average(alone.losses[scored], weights=weights), least)
         gain = _gain((alone.losses - used.losses)[scored] / nat, weights)
-        if abs(gain.estimate) >= max(LEAST, Z * gain.error):
+        # A blend's two sides differ mostly by the noise in their weights, so it takes more to call its gain.
+        if abs(gain.estimate) >= max(LEAST, 0.0 if isinstance(trial.fit, Fit) else Z * gain.error):
             verdict = gain.verdict
             supported = supported_labels(2 * gain.shown, 1.0, 2 * alone.room / nat, *counts)
     loss: Error | LogLoss

@@ -228,7 +228,7 @@ def test_vectors_are_kept_in_the_work_folder_and_a_run_that_is_cut_short_resumes
     assert "cut short" in afresh("--encoder", "english")["error"]
     assert "--encoder" not in " ".join(afresh("--encoder", "english")["warnings"])
     advice = afresh("--goal", "count")
-    assert advice["encoder"] == "english" and sum(map(len, embedded)) == 24
+    assert advice["encoder"] == "english" and sum(map(len, embedded)) == 24 + 2  # the texts and the classes' names
     model._loaded.cache_clear()
     monkeypatch.undo()
 

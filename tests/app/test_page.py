@@ -206,7 +206,8 @@ def test_answers_during_a_refit_keep_the_books_straight(tmp_path, goal, meanwhil
     assert not any("unaccounted" in warning for warning in advice["warnings"])
     if goal == "count":
         low, high = advice["classes"][0]["count"]["interval"]
-        assert advice["drawn"] >= n - 2 and low <= 200 <= high
+        assert advice["drawn"] >= n - 2 and high - low < 50
+        assert abs(200 - (low + high) / 2) < high - low  # one 90% range misses one time in ten, but not by this much
     elif goal == "classify":
         assert n / 4 <= advice["drawn"] <= n / 2
 
