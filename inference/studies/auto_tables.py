@@ -69,6 +69,8 @@ def main() -> None:
 def reported(fit, split: table_suite.Split) -> dict[str, float]:
     """What `sp.value` says of the blend, against the test rows. Its baseline is the blend of the supervised members."""
     value, comparison = evidence(fit, split.X, split.y), value_input(fit, split.X, split.y, None).comparison
+    if value.accuracy is None:
+        return {"withheld": 1.0}
     labels = fit.labels(split.y, len(split.y))
     alone = comparison.alone(
         comparison.held_out, labels[np.concatenate(folds_of(comparison.copies.once(labels.codes)))]
@@ -77,12 +79,13 @@ def reported(fit, split: table_suite.Split) -> dict[str, float]:
     accuracy = np.mean(fit.predict(split.X_test) == split.y_test)
     gain = accuracy - np.mean(fit.classes[baseline.argmax(1)] == split.y_test)
     return {
+        "withheld": 0.0,
         "gain": gain,
         "reported gain": value.gain,
-        "gain covered": value.interval[0] <= gain <= value.interval[1],
+        "gain covered": float(value.interval[0] <= gain <= value.interval[1]),
         "accuracy": accuracy,
         "reported accuracy": value.accuracy.estimate,
-        "accuracy covered": value.accuracy.interval[0] <= accuracy <= value.accuracy.interval[1],
+        "accuracy covered": float(value.accuracy.interval[0] <= accuracy <= value.accuracy.interval[1]),
     }
 
 

@@ -25,6 +25,7 @@ def one_run(split: table_suite.Split) -> dict:
         "verdict": value.verdict,
         "covered": low <= both - alone <= high,
         "width": high - low,
+        "withheld": value.accuracy is None,
         "model flagged": any("model is probably wrong" in note for note in value.notes),
     }
 
@@ -42,8 +43,9 @@ def summary(runs: pd.DataFrame) -> pd.Series:
             "right": ((calls.verdict == "helps") == (calls.effect > 0)).sum(),
             "all calls": len(all_calls),
             "right sign": (np.where(all_calls.verdict == "helps", 1, -1) == np.sign(all_calls.effect)).sum(),
-            "covered %": 100 * runs.covered.mean(),
-            "width": 100 * runs.width.mean(),
+            "covered %": 100 * runs.covered[~runs.withheld].mean(),
+            "withheld %": 100 * runs.withheld.mean(),
+            "width": 100 * runs.width[~runs.withheld].mean(),
             "model flagged %": 100 * runs["model flagged"].mean(),
         }
     )

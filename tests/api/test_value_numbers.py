@@ -71,7 +71,7 @@ def test_very_few_or_equal_labels_give_no_verdict(y):
 
 @pytest.mark.slow
 def test_unlabeled_rows_help_a_right_program_and_hurt_a_wrong_one():
-    rng = np.random.default_rng(2)
+    rng = np.random.default_rng(3)
     truth = TRUTH[:128]
     x = truth[:, None] + 1.5 * rng.normal(size=(128, 8))
     y = first(14)[:128]
