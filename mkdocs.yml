@@ -39,7 +39,6 @@ nav:
       - Guesses: guides/guesses.md
       - guides/built-in-models.md
       - guides/writing-models.md
-      - guides/regression.md
       - guides/named-data.md
       - guides/latents.md
       - guides/random-effects.md
@@ -53,11 +52,9 @@ nav:
       - guides/posteriors.md
       - guides/verdict.md
       - guides/stopping.md
-      - guides/svm.md
       - guides/information.md
       - guides/jax.md
       - guides/selection.md
-      - guides/learning-curves.md
       - guides/saving.md
       - guides/scikit-learn.md
       - guides/scaling.md
@@ -87,5 +84,4 @@ nav:
       - results/papers.md
       - results/programs.md
       - results/speed.md
-      - Own cache and L-BFGS: results/own-parts.md
       - results/running.md

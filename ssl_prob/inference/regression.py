@@ -120,6 +120,7 @@ def refitted(learner: Learner, labelings: Sequence[Likelihoods]) -> Predicted:
 
 def _by_fold(learner: Learner, labels: Likelihoods, folds: Folds, measures: Sequence[Measure]) -> np.ndarray:
     """(rows, columns): what the measures give, side by side."""
+    learner = learner.with_metric(labels)
 
     def of_fold(kept: Likelihoods, rows: np.ndarray) -> np.ndarray:
         refit = _refit(learner, kept)

@@ -120,6 +120,9 @@ class Means(NamedTuple):
     x: np.ndarray
     steps: int = 0
 
+    def with_metric(self, labels):
+        return self
+
     def refit(self, labels):
         codes = labels.codes
         known = weights = np.eye(3)[codes, :2]
