@@ -19,6 +19,12 @@ class Table(NamedTuple):
         return f"and {self.n_rows - len(self.rows):,} more" if self.n_rows > len(self.rows) else ""
 
 
+def figure(value: float, digits: int = 4) -> str:
+    """With so many significant digits, and no exponent for the amounts that people meet."""
+    short = f"{value:,.{digits}g}"
+    return f"{float(f'{value:.{digits}g}'):,.0f}" if "e+" in short and abs(value) < 1e15 else short
+
+
 def as_text(head: str, table: Table) -> str:
     if not table.rows:
         return head

@@ -37,6 +37,7 @@ from ssl_prob.runtime.threads import together
 
 SIDE_BY_SIDE = 2**19  # numbers; with more, either half of the work fills the cores, and their memory would add up
 DRAWS = 2048  # for the promise
+NO_PROMISE = "A blend with guesses makes no promise. The gain is that of the guesses and the unlabeled rows."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -204,6 +205,9 @@ def _promise(case: ValueInput) -> tuple[float, float, list[str]]:
     i = next((i for i, member in enumerate(members) if member.program.uses_unlabeled), None)
     if i is None or not (n_u and members[i].unlabeled_weight and members[i].params):
         return float(n_l), 0.0, []
+    has_guesses = bool(getattr(fit, "guesses", ()))
+    if has_guesses and isinstance(fit.specification, str):  # one member's, without them, would say nothing of the fit
+        return float(n_l), 0.0, [note("promise", NO_PROMISE)]
     name = fit.parts[i].name
     member = members[i]
     learner = (
@@ -212,7 +216,7 @@ def _promise(case: ValueInput) -> tuple[float, float, list[str]]:
         else member.learner(fit.pools(case.encoded)[i].with_frequency(case.frequency))
     )
     caveats = []
-    if getattr(fit, "guesses", ()):
+    if has_guesses:
         caveats.append("The promise leaves the guesses out; the gain is that of the guesses and the unlabeled rows.")
     if isinstance(fit.specification, str):
         n_u = min(n_u, member.n_unlabeled)

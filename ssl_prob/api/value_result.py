@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ssl_prob.api.value_input import ValueInput
+from ssl_prob.display import figure
 from ssl_prob.estimation.accuracy import Accuracy
 from ssl_prob.estimation.number_evidence import SQUARED_ERROR, LogLoss
 from ssl_prob.estimation.numbers import Error
@@ -53,8 +54,8 @@ class Value:
             lines["baseline"] = f"{self.baseline:.1%}, by always guessing the commonest class"
         if self.error:
             estimate, (low, high), n_rows, baseline = self.error
-            lines["error"] = f"{estimate:,.4g} (90%: {low:,.4g} to {high:,.4g}), on {n_rows:,} held-out labels"
-            lines["baseline"] = f"{baseline:,.4g}, by always guessing the mean"
+            lines["error"] = f"{figure(estimate)} (90%: {figure(low)} to {figure(high)}), on {n_rows:,} held-out labels"
+            lines["baseline"] = f"{figure(baseline)}, by always guessing the mean"
         if self.log_loss:
             estimate, (low, high), n_rows = self.log_loss
             lines["log loss"] = f"{estimate:,.3f} (90%: {low:,.3f} to {high:,.3f}), on {n_rows:,} held-out labels"

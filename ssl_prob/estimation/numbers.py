@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
+from ssl_prob.display import figure
 from ssl_prob.estimation.copies import Copies, copies_of
 from ssl_prob.estimation.draws import TAIL
 from ssl_prob.estimation.refits import folds_of, halves, subsample
@@ -125,8 +126,8 @@ def verdict(error: Error, room: float) -> Verdict:
     gain = gain_of(error, room)
     least = np.sqrt(max(error.estimate**2 - room, 0.0))
     buys = (
-        f"Twice the labels may bring the typical error from {error.estimate:,.4g} down to {least:,.4g}, which explains "
-        f"{100 * gain:.1f} points more of the labels' variance."
+        f"Twice the labels may bring the typical error from {figure(error.estimate)} down to {figure(least)}, "
+        f"which explains {100 * gain:.1f} points more of the labels' variance."
     )
     return Verdict(False, buys) if gain >= WORTHWHILE else Verdict(True, f"{buys} That is less than 1 point.")
 

@@ -107,3 +107,12 @@ def test_a_program_says_that_its_label_is_a_number():
 def test_what_is_for_the_other_type_is_refused(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
+
+
+@pytest.mark.parametrize("goal", ["predict", "estimate"])
+def test_large_amounts_are_written_out(goal):
+    x = np.random.default_rng(0).normal(size=(300, 2))
+    price = 250_000 + 50_000 * x[:, 0] + 20_000 * np.random.default_rng(1).normal(size=300)
+    loop = sp.Loop(x, np.where(np.arange(300) < 60, price, np.nan), numeric=True, goal=goal, random_rows=range(60))
+    shown = repr(loop.status()) + repr(loop.value())
+    assert "e+" not in shown and f"{round(loop.status().error.baseline, -1):,.0f}" in shown

@@ -36,10 +36,11 @@ def further_answers(advice: Advice) -> dict[str, Answer]:
         queries_of(advice) or advice["disagreements"],
         goal in ("classify", "predict") and not advice["tags"],
     )
+    helpers = "guesses and the unlabeled rows" if advice["guesses"] else "unlabeled rows"
     questions = {
         "accept": (goal == "classify" and fitted, "Which predictions are safe to accept?", _accepted),
         "doubts": (doubted, "Which labels deserve a second look?", _doubts),
-        "value": (valued and fitted, "Do the unlabeled rows help?", _value),
+        "value": (valued and fitted, f"Do the {helpers} help?", _value),
         "worth": (goal in ("count", "estimate") and fitted, "What is the model worth?", _worth),
     }
     return {topic: Answer(text, *answer(advice)) for topic, (due, text, answer) in questions.items() if due}
@@ -47,7 +48,11 @@ def further_answers(advice: Advice) -> dict[str, Answer]:
 
 def promise(advice: Advice) -> str | None:
     value = advice["value"]
-    if not (value and advice["unlabeled"]) or advice["kind"] == "discriminative" or not value["equivalent_labels"]:
+    if (
+        not (value and advice["unlabeled"])
+        or advice["kind"] in ("discriminative", "guesses")
+        or not value["equivalent_labels"]
+    ):
         return None
     supported = value["supported_labels"]
     return (

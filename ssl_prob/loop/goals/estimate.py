@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ssl_prob.display import figure
 from ssl_prob.estimation.means import plausible, spread_of
 from ssl_prob.estimation.stopping import Verdict, few_drawn
 from ssl_prob.loop.drawing import by_spread, uniformly
@@ -33,10 +34,10 @@ def verdict(state: State) -> Verdict:
     where = "" if state.data.groups is None else f" in the group {state.data.groups.names[group]!r}"
     if not np.isfinite(excess):
         return Verdict(False, f"No drawn row{where} has a label yet.")
-    widest = f"mean{where} is between {low:,.4g} and {high:,.4g}"
+    widest = f"mean{where} is between {figure(low)} and {figure(high)}"
     if excess > 1:
-        return Verdict(False, f"The {widest}. The goal is to know that within {margin:,.2g} either way.")
-    return Verdict(True, f"The range is narrow enough: the {widest}, within {margin:,.2g} either way.")
+        return Verdict(False, f"The {widest}. The goal is to know that within {figure(margin, 2)} either way.")
+    return Verdict(True, f"The range is narrow enough: the {widest}, within {figure(margin, 2)} either way.")
 
 
 def more_labels(state: State) -> float | None:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ssl_prob.api.value import value_in
 from ssl_prob.api.value_input import value_input
-from ssl_prob.display import Table
+from ssl_prob.display import Table, figure
 from ssl_prob.errors import note
 from ssl_prob.estimation.draws import Range
 from ssl_prob.estimation.means import plain_width, plausible, spread_of
@@ -58,10 +58,13 @@ class NumberStatus(Standing):
         lines = []
         if self.error:
             estimate, (low, high), _, baseline = self.error
-            text = f"{estimate:,.4g} (90%: {low:,.4g} to {high:,.4g}); always guessing the mean has {baseline:,.4g}"
-            lines.append(("error", text))
+            text = f"{figure(estimate)} (90%: {figure(low)} to {figure(high)})"
+            lines.append(("error", f"{text}; always guessing the mean has {figure(baseline)}"))
         figures = {"mean": self.mean, "total": self.total} if self.n_labeled else {}
-        cells = [[name, f"{value:,.6g}", f"{low:,.6g} to {high:,.6g}"] for name, (value, low, high) in figures.items()]
+        cells = [
+            [name, f"{figure(value, 6)}", f"{figure(low, 6)} to {figure(high, 6)}"]
+            for name, (value, low, high) in figures.items()
+        ]
         return lines, Table(["", "estimate", "90% range"], cells)
 
     def _notes(self) -> Iterator[str]:
@@ -71,7 +74,7 @@ class NumberStatus(Standing):
             yield note("no draws", "No drawn row has a label yet, so the mean is the model's guess.")
         else:
             least, most = plausible(own.known.y)
-            yield from on_rows_without_labels(own, f"allows for any value from {least:,.4g} to {most:,.4g}")
+            yield from on_rows_without_labels(own, f"allows for any value from {figure(least)} to {figure(most)}")
         if disputed := self.disagreements["row"].nunique():
             yield note("disagreements", f"People differ on {disputed:,} of the rows. The median answer is used.")
 
