@@ -162,7 +162,7 @@ def _fit(
     picked = _plainly_picked(learner, label_model, np.unique(rows, return_index=True)[1])
     answered = np.average(guesses.codes >= 0, axis=0, weights=or_ones(given.frequency, len(own)))
     figures, checked = _measured(learner, label_model, columns, answered, picked)
-    return GuessFit(
+    fit = GuessFit(
         base=base,
         n_labeled=cases(given.frequency, own.sure),
         n_partial=cases(given.frequency, own.partial),
@@ -179,6 +179,10 @@ def _fit(
         unmatched=guesses.unmatched,
         held_out=(digest_of(encoded, sample, frequency), learner.held_out),
     )
+    if not picked:
+        return fit
+    tallied = label_model.tallied(codes.value, fit.probabilities(encoded), sample.sure_codes)
+    return replace(fit, tallied=tallied, figures=_measured(learner, tallied, columns, answered, picked)[0])
 
 
 def _stand_in(model: Model | str, y: Targets, options: Options) -> tuple[Model | str, Targets, Options]:

@@ -146,7 +146,7 @@ def evidence(fit: Fitted, X: Rows, y: Targets, random_rows: Positions | None = N
 
 
 def _evidence(case: ValueInput) -> Value:
-    fit, rows, x, labels, random, n_l, n_u, comparison, frequency, assumed, _ = case
+    fit, rows, x, labels, random, n_l, n_u, comparison, frequency, assumed, *_ = case
     seed = fit.seed
     if comparison is None:
         return number_value(case)
@@ -168,7 +168,9 @@ def _evidence(case: ValueInput) -> Value:
         views = learned.smooth.z, learned.graph.z
         others = partial(judges, learned, labels, len(fit.classes), seed)
     found = evidence_of(comparison, labels, random, views, fit.classes, (math.ceil(n_l), math.ceil(n_u)), seed, others)
-    chance = looks_drawn(numbers, views[0], found.p, np.flatnonzero(random), np.random.default_rng(0)) if n_u else 1.0
+    chance = 1.0
+    if n_u and not case.drawn:
+        chance = looks_drawn(numbers, views[0], found.p, np.flatnonzero(random), np.random.default_rng(0))
     picked = chance <= (PICKED if assumed else LEVEL)  # it takes more to overrule the user
     verdict = "unclear" if picked else found.gain.verdict
     notes = (

@@ -32,6 +32,7 @@ class ValueInput(NamedTuple):
     frequency: Frequency  # what each of these rows still stands for
     assumed: bool  # nobody said which labels are random
     encoded: Encoded  # these rows under each of the fit's feature maps
+    drawn: bool = False  # a loop drew the random labels, so no test can doubt that they are
 
 
 @in_float64

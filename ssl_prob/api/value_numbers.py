@@ -54,7 +54,7 @@ def number_value(case: ValueInput) -> Value:
         *value_notes.on_the_refits(fit, distinct, "error"),
         *value_notes.on_the_rows(coordinates, np.where(labels.known, 0, UNLABELED), case.rows, "its value is a guess"),
     )
-    chance = _looks_drawn(case, coordinates, mean, np.flatnonzero(random)) if case.n_u else 1.0
+    chance = _looks_drawn(case, coordinates, mean, np.flatnonzero(random)) if case.n_u and not case.drawn else 1.0
     if chance <= (PICKED if case.assumed else LEVEL):  # it takes more to overrule the user
         withheld = unmeasured(case, value_notes.on_picked_labels(chance, "error"), measure)
         return replace(withheld, notes=(*withheld.notes, *notes))

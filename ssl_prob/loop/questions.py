@@ -54,6 +54,11 @@ class Sampled:
         """A mask of the rows that are a plain random sample."""
         return self.pool.index.mask(draw.row for draw in self.design.draws if draw.uniform)
 
+    @property
+    def drew_all(self) -> bool:
+        """Whether the loop itself drew every row of that sample."""
+        return not self.pool.history.options.get("random_rows")
+
     @cached_property
     def n_untried(self) -> int:
         """The unlabeled rows that joined later, and among which no drawn row has a label yet."""
@@ -131,16 +136,17 @@ class QuestionState(Sampled):
         """With the sources measured on the drawn rows. Chosen ones are those on which the sources fail."""
         measured = self.weighted if self.sample and self.is_tried else None
         codes = self.learned.encoded[-1].value
-        table = source_table(fit.guesses, codes, measured, fit.label_model, np.mean(codes >= 0, axis=0))
+        rows = self.learned.trial.rows
+        tallied = fit.label_model.tallied(codes[rows], self.sampled_p, self.codes[rows]) if fit.n_labeled else None
+        table = source_table(fit.guesses, codes, measured, tallied or fit.label_model, np.mean(codes >= 0, axis=0))
         if self.fallibility:
             wrong, _ = wrong_shares(self.fallibility, self.known.weights)
             _, table["low"], table["high"] = against_truth(Range(None, table["low"], table["high"]), wrong)
         said = np.zeros(len(codes), int)  # only labeled rows are scored, and to predict all would take long
-        said[self.learned.trial.rows] = decided(self.calibration, self.sampled_p)
+        said[rows] = decided(self.calibration, self.sampled_p)
         checked = None if measured is None else (*map(float, accuracy(measured, said[self.source])), self.n_drawn)
-        return replace(
-            fit, figures=table.to_numpy(), checked=cast(Any, checked), picked=bool(fit.n_labeled) and not checked
-        )
+        picked = bool(fit.n_labeled) and not checked
+        return replace(fit, figures=table.to_numpy(), checked=cast(Any, checked), picked=picked, tallied=tallied)
 
     @cached_property
     def weighted(self) -> Weighted:

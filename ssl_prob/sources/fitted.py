@@ -76,6 +76,7 @@ class GuessFit(Displayed):
     figures: np.ndarray  # of `sources`
     checked: tuple[float, float, float, int] | None  # of `accuracy`
     picked: bool = False  # the labels are plainly no random sample
+    tallied: LabelModel | None = None  # describes the sources, if the labels were chosen
     calibration: Calibration | None = None
     unmatched: dict[str, dict[str, int]] = field(default_factory=dict)  # public, but not saved: these are cells of X
     held_out: tuple[str, Testimony] | None = None  # with the digest of the rows and labels that it is of
@@ -106,7 +107,7 @@ class GuessFit(Displayed):
     def confusion(self) -> pd.DataFrame:
         """By source and true class: the estimated share of its answers that name each class."""
         index = pd.MultiIndex.from_product([self.guesses, self.classes], names=["source", "true"])
-        cells = self.label_model.confusion.reshape(len(index), -1)
+        cells = (self.tallied or self.label_model).confusion.reshape(len(index), -1)
         return pd.DataFrame(cells, index, pd.Index(self.classes, name="guess"))
 
     @property

@@ -74,6 +74,16 @@ class LabelModel:
         """(rows, classes): p(class | the row's answers)."""
         return softmax(np.log(self.shares) + self.log_likelihood(codes), axis=1)
 
+    def tallied(self, codes: np.ndarray, p: np.ndarray, labels: np.ndarray) -> "LabelModel":
+        """With the errors that the rows show, each counted once: by its class in `labels`, or else by its `p`.
+
+        EM lets the labels outweigh the other rows. If they were chosen where the sources fail, it sees too many errors.
+        """
+        classes = np.where(labels[:, None] >= 0, labels[:, None] == np.arange(len(self.shares)), p)
+        counts = Votes(codes, len(self.shares)).counts(classes) + self.table
+        sizes = classes.sum(0) + self.shares
+        return replace(self, shares=sizes / sizes.sum(), table=counts / counts.sum(1, keepdims=True))
+
     def among(self, present: np.ndarray) -> "LabelModel":
         """For rows that only these sources saw. One whose copies are missing counts in full."""
         return replace(self, copied=np.maximum(self.copied * present, np.eye(len(present))))

@@ -177,3 +177,23 @@ def test_names_start_a_loop(goal):
         run(loop, 1, n, truth)
         assert not loop.status().stop and loop.value().n_labeled == loop.status().n_labeled
     assert np.mean(loop.fit.predict(named.TEXTS) == truth) > 0.9
+
+
+def test_labels_that_were_chosen_do_not_swell_a_sources_confusions(tmp_path):
+    rng = np.random.default_rng(3)
+    llm = np.where((CODES == 2) & (rng.random(N) < 0.35), 0, CODES)
+    llm = np.where(rng.random(N) < 0.1, rng.integers(3, size=N), llm)
+    rows = (PLAIN + 2.3 * np.eye(3)[CODES]).assign(llm=NAMES[llm])
+    actual = pd.crosstab(CODES, llm, normalize="index")
+    loop = run(sp.Loop(rows, None, guesses="llm"), 2, 60)
+    assert loop.status().confusions[["true", "guess"]].values.tolist() == [["refund", "bug"]]
+    loop.fit.save(tmp_path / "model")
+    for fit in (loop.fit, sp.load(tmp_path / "model"), sp.fit("auto", rows, loop.y, guesses=["llm"])):
+        np.testing.assert_allclose(fit.confusion, actual, atol=0.03)
+
+
+def test_the_loops_own_draws_are_never_taken_for_picked_labels(monkeypatch):
+    monkeypatch.setattr("ssl_prob.api.value.looks_drawn", lambda *given: 0.001)
+    assert run(sp.Loop(PLAIN, None), 2, 45).value().interval != (-1, 1)
+    y = np.where(np.arange(N) < 40, TRUTH, None)
+    assert sp.Loop(PLAIN, y, random_rows=range(40)).value().interval == (-1, 1)

@@ -199,7 +199,7 @@ def value_of(state: State) -> Any:
 def _value(own: QuestionState, proven: QuestionState) -> Value:
     random = own.uniform
     case = value_input(own.fit, own.learned.data.shared, own.learned.targets, random)
-    found = value_in(case._replace(assumed=own is not proven))
+    found = value_in(case._replace(assumed=own is not proven, drawn=own.drew_all))
     if own.costs is not None:  # those notes are about the likeliest class, which is then not what is predicted
         found = replace(found, notes=tuple(text for text in found.notes if topic_of(text) not in baseline.TOPICS))
     advice = classify.verdict_on([proven]) if own.pool.unlabeled.any() else ALL_LABELED

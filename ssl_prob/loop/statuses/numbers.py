@@ -84,7 +84,7 @@ def value_of(state: State) -> Any:
     """The gain is judged on the plain random labels, and the error and the stop are the loop's."""
     own = state.number
     case = value_input(state.fit, state.data.shared, own.learned.y, own.uniform)
-    found: Any = value_in(case._replace(assumed=state is not state.proven))
+    found: Any = value_in(case._replace(assumed=state is not state.proven, drawn=own.drew_all))
     stop, reason = predict.verdict(state.proven) if own.pool.unlabeled.any() else ALL_LABELED
     stopping = found.stopping._replace(recommendation="stop" if stop else "go on", reason=reason)
     return replace(found, error=own.error, stopping=stopping)

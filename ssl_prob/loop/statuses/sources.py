@@ -37,12 +37,12 @@ def people_of(state: State) -> pd.DataFrame | None:
 
 
 def confusions_of(state: State) -> pd.DataFrame:
-    """The commonest errors first. They are the label model's, which has seen the labels and the other evidence."""
+    """The commonest errors first."""
     lines = []
     for own in state.questions.values() if state.data.guesses and state.can_fit else ():
         fit: Any = own.fit
         names = own.question.names
-        confusion = fit.label_model.confusion * (1 - np.eye(len(names)))
+        confusion = (fit.tallied or fit.label_model).confusion * (1 - np.eye(len(names)))
         for source, true, guess in np.argwhere(confusion >= OFTEN).tolist():
             lines.append((fit.guesses[source], names[true], names[guess], confusion[source, true, guess]))
     table = pd.DataFrame(lines, columns=["source", "true", "guess", "share"])
