@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -21,7 +22,7 @@ from inference import common
 
 ROOT = Path(__file__).resolve().parents[2]
 LAST_RELEASE = "7df8521"
-COMMAND = ("-c", "from ssl_prob.app.cli import app; app()")
+COMMAND = ("-c", "import os, pkgutil; pkgutil.resolve_name(os.environ['ENTRY_POINT'])()")
 SCRIPT = str(Path(__file__).with_name("scripts.py"))
 ADVISE = (*COMMAND, "advise", "table.csv", "--label", "label", "--out", "out")
 
@@ -36,7 +37,12 @@ Steps = list[dict]
 
 def measured(arguments: tuple[str, ...], place: Place, name: str = "the process") -> Steps:
     """The times of a process, and of the steps that it reports."""
-    settings = os.environ | {"PYTHONPATH": str(place.code), "XDG_CACHE_HOME": str(place.folder / "cache")}
+    project = tomllib.loads((place.code / "pyproject.toml").read_text())["project"]
+    settings = os.environ | {
+        "PYTHONPATH": str(place.code),
+        "XDG_CACHE_HOME": str(place.folder / "cache"),
+        "ENTRY_POINT": project["scripts"]["ssl-prob"],
+    }
     with (log := place.folder / "log").open("w") as output:
         started = time.perf_counter()
         run = subprocess.Popen(
@@ -122,7 +128,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as earlier:
         versions = {"now": ROOT}
         if args.against:
-            packed = subprocess.check_output(["git", "archive", args.against, "ssl_prob"], cwd=ROOT)
+            packed = subprocess.check_output(["git", "archive", args.against, "ssl_prob", "pyproject.toml"], cwd=ROOT)
             subprocess.run(["tar", "-x"], input=packed, cwd=earlier, check=True)
             versions[args.against] = Path(earlier)
         for code in versions.values():  # as an installer does
