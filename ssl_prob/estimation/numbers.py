@@ -80,8 +80,8 @@ def number_folds(labels: Likelihoods, copies: Copies, seed: int) -> Folds:
     return Folds(folds_of(copies.once(_as_one_class(labels)), seed), copies.representative)
 
 
-def error_of(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> Error:
-    """From labels that each stand for `weights` rows.
+def error_of(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray, widening: float = WIDENING) -> Error:
+    """From labels that each stand for `weights` rows. Independent errors need a `widening` of only 1.
 
     Squared errors are skewed, so the range is made for the logarithm of their mean. A sample that has missed the large
     ones shows too little spread as well, so one more row is made up, with twice the square of the worst.
@@ -94,9 +94,9 @@ def error_of(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> Error
     if not mean:
         return Error(0.0, (0.0, 0.0), len(y), baseline)
     relative = squares / mean - 1
-    variance = WIDENING * max(shares**2 @ relative**2, 2 / n_effective)
+    variance = widening * max(shares**2 @ relative**2, 2 / n_effective)
     critical = stdtrit(max(n_effective - 1, 1), 1 - TAIL)
-    below = critical * np.sqrt(variance)
+    below = critical * np.sqrt(widening * shares**2 @ relative**2)
     above = critical * np.sqrt(variance + (2 * relative.max() / n_effective) ** 2) + variance / 2
     low, high = np.sqrt(mean * np.exp([-below, above])).tolist()
     return Error(float(np.sqrt(mean)), (low, high), len(y), baseline)

@@ -114,5 +114,5 @@ def test_a_count_is_a_number_too():
 
 @pytest.mark.parametrize("noise", [stats.norm, stats.t(8), stats.expon(-1)])
 def test_the_range_of_an_error_holds(noise):
-    errors = [error_of(y, np.zeros(60), np.ones(60)) for y in noise.rvs(size=(500, 60), random_state=0)]
+    errors = [error_of(y, np.zeros(60), np.ones(60), widening=1.0) for y in noise.rvs(size=(500, 60), random_state=0)]
     assert 0.85 <= np.mean([low <= noise.std() <= high for _, (low, high), *_ in errors]) <= 0.96
