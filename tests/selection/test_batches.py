@@ -80,7 +80,7 @@ def test_a_blend_chooses_by_its_members(monkeypatch):
     p = blend.predict_proba(X)
     assert sp.select(blend, X, Y, 1, strategy="margin").indices == [18 + np.abs(p[18:, 0] - 0.5).argmin()]
     assert np.median(p[sp.select(blend, X, Y, 8).indices].min(1)) > np.median(p.min(1))
-    monkeypatch.setattr(select_input, "BLEND_ROWS", 32)
+    monkeypatch.setattr(select_input, "BLEND_ROWS", 16)
     batch = sp.select(blend, X, Y, 4, candidates=np.arange(100, 120))
     assert len(batch) == 4 and batch.indices.min() >= 100 and "stands for the 120" in batch.notes[1]
 
