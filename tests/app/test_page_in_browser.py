@@ -12,6 +12,7 @@ import pytest
 import rispy
 from PIL import Image
 
+from ssl_prob.estimation.stopping import LEAST_RARE
 from tests.app.test_groups import monthly
 from tests.app.test_guesses import guessed
 from tests.app.test_numbers import weighed
@@ -415,7 +416,7 @@ def test_a_table_with_undo_reload_a_second_tab_and_a_kill(tmp_path, visit):
 
 def test_documents_in_a_narrow_window_from_no_classes_to_predictions(tmp_path, visit):
     rng, words = np.random.default_rng(0), {"food": ["לחם", "גבינה", "זיתים"], "<i>sea": ["ספינה", "גלים", "עוגן"]}
-    truth = {str(i): name for i, name in enumerate([*words] * 30)}
+    truth = {str(i): name for i, name in enumerate([*words] * 48)}
     texts = [f"{' '.join(rng.choice(words[name], 6))} {MARKUP} {'x' * 90}" for name in truth.values()]
     pd.DataFrame({"id": list(truth), "text": texts, "topic": ""}).to_csv(path := tmp_path / "notes.csv", index=False)
     with Server(path, "--label", "topic", "--text", "text", "--model", "multinomial", "--no-browser") as server:
@@ -423,7 +424,10 @@ def test_documents_in_a_narrow_window_from_no_classes_to_predictions(tmp_path, v
         tab.set_viewport_size({"width": 340, "height": 640})
         expect(tab.locator(".document:dir(rtl)")).to_contain_text(MARKUP)
         name_classes(tab, *words)
-        ids = [press(tab, "1" if truth[shown(tab)] == "food" else "2") for _ in range(13)]
+        ids = []
+        # Which rows come depends on when refits end, and a class's first few labels are never doubted.
+        while min(sum(truth[id_] == name for id_ in ids) for name in words) <= LEAST_RARE:
+            ids.append(press(tab, "1" if truth[shown(tab)] == "food" else "2"))
         ids.append(press(tab, "2" if truth[shown(tab)] == "food" else "1"))  # a slip
         server.caught_up()
 
@@ -435,7 +439,7 @@ def test_documents_in_a_narrow_window_from_no_classes_to_predictions(tmp_path, v
         expect(tab.locator("#doubts-view")).to_contain_text("No label is in doubt")
 
         go(tab, "a", "answers")
-        expect(tab.locator("#answers-view li")).to_have_count(14)
+        expect(tab.locator("#answers-view li")).to_have_count(len(ids))
         tab.keyboard.press("/")
         tab.keyboard.type(ids[0] + " no such words")
         expect(tab.locator("#answers-view li")).to_have_count(0)
