@@ -9,7 +9,9 @@ import sys
 import time
 import urllib.request
 
-COMMAND = [sys.executable, "-c", "from ssl_prob.app.cli import app; app()"]
+# As in a terminal. A shell that starts the tests in the background makes every process under it ignore Ctrl-C.
+HEEDING = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+COMMAND = [sys.executable, "-c", f"{HEEDING}; from ssl_prob.app.cli import app; app()"]
 PATIENCE = 240  # seconds; nothing here tests speed
 # For `settle`, in every tab.
 WATCH = """for (const on of ["keydown", "click"])

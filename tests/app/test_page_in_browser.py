@@ -16,7 +16,7 @@ from ssl_prob.estimation.stopping import LEAST_RARE
 from tests.app.test_groups import monthly
 from tests.app.test_guesses import guessed
 from tests.app.test_numbers import weighed
-from tests.browsing import WATCH, Server, chromium, moved_on, press, settle, shown, tap
+from tests.browsing import PATIENCE, WATCH, Server, chromium, moved_on, press, settle, shown, tap
 from tests.labeling import Job, answers_in, history_in, read_csv
 from tests.serving import opened
 
@@ -407,7 +407,7 @@ def test_a_table_with_undo_reload_a_second_tab_and_a_kill(tmp_path, visit):
         tab.keyboard.press("g")
         expect(tab.locator("#guess")).to_contain_text("stays hidden")  # a count draws every row
         server.process.send_signal(signal.SIGINT)
-        assert server.process.wait() == 0
+        assert server.process.wait(PATIENCE) == 0
     stored = read_csv(job.out / "labels.csv").query("source == 'sheet'")
     assert stored[["tag", "pet", "answered by"]].values.tolist() == [[id_, job.truth[id_], "Ann"] for id_ in ids]
     advice = job.advise()
@@ -512,7 +512,7 @@ def test_tags_toggle(tmp_path, visit):
         expect(tab.locator("#answers-view li").first.locator(".chip")).to_have_text(["dog"])
         assert "It finds" in server.caught_up()["progress"]["answer"]["short"]
         server.process.terminate()
-        assert server.process.wait() == 0
+        assert server.process.wait(PATIENCE) == 0
     assert [job.labels()[id_] for id_ in (both, none, new)] == ["dog", "none;?old", "cat;old"]
 
 
