@@ -1,8 +1,9 @@
 """The arguments of `sp.select`, checked and turned into a `Request`."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -29,6 +30,7 @@ from ssl_prob.program.pool import Pool
 from ssl_prob.runtime.frequency import Frequency, taken
 from ssl_prob.runtime.precision import in_float64
 from ssl_prob.runtime.reuse import Reusable, reusable
+from ssl_prob.runtime.threads import together
 from ssl_prob.selection.request import Request
 from ssl_prob.selection.spaces import MAX_PRIMAL
 from ssl_prob.selection.task import Population, Task
@@ -97,7 +99,9 @@ def request_of(
                 notes[f"A sample of {len(positions):,} rows stands for the {n_rows:,} of X."] = None
         rows = shared.replaced_by(X)
         aim = Reusable(target)
-        tasks = [task for i, f in enumerate(fits) for task in _tasks(f, rows, labeled[i], codes[i], aim, i, frequency)]
+        jobs = [partial(_tasks, f, rows, labeled[i], codes[i], aim, i, frequency) for i, f in enumerate(fits)]
+        # The first makes the features that the others share.
+        tasks = list(chain(jobs[0](), *together(jobs[1:], "Predicting")))
         x = tasks[0].rows.pool.x
         for sites in filter(None, (task.rows.fit.settings.integrate for task in tasks)):
             notes[f"The effects {list(sites)} count as parameters, with their prior at its fitted scale."] = None
@@ -194,7 +198,7 @@ def _tasks(
 
     aims = [None] * len(weights) if target.value is None else populations(target)
     return [
-        Task(rows, labeled, codes, functools.partial(_marginal, rows.fit, rows.pool), aim, weight, asker)
+        Task(rows, labeled, codes, partial(_marginal, rows.fit, rows.pool), aim, weight, asker)
         for rows, aim, weight in zip(populations(X, frequency), aims, weights.values(), strict=True)
     ]
 

@@ -66,7 +66,9 @@ def fit_auto(
     folds, copies = _folds(x, labels, seed)
     split = Folds(folds, copies.representative)
     built_in = partial(_member, features, classes, labels, missing_label, frequency)
-    members, logits = zip(*together((partial(built_in, split, c) for c in tried), "Fitting the members"), strict=True)
+    # The later members are the slower ones, so they start first and no core waits at the end.
+    fitted = together((partial(built_in, split, c) for c in reversed(tried)), "Fitting the members")
+    members, logits = zip(*reversed(fitted), strict=True)
     truth = labels[np.concatenate([np.zeros(0, int), *folds])]
     log_p = np.zeros((len(tried) + len(added), len(truth), len(classes)))
     if folds:

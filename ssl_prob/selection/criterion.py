@@ -5,18 +5,26 @@ For a quantity with the slopes J, I_p = 2 JᵀJ, so that R is its variance.
 The greedy search picks the row that most lowers R, adds its information to A, and goes on.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from ssl_prob.information.nodes import priority_sample
+from ssl_prob.runtime.threads import together
 from ssl_prob.selection.factors import Design, Factors, Posterior, explicit, joined
 from ssl_prob.selection.request import Choice, Request, shortlist
 from ssl_prob.selection.task import Population, Task, informative
 
 IMPURITY_POWER = 0.5
 PRECISION = 1e-10  # a gain this far below what was subtracted to reach it has lost most of its digits
+
+
+class Sample(NamedTuple):
+    rows: np.ndarray
+    weights: np.ndarray  # the cases that each stands for
 
 
 def minimise(request: Request, discount: bool = False, in_turn: bool = False) -> Choice:
@@ -38,7 +46,8 @@ def minimise(request: Request, discount: bool = False, in_turn: bool = False) ->
     while len(indices) < wanted:
         forced = request.first[len(indices) :][:part]
         candidates = np.r_[forced, shortlist(request, free, capacity - len(forced), len(turns) > 1)]
-        designs = [design(request, task, candidates, indices, discount) for task in request.tasks]
+        jobs = [design(request, task, candidates, indices, discount) for task in request.tasks]
+        designs = together(jobs, "Weighing the candidates")
         count = min(part, wanted - len(indices))
         waiting = np.roll(turns, -len(indices), axis=0)
         # Of two rows with one gain, the more doubtful is worth more if the model is wrong.
@@ -50,7 +59,7 @@ def minimise(request: Request, discount: bool = False, in_turn: bool = False) ->
     return Choice(indices, gains)
 
 
-def labeled_factors(request: Request, task: Task, discount: bool = False) -> Factors:
+def labeled_sample(request: Request, task: Task) -> Sample:
     request.note(*task.notes)
     # Labels that the program itself accounts for are in the space's own precision already.
     rows = np.flatnonzero(task.labeled & (not task.rows.fit.program.indicator))
@@ -58,7 +67,11 @@ def labeled_factors(request: Request, task: Task, discount: bool = False) -> Fac
     kept, weight = priority_sample(counts * task.rows.impurity[rows], 2 * task.space.capacity, request.rng, group)
     if len(kept) < len(rows):
         request.note(f"A weighted sample of {len(kept):,} rows stands for the {len(rows):,} labeled ones.")
-    return informative(*_contrasts(task.rows, task, rows[kept], discount)).weighted(weight * counts[kept])
+    return Sample(rows[kept], weight * counts[kept])
+
+
+def factors_of(task: Task, sample: Sample, discount: bool = False) -> Factors:
+    return informative(*_contrasts(task.rows, task, sample.rows, discount)).weighted(sample.weights)
 
 
 def _contrasts(population: Population, task: Task, rows: np.ndarray, discount: bool) -> tuple[Factors, np.ndarray]:
@@ -66,37 +79,60 @@ def _contrasts(population: Population, task: Task, rows: np.ndarray, discount: b
     return slopes.weighted(population.restraint(rows)) if discount else slopes, odds
 
 
-def design(request: Request, task: Task, candidates: np.ndarray, pending: np.ndarray, discount: bool = False) -> Design:
-    """For these candidates, once the `pending` rows are labeled too. `discount` applies `trust` and `restraint`."""
-    space, labeled = task.space, labeled_factors(request, task, discount)
-    posterior, target = space.posterior(labeled), task.target or task.rows
+def design(
+    request: Request, task: Task, candidates: np.ndarray, pending: np.ndarray, discount: bool = False
+) -> Callable[[], Design]:
+    """For these candidates, once the `pending` rows are labeled too. `discount` applies `trust` and `restraint`.
+
+    All that is random is drawn at once, so the jobs of several tasks may run side by side.
+    """
+    labeled = labeled_sample(request, task)
+    others = _target_sample(request, task, candidates) if task.quantity is None else None
+    return partial(_design, task, candidates, pending, discount, labeled, others)
+
+
+def _target_sample(request: Request, task: Task, candidates: np.ndarray) -> Sample:
+    """The candidates are part of the pool, so only the rest of it needs to be sampled."""
+    target = task.target or task.rows
+    rest = np.ones(len(target.pool), bool)
+    if task.target is None:
+        rest[candidates[~task.labeled[candidates]]] = False
+    counts = target.pool.counts
+    sizes = (counts * target.impurity)[rest]
+    kept, boost = priority_sample(sizes, task.space.capacity, request.rng, target.pool.group)
+    if len(kept) < rest.sum():
+        request.note(f"I_p was estimated from a weighted sample of the {len(rest):,} rows.")
+    return Sample(np.flatnonzero(rest)[kept], boost * counts[rest][kept])
+
+
+def _design(
+    task: Task, candidates: np.ndarray, pending: np.ndarray, discount: bool, known: Sample, aim: Sample | None
+) -> Design:
+    space = task.space
+    labeled = factors_of(task, known, discount)
+    posterior = space.posterior(labeled)
 
     def factors(population: Population, rows: np.ndarray) -> tuple[Factors, np.ndarray]:
         slopes, odds = _contrasts(population, task, rows, discount)
         return informative(slopes, odds), trust(posterior, slopes) if discount and odds.size else np.ones(len(rows))
 
     own, own_trust = factors(task.rows, candidates)
-    unlabeled = ~task.labeled[candidates]
-    if task.quantity is not None:
-        slopes = np.zeros((len(task.quantity), *own.e.shape[1:]))
-        slopes[:, 0] = task.quantity
+    if aim is None:
+        quantity = cast(np.ndarray, task.quantity)
+        slopes = np.zeros((len(quantity), *own.e.shape[1:]))
+        slopes[:, 0] = quantity
         others = explicit(slopes)
         weight = np.r_[np.zeros(len(candidates)), np.full(len(slopes), 2.0)]
     else:
-        # The candidates are part of the pool, so only the rest of it needs to be sampled.
-        rest = np.ones(len(target.pool), bool)
-        if task.target is None:
-            rest[candidates[unlabeled]] = False
+        target = task.target or task.rows
         counts = target.pool.counts
-        kept, boost = priority_sample((counts * target.impurity)[rest], space.capacity, request.rng, target.pool.group)
-        if len(kept) < rest.sum():
-            request.note(f"I_p was estimated from a weighted sample of the {len(rest):,} rows.")
-        others, trusted = factors(target, np.flatnonzero(rest)[kept])
+        others, trusted = factors(target, aim.rows)
         own_counts = counts[candidates] if task.target is None else 0.0
-        weight = np.r_[own_trust * own_counts, trusted * boost * counts[rest][kept]] * task.weight / counts.sum()
+        weight = np.r_[own_trust * own_counts, trusted * aim.weights] * task.weight / counts.sum()
     pending = pending[~task.labeled[pending]]
     if len(pending):
         posterior = space.posterior(joined(labeled, informative(*_contrasts(task.rows, task, pending, discount))))
+    unlabeled = ~task.labeled[candidates]
     return posterior.design(joined(own.weighted(unlabeled * 1.0), others), len(candidates), weight)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import entr, ndtri
 
 from ssl_prob.selection.coverage import misfits, unreached, varied
-from ssl_prob.selection.criterion import labeled_factors, minimise
+from ssl_prob.selection.criterion import factors_of, labeled_sample, minimise
 from ssl_prob.selection.request import Choice, Request, at_random, best, shortlist
 from ssl_prob.selection.resampling import optimum
 from ssl_prob.selection.task import Task, informative, probabilities
@@ -105,7 +105,7 @@ def _by_draws(request: Request, count: int, score: Callable[[np.ndarray], np.nda
     """`score` sees (rows, draws, classes): the probabilities under the Laplace posterior of each row's log odds."""
 
     def scorer(task: Task) -> Callable[[np.ndarray], np.ndarray]:
-        posterior = task.space.posterior(labeled_factors(request, task))
+        posterior = task.space.posterior(factors_of(task, labeled_sample(request, task)))
         quantiles = np.tile(ndtri((np.arange(count) + 0.5) / count), (task.space.rank, 1))
         noise = request.rng.permuted(quantiles, axis=1).T  # a Latin hypercube, the same for every row
 
