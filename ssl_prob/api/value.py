@@ -26,7 +26,7 @@ from ssl_prob.estimation.checks import LEVEL, PICKED, looks_drawn
 from ssl_prob.estimation.evidence import evidence_of
 from ssl_prob.features.matrix import Positions, Rows
 from ssl_prob.features.transforms import as_coordinates
-from ssl_prob.features.views import learn_views
+from ssl_prob.features.views import Transformed, learn_views
 from ssl_prob.inference.protocol import Fitted
 from ssl_prob.information.summary import WIDE, of_the_bound
 from ssl_prob.labels.evidence import UNLABELED
@@ -161,11 +161,11 @@ def _evidence(case: ValueInput) -> Value:
         finding = "No label was drawn at random, so none can measure the accuracy."
         return unmeasured(case, note("too few random", finding, "Label some rows at random." + of_one_of))
     numbers = as_coordinates(x.value, fit.features.levels)
-    views = comparison.views
+    views = [Transformed(z).spread().z for z in comparison.views]
     others = None
     if not views:
         learned = x.replaced_by(numbers).result(learn_views, len(fit.classes), seed, fit.features.kind == "text")
-        views = learned.smooth.z, learned.graph.z
+        views = [learned.smooth.z, learned.graph.z]
         others = partial(judges, learned, labels, len(fit.classes), seed)
     found = evidence_of(comparison, labels, random, views, fit.classes, (math.ceil(n_l), math.ceil(n_u)), seed, others)
     chance = 1.0

@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 
 from ssl_prob.arguments import whole
 from ssl_prob.display import Displayed, Table
-from ssl_prob.ensemble.members import smooth_and_graph
 from ssl_prob.ensemble.new_texts import Abstention, Novelty
 from ssl_prob.ensemble.solvers.base import MemberLearner
 from ssl_prob.ensemble.solvers.members import logits_of, solver_for, without_labels
@@ -267,7 +266,7 @@ class AutoFit(Displayed):
             alone=np.flatnonzero(self._supervised).tolist(),
             prior=leaning_to_first(len(pools)) if self._prior is None else self._prior,
             held_out=self._held_out if same_data else None,
-            views=smooth_and_graph([pool.x for pool in pools]),
+            views=[pool.x for pool in pools[1:3]],
             temperature=self._temperature,
             power=self._power,
         )

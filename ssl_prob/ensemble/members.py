@@ -3,7 +3,7 @@
 The first is always plain logistic regression, to which the blend leans. The next two see the smooth and graph views.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -90,11 +90,6 @@ def on_views(views: Views, counts: np.ndarray, seed: int) -> list[Candidate]:
 
 def _seeded(found: Iterator[Candidate], seed: int) -> list[Candidate]:
     return [candidate._replace(settings=replace(candidate.settings, seed=seed)) for candidate in found]
-
-
-def smooth_and_graph(features: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Those two views, from the `features` of each candidate."""
-    return [Transformed(z).spread().z for z in features[1:3]]
 
 
 def _for_tables(views: Views, counts: np.ndarray, seed: int) -> Iterator[Candidate]:

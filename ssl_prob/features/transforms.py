@@ -13,7 +13,7 @@ from ssl_prob.runtime.layout import Layout
 from ssl_prob.runtime.threads import together
 
 NEIGHBOURS = 24  # the furthest only sets the bandwidth
-BLOCK_ROWS = 2**12
+BLOCK_ROWS = 2**11
 
 
 class Transform(Protocol):
@@ -190,15 +190,19 @@ def through(x: Matrix, series: tuple[tuple[Transform, ...], ...]) -> list[Matrix
     if x.shape[0] <= BLOCK_ROWS:
         return _of_block(series, x)
     # In blocks, as the rows after every step are held until the last series is done.
-    starts = range(0, x.shape[0], BLOCK_ROWS)
-    blocks = together(
-        (partial(_of_block, series, x[start : start + BLOCK_ROWS]) for start in starts), "Making features"
-    )
-    stacked = []
-    for _ in series:
-        own = [block.pop(0) for block in blocks]
-        stacked.append(vstack(own, format="csr") if issparse(own[0]) else np.concatenate(own))
-    return stacked
+    first = _of_block(series, x[:1])
+    # Dense blocks go straight to their place. What a thread has held, the allocator keeps for that thread.
+    dense = {i: np.empty((x.shape[0], z.shape[1]), z.dtype) for i, z in enumerate(first) if not issparse(z)}
+
+    def placed(start: int) -> dict[int, Matrix]:
+        rows = slice(start, start + BLOCK_ROWS)
+        block = dict(enumerate(_of_block(series, x[rows])))
+        for i, whole in dense.items():
+            whole[rows] = block.pop(i)
+        return block
+
+    rest = together((partial(placed, start) for start in range(0, x.shape[0], BLOCK_ROWS)), "Making features")
+    return [dense[i] if i in dense else vstack([block[i] for block in rest], format="csr") for i in range(len(series))]
 
 
 def _of_block(series: tuple[tuple[Transform, ...], ...], x: Matrix) -> list[Matrix]:

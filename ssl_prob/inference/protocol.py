@@ -41,7 +41,7 @@ class Recipe(NamedTuple):
     alone: Sequence[int] = ()  # those that stand for the labels alone; none if the fit uses nothing else
     prior: np.ndarray | None = None  # made-up labels for each learner, if they are blended; else the best is chosen
     held_out: np.ndarray | None = None  # (learners, labeled rows, classes), if fitting has computed it
-    views: Sequence[np.ndarray] = ()  # the smooth and the graph features, if fitting has learned them
+    views: Sequence[np.ndarray] = ()  # the smooth and the graph features in any unit, if fitting has learned them
     temperature: float = 1.0  # of the blend of the learners
     power: float = 1.0  # of the mean that blends them
 

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from types import ModuleType
@@ -24,6 +25,7 @@ MAX_BYTES = 200 * 10**6
 MAX_ROWS = 1_000_000
 MAX_COLUMNS = 2_000
 MAX_CELLS = 20_000_000
+SHARED_CELLS = 2**17
 TITLE_ROWS = 30  # how far down the header may be
 
 DELIMITED = (".csv", ".tsv", ".tab", ".txt")
@@ -171,9 +173,10 @@ def _delimited(path: Path, wanted: Sequence[str], encoding: str, sheet: bool) ->
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
     rows: Grid = []
     cells = 0
+    once = lru_cache(SHARED_CELLS)(str)  # most cells repeat, and each string of its own would take 60 bytes
     try:
         for row in reader:
-            rows.append(row)
+            rows.append(list(map(once, row)))
             cells += len(row)
             if cells > 2 * MAX_CELLS or len(rows) > 2 * MAX_ROWS:
                 _check_size(path, len(rows), cells // len(rows) + 1)
