@@ -46,7 +46,9 @@ def auto() -> None:
 
 
 def four_verbs(model: Callable, X: np.ndarray, y: np.ndarray) -> None:
+    """The classes must alternate. Each repeat has other labels, so that it can reuse no result of the one before."""
     for when in ["cold", *["warm"] * REPEATS]:
+        y = np.roll(y, 40)
         with step(f"{when}: all four"):
             with step(f"{when}: fit"):
                 fit = sp.fit(model, X, y)

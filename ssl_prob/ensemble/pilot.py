@@ -13,10 +13,8 @@ from ssl_prob.inference.learner import Folds
 from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.runtime.frequency import Frequency
 
-FOR_PRODUCTS, FOR_TREES = (
-    100,
-    1000,
-)  # sure labels, from which a product can show, and trees alone can lead
+FOR_PRODUCTS = 100  # sure labels, from which a product can show
+FOR_TREES = 1000  # and from which trees alone can lead
 FOR_RULES, FOREST_LEADS = 200, 0.75  # sure labels, and the forest's weight that shows the class to follow sharp rules
 A_CLASS, MOST_CLASSES = 25, 32  # a round grows a tree for each class
 LEAST_ERROR = 0.01  # below it, nothing is left to gain

@@ -14,6 +14,7 @@ from ssl_prob.labels.evidence import Likelihoods
 from ssl_prob.models import logistic, multinomial
 from ssl_prob.models.normal import WITHIN
 from ssl_prob.program.trace import Params
+from ssl_prob.runtime.blocks import row_kinds
 
 LOG_STEP = 1 / 16  # of a word's probability
 
@@ -61,7 +62,6 @@ def _gaussian(params: dict[str, np.ndarray], z: np.ndarray, sizes: np.ndarray) -
 def _class_sizes(z: np.ndarray, logits: np.ndarray, labels: Likelihoods, weights: np.ndarray) -> np.ndarray:
     """Return each class's weight in units of its heaviest row, and at least 1. Equal rows are one."""
     shares = softmax(logits + labels.log(logits.shape[1]), axis=1) * weights[:, None]
-    projected = z @ np.random.default_rng(0).normal(size=z.shape[1])  # far quicker to sort than whole rows
-    case = np.unique(projected.round(9), return_inverse=True)[1]
+    case = row_kinds(z)
     by_case = np.array([np.bincount(case, column) for column in shares.T])
     return np.maximum(np.round(by_case.sum(1) / np.maximum(by_case.max(1), 1e-300)), 1.0)

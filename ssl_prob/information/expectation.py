@@ -4,7 +4,9 @@ import itertools
 import math
 from functools import partial
 
+import jax
 import numpy as np
+from scipy.sparse import issparse
 from scipy.special import softmax
 
 from ssl_prob.information.complete import complete_information
@@ -25,6 +27,7 @@ from ssl_prob.program.program import Program
 from ssl_prob.program.responses import has_polynomial_score, needs_draws, response_nodes_for
 from ssl_prob.runtime.blocks import Matrix
 from ssl_prob.runtime.frequency import Frequency, or_ones, representative
+from ssl_prob.runtime.internals.jaxprs import digest
 from ssl_prob.runtime.progress import with_progress
 from ssl_prob.runtime.threads import together
 
@@ -33,6 +36,9 @@ CHEAP = 8  # runs of a program for one row
 TASK = "Fisher information"
 FIRST_DRAWS = 4096
 ERROR, ROUGH_ERROR = 0.015, 0.04  # the standard error of a risk, as a share of it
+MAX_KEPT = 512  # parameters, of the first draws' sums
+
+_last_pilot: dict[str, list[np.ndarray]] = {}
 
 
 def require_dense(point: Point) -> int:
@@ -77,7 +83,7 @@ def dense_information(
         ]
         return Dense(point, "quadrature" if len(exact) > 1 else sum_over_y(program), groups)
     if jacobian is None:
-        return _to_the_wanted_error(point, like, draws, n_groups, rng, ROUGH_ERROR if rough else ERROR)
+        return _to_the_wanted_error(point, like, draws, n_groups, seed, rough)
     draws = draws or _affordable(size, 2**17)
     groups = [
         _sums(point, drawn(point, like, -(-draws // n_groups), rng), jacobian, rng, True)
@@ -86,29 +92,41 @@ def dense_information(
     return Dense(point, "Monte Carlo", groups, None if program.indicator else complete)
 
 
-def _to_the_wanted_error(
-    point: Point, like: Matrix, draws: int | None, n_groups: int, rng: np.random.Generator, wanted: float
-) -> Dense:
+def _to_the_wanted_error(point: Point, like: Matrix, draws: int | None, n_groups: int, seed: int, rough: bool) -> Dense:
     """Off the exponential path a draw runs JAX's slow samplers, so a few draws first show how many are needed."""
     size = point.prior.size
-
-    def sums(each: int) -> list[np.ndarray]:
-        def of_group(rng: np.random.Generator) -> np.ndarray:
-            return each * _sums(point, drawn(point, like, each, rng), None, rng, True)
-
-        return together((partial(of_group, own) for own in rng.spawn(n_groups)), TASK)
-
+    streams = np.random.default_rng(seed).spawn(2 * n_groups)
     first = -(-(draws or max(FIRST_DRAWS, 8 * size)) // n_groups)
-    totals = sums(first)
+    # `fisher`, `value` and `select` begin with the same draws, and for the last two those are mostly enough.
+    key = _digest(point, like, first, seed)
+    totals = _last_pilot.get(key) or _drawn_sums(point, like, first, streams[:n_groups])
+    _last_pilot.clear()
+    if size <= MAX_KEPT:
+        _last_pilot[key] = totals
     pilot = Dense(point, "Monte Carlo", [total / first for total in totals])
     if draws:
         return pilot
-    most = _affordable(size, 2**14 if wanted > ERROR else 2**15 if point.path.program.inner else 2**16) // n_groups
-    needed = min(first * np.square(_relative_error(pilot) / wanted), most)
+    most = _affordable(size, 2**14 if rough else 2**15 if point.path.program.inner else 2**16) // n_groups
+    needed = min(first * np.square(_relative_error(pilot) / (ROUGH_ERROR if rough else ERROR)), most)
     more = math.ceil(needed / first - 1) * first
     if more <= 0:
         return pilot
-    return Dense(point, "Monte Carlo", [(a + b) / (first + more) for a, b in zip(totals, sums(more), strict=True)])
+    further = _drawn_sums(point, like, more, streams[n_groups:])
+    return Dense(point, "Monte Carlo", [(a + b) / (first + more) for a, b in zip(totals, further, strict=True)])
+
+
+def _drawn_sums(point: Point, like: Matrix, each: int, streams: list[np.random.Generator]) -> list[np.ndarray]:
+    def of_group(rng: np.random.Generator) -> np.ndarray:
+        return each * _sums(point, drawn(point, like, each, rng), None, rng, True)
+
+    return together((partial(of_group, rng) for rng in streams), TASK)
+
+
+def _digest(point: Point, like: Matrix, *counts: int) -> str:
+    prior, path = point.prior, point.path
+    cells = (like.shape, like.data, like.indices, like.indptr) if issparse(like) else like
+    where = point.u, jax.tree.leaves(point.params), prior.graph.digest, prior.statistics
+    return digest(str(path.program), path.name, path.gaps, where, cells, counts)
 
 
 def _affordable(size: int, most: int) -> int:

@@ -270,7 +270,8 @@ class Information(Displayed):
     @functools.cached_property
     @in_float64
     def _dense(self) -> Dense:
-        require_unchanged(self._point.path.program)
+        if not self._rough:  # that is used at once, by a verb that has just read the program
+            require_unchanged(self._point.path.program)
         options = self._observed, self._draws, self._seed, self._frequency, self._rough
         return dense_information(self._point, self._x, *options)
 

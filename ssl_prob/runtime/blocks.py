@@ -73,3 +73,12 @@ def thinned(x: Matrix, most: int) -> Matrix:
     if x.shape[0] <= most:
         return x
     return x[((np.arange(most) + np.random.default_rng(0).random(most)) * (x.shape[0] / most)).astype(int)]
+
+
+def row_kinds(x: Matrix, decimals: int = 9) -> np.ndarray:
+    """Number the rows from 0, so that those which differ only by rounding share a number.
+
+    A random projection tells them apart, and is far quicker to sort than whole rows.
+    """
+    projected = x @ np.random.default_rng(0).normal(size=x.shape[1])
+    return np.unique(projected.round(decimals), return_inverse=True)[1]

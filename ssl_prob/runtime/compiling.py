@@ -14,9 +14,10 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
+import numpy as np
 
 from ssl_prob.runtime import cache
 from ssl_prob.runtime.arrays import Tree
@@ -111,7 +112,7 @@ def jit(
             return _nested(function, arguments[:static], tree)(*arguments[static:])
         checkpoint()
         effort = _effort(arguments, leaves, small)
-        signature = (function, *arguments[:static], tree, *map(jax.typeof, leaves))
+        signature = (function, *arguments[:static], tree, *map(_type_of, leaves))
         key = (signature, effort, tracing_settings())
         found = recent.get(key)
         if found is None:
@@ -133,6 +134,18 @@ def jit_with(
 def _nested(function: Callable[..., R], static: tuple, tree: jax.tree_util.PyTreeDef) -> Callable[..., R]:
     """For a call within a trace. A tree may hold a program, so each has a function of its own that can be dropped."""
     return jax.jit(functools.partial(function, *static))
+
+
+def _type_of(leaf: Any) -> Hashable:
+    """For NumPy's arrays `jax.typeof` would take as long as a small computation."""
+    if type(leaf) is np.ndarray or isinstance(leaf, np.generic):
+        return _array_type(leaf.shape, leaf.dtype, x64_enabled())
+    return jax.typeof(leaf)
+
+
+@functools.lru_cache(maxsize=MAX_CALLS)
+def _array_type(shape: tuple[int, ...], dtype: np.dtype, x64: bool) -> Hashable:
+    return jax.typeof(np.broadcast_to(np.zeros((), dtype), shape))
 
 
 def _effort(arguments: tuple, leaves: list, small: int) -> str:

@@ -13,6 +13,7 @@ from ssl_prob.features.summaries import rounded
 from ssl_prob.features.transforms import Transform, as_coordinates, through
 from ssl_prob.features.vector_views import learn_vector_views
 from ssl_prob.features.views import Transformed, learn_views, side_by_side
+from ssl_prob.runtime.blocks import row_kinds
 from ssl_prob.runtime.reuse import Reusable
 
 PENALTIES = 2.0 ** np.arange(-4, 10)  # in units of the features' mean eigenvalue
@@ -68,9 +69,7 @@ class Basis(NamedTuple):
 def basis_of(z: np.ndarray, weights: np.ndarray) -> Basis:
     eigenvalues, axes = np.linalg.eigh(z.T @ (weights[:, None] * z))
     kept = eigenvalues > 1e-9 * eigenvalues[-1] + 1e-12
-    fingerprint = z @ np.random.default_rng(0).normal(size=z.shape[1])
-    case = np.unique(fingerprint.round(8), return_inverse=True)[1]
-    return Basis(axes[:, kept], z @ axes[:, kept], eigenvalues[kept], weights, case)
+    return Basis(axes[:, kept], z @ axes[:, kept], eigenvalues[kept], weights, row_kinds(z, 8))
 
 
 class Lesson(NamedTuple):

@@ -1,6 +1,8 @@
 """L-BFGS by itself, against closed forms and SciPy."""
 
+import jax
 import numpy as np
+import optax
 import pytest
 from scipy.optimize import linprog, minimize, rosen, rosen_der
 from scipy.special import expit
@@ -159,3 +161,19 @@ def test_a_stall_on_kinks_too_many_to_follow_is_reported(monkeypatch):
     function, best = deviations(4, 2)
     found = maximise(function, np.zeros(4), tol=1e-9)
     assert found.history[-1] < best and (found.converged, found.reason) == (False, Stop.KINK)
+
+
+def test_the_directions_are_those_of_optax():
+    rng = np.random.default_rng(0)
+    root = rng.normal(size=(6, 6))
+    theirs, memory, last = optax.scale_by_lbfgs(memory_size=20), (), None
+    with jax.enable_x64(True):
+        state = theirs.init(np.zeros(6))
+        for z in rng.normal(size=(5, 6)):
+            gradient = -root @ root.T @ z
+            if last is not None:
+                step, change = z - last[0], last[1] - gradient
+                memory += (lbfgs.Secant(step, change, step @ change),)
+            last = z, gradient
+            descent, state = theirs.update(-gradient, state, z)
+            np.testing.assert_allclose(lbfgs._direction(gradient, memory), -descent, rtol=1e-10)

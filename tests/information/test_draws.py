@@ -27,3 +27,17 @@ def test_a_harder_expectation_gets_more_draws_and_both_match_many_more(monkeypat
         exact = sp.fisher(student_t, params(apart), X, draws=2**17, seed=1)
         assert abs(risk - exact.risk(100, 0)) < 4 * np.hypot(error, exact.risk_error(100, 0)) < 0.15 * risk
     assert spent[0] < spent[1] <= 2**16
+
+
+def test_the_verbs_share_their_first_draws_and_no_result_depends_on_that(monkeypatch):
+    y = np.where(np.arange(200) < 30, np.arange(200) % 2, np.nan)
+    rows = X + np.arange(200)[:, None] % 2
+    fit = sp.fit(student_t, rows, y)
+    alone = sp.select(fit, rows, y, 5).gains
+    other = sp.fisher(student_t, params(0.5), rows).risk(100, 0)
+    own = sp.fisher(student_t, fit.params, rows)
+    assert own.risk(100, 0) != other
+    assert own.risk(100, 0) != sp.fisher(student_t, fit.params, rows, seed=1).risk(100, 0)
+    assert own.risk(100, 0) == sp.fisher(student_t, fit.params, rows).risk(100, 0)
+    monkeypatch.delattr(expectation, "drawn")
+    np.testing.assert_array_equal(sp.select(fit, rows, y, 5).gains, alone)

@@ -1,4 +1,4 @@
-"""Maximise a smooth function with optax's L-BFGS, in a metric that undoes the units of its arguments.
+"""Maximise a smooth function by L-BFGS, in a metric that undoes the units of its arguments.
 
 The loop runs on the host, so only the function is compiled, and it may stream its rows.
 
@@ -13,12 +13,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-import optax
-from jax import Array
 
-from ssl_prob.inference.solver import Estimate, Function, Step, Stop, solve, wolfe_step
+from ssl_prob.inference.solver import Estimate, Function, Step, Stop, dot, solve, wolfe_step
 from ssl_prob.inference.solvers import bfgs
-from ssl_prob.runtime.compiling import jit, jit_with
 
 Metric = np.ndarray  # T with Tᵀ(-H)T near the identity: a matrix, or a vector for a diagonal one
 
@@ -28,11 +25,17 @@ ROUND = 150  # steps before the metric is measured again
 SMALL, MAX_DENSE = 128, 2048  # parameters
 
 
+class Secant(NamedTuple):
+    step: np.ndarray
+    change: np.ndarray  # by how much the gradient fell
+    bend: float  # their product
+
+
 class RoundState(NamedTuple):
     origin: np.ndarray  # the parameters are u = origin + Tz
     z: np.ndarray
     gradient: np.ndarray  # in z
-    memory: optax.OptState
+    memory: tuple[Secant, ...]  # the newest last
     values: tuple[float, ...]  # at the origin and after each step
 
 
@@ -47,15 +50,17 @@ class Round:
     def init(self, u: np.ndarray) -> tuple[RoundState, float]:
         z = np.zeros_like(u)
         value, gradient = self._at(u, z)
-        return RoundState(u, z, gradient, _memory(z), (value,)), value
+        return RoundState(u, z, gradient, (), (value,)), value
 
     def step(self, state: RoundState) -> Step[RoundState]:
         origin, z, gradient, memory, values = state
-        direction, memory = _direction(gradient, memory, z)
-        found = wolfe_step(functools.partial(self._at, origin), z, values[-1], gradient, np.asarray(direction))
+        direction = _direction(gradient, memory)
+        found = wolfe_step(functools.partial(self._at, origin), z, values[-1], gradient, direction)
         if found is None:
             return Step(state, None, True, Stop.CONVERGED)
         z, value, gradient = found
+        step, change = z - state.z, state.gradient - gradient
+        memory = (*memory, Secant(step, change, dot(step, change)))[-(20 if len(z) <= MAX_DENSE else 8) :]
         stalled = len(values) > 1 and value - values[-2] <= self.tol * max(abs(value), 1)
         state = RoundState(origin, z, gradient, memory, (*values, value))
         return Step(state, value, stalled, Stop.CONVERGED if stalled else None)
@@ -207,19 +212,23 @@ def _times(metric: Metric, vector: np.ndarray) -> np.ndarray:
         return metric * vector if metric.ndim == 1 else metric @ vector
 
 
-def _lbfgs(size: int) -> optax.GradientTransformation:
-    return optax.scale_by_lbfgs(memory_size=20 if size <= MAX_DENSE else 8)
-
-
-@jit
-def _memory(z: Array) -> optax.OptState:
-    return _lbfgs(len(z)).init(z)
-
-
-@jit_with(donate_argnums=1)
-def _direction(gradient: Array, state: optax.OptState, z: Array) -> tuple[Array, optax.OptState]:
-    descent, state = _lbfgs(len(z)).update(-gradient, state, z)
-    return -descent, state
+@np.errstate(all="ignore")  # a direction that is not finite gives no step
+def _direction(gradient: np.ndarray, memory: tuple[Secant, ...]) -> np.ndarray:
+    """The two loops of Nocedal and Wright's algorithm 7.4. A call to optax's costs more than a small objective does."""
+    if not memory:
+        return gradient / max(1.0, np.sqrt(dot(gradient, gradient)))
+    secants = [secant for secant in memory if secant.bend]
+    direction = gradient.copy()
+    shares = []
+    for step, change, bend in reversed(secants):
+        shares.append(dot(step, direction) / bend)
+        direction -= shares[-1] * change
+    _, change, bend = memory[-1]
+    if change.any():
+        direction *= bend / dot(change, change)
+    for step, change, bend in secants:
+        direction += (shares.pop() - dot(change, direction) / bend) * step
+    return direction
 
 
 def measure(function: Function, u: np.ndarray, scale: np.ndarray, dense: bool, rounding: float = ROUNDING) -> Metric:

@@ -95,7 +95,7 @@ class Orthants:
         # A Hessian costs a gradient for each parameter: pay that once the steps have cost about as much.
         dense = len(start) <= min(max(lbfgs.SMALL, 4 * state.steps), lbfgs.MAX_DENSE)
         metric = lbfgs.measure(continued, start, self.scale[free], dense, self.rounding)
-        found = _round(clipped, metric, self.tol, start, DENSE_STEPS if dense else DIAGONAL_STEPS)
+        found = solve(lbfgs.Round(clipped, metric, self.tol), start, DENSE_STEPS if dense else DIAGONAL_STEPS)
         # A coordinate left a hair from its kink would block the next step.
         unit = metric if metric.ndim == 1 else np.linalg.norm(metric, axis=1)
         arrived = side * (found.params - edge) <= HAIR * unit
@@ -128,19 +128,6 @@ def maximise(
     if found.converged and lbfgs.on_a_kink(face, found.params[free], scale[free], tol):  # one that was not given
         return lbfgs.past_kinks(function, found, scale, max_steps, tol)
     return found
-
-
-def _round(function: Function, metric: lbfgs.Metric, tol: float, start: np.ndarray, steps: int) -> Estimate[np.ndarray]:
-    """L-BFGS, padded with idle coordinates, or it would be compiled for each number of free ones."""
-    size = len(start)
-    extra = 0, max(lbfgs.SMALL, 1 << size.bit_length()) - size
-
-    def padded(v: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = function(v[:size])
-        return value, np.pad(gradient, extra)
-
-    found = solve(lbfgs.Round(padded, np.pad(metric, extra), tol), np.pad(start, extra), steps)
-    return found._replace(params=found.params[:size])
 
 
 def _beside(kinks: np.ndarray, side: np.ndarray | int) -> np.ndarray:

@@ -26,7 +26,7 @@ from ssl_prob.program.reading.seeding import initial_values
 from ssl_prob.program.rows import MIN_ROWS
 from ssl_prob.program.site_density import IMPOSSIBLE
 from ssl_prob.program.trace import Params
-from ssl_prob.runtime.blocks import Matrix, as_dense
+from ssl_prob.runtime.blocks import Matrix, as_dense, row_kinds
 from ssl_prob.runtime.frequency import Frequency, repeats_of, representative, taken
 
 RoughFit = Callable[[Objective, Params], Params]  # such as `fit_to`
@@ -182,10 +182,8 @@ def _clusters(points: Matrix, k: int, rng: np.random.Generator, frequency: Frequ
 
 
 def _count_distinct(points: Matrix, frequency: Frequency) -> int:
-    """Count the rows that differ by more than rounding. A random projection tells them apart."""
-    projected = points @ np.random.default_rng(0).normal(size=points.shape[1])
-    present = projected if frequency is None else projected[frequency > 0]
-    return max(len(np.unique(present.round(6))), 1)
+    kinds = row_kinds(points, 6)
+    return max(len(np.unique(kinds if frequency is None else kinds[frequency > 0])), 1)
 
 
 def hidden_start(objective: Objective, rng: np.random.Generator) -> Params:

@@ -35,13 +35,15 @@ def read(
     n_columns: int,
     n_classes: int,
     integer: bool = False,
-    binary: Structure | None = None,
+    surveyed: Structure | None = None,
     layout: Layout = (),
 ) -> Program:
-    """`integer` says that x holds integers, which a program may then index with. `binary` saves a survey."""
+    """`integer` says that x holds integers, which a program may then index with. `surveyed` may save a survey."""
     call = Call(model, n_classes, layout=layout)
     try:
-        return _with_measurements(_program(binary if binary and n_classes == 2 else _structure(call, n_columns)))
+        if surveyed is None or surveyed.call.n_classes != n_classes:
+            surveyed = _structure(call, n_columns)
+        return _with_measurements(_program(surveyed))
     except ProgramError:
         if not integer:
             raise
@@ -88,12 +90,12 @@ def read_to_match(model: Model, n_columns: int, params: Params, integer: bool = 
     expected = None
     for n_classes in (2, *sizes):
         try:
-            found = _structure(Call(model, n_classes, layout=layout), n_columns).parameters
+            found = _structure(Call(model, n_classes, layout=layout), n_columns)
         except ProgramError:
             continue
-        if found.items() <= shapes.items():
-            return read(model, n_columns, n_classes, integer, layout=layout)
-        expected = expected or found
+        if found.parameters.items() <= shapes.items():
+            return read(model, n_columns, n_classes, integer, found, layout)
+        expected = expected or found.parameters
     program = read(model, n_columns, 2, integer, layout=layout)
     if program.parameters.items() <= shapes.items():
         return program
