@@ -94,6 +94,19 @@ def values(split: Split, seed: int) -> Iterator[dict]:
         }
 
 
+def loops(split: Split, seed: int) -> Iterator[dict]:
+    """A loop's range of its error, against the pool's hidden labels. Most of its labels are chosen."""
+    loop = sp.Loop(split.X, None, numeric=True, seed=seed)
+    for n in range(20, 121, 20):
+        rows = loop.ask(20)
+        loop.tell(rows, split.truth[rows])
+        if n in (60, 120):
+            hidden = np.isnan(loop.y.astype(float))
+            true = np.sqrt(np.mean(np.square(loop.fit.predict(split.X) - split.truth)[hidden]))
+            low, high = loop.status().error.interval
+            yield {"error held": low <= true <= high, "width / error": (high - low) / true}
+
+
 def seconds_of_a_round(X: Reusable, truth: np.ndarray, n: int, numeric: bool) -> float:
     """CPU time to fit and to select 20 rows, once the features are learned."""
     seconds = []
@@ -123,12 +136,12 @@ def costs() -> Iterator[dict]:
 
 def main() -> None:
     parser = table_suite.options(__doc__, seeds=5, names=SUITE)
-    parser.add_argument("--part", choices=["errors", "selection", "value", "cost"], default="errors")
+    parser.add_argument("--part", choices=["errors", "selection", "value", "loop", "cost"], default="errors")
     args = parser.parse_args()
     if args.part == "cost":
         runs = summary = pd.DataFrame(costs())
     else:
-        study = {"errors": errors, "selection": selection, "value": values}[args.part]
+        study = {"errors": errors, "selection": selection, "value": values, "loop": loops}[args.part]
         found = []
         for name in common.progress(args.names, "Tables"):
             path = Path(args.tables or "", f"{name}.csv")

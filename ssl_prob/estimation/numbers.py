@@ -84,7 +84,8 @@ def error_of(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray, widening
     """From labels that each stand for `weights` rows. Independent errors need a `widening` of only 1.
 
     Squared errors are skewed, so the range is made for the logarithm of their mean. A sample that has missed the large
-    ones shows too little spread as well, so one more row is made up, with twice the square of the worst.
+    ones shows too little spread as well, so one more row is made up, which adds twice as much as any other. A chosen
+    row's error may be far larger, but it stands for few rows.
     """
     shares = weights / weights.sum()
     squares = np.square(y - predicted)
@@ -97,7 +98,7 @@ def error_of(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray, widening
     variance = widening * max(shares**2 @ relative**2, 2 / n_effective)
     critical = stdtrit(max(n_effective - 1, 1), 1 - TAIL)
     below = critical * np.sqrt(widening * shares**2 @ relative**2)
-    above = critical * np.sqrt(variance + (2 * relative.max() / n_effective) ** 2) + variance / 2
+    above = critical * np.sqrt(variance + (2 * np.max(shares * relative)) ** 2) + variance / 2
     low, high = np.sqrt(mean * np.exp([-below, above])).tolist()
     return Error(float(np.sqrt(mean)), (low, high), len(y), baseline)
 

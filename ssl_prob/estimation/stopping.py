@@ -132,7 +132,8 @@ def named(name: Any, noun: str = "class") -> str:
 def few_drawn(n_drawn: int, purpose: str) -> str:
     have = {0: "No drawn row has a label yet", 1: "Only 1 drawn row has a label"}
     finding = have.get(n_drawn, f"Only {n_drawn:,} drawn rows have a label")
-    return note("too few random", f"{finding}, and it takes {'more' if n_drawn else 'some'} {purpose}.")
+    needed = f"at least {LEAST_DRAWN}" if n_drawn < LEAST_DRAWN else "more"
+    return note("too few random", f"{finding}, and it takes {needed} {purpose}.")
 
 
 def stopping(advice: Verdict, accuracy: Accuracy | None, gain: float, n_labeled: int, n_unlabeled: int) -> Stopping:

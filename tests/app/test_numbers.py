@@ -50,6 +50,8 @@ def test_from_a_few_numbers_to_predictions_with_intervals(tmp_path):
             f"Typically off by {error['estimate']:.2f}" in text and "accuracy" not in text and "classifier" not in text
         )
 
+    assert "exactly right" not in text  # no member models x, so there is no promise
+
     stored = pd.read_csv(job.out / "predictions.csv", dtype={"tag": str})
     assert list(stored) == ["tag", "prediction", "low", "high", "your_label"]
     drawn = [id_ for id_, is_drawn in zip(advice["batch"]["ids"], advice["batch"]["drawn"], strict=True) if is_drawn]

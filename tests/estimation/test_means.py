@@ -116,3 +116,26 @@ def test_a_count_is_a_number_too():
 def test_the_range_of_an_error_holds(noise):
     errors = [error_of(y, np.zeros(60), np.ones(60), widening=1.0) for y in noise.rvs(size=(500, 60), random_state=0)]
     assert 0.85 <= np.mean([low <= noise.std() <= high for _, (low, high), *_ in errors]) <= 0.96
+
+
+def test_the_large_error_of_a_row_that_stands_only_for_itself_hardly_widens_the_range():
+    errors, weights = np.random.default_rng(0).normal(size=20), np.full(20, 500.0)
+    drawn = error_of(errors, np.zeros(20), weights)
+    with_chosen = error_of(np.r_[errors, 12.0], np.zeros(21), np.r_[weights, 1.0])
+    np.testing.assert_allclose(with_chosen.interval, drawn.interval, rtol=0.05)
+
+
+@pytest.mark.slow
+def test_the_coefficients_of_counts_out_of_a_total_are_held_although_the_program_is_wrong():
+    def cases(dose, size, y=None):
+        w = numpyro.sample("w", dist.Normal(0.0, 10.0).expand([2]).to_event(1))
+        with numpyro.plate("rows", dose.shape[0]):
+            numpyro.sample("y", dist.Binomial(size, logits=w[0] + w[1] * dose), obs=y)
+
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"dose": rng.normal(size=1500), "size": rng.integers(1, 30, 1500), "age": rng.normal(size=1500)})
+    truth = rng.binomial(X["size"], 1 / (1 + np.exp(0.5 - X["dose"] - X["age"]))).astype(float)
+    w = sp.fit(cases, X, truth).params["w"]
+    tables = [sp.estimate(X, np.where(rng.random(1500) < 0.08, truth, np.nan), of=cases) for _ in range(30)]
+    assert np.mean([(table["low"] <= w) & (w <= table["high"]) for table in tables]) > 0.8
+    assert np.mean([table["high"] - table["low"] for table in tables]) < 0.3

@@ -48,11 +48,9 @@ def further_answers(advice: Advice) -> dict[str, Answer]:
 
 def promise(advice: Advice) -> str | None:
     value = advice["value"]
-    if (
-        not (value and advice["unlabeled"])
-        or advice["kind"] in ("discriminative", "guesses")
-        or not value["equivalent_labels"]
-    ):
+    if not (value and advice["unlabeled"]) or advice["kind"] in ("discriminative", "guesses"):
+        return None
+    if round(value["equivalent_labels"] or 0) <= advice["labeled"]:  # no member models x
         return None
     supported = value["supported_labels"]
     return (
