@@ -1,5 +1,6 @@
 """A path's rows with their labels and weights, in chunks of the size that suits it."""
 
+import math
 import operator
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -35,8 +36,10 @@ def chunk_size(path: General, x: Matrix, shares: int = 1) -> int:
         return min(sparse.bucket(max(n, MIN_ROWS), 1 if n < 1024 else 4 if n < 4096 else 16), MAX_SPARSE_ROWS)
     # Wide rows exceed the cache anyway, and matrix products need some rows to be efficient.
     limit = max(CHUNK_NUMBERS * size_factor() // cost, min(512, 32 * CHUNK_NUMBERS // cost), 1)
-    sizes = 4 if path.name == "general" and n > 512 else 1  # to a doubling: there a padded row is dear
-    return min(sparse.bucket(max(n, MIN_ROWS), sizes), 1 << (limit.bit_length() - 1))
+    limit = 1 << (limit.bit_length() - 1)
+    if path.name == "general" and min(n, limit) > 512:  # there a padded row is dear, so the chunks are evened out
+        return sparse.bucket(math.ceil(n / math.ceil(n / limit)), 4)
+    return min(sparse.bucket(max(n, MIN_ROWS)), limit)
 
 
 def chunked_x(path: General, x: Matrix, size: int, least: int = 0) -> Values:

@@ -12,6 +12,8 @@ from scipy.optimize import minimize
 
 import ssl_prob as sp
 from ssl_prob.runtime import compiling
+from ssl_prob.runtime.internals.constants import traced
+from ssl_prob.runtime.internals.jaxprs import downstream, variables
 
 TRUTH = np.arange(60) % 2
 X = np.random.default_rng(0).normal(size=(60, 2)) + 2 * TRUTH[:, None] - 1
@@ -172,3 +174,13 @@ def test_a_fit_predicts_after_its_code_was_released():
     compiling.recent.clear()
     sp.fit(logistic(0.3, offset=-2.0), X, Y).predict(X)
     np.testing.assert_array_equal(fit.predict_proba(X), before)
+
+
+def test_the_exponent_of_a_derivative_stays_known_to_the_compiler():
+    """A power that is known only when the code runs makes Student's density half as dear again."""
+    gradient = jax.grad(lambda x: jnp.sum(1.5 * jax.lax.pow(x, 2.0)))
+    steps, constants, _ = traced(gradient, (np.ones(3),))
+    exponents = [eqn.invars[1] for eqn in steps.jaxpr.eqns if eqn.primitive.name == "pow"]
+    assert steps.places and exponents
+    assert not downstream(steps.jaxpr, steps.places).intersection(variables(exponents))
+    np.testing.assert_allclose(steps(constants, np.arange(3.0))[0], [0, 3, 6])

@@ -25,9 +25,11 @@ from ssl_prob.runtime.internals.jaxprs import (
     Atom,
     applied,
     digest,
+    downstream,
     evaluate,
     inner,
     is_from,
+    needed,
     opened,
     swapped,
     type_of,
@@ -128,7 +130,11 @@ class _Lifting:
             return own.get(atom, atom)
 
         equations = []
+        exponents = _constant_exponents(jaxpr)
         for eqn in jaxpr.eqns:
+            if exponents.intersection(eqn.outvars):
+                equations.append(eqn)
+                continue
             operands = [atom if _stays(eqn, i) else renamed(atom) for i, atom in enumerate(eqn.invars)]
             bodies = {id(body): self.lifted(*opened(body)) for body in inner(eqn) if _is_entered(eqn)}
             params = {name: swapped(value, bodies) for name, value in eqn.params.items()}
@@ -161,6 +167,14 @@ def _stays(eqn: JaxprEqn, i: int) -> bool:
     # A Python integer that is a quantity, such as a scale of 10, meets arrays only after a step of its own or a call.
     is_first_step = eqn.primitive.name in CALLS or not variables(eqn.invars)
     return not (type_of(operand).weak_type and is_first_step)
+
+
+def _constant_exponents(jaxpr: Jaxpr) -> set[Var]:
+    """What leads from literals to an exponent, as 2 - 1 does in a derivative. XLA then needs no true power."""
+    exponents = variables(eqn.invars[1] for eqn in jaxpr.eqns if eqn.primitive.name == "pow")
+    varying = downstream(jaxpr, [*jaxpr.constvars, *jaxpr.invars]) if exponents else set()
+    steps = needed(jaxpr, [var for var in exponents if var not in varying])
+    return {var for eqn in steps if not inner(eqn) for var in eqn.outvars}
 
 
 def _is_entered(eqn: JaxprEqn) -> bool:
