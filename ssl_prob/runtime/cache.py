@@ -1,8 +1,8 @@
 """The folder in which the command line keeps compiled code between runs. The library never opens it.
 
 It is kept in place of JAX's persistent cache, which is looked up by the lowered code, so that every run must trace and
-lower each function again. A repeated `ssl-prob advise` takes 9.1 CPU-seconds with this one and 13.8 with JAX's; the
-first run takes 18.1 and 16.1 (inference/benchmarks/compile_cache.py).
+lower each function again. So later runs are faster with this one, and the first is slower
+(inference/benchmarks/compile_cache.py).
 """
 
 import contextlib

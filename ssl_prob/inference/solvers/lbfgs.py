@@ -2,10 +2,9 @@
 
 The loop runs on the host, so only the function is compiled, and it may stream its rows.
 
-It is kept in place of SciPy's L-BFGS-B for reaching the maximum in any units, and not for speed. On the ten smooth
-problems of inference/benchmarks/lbfgs.py it always ends highest. SciPy's ends 0.1, 3.4 and 62 nats short on three whose
-priors ignore the columns' units, and it does not recover from steps into NaN as its tests require. Where
-both arrive, this one takes 0.7 to 1.5 times the CPU time, and 3 times on one small mixture.
+It is kept in place of SciPy's L-BFGS-B for reaching the maximum in any units, and not for speed. SciPy's can end nats
+short where a prior ignores the columns' units, and does not recover from steps into NaN as the tests require.
+inference/benchmarks/lbfgs.py compares the two.
 """
 
 import functools
