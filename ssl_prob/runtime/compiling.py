@@ -96,9 +96,7 @@ class Recent:
 recent = Recent()
 
 
-def jit(
-    function: Callable[..., R], small: int = SMALL, static: int = 0, donate_argnums: int | None = None
-) -> Callable[..., R]:
+def jit(function: Callable[..., R], small: int = SMALL, static: int = 0) -> Callable[..., R]:
     """The first `static` arguments are no arrays, and each value of them is traced apart.
 
     An argument with an attribute `work` says that each number costs so many times the usual.
@@ -117,17 +115,15 @@ def jit(
         found = recent.get(key)
         if found is None:
             with preparing:
-                prepare = functools.partial(_prepared, function, arguments, static, donate_argnums, effort)
+                prepare = functools.partial(_prepared, function, arguments, static, effort)
                 found = recent.get(key) or recent.add(key, _stored(signature, prepare, leaves))
         return found.results.unflatten(found.code.run(found.constants, *leaves))
 
     return call
 
 
-def jit_with(
-    small: int = SMALL, static: int = 0, donate_argnums: int | None = None
-) -> Callable[[Callable[..., R]], Callable[..., R]]:
-    return lambda function: jit(function, small, static, donate_argnums)
+def jit_with(small: int = SMALL, static: int = 0) -> Callable[[Callable[..., R]], Callable[..., R]]:
+    return lambda function: jit(function, small, static)
 
 
 @functools.lru_cache(maxsize=64)
@@ -156,13 +152,11 @@ def _effort(arguments: tuple, leaves: list, small: int) -> str:
     return "some" if size <= LARGE else "full"
 
 
-def _prepared(function: Callable, arguments: tuple, static: int, donated: int | None, effort: str) -> Call:
+def _prepared(function: Callable, arguments: tuple, static: int, effort: str) -> Call:
     """Trace the function. Its code is compiled when it first runs, unless another call already has it."""
     steps, constants, results = traced(lambda *arrays: function(*arguments[:static], *arrays), arguments[static:])
-    owners = [i for i, argument in enumerate(arguments) if i >= static for _ in jax.tree.leaves(argument)]
-    given_up = tuple(position for position, owner in enumerate(owners, 1) if owner == donated)
-    run = jax.jit(_named_as(function, steps), donate_argnums=given_up, compiler_options=_compiler_options(effort))
-    key = steps.digest, given_up, effort, tracing_settings()
+    run = jax.jit(_named_as(function, steps), compiler_options=_compiler_options(effort))
+    key = steps.digest, effort, tracing_settings()
     return Call(recent.shared(key, Code(run, steps.size)), constants, results)
 
 

@@ -22,7 +22,7 @@ IMPURITY_POWER = 0.5
 PRECISION = 1e-10  # a gain this far below what was subtracted to reach it has lost most of its digits
 
 
-class Sample(NamedTuple):
+class WeightedRows(NamedTuple):
     rows: np.ndarray
     weights: np.ndarray  # the cases that each stands for
 
@@ -46,7 +46,7 @@ def minimise(request: Request, discount: bool = False, in_turn: bool = False) ->
     while len(indices) < wanted:
         forced = request.first[len(indices) :][:part]
         candidates = np.r_[forced, shortlist(request, free, capacity - len(forced), len(turns) > 1)]
-        jobs = [design(request, task, candidates, indices, discount) for task in request.tasks]
+        jobs = [design_job(request, task, candidates, indices, discount) for task in request.tasks]
         designs = together(jobs, "Weighing the candidates")
         count = min(part, wanted - len(indices))
         waiting = np.roll(turns, -len(indices), axis=0)
@@ -59,7 +59,7 @@ def minimise(request: Request, discount: bool = False, in_turn: bool = False) ->
     return Choice(indices, gains)
 
 
-def labeled_sample(request: Request, task: Task) -> Sample:
+def labeled_sample(request: Request, task: Task) -> WeightedRows:
     request.note(*task.notes)
     # Labels that the program itself accounts for are in the space's own precision already.
     rows = np.flatnonzero(task.labeled & (not task.rows.fit.program.indicator))
@@ -67,10 +67,10 @@ def labeled_sample(request: Request, task: Task) -> Sample:
     kept, weight = priority_sample(counts * task.rows.impurity[rows], 2 * task.space.capacity, request.rng, group)
     if len(kept) < len(rows):
         request.note(f"A weighted sample of {len(kept):,} rows stands for the {len(rows):,} labeled ones.")
-    return Sample(rows[kept], weight * counts[kept])
+    return WeightedRows(rows[kept], weight * counts[kept])
 
 
-def factors_of(task: Task, sample: Sample, discount: bool = False) -> Factors:
+def factors_of(task: Task, sample: WeightedRows, discount: bool = False) -> Factors:
     return informative(*_contrasts(task.rows, task, sample.rows, discount)).weighted(sample.weights)
 
 
@@ -79,7 +79,7 @@ def _contrasts(population: Population, task: Task, rows: np.ndarray, discount: b
     return slopes.weighted(population.restraint(rows)) if discount else slopes, odds
 
 
-def design(
+def design_job(
     request: Request, task: Task, candidates: np.ndarray, pending: np.ndarray, discount: bool = False
 ) -> Callable[[], Design]:
     """For these candidates, once the `pending` rows are labeled too. `discount` applies `trust` and `restraint`.
@@ -91,7 +91,7 @@ def design(
     return partial(_design, task, candidates, pending, discount, labeled, others)
 
 
-def _target_sample(request: Request, task: Task, candidates: np.ndarray) -> Sample:
+def _target_sample(request: Request, task: Task, candidates: np.ndarray) -> WeightedRows:
     """The candidates are part of the pool, so only the rest of it needs to be sampled."""
     target = task.target or task.rows
     rest = np.ones(len(target.pool), bool)
@@ -102,11 +102,16 @@ def _target_sample(request: Request, task: Task, candidates: np.ndarray) -> Samp
     kept, boost = priority_sample(sizes, task.space.capacity, request.rng, target.pool.group)
     if len(kept) < rest.sum():
         request.note(f"I_p was estimated from a weighted sample of the {len(rest):,} rows.")
-    return Sample(np.flatnonzero(rest)[kept], boost * counts[rest][kept])
+    return WeightedRows(np.flatnonzero(rest)[kept], boost * counts[rest][kept])
 
 
 def _design(
-    task: Task, candidates: np.ndarray, pending: np.ndarray, discount: bool, known: Sample, aim: Sample | None
+    task: Task,
+    candidates: np.ndarray,
+    pending: np.ndarray,
+    discount: bool,
+    known: WeightedRows,
+    aim: WeightedRows | None,
 ) -> Design:
     space = task.space
     labeled = factors_of(task, known, discount)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from scipy.optimize import minimize
 
-from ssl_prob.selection.criterion import design
+from ssl_prob.selection.criterion import design_job
 from ssl_prob.selection.factors import stacked
 from ssl_prob.selection.primal import Primal
 from ssl_prob.selection.request import Request, shortlist
@@ -43,7 +43,7 @@ def optimum(request: Request, n: float | None) -> Optimum:
         count = min(count, max(WORK // size**2, 2 * size) // rank if primal else int(WORK ** (1 / 3)) // rank)
     rows = np.r_[request.first, shortlist(request, request.free, max(count, 2 * request.n))]
     none = np.zeros(0, int)
-    parts = [_on_span(*design(request, task, rows, none)().whitened(), n) for task in request.tasks]
+    parts = [_on_span(*design_job(request, task, rows, none)().whitened(), n) for task in request.tasks]
     return Optimum(rows, *_solve(parts, n, request.cost[rows]))
 
 
